@@ -1,0 +1,5 @@
+//! A Kubernetes cloud controller manager for Azure. The public surface is the command line; these modules are exposed
+//! only for the project's own tests.
+
+#[doc(hidden)]
+pub mod model;

@@ -1,0 +1,35 @@
+//! What the executor is in the middle of, as far as planners must know. Empty after a restart, which is safe.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{ResourceId, Subject};
+
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    /// Resources with a write in flight, or one whose result has not been read yet, and whom that write concerns.
+    pub writing: BTreeMap<ResourceId, BTreeSet<Subject>>,
+    /// Per resource, the Services and nodes whose parts must stay as they are, so that the rest can land.
+    pub left_out: BTreeMap<ResourceId, BTreeMap<Subject, LeftOut>>,
+    /// Resources whose last write failed. Nothing that can do without them waits for them.
+    pub failing: BTreeSet<ResourceId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeftOut {
+    /// Sits out one write while the culprit is searched for.
+    Deferred,
+    /// Azure refused its part.
+    Refused,
+    /// Another writer keeps undoing its part.
+    Contested,
+}
+
+impl Activity {
+    pub fn left_out(&self, resource: &ResourceId, subject: &Subject) -> Option<LeftOut> {
+        self.left_out.get(resource)?.get(subject).copied()
+    }
+
+    pub fn is_writing_for(&self, resource: &ResourceId, subject: &Subject) -> bool {
+        self.writing.get(resource).is_some_and(|subjects| subjects.contains(subject))
+    }
+}

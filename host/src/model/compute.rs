@@ -1,0 +1,139 @@
+//! Machines and scale sets, reduced to what decisions need.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{ArmJson, Kind, Labels, Provisioning, ResourceId, Text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MachineKind {
+    UniformScaleSet,
+    FlexibleScaleSet,
+    AvailabilitySet,
+    Standalone,
+}
+
+/// A VM or a scale-set instance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Machine {
+    pub id: ResourceId,
+    pub kind: MachineKind,
+    /// Lower-case, as a Node's name is.
+    pub computer_name: Text,
+    /// Its scale set or availability set.
+    pub vm_set: Option<ResourceId>,
+    /// The resource that names the machine's pools: its primary NIC, or the instance itself.
+    pub holder: Option<ResourceId>,
+    pub location: Text,
+    pub size: Text,
+    pub zone: Option<Text>,
+    pub fault_domain: Option<u64>,
+    /// `linux`, `windows`, or empty if Azure does not say.
+    pub os: Text,
+    /// An instance of a uniform scale set has its set's priority instead.
+    pub spot: bool,
+    /// Such as `running` or `deallocated`. Known only from a read with the instance view.
+    pub power: Option<Text>,
+    pub provisioning: Provisioning,
+}
+
+impl Machine {
+    pub fn from_arm(id: ResourceId, json: &Value) -> Self {
+        let scale_set = json.property("virtualMachineScaleSet").reference();
+        let (kind, vm_set) = match (id.kind(), scale_set, json.property("availabilitySet").reference()) {
+            (Kind::Instance, ..) => (MachineKind::UniformScaleSet, id.parent()),
+            (_, Some(set), _) => (MachineKind::FlexibleScaleSet, Some(set)),
+            (_, _, Some(set)) => (MachineKind::AvailabilitySet, Some(set)),
+            _ => (MachineKind::Standalone, None),
+        };
+        let holder = match kind {
+            MachineKind::UniformScaleSet => Some(id.clone()),
+            _ => primary(json.property("networkProfile")["networkInterfaces"].items())
+                .and_then(|(_, nic)| nic.reference()),
+        };
+        let view = json.property("instanceView");
+        // A VM made from a specialised disk has no OS profile.
+        let names = [&json.property("osProfile")["computerName"], &view["computerName"], &json["name"]];
+        let sizes = [&json.property("hardwareProfile")["vmSize"], &json["sku"]["name"]];
+        let power =
+            view["statuses"].items().iter().find_map(|status| status["code"].text().strip_prefix("PowerState/"));
+        Self {
+            kind,
+            computer_name: names.iter().find_map(|name| name.as_str()).unwrap_or(id.name()).to_lowercase().into(),
+            vm_set,
+            holder,
+            location: json["location"].text().into(),
+            size: sizes.iter().find_map(|size| size.as_str()).unwrap_or_default().into(),
+            zone: json["zones"][0].as_str().map(Text::from),
+            fault_domain: view["platformFaultDomain"].as_u64().or(json.property("platformFaultDomain").as_u64()),
+            os: json.property("storageProfile")["osDisk"]["osType"].text().to_lowercase().into(),
+            spot: is_spot(json.property("priority")),
+            power: power.map(|state| state.to_lowercase().into()),
+            provisioning: Provisioning::of(json),
+            id,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ScaleSet {
+    pub id: ResourceId,
+    pub flexible: bool,
+    /// Lower-case.
+    pub computer_name_prefix: Text,
+    pub capacity: u64,
+    pub spot: bool,
+    /// Spread over zones or placement groups, which a Basic load balancer cannot serve.
+    pub large_or_zonal: bool,
+    /// Built from a Windows Server 2019 gallery image, which has no IPv6.
+    pub windows_2019: bool,
+    /// Only the tags that the controller reads: others are their owner's business.
+    pub tags: Labels,
+    pub provisioning: Provisioning,
+}
+
+impl ScaleSet {
+    pub fn from_arm(id: ResourceId, json: &Value) -> Self {
+        let profile = json.property("virtualMachineProfile");
+        let image = profile["storageProfile"]["imageReference"]["id"].text().to_lowercase();
+        let tags =
+            json["tags"].as_object().into_iter().flatten().map(|(key, value)| (key.to_lowercase(), value.text()));
+        Self {
+            flexible: json.property("orchestrationMode").text().eq_ignore_ascii_case("Flexible"),
+            computer_name_prefix: profile["osProfile"]["computerNamePrefix"]
+                .as_str()
+                .unwrap_or(id.name())
+                .to_lowercase()
+                .into(),
+            capacity: json["sku"]["capacity"].as_u64().unwrap_or_default(),
+            spot: is_spot(&profile["priority"]),
+            large_or_zonal: json["zones"].items().len() > 1 || json.property("singlePlacementGroup") == false,
+            windows_2019: image.contains("/galleries/") && image.contains("windows-2019"),
+            tags: tags
+                .filter(|(key, _)| key == COORDINATION_TAG || key.starts_with("kubernetesnodecidrmask"))
+                .collect(),
+            provisioning: Provisioning::of(json),
+            id,
+        }
+    }
+
+    /// Whether `putVMSSVMBatchSize` applies.
+    pub fn is_coordinated(&self) -> bool {
+        self.tags.get(COORDINATION_TAG).is_some()
+    }
+}
+
+const COORDINATION_TAG: &str = "aks-managed-coordination";
+
+fn is_spot(priority: &Value) -> bool {
+    ["Spot", "Low"].iter().any(|name| priority.text().eq_ignore_ascii_case(name))
+}
+
+/// The entry marked primary, else the first, with its position.
+pub(super) fn primary(entries: &[Value]) -> Option<(usize, &Value)> {
+    let position = entries.iter().position(|entry| entry.property("primary") == true).unwrap_or(0);
+    Some((position, entries.get(position)?))
+}

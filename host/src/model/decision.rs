@@ -1,0 +1,103 @@
+//! What the policy chain decided, after the guard rails.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Pool, ResourceId, Text};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Decision {
+    /// One entry for each of `Topology::services`, by `namespace/name`.
+    pub placements: BTreeMap<Text, Placement>,
+    /// One entry for each of `Topology::pools`.
+    pub pools: BTreeMap<ResourceId, PoolDecision>,
+    /// When a policy wants to be asked again although nothing has changed.
+    pub ask_again_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Placement {
+    Placed(Target, Why),
+    /// The Service gets a Warning event, and keeps whatever it has in Azure.
+    Refused(Why),
+}
+
+/// Where a Service's frontends and rules go.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Target {
+    /// Without `-internal`, which the host appends for an internal Service.
+    pub load_balancer: String,
+    pub pool: PoolChoice,
+}
+
+/// The host turns this into a name, so that it can tell its pools from others' by name alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PoolChoice {
+    /// The cluster's pool.
+    Shared,
+    /// The Service's own IP-based pool, as for Local Services under several Standard load balancers.
+    PerService,
+    /// A pool of the policy's making. Services that give the same name share it.
+    Named(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Why {
+    pub policy: Text,
+    pub reason: Text,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Membership {
+    Join,
+    Leave,
+    /// A member stays and an outsider stays out.
+    Keep,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Verdict {
+    /// What is to be done. `Keep` whenever `held` is set.
+    pub membership: Membership,
+    pub why: Why,
+    /// Why a guard rail overrode the policy, and the fix.
+    pub held: Option<Text>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolDecision {
+    pub pool: Pool,
+    /// Sorted by node position. Sparse, because a pool per Service times every node would be millions.
+    pub listed: Vec<(u32, Arc<Verdict>)>,
+    /// For every node not listed.
+    pub rest: Arc<Verdict>,
+    /// Warnings for the pool's Services, such as a guard rail that holds many changes.
+    pub warnings: Vec<String>,
+}
+
+impl PoolDecision {
+    pub fn verdict(&self, node: u32) -> &Verdict {
+        self.listed.binary_search_by_key(&node, |(listed, _)| *listed).map_or(&self.rest, |at| &self.listed[at].1)
+    }
+
+    /// The positions of the nodes that are to be members, ascending, out of `node_count`.
+    pub fn wanted_members(&self, node_count: usize) -> Vec<u32> {
+        let mut wanted: Vec<u32> = match self.rest.membership {
+            Membership::Join => (0..node_count as u32).collect(),
+            _ => self.listed.iter().map(|(node, _)| *node).chain(self.pool.members.iter().copied()).collect(),
+        };
+        wanted.sort_unstable();
+        wanted.dedup();
+        wanted.retain(|node| match self.verdict(*node).membership {
+            Membership::Join => true,
+            Membership::Leave => false,
+            Membership::Keep => self.pool.members.binary_search(node).is_ok(),
+        });
+        wanted
+    }
+}

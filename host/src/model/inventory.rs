@@ -1,0 +1,200 @@
+//! The Azure half of a snapshot: what was read, and how each read ended.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{ArmJson, Collection, Document, Holder, Kind, LoadBalancer, Machine, Provisioning, ResourceId, ScaleSet};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Inventory {
+    pub load_balancers: BTreeMap<ResourceId, Arc<LoadBalancer>>,
+    /// Public IPs, the security group, subnets, private link services and the route table.
+    pub documents: BTreeMap<ResourceId, Arc<Document>>,
+    pub scale_sets: BTreeMap<ResourceId, Arc<ScaleSet>>,
+    pub machines: FxHashMap<ResourceId, Arc<Machine>>,
+    pub holders: FxHashMap<ResourceId, Arc<Holder>>,
+    /// The region's availability zones.
+    pub zones: Vec<String>,
+    /// Per kind surveyed: each public IP or private frontend address in the subscription, and what holds it.
+    pub surveyed: BTreeMap<Kind, BTreeMap<IpAddr, ResourceId>>,
+    #[serde(with = "pairs")]
+    pub readings: BTreeMap<Read, Reading>,
+}
+
+/// One question to ARM.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Read {
+    Get(ResourceId),
+    List(Collection),
+    Zones,
+    /// The addresses of all public IPs or all load balancers of the network subscription.
+    Survey(Kind),
+}
+
+/// How a read last went. An error is never an absence: what an earlier read found still stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Reading {
+    /// When the last successful read began.
+    pub answered: Option<Timestamp>,
+    /// Why the last attempt failed, if it did.
+    pub error: Option<String>,
+    /// Azure answered that the resource group does not exist.
+    pub group_missing: bool,
+}
+
+/// One resource, in the form that the inventory keeps.
+#[derive(Clone, Debug)]
+pub enum Resource {
+    LoadBalancer(LoadBalancer),
+    Document(Document),
+    ScaleSet(ScaleSet, Option<Holder>),
+    Machine(Machine, Option<Holder>),
+    Nic(Holder),
+}
+
+impl Resource {
+    pub fn from_arm(json: Value) -> Option<Self> {
+        let id = json.reference()?;
+        Some(match id.kind() {
+            Kind::LoadBalancer => Self::LoadBalancer(LoadBalancer::from_arm(Document { id, json })),
+            Kind::ScaleSet => Self::ScaleSet(ScaleSet::from_arm(id.clone(), &json), Holder::from_arm(id, json)),
+            Kind::Instance => Self::Machine(Machine::from_arm(id.clone(), &json), Holder::from_arm(id, json)),
+            Kind::Vm => Self::Machine(Machine::from_arm(id, &json), None),
+            Kind::Nic => Self::Nic(Holder::from_arm(id, json)?),
+            _ => Self::Document(Document { id, json: without_back_references(json) }),
+        })
+    }
+
+    pub fn id(&self) -> &ResourceId {
+        match self {
+            Self::LoadBalancer(load_balancer) => load_balancer.id(),
+            Self::Document(Document { id, .. })
+            | Self::ScaleSet(ScaleSet { id, .. }, _)
+            | Self::Machine(Machine { id, .. }, _)
+            | Self::Nic(Holder { id, .. }) => id,
+        }
+    }
+}
+
+/// A subnet or security group lists every NIC that uses it, which nothing here needs.
+fn without_back_references(mut json: Value) -> Value {
+    let is_subnet = json.reference().is_some_and(|id| id.kind() == Kind::Subnet);
+    json.entry("properties").remove(if is_subnet { "ipConfigurations" } else { "networkInterfaces" });
+    json
+}
+
+impl Inventory {
+    /// Returns whether anything changed.
+    pub fn insert(&mut self, resource: Resource) -> bool {
+        let id = resource.id().clone();
+        let (changed, holder) = match resource {
+            Resource::LoadBalancer(new) => {
+                return differs(self.load_balancers.insert(id.clone(), new.into()), &self.load_balancers[&id]);
+            }
+            Resource::Document(new) => {
+                return differs(self.documents.insert(id.clone(), new.into()), &self.documents[&id]);
+            }
+            Resource::ScaleSet(new, model) => {
+                (differs(self.scale_sets.insert(id.clone(), new.into()), &self.scale_sets[&id]), model)
+            }
+            Resource::Machine(mut new, holder) => {
+                // A list of VMs has no instance view, and must not erase what a fuller read found.
+                if let Some(old) = self.machines.get(&id).filter(|_| new.power.is_none()) {
+                    (new.power, new.fault_domain) = (old.power.clone(), new.fault_domain.or(old.fault_domain));
+                }
+                (differs(self.machines.insert(id.clone(), new.into()), &self.machines[&id]), holder)
+            }
+            Resource::Nic(holder) => (false, Some(holder)),
+        };
+        changed
+            | match holder {
+                Some(new) => differs(self.holders.insert(id.clone(), new.into()), &self.holders[&id]),
+                None => self.holders.remove(&id).is_some(),
+            }
+    }
+
+    /// Returns whether it was there. A scale set takes its instances with it.
+    pub fn remove(&mut self, id: &ResourceId) -> bool {
+        if self.scale_sets.remove(id).is_some() {
+            self.machines.retain(|machine, _| !machine.is_under(id));
+            self.holders.retain(|holder, _| holder != id && !holder.is_under(id));
+            return true;
+        }
+        self.load_balancers.remove(id).is_some()
+            | self.documents.remove(id).is_some()
+            | self.machines.remove(id).is_some()
+            | self.holders.remove(id).is_some()
+    }
+
+    pub fn provisioning(&self, id: &ResourceId) -> Option<Provisioning> {
+        match id.kind() {
+            Kind::LoadBalancer => Some(self.load_balancers.get(id)?.document.provisioning()),
+            Kind::ScaleSet => Some(self.scale_sets.get(id)?.provisioning),
+            Kind::Instance | Kind::Vm => Some(self.machines.get(id)?.provisioning),
+            Kind::Nic => Some(self.holders.get(id)?.provisioning),
+            _ => Some(self.documents.get(id)?.provisioning()),
+        }
+    }
+
+    pub fn contains(&self, id: &ResourceId) -> bool {
+        self.provisioning(id).is_some()
+    }
+
+    /// The known resources of a collection, in no particular order.
+    pub fn members(&self, collection: &Collection) -> Vec<ResourceId> {
+        let all: Box<dyn Iterator<Item = &ResourceId>> = match collection.kind() {
+            Kind::LoadBalancer => Box::new(self.load_balancers.keys()),
+            Kind::ScaleSet => Box::new(self.scale_sets.keys()),
+            Kind::Instance | Kind::Vm => Box::new(self.machines.keys()),
+            Kind::Nic => Box::new(self.holders.keys()),
+            _ => Box::new(self.documents.keys()),
+        };
+        all.filter(|id| collection.contains(id)).cloned().collect()
+    }
+
+    pub fn documents_of(&self, kind: Kind) -> impl Iterator<Item = &Document> {
+        self.documents.values().map(Arc::as_ref).filter(move |document| document.id.kind() == kind)
+    }
+
+    /// When the newest read that answers this one began. A list also answers for each of its members.
+    pub fn answered(&self, read: &Read) -> Option<Timestamp> {
+        let own = self.readings.get(read).and_then(|reading| reading.answered);
+        match read {
+            Read::Get(id) => own.max(self.answered(&Read::List(id.collection()))),
+            _ => own,
+        }
+    }
+
+    pub fn error(&self, read: &Read) -> Option<&str> {
+        self.readings.get(read)?.error.as_deref()
+    }
+
+    /// Whether the read has ended once, well or badly.
+    pub fn attempted(&self, read: &Read) -> bool {
+        self.readings.contains_key(read) || self.answered(read).is_some()
+    }
+}
+
+fn differs<T: PartialEq>(old: Option<Arc<T>>, new: &Arc<T>) -> bool {
+    old.as_ref() != Some(new)
+}
+
+/// JSON has only strings for keys.
+mod pairs {
+    use super::{BTreeMap, Deserialize, Read, Reading};
+
+    pub fn serialize<S: serde::Serializer>(map: &BTreeMap<Read, Reading>, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(map)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<Read, Reading>, D::Error> {
+        Ok(Vec::deserialize(deserializer)?.into_iter().collect())
+    }
+}

@@ -1,0 +1,195 @@
+//! A load balancer's document, with the parts that decisions look at parsed once.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{ArmJson, Document, Family, Kind, ResourceId, Text, names};
+
+pub const FRONTENDS: &str = "frontendIPConfigurations";
+pub const POOLS: &str = "backendAddressPools";
+pub const RULES: &str = "loadBalancingRules";
+pub const PROBES: &str = "probes";
+pub const POOL_ADDRESSES: &str = "loadBalancerBackendAddresses";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub struct LoadBalancer {
+    /// Without the pools' NIC members, which must never be sent back.
+    pub document: Document,
+    pub frontends: Vec<Frontend>,
+    pub pools: Vec<BackendPool>,
+    /// Load-balancing, outbound and NAT rules.
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Frontend {
+    /// Names are compared often, so they are kept lower-case here.
+    pub name: Text,
+    /// The name prefix of the Service that made it.
+    pub owner: Option<Text>,
+    pub public_ip: Option<ResourceId>,
+    pub subnet: Option<ResourceId>,
+    pub private_address: Option<IpAddr>,
+    pub private_family: Family,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BackendPool {
+    pub id: ResourceId,
+    /// The NICs and instances that Azure lists as members.
+    pub nic_members: BTreeSet<ResourceId>,
+    pub ip_members: Vec<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuleKind {
+    LoadBalancing,
+    Outbound,
+    Nat,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub kind: RuleKind,
+    pub name: Text,
+    pub owner: Option<Text>,
+    pub frontends: Vec<Text>,
+    pub pools: Vec<Text>,
+    pub probe: Option<Text>,
+    /// `tcp`, `udp` or `all`.
+    pub protocol: Text,
+    /// A NAT rule may take a range.
+    pub frontend_ports: std::ops::RangeInclusive<u16>,
+    pub backend_port: u16,
+    pub floating_ip: bool,
+}
+
+impl LoadBalancer {
+    pub fn from_arm(mut document: Document) -> Self {
+        let mut nic_members = BTreeMap::new();
+        for pool in document.json.list_mut(POOLS) {
+            let members = pool.entry("properties").remove("backendIPConfigurations").unwrap_or_default();
+            nic_members.insert(lower(pool["name"].text()), members.items().iter().filter_map(holder_of).collect());
+            if let Some(addresses) = pool["properties"].get_mut(POOL_ADDRESSES).and_then(Value::as_array_mut) {
+                addresses.retain(|entry| entry.property("networkInterfaceIPConfiguration").is_null());
+                addresses.shrink_to_fit();
+            }
+        }
+        Stored { document, nic_members }.into()
+    }
+
+    pub fn id(&self) -> &ResourceId {
+        &self.document.id
+    }
+
+    /// By its frontends, which also tells for a load balancer that someone else named.
+    pub fn is_internal(&self) -> bool {
+        self.frontends.first().map_or_else(|| names::is_internal(self.id().name()), |first| first.subnet.is_some())
+    }
+
+    pub fn frontend(&self, name: &Text) -> Option<&Frontend> {
+        self.frontends.iter().find(|frontend| frontend.name == *name)
+    }
+
+    pub fn pool(&self, name: &str) -> Option<&BackendPool> {
+        self.pools.iter().find(|pool| pool.id.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn rules_using_pool<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Rule> + use<'a> {
+        let name = lower(name);
+        self.rules.iter().filter(move |rule| rule.pools.contains(&name))
+    }
+
+    pub fn load_balancing_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(|rule| rule.kind == RuleKind::LoadBalancing)
+    }
+}
+
+pub fn lower(name: &str) -> Text {
+    name.to_ascii_lowercase().into()
+}
+
+/// The NIC or instance that an IP configuration belongs to.
+fn holder_of(ip_configuration: &Value) -> Option<ResourceId> {
+    let path = ip_configuration["id"].as_str()?;
+    let ancestor = |levels: usize| path.rsplitn(2 * levels + 1, '/').last()?.parse::<ResourceId>().ok();
+    ancestor(2).filter(|id| id.kind() == Kind::Instance).or_else(|| ancestor(1))
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stored {
+    document: Document,
+    nic_members: BTreeMap<Text, BTreeSet<ResourceId>>,
+}
+
+impl From<Stored> for LoadBalancer {
+    fn from(Stored { document, mut nic_members }: Stored) -> Self {
+        let list = |name: &str| document.property(name).items().iter();
+        let frontends = list(FRONTENDS).map(|json| Frontend {
+            name: lower(json["name"].text()),
+            owner: names::owner_prefix(json["name"].text()),
+            public_ip: json.property("publicIPAddress").reference(),
+            subnet: json.property("subnet").reference(),
+            private_address: json.property("privateIPAddress").text().parse().ok(),
+            private_family: Family::from_arm(json.property("privateIPAddressVersion").text()),
+        });
+        let pools = list(POOLS).map(|json| BackendPool {
+            id: document.id.child(POOLS, json["name"].text()),
+            nic_members: nic_members.remove(&lower(json["name"].text())).unwrap_or_default(),
+            ip_members: json.property(POOL_ADDRESSES).items().iter().filter_map(member_address).collect(),
+        });
+        let kinds = [
+            (RULES, RuleKind::LoadBalancing),
+            ("outboundRules", RuleKind::Outbound),
+            ("inboundNatRules", RuleKind::Nat),
+            ("inboundNatPools", RuleKind::Nat),
+        ];
+        let rules = kinds.into_iter().flat_map(|(field, kind)| list(field).map(move |json| Rule::from_arm(kind, json)));
+        Self { frontends: frontends.collect(), pools: pools.collect(), rules: rules.collect(), document }
+    }
+}
+
+impl From<LoadBalancer> for Stored {
+    fn from(load_balancer: LoadBalancer) -> Self {
+        let members = load_balancer.pools.into_iter().map(|pool| (lower(pool.id.name()), pool.nic_members));
+        Self { document: load_balancer.document, nic_members: members.collect() }
+    }
+}
+
+/// The address in an entry of an IP-based pool.
+pub fn member_address(entry: &Value) -> Option<IpAddr> {
+    entry.property("ipAddress").text().parse().ok()
+}
+
+impl Rule {
+    fn from_arm(kind: RuleKind, json: &Value) -> Self {
+        let referenced = |one: &str, many: &str| {
+            let all = std::iter::once(json.property(one)).chain(json.property(many).items());
+            let mut found: Vec<Text> = all.filter_map(Value::referenced_name).map(lower).collect();
+            found.dedup();
+            found
+        };
+        let port = |name: &str| json.property(name).as_u64().and_then(|port| u16::try_from(port).ok());
+        let single = port("frontendPort").unwrap_or_default();
+        Self {
+            kind,
+            name: lower(json["name"].text()),
+            owner: names::owner_prefix(json["name"].text()).filter(|_| kind == RuleKind::LoadBalancing),
+            frontends: referenced("frontendIPConfiguration", FRONTENDS),
+            pools: referenced("backendAddressPool", POOLS),
+            probe: json.property("probe").referenced_name().map(lower),
+            protocol: lower(json.property("protocol").text()),
+            frontend_ports: port("frontendPortRangeStart").unwrap_or(single)
+                ..=port("frontendPortRangeEnd").unwrap_or(single),
+            backend_port: port("backendPort").unwrap_or_default(),
+            floating_ip: json.property("enableFloatingIP") == true,
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The metadata that Kubernetes objects share, cut to the fields that matter here.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Labels, Text};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: Text,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Text>,
+    pub uid: String,
+    /// For the watch alone, which takes it out: it changes with every heartbeat.
+    #[serde(skip_serializing)]
+    pub resource_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creation_timestamp: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_timestamp: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "Labels::is_empty", deserialize_with = "without_applied_copy")]
+    pub annotations: Labels,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub finalizers: Vec<Text>,
+}
+
+impl Metadata {
+    /// `namespace/name`.
+    pub fn key(&self) -> Text {
+        format!("{}/{}", self.namespace.as_deref().unwrap_or("default"), self.name).into()
+    }
+}
+
+/// kubectl's copy of the whole object is large and says nothing new.
+fn without_applied_copy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    let mut annotations = std::collections::BTreeMap::<Text, Text>::deserialize(deserializer)?;
+    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    Ok(annotations.into())
+}

@@ -1,0 +1,39 @@
+//! What the controller knows and decides, as plain data. Imports no sibling module.
+
+mod activity;
+mod cluster;
+mod compute;
+mod decision;
+mod document;
+mod holder;
+mod inventory;
+mod load_balancer;
+mod manifest;
+pub mod names;
+mod node;
+mod plan;
+mod resource_id;
+pub mod service;
+mod settings;
+mod text;
+mod topology;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    activity::*, cluster::*, compute::*, decision::*, document::*, holder::*, inventory::*, load_balancer::*,
+    manifest::*, node::*, plan::*, resource_id::*, service::Service, settings::*, text::*, topology::*,
+};
+
+/// Everything that policies and planners may look at.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Snapshot {
+    pub now: Timestamp,
+    pub settings: Settings,
+    pub cluster: Cluster,
+    pub azure: Inventory,
+    #[serde(skip)]
+    pub activity: Activity,
+}

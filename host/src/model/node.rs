@@ -1,0 +1,119 @@
+//! A Node, in the shape of its manifest but without the fields that churn or weigh: heartbeats, images, capacity.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Family, Metadata, ResourceId, Text};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub metadata: Metadata,
+    pub spec: NodeSpec,
+    pub status: NodeStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    #[serde(rename = "providerID")]
+    pub provider_id: ProviderId,
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+    #[serde(rename = "podCIDRs")]
+    pub pod_ranges: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum ProviderId {
+    #[default]
+    Unset,
+    Azure(ResourceId),
+    /// Another provider's form, such as a virtual node's or an on-premises machine's.
+    Foreign(String),
+}
+
+impl From<String> for ProviderId {
+    fn from(text: String) -> Self {
+        match ResourceId::from_provider_id(&text) {
+            Some(id) => Self::Azure(id),
+            None if text.is_empty() => Self::Unset,
+            None => Self::Foreign(text),
+        }
+    }
+}
+
+impl From<ProviderId> for String {
+    fn from(provider_id: ProviderId) -> Self {
+        match provider_id {
+            ProviderId::Unset => Self::new(),
+            ProviderId::Azure(id) => format!("azure://{id}"),
+            ProviderId::Foreign(text) => text,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Taint {
+    pub key: Text,
+    pub value: Text,
+    pub effect: Text,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeStatus {
+    pub conditions: Vec<Condition>,
+    pub addresses: Vec<NodeAddress>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: Text,
+    pub status: Text,
+    pub reason: Text,
+    #[serde(rename = "lastTransitionTime", skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeAddress {
+    #[serde(rename = "type")]
+    pub kind: Text,
+    pub address: String,
+}
+
+impl Node {
+    pub fn name(&self) -> &Text {
+        &self.metadata.name
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind.as_str() == kind)
+    }
+
+    /// From the condition, not the `not-ready` taint, which only a controller manager removes.
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready").is_some_and(|ready| ready.status.as_str() == "True")
+    }
+
+    pub fn internal_ips(&self) -> impl Iterator<Item = IpAddr> {
+        let internal = self.status.addresses.iter().filter(|address| address.kind.as_str() == "InternalIP");
+        internal.filter_map(|address| address.address.parse().ok())
+    }
+
+    /// The address by which an IP-based pool of this family lists the node.
+    pub fn internal_ip(&self, family: Family) -> Option<IpAddr> {
+        self.internal_ips().find(|address| Family::of(*address) == family)
+    }
+}

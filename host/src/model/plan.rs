@@ -1,0 +1,151 @@
+//! A plan is data: the changes that can be made now, each with its reasons. Those that depend on them appear in the
+//! plan made after they land.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Kind, PoolEdit, Read, ResourceId, Subject, Text};
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// At most one for each Azure resource.
+    pub changes: Vec<Change>,
+    pub cluster_changes: Vec<ClusterChange>,
+    /// What is wrong now. Each becomes a Warning event.
+    pub notices: BTreeSet<Notice>,
+    /// What must be known about Azure, and how fresh.
+    pub wants: Wants,
+    /// The Services that are not yet as they should be.
+    pub unfinished: BTreeSet<Text>,
+    /// When time alone will change the plan.
+    pub revisit_at: Option<Timestamp>,
+}
+
+/// One write to Azure.
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    pub target: ResourceId,
+    pub action: Action,
+    /// The version that the change was planned on. `None` for a new resource.
+    pub etag: Option<String>,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Create(Value),
+    Update(Value),
+    Delete,
+    /// Applied to the holder as it was read.
+    EditPools(Vec<PoolEdit>),
+    /// Azure turns these NIC-based pools of a load balancer into IP-based ones without dropping traffic.
+    MigratePools(Vec<String>),
+}
+
+/// One reason for a change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Part {
+    pub subject: Option<Subject>,
+    pub reason: String,
+    /// Set when the part moves a node, which is worth an event on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub movement: Option<Movement>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Movement {
+    Joins,
+    Leaves,
+}
+
+impl Part {
+    pub fn new(subject: Option<Subject>, reason: impl Into<String>) -> Self {
+        Self { subject, reason: reason.into(), movement: None }
+    }
+}
+
+impl Change {
+    /// The resource that allows one write at a time: a pool shares its load balancer's.
+    pub fn lock(&self) -> ResourceId {
+        self.target.parent().filter(|_| self.target.kind() == Kind::Pool).unwrap_or_else(|| self.target.clone())
+    }
+
+    pub fn subjects(&self) -> BTreeSet<Subject> {
+        self.parts.iter().filter_map(|part| part.subject.clone()).collect()
+    }
+}
+
+/// One write to Kubernetes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ClusterChange {
+    pub subject: Subject,
+    /// Guards against an object that was deleted and made again under the same name.
+    pub uid: String,
+    pub edit: ClusterEdit,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ClusterEdit {
+    AddFinalizer(String),
+    SetIngress(Vec<IpAddr>),
+    /// Clears the status and removes the finalizer.
+    Release(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Notice {
+    pub subject: Subject,
+    /// The event's reason.
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// How fresh an answer must be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Freshness {
+    /// The read must have begun after this.
+    pub after: Timestamp,
+    /// And it is repeated this often.
+    pub every: Option<Duration>,
+}
+
+impl Freshness {
+    pub const ONCE: Self = Self { after: Timestamp::MIN, every: None };
+
+    pub fn after(after: Timestamp) -> Self {
+        Self { after, every: None }
+    }
+
+    pub fn every(period: Duration) -> Self {
+        Self { every: Some(period), ..Self::ONCE }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Wants(pub BTreeMap<Read, Freshness>);
+
+impl Wants {
+    /// The stricter of two wishes for one read holds.
+    pub fn add(&mut self, read: Read, freshness: Freshness) {
+        let known = self.0.entry(read).or_insert(freshness);
+        known.after = known.after.max(freshness.after);
+        known.every = known.every.into_iter().chain(freshness.every).min();
+    }
+}
+
+impl Plan {
+    pub fn warn(&mut self, subject: Subject, reason: &'static str, message: impl Into<String>) {
+        self.notices.insert(Notice { subject, reason, message: message.into() });
+    }
+}

@@ -1,0 +1,94 @@
+//! Who may reach a Service. Parsing never fails: whatever cannot be read closes the Service further.
+
+use ipnet::IpNet;
+
+use super::{
+    ANNOTATION_PREFIX, ServiceSpec,
+    annotations::{Annotations, is_comma},
+};
+
+const RANGE_KEYS: [&str; 2] = ["azure-allowed-ip-ranges", "load-balancer-source-ranges"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Access {
+    /// The Service's owner looks after the security group.
+    pub unmanaged: bool,
+    /// It names its sources, so the default of `Internet` does not apply.
+    pub restricted: bool,
+    /// Merged, so that none overlaps another.
+    pub ranges: Vec<IpNet>,
+    pub service_tags: Vec<String>,
+    /// Everything else is denied by a rule, the virtual network included.
+    pub deny_rest: bool,
+    /// Ranges stand in both the spec and an annotation.
+    pub conflicting: bool,
+}
+
+impl Access {
+    pub(super) fn parse(spec: &ServiceSpec, annotations: &mut Annotations) -> Self {
+        let mut given: Vec<(String, &str)> = Vec::new();
+        for key in RANGE_KEYS {
+            given.extend(
+                annotations
+                    .list(key, is_comma)
+                    .into_iter()
+                    .map(|text| (format!("annotation {ANNOTATION_PREFIX}{key}"), text)),
+            );
+        }
+        let conflicting = !given.is_empty() && !spec.load_balancer_source_ranges.is_empty();
+        if conflicting {
+            annotations
+                .problem(format!("spec.loadBalancerSourceRanges and {} are both set; keep one of them", given[0].0));
+        }
+        given.extend(
+            spec.load_balancer_source_ranges.iter().map(|text| ("spec.loadBalancerSourceRanges".into(), text.trim())),
+        );
+
+        let mut ranges = Vec::new();
+        for (place, text) in &given {
+            match text.parse::<IpNet>() {
+                Ok(range) if range == range.trunc() => ranges.push(range),
+                unusable => {
+                    let example = unusable.map_or("203.0.113.0/24".into(), |range| range.trunc().to_string());
+                    annotations.hint(format!(
+                        "{place} has {text:?}; it takes CIDR ranges without host bits, such as {example}, so that entry is \
+                         skipped and all sources but the valid ones are denied"
+                    ));
+                }
+            }
+        }
+
+        let tags_key = "azure-allowed-service-tags";
+        let (mut service_tags, bad_tags): (Vec<_>, Vec<_>) =
+            annotations.list(tags_key, is_comma).into_iter().partition(|tag| is_source(tag));
+        for tag in &bad_tags {
+            annotations.tolerate(tags_key, tag, "Azure service tags separated by commas", "that entry is skipped");
+        }
+        service_tags.sort_unstable();
+        service_tags.dedup();
+
+        let deny_key = "azure-deny-all-except-load-balancer-source-ranges";
+        let deny_asked = annotations.strict_flag(deny_key).unwrap_or_else(|value| {
+            annotations.tolerate(deny_key, value, "\"true\" or \"false\"", "it counts as true");
+            true
+        });
+        Self {
+            unmanaged: annotations.flag("azure-disable-load-balancer-nsg-rule"),
+            restricted: !(given.is_empty() && service_tags.is_empty() && bad_tags.is_empty()),
+            deny_rest: ranges.len() < given.len() || (deny_asked && !given.is_empty()),
+            ranges: IpNet::aggregate(&ranges),
+            service_tags: service_tags.into_iter().map(String::from).collect(),
+            conflicting,
+        }
+    }
+}
+
+/// A tag such as `AzureFrontDoor.Backend`, or an address or range, which upstream lets through here too.
+fn is_source(text: &str) -> bool {
+    let is_tag = text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
+    is_tag
+        || text == "*"
+        || text.parse::<std::net::IpAddr>().is_ok()
+        || text.parse::<IpNet>().is_ok_and(|range| range == range.trunc())
+}

@@ -1,0 +1,183 @@
+//! A Service, with its annotations parsed once on arrival.
+
+mod access;
+mod annotations;
+mod options;
+mod private_link;
+mod probes;
+
+use std::{fmt, net::IpAddr, ops::Deref};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    access::Access,
+    annotations::{ANNOTATION_PREFIX, KEYS, PORT_KEYS},
+    options::{Options, Pin},
+    private_link::PrivateLink,
+    probes::{PortOptions, ProbeProtocol, ProbeTiming},
+};
+use super::{Family, Metadata, Settings, Sku, Subject, Text, names};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "ServiceManifest", into = "ServiceManifest")]
+pub struct Service {
+    pub manifest: ServiceManifest,
+    /// `namespace/name`.
+    pub key: Text,
+    /// What the names of its parts in Azure begin with.
+    pub prefix: Text,
+    pub options: Options,
+    pub access: Access,
+    /// Mistakes that stop the Service from being changed in Azure.
+    pub problems: Vec<String>,
+    /// Mistakes that it can be served with.
+    pub hints: Vec<String>,
+}
+
+/// The fields of the manifest that matter here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceManifest {
+    pub metadata: Metadata,
+    pub spec: ServiceSpec,
+    pub status: ServiceStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceSpec {
+    #[serde(rename = "type")]
+    pub kind: Text,
+    pub load_balancer_class: Option<String>,
+    pub ports: Vec<Port>,
+    pub ip_families: Vec<Family>,
+    #[serde(rename = "loadBalancerIP")]
+    pub load_balancer_ip: String,
+    pub load_balancer_source_ranges: Vec<String>,
+    pub session_affinity: Text,
+    pub external_traffic_policy: Text,
+    pub health_check_node_port: u16,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub name: Text,
+    pub protocol: Protocol,
+    pub app_protocol: Option<Text>,
+    pub port: u16,
+    pub node_port: u16,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_uppercase())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceStatus {
+    pub load_balancer: LoadBalancerStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoadBalancerStatus {
+    pub ingress: Vec<Ingress>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ingress {
+    pub ip: String,
+}
+
+impl From<ServiceManifest> for Service {
+    fn from(manifest: ServiceManifest) -> Self {
+        let mut annotations = annotations::Annotations::new(&manifest.metadata.annotations);
+        let options = Options::parse(&manifest.spec, &mut annotations);
+        let access = Access::parse(&manifest.spec, &mut annotations);
+        let (problems, hints) = annotations.finish();
+        let (key, prefix) = (manifest.metadata.key(), names::service_prefix(&manifest.metadata.uid));
+        Self { manifest, key, prefix, options, access, problems, hints }
+    }
+}
+
+impl From<Service> for ServiceManifest {
+    fn from(service: Service) -> Self {
+        service.manifest
+    }
+}
+
+impl Deref for Service {
+    type Target = ServiceManifest;
+    fn deref(&self) -> &ServiceManifest {
+        &self.manifest
+    }
+}
+
+impl Service {
+    pub fn subject(&self) -> Subject {
+        Subject::Service(self.key.clone())
+    }
+
+    pub fn is_load_balancer(&self) -> bool {
+        self.spec.kind.as_str() == "LoadBalancer"
+    }
+
+    /// Whether it wants a load balancer, from this controller or another.
+    pub fn wants_load_balancer(&self) -> bool {
+        self.is_load_balancer() && self.metadata.deletion_timestamp.is_none()
+    }
+
+    pub fn is_served(&self, settings: &Settings) -> bool {
+        self.wants_load_balancer() && self.spec.load_balancer_class == settings.load_balancer_class
+    }
+
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.metadata.finalizers.iter().any(|held| held.as_str() == finalizer)
+    }
+
+    pub fn families(&self) -> &[Family] {
+        if self.spec.ip_families.is_empty() { &[Family::IPv4] } else { &self.spec.ip_families }
+    }
+
+    pub fn has_local_traffic(&self) -> bool {
+        self.spec.external_traffic_policy.as_str() == "Local"
+    }
+
+    pub fn ingress(&self) -> impl Iterator<Item = IpAddr> {
+        self.status.load_balancer.ingress.iter().filter_map(|ingress| ingress.ip.parse().ok())
+    }
+
+    pub fn pin(&self, family: Family) -> Option<&Pin> {
+        self.options.pins.get(&family)
+    }
+
+    /// The subnet that its annotation names, which becomes part of its names.
+    pub fn named_subnet(&self) -> Option<&str> {
+        self.options.subnet.as_deref().filter(|_| self.options.internal)
+    }
+
+    pub fn uses_ha_ports(&self, sku: Sku) -> bool {
+        self.options.ha_ports && self.options.internal && sku == Sku::Standard
+    }
+
+    /// How many load-balancing rules it takes.
+    pub fn rule_count(&self, sku: Sku) -> usize {
+        let per_family =
+            if self.uses_ha_ports(sku) { 1 } else { self.options.ports.iter().filter(|port| port.has_rule).count() };
+        per_family * self.families().len()
+    }
+}

@@ -1,0 +1,125 @@
+//! What a Service asks of its frontends, addresses and rules.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use super::{
+    PortOptions, PrivateLink, ProbeTiming, ServiceSpec,
+    annotations::{Annotations, is_comma},
+};
+use crate::model::{Family, ResourceId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Options {
+    pub internal: bool,
+    pub subnet: Option<String>,
+    pub pins: BTreeMap<Family, Pin>,
+    pub public_ip_group: Option<String>,
+    /// An empty label removes the address's; `None` leaves it.
+    pub dns_label: Option<String>,
+    pub public_ip_tags: Vec<(String, String)>,
+    /// Sorted. `None` leaves the address's.
+    pub ip_tags: Option<Vec<(String, String)>>,
+    pub additional_ips: Vec<IpAddr>,
+    pub floating_ip: bool,
+    pub idle_timeout: u16,
+    pub tcp_reset: bool,
+    pub ha_ports: bool,
+    /// One for each port of the spec.
+    pub ports: Vec<PortOptions>,
+    /// Of the probe on `healthCheckNodePort`.
+    pub local_probe_timing: ProbeTiming,
+    pub private_link: Option<PrivateLink>,
+}
+
+/// The address that a Service chose for one family.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pin {
+    Address(IpAddr),
+    /// An existing public IP.
+    Name(String),
+    /// A new public IP from this prefix.
+    Prefix(ResourceId),
+}
+
+impl Options {
+    pub(super) fn parse(spec: &ServiceSpec, annotations: &mut Annotations) -> Self {
+        let key = "azure-load-balancer-internal";
+        // Guessing "false" would publish the Service on the internet.
+        let internal = annotations.strict_flag(key).unwrap_or_else(|value| {
+            annotations.refuse(key, value, "\"true\" or \"false\"");
+            true
+        });
+        let families = if spec.ip_families.is_empty() { &[Family::IPv4][..] } else { &spec.ip_families };
+        let pins =
+            families.iter().filter_map(|family| Some((*family, pin(spec, *family, internal, annotations)?))).collect();
+        let ip_tags = annotations.raw("azure-pip-ip-tags").map(|_| {
+            let mut tags = annotations.pairs("azure-pip-ip-tags");
+            tags.sort();
+            tags
+        });
+        Self {
+            internal,
+            subnet: internal.then(|| annotations.name("azure-load-balancer-internal-subnet")).flatten(),
+            pins,
+            public_ip_group: annotations.name("azure-load-balancer-resource-group"),
+            dns_label: dns_label(annotations),
+            public_ip_tags: annotations.pairs("azure-pip-tags"),
+            ip_tags,
+            additional_ips: annotations.parsed_list(
+                "azure-additional-public-ips",
+                is_comma,
+                "IP addresses separated by commas",
+            ),
+            floating_ip: !annotations.flag("azure-disable-load-balancer-floating-ip"),
+            idle_timeout: annotations.number("azure-load-balancer-tcp-idle-timeout", 4..=100).unwrap_or(4),
+            tcp_reset: !annotations.flag("azure-load-balancer-disable-tcp-reset"),
+            ha_ports: annotations.flag("azure-load-balancer-enable-high-availability-ports"),
+            ports: spec.ports.iter().map(|port| PortOptions::parse(spec, port, annotations)).collect(),
+            local_probe_timing: match spec.health_check_node_port {
+                0 => ProbeTiming::default(),
+                port => ProbeTiming::parse(port, annotations),
+            },
+            private_link: PrivateLink::parse(annotations),
+        }
+    }
+}
+
+fn dns_label(annotations: &mut Annotations) -> Option<String> {
+    let key = "azure-dns-label-name";
+    let label = annotations.raw(key)?.to_lowercase();
+    if label.len() > 63 || !label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        annotations.refuse(key, &label, "up to 63 letters, digits and hyphens");
+    }
+    Some(label)
+}
+
+fn pin(spec: &ServiceSpec, family: Family, internal: bool, annotations: &mut Annotations) -> Option<Pin> {
+    // An IPv6-only Service may use the keys without a suffix.
+    let key = |annotations: &Annotations, stem: &str| {
+        let suffixed = format!("{stem}-ipv6");
+        let use_suffix =
+            family == Family::IPv6 && (spec.ip_families.len() > 1 || annotations.text(&suffixed).is_some());
+        if use_suffix { suffixed } else { stem.into() }
+    };
+    if !internal {
+        if let Some(name) = annotations.name(&key(annotations, "azure-pip-name")) {
+            return Some(Pin::Name(name));
+        }
+        let accepted = "the resource id of a public IP prefix";
+        if let Some(id) = annotations.checked(&key(annotations, "azure-pip-prefix-id"), accepted, |id| id.parse().ok())
+        {
+            return Some(Pin::Prefix(id));
+        }
+    }
+    let of_family = |address: &IpAddr| Family::of(*address) == family;
+    let key = format!("azure-load-balancer-{}", family.to_string().to_lowercase());
+    let annotated =
+        annotations.checked(&key, &format!("one {family} address"), |text| text.parse().ok().filter(of_family));
+    let in_spec = || {
+        let text = Some(spec.load_balancer_ip.trim()).filter(|text| !text.is_empty())?;
+        let unreadable =
+            |_: &_| annotations.problem(format!("spec.loadBalancerIP has {text:?}; it takes one IP address"));
+        text.parse().inspect_err(unreadable).ok().filter(of_family)
+    };
+    annotated.or_else(in_spec).map(Pin::Address)
+}
