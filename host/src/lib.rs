@@ -2,4 +2,8 @@
 //! only for the project's own tests.
 
 #[doc(hidden)]
+pub mod input;
+#[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod telemetry;

@@ -1,0 +1,195 @@
+//! The process's Prometheus metrics. Every label has a bounded set of values.
+
+use std::{
+    collections::BTreeSet,
+    sync::{LazyLock, Mutex, PoisonError},
+    time::Duration,
+};
+
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram, info::Info},
+    registry::{Metric, Registry},
+};
+
+const MAX_POOLS: usize = 200;
+const MAX_POLICIES: usize = 64;
+/// The label of whatever is past a bound.
+const OTHER: &str = "(other)";
+
+const COMPUTING: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
+const CALLING: [f64; 9] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
+const CONVERGING: [f64; 11] = [1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0];
+
+type Fixed<const N: usize> = [(&'static str, &'static str); N];
+type Named<const N: usize> = [(&'static str, String); N];
+type Histograms<L> = Family<L, Histogram, fn() -> Histogram>;
+
+pub struct Metrics {
+    registry: Registry,
+    leader: Gauge,
+    reloads: Family<Fixed<1>, Counter>,
+    configuration_stale: Gauge,
+    time_to_address: Histogram,
+    pool_members: Family<Named<2>, Gauge>,
+    held_changes: Gauge,
+    unfinished_services: Gauge,
+    failing_resources: Gauge,
+    plan_duration: Histogram,
+    policy_names: Mutex<BTreeSet<String>>,
+    policy_duration: Histograms<Named<1>>,
+    policy_fuel: Family<Named<1>, Counter>,
+    policy_failures: Family<Named<1>, Counter>,
+    arm_requests: Family<Fixed<3>, Counter>,
+    arm_duration: Histograms<Fixed<1>>,
+    arm_throttled: Family<Fixed<1>, Counter>,
+    arm_wait: Family<Fixed<1>, Counter<f64>>,
+    arm_remaining: Family<Fixed<1>, Gauge>,
+}
+
+pub fn metrics() -> &'static Metrics {
+    static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+    &METRICS
+}
+
+impl Metrics {
+    fn new() -> Self {
+        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        fn new<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+            add(registry, name, help, M::default())
+        }
+        let mut registry = Registry::with_prefix("poolkeeper");
+        let r = &mut registry;
+        r.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        Self {
+            leader: new(r, "leader", "1 while this process runs the controllers"),
+            reloads: new(r, "config_reloads", "Attempts to take up a changed azure.json"),
+            configuration_stale: new(r, "config_stale", "1 while the newest azure.json is refused"),
+            time_to_address: add(
+                r,
+                "time_to_address_seconds",
+                "How long a Service waited for its address",
+                Histogram::new(CONVERGING),
+            ),
+            pool_members: new(r, "pool_members", "Members of each backend pool"),
+            held_changes: new(r, "held_changes", "Changes that a guard rail is holding back"),
+            unfinished_services: new(r, "unfinished_services", "Services that Azure does not yet match"),
+            failing_resources: new(r, "failing_resources", "Azure resources whose last write failed"),
+            plan_duration: add(r, "plan_duration_seconds", "Time to make one plan", Histogram::new(COMPUTING)),
+            policy_names: Mutex::default(),
+            policy_duration: add(
+                r,
+                "policy_duration_seconds",
+                "Time of one policy call",
+                Histograms::new_with_constructor(|| Histogram::new(COMPUTING)),
+            ),
+            policy_fuel: new(r, "policy_fuel", "Fuel that policies used"),
+            policy_failures: new(r, "policy_failures", "Policy calls that trapped, overran or answered nonsense"),
+            arm_requests: new(r, "arm_requests", "Requests sent to ARM"),
+            arm_duration: add(
+                r,
+                "arm_request_duration_seconds",
+                "Time until ARM's reply",
+                Histograms::new_with_constructor(|| Histogram::new(CALLING)),
+            ),
+            arm_throttled: new(r, "arm_throttled", "Requests that ARM refused for lack of quota"),
+            arm_wait: new(r, "arm_wait_seconds", "Time that requests waited for quota or a connection"),
+            arm_remaining: new(r, "arm_quota_remaining", "The subscription's quota, as ARM last reported it"),
+            registry,
+        }
+    }
+
+    /// Every metric, in the OpenMetrics text format.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = encode(&mut text, &self.registry);
+        text
+    }
+
+    pub fn time_to_address(&self, waited: Duration) {
+        self.time_to_address.observe(waited.as_secs_f64());
+    }
+
+    /// Replaces all pool sizes, given as (load balancer, pool, members). Pools past the bound are added together.
+    pub fn set_pools(&self, pools: &[(impl AsRef<str>, impl AsRef<str>, usize)]) {
+        self.pool_members.clear();
+        for (index, (load_balancer, pool, members)) in pools.iter().enumerate() {
+            let (load_balancer, pool) =
+                if index < MAX_POOLS { (load_balancer.as_ref(), pool.as_ref()) } else { (OTHER, OTHER) };
+            let labels = [("load_balancer", label(load_balancer)), ("pool", label(pool))];
+            self.pool_members.get_or_create(&labels).inc_by(*members as i64);
+        }
+    }
+
+    pub fn set_held_changes(&self, count: usize) {
+        self.held_changes.set(count as i64);
+    }
+
+    pub fn set_unfinished_services(&self, count: usize) {
+        self.unfinished_services.set(count as i64);
+    }
+
+    pub fn set_failing_resources(&self, count: usize) {
+        self.failing_resources.set(count as i64);
+    }
+
+    pub fn plan_duration(&self, took: Duration) {
+        self.plan_duration.observe(took.as_secs_f64());
+    }
+
+    pub fn policy_run(&self, name: &str, took: Duration, fuel: u64, failed: bool) {
+        let mut names = self.policy_names.lock().unwrap_or_else(PoisonError::into_inner);
+        if names.len() < MAX_POLICIES {
+            names.insert(name.into());
+        }
+        let labels = [("policy", label(if names.contains(name) { name } else { OTHER }))];
+        self.policy_duration.get_or_create(&labels).observe(took.as_secs_f64());
+        self.policy_fuel.get_or_create(&labels).inc_by(fuel);
+        self.policy_failures.get_or_create(&labels).inc_by(failed.into());
+    }
+
+    /// A standby also forgets the gauges that only the controllers keep current.
+    pub fn set_leader(&self, leader: bool) {
+        self.leader.set(leader.into());
+        if !leader {
+            self.pool_members.clear();
+            for gauge in [&self.held_changes, &self.unfinished_services, &self.failing_resources] {
+                gauge.set(0);
+            }
+        }
+    }
+
+    pub fn config_reloaded(&self, accepted: bool) {
+        self.reloads.get_or_create(&[("result", if accepted { "accepted" } else { "refused" })]).inc();
+    }
+
+    pub fn set_config_stale(&self, stale: bool) {
+        self.configuration_stale.set(stale.into());
+    }
+
+    pub fn arm_request(&self, call: &'static str, resource: &'static str, result: &'static str, took: Duration) {
+        self.arm_requests.get_or_create(&[("call", call), ("resource", resource), ("result", result)]).inc();
+        self.arm_duration.get_or_create(&[("call", call)]).observe(took.as_secs_f64());
+    }
+
+    pub fn arm_throttled(&self, quota: &'static str) {
+        self.arm_throttled.get_or_create(&[("quota", quota)]).inc();
+    }
+
+    pub fn arm_waited(&self, quota: &'static str, waited: Duration) {
+        self.arm_wait.get_or_create(&[("quota", quota)]).inc_by(waited.as_secs_f64());
+    }
+
+    pub fn set_arm_remaining(&self, quota: &'static str, remaining: u32) {
+        self.arm_remaining.get_or_create(&[("quota", quota)]).set(remaining.into());
+    }
+}
+
+/// Keeps a name from breaking out of its quotes, however the encoder treats it.
+fn label(name: &str) -> String {
+    name.chars().take(253).map(|c| if c.is_control() || c == '"' || c == '\\' { '_' } else { c }).collect()
+}
