@@ -1,0 +1,243 @@
+//! What exists in Azure: the resources and an index of who refers to whom. No HTTP and no clock.
+
+mod addresses;
+mod change;
+pub(crate) mod id;
+pub(crate) mod links;
+mod render;
+mod traffic;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    ops::Bound,
+    sync::Arc,
+};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+pub(crate) use self::change::Change;
+use self::{
+    id::{Kind, key, name_of, owner_of, parent_of},
+    links::Links,
+};
+use super::{Quirks, Site, fleet::Machines};
+use crate::json::Json;
+
+/// A machine's power state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Power {
+    Starting,
+    #[default]
+    Running,
+    Stopping,
+    Stopped,
+    Deallocating,
+    Deallocated,
+}
+
+/// A resource as stored. Replies add what is derived: see [`Cloud::get`].
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub kind: Kind,
+    pub body: Value,
+    pub revision: u64,
+    pub power: Power,
+    /// An instance's addresses, in the order of its IP configurations.
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Entry {
+    pub fn id(&self) -> &str {
+        self.body["id"].text()
+    }
+
+    pub fn state(&self) -> &str {
+        self.body.prop("provisioningState").text()
+    }
+
+    pub fn etag(&self) -> Option<String> {
+        match self.kind {
+            Kind::AvailabilitySet => None,
+            kind if kind.is_compute() => Some(format!("\"{}\"", self.revision)),
+            _ => Some(format!("W/\"{}\"", guid(self.revision))),
+        }
+    }
+}
+
+pub(crate) fn guid(number: u64) -> String {
+    format!("{:08x}-0000-4000-8000-{number:012x}", number.wrapping_mul(0x9e37_79b9) & 0xffff_ffff)
+}
+
+/// The resources of every subscription. A clone shares their bodies, so it serves as a snapshot.
+///
+/// Methods that take a `path` accept a full resource id or a short one within the cluster's resource group, such as
+/// `loadBalancers/alpha/backendAddressPools/alpha`.
+#[derive(Clone, Debug)]
+pub struct Cloud {
+    pub site: Site,
+    pub quirks: Quirks,
+    groups: BTreeSet<String>,
+    entries: BTreeMap<Kind, BTreeMap<String, Arc<Entry>>>,
+    pub(crate) links: Links,
+    serial: u64,
+    /// The next number in each address range and group of machines. Never reusing one shows what was replaced.
+    cursors: BTreeMap<String, u128>,
+    /// How each group of machines was described, by name.
+    pub(crate) recipes: BTreeMap<String, Arc<Machines>>,
+}
+
+impl Cloud {
+    pub(crate) fn empty(site: Site) -> Self {
+        Self {
+            site,
+            quirks: Quirks::default(),
+            groups: BTreeSet::new(),
+            entries: BTreeMap::new(),
+            links: Links::default(),
+            serial: 0,
+            cursors: BTreeMap::new(),
+            recipes: BTreeMap::new(),
+        }
+    }
+
+    /// The full id for a path.
+    pub fn id(&self, path: &str) -> String {
+        self.id_in(&self.site.resource_group, path)
+    }
+
+    /// The full id for a path within another resource group.
+    pub fn id_in(&self, group: &str, path: &str) -> String {
+        if path.starts_with('/') {
+            return path.into();
+        }
+        let kind = path.split('/').next().and_then(Kind::from_collection);
+        let kind = kind.unwrap_or_else(|| panic!("{path} does not start with a resource type, such as loadBalancers"));
+        let subscription = match &self.site.network_subscription {
+            Some(network) if !kind.is_compute() && kind != Kind::Nic => network,
+            _ => &self.site.subscription,
+        };
+        format!("/subscriptions/{subscription}/resourceGroups/{group}/providers/{}/{path}", kind.provider())
+    }
+
+    /// Creates a resource group in the cluster's subscriptions.
+    pub fn add_group(&mut self, name: &str) {
+        for subscription in [&self.site.subscription].into_iter().chain(&self.site.network_subscription) {
+            self.groups.insert(key(&format!("/subscriptions/{subscription}/resourceGroups/{name}")));
+        }
+    }
+
+    pub(crate) fn has_group(&self, group_id: &str) -> bool {
+        self.groups.contains(&key(group_id))
+    }
+
+    pub(crate) fn has_subscription(&self, subscription: &str) -> bool {
+        self.groups.iter().any(|group| id::subscription_of(group).eq_ignore_ascii_case(subscription))
+    }
+
+    /// Every resource as stored, without derived fields or etags: cheap to walk and to compare between snapshots.
+    pub fn stored(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        self.entries(kind).map(|entry| &entry.body)
+    }
+
+    /// The names of every resource of a kind.
+    pub fn names(&self, kind: Kind) -> Vec<String> {
+        self.stored(kind).map(|body| body["name"].text().to_owned()).collect()
+    }
+
+    pub(crate) fn entries(&self, kind: Kind) -> impl Iterator<Item = &Entry> {
+        self.entries.get(&kind).into_iter().flat_map(|entries| entries.values().map(Arc::as_ref))
+    }
+
+    /// Resources whose id starts with `prefix`, in the order of their ids, from just past `after`.
+    pub(crate) fn under<'a>(
+        &'a self,
+        kind: Kind,
+        prefix: &str,
+        after: Option<&str>,
+    ) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        let prefix = key(prefix);
+        let start = after.map_or(Bound::Included(prefix.clone()), |after| Bound::Excluded(key(after)));
+        let range = self.entries.get(&kind).map(|entries| entries.range((start, Bound::Unbounded)));
+        range.into_iter().flatten().take_while(move |(id, _)| id.starts_with(&prefix)).map(|(_, entry)| entry.as_ref())
+    }
+
+    /// The resource that `id` names or lies within.
+    pub(crate) fn entry(&self, id: &str) -> Option<&Entry> {
+        self.entries.get(&Kind::of(id)?)?.get(&key(owner_of(id))).map(Arc::as_ref)
+    }
+
+    /// For changes that leave the resource's references as they are.
+    pub(crate) fn entry_mut(&mut self, id: &str) -> Option<&mut Entry> {
+        self.entries.get_mut(&Kind::of(id)?)?.get_mut(&key(owner_of(id))).map(Arc::make_mut)
+    }
+
+    /// The stored body of a resource or of one of its children.
+    pub(crate) fn body(&self, id: &str) -> Option<&Value> {
+        let entry = self.entry(id)?;
+        if id.len() == owner_of(id).len() {
+            return Some(&entry.body);
+        }
+        entry.body.child(child_list(entry.kind, id)?, name_of(id))
+    }
+
+    pub(crate) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// The number of the next machine in a group, from 0.
+    pub(crate) fn next_number(&mut self, group: &str) -> usize {
+        let next = self.cursors.entry(key(group)).or_default();
+        *next += 1;
+        *next as usize - 1
+    }
+
+    /// Gives a resource a new etag.
+    pub(crate) fn touch(&mut self, id: &str) {
+        let serial = self.next_serial();
+        if let Some(entry) = self.entry_mut(id) {
+            entry.revision = if entry.kind.is_compute() { entry.revision + 1 } else { serial };
+        }
+    }
+
+    /// Stores a resource unchecked and brings the index up to date.
+    pub(crate) fn store(&mut self, entry: Entry) {
+        let id = entry.id().to_owned();
+        self.groups.insert(key(id::group_of(&id)));
+        let entry = Arc::new(entry);
+        let old = self.entries.entry(entry.kind).or_default().insert(key(&id), entry.clone());
+        self.relink(old.as_deref(), Some(&entry));
+    }
+
+    pub(crate) fn discard(&mut self, id: &str) {
+        let old = Kind::of(id).and_then(|kind| self.entries.get_mut(&kind)?.remove(&key(id)));
+        self.relink(old.as_deref(), None);
+    }
+
+    fn relink(&mut self, old: Option<&Entry>, new: Option<&Entry>) {
+        let holder = new.or(old).map(|entry| entry.kind);
+        for target in self.links.replace(old, new) {
+            // What a resource shows of its users is part of it, so a change of user changes its etag.
+            let shows_users = match Kind::of(&target) {
+                Some(Kind::PublicIp) => true,
+                Some(Kind::LoadBalancer) => {
+                    self.quirks.membership_changes_load_balancer_etag && holder != Some(Kind::PrivateLinkService)
+                }
+                _ => false,
+            };
+            if shows_users {
+                self.touch(&target);
+            }
+        }
+    }
+}
+
+/// The list in its parent's `properties` that holds the child `id`.
+pub(crate) fn child_list(kind: Kind, id: &str) -> Option<&'static str> {
+    let list = id.rsplit('/').nth(1)?;
+    let direct = parent_of(id).len() == owner_of(id).len();
+    kind.children().iter().copied().find(|known| direct && known.eq_ignore_ascii_case(list))
+}

@@ -1,0 +1,63 @@
+//! Describing a cluster's Azure resources, in Rust or YAML, and building them with the Nodes that match.
+
+mod machines;
+mod network;
+mod node;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+pub use self::{
+    machines::{MachineKind, Machines},
+    network::{LoadBalancer, PublicIp, Site, Sku},
+    node::Host,
+};
+use super::{Cloud, Refusal};
+
+/// Something to create in Azure, as the cluster's provisioner would.
+pub trait Part {
+    /// Returns the machines that it brings.
+    fn build(&self, cloud: &mut Cloud) -> Result<Vec<Host>, Refusal>;
+}
+
+/// What exists before any controller runs.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Fleet {
+    /// The version of this format: 1.
+    pub version: u32,
+    pub site: Site,
+    pub public_ips: Vec<PublicIp>,
+    pub load_balancers: Vec<LoadBalancer>,
+    pub machines: Vec<Machines>,
+}
+
+impl Default for Fleet {
+    fn default() -> Self {
+        Self { version: 1, site: Site::default(), public_ips: vec![], load_balancers: vec![], machines: vec![] }
+    }
+}
+
+impl Fleet {
+    pub fn from_yaml(text: &str) -> Result<Self> {
+        let fleet: Self = serde_saphyr::from_str(text)?;
+        ensure!(fleet.version == 1, "fleet version {} is unknown: write `version: 1`", fleet.version);
+        Ok(fleet)
+    }
+
+    pub fn with(mut self, machines: Machines) -> Self {
+        self.machines.push(machines);
+        self
+    }
+
+    pub fn build(&self) -> Result<(Cloud, Vec<Host>), Refusal> {
+        let mut cloud = Cloud::empty(self.site.clone());
+        let mut hosts = self.site.build(&mut cloud)?;
+        let addresses = self.public_ips.iter().map(|part| part as &dyn Part);
+        let load_balancers = self.load_balancers.iter().map(|part| part as &dyn Part);
+        for part in addresses.chain(load_balancers).chain(self.machines.iter().map(|part| part as &dyn Part)) {
+            hosts.extend(part.build(&mut cloud)?);
+        }
+        Ok((cloud, hosts))
+    }
+}
