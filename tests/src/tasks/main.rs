@@ -1,0 +1,26 @@
+//! The tasks of `cargo xtask` that need the simulator or the harness.
+
+mod simulator;
+
+use anyhow::Result;
+use clap::Parser;
+use poolkeeper_tests::tools;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Start the ARM simulator alone, for any client
+    Simulator(simulator::Options),
+    /// Find or fetch the programs that the tests run, and print their paths
+    Tools,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Simulator(options) => simulator::run(options).await,
+        Task::Tools => {
+            tools::FOR_TESTS.iter().try_for_each(|tool| tool.path().map(|path| println!("{}", path.display())))
+        }
+    }
+}
