@@ -10,8 +10,12 @@ pub struct Activity {
     pub writing: BTreeMap<ResourceId, BTreeSet<Subject>>,
     /// Per resource, the Services and nodes whose parts must stay as they are, so that the rest can land.
     pub left_out: BTreeMap<ResourceId, BTreeMap<Subject, LeftOut>>,
-    /// Resources whose last write failed. Nothing that can do without them waits for them.
-    pub failing: BTreeSet<ResourceId>,
+    /// Per resource, those whose part Azure refused and has not taken since. Unlike `left_out`, this holds during retries.
+    pub refused: BTreeMap<ResourceId, BTreeSet<Subject>>,
+    /// Resources whose last write failed, with Azure's answer. Nothing that can do without them waits for them.
+    pub failing: BTreeMap<ResourceId, String>,
+    /// Pools that a write in flight adds a member to.
+    pub joining: BTreeSet<ResourceId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +31,10 @@ pub enum LeftOut {
 impl Activity {
     pub fn left_out(&self, resource: &ResourceId, subject: &Subject) -> Option<LeftOut> {
         self.left_out.get(resource)?.get(subject).copied()
+    }
+
+    pub fn was_refused(&self, resource: &ResourceId, subject: &Subject) -> bool {
+        self.refused.get(resource).is_some_and(|subjects| subjects.contains(subject))
     }
 
     pub fn is_writing_for(&self, resource: &ResourceId, subject: &Subject) -> bool {

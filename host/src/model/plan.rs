@@ -15,7 +15,7 @@ use super::{Kind, PoolEdit, Read, ResourceId, Subject, Text};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    /// At most one for each Azure resource.
+    /// At most one for each target. Of those that share a lock, the first goes first.
     pub changes: Vec<Change>,
     pub cluster_changes: Vec<ClusterChange>,
     /// What is wrong now. Each becomes a Warning event.
@@ -103,7 +103,7 @@ pub enum ClusterEdit {
     Release(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Notice {
     pub subject: Subject,
     /// The event's reason.
