@@ -5,6 +5,7 @@ mod cluster;
 mod compute;
 mod decision;
 mod document;
+mod fence;
 mod holder;
 mod inventory;
 mod load_balancer;
@@ -22,7 +23,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    activity::*, cluster::*, compute::*, decision::*, document::*, holder::*, inventory::*, load_balancer::*,
+    activity::*, cluster::*, compute::*, decision::*, document::*, fence::*, holder::*, inventory::*, load_balancer::*,
     manifest::*, node::*, plan::*, resource_id::*, service::Service, settings::*, text::*, topology::*,
 };
 
