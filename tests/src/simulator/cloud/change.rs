@@ -235,7 +235,8 @@ fn is_well_formed(value: &Value) -> bool {
             } else {
                 field.is_object() || !OBJECTS.contains(&name.as_str())
             };
-            field.is_null() || (shaped && (name == "tags" || is_well_formed(field)))
+            let opaque = matches!(name.as_str(), "tags" | "imageReference");
+            field.is_null() || (shaped && (opaque || is_well_formed(field)))
         }),
         Value::Array(items) => items.iter().all(is_well_formed),
         _ => true,
