@@ -2,6 +2,8 @@
 //! only for the project's own tests.
 
 #[doc(hidden)]
+pub mod cluster;
+#[doc(hidden)]
 pub mod input;
 #[doc(hidden)]
 pub mod model;

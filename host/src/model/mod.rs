@@ -2,6 +2,7 @@
 
 mod activity;
 mod cluster;
+mod cluster_change;
 mod compute;
 mod decision;
 mod document;
@@ -23,8 +24,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    activity::*, cluster::*, compute::*, decision::*, document::*, fence::*, holder::*, inventory::*, load_balancer::*,
-    manifest::*, node::*, plan::*, resource_id::*, service::Service, settings::*, text::*, topology::*,
+    activity::*, cluster::*, cluster_change::*, compute::*, decision::*, document::*, fence::*, holder::*,
+    inventory::*, load_balancer::*, manifest::*, node::*, plan::*, resource_id::*, service::Service, settings::*,
+    text::*, topology::*,
 };
 
 /// Everything that policies and planners may look at.

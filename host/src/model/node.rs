@@ -6,7 +6,11 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Metadata, ResourceId, Text};
+use super::{Family, Metadata, ResourceId, Subject, Text};
+
+/// The kubelet's request that a cloud controller complete its Node.
+pub const UNINITIALISED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -100,6 +104,14 @@ impl Node {
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.kind.as_str() == kind)
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::Node(self.name().clone())
+    }
+
+    pub fn taint(&self, key: &str) -> Option<&Taint> {
+        self.spec.taints.iter().find(|taint| taint.key.as_str() == key)
     }
 
     /// From the condition, not the `not-ready` taint, which only a controller manager removes.

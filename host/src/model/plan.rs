@@ -3,7 +3,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
     time::Duration,
 };
 
@@ -11,7 +10,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Kind, PoolEdit, Read, ResourceId, Subject, Text};
+use super::{ClusterChange, Kind, PoolEdit, Read, ResourceId, Subject, Text};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -82,25 +81,6 @@ impl Change {
     pub fn subjects(&self) -> BTreeSet<Subject> {
         self.parts.iter().filter_map(|part| part.subject.clone()).collect()
     }
-}
-
-/// One write to Kubernetes.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct ClusterChange {
-    pub subject: Subject,
-    /// Guards against an object that was deleted and made again under the same name.
-    pub uid: String,
-    pub edit: ClusterEdit,
-    pub reason: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum ClusterEdit {
-    AddFinalizer(String),
-    SetIngress(Vec<IpAddr>),
-    /// Clears the status and removes the finalizer.
-    Release(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

@@ -1,0 +1,203 @@
+//! Lists and watches one kind. kube's own watcher is not used because it stops for good at an object that it cannot
+//! parse, and keeps several copies of each page.
+
+use std::{borrow::Cow, marker::PhantomData, pin::pin, time::Duration};
+
+use futures::{AsyncBufReadExt, AsyncReadExt};
+use kube::{
+    Client,
+    api::{ListParams, WatchParams},
+    core::{Request, Status},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::{sync::mpsc, time::timeout};
+use tracing::warn;
+
+use super::{Observed, api::within, shrink::Watched};
+use crate::model::{Metadata, Text};
+
+/// A page of real Nodes is then a few MiB.
+const PAGE_SIZE: u32 = 250;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
+/// The server sends a bookmark every minute, so a longer silence may be a dead connection.
+const SILENCE: Duration = Duration::from_secs(75);
+
+pub struct Feed<K> {
+    client: Client,
+    reports: mpsc::Sender<Observed>,
+    /// The last report on each object.
+    known: FxHashMap<Text, Observed>,
+    /// Where a watch resumes. Empty until a list is complete, and again once the server has forgotten that point.
+    version: String,
+    kind: PhantomData<fn() -> K>,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMetadata,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PageMetadata {
+    resource_version: String,
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct Line<'a, T> {
+    #[serde(rename = "type", borrow)]
+    kind: Cow<'a, str>,
+    object: T,
+}
+
+#[derive(Deserialize)]
+struct OnlyMetadata {
+    metadata: Metadata,
+}
+
+struct Parsed {
+    key: Text,
+    version: Option<String>,
+    report: Observed,
+}
+
+impl<K: Watched> Feed<K> {
+    pub fn new(client: Client, reports: mpsc::Sender<Observed>) -> Self {
+        Self { client, reports, known: FxHashMap::default(), version: String::new(), kind: PhantomData }
+    }
+
+    pub fn is_listed(&self) -> bool {
+        !self.version.is_empty()
+    }
+
+    /// Reports every object, then those that are gone. A list that breaks off reports none as gone.
+    pub async fn list(&mut self) -> kube::Result<()> {
+        let mut parameters = ListParams::default().limit(PAGE_SIZE);
+        parameters.label_selector = K::LABEL_SELECTOR.map(String::from);
+        let (mut seen, mut bytes) = (FxHashSet::default(), Vec::new());
+        let version = loop {
+            let request = Request::new(K::PATH).list(&parameters).map_err(kube::Error::BuildRequest)?;
+            bytes.clear();
+            within(PAGE_TIMEOUT, async {
+                let mut body = pin!(self.client.request_stream(request).await?);
+                body.read_to_end(&mut bytes).await.map_err(kube::Error::ReadEvents)
+            })
+            .await?;
+            let page: Page = serde_json::from_slice(&bytes).map_err(kube::Error::SerdeError)?;
+            for item in page.items.into_iter().flatten() {
+                let Parsed { key, report, .. } = self.parse(item)?;
+                seen.insert(key.clone());
+                self.report(key, report).await;
+            }
+            if page.metadata.r#continue.is_empty() {
+                break page.metadata.resource_version;
+            }
+            parameters.continue_token = Some(page.metadata.r#continue);
+        };
+        let gone: Vec<_> = self.known.extract_if(|key, _| !seen.contains(key)).collect();
+        for (_, last) in gone {
+            self.send(last.into_gone()).await;
+        }
+        self.version = version;
+        Ok(())
+    }
+
+    /// Reports changes until the server ends the watch.
+    pub async fn follow(&mut self) -> kube::Result<()> {
+        let outcome = self.read_events().await;
+        // 410 is a version that is too old, and 504 one that is too new, as after etcd is restored.
+        let must_list = match &outcome {
+            Err(kube::Error::Api(status)) => matches!(status.code, 410 | 504),
+            Err(kube::Error::SerdeError(_)) => true,
+            _ => false,
+        };
+        if must_list {
+            self.version.clear();
+        }
+        outcome
+    }
+
+    async fn read_events(&mut self) -> kube::Result<()> {
+        let parameters = WatchParams { label_selector: K::LABEL_SELECTOR.map(String::from), ..WatchParams::default() };
+        let request = Request::new(K::PATH).watch(&parameters, &self.version).map_err(kube::Error::BuildRequest)?;
+        let client = self.client.clone();
+        let mut body = pin!(within(PAGE_TIMEOUT, client.request_stream(request)).await?);
+        let mut line = Vec::new();
+        loop {
+            line.clear();
+            let Ok(read) = timeout(SILENCE, body.read_until(b'\n', &mut line)).await else { return Ok(()) };
+            read.map_err(kube::Error::ReadEvents)?;
+            if !line.ends_with(b"\n") {
+                return Ok(());
+            }
+            self.take_event(&line).await?;
+        }
+    }
+
+    async fn take_event(&mut self, line: &[u8]) -> kube::Result<()> {
+        // One pass over the line serves all but errors and objects that cannot be parsed.
+        let (kind, parsed) = match serde_json::from_slice::<Line<K>>(line) {
+            Ok(Line { kind, object }) if kind != "ERROR" => (kind, shrink(object)),
+            _ => {
+                let Line::<&RawValue> { kind, object } =
+                    serde_json::from_slice(line).map_err(kube::Error::SerdeError)?;
+                if kind == "ERROR" {
+                    let status: Status = serde_json::from_str(object.get()).map_err(kube::Error::SerdeError)?;
+                    return Err(kube::Error::Api(status.boxed()));
+                }
+                (kind, self.parse(object)?)
+            }
+        };
+        let Parsed { key, version, report } = parsed;
+        match &*kind {
+            "DELETED" => {
+                let last = self.known.remove(&key).unwrap_or(report);
+                self.send(last.into_gone()).await;
+            }
+            "ADDED" | "MODIFIED" if self.known.get(&key) != Some(&report) => self.report(key, report).await,
+            _ => {}
+        }
+        if let Some(version) = version {
+            self.version = version;
+        }
+        Ok(())
+    }
+
+    /// An object that cannot be parsed stays as it was last seen.
+    fn parse(&self, json: &RawValue) -> kube::Result<Parsed> {
+        let cause = match serde_json::from_str::<K>(json.get()) {
+            Ok(object) => return Ok(shrink(object)),
+            Err(cause) => cause.to_string(),
+        };
+        let OnlyMetadata { mut metadata } = serde_json::from_str(json.get()).map_err(kube::Error::SerdeError)?;
+        warn!(kind = K::PATH, name = %metadata.name, cause, "cannot read an object");
+        let (key, version) = (metadata.key(), metadata.resource_version.take());
+        let report = self.known.get(&key).cloned().unwrap_or_else(|| K::unreadable(metadata, &cause));
+        Ok(Parsed { key, version, report })
+    }
+
+    async fn report(&mut self, key: Text, report: Observed) {
+        let last = self.known.insert(key, report.clone()).map(Observed::into_gone);
+        // An EndpointSlice may have been handed to another Service.
+        if let Some(gone) = last.filter(|gone| *gone != report.clone().into_gone()) {
+            self.send(gone).await;
+        }
+        self.send(report).await;
+    }
+
+    async fn send(&self, report: Observed) {
+        // Whoever runs this feed stops it once nobody listens.
+        let _ = self.reports.send(report).await;
+    }
+}
+
+fn shrink<K: Watched>(mut object: K) -> Parsed {
+    let metadata = object.metadata();
+    let (key, version) = (metadata.key(), metadata.resource_version.take());
+    Parsed { key, version, report: object.shrink() }
+}

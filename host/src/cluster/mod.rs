@@ -1,0 +1,22 @@
+//! Everything that talks to Kubernetes: watches, writes, events and leader election.
+
+mod api;
+mod events;
+mod feed;
+pub mod leader;
+mod node_patch;
+mod observed;
+mod range_claims;
+mod reviewer;
+mod shrink;
+mod watch;
+mod writer;
+
+pub use self::{
+    api::{Connection, connect, describe},
+    events::{Event, Recorder},
+    observed::Observed,
+    reviewer::Reviewer,
+    watch::{read_once, watch},
+    writer::{Sink, WriteError, Writer},
+};

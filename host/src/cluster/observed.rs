@@ -1,0 +1,121 @@
+//! What the watches report, and how each report changes the controller's view.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::Timestamp;
+
+use crate::model::{Cluster, Labels, Node, Service, Subject, Text};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observed {
+    Node(Arc<Node>),
+    NodeGone(Text),
+    Service(Arc<Service>),
+    /// `namespace/name`.
+    ServiceGone(Text),
+    Namespace {
+        name: Text,
+        uid: String,
+        labels: Labels,
+    },
+    NamespaceGone(Text),
+    Endpoints {
+        service: Text,
+        slice: Text,
+        nodes: BTreeSet<Text>,
+    },
+    EndpointsGone {
+        service: Text,
+        slice: Text,
+    },
+    /// Every first list is complete. Before this, an object that is missing may only be late.
+    Synced,
+}
+
+impl Observed {
+    /// Returns whether a plan could now differ. `arrived` is `None` for objects that were there before any read of
+    /// Azure began.
+    pub fn apply(self, cluster: &mut Cluster, arrived: Option<Timestamp>) -> bool {
+        match self {
+            Self::Node(node) => apply_node(cluster, node, arrived),
+            Self::NodeGone(name) => {
+                cluster.arrivals.remove(&Subject::Node(name.clone()));
+                cluster.nodes.remove(&name).is_some()
+            }
+            Self::Service(service) => apply_service(cluster, service, arrived),
+            Self::ServiceGone(key) => {
+                cluster.arrivals.remove(&Subject::Service(key.clone()));
+                cluster.services.remove(&key).is_some_and(|old| concerns_azure(&old))
+            }
+            Self::Namespace { name, uid, labels } => {
+                let is_new_id = name.as_str() == "kube-system" && cluster.id.replace(uid.clone()) != Some(uid);
+                let changed = cluster.namespace_labels.insert(name.clone(), labels.clone()) != Some(labels);
+                is_new_id || (changed && has_load_balancers(cluster, &name))
+            }
+            Self::NamespaceGone(name) => {
+                cluster.namespace_labels.remove(&name).is_some() && has_load_balancers(cluster, &name)
+            }
+            Self::Endpoints { service, slice, nodes } => set_endpoints(cluster, service, slice, nodes),
+            Self::EndpointsGone { service, slice } => set_endpoints(cluster, service, slice, BTreeSet::new()),
+            Self::Synced => true,
+        }
+    }
+
+    /// The report that this one's object is gone.
+    pub(super) fn into_gone(self) -> Self {
+        match self {
+            Self::Node(node) => Self::NodeGone(node.name().clone()),
+            Self::Service(service) => Self::ServiceGone(service.key.clone()),
+            Self::Namespace { name, .. } => Self::NamespaceGone(name),
+            Self::Endpoints { service, slice, .. } => Self::EndpointsGone { service, slice },
+            gone => gone,
+        }
+    }
+}
+
+fn apply_node(cluster: &mut Cluster, node: Arc<Node>, arrived: Option<Timestamp>) -> bool {
+    let old = cluster.nodes.insert(node.name().clone(), node.clone());
+    let is_same_machine =
+        |old: &Arc<Node>| old.metadata.uid == node.metadata.uid && old.spec.provider_id == node.spec.provider_id;
+    if let Some(arrived) = arrived.filter(|_| !old.as_ref().is_some_and(is_same_machine)) {
+        cluster.arrivals.insert(node.subject(), arrived);
+    }
+    old != Some(node)
+}
+
+fn apply_service(cluster: &mut Cluster, service: Arc<Service>, arrived: Option<Timestamp>) -> bool {
+    let old = cluster.services.insert(service.key.clone(), service.clone());
+    let asks_the_same = |old: &Arc<Service>| {
+        old.metadata.uid == service.metadata.uid
+            && old.spec == service.spec
+            && old.metadata.annotations == service.metadata.annotations
+    };
+    if let Some(arrived) = arrived.filter(|_| !old.as_ref().is_some_and(asks_the_same)) {
+        cluster.arrivals.insert(service.subject(), arrived);
+    }
+    (concerns_azure(&service) || old.as_deref().is_some_and(concerns_azure)) && old != Some(service)
+}
+
+fn concerns_azure(service: &Service) -> bool {
+    service.is_load_balancer() || !service.metadata.finalizers.is_empty()
+}
+
+fn has_load_balancers(cluster: &Cluster, namespace: &str) -> bool {
+    let prefix = format!("{namespace}/");
+    let services = cluster.services.range(Text::from(prefix.as_str())..);
+    services.take_while(|(key, _)| key.starts_with(&prefix)).any(|(_, service)| service.is_load_balancer())
+}
+
+fn set_endpoints(cluster: &mut Cluster, service: Text, slice: Text, nodes: BTreeSet<Text>) -> bool {
+    let is_load_balancer = cluster.services.get(&service).is_some_and(|found| found.is_load_balancer());
+    let slices = cluster.endpoints.entry(service.clone()).or_default();
+    let old = slices.remove(&slice).unwrap_or_default();
+    let is_elsewhere = |node: &Text| slices.values().any(|others| others.contains(node));
+    let matters = is_load_balancer && !old.symmetric_difference(&nodes).all(is_elsewhere);
+    if !nodes.is_empty() {
+        slices.insert(slice, nodes);
+    } else if slices.is_empty() {
+        cluster.endpoints.remove(&service);
+    }
+    matters
+}

@@ -1,0 +1,65 @@
+//! The pod ranges that this process handed out lately. A plan made before the watch shows a write may offer the same
+//! range to a second Node, and a range can never be taken back.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use ipnet::IpNet;
+use tokio::time::Instant;
+
+use crate::model::{Node, Text};
+
+/// Longer than the API server works on a request.
+const IN_FLIGHT: Duration = Duration::from_secs(90);
+
+#[derive(Clone, PartialEq)]
+pub struct Claim {
+    pub node: Text,
+    uid: String,
+    made: Instant,
+}
+
+impl Claim {
+    /// Whether the Node of that name, as it is now, has the range or may yet get it.
+    pub fn stands(&self, range: &IpNet, node: Option<&Node>) -> bool {
+        node.filter(|node| node.metadata.uid == self.uid).is_some_and(|node| match node.spec.pod_ranges.as_slice() {
+            [] => self.made.elapsed() < IN_FLIGHT,
+            held => held.contains(range),
+        })
+    }
+}
+
+/// At most one claim for each range of the cluster, so its size is bounded.
+#[derive(Default)]
+pub struct RangeClaims(Mutex<BTreeMap<IpNet, Claim>>);
+
+impl RangeClaims {
+    /// Claims all of the ranges, or returns another Node's claim that is in the way.
+    pub fn claim(&self, node: &Node, ranges: &[IpNet]) -> Result<(), (IpNet, Claim)> {
+        let mut claims = self.lock();
+        let overlaps = |held: &IpNet| ranges.iter().any(|range| range.contains(held) || held.contains(range));
+        if let Some((range, rival)) =
+            claims.iter().find(|(held, claim)| overlaps(held) && claim.uid != node.metadata.uid)
+        {
+            return Err((*range, rival.clone()));
+        }
+        let claim = Claim { node: node.name().clone(), uid: node.metadata.uid.clone(), made: Instant::now() };
+        claims.extend(ranges.iter().map(|range| (*range, claim.clone())));
+        Ok(())
+    }
+
+    /// Does nothing if the range has been claimed again since.
+    pub fn forget(&self, range: &IpNet, claim: &Claim) {
+        let mut claims = self.lock();
+        if claims.get(range) == Some(claim) {
+            claims.remove(range);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<IpNet, Claim>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

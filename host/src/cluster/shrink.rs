@@ -1,0 +1,124 @@
+//! The watched kinds. Each is parsed straight into the few fields that matter, and the rest is never built.
+
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::Observed;
+use crate::model::{
+    Metadata, Node, ProviderId, Service, Text,
+    service::{ServiceManifest, ServiceSpec},
+};
+
+const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+
+pub trait Watched: DeserializeOwned + Send + 'static {
+    const PATH: &'static str;
+    const LABEL_SELECTOR: Option<&'static str> = None;
+
+    fn metadata(&mut self) -> &mut Metadata;
+
+    fn shrink(self) -> Observed;
+
+    /// What stands for an object that exists but cannot be parsed, so that it is not taken for deleted.
+    fn unreadable(metadata: Metadata, cause: &str) -> Observed;
+}
+
+impl Watched for Node {
+    const PATH: &'static str = "/api/v1/nodes";
+
+    fn metadata(&mut self) -> &mut Metadata {
+        &mut self.metadata
+    }
+
+    fn shrink(mut self) -> Observed {
+        self.spec.taints.shrink_to_fit();
+        self.spec.pod_ranges.shrink_to_fit();
+        self.status.conditions.shrink_to_fit();
+        self.status.addresses.shrink_to_fit();
+        Observed::Node(self.into())
+    }
+
+    fn unreadable(metadata: Metadata, _: &str) -> Observed {
+        let mut node = Self { metadata, ..Self::default() };
+        node.spec.provider_id = ProviderId::Foreign("unreadable".into());
+        node.shrink()
+    }
+}
+
+impl Watched for ServiceManifest {
+    const PATH: &'static str = "/api/v1/services";
+
+    fn metadata(&mut self) -> &mut Metadata {
+        &mut self.metadata
+    }
+
+    fn shrink(self) -> Observed {
+        Observed::Service(Service::from(self).into())
+    }
+
+    fn unreadable(metadata: Metadata, cause: &str) -> Observed {
+        // Without a finalizer it has nothing in Azure to protect.
+        let kind = if metadata.finalizers.is_empty() { "ClusterIP" } else { "LoadBalancer" };
+        let spec = ServiceSpec { kind: kind.into(), ..ServiceSpec::default() };
+        let mut service = Service::from(Self { metadata, spec, ..Self::default() });
+        service.problems = vec![format!("this version of poolkeeper cannot read the Service: {cause}")];
+        Observed::Service(service.into())
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Namespace {
+    metadata: Metadata,
+}
+
+impl Watched for Namespace {
+    const PATH: &'static str = "/api/v1/namespaces";
+
+    fn metadata(&mut self) -> &mut Metadata {
+        &mut self.metadata
+    }
+
+    fn shrink(self) -> Observed {
+        let Metadata { name, uid, labels, .. } = self.metadata;
+        Observed::Namespace { name, uid, labels }
+    }
+
+    fn unreadable(metadata: Metadata, _: &str) -> Observed {
+        Self { metadata }.shrink()
+    }
+}
+
+#[derive(Deserialize)]
+pub struct EndpointSlice {
+    metadata: Metadata,
+    endpoints: Option<Vec<Endpoint>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Endpoint {
+    node_name: Option<Text>,
+}
+
+impl Watched for EndpointSlice {
+    const PATH: &'static str = "/apis/discovery.k8s.io/v1/endpointslices";
+    /// A headless Service can never have a load balancer.
+    const LABEL_SELECTOR: Option<&'static str> = Some("kubernetes.io/service-name,!service.kubernetes.io/headless");
+
+    fn metadata(&mut self) -> &mut Metadata {
+        &mut self.metadata
+    }
+
+    fn shrink(self) -> Observed {
+        let namespace = self.metadata.namespace.as_deref().unwrap_or("default");
+        let service = self.metadata.labels.get(SERVICE_NAME_LABEL).unwrap_or_default();
+        Observed::Endpoints {
+            service: format!("{namespace}/{service}").into(),
+            slice: self.metadata.name,
+            nodes: self.endpoints.into_iter().flatten().filter_map(|endpoint| endpoint.node_name).collect(),
+        }
+    }
+
+    fn unreadable(metadata: Metadata, _: &str) -> Observed {
+        Self { metadata, endpoints: None }.shrink()
+    }
+}

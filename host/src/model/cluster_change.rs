@@ -1,0 +1,165 @@
+//! Writes to Kubernetes, and what each does to its object.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    Cluster, Condition, NETWORK_UNAVAILABLE, Node, NodeAddress, ProviderId, Service, Subject, Taint, Text,
+    UNINITIALISED_TAINT, service::Ingress,
+};
+
+/// One write to Kubernetes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ClusterChange {
+    pub subject: Subject,
+    /// Guards against an object that was deleted and made again under the same name.
+    pub uid: String,
+    pub edit: ClusterEdit,
+    pub reason: String,
+}
+
+/// Making an edit twice is the same as making it once.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum ClusterEdit {
+    AddFinalizer(String),
+    SetIngress(Vec<IpAddr>),
+    /// Clears the status and removes the finalizer.
+    Release(String),
+
+    /// Sets the labels and, if it is empty, the provider ID, and removes the `uninitialized` taint.
+    Initialise {
+        provider_id: ProviderId,
+        labels: BTreeMap<Text, Text>,
+    },
+    SetAddresses(Vec<NodeAddress>),
+    /// For a Node that is not Ready. A taint whose key is already there stays as it is.
+    AddTaints(Vec<Taint>),
+    /// Only taints with the same key and value go.
+    RemoveTaints(Vec<Taint>),
+    /// For a Node that has none: they can be set only once.
+    SetPodRanges(Vec<IpNet>),
+    /// The `NetworkUnavailable` condition, which says the opposite.
+    SetRouted(bool),
+    /// For a Node that is not Ready.
+    DeleteNode,
+}
+
+impl ClusterChange {
+    pub fn of_node(node: &Node, edit: ClusterEdit, reason: impl Into<String>) -> Self {
+        Self { subject: node.subject(), uid: node.metadata.uid.clone(), edit, reason: reason.into() }
+    }
+
+    /// Does to `cluster` what the API server would. Returns whether anything changed.
+    pub fn apply(&self, cluster: &mut Cluster, now: Timestamp) -> bool {
+        match &self.subject {
+            Subject::Service(key) => {
+                let Some(old) = cluster.services.get(key).filter(|old| old.metadata.uid == self.uid) else {
+                    return false;
+                };
+                let new = self.edit.edited_service(old);
+                let is_gone = new.metadata.deletion_timestamp.is_some() && new.metadata.finalizers.is_empty();
+                replace(&mut cluster.services, key, (!is_gone).then_some(new))
+            }
+            Subject::Node(name) => {
+                let old = cluster.nodes.get(name).filter(|old| old.metadata.uid == self.uid);
+                let Some(new) = old.and_then(|old| self.edit.edited_node(old, now)) else { return false };
+                let is_gone = new.metadata.deletion_timestamp.is_some() && new.metadata.finalizers.is_empty();
+                replace(&mut cluster.nodes, name, (!is_gone).then_some(new))
+            }
+        }
+    }
+}
+
+fn replace<T: PartialEq>(objects: &mut BTreeMap<Text, Arc<T>>, key: &Text, new: Option<T>) -> bool {
+    match new {
+        None => objects.remove(key).is_some(),
+        Some(new) if objects.get(key).is_some_and(|old| **old == new) => false,
+        Some(new) => {
+            objects.insert(key.clone(), new.into());
+            true
+        }
+    }
+}
+
+impl ClusterEdit {
+    /// The reason of the Normal event once it is made, if it is worth one, and of the Warning if it fails.
+    pub fn events(&self) -> (Option<&'static str>, &'static str) {
+        match self {
+            Self::AddFinalizer(_) | Self::SetIngress(_) => (None, "SyncLoadBalancerFailed"),
+            Self::Release(_) => (None, "DeleteLoadBalancerFailed"),
+            Self::Initialise { .. } => (Some("Synced"), "UpdateNodeFailed"),
+            Self::AddTaints(_) => (Some("MachineStopped"), "UpdateNodeFailed"),
+            Self::SetAddresses(_) | Self::RemoveTaints(_) | Self::SetRouted(_) => (None, "UpdateNodeFailed"),
+            Self::SetPodRanges(_) => (None, "CIDRAssignmentFailed"),
+            Self::DeleteNode => (Some("DeletingNode"), "DeletingNodeFailed"),
+        }
+    }
+
+    fn edited_service(&self, service: &Service) -> Service {
+        let mut edited = service.clone();
+        let manifest = &mut edited.manifest;
+        match self {
+            Self::AddFinalizer(name) if !service.has_finalizer(name) => {
+                manifest.metadata.finalizers.push(name.as_str().into());
+            }
+            Self::SetIngress(addresses) => {
+                manifest.status.load_balancer.ingress =
+                    addresses.iter().map(|address| Ingress { ip: address.to_string() }).collect();
+            }
+            Self::Release(name) => {
+                manifest.status.load_balancer.ingress.clear();
+                manifest.metadata.finalizers.retain(|held| held.as_str() != name);
+            }
+            _ => {}
+        }
+        edited
+    }
+
+    /// The Node after this edit, or `None` if the Node has changed so that the edit no longer holds.
+    pub fn edited_node(&self, node: &Node, now: Timestamp) -> Option<Node> {
+        let mut edited = node.clone();
+        let Node { metadata, spec, status } = &mut edited;
+        match self {
+            Self::Initialise { provider_id, labels } => {
+                if spec.provider_id == ProviderId::Unset {
+                    spec.provider_id = provider_id.clone();
+                }
+                metadata.labels = metadata.labels.iter().cloned().chain(labels.clone()).collect();
+                spec.taints.retain(|taint| taint.key.as_str() != UNINITIALISED_TAINT);
+            }
+            Self::SetAddresses(addresses) => status.addresses.clone_from(addresses),
+            Self::AddTaints(taints) if !node.is_ready() => {
+                let missing = taints.iter().filter(|taint| node.taint(&taint.key).is_none());
+                spec.taints.extend(missing.map(|taint| Taint { time_added: Some(now), ..taint.clone() }));
+            }
+            Self::RemoveTaints(taints) => {
+                spec.taints
+                    .retain(|held| !taints.iter().any(|ours| (&ours.key, &ours.value) == (&held.key, &held.value)));
+            }
+            Self::SetPodRanges(ranges) if spec.pod_ranges.is_empty() || spec.pod_ranges == *ranges => {
+                spec.pod_ranges.clone_from(ranges);
+            }
+            Self::SetRouted(routed) => set_routed(&mut status.conditions, *routed, now),
+            Self::DeleteNode if !node.is_ready() => {
+                metadata.deletion_timestamp.get_or_insert(now);
+            }
+            _ => return None,
+        }
+        Some(edited)
+    }
+}
+
+fn set_routed(conditions: &mut Vec<Condition>, routed: bool, now: Timestamp) {
+    let (status, reason) = if routed { ("False", "RouteCreated") } else { ("True", "NoRouteCreated") };
+    let wanted =
+        Condition { kind: NETWORK_UNAVAILABLE.into(), status: status.into(), reason: reason.into(), since: Some(now) };
+    match conditions.iter_mut().find(|condition| condition.kind == wanted.kind) {
+        Some(held) if held.status == wanted.status => held.reason = wanted.reason,
+        Some(held) => *held = wanted,
+        None => conditions.push(wanted),
+    }
+}
