@@ -7,7 +7,10 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ArmJson, Collection, Document, Holder, Kind, LoadBalancer, Machine, Provisioning, ResourceId, ScaleSet};
+use super::{
+    ArmJson, Collection, Document, Holder, InstanceAddresses, Kind, LoadBalancer, Machine, Provisioning, ResourceId,
+    ScaleSet,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -18,6 +21,8 @@ pub struct Inventory {
     pub scale_sets: BTreeMap<ResourceId, Arc<ScaleSet>>,
     pub machines: FxHashMap<ResourceId, Arc<Machine>>,
     pub holders: FxHashMap<ResourceId, Arc<Holder>>,
+    /// By uniform scale set.
+    pub instance_addresses: BTreeMap<ResourceId, Arc<InstanceAddresses>>,
     /// The region's availability zones.
     pub zones: Vec<String>,
     /// Per kind surveyed: each public IP or private frontend address in the subscription, and what holds it.
@@ -31,7 +36,11 @@ pub struct Inventory {
 #[serde(rename_all = "camelCase")]
 pub enum Read {
     Get(ResourceId),
+    /// A GET that no list can stand in for: a second opinion on an absence, or a VM's power state and fault domain.
+    Own(ResourceId),
     List(Collection),
+    /// The NICs and public IPs of a uniform scale set's instances.
+    Addresses(ResourceId),
     Zones,
     /// The addresses of all public IPs or all load balancers of the network subscription.
     Survey(Kind),
@@ -123,6 +132,7 @@ impl Inventory {
     /// Returns whether it was there. A scale set takes its instances with it.
     pub fn remove(&mut self, id: &ResourceId) -> bool {
         if self.scale_sets.remove(id).is_some() {
+            self.instance_addresses.remove(id);
             self.machines.retain(|machine, _| !machine.is_under(id));
             self.holders.retain(|holder, _| holder != id && !holder.is_under(id));
             return true;

@@ -1,6 +1,7 @@
 //! What the controller knows and decides, as plain data. Imports no sibling module.
 
 mod activity;
+mod addresses;
 mod cluster;
 mod cluster_change;
 mod compute;
@@ -24,9 +25,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    activity::*, cluster::*, cluster_change::*, compute::*, decision::*, document::*, fence::*, holder::*,
-    inventory::*, load_balancer::*, manifest::*, node::*, plan::*, resource_id::*, service::Service, settings::*,
-    text::*, topology::*,
+    activity::*, addresses::*, cluster::*, cluster_change::*, compute::*, decision::*, document::*, fence::*,
+    holder::*, inventory::*, load_balancer::*, manifest::*, node::*, plan::*, resource_id::*, service::Service,
+    settings::*, text::*, topology::*,
 };
 
 /// Everything that policies and planners may look at.

@@ -1,0 +1,75 @@
+//! A machine's addresses. A VM's are on its NIC; those of scale-set instances take a read of their own.
+
+use std::net::IpAddr;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{ArmJson, Family, Holder, Inventory, Kind, Machine, ResourceId};
+
+/// The primary NIC's address of one family.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NicAddress {
+    pub private: IpAddr,
+    pub public_ip: Option<ResourceId>,
+}
+
+/// The answer to `Read::Addresses`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InstanceAddresses {
+    instances: FxHashMap<ResourceId, Box<[NicAddress]>>,
+    public_ips: FxHashMap<ResourceId, IpAddr>,
+}
+
+impl InstanceAddresses {
+    /// Takes one entry of the set's `networkInterfaces`.
+    pub fn add_nic(&mut self, nic: Value) {
+        let Some((id, instance)) = nic.reference().zip(nic.property("virtualMachine").reference()) else { return };
+        if nic.property("primary") == true || !self.instances.contains_key(&instance) {
+            self.instances.extend(Holder::from_arm(id, nic).map(|nic| (instance, addresses_of(&nic).into())));
+        }
+    }
+
+    /// Whether the set's `publicIPAddresses` must be listed too.
+    pub fn has_public_ips(&self) -> bool {
+        self.instances.values().flatten().any(|address| address.public_ip.is_some())
+    }
+
+    /// Takes one entry of that list.
+    pub fn add_public_ip(&mut self, public_ip: &Value) {
+        self.public_ips.extend(public_ip.reference().zip(public_ip.property("ipAddress").text().parse().ok()));
+    }
+}
+
+fn addresses_of(nic: &Holder) -> Vec<NicAddress> {
+    let configs = [Family::IPv4, Family::IPv6].into_iter().filter_map(|family| nic.config_for(family));
+    configs
+        .filter_map(|(_, config)| Some(NicAddress { private: config.address?, public_ip: config.public_ip.clone() }))
+        .collect()
+}
+
+impl Inventory {
+    /// IPv4 first. Empty until they have been read.
+    pub fn addresses(&self, machine: &Machine) -> Vec<NicAddress> {
+        if machine.id.kind() == Kind::Instance {
+            let found = self.addresses_in_set(machine).and_then(|set| set.instances.get(&machine.id));
+            return found.map(|addresses| addresses.to_vec()).unwrap_or_default();
+        }
+        machine.holder.as_ref().and_then(|id| self.holders.get(id)).map(|nic| addresses_of(nic)).unwrap_or_default()
+    }
+
+    /// The address of a public IP on this machine's NIC.
+    pub fn public_address(&self, machine: &Machine, public_ip: &ResourceId) -> Option<IpAddr> {
+        match self.documents.get(public_ip) {
+            Some(document) => document.property("ipAddress").text().parse().ok(),
+            None => self.addresses_in_set(machine)?.public_ips.get(public_ip).copied(),
+        }
+    }
+
+    fn addresses_in_set(&self, machine: &Machine) -> Option<&InstanceAddresses> {
+        self.instance_addresses.get(machine.vm_set.as_ref()?).map(AsRef::as_ref)
+    }
+}
