@@ -75,8 +75,11 @@ impl Observed {
 
 fn apply_node(cluster: &mut Cluster, node: Arc<Node>, arrived: Option<Timestamp>) -> bool {
     let old = cluster.nodes.insert(node.name().clone(), node.clone());
-    let is_same_machine =
-        |old: &Arc<Node>| old.metadata.uid == node.metadata.uid && old.spec.provider_id == node.spec.provider_id;
+    let is_same_machine = |old: &Arc<Node>| {
+        old.metadata.uid == node.metadata.uid
+            && old.spec.provider_id == node.spec.provider_id
+            && old.internal_ips().eq(node.internal_ips())
+    };
     if let Some(arrived) = arrived.filter(|_| !old.as_ref().is_some_and(is_same_machine)) {
         cluster.arrivals.insert(node.subject(), arrived);
     }

@@ -22,8 +22,8 @@ pub struct Cluster {
     pub namespace_labels: BTreeMap<Text, Labels>,
     /// By Service, then by EndpointSlice: the nodes of its endpoints, ready or not.
     pub endpoints: BTreeMap<Text, BTreeMap<Text, BTreeSet<Text>>>,
-    /// When this process first saw each Node and each version of a Service's spec. What Azure said before then may
-    /// predate the machine or address that the object names.
+    /// When this process first saw each Node with its present addresses, and each version of a Service's spec. What
+    /// Azure said before then may predate the machine or address that the object names.
     #[serde(skip)]
     pub arrivals: BTreeMap<Subject, Timestamp>,
 }

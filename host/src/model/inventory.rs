@@ -56,6 +56,8 @@ pub struct Reading {
     pub error: Option<String>,
     /// Azure answered that the resource group does not exist.
     pub group_missing: bool,
+    /// The last successful `Read::Own` found no such resource.
+    pub absent: bool,
 }
 
 /// One resource, in the form that the inventory keeps.
