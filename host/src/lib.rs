@@ -2,7 +2,13 @@
 //! only for the project's own tests.
 
 #[doc(hidden)]
+pub mod azure;
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
 pub mod cluster;
+#[doc(hidden)]
+pub mod config;
 #[doc(hidden)]
 pub mod input;
 #[doc(hidden)]

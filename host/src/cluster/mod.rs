@@ -8,6 +8,7 @@ mod node_patch;
 mod observed;
 mod range_claims;
 mod reviewer;
+mod secret;
 mod shrink;
 mod watch;
 mod writer;
@@ -17,6 +18,7 @@ pub use self::{
     events::{Event, Recorder},
     observed::Observed,
     reviewer::Reviewer,
+    secret::read_secret,
     watch::{read_once, watch},
     writer::{Sink, WriteError, Writer},
 };

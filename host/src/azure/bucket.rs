@@ -1,0 +1,139 @@
+//! An estimate of one of Azure's token buckets.
+//!
+//! A request holds a token from when it is let through until its reply, and only then is the token taken. Azure took
+//! it at some time in between, so the estimate never runs ahead of Azure, however requests bunch up on the way.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::{sync::Notify, time::Instant};
+
+use crate::config::Rate;
+
+/// How many requests may be out before a reply has said what is left. An earlier process may have spent the rest.
+const BLIND_REQUESTS: usize = 8;
+const LONGEST_NAP: f64 = 60.0;
+
+pub struct Bucket {
+    /// Waiting requests pass one by one, in the order of their arrival.
+    pub turnstile: tokio::sync::Mutex<()>,
+    changed: Notify,
+    state: Mutex<State>,
+}
+
+struct State {
+    rate: Rate,
+    level: f64,
+    filled: Instant,
+    closed_until: Instant,
+    informed: bool,
+    /// The numbers of the tickets that are out.
+    out: BTreeSet<u64>,
+    issued: u64,
+    returned: u64,
+}
+
+impl State {
+    fn refill(&mut self) -> Instant {
+        let now = Instant::now();
+        self.level = self.rate.burst.min(self.level + (now - self.filled).as_secs_f64() * self.rate.per_second);
+        self.filled = now;
+        now
+    }
+
+    /// How long until a request may go, unless a reply comes first.
+    fn wait(&mut self) -> Option<Duration> {
+        let now = self.refill();
+        let lacking = (self.out.len() + 1) as f64 - self.level;
+        if now < self.closed_until {
+            Some(self.closed_until - now)
+        } else if !self.informed && self.out.len() >= BLIND_REQUESTS {
+            Some(Duration::from_secs_f64(LONGEST_NAP))
+        } else {
+            (lacking > 0.0).then(|| Duration::from_secs_f64((lacking / self.rate.per_second).clamp(0.001, LONGEST_NAP)))
+        }
+    }
+}
+
+impl Bucket {
+    pub fn new(rate: Rate, informed: bool) -> Self {
+        let now = Instant::now();
+        let (level, out) = (rate.burst, BTreeSet::new());
+        let state = State { rate, level, filled: now, closed_until: now, informed, out, issued: 0, returned: 0 };
+        Self { turnstile: Default::default(), changed: Notify::new(), state: Mutex::new(state) }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits for a token. The caller holds the turnstile.
+    pub async fn take(self: &Arc<Self>) -> Ticket {
+        loop {
+            let wait = {
+                let mut state = self.state();
+                let Some(wait) = state.wait() else {
+                    state.issued += 1;
+                    let number = state.issued;
+                    state.out.insert(number);
+                    let returned_before = state.returned;
+                    return Ticket { bucket: self.clone(), number, returned_before, spent: false, remaining: None };
+                };
+                wait
+            };
+            let _ = tokio::time::timeout(wait, self.changed.notified()).await;
+        }
+    }
+
+    /// Whether forgetting the bucket would lose nothing.
+    pub fn is_at_rest(&self) -> bool {
+        let mut state = self.state();
+        state.refill() >= state.closed_until && state.level >= state.rate.burst
+    }
+}
+
+/// One request's hold on a token. Dropping it settles the account.
+pub struct Ticket {
+    bucket: Arc<Bucket>,
+    number: u64,
+    returned_before: u64,
+    pub spent: bool,
+    /// What Azure's reply said is left.
+    pub remaining: Option<u32>,
+}
+
+impl Ticket {
+    pub fn close_for(&self, wait: Duration) {
+        let mut state = self.bucket.state();
+        state.closed_until = state.closed_until.max(state.refill() + wait);
+        state.level = state.level.min(1.0);
+    }
+
+    /// When the bucket opens again, if it has been closed.
+    pub fn closed_until(&self) -> Option<Instant> {
+        Some(self.bucket.state().closed_until).filter(|until| *until > Instant::now())
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut state = self.bucket.state();
+        state.refill();
+        state.out.remove(&self.number);
+        state.level -= f64::from(u8::from(self.spent));
+        if let Some(remaining) = self.remaining.map(f64::from) {
+            // Azure's figure may already count requests that are still out, and may miss those answered meanwhile.
+            let at_most = remaining + state.out.range(..self.number).count() as f64;
+            let at_least = remaining - (state.returned - self.returned_before) as f64;
+            // The figure is rounded down, so an estimate within a token of it stands.
+            let estimate = if state.level >= at_most + 1.0 { at_most } else { state.level.max(at_least) };
+            state.level = estimate.min(state.rate.burst);
+        }
+        state.returned += 1;
+        state.informed = true;
+        self.bucket.changed.notify_one();
+    }
+}

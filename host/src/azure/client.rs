@@ -1,0 +1,161 @@
+//! The ARM client. It reads the time only from tokio and draws only from its seed, so it runs under virtual time.
+
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+use tokio::sync::Semaphore;
+use url::Url;
+
+use super::{
+    ArmError, Transport,
+    budget::Budget,
+    discovery,
+    exchange::Call,
+    route::{self, Route, Verb},
+    sign_in::SignIn,
+    transport::Network,
+};
+use crate::{config::Config, model::Fence};
+
+/// The most reads, and the most writes, that await a reply at one time.
+const CONNECTIONS: usize = 32;
+const MAX_PAGES: usize = 10_000;
+
+#[derive(Clone)]
+pub struct Arm {
+    pub(super) shared: Arc<Shared>,
+    pub(super) fence: Fence,
+}
+
+pub(super) struct Shared {
+    pub transport: Arc<dyn Transport>,
+    pub sign_in: SignIn,
+    pub budget: Budget,
+    /// For reads and for writes.
+    pub connections: [Semaphore; 2],
+    pub random: Mutex<fastrand::Rng>,
+    pub user_agent: String,
+    endpoint: Url,
+    azure_stack: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub method: Method,
+    pub path: String,
+    pub body: Option<Value>,
+    pub condition: Condition,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Condition {
+    None,
+    Matches(String),
+    Absent,
+}
+
+/// ARM's last word on a resource that was written.
+#[derive(Clone, Debug)]
+pub struct Written {
+    pub resource: Option<Value>,
+    /// Otherwise `resource` is from the reply that accepted the write, and its etag may be stale.
+    pub is_final: bool,
+}
+
+/// Items stay text until their turn, so that a large page is never held as a tree.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<'a> {
+    #[serde(borrow)]
+    value: Vec<&'a RawValue>,
+    next_link: Option<String>,
+}
+
+impl Arm {
+    /// Finds the cloud's endpoints. The first call signs in.
+    pub async fn connect(config: &Config) -> anyhow::Result<Self> {
+        Self::with_transport(config, Arc::new(Network::new()?), fastrand::u64(..)).await
+    }
+
+    /// Like `connect`, but every request, those for tokens too, goes to `transport`.
+    pub async fn with_transport(config: &Config, transport: Arc<dyn Transport>, seed: u64) -> anyhow::Result<Self> {
+        let access = &config.access;
+        let endpoints = discovery::endpoints(&access.cloud.location, &*transport).await?;
+        let shared = Shared {
+            endpoint: endpoints.resource_manager.clone(),
+            sign_in: SignIn::new(config, endpoints, transport.clone()),
+            transport,
+            budget: Budget::new(access.cloud.hourly_quota, access.rate_limits.clone()),
+            connections: [(); 2].map(|()| Semaphore::new(CONNECTIONS)),
+            random: Mutex::new(fastrand::Rng::with_seed(seed)),
+            user_agent: access.user_agent.clone(),
+            azure_stack: access.cloud.is_stack,
+        };
+        Ok(Self { shared: Arc::new(shared), fence: Fence::open() })
+    }
+
+    /// A client that sends no write while the fence is closed.
+    pub fn fenced(&self, fence: Fence) -> Self {
+        Self { shared: self.shared.clone(), fence }
+    }
+
+    pub fn read_only(&self) -> Self {
+        self.fenced(Fence::closed())
+    }
+
+    /// The only host that is ever sent the token.
+    pub fn endpoint(&self) -> &Url {
+        &self.shared.endpoint
+    }
+
+    /// Shows that the credentials work.
+    pub async fn sign_in(&self) -> Result<(), ArmError> {
+        self.shared.sign_in.tokens("").await.map(drop)
+    }
+
+    fn locate(&self, path: &str, query: &[(&str, &str)]) -> Result<(Route, Url), ArmError> {
+        let route = Route::of(path)?;
+        let url = route::url(self.endpoint(), path, route.api_version(self.shared.azure_stack), query);
+        Ok((route, url))
+    }
+
+    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Value, ArmError> {
+        let (route, url) = self.locate(path, query)?;
+        let reply = self.exchange(&Call::read(&route, Verb::Get, url)).await?;
+        serde_json::from_slice(reply.body()).map(Value::Object).map_err(ArmError::unreadable)
+    }
+
+    /// Gives each item to `each`. The list is complete only if this returns `Ok`.
+    pub async fn list(&self, path: &str, query: &[(&str, &str)], mut each: impl FnMut(Value)) -> Result<(), ArmError> {
+        let (route, url) = self.locate(path, query)?;
+        let mut call = Call::read(&route, Verb::List, url);
+        for number in 0..MAX_PAGES {
+            let reply =
+                self.exchange(&call).await.map_err(|error| if number > 0 { error.without_absence() } else { error })?;
+            let page: Page = serde_json::from_slice(reply.body()).map_err(ArmError::unreadable)?;
+            for item in page.value {
+                each(serde_json::from_str(item.get()).map_err(ArmError::unreadable)?);
+            }
+            let Some(link) = page.next_link.filter(|link| !link.is_empty()) else { return Ok(()) };
+            let next = self.own_url(&link).ok_or_else(|| ArmError::unreadable("its next page is on another host"))?;
+            if std::mem::replace(&mut call.url, next) == call.url {
+                break;
+            }
+        }
+        Err(ArmError::unreadable("the list has no end"))
+    }
+
+    /// Returns when the write's operation has ended. A write that may have been applied is never sent twice.
+    pub async fn write(&self, write: Write) -> Result<Written, ArmError> {
+        let Write { method, path, body, condition } = write;
+        let (route, url) = self.locate(&path, &[])?;
+        let body = body.map_or_else(Bytes::new, |body| body.to_string().into());
+        let mut call = Call { route: &route, verb: Verb::of_write(&method), method, url, body, condition };
+        let reply = self.exchange(&call).await?;
+        call.body = Bytes::new();
+        self.finish(call, reply).await
+    }
+}

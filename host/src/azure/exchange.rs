@@ -1,0 +1,162 @@
+//! One call to ARM: paced, signed, fenced, and repeated where that is safe.
+
+use std::{sync::PoisonError, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, header};
+use tokio::time::{Instant, sleep};
+use url::Url;
+
+use super::{
+    Arm, ArmError, Class, Condition, TransportError,
+    route::{Route, Verb},
+    transport::send_in_time,
+};
+use crate::telemetry::metrics;
+
+const RETRIES: u32 = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+/// A longer `Retry-After` on a failure is the caller's to wait out.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+pub(super) struct Call<'a> {
+    pub route: &'a Route,
+    pub verb: Verb,
+    pub method: Method,
+    pub url: Url,
+    pub body: Bytes,
+    pub condition: Condition,
+}
+
+impl<'a> Call<'a> {
+    pub fn read(route: &'a Route, verb: Verb, url: Url) -> Self {
+        Self { route, verb, method: Method::GET, url, body: Bytes::new(), condition: Condition::None }
+    }
+}
+
+/// Why an attempt failed, by what may be done about it.
+enum Setback {
+    /// The budget has taken note, and holds the next attempt back.
+    Throttled,
+    TokenRefused(ArmError),
+    Repeatable(ArmError),
+    Final(ArmError),
+}
+
+impl Arm {
+    /// Returns a 2xx reply, or why there is none.
+    pub(super) async fn exchange(&self, call: &Call<'_>) -> Result<Response<Bytes>, ArmError> {
+        let (mut failures, mut throttles, mut renewed) = (0, 0, false);
+        loop {
+            match self.attempt(call, throttles).await {
+                Ok(reply) => return Ok(reply),
+                Err(Setback::Throttled) => (throttles, renewed) = (throttles + 1, false),
+                Err(Setback::TokenRefused(_)) if !renewed => renewed = true,
+                Err(Setback::Repeatable(error)) if failures < RETRIES && error.retry_after <= Some(LONGEST_PAUSE) => {
+                    sleep(error.retry_after.unwrap_or_default().max(self.jitter(FIRST_PAUSE * 2u32.pow(failures))))
+                        .await;
+                    (failures, renewed) = (failures + 1, false);
+                }
+                Err(Setback::TokenRefused(error) | Setback::Repeatable(error) | Setback::Final(error)) => {
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    async fn attempt(&self, call: &Call<'_>, throttles: u32) -> Result<Response<Bytes>, Setback> {
+        let (shared, is_write) = (&*self.shared, call.verb.is_write());
+        self.check_fence(is_write)?;
+        let mut pass = shared.budget.admit(call.route, call.verb).await;
+        let _connection = shared.connections[usize::from(is_write)].acquire().await;
+        pass.still_open().await;
+        let tokens = shared.sign_in.tokens(&call.route.subscription).await.map_err(Setback::Final)?;
+        let request = self.request(call, tokens.headers()).map_err(Setback::Final)?;
+        // Nothing waits between this look at the fence and the sending.
+        self.check_fence(is_write)?;
+        pass.sent();
+        let began = Instant::now();
+        let outcome = send_in_time(&*shared.transport, request).await;
+        let status = outcome.as_ref().map_or(0, |reply| reply.status().as_u16());
+        metrics().arm_request(call.verb.label(), call.route.resource_type, result_label(status), began.elapsed());
+        tracing::trace!(method = %call.method, path = call.url.path(), status, took = ?began.elapsed(), "called ARM");
+        let reply = outcome.map_err(|failure| {
+            let error = ArmError::unavailable("NoReply", failure.to_string());
+            if is_write && matches!(failure, TransportError::Lost(_)) {
+                Setback::Final(error)
+            } else {
+                Setback::Repeatable(error)
+            }
+        })?;
+        pass.answered(reply.headers());
+        if reply.status().is_success() {
+            return Ok(reply);
+        }
+        let error = ArmError::from_reply(&reply);
+        Err(match status {
+            401 => {
+                shared.sign_in.discard(&tokens).await;
+                Setback::TokenRefused(error)
+            }
+            429 if error.class != Class::Busy => {
+                let guess = || self.jitter(Duration::from_secs(2 << throttles.min(5)));
+                let wait = error.retry_after.filter(|wait| !wait.is_zero()).unwrap_or_else(guess);
+                tracing::warn!(code = error.code, path = call.url.path(), ?wait, "ARM's quota is spent; waiting");
+                pass.throttled(&error, wait);
+                Setback::Throttled
+            }
+            408 | 429 | 500.. if !is_write => Setback::Repeatable(error),
+            _ => Setback::Final(error),
+        })
+    }
+
+    fn check_fence(&self, is_write: bool) -> Result<(), Setback> {
+        match is_write && !self.fence.is_open() {
+            true => Err(Setback::Final(ArmError::unavailable("Fenced", "this process may not write to Azure"))),
+            false => Ok(()),
+        }
+    }
+
+    fn request(&self, call: &Call, tokens: Vec<(&'static str, HeaderValue)>) -> Result<Request<Bytes>, ArmError> {
+        let mut request = Request::builder().method(&call.method).uri(call.url.as_str());
+        request =
+            request.header(header::USER_AGENT, &self.shared.user_agent).header(header::ACCEPT, "application/json");
+        for (name, token) in tokens {
+            request = request.header(name, token);
+        }
+        if !call.body.is_empty() {
+            request = request.header(header::CONTENT_TYPE, "application/json");
+        }
+        request = match &call.condition {
+            Condition::None => request,
+            Condition::Matches(etag) => request.header(header::IF_MATCH, etag),
+            Condition::Absent => request.header(header::IF_NONE_MATCH, "*"),
+        };
+        request.body(call.body.clone()).map_err(|error| ArmError::unavailable("InvalidRequest", error.to_string()))
+    }
+
+    /// A URL out of a reply, if the token may be sent to it.
+    pub(super) fn own_url(&self, link: &str) -> Option<Url> {
+        let url = self.endpoint().join(link).ok()?;
+        (url.origin() == self.endpoint().origin() && url.username().is_empty() && url.password().is_none())
+            .then_some(url)
+    }
+
+    /// From the pause to one and a half times as much.
+    pub(super) fn jitter(&self, pause: Duration) -> Duration {
+        pause.mul_f64(1.0 + self.shared.random.lock().unwrap_or_else(PoisonError::into_inner).f64() / 2.0)
+    }
+}
+
+fn result_label(status: u16) -> &'static str {
+    match status {
+        0 => "no_reply",
+        200..300 => "success",
+        401 | 403 => "denied",
+        404 => "not_found",
+        409 | 412 => "conflict",
+        429 => "throttled",
+        500.. => "server_error",
+        _ => "refused",
+    }
+}

@@ -1,0 +1,18 @@
+//! Azure Resource Manager: sign-in, requests, operations and quota.
+
+mod bucket;
+mod budget;
+mod client;
+mod discovery;
+mod error;
+mod exchange;
+mod operation;
+mod route;
+mod sign_in;
+mod transport;
+
+pub use self::{
+    client::{Arm, Condition, Write, Written},
+    error::{ArmError, Class},
+    transport::{MAX_REPLY, Transport, TransportError},
+};

@@ -1,0 +1,85 @@
+//! The command line: a file for each subcommand.
+
+mod completions;
+mod connection;
+mod logging;
+mod output;
+
+use std::{io::Write, process::ExitCode};
+
+use anstyle::AnsiColor;
+use clap::{Parser, Subcommand};
+
+pub use self::{
+    connection::Connection,
+    output::{Output, print, print_json},
+};
+
+const AFTER_HELP: &str = "\
+Examples:
+  poolkeeper check --cloud-config azure.json --cluster-name prod
+  poolkeeper run --cloud-config azure.json --cluster-name prod
+  poolkeeper policy new my-policy
+
+Exit codes:
+  0  success
+  1  failure
+  2  the command line is wrong
+  3  changes were found";
+
+/// The work is mostly waiting, and each thread costs memory on a machine with many cores.
+const MAX_THREADS: usize = 4;
+
+/// A Kubernetes cloud controller manager for Azure, with pool membership decided by Wasm policies
+#[derive(Parser)]
+#[command(name = "poolkeeper", version, after_help = AFTER_HELP, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Completions(completions::Args),
+}
+
+/// How a command ended, short of an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done = 0,
+    /// The command has already said what is wrong.
+    Failed = 1,
+    ChangesFound = 3,
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
+    match command {
+        Command::Completions(args) => completions::run(args),
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, logging } = Cli::parse();
+    logging.start(false);
+    let outcome = execute(command).unwrap_or_else(|error| {
+        if logging.is_json() {
+            tracing::error!("{error:#}");
+        } else {
+            let red = AnsiColor::Red.on_default().bold();
+            let _ = writeln!(anstream::stderr(), "{red}error:{red:#} {error:#}");
+        }
+        Outcome::Failed
+    });
+    ExitCode::from(outcome as u8)
+}
+
+fn execute(command: Command) -> anyhow::Result<Outcome> {
+    let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, MAX_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let outcome = runtime.block_on(dispatch(command));
+    // A policy that is still running must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

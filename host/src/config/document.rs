@@ -1,0 +1,220 @@
+//! Reads azure.json against the table of keys. Keys match in any letter case, and `null`, `""` and 0 mean "default".
+
+use std::{collections::BTreeMap, fmt};
+
+use anyhow::{Context, ensure};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::{Map, Value};
+
+use super::keys::{KEYS, Keys, Shape};
+use crate::{input, model::is_resource_name};
+
+/// The keys that have a value, spelt as the table spells them.
+#[derive(Default)]
+pub struct Document {
+    values: Value,
+    pub ignored: Vec<&'static str>,
+    /// Each with the key that was probably meant.
+    pub unknown: Vec<(String, Option<&'static str>)>,
+}
+
+impl Document {
+    pub fn root(&self) -> Section<'_> {
+        Section(&self.values)
+    }
+}
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut document = Self::default();
+        document.values = Reader { shape: Shape::Object(KEYS), document: &mut document }.deserialize(deserializer)?;
+        Ok(document)
+    }
+}
+
+/// One object of a [`Document`].
+#[derive(Clone, Copy)]
+pub struct Section<'a>(&'a Value);
+
+impl<'a> Section<'a> {
+    pub fn text(self, key: &str) -> Option<&'a str> {
+        self.verbatim(key).map(str::trim).filter(|text| !text.is_empty())
+    }
+
+    /// For a password, whose spaces count.
+    pub fn verbatim(self, key: &str) -> Option<&'a str> {
+        self.0[key].as_str().filter(|text| !text.is_empty())
+    }
+
+    /// A text that becomes part of a resource id.
+    pub fn name(self, key: &str) -> anyhow::Result<Option<&'a str>> {
+        let name = self.text(key);
+        ensure!(name.is_none_or(is_resource_name), "{key} must be a plain name: letters, digits and - _ . ( )");
+        Ok(name)
+    }
+
+    pub fn required_name(self, key: &str) -> anyhow::Result<&'a str> {
+        self.name(key)?.with_context(|| format!("{key} is missing"))
+    }
+
+    /// The value paired with the word that the key holds, in any letter case.
+    pub fn choice<T: Copy>(self, key: &str, choices: &[(&str, T)]) -> anyhow::Result<Option<T>> {
+        let Some(text) = self.text(key) else { return Ok(None) };
+        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|(_, value)| *value);
+        let words = || choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ");
+        found.map(Some).with_context(|| format!("{key} must be one of {}", words()))
+    }
+
+    pub fn flag(self, key: &str) -> Option<bool> {
+        self.0[key].as_bool()
+    }
+
+    pub fn is_on(self, key: &str) -> bool {
+        self.flag(key) == Some(true)
+    }
+
+    pub fn whole(self, key: &str) -> Option<u32> {
+        self.0[key].as_u64()?.try_into().ok()
+    }
+
+    pub fn fraction(self, key: &str) -> Option<f64> {
+        self.0[key].as_f64()
+    }
+
+    pub fn map(self, key: &str) -> BTreeMap<String, String> {
+        let pairs = self.0[key].as_object().into_iter().flatten();
+        pairs.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().into())).collect()
+    }
+
+    pub fn texts(self, key: &str) -> Vec<String> {
+        self.sections(key).map(|item| item.0.as_str().unwrap_or_default().into()).collect()
+    }
+
+    pub fn section(self, key: &str) -> Option<Self> {
+        self.0.get(key).map(Self)
+    }
+
+    pub fn sections(self, key: &str) -> impl Iterator<Item = Self> {
+        self.0[key].as_array().into_iter().flatten().map(Self)
+    }
+}
+
+struct Reader<'a> {
+    shape: Shape,
+    document: &'a mut Document,
+}
+
+impl<'de> DeserializeSeed<'de> for Reader<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        if matches!(self.shape, Shape::Map | Shape::List(_) | Shape::Object(_)) {
+            return deserializer.deserialize_any(self);
+        }
+        // Taking every single value as text keeps the digits of a secret such as 0123 or 1e5.
+        let Some(text) = Option::<String>::deserialize(deserializer)? else { return Ok(Value::Null) };
+        single(self.shape, text).map_err(|expected| D::Error::custom(format!("expected {expected}")))
+    }
+}
+
+fn single(shape: Shape, text: String) -> Result<Value, &'static str> {
+    let word = text.trim().to_lowercase();
+    let number = word.parse::<f64>().ok().filter(|number| (0.0..=u32::MAX.into()).contains(number));
+    Ok(match shape {
+        Shape::Text => text.into(),
+        _ if word.is_empty() => Value::Null,
+        Shape::Flag => match word.as_str() {
+            "true" | "yes" | "on" => true.into(),
+            "false" | "no" | "off" => false.into(),
+            _ => return Err("true or false"),
+        },
+        _ if number == Some(0.0) => Value::Null,
+        Shape::Whole => {
+            (number.filter(|n| n.fract() == 0.0).ok_or("a whole number from 0 to 4294967295")? as u32).into()
+        }
+        _ => number.ok_or("a number from 0 to 4294967295")?.into(),
+    })
+}
+
+impl Reader<'_> {
+    fn object<'de, A: MapAccess<'de>>(self, keys: Keys, mut access: A) -> Result<Value, A::Error> {
+        let (mut values, document) = (Map::new(), self.document);
+        while let Some(key) = access.next_key::<String>()? {
+            match keys.iter().find(|(name, _)| name.eq_ignore_ascii_case(key.trim())) {
+                Some((name, Shape::Ignored)) => {
+                    access.next_value::<IgnoredAny>()?;
+                    document.ignored.push(name);
+                }
+                Some(&(name, shape)) => {
+                    let value = access.next_value_seed(Reader { shape, document })?;
+                    if !value.is_null() {
+                        values.insert(name.into(), value);
+                    }
+                }
+                None => {
+                    let has_value = access.next_value::<Option<IgnoredAny>>()?.is_some();
+                    // A stray part of an unquoted secret also looks like a key, but has no value.
+                    if has_value && key.len() <= 80 && !key.contains(char::is_control) {
+                        let meant = input::closest(&key, keys.iter().map(|(name, _)| *name));
+                        document.unknown.push((key, meant));
+                    }
+                }
+            }
+        }
+        Ok(values.into())
+    }
+
+    fn mismatch<E: Error>(&self) -> E {
+        E::custom(format!("expected {}", self.expected()))
+    }
+
+    fn expected(&self) -> &'static str {
+        if matches!(self.shape, Shape::List(_)) { "a list" } else { "keys with values" }
+    }
+}
+
+impl<'de> Visitor<'de> for Reader<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.expected())
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E: Error>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Value, E> {
+        if text.is_empty() { Ok(Value::Null) } else { Err(self.mismatch()) }
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let Shape::List(&shape) = self.shape else { return Err(self.mismatch()) };
+        let mut items = Vec::new();
+        while let Some(item) = access.next_element_seed(Reader { shape, document: self.document })? {
+            items.push(item);
+        }
+        Ok(items.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        match self.shape {
+            Shape::Object(keys) => self.object(keys, access),
+            Shape::Map => {
+                let mut values = Map::new();
+                while let Some((key, value)) = access.next_entry::<String, Option<String>>()? {
+                    values.insert(key, value.into());
+                }
+                Ok(values.into())
+            }
+            _ => Err(self.mismatch()),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! azure.json, the flags and the `AZURE_*` variables.
+
+mod cloud;
+mod document;
+mod flags;
+mod identity;
+mod keys;
+mod rate_limits;
+mod settings;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, ensure};
+
+use self::document::Document;
+pub use self::{
+    cloud::{Cloud, Endpoints, Location, https_url},
+    flags::{Flags, Switch, path, period},
+    identity::{Credential, Proof, Secret},
+    rate_limits::{Rate, RateLimits},
+};
+use crate::{input, model::Settings};
+
+/// The most bytes in azure.json, or in a file that it names.
+pub const MAX_FILE: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub settings: Settings,
+    pub access: Access,
+    /// Keys that are accepted but have no effect.
+    pub ignored: Vec<String>,
+    /// What looks like a mistake but does not stop the controller.
+    pub warnings: Vec<String>,
+}
+
+/// How to reach ARM.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Access {
+    pub cloud: Cloud,
+    pub credential: Credential,
+    /// Set if the network's subscription is in another tenant.
+    pub network_credential: Option<Credential>,
+    pub rate_limits: RateLimits,
+    pub user_agent: String,
+}
+
+/// The `AZURE_*` variables.
+#[derive(Clone, Default)]
+pub struct Environment(pub BTreeMap<String, String>);
+
+impl Environment {
+    pub fn of_process() -> Self {
+        let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        Self(all.filter(|(name, _)| name.starts_with("AZURE_")).collect())
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+}
+
+/// Reads the file that `--cloud-config` names.
+pub fn load(flags: &Flags) -> anyhow::Result<Config> {
+    let path = flags.file().context("say where azure.json is, with --cloud-config FILE")?;
+    parse(&input::read_file(path, MAX_FILE)?, flags, &Environment::of_process()).context(path.display().to_string())
+}
+
+/// Like [`parse`], with no variables set.
+pub fn from_text(text: &str, flags: &Flags) -> anyhow::Result<Config> {
+    parse(text, flags, &Environment::default())
+}
+
+pub fn parse(text: &str, flags: &Flags, environment: &Environment) -> anyhow::Result<Config> {
+    ensure!(text.len() <= MAX_FILE, "it is larger than the limit of {}", input::size(MAX_FILE));
+    ensure!(!text.trim().is_empty(), "it is empty");
+    let document: Document = input::parse_allowing_repeats(text)?;
+    let misspelt =
+        |(key, meant): &(String, Option<&str>)| Some(format!("unknown key {key}; did you mean {}?", (*meant)?));
+    let mut warnings: Vec<String> = document.unknown.iter().filter_map(misspelt).collect();
+    let (settings, access) = interpret(&document, flags, environment).map_err(|error| match warnings.first() {
+        Some(warning) => anyhow::anyhow!("{error:#} ({warning})"),
+        None => error,
+    })?;
+    if settings::has_malformed_tags(document.root()) {
+        warnings.push("tags: an entry that is not key=value was skipped".into());
+    }
+    if document.root().is_on("disableCloudProvider") {
+        warnings.push("disableCloudProvider is true, so no controller runs".into());
+    }
+    let unknown = document.unknown.iter().filter(|(_, meant)| meant.is_none()).map(|(key, _)| key.as_str());
+    let ignored = document.ignored.iter().copied().chain(unknown).map(Into::into).collect();
+    Ok(Config { settings, access, ignored, warnings })
+}
+
+fn interpret(document: &Document, flags: &Flags, environment: &Environment) -> anyhow::Result<(Settings, Access)> {
+    let file = document.root();
+    let cloud = Cloud::read(file, environment)?;
+    let settings = settings::read(file, flags, cloud.is_stack)?;
+    let credential = Credential::read(file, environment)?;
+    let user_agent = file.text("userAgent").unwrap_or(concat!("poolkeeper/", env!("CARGO_PKG_VERSION")));
+    ensure!(user_agent.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "userAgent must be one line of ASCII");
+    let access = Access {
+        cloud,
+        network_credential: credential.for_network(file, environment)?,
+        credential,
+        rate_limits: RateLimits::read(file),
+        user_agent: user_agent.into(),
+    };
+    Ok((settings, access))
+}
