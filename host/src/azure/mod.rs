@@ -6,6 +6,7 @@ mod client;
 mod discovery;
 mod error;
 mod exchange;
+pub mod inventory;
 mod operation;
 mod route;
 mod sign_in;
