@@ -2,6 +2,8 @@
 //! only for the project's own tests.
 
 #[doc(hidden)]
+pub mod apply;
+#[doc(hidden)]
 pub mod azure;
 #[doc(hidden)]
 pub mod cli;

@@ -1,0 +1,105 @@
+//! Notices a tug of war: the very same write lands again and again, so something must be undoing it.
+
+use std::{collections::BTreeMap, hash::BuildHasher, time::Duration};
+
+use jiff::Timestamp;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use tracing::warn;
+
+use super::{Flight, Version, edited_pool};
+use crate::{
+    azure::inventory::{Backoff, later},
+    model::{Action, Change, Cluster, Kind, PoolEdit, ResourceId, Snapshot, Subject},
+};
+
+/// Someone who tries a thing by hand once or twice is no rival.
+const REPEATS_BEFORE_HOLDING: u32 = 3;
+const HOLD: Backoff = Backoff::seconds(120, 600);
+const MEMORY: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub(super) struct Contests {
+    /// The last write that landed on each resource.
+    last_writes: FxHashMap<ResourceId, LastWrite>,
+    /// By lock.
+    holds: BTreeMap<ResourceId, Hold>,
+}
+
+struct LastWrite {
+    fingerprint: u64,
+    repeats: u32,
+    not_again_before: Timestamp,
+}
+
+struct Hold {
+    until: Timestamp,
+    subjects: BTreeMap<Subject, Version>,
+}
+
+/// Equal for changes that do the same thing for the same reasons.
+pub(super) fn fingerprint(change: &Change, cluster: &Cluster) -> u64 {
+    let content = match &change.action {
+        // The other writer's tags may differ each time.
+        Action::Create(body) | Action::Update(body) => FxBuildHasher.hash_one(&body["properties"]),
+        Action::EditPools(edits) => {
+            let edits = edits.iter().map(|edit| (matches!(edit, PoolEdit::Join { .. }), edited_pool(edit)));
+            FxBuildHasher.hash_one(edits.collect::<Vec<_>>())
+        }
+        Action::MigratePools(pools) => FxBuildHasher.hash_one(pools),
+        Action::Delete => 0,
+    };
+    let parts = change
+        .parts
+        .iter()
+        .map(|part| (&part.reason, part.subject.as_ref().map(|subject| (subject, Version::of(subject, cluster)))));
+    FxBuildHasher.hash_one((content, parts.collect::<Vec<_>>()))
+}
+
+impl Contests {
+    pub fn landed(&mut self, flight: &Flight, now: Timestamp, random: &mut fastrand::Rng) {
+        if flight.drops_pools {
+            // Its members go with a pool, so filling it once more is nobody's fault.
+            self.last_writes.retain(|id, _| !matches!(id.kind(), Kind::Nic | Kind::Pool));
+        }
+        let same = self.last_writes.get(&flight.target).filter(|last| last.fingerprint == flight.fingerprint);
+        let repeats = same.map_or(1, |last| last.repeats + 1);
+        let pause = repeats.checked_sub(REPEATS_BEFORE_HOLDING).map(|extra| HOLD.after(extra + 1, random));
+        let not_again_before = later(now, pause.unwrap_or_default());
+        let last = LastWrite { fingerprint: flight.fingerprint, repeats, not_again_before };
+        self.last_writes.insert(flight.target.clone(), last);
+    }
+
+    /// `Some` if the change must wait: with true the first time.
+    pub fn holds(&mut self, change: &Change, fingerprint: u64, snapshot: &Snapshot) -> Option<bool> {
+        let last = self.last_writes.get(&change.target)?;
+        if last.fingerprint != fingerprint || last.not_again_before <= snapshot.now {
+            return None;
+        }
+        let versions = change.subjects().into_iter().map(|subject| {
+            let version = Version::of(&subject, &snapshot.cluster);
+            (subject, version)
+        });
+        let hold = Hold { until: last.not_again_before, subjects: versions.collect() };
+        let is_news = self.holds.insert(change.lock(), hold).is_none();
+        if is_news {
+            warn!("something else keeps undoing a change to {}; backing off", change.target.describe());
+        }
+        Some(is_news)
+    }
+
+    pub fn expire(&mut self, now: Timestamp, cluster: &Cluster) {
+        self.last_writes.retain(|_, last| later(last.not_again_before, MEMORY) > now);
+        self.holds.retain(|_, hold| {
+            hold.subjects.retain(|subject, version| Version::of(subject, cluster) == *version);
+            hold.until > now
+        });
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = (&ResourceId, &Subject)> {
+        self.holds.iter().flat_map(|(target, hold)| hold.subjects.keys().map(move |subject| (target, subject)))
+    }
+
+    pub fn release_times(&self) -> impl Iterator<Item = Timestamp> {
+        self.holds.values().map(|hold| hold.until)
+    }
+}
