@@ -1,0 +1,110 @@
+//! Views of the input's string table.
+
+use std::fmt;
+
+use crate::wire::types;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Table {
+    texts: &'static [&'static str],
+    items: &'static [u32],
+}
+
+impl Table {
+    pub fn read(table: &'static types::Table) -> Self {
+        let all = str::from_utf8(&table.bytes).unwrap_or_default();
+        let mut start = 0;
+        let texts = table.ends.iter().map(|end| {
+            all.get(std::mem::replace(&mut start, *end as usize)..*end as usize).unwrap_or_default()
+        });
+        Self { texts: leak(texts), items: &table.items }
+    }
+
+    pub fn text(self, text: u32) -> &'static str {
+        self.texts[text as usize]
+    }
+
+    pub fn optional(self, text: u32) -> Option<&'static str> {
+        Some(self.text(text)).filter(|text| !text.is_empty())
+    }
+
+    pub fn texts(self, span: types::Span) -> Texts {
+        Texts(Self { items: part(self.items, span), ..self })
+    }
+
+    pub fn pairs(self, span: types::Span) -> Labels {
+        Labels(self.texts(span).0)
+    }
+}
+
+pub(crate) fn part<T>(all: &[T], span: types::Span) -> &[T] {
+    &all[span.start as usize..][..span.count as usize]
+}
+
+/// An instance serves one call, so nothing needs freeing.
+pub(crate) fn leak<T>(items: impl Iterator<Item = T>) -> &'static [T] {
+    items.collect::<Vec<_>>().leak()
+}
+
+/// Keys with values, such as labels or annotations.
+#[derive(Clone, Copy)]
+pub struct Labels(Table);
+
+impl Labels {
+    /// The value of `key`.
+    pub fn get(self, key: &str) -> Option<&'static str> {
+        self.iter().find(|(candidate, _)| *candidate == key).map(|(_, value)| value)
+    }
+
+    /// Whether `key` is present, with any value.
+    pub fn has(self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    /// Every key and value.
+    pub fn iter(self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let Table { texts, items } = self.0;
+        items.as_chunks().0.iter().map(|[key, value]| (texts[*key as usize], texts[*value as usize]))
+    }
+}
+
+/// For unit tests, which run outside the sandbox. The strings are never freed.
+impl<'a> FromIterator<(&'a str, &'a str)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
+        let texts = leak(pairs.into_iter().flat_map(|(key, value)| [key, value]).map(|text| &*text.to_owned().leak()));
+        Self(Table { texts, items: leak(0..texts.len() as u32) })
+    }
+}
+
+impl fmt::Debug for Labels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+/// A list of strings.
+#[derive(Clone, Copy)]
+pub struct Texts(Table);
+
+impl Texts {
+    /// Every string.
+    pub fn iter(self) -> impl Iterator<Item = &'static str> {
+        self.0.items.iter().map(move |text| self.0.text(*text))
+    }
+
+    /// Whether `text` is among them. Letter case is ignored, as it is in Azure.
+    pub fn contains(self, text: &str) -> bool {
+        self.iter().any(|candidate| candidate.eq_ignore_ascii_case(text))
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(self) -> bool {
+        self.0.items.is_empty()
+    }
+}
+
+impl fmt::Debug for Texts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}

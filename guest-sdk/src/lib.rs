@@ -1,0 +1,107 @@
+//! Write a poolkeeper policy: a WebAssembly component that decides which nodes serve which Azure load balancer pool,
+//! and which load balancer takes which Service.
+//!
+//! Implement [`Policy`] in a `cdylib` crate and name the type in [`export_policy!`]. Policies run in a chain, after the
+//! default one, so each changes only what it cares about:
+//!
+//! ```
+//! use poolkeeper_sdk::{NoSettings, Policy, Selection};
+//!
+//! struct KeepOut;
+//!
+//! impl Policy for KeepOut {
+//!     type Settings = NoSettings;
+//!
+//!     fn select(_: &NoSettings, selection: &mut Selection) {
+//!         for pool in &mut selection.pools {
+//!             for node in pool.proposed_members() {
+//!                 if node.labels.get("example.com/keep-out") == Some("true") {
+//!                     pool.leave(node, "it is labelled example.com/keep-out=true");
+//!                 }
+//!             }
+//!         }
+//!     }
+//! }
+//!
+//! poolkeeper_sdk::export_policy!(KeepOut);
+//! ```
+//!
+//! `poolkeeper policy new` makes such a crate, and `poolkeeper policy build` and `test` do the rest.
+//!
+//! Every call gets a fresh instance with no files, network, clock or randomness. Nothing survives the call, which is
+//! why the input can be `'static`. If a policy panics or overruns a limit, membership and placement stay as they are.
+
+#![deny(missing_docs)]
+
+mod cluster;
+mod labels;
+mod node;
+mod placing;
+mod selection;
+mod selector;
+mod settings;
+#[doc(hidden)]
+pub mod wire;
+
+pub use self::{
+    cluster::{Cluster, LoadBalancer, Port, Profile, Service, Timestamp, VmSet},
+    labels::{Labels, Texts},
+    node::{Condition, Machine, Node, Taint},
+    placing::{Placement, Placing, PoolKind, Target},
+    selection::{Membership, Pool, Selection},
+    selector::LabelSelector,
+    settings::{NoSettings, Settings},
+};
+
+/// A policy. Each method does nothing unless you write it.
+pub trait Policy {
+    /// What an admin may configure: [`NoSettings`], or a type of your own. See [`Settings`].
+    type Settings: Settings;
+
+    /// Checks what the settings' type cannot. Settings that fail are never used.
+    fn validate(_settings: &Self::Settings) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Chooses load balancers and pools for Services. See [`Placing`].
+    fn place(_settings: &Self::Settings, _placing: &mut Placing) {}
+
+    /// Chooses members for pools. See [`Selection`].
+    fn select(_settings: &Self::Settings, _selection: &mut Selection) {}
+}
+
+/// Writes a line that `poolkeeper policy test` and the controller's debug log show. A call that writes more than
+/// 1,000 lines or 256 KiB fails.
+pub fn log(message: &str) {
+    wire::log(message);
+}
+
+/// Makes a [`Policy`] the component's export, under the crate's name and version.
+#[macro_export]
+macro_rules! export_policy {
+    ($policy:ty) => {
+        const _: () = {
+            struct Exported;
+
+            impl $crate::wire::Named for Exported {
+                type Policy = $policy;
+                const NAME: &str = env!("CARGO_PKG_NAME");
+                const VERSION: &str = env!("CARGO_PKG_VERSION");
+            }
+
+            $crate::export_hooks!(Exported);
+        };
+    };
+}
+
+/// Exports an implementation of the raw interface. Native linkers refuse the export names, so there it is only checked.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_hooks {
+    ($hooks:ident) => {
+        #[cfg(target_family = "wasm")]
+        $crate::wire::export!($hooks with_types_in $crate::wire);
+        #[cfg(not(target_family = "wasm"))]
+        const _: () = $crate::wire::check_hooks($hooks);
+    };
+}

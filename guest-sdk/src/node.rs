@@ -1,0 +1,164 @@
+//! Nodes and their machines.
+
+use crate::{
+    Labels, Texts, Timestamp,
+    labels::{Table, leak, part},
+    wire::types,
+};
+
+/// A Kubernetes Node.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Node {
+    /// Its name.
+    pub name: &'static str,
+    /// Its labels.
+    pub labels: Labels,
+    /// Its annotations.
+    pub annotations: Labels,
+    /// Its taints.
+    pub taints: &'static [Taint],
+    /// Its conditions.
+    pub conditions: &'static [Condition],
+    /// Type, such as `InternalIP`, and address. A type may repeat.
+    pub addresses: Labels,
+    /// `spec.unschedulable`.
+    pub cordoned: bool,
+    /// Whether it has a deletion timestamp.
+    pub deleting: bool,
+    /// When it registered.
+    pub created_at: Option<Timestamp>,
+    /// `None` if no Azure machine was found for it.
+    pub machine: Option<Machine>,
+    /// Facts that a newer controller adds.
+    pub extensions: Labels,
+    pub(crate) index: u32,
+}
+
+/// A taint of a Node.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Taint {
+    /// Its key.
+    pub key: &'static str,
+    /// Empty if it has none.
+    pub value: &'static str,
+    /// `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
+    pub effect: &'static str,
+    /// When it was added, if Kubernetes recorded that.
+    pub added_at: Option<Timestamp>,
+}
+
+/// A condition of a Node.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Condition {
+    /// Its type, such as `Ready`.
+    pub kind: &'static str,
+    /// `True`, `False` or `Unknown`.
+    pub status: &'static str,
+    /// Why it has that status.
+    pub reason: &'static str,
+    /// When the status last changed.
+    pub since: Option<Timestamp>,
+}
+
+/// A VM or a scale-set instance. A string is empty where Azure does not say.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Machine {
+    /// `uniform-scale-set`, `flexible-scale-set`, `availability-set` or `standalone`.
+    pub kind: &'static str,
+    /// The name of its scale set or availability set.
+    pub vm_set: &'static str,
+    /// Its resource group.
+    pub resource_group: &'static str,
+    /// Its availability zone, such as `1`.
+    pub zone: &'static str,
+    /// Such as `Standard_D4s_v5`.
+    pub size: &'static str,
+    /// `linux` or `windows`.
+    pub os: &'static str,
+    /// Whether Azure may evict it.
+    pub spot: bool,
+    /// Such as `running`, `stopped` or `deallocated`.
+    pub power: &'static str,
+    /// `succeeded`, `creating`, `updating`, `deleting` or `failed`.
+    pub provisioning: &'static str,
+    /// The IP families of its primary NIC.
+    pub families: Texts,
+    /// The load balancers that hold its NICs, by their full names.
+    pub load_balancers: Texts,
+    /// Facts that a newer controller adds.
+    pub extensions: Labels,
+}
+
+impl Node {
+    /// Its position in [`Selection::nodes`](crate::Selection::nodes), for tables of your own.
+    pub fn index(&self) -> usize {
+        self.index as usize
+    }
+
+    /// The condition of this type.
+    pub fn condition(&self, kind: &str) -> Option<&'static Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// Whether its `Ready` condition is `True`.
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready").is_some_and(|ready| ready.status == "True")
+    }
+
+    /// The first taint with this key.
+    pub fn taint(&self, key: &str) -> Option<&'static Taint> {
+        self.taints.iter().find(|taint| taint.key == key)
+    }
+
+    pub(crate) fn read_all(input: &types::SelectInput, table: Table) -> &'static [Self] {
+        let taints = leak(input.taints.iter().map(|taint| Taint {
+            key: table.text(taint.key),
+            value: table.text(taint.value),
+            effect: table.text(taint.effect),
+            added_at: taint.added_at,
+        }));
+        let conditions = leak(input.conditions.iter().map(|condition| Condition {
+            kind: table.text(condition.kind),
+            status: table.text(condition.status),
+            reason: table.text(condition.reason),
+            since: condition.since,
+        }));
+        leak(input.nodes.iter().enumerate().map(|(index, node)| Self {
+            name: table.text(node.name),
+            labels: table.pairs(node.labels),
+            annotations: table.pairs(node.annotations),
+            taints: part(taints, node.taints),
+            conditions: part(conditions, node.conditions),
+            addresses: table.pairs(node.addresses),
+            cordoned: node.cordoned,
+            deleting: node.deleting,
+            created_at: node.created_at,
+            machine: node.machine.as_ref().map(|machine| Machine::read(machine, table)),
+            extensions: table.pairs(node.extensions),
+            index: index as u32,
+        }))
+    }
+}
+
+impl Machine {
+    fn read(machine: &types::Machine, table: Table) -> Self {
+        Self {
+            kind: table.text(machine.kind),
+            vm_set: table.text(machine.vm_set),
+            resource_group: table.text(machine.resource_group),
+            zone: table.text(machine.zone),
+            size: table.text(machine.size),
+            os: table.text(machine.os),
+            spot: machine.spot,
+            power: table.text(machine.power),
+            provisioning: table.text(machine.provisioning),
+            families: table.texts(machine.families),
+            load_balancers: table.texts(machine.load_balancers),
+            extensions: table.pairs(machine.extensions),
+        }
+    }
+}
