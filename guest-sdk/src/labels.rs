@@ -14,9 +14,10 @@ impl Table {
     pub fn read(table: &'static types::Table) -> Self {
         let all = str::from_utf8(&table.bytes).unwrap_or_default();
         let mut start = 0;
-        let texts = table.ends.iter().map(|end| {
-            all.get(std::mem::replace(&mut start, *end as usize)..*end as usize).unwrap_or_default()
-        });
+        let texts = table
+            .ends
+            .iter()
+            .map(|end| all.get(std::mem::replace(&mut start, *end as usize)..*end as usize).unwrap_or_default());
         Self { texts: leak(texts), items: &table.items }
     }
 

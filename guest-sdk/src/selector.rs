@@ -83,7 +83,9 @@ impl Requirement {
         } else if let Some(values) = rest.strip_prefix("!=").or(list("notin")) {
             (key, Operator::NotIn, Some(values))
         } else {
-            return Err(format!("`{term}` is not one of key, !key, key=value, key!=value, key in (a,b), key notin (a,b)"));
+            return Err(format!(
+                "`{term}` is not one of key, !key, key=value, key!=value, key in (a,b), key notin (a,b)"
+            ));
         };
         let values = values.into_iter().flat_map(|values| values.split(',')).map(|value| value.trim().into());
         Self { key: key.into(), operator, values: values.collect() }.checked()

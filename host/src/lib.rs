@@ -16,4 +16,6 @@ pub mod input;
 #[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
+pub mod policy;
+#[doc(hidden)]
 pub mod telemetry;

@@ -3,6 +3,7 @@
 mod cargo;
 #[path = "../../tests/src/tools/conda.rs"]
 mod conda;
+mod policies;
 mod wasm_target;
 
 use std::{env, process::ExitCode};
@@ -17,6 +18,7 @@ Usage: cargo xtask <TASK>
   demo [--keep]         Run the controller on a real API server and a simulated Azure
   test [FILTER]         Fetch the tools and run every test
   lint                  Check formatting and run clippy
+  policies [--check]    Rebuild the committed Wasm components, or check that they are current
   bench [WORKLOAD]...   Measure a release build, or another controller
   simulator FLEET.yaml  Start the ARM simulator alone
   tools                 Fetch the tools and print their paths
@@ -35,6 +37,8 @@ fn dispatch(arguments: &[String]) -> Result<()> {
     match arguments.first().map_or("help", String::as_str) {
         "test" => test(&arguments[1..]),
         "lint" => lint(),
+        "policies" if has(&["--check"]) => policies::check(),
+        "policies" => policies::build(),
         "bench" if !has(&["--debug", "--help", "-h"]) => cargo::launch(Profile::Release, arguments),
         "bench" | "demo" | "simulator" | "tools" => cargo::launch(Profile::Debug, arguments),
         "help" | "--help" | "-h" => {
@@ -46,6 +50,7 @@ fn dispatch(arguments: &[String]) -> Result<()> {
 }
 
 fn test(filters: &[String]) -> Result<()> {
+    policies::check()?;
     let guest_toolchain = wasm_target::ensure()?;
     run(std::process::Command::new(cargo::build_tasks(Profile::Debug)?).arg("tools"))?;
     for workspace in cargo::workspaces() {

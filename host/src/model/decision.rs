@@ -24,6 +24,15 @@ pub enum Placement {
     Refused(Why),
 }
 
+impl Placement {
+    pub fn target(&self) -> Option<&Target> {
+        match self {
+            Self::Placed(target, _) => Some(target),
+            Self::Refused(_) => None,
+        }
+    }
+}
+
 /// Where a Service's frontends and rules go.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -102,7 +102,7 @@ impl Settings {
         Some(shortened(&class, 24))
     }
 
-    fn with_class(&self, name: &str) -> String {
+    pub fn with_class(&self, name: &str) -> String {
         self.class_label().map_or_else(|| name.into(), |class| format!("{name}-{class}"))
     }
 

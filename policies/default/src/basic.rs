@@ -48,7 +48,8 @@ impl Sets {
         } else {
             // A set that has shrunk to no nodes keeps the Services that it has.
             let named = self.cluster.vm_sets.iter().map(|set| set.name).chain(self.primary).find(|set| same(set, mode));
-            let named = named.map(|set| self.load_balancer_of(set)).or(current(service).filter(|name| same(name, mode)));
+            let named =
+                named.map(|set| self.load_balancer_of(set)).or(current(service).filter(|name| same(name, mode)));
             (named.ok_or_else(|| self.unknown_set(mode))?, "its azure-load-balancer-mode names this VM set")
         };
         if !has_room(&load_balancer) {

@@ -23,7 +23,10 @@ impl Policy for Rules {
         for placement in &mut placing.placements {
             let service = placement.service;
             let (choice, pool) = if let Some(kept) = on_other_sku(cluster, service) {
-                (Ok((kept, "it stays on its load balancer, since another SKU would change its address")), PoolKind::Shared)
+                (
+                    Ok((kept, "it stays on its load balancer, since another SKU would change its address")),
+                    PoolKind::Shared,
+                )
             } else if cluster.sku == "basic" {
                 (sets.choose(service, &usage), PoolKind::Shared)
             } else if cluster.profiles.is_empty() {

@@ -8,7 +8,8 @@ const CONFIGURATIONS: &str = "service.beta.kubernetes.io/azure-load-balancer-con
 
 pub fn choose(cluster: &Cluster, service: &'static Service, usage: &Usage) -> Choice {
     let eligible = eligible(cluster, service)?;
-    let find = |name: Option<&str>| eligible.iter().copied().find(|candidate| Some(true) == name.map(|n| same(n, candidate)));
+    let find =
+        |name: Option<&str>| eligible.iter().copied().find(|candidate| Some(true) == name.map(|n| same(n, candidate)));
     let is_current = |name: &str| current(service).is_some_and(|current| same(current, name));
     // An address that only this Service uses moves with it.
     if let Some(pinned) = usage.pinned(service).filter(|pinned| !is_current(pinned)) {
@@ -107,7 +108,8 @@ pub fn assign(selection: &Selection, standings: &[Standing]) -> Vec<Home> {
 fn active(selection: &Selection) -> Vec<Active<'_>> {
     let cluster = selection.cluster;
     let active = cluster.profiles.iter().filter_map(|profile| {
-        let mut pools: Vec<_> = selection.pools.iter().filter(|pool| same(pool.load_balancer, profile.load_balancer)).collect();
+        let mut pools: Vec<_> =
+            selection.pools.iter().filter(|pool| same(pool.load_balancer, profile.load_balancer)).collect();
         let exists = cluster.load_balancers.iter().any(|found| same(found.name, profile.load_balancer));
         (exists || !pools.is_empty()).then(|| {
             pools.retain(|pool| pool.kind == PoolKind::Shared);
@@ -145,7 +147,10 @@ fn claim(profile: &Profile, node: &Node) -> Option<Claim> {
 }
 
 pub fn select(pool: &mut Pool, nodes: &[Node], standings: &[Standing], homes: &[Home]) {
-    pool.set_rest(Membership::Leave, "multipleStandardLoadBalancerConfigurations does not give it to this load balancer");
+    pool.set_rest(
+        Membership::Leave,
+        "multipleStandardLoadBalancerConfigurations does not give it to this load balancer",
+    );
     for node in nodes {
         if let Some((_, reason)) = homes[node.index()].filter(|(home, _)| same(home, pool.load_balancer)) {
             pool.join(node, reason);

@@ -1,0 +1,88 @@
+//! Policies in the order that they run.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Evaluation, Program, evaluation::evaluate, program::DEFAULT};
+use crate::model::{Decision, Text, Topology};
+
+#[derive(Clone, Debug)]
+pub struct Chain {
+    links: Vec<Link>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub name: Text,
+    /// Or why it cannot be loaded, which counts as a failure in every run.
+    pub program: Result<Arc<Program>, String>,
+    pub settings: Value,
+    pub mode: Mode,
+    pub allow: Allowances,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Mode {
+    /// What the policy decides is done.
+    #[default]
+    Enforce,
+    /// What the policy would change is only reported.
+    Monitor,
+}
+
+/// The guard rails that an admin has lifted for one policy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Allowances {
+    /// It may take a node out of a pool that an outbound rule uses.
+    pub cut_egress: bool,
+    /// It may keep more than half of the Ready nodes out of a shared pool.
+    pub exclude_majority: bool,
+}
+
+impl Link {
+    /// Enforced, with no settings and no allowance.
+    pub fn new(name: impl Into<Text>, program: Arc<Program>) -> Self {
+        let (mode, allow) = Default::default();
+        Self { name: name.into(), program: Ok(program), settings: Value::Null, mode, allow }
+    }
+
+    pub fn default_policy() -> anyhow::Result<Self> {
+        Ok(Self::new(DEFAULT, Program::built_in(DEFAULT).context("cannot load the default policy")?))
+    }
+
+    /// By its bytes, so that no other policy can pass for it.
+    pub fn is_default(&self) -> bool {
+        self.program.as_ref().is_ok_and(|program| program.built_in == Some(DEFAULT))
+    }
+}
+
+impl Chain {
+    pub fn new(links: Vec<Link>) -> Self {
+        Self { links }
+    }
+
+    pub fn links(&self) -> &[Link] {
+        &self.links
+    }
+
+    /// Blocks while the policies run.
+    pub fn decide(&self, topology: &Topology) -> Decision {
+        self.evaluate(topology).decision
+    }
+
+    /// The decision, with a report on each link.
+    pub fn evaluate(&self, topology: &Topology) -> Evaluation {
+        evaluate(&self.links, topology, false)
+    }
+
+    /// Like `evaluate`, and each report also has everything that its link said.
+    pub fn explain(&self, topology: &Topology) -> Evaluation {
+        evaluate(&self.links, topology, true)
+    }
+}

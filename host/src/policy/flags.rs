@@ -1,0 +1,100 @@
+//! A chain from the command line.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::Value;
+
+use super::{BUILT_IN, Chain, Link, Program};
+use crate::input;
+
+const MAX_SETTINGS_SIZE: usize = 1 << 20;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Policies")]
+pub struct PolicyFlags {
+    /// Run a built-in policy or a component after the default one. Repeat to chain several, in order
+    #[arg(long = "policy", value_name = "[NAME=]BUILT-IN|FILE")]
+    pub policies: Vec<String>,
+    /// A policy's settings: a YAML or JSON file, or the object itself in braces
+    #[arg(long = "policy-settings", value_name = "NAME=FILE|{...}")]
+    pub settings: Vec<String>,
+    /// Lift guard rails for a policy: cut-egress, exclude-majority or both
+    #[arg(long = "policy-allow", value_name = "NAME=ALLOWANCE,...")]
+    pub allowances: Vec<String>,
+    /// Leave the default policy out of the chain
+    #[arg(long)]
+    pub no_default_policy: bool,
+}
+
+impl Chain {
+    /// Loads every policy and has it check its settings.
+    pub fn from_flags(flags: &PolicyFlags) -> Result<Self> {
+        let mut links = Vec::from_iter((!flags.no_default_policy).then(Link::default_policy).transpose()?);
+        for flag in &flags.policies {
+            let link = link(flag).with_context(|| format!("--policy {flag}"))?;
+            ensure!(
+                links.iter().all(|other| other.name != link.name),
+                "two policies are named {}; name this one with --policy NAME={flag}",
+                link.name
+            );
+            links.push(link);
+        }
+        for flag in &flags.settings {
+            let (link, source) = addressee(&mut links, flag).context("--policy-settings")?;
+            ensure!(link.settings.is_null(), "--policy-settings is given twice for {}; merge the two", link.name);
+            link.settings = settings(source).with_context(|| format!("--policy-settings of {}", link.name))?;
+        }
+        for flag in &flags.allowances {
+            let (link, allowances) = addressee(&mut links, flag).context("--policy-allow")?;
+            for allowance in allowances.split(',') {
+                match allowance.trim() {
+                    "cut-egress" | "cutEgress" => link.allow.cut_egress = true,
+                    "exclude-majority" | "excludeMajority" => link.allow.exclude_majority = true,
+                    other => bail!("--policy-allow: {other:?} is neither cut-egress nor exclude-majority"),
+                }
+            }
+        }
+        for Link { name, program, settings, .. } in &links {
+            let checked = program.clone().and_then(|program| program.validate(settings));
+            checked.map_err(|problem| {
+                anyhow!("policy {name} refuses its settings (--policy-settings {name}=...): {problem}")
+            })?;
+        }
+        Ok(Self::new(links))
+    }
+}
+
+fn link(flag: &str) -> Result<Link> {
+    let is_name = |name: &str| !name.is_empty() && !name.contains(['/', '\\']) && !Path::new(flag).exists();
+    let (name, source) = flag.split_once('=').filter(|(name, _)| is_name(name)).unzip();
+    let program = program(source.unwrap_or(flag))?;
+    Ok(Link::new(name.unwrap_or(&program.name), program.clone()))
+}
+
+fn program(source: &str) -> Result<Arc<Program>> {
+    let path = Path::new(source);
+    if BUILT_IN.iter().any(|(name, _)| *name == source) || (!source.contains(['/', '.']) && !path.exists()) {
+        Ok(Program::built_in(source)?)
+    } else if path.is_dir() {
+        Program::read(&path.join("policy.wasm"))
+    } else {
+        Program::read(path)
+    }
+}
+
+/// The link that `NAME=VALUE` is for, and the value.
+fn addressee<'a, 'b>(links: &'a mut [Link], flag: &'b str) -> Result<(&'a mut Link, &'b str)> {
+    let names = links.iter().map(|link| link.name.as_str()).collect::<Vec<_>>().join(", ");
+    let found = flag
+        .split_once('=')
+        .and_then(|(name, value)| Some((links.iter_mut().find(|link| *link.name == *name)?, value)));
+    found.with_context(|| format!("begin the value with a policy's name and `=`; the chain has: {names}"))
+}
+
+fn settings(source: &str) -> Result<Value> {
+    if source.trim_start().starts_with('{') {
+        return Ok(input::parse(source)?);
+    }
+    input::parse(&input::read_file(source, MAX_SETTINGS_SIZE)?).with_context(|| format!("cannot read {source}"))
+}

@@ -1,0 +1,32 @@
+//! Policies: loading them, running them in a sandbox as a chain, and the guard rails around what they decide.
+
+mod answers;
+mod chain;
+mod component;
+mod evaluation;
+mod flags;
+mod input;
+mod program;
+mod rails;
+mod report;
+mod sandbox;
+mod sdk;
+#[cfg(test)]
+mod tests;
+mod verdicts;
+
+pub use self::{
+    chain::{Allowances, Chain, Link, Mode},
+    component::{INTERFACE, LoadError, MAX_COMPONENT_SIZE, componentize},
+    flags::PolicyFlags,
+    program::{BUILT_IN, Program, digest},
+    report::{Effect, Evaluation, Report},
+    sdk::sdk_files,
+    verdicts::Opinion,
+};
+
+mod bindings {
+    wasmtime::component::bindgen!({ path: "wit", world: "policy", imports: { default: trappable } });
+}
+
+use bindings::poolkeeper::policy::types as wire;

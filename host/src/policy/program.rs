@@ -1,0 +1,115 @@
+//! A compiled policy.
+
+use std::{
+    fmt,
+    path::Path,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+
+use anyhow::Context;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::{LoadError, MAX_COMPONENT_SIZE, answers::printable, component::compile, sandbox::Sandbox};
+
+macro_rules! built_in {
+    ($($name:literal),*) => { [$(($name, include_bytes!(concat!("../../built-in/", $name, ".wasm")))),*] };
+}
+
+/// `cargo xtask policies` builds these from `policies/`.
+pub static BUILT_IN: [(&str, &[u8]); 1] = built_in!["default"];
+pub(super) const DEFAULT: &str = "default";
+
+/// How many programs that nothing uses stay compiled, for a retry or a roll-back.
+const SPARE: usize = 4;
+
+pub struct Program {
+    /// `sha256:<hex>`.
+    pub digest: String,
+    pub size: usize,
+    pub name: String,
+    pub version: String,
+    pub settings_schema: Value,
+    /// The component that it was compiled from.
+    pub bytes: Box<[u8]>,
+    /// The name of the built-in policy that has these very bytes.
+    pub built_in: Option<&'static str>,
+    pub(super) sandbox: Sandbox,
+}
+
+pub fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().fold("sha256:".into(), |text, byte| text + &format!("{byte:02x}"))
+}
+
+impl Program {
+    /// Compiles once per digest.
+    pub fn load(bytes: &[u8]) -> Result<Arc<Self>, LoadError> {
+        static LOADED: Mutex<Vec<Arc<Program>>> = Mutex::new(Vec::new());
+        let loaded = || LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((name, _)) = BUILT_IN.iter().find(|(_, known)| *known == bytes) {
+            return Self::built_in(name);
+        }
+        if let Some(known) = loaded().iter().find(|known| *known.bytes == *bytes) {
+            return Ok(known.clone());
+        }
+        let (program, mut loaded) = (Self::compile(bytes, None)?, loaded());
+        let is_spare = |known: &Arc<Self>| Arc::strong_count(known) == 1;
+        let excess = loaded.iter().filter(|known| is_spare(known)).count().saturating_sub(SPARE);
+        loaded.extract_if(.., |known| is_spare(known)).take(excess).for_each(drop);
+        loaded.push(program.clone());
+        Ok(program)
+    }
+
+    pub fn read(path: &Path) -> anyhow::Result<Arc<Self>> {
+        let failed = || format!("cannot load {}", path.display());
+        if path.metadata().is_ok_and(|file| file.len() > MAX_COMPONENT_SIZE as u64) {
+            return Err(LoadError::TooLarge).with_context(failed);
+        }
+        Self::load(&crate::input::read_bytes(path, MAX_COMPONENT_SIZE)?).with_context(failed)
+    }
+
+    pub fn built_in(name: &str) -> Result<Arc<Self>, LoadError> {
+        type Slot = OnceLock<Result<Arc<Program>, LoadError>>;
+        static COMPILED: [Slot; BUILT_IN.len()] = [const { Slot::new() }; BUILT_IN.len()];
+        let found = BUILT_IN.iter().zip(&COMPILED).find(|((known, _), _)| *known == name);
+        let ((name, bytes), slot) = found.ok_or_else(|| LoadError::NoSuchBuiltIn(name.into()))?;
+        slot.get_or_init(|| Self::compile(bytes, Some(name))).clone()
+    }
+
+    fn compile(bytes: &[u8], built_in: Option<&'static str>) -> Result<Arc<Self>, LoadError> {
+        let sandbox = compile(bytes)?;
+        let description = sandbox.call(0, |hooks, store| hooks.call_describe(store)).0.map_err(LoadError::Describe)?;
+        let settings_schema = serde_json::from_str(&description.settings_schema)
+            .map_err(|error| LoadError::Describe(format!("its settings schema is not JSON: {error}")))?;
+        Ok(Arc::new(Self {
+            digest: digest(bytes),
+            size: bytes.len(),
+            name: printable(&description.name),
+            version: printable(&description.version),
+            settings_schema,
+            bytes: bytes.into(),
+            built_in,
+            sandbox,
+        }))
+    }
+
+    /// The error says what is wrong with the settings.
+    pub fn validate(&self, settings: &Value) -> Result<(), String> {
+        if !settings.is_object() && !settings.is_null() {
+            return Err("settings must be keys with values".into());
+        }
+        let settings = settings_text(settings);
+        let (answer, _) = self.sandbox.call(settings.len(), |hooks, store| hooks.call_validate(store, &settings));
+        answer?.map_err(|problem| printable(&problem))
+    }
+}
+
+pub(super) fn settings_text(settings: &Value) -> String {
+    if settings.is_null() { "{}".into() } else { settings.to_string() }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} ({})", self.name, self.version, self.digest)
+    }
+}

@@ -1,0 +1,211 @@
+//! No join that Azure would refuse.
+
+use std::fmt;
+
+use rustc_hash::FxHashMap;
+
+use super::RULES_PER_NIC;
+use crate::{
+    model::{Family, Holder, Host, Pool, PoolDecision, PoolType, ResourceId, RuleKind, Sku, Topology, names},
+    policy::verdicts::{hold, name_nodes},
+};
+
+pub struct Joins<'a> {
+    topology: &'a Topology<'a>,
+    /// What is known of each pool that was met, and its position there.
+    known: Vec<Known>,
+    positions: FxHashMap<ResourceId, usize>,
+    /// Per node, the NIC-based pools that it was let into earlier in this pass.
+    admitted: Vec<Admissions>,
+    /// Per Basic load balancer, the one VM set or standalone VM that it serves.
+    served: FxHashMap<ResourceId, Option<&'a ResourceId>>,
+}
+
+/// One pool, as a position in `known`, for each `slot`.
+type Admissions = [Option<usize>; 3];
+
+struct Known {
+    load_balancer: ResourceId,
+    internal: bool,
+    /// Unknown for a load balancer in another resource group.
+    sku: Option<Sku>,
+    rules: usize,
+}
+
+#[derive(PartialEq)]
+enum Obstacle {
+    NoAddress(Family),
+    NoIpConfiguration(Family),
+    Windows2019,
+    SameType(ResourceId),
+    OtherSku(ResourceId),
+    TooManyRules,
+    LargeScaleSet,
+    OtherSet(ResourceId),
+    Full(usize),
+}
+
+/// A NIC may be in one internal load balancer, and in one public one for each IP family.
+fn slot(internal: bool, family: Family) -> usize {
+    if internal { 0 } else { 1 + usize::from(family == Family::IPv6) }
+}
+
+fn vm_set<'a>(host: &Host<'a>) -> Option<&'a ResourceId> {
+    host.machine.map(|machine| machine.vm_set.as_ref().unwrap_or(&machine.id))
+}
+
+impl<'a> Joins<'a> {
+    pub fn new(topology: &'a Topology<'a>) -> Self {
+        let (known, positions, admitted, served) = Default::default();
+        Self { topology, known, positions, admitted, served }
+    }
+
+    /// Holds the joiners that cannot join, and returns whether any can.
+    pub fn guard(&mut self, decision: &mut PoolDecision, joiners: &[u32]) -> bool {
+        if joiners.is_empty() {
+            return false;
+        }
+        let pool = &decision.pool;
+        let limit = if pool.sku == Sku::Basic { 300 } else { 5000 };
+        let listed =
+            self.topology.snapshot.azure.load_balancers.get(&pool.load_balancer).and_then(|lb| lb.pool(pool.id.name()));
+        let taken = pool.members.len().max(listed.map_or(0, |listed| listed.nic_members.len()));
+        let (mut admitted, mut blocked) = (0, Vec::<(Obstacle, Vec<u32>)>::new());
+        for node in joiners {
+            let host = self.topology.hosts[*node as usize];
+            let outcome = match (pool.pool_type, host.holder) {
+                _ if taken + admitted >= limit => Err(Obstacle::Full(limit)),
+                (PoolType::Ip, _) => {
+                    host.node.internal_ip(pool.family).map(drop).ok_or(Obstacle::NoAddress(pool.family))
+                }
+                (PoolType::Nic, Some(holder)) => self.admit(*node as usize, holder, pool),
+                // The planner looks for it, and reports a machine that is missing.
+                (PoolType::Nic, None) => continue,
+            };
+            match outcome {
+                Ok(()) => admitted += 1,
+                Err(obstacle) => match blocked.iter_mut().find(|(known, _)| *known == obstacle) {
+                    Some((_, nodes)) => nodes.push(*node),
+                    None => blocked.push((obstacle, vec![*node])),
+                },
+            }
+        }
+        for (obstacle, nodes) in blocked {
+            hold(decision, &nodes, &obstacle.to_string());
+            let (nodes, pool) = (name_nodes(self.topology, &nodes), decision.pool.id.describe());
+            decision.warnings.push(format!("{nodes} cannot join {pool}: {obstacle}"));
+        }
+        admitted > 0
+    }
+
+    fn admit(&mut self, node: usize, holder: &Holder, pool: &Pool) -> Result<(), Obstacle> {
+        let host = self.topology.hosts[node];
+        holder.config_for(pool.family).ok_or(Obstacle::NoIpConfiguration(pool.family))?;
+        if pool.family == Family::IPv6 && host.scale_set.is_some_and(|set| set.windows_2019) {
+            return Err(Obstacle::Windows2019);
+        }
+        self.admitted.resize(self.topology.hosts.len(), Admissions::default());
+        let (own, own_slot) = (self.learn(&pool.id), slot(pool.internal, pool.family));
+        let mut rules = self.known[own].rules;
+        for config in holder.configs.iter().filter(|config| config.on_primary_nic) {
+            for held in &config.pools {
+                let other = self.learn(held);
+                let other = &self.known[other];
+                other.check(pool, slot(other.internal, config.family) == own_slot)?;
+                rules += other.rules;
+            }
+        }
+        for (other_slot, other) in self.admitted[node].iter().enumerate() {
+            if let Some(other) = other.map(|other| &self.known[other]) {
+                other.check(pool, other_slot == own_slot)?;
+                rules += other.rules;
+            }
+        }
+        if rules > RULES_PER_NIC {
+            return Err(Obstacle::TooManyRules);
+        }
+        if pool.sku == Sku::Basic {
+            self.admit_to_basic(&host, pool)?;
+        }
+        self.known[own].sku = Some(pool.sku);
+        self.admitted[node][own_slot] = Some(own);
+        Ok(())
+    }
+
+    fn admit_to_basic(&mut self, host: &Host<'a>, pool: &Pool) -> Result<(), Obstacle> {
+        if host.scale_set.is_some_and(|set| set.large_or_zonal) {
+            return Err(Obstacle::LargeScaleSet);
+        }
+        let is_behind =
+            |host: &&Host| host.holder.is_some_and(|h| h.pools().any(|id| id.is_under(&pool.load_balancer)));
+        let first = || self.topology.hosts.iter().find(is_behind).and_then(vm_set).or(vm_set(host));
+        match *self.served.entry(pool.load_balancer.clone()).or_insert_with(first) {
+            Some(served) if Some(served) != vm_set(host) => Err(Obstacle::OtherSet(served.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    fn learn(&mut self, pool: &ResourceId) -> usize {
+        if let Some(position) = self.positions.get(pool) {
+            return *position;
+        }
+        let load_balancer = pool.parent().unwrap_or_else(|| pool.clone());
+        let found = self.topology.snapshot.azure.load_balancers.get(&load_balancer);
+        let rules = found.into_iter().flat_map(|found| found.rules_using_pool(pool.name()));
+        self.known.push(Known {
+            internal: found.map_or_else(|| names::is_internal(load_balancer.name()), |found| found.is_internal()),
+            sku: found.map(|found| found.document.sku()),
+            rules: rules.filter(|rule| rule.kind == RuleKind::LoadBalancing).count(),
+            load_balancer,
+        });
+        self.positions.insert(pool.clone(), self.known.len() - 1);
+        self.known.len() - 1
+    }
+}
+
+impl Known {
+    /// Whether a NIC that is in this pool may also join `pool`.
+    fn check(&self, pool: &Pool, same_slot: bool) -> Result<(), Obstacle> {
+        if same_slot && self.load_balancer != pool.load_balancer {
+            Err(Obstacle::SameType(self.load_balancer.clone()))
+        } else if self.sku.is_some_and(|sku| sku != pool.sku) {
+            Err(Obstacle::OtherSku(self.load_balancer.clone()))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoAddress(family) => write!(f, "the Node has no {family} InternalIP; give it one"),
+            Self::NoIpConfiguration(family) => write!(f, "the primary NIC has no {family} configuration; add one"),
+            Self::Windows2019 => f.write_str("Windows Server 2019 has no IPv6; use a newer image"),
+            Self::SameType(other) => write!(
+                f,
+                "the NIC belongs to {}, and Azure allows it one public and one internal load balancer; take it out \
+                 of that one, set loadBalancerName to {}, or set loadBalancerBackendPoolConfigurationType to nodeIP",
+                other.describe(),
+                names::base_name(other.name()),
+            ),
+            Self::OtherSku(other) => write!(
+                f,
+                "the NIC belongs to {}, and Azure does not mix Basic with Standard; set loadBalancerSku to match it",
+                other.describe()
+            ),
+            Self::TooManyRules => {
+                write!(f, "more than Azure's {RULES_PER_NIC} rules would reach the NIC; spread the Services over more pools")
+            }
+            Self::LargeScaleSet => f.write_str(
+                "a Basic load balancer cannot serve a scale set that spans zones or placement groups; use the Standard SKU",
+            ),
+            Self::OtherSet(served) => write!(
+                f,
+                "a Basic load balancer serves one VM set or one standalone VM, here {}; use the Standard SKU",
+                served.describe()
+            ),
+            Self::Full(limit) => write!(f, "the pool has Azure's limit of {limit} members; narrow it with a policy"),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Guard rails. They are in the host because a policy may be wrong.
+
+mod joins;
+mod placements;
+mod removals;
+
+use std::collections::BTreeMap;
+
+pub use self::{
+    placements::{guard_placements, hold_moves_to_empty_pools},
+    removals::Removals,
+};
+use super::verdicts::{hold, keep, name_nodes, unchanged, without};
+use crate::model::{Placement, PoolDecision, PoolType, Target, Text, Topology, Why};
+
+/// Azure's limit on the load-balancing rules that reach one NIC.
+const RULES_PER_NIC: usize = 300;
+
+/// Holds the joins that Azure would refuse, then the leaves that would empty a pool.
+pub fn guard_members(topology: &Topology, mut decisions: Vec<PoolDecision>) -> Vec<PoolDecision> {
+    let mut joins = joins::Joins::new(topology);
+    for decision in &mut decisions {
+        let wanted = decision.wanted_members(topology.hosts.len());
+        let joiners = without(&wanted, &decision.pool.members);
+        let has_replacements = joins.guard(decision, &joiners);
+        if wanted.len() == joiners.len() {
+            hold_last_members(topology, decision, has_replacements);
+        }
+    }
+    decisions
+}
+
+fn hold_last_members(topology: &Topology, decision: &mut PoolDecision, has_replacements: bool) {
+    let members = decision.pool.members.clone();
+    let Some(first) = members.first() else { return };
+    match (has_replacements, decision.pool.pool_type) {
+        // One write swaps old addresses for new.
+        (true, PoolType::Ip) => {}
+        (true, PoolType::Nic) => hold(decision, &members, "the pool would be empty until another node has joined"),
+        (false, _) => {
+            let Why { policy, reason } = &decision.verdict(*first).why;
+            decision.warnings.push(format!(
+                "{} would be emptied, so it keeps {} until another node can join. Policy {policy} says: {reason}",
+                decision.pool.id.describe(),
+                name_nodes(topology, &members),
+            ));
+            hold(decision, &members, "a pool that serves a Service is never emptied; admit another node first");
+        }
+    }
+}
+
+/// Why the pool will have no member, if so.
+fn why_empty(topology: &Topology, decision: &PoolDecision) -> Option<String> {
+    // Members are never all taken out.
+    if !decision.pool.members.is_empty() {
+        return None;
+    }
+    let wanted = decision.wanted_members(topology.hosts.len());
+    let can_join = |at: &u32| decision.pool.pool_type == PoolType::Ip || topology.hosts[*at as usize].machine.is_some();
+    if wanted.iter().any(can_join) {
+        return None;
+    }
+    // A node that was singled out tells more than the verdict on all the rest.
+    let held = decision.listed.iter().find(|(_, verdict)| verdict.held.is_some());
+    let example = held.or(decision.listed.first()).map_or(0, |(node, _)| *node);
+    let (node, verdict) =
+        (topology.hosts.get(example as usize).map(|host| host.node.name()), decision.verdict(example));
+    Some(match (node, &verdict.held) {
+        (None, _) => "the cluster has no nodes".into(),
+        (Some(node), Some(held)) => format!("node {node}, for one, cannot join: {held}"),
+        _ if !wanted.is_empty() => format!("no Azure machine was found for {}", name_nodes(topology, &wanted)),
+        (Some(node), None) => {
+            format!("policy {} says of node {node}, for one: {}", verdict.why.policy, verdict.why.reason)
+        }
+    })
+}
+
+pub fn warn_of_empty_pools(topology: &Topology, decisions: &mut [PoolDecision]) {
+    for decision in decisions {
+        if let Some(cause) = why_empty(topology, decision) {
+            decision
+                .warnings
+                .push(format!("{} has no member, so no traffic is served; {cause}", decision.pool.id.describe()));
+        }
+    }
+}
+
+/// After a policy has failed: no Service moves and no member changes.
+pub fn freeze(
+    topology: &Topology,
+    current: &[Option<Target>],
+    placements: &mut BTreeMap<Text, Placement>,
+    why: &Why,
+) -> Vec<PoolDecision> {
+    for (service, current) in topology.services.iter().zip(current) {
+        if let (Some(Placement::Placed(target, reason)), Some(current)) = (placements.get_mut(&service.key), current)
+            && target != current
+        {
+            (*target, *reason) = (current.clone(), why.clone());
+        }
+    }
+    let frozen = keep(why.clone(), Some(why.reason.clone()));
+    let decisions = topology.pools(placements).into_iter().map(|pool| {
+        let warnings = vec![format!("the members of {} are frozen, because {}", pool.id.describe(), why.reason)];
+        PoolDecision { warnings, ..unchanged(pool, &frozen) }
+    });
+    decisions.collect()
+}

@@ -1,0 +1,74 @@
+//! What each policy did in one run.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Link, Mode, Opinion, sandbox::Usage};
+use crate::model::{Decision, Placement, ResourceId, Text};
+
+#[derive(Clone, Debug, Default)]
+pub struct Evaluation {
+    pub decision: Decision,
+    /// One for each link of the chain, in order.
+    pub reports: Vec<Report>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub name: Text,
+    pub digest: Option<String>,
+    pub mode: Mode,
+    /// Why it failed. If it is enforced, membership is then frozen.
+    pub error: Option<String>,
+    pub fuel: u64,
+    /// The most bytes that one call had.
+    pub memory: usize,
+    pub time: Duration,
+    pub log: Vec<String>,
+    /// How members differ with this link from the chain before it, after the guard rails.
+    pub effects: Vec<Effect>,
+    /// The Services, by `namespace/name`, whose placement it changes.
+    pub moves: Vec<(Text, Placement)>,
+    /// All that it said about Services. Only `Chain::explain` fills this.
+    pub placements: BTreeMap<Text, Placement>,
+    /// All that it said about pools, before any guard rail. Only `Chain::explain` fills this.
+    pub verdicts: BTreeMap<ResourceId, Opinion>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Effect {
+    pub pool: ResourceId,
+    pub joins: Vec<Text>,
+    pub leaves: Vec<Text>,
+    /// How many of its verdicts a guard rail holds.
+    pub held: usize,
+    pub held_because: Option<Text>,
+}
+
+impl Report {
+    pub(super) fn new(link: &Link) -> Self {
+        let digest = link.program.as_ref().ok().map(|program| program.digest.clone());
+        Self { name: link.name.clone(), digest, mode: link.mode, ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, usage: Usage) {
+        for line in &usage.log {
+            tracing::debug!(policy = %self.name, "{line}");
+        }
+        self.fuel += usage.fuel;
+        self.memory = self.memory.max(usage.memory);
+        self.time += usage.time;
+        self.log.extend(usage.log);
+    }
+
+    pub fn joins(&self) -> usize {
+        self.effects.iter().map(|effect| effect.joins.len()).sum()
+    }
+
+    pub fn leaves(&self) -> usize {
+        self.effects.iter().map(|effect| effect.leaves.len()).sum()
+    }
+
+    pub fn held(&self) -> usize {
+        self.effects.iter().map(|effect| effect.held).sum()
+    }
+}

@@ -1,0 +1,172 @@
+//! One call into a policy, in a fresh store and within every limit.
+
+use std::{
+    sync::LazyLock,
+    thread,
+    time::{Duration, Instant},
+};
+
+use wasmtime::{
+    Config, Engine, ResourceLimiter, Store, Trap,
+    component::{Component, HasSelf, Linker},
+};
+
+use super::{
+    answers::printable,
+    bindings::{Policy, PolicyPre, exports::poolkeeper::policy::hooks::Guest, poolkeeper::policy::host},
+    wire,
+};
+use crate::input::size;
+
+/// About one unit per instruction. The base is enough to start an interpreter.
+const BASE_FUEL: u64 = 200_000_000;
+const FUEL_PER_INPUT_BYTE: u64 = 500;
+/// Fuel ends a runaway policy, and at the same point on every machine. This is for what fuel undercounts.
+const DEADLINE: Duration = Duration::from_secs(10);
+const TICK: Duration = Duration::from_millis(500);
+const MAX_MEMORY: usize = 256 << 20;
+const MAX_STACK: usize = 512 << 10;
+const MAX_OUTPUT: usize = 16 << 20;
+const MAX_MEMORIES: usize = 4;
+const MAX_TABLES: usize = 16;
+const MAX_TABLE_ELEMENTS: usize = 100_000;
+/// An interpreter comes as many linked modules.
+const MAX_INSTANCES: usize = 128;
+const MAX_LOG_LINES: usize = 1000;
+const MAX_LOG_BYTES: usize = 256 << 10;
+
+pub fn engine() -> Result<&'static Engine, String> {
+    static ENGINE: LazyLock<Result<Engine, String>> = LazyLock::new(|| {
+        let mut config = Config::new();
+        config.consume_fuel(true).epoch_interruption(true).max_wasm_stack(MAX_STACK);
+        // The same input gives the same answer on any processor.
+        config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
+        config.wasm_backtrace_max_frames(None).generate_address_map(false).native_unwind_info(false);
+        let engine = Engine::new(&config).map_err(|error| format!("{error:#}"))?;
+        let ticking = engine.clone();
+        let tick = move || {
+            loop {
+                thread::sleep(TICK);
+                ticking.increment_epoch();
+            }
+        };
+        thread::Builder::new().name("policy-clock".into()).spawn(tick).map_err(|error| error.to_string())?;
+        Ok(engine)
+    });
+    ENGINE.as_ref().map_err(|error| format!("the sandbox cannot start: {error}"))
+}
+
+/// What one call used.
+#[derive(Default)]
+pub struct Usage {
+    pub fuel: u64,
+    pub memory: usize,
+    pub time: Duration,
+    pub log: Vec<String>,
+}
+
+pub struct Sandbox(PolicyPre<State>);
+
+#[derive(Default)]
+pub struct State {
+    memory: usize,
+    log: Vec<String>,
+    logged_bytes: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Overrun {
+    #[error("it asked for more than {} of memory", size(MAX_MEMORY))]
+    Memory,
+    #[error("it asked for a table of more than {MAX_TABLE_ELEMENTS} elements")]
+    Table,
+    #[error("it flooded the log, which takes {MAX_LOG_LINES} lines or {} a call", size(MAX_LOG_BYTES))]
+    Log,
+}
+
+impl Sandbox {
+    pub fn new(component: &Component) -> wasmtime::Result<Self> {
+        let mut linker = Linker::new(component.engine());
+        Policy::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+        PolicyPre::new(linker.instantiate_pre(component)?).map(Self)
+    }
+
+    /// The error is the cause, in words for the policy's author.
+    pub fn call<T>(
+        &self,
+        input_bytes: usize,
+        hook: impl FnOnce(&Guest, &mut Store<State>) -> wasmtime::Result<T>,
+    ) -> (Result<T, String>, Usage) {
+        let (started, fuel) = (Instant::now(), BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64);
+        let mut store = Store::new(self.0.engine(), State::default());
+        store.limiter(|state| state);
+        store.set_hostcall_fuel(MAX_OUTPUT);
+        store.set_epoch_deadline((DEADLINE.as_millis() / TICK.as_millis()) as u64 + 1);
+        let instance = store.set_fuel(fuel).and_then(|()| self.0.instantiate(&mut store));
+        let result = instance.and_then(|instance| hook(instance.poolkeeper_policy_hooks(), &mut store));
+        let used = fuel - store.get_fuel().unwrap_or(0);
+        let State { memory, log, .. } = store.into_data();
+        let result = result.map_err(|error| cause(&error, fuel, &log));
+        (result, Usage { fuel: used, memory, time: started.elapsed(), log })
+    }
+}
+
+fn cause(error: &wasmtime::Error, fuel: u64, log: &[String]) -> String {
+    if let Some(overrun) = error.downcast_ref::<Overrun>() {
+        return overrun.to_string();
+    }
+    match (error.downcast_ref::<Trap>(), log.last()) {
+        (Some(Trap::OutOfFuel), _) => format!("it ran out of fuel after {fuel} units; look for a loop that never ends"),
+        (Some(Trap::Interrupt), _) => format!("it ran past the deadline of {} s", DEADLINE.as_secs()),
+        (Some(Trap::StackOverflow), _) => "it overflowed its stack; look for recursion that never ends".into(),
+        (Some(Trap::MemoryOutOfBounds), _) => "it reached outside its memory, as after a stack overflow".into(),
+        (Some(_), Some(line)) if line.starts_with("panicked") => format!("it {line}"),
+        (Some(trap), Some(line)) => format!("it stopped on a {trap}, after logging: {line}"),
+        (Some(trap), None) => format!("it stopped on a {trap}"),
+        (None, _) => match format!("{error:#}") {
+            text if text.contains("fuel") => format!("its answer is larger than the limit of {}", size(MAX_OUTPUT)),
+            text => printable(&text),
+        },
+    }
+}
+
+impl wire::Host for State {}
+
+impl host::Host for State {
+    fn log(&mut self, message: String) -> wasmtime::Result<()> {
+        self.logged_bytes += message.len();
+        if self.log.len() == MAX_LOG_LINES || self.logged_bytes > MAX_LOG_BYTES {
+            return Err(Overrun::Log.into());
+        }
+        self.log.push(printable(&message));
+        Ok(())
+    }
+}
+
+impl ResourceLimiter for State {
+    /// The cap is on all memories together.
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        let total = self.memory.saturating_add(desired.saturating_sub(current));
+        if total > MAX_MEMORY {
+            return Err(Overrun::Memory.into());
+        }
+        self.memory = total;
+        Ok(true)
+    }
+
+    fn table_growing(&mut self, _: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        if desired > MAX_TABLE_ELEMENTS { Err(Overrun::Table.into()) } else { Ok(true) }
+    }
+
+    fn instances(&self) -> usize {
+        MAX_INSTANCES
+    }
+
+    fn tables(&self) -> usize {
+        MAX_TABLES
+    }
+
+    fn memories(&self) -> usize {
+        MAX_MEMORIES
+    }
+}
