@@ -40,6 +40,8 @@ pub struct Metrics {
     policy_duration: Histograms<Named<1>>,
     policy_fuel: Family<Named<1>, Counter>,
     policy_failures: Family<Named<1>, Counter>,
+    policy_frozen: Family<Named<1>, Gauge>,
+    policies_not_loaded: Gauge,
     arm_requests: Family<Fixed<3>, Counter>,
     arm_duration: Histograms<Fixed<1>>,
     arm_throttled: Family<Fixed<1>, Counter>,
@@ -88,6 +90,8 @@ impl Metrics {
             ),
             policy_fuel: new(r, "policy_fuel", "Fuel that policies used"),
             policy_failures: new(r, "policy_failures", "Policy calls that trapped, overran or answered nonsense"),
+            policy_frozen: new(r, "policy_frozen", "1 for each enforced policy that cannot run, and so freezes pools"),
+            policies_not_loaded: new(r, "policies_not_loaded", "PoolPolicy objects whose spec does not load"),
             arm_requests: new(r, "arm_requests", "Requests sent to ARM"),
             arm_duration: add(
                 r,
@@ -152,11 +156,25 @@ impl Metrics {
         self.policy_failures.get_or_create(&labels).inc_by(failed.into());
     }
 
+    /// Replaces the set of policies that freeze pools.
+    pub fn set_frozen_by<'a>(&self, policies: impl Iterator<Item = &'a str>) {
+        self.policy_frozen.clear();
+        for name in policies.take(MAX_POLICIES) {
+            self.policy_frozen.get_or_create(&[("policy", label(name))]).set(1);
+        }
+    }
+
+    pub fn set_policies_not_loaded(&self, count: usize) {
+        self.policies_not_loaded.set(count as i64);
+    }
+
     /// A standby also forgets the gauges that only the controllers keep current.
     pub fn set_leader(&self, leader: bool) {
         self.leader.set(leader.into());
         if !leader {
             self.pool_members.clear();
+            self.policy_frozen.clear();
+            self.policies_not_loaded.set(0);
             for gauge in [&self.held_changes, &self.unfinished_services, &self.failing_resources] {
                 gauge.set(0);
             }

@@ -23,6 +23,16 @@ const POOL_SIZE: usize = 4;
 static PERMITS: Semaphore = Semaphore::const_new(POOL_SIZE);
 static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 
+/// Only the account of a release named `poolkeeper`, so that other tests pay nothing.
+const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+rules:
+  - level: Metadata
+    users: ['system:serviceaccount:kube-system:poolkeeper']
+    omitStages: [ResponseStarted, ResponseComplete]
+";
+
 struct ControlPlane {
     api_server: Mutex<Option<Process>>,
     etcd: Process,
@@ -40,6 +50,7 @@ impl ControlPlane {
         fs::write(folder.path().join("server.crt"), &certificates.certificate)?;
         fs::write(folder.path().join("server.key"), &certificates.key)?;
         fs::write(folder.path().join("server.pub"), &certificates.public_key)?;
+        fs::write(folder.path().join("audit.yaml"), AUDIT_POLICY)?;
         let [etcd_url, peer_url] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         let mut etcd = Command::new(tools::ETCD.path()?);
         etcd.current_dir(folder.path()).env("ETCD_UNSAFE_NO_FSYNC", "true").args([
@@ -77,6 +88,8 @@ impl ControlPlane {
             "--tls-private-key-file=server.key",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
+            "--audit-policy-file=audit.yaml",
+            "--audit-log-path=audit.log",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=server.pub",
             "--service-account-signing-key-file=server.key",
@@ -127,6 +140,11 @@ impl Lease {
 
     pub fn client(&self) -> Result<Kubernetes> {
         self.plane().client()
+    }
+
+    /// One JSON object a line, since the API server first started.
+    pub fn audit_log(&self) -> String {
+        fs::read_to_string(self.plane().folder.path().join("audit.log")).unwrap_or_default()
     }
 
     pub fn stop_api_server(&self) {

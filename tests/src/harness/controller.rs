@@ -3,7 +3,7 @@
 use std::{
     env,
     ops::Deref,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, ExitStatus},
     sync::{
         Arc,
@@ -157,14 +157,18 @@ impl World {
 
     /// `--cloud-config`, `--kubeconfig` and `--cluster-name`.
     pub fn connection_flags(&self) -> Vec<String> {
+        self.flags_with(&self.kubeconfig_file())
+    }
+
+    fn flags_with(&self, kubeconfig: &Path) -> Vec<String> {
         vec![
             format!("--cloud-config={}", self.config_file().display()),
-            format!("--kubeconfig={}", self.kubeconfig_file().display()),
+            format!("--kubeconfig={}", kubeconfig.display()),
             format!("--cluster-name={CLUSTER_NAME}"),
         ]
     }
 
-    /// Starts `poolkeeper run` for Services alone, without leader election or a port.
+    /// Starts `poolkeeper run` as the chart's ServiceAccount, for Services alone, without leader election or a port.
     pub fn start(&self) -> Controller {
         self.start_with(Launch::default())
     }
@@ -185,7 +189,11 @@ impl World {
         ];
         let name = |flag: &str| flag.split('=').next().map(str::to_owned);
         let replaced = |flag: &String| launch.flags.iter().chain(&launch.omitted).any(|own| name(own) == name(flag));
-        command.args(self.connection_flags().into_iter().chain(usual.map(Into::into)).filter(|flag| !replaced(flag)));
+        // Another controller needs other rights than the chart's.
+        let kubeconfig =
+            if launch.command.is_empty() { self.account_kubeconfig_file() } else { self.kubeconfig_file() };
+        let usual = self.flags_with(&kubeconfig).into_iter().chain(usual.map(Into::into));
+        command.args(usual.filter(|flag| !replaced(flag)));
         command.args(&launch.flags).envs(launch.environment.iter().cloned());
         let log = self.folder().join(format!("controller-{}.log", self.controllers().len() + 1));
         let process = Process::spawn(&mut command, &log).unwrap_or_else(|error| panic!("{error:#}"));

@@ -8,8 +8,11 @@ mod controller;
 mod expectations;
 mod kubernetes;
 mod objects;
+mod policies;
 mod process;
+mod registry;
 mod reset;
+mod rights;
 
 use std::{
     fs,
@@ -27,7 +30,10 @@ pub use self::{
     controller::{CLUSTER_NAME, Controller, Launch, Output, poolkeeper_binary},
     kubernetes::Kubernetes,
     objects::{Event, Service, annotation_key, ingress},
+    policies::condition,
     process::{Process, Usage, free_port, scratch_folder},
+    registry::Registry,
+    rights::{azure_role, checkout, documents},
 };
 use crate::{
     certificates::Certificates,
@@ -61,6 +67,7 @@ impl World {
         let (cloud, hosts) = fleet.build()?;
         let mut simulator = Simulator::new(cloud, 0);
         simulator.settings.latency = Latency::fixed(Duration::from_millis(20));
+        simulator.settings.allowed_actions = Some(azure_role());
         let world = Self {
             kubernetes: cluster.client()?,
             patience: Duration::from_secs(60),
@@ -73,6 +80,7 @@ impl World {
         world.write_file("ca.pem", &Certificates::shared().authority);
         world.write_file("kubeconfig", world.kubernetes.kubeconfig(world.kubernetes.token()).to_string());
         world.configure(world.azure(|azure| azure.azure_json()));
+        world.grant_chart_rights().await?;
         world.register(&hosts).await;
         Ok(world)
     }

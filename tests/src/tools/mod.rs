@@ -62,8 +62,29 @@ pub const REGISTRY: Tool = Tool {
     },
 };
 
+/// conda-forge's `prometheus` lacks it. Debian's has it.
+pub const PROMTOOL: Tool = Tool {
+    programs: &["promtool"],
+    conda_package: None,
+    release: Release {
+        folder: "https://github.com/prometheus/prometheus/releases/download/v3.5.0",
+        file: "prometheus-3.5.0.{os}-{arch}.tar.gz",
+        checksums: "sha256sums.txt",
+    },
+};
+
+pub const ACTIONLINT: Tool = Tool {
+    programs: &["actionlint"],
+    conda_package: Some("actionlint"),
+    release: Release {
+        folder: "https://github.com/rhysd/actionlint/releases/download/v1.7.12",
+        file: "actionlint_1.7.12_{os}_{arch}.tar.gz",
+        checksums: "actionlint_1.7.12_checksums.txt",
+    },
+};
+
 /// What `cargo xtask test` sets up before the first test, while progress can still be seen.
-pub const FOR_TESTS: &[Tool] = &[ETCD, KUBE_APISERVER, KUBECTL, HELM, REGISTRY];
+pub const FOR_TESTS: &[Tool] = &[ETCD, KUBE_APISERVER, KUBECTL, HELM, REGISTRY, PROMTOOL, ACTIONLINT];
 
 impl Tool {
     /// Looks in `KUBEBUILDER_ASSETS`, on `PATH` and in the cache; failing that, installs the tool from conda-forge, or
