@@ -16,6 +16,8 @@ pub mod input;
 #[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
+pub mod plan;
+#[doc(hidden)]
 pub mod policy;
 #[doc(hidden)]
 pub mod telemetry;

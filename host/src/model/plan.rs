@@ -73,9 +73,11 @@ impl Part {
 }
 
 impl Change {
-    /// The resource that allows one write at a time: a pool shares its load balancer's.
+    /// The resource that allows one write at a time: a pool shares its load balancer's, and a connection its private
+    /// link service's.
     pub fn lock(&self) -> ResourceId {
-        self.target.parent().filter(|_| self.target.kind() == Kind::Pool).unwrap_or_else(|| self.target.clone())
+        let holds = |parent: &ResourceId| matches!(parent.kind(), Kind::LoadBalancer | Kind::PrivateLinkService);
+        self.target.parent().filter(holds).unwrap_or_else(|| self.target.clone())
     }
 
     pub fn subjects(&self) -> BTreeSet<Subject> {

@@ -20,6 +20,8 @@ pub struct Access {
     pub service_tags: Vec<String>,
     /// Everything else is denied by a rule, the virtual network included.
     pub deny_rest: bool,
+    /// That was asked for, rather than caused by a range that cannot be read.
+    pub deny_asked: bool,
     /// Ranges stand in both the spec and an annotation.
     pub conflicting: bool,
 }
@@ -76,6 +78,7 @@ impl Access {
             unmanaged: annotations.flag("azure-disable-load-balancer-nsg-rule"),
             restricted: !(given.is_empty() && service_tags.is_empty() && bad_tags.is_empty()),
             deny_rest: ranges.len() < given.len() || (deny_asked && !given.is_empty()),
+            deny_asked: deny_asked && !given.is_empty(),
             ranges: IpNet::aggregate(&ranges),
             service_tags: service_tags.into_iter().map(String::from).collect(),
             conflicting,

@@ -1,0 +1,27 @@
+//! Pure planners: from a snapshot and a decision to the changes that can be made now.
+
+mod knowledge;
+mod machines;
+mod services;
+mod tags;
+
+use crate::model::{Decision, Plan, Topology, Wants};
+
+/// What must have been read, well or badly, before a policy is asked.
+pub fn first_reads(topology: &Topology) -> Wants {
+    let mut wants = Wants::default();
+    machines::first_reads(topology, &mut wants);
+    if topology.snapshot.settings.controllers.services {
+        services::first_reads(topology, &mut wants);
+    }
+    wants
+}
+
+pub fn plan(topology: &Topology, decision: &Decision) -> Plan {
+    let mut plan = Plan { wants: first_reads(topology), ..Plan::default() };
+    machines::plan(topology, &mut plan);
+    if topology.snapshot.settings.controllers.services {
+        services::plan(topology, decision, &mut plan);
+    }
+    plan
+}
