@@ -21,3 +21,6 @@ pub mod plan;
 pub mod policy;
 #[doc(hidden)]
 pub mod telemetry;
+
+#[cfg(test)]
+mod seeded;

@@ -1,4 +1,5 @@
 //! End-to-end tests: the real binary, a real API server and the simulator. A module for each topic.
 
+mod arm;
 mod harness;
 mod monitoring;

@@ -4,7 +4,6 @@
 //! it at some time in between, so the estimate never runs ahead of Azure, however requests bunch up on the way.
 
 use std::{
-    collections::BTreeSet,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -16,6 +15,9 @@ use crate::config::Rate;
 /// How many requests may be out before a reply has said what is left. An earlier process may have spent the rest.
 const BLIND_REQUESTS: usize = 8;
 const LONGEST_NAP: f64 = 60.0;
+/// While someone else draws on the bucket too, this many seconds' refill is left alone, as room for error.
+const RESERVE_SECONDS: f64 = 3.0;
+const SHARING_MEMORY: Duration = Duration::from_secs(60);
 
 pub struct Bucket {
     /// Waiting requests pass one by one, in the order of their arrival.
@@ -29,10 +31,10 @@ struct State {
     level: f64,
     filled: Instant,
     closed_until: Instant,
+    shared_until: Instant,
     informed: bool,
-    /// The numbers of the tickets that are out.
-    out: BTreeSet<u64>,
-    issued: u64,
+    /// How many tickets are out, and how many have come back.
+    out: usize,
     returned: u64,
 }
 
@@ -47,10 +49,11 @@ impl State {
     /// How long until a request may go, unless a reply comes first.
     fn wait(&mut self) -> Option<Duration> {
         let now = self.refill();
-        let lacking = (self.out.len() + 1) as f64 - self.level;
+        let reserve = if now < self.shared_until { RESERVE_SECONDS * self.rate.per_second } else { 0.0 };
+        let lacking = (self.out + 1) as f64 + reserve.min(self.rate.burst / 2.0) - self.level;
         if now < self.closed_until {
             Some(self.closed_until - now)
-        } else if !self.informed && self.out.len() >= BLIND_REQUESTS {
+        } else if !self.informed && self.out >= BLIND_REQUESTS {
             Some(Duration::from_secs_f64(LONGEST_NAP))
         } else {
             (lacking > 0.0).then(|| Duration::from_secs_f64((lacking / self.rate.per_second).clamp(0.001, LONGEST_NAP)))
@@ -61,8 +64,16 @@ impl State {
 impl Bucket {
     pub fn new(rate: Rate, informed: bool) -> Self {
         let now = Instant::now();
-        let (level, out) = (rate.burst, BTreeSet::new());
-        let state = State { rate, level, filled: now, closed_until: now, informed, out, issued: 0, returned: 0 };
+        let state = State {
+            rate,
+            level: rate.burst,
+            filled: now,
+            closed_until: now,
+            shared_until: now,
+            informed,
+            out: 0,
+            returned: 0,
+        };
         Self { turnstile: Default::default(), changed: Notify::new(), state: Mutex::new(state) }
     }
 
@@ -76,11 +87,9 @@ impl Bucket {
             let wait = {
                 let mut state = self.state();
                 let Some(wait) = state.wait() else {
-                    state.issued += 1;
-                    let number = state.issued;
-                    state.out.insert(number);
-                    let returned_before = state.returned;
-                    return Ticket { bucket: self.clone(), number, returned_before, spent: false, remaining: None };
+                    state.out += 1;
+                    let (issued, returned_before) = (state.filled, state.returned);
+                    return Ticket { bucket: self.clone(), issued, returned_before, spent: false, remaining: None };
                 };
                 wait
             };
@@ -98,7 +107,7 @@ impl Bucket {
 /// One request's hold on a token. Dropping it settles the account.
 pub struct Ticket {
     bucket: Arc<Bucket>,
-    number: u64,
+    issued: Instant,
     returned_before: u64,
     pub spent: bool,
     /// What Azure's reply said is left.
@@ -109,6 +118,7 @@ impl Ticket {
     pub fn close_for(&self, wait: Duration) {
         let mut state = self.bucket.state();
         state.closed_until = state.closed_until.max(state.refill() + wait);
+        state.shared_until = state.closed_until + SHARING_MEMORY;
         state.level = state.level.min(1.0);
     }
 
@@ -121,16 +131,19 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         let mut state = self.bucket.state();
-        state.refill();
-        state.out.remove(&self.number);
+        let now = state.refill();
+        state.out -= 1;
         state.level -= f64::from(u8::from(self.spent));
         if let Some(remaining) = self.remaining.map(f64::from) {
             // Azure's figure may already count requests that are still out, and may miss those answered meanwhile.
-            let at_most = remaining + state.out.range(..self.number).count() as f64;
+            let at_most =
+                remaining + 1.0 + state.out as f64 + (now - self.issued).as_secs_f64() * state.rate.per_second;
             let at_least = remaining - (state.returned - self.returned_before) as f64;
-            // The figure is rounded down, so an estimate within a token of it stands.
-            let estimate = if state.level >= at_most + 1.0 { at_most } else { state.level.max(at_least) };
-            state.level = estimate.min(state.rate.burst);
+            if state.level > at_most {
+                (state.level, state.shared_until) = (remaining, now + SHARING_MEMORY);
+            } else {
+                state.level = state.level.max(at_least).min(state.rate.burst);
+            }
         }
         state.returned += 1;
         state.informed = true;

@@ -10,7 +10,10 @@ use std::{
 };
 
 use http::HeaderMap;
-use tokio::time::Instant;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::Instant,
+};
 
 use super::{
     ArmError,
@@ -22,6 +25,8 @@ use crate::{
     telemetry::metrics,
 };
 
+/// The most reads, and the most writes, that await a reply at one time.
+const CONNECTIONS: usize = 32;
 const UNLIMITED: Rate = Rate { burst: 1e9, per_second: 1e9 };
 /// How many buckets are made between two sweeps for those at rest.
 const SWEEP_EVERY: usize = 512;
@@ -45,6 +50,8 @@ pub struct Budget {
     configured: RateLimits,
     /// Azure's documented quotas count once the server has shown that it keeps any.
     metered: AtomicBool,
+    /// For reads and for writes.
+    connections: [Semaphore; 2],
     /// With the size at which the next sweep is due.
     buckets: Mutex<(BTreeMap<Key, Arc<Bucket>>, usize)>,
 }
@@ -91,7 +98,14 @@ fn provider_policy(route: &Route, verb: Verb) -> (&'static str, Rate, Option<Rat
 
 impl Budget {
     pub fn new(hourly: bool, configured: RateLimits) -> Self {
-        Self { hourly, configured, metered: false.into(), buckets: Mutex::new((BTreeMap::new(), SWEEP_EVERY)) }
+        let connections = [(); 2].map(|()| Semaphore::new(CONNECTIONS));
+        Self {
+            hourly,
+            configured,
+            connections,
+            metered: false.into(),
+            buckets: Mutex::new((BTreeMap::new(), SWEEP_EVERY)),
+        }
     }
 
     fn subscription_rate(&self, verb: Verb) -> Rate {
@@ -134,15 +148,19 @@ impl Budget {
     /// Waits until every bucket that the call draws on has a token.
     pub async fn admit(&self, route: &Route, verb: Verb) -> Pass<'_> {
         let (began, buckets) = (Instant::now(), self.buckets_for(route, verb));
-        let (mut turns, mut tickets) = (Vec::new(), Vec::new());
+        let (mut turns, mut tickets, mut connection) = (Vec::new(), Vec::new(), None);
         // Holding the earlier turnstiles lets one request of each resource type queue at the later ones, so that
         // a load balancer's write does not wait behind those of a thousand instances.
         for (layer, bucket) in &buckets {
+            // The last token is taken just before sending, so that it reflects the newest replies.
+            if *layer == Layer::Subscription {
+                connection = self.connections[usize::from(verb.is_write())].acquire().await.ok();
+            }
             turns.push(bucket.turnstile.lock().await);
             tickets.push((*layer, bucket.take().await));
         }
         metrics().arm_waited(quota(verb), began.elapsed());
-        Pass { budget: self, quota: quota(verb), tickets }
+        Pass { budget: self, quota: quota(verb), tickets, _connection: connection }
     }
 }
 
@@ -151,6 +169,7 @@ pub struct Pass<'a> {
     budget: &'a Budget,
     quota: &'static str,
     tickets: Vec<(Layer, Ticket)>,
+    _connection: Option<SemaphorePermit<'a>>,
 }
 
 impl Pass<'_> {

@@ -6,7 +6,6 @@ use bytes::Bytes;
 use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use tokio::sync::Semaphore;
 use url::Url;
 
 use super::{
@@ -20,8 +19,6 @@ use super::{
 };
 use crate::{config::Config, model::Fence};
 
-/// The most reads, and the most writes, that await a reply at one time.
-const CONNECTIONS: usize = 32;
 const MAX_PAGES: usize = 10_000;
 
 #[derive(Clone)]
@@ -34,8 +31,6 @@ pub(super) struct Shared {
     pub transport: Arc<dyn Transport>,
     pub sign_in: SignIn,
     pub budget: Budget,
-    /// For reads and for writes.
-    pub connections: [Semaphore; 2],
     pub random: Mutex<fastrand::Rng>,
     pub user_agent: String,
     endpoint: Url,
@@ -89,7 +84,6 @@ impl Arm {
             sign_in: SignIn::new(config, endpoints, transport.clone()),
             transport,
             budget: Budget::new(access.cloud.hourly_quota, access.rate_limits.clone()),
-            connections: [(); 2].map(|()| Semaphore::new(CONNECTIONS)),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             user_agent: access.user_agent.clone(),
             azure_stack: access.cloud.is_stack,

@@ -68,7 +68,6 @@ impl Arm {
         let (shared, is_write) = (&*self.shared, call.verb.is_write());
         self.check_fence(is_write)?;
         let mut pass = shared.budget.admit(call.route, call.verb).await;
-        let _connection = shared.connections[usize::from(is_write)].acquire().await;
         pass.still_open().await;
         let tokens = shared.sign_in.tokens(&call.route.subscription).await.map_err(Setback::Final)?;
         let request = self.request(call, tokens.headers()).map_err(Setback::Final)?;

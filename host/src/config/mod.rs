@@ -7,6 +7,8 @@ mod identity;
 mod keys;
 mod rate_limits;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -18,6 +18,8 @@ mod plan;
 mod resource_id;
 pub mod service;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod text;
 mod topology;
 

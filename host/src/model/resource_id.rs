@@ -110,7 +110,11 @@ pub fn is_resource_name(name: &str) -> bool {
 
 /// Names are checked where they enter. This keeps one that slipped through inside its segment.
 fn segment(name: &str) -> String {
-    if name.is_empty() || name.bytes().all(|byte| byte == b'.') { "_".into() } else { name.replace('/', "_") }
+    if name.is_empty() || name.bytes().all(|byte| byte == b'.') {
+        "_".into()
+    } else {
+        name.replace(|c: char| c == '/' || c.is_control(), "_")
+    }
 }
 
 impl ResourceId {
@@ -187,9 +191,12 @@ impl ResourceId {
         let path = starts_with_ignoring_case(provider_id, scheme).then(|| &provider_id[scheme.len()..])?;
         let id: Self = format!("/{}", path.trim_start_matches('/')).parse().ok()?;
         match id.kind() {
-            Kind::Vm => Some(id),
+            Kind::Vm => is_resource_name(id.name()).then_some(id),
             // Some installers write the instance's name, `<set>_<n>`, where its number belongs.
-            Kind::Instance => Some(id.collection().member(id.name().rsplit('_').next()?)),
+            Kind::Instance => {
+                let is_number = |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+                Some(id.collection().member(id.name().rsplit('_').next().filter(is_number)?))
+            }
             _ => None,
         }
     }

@@ -70,3 +70,55 @@ fn from_pfx(bytes: &[u8], password: &str) -> anyhow::Result<(Vec<u8>, Vec<Vec<u8
     let (_, entry) = store.private_key_chain().context("it holds no private key")?;
     Ok((entry.key().as_der().into(), entry.certs().iter().map(|certificate| certificate.as_der().into()).collect()))
 }
+
+#[cfg(test)]
+mod tests {
+    use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
+    use p12_keystore::{EncryptionAlgorithm, KeyStoreEntry, PrivateKey, PrivateKeyChain};
+    use rcgen::CertificateParams;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn pfx(key: &rcgen::KeyPair, certificate: &[u8], cipher: EncryptionAlgorithm, password: &str) -> Vec<u8> {
+        let key = PrivateKey::from_der(&key.serialize_der()).unwrap();
+        let chain = PrivateKeyChain::new(vec![1], key, [p12_keystore::Certificate::from_der(certificate).unwrap()]);
+        let mut store = KeyStore::new();
+        store.add_entry("client", KeyStoreEntry::PrivateKeyChain(chain));
+        store.writer(password).encryption_algorithm(cipher).encryption_iterations(1).mac_iterations(1).write().unwrap()
+    }
+
+    #[test]
+    fn every_form_of_a_certificate_gives_an_assertion_that_verifies_or_a_reason() {
+        let (key, curve) =
+            (rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap(), rcgen::KeyPair::generate().unwrap());
+        let [own, other] = [&key, &curve].map(|key| CertificateParams::default().self_signed(key).unwrap());
+        let modern = pfx(&key, own.der(), EncryptionAlgorithm::PbeWithHmacSha256AndAes256, "sesame");
+        for (file, password) in [
+            ((key.serialize_pem() + &own.pem()).into_bytes(), ""),
+            ((other.pem() + &own.pem() + &key.serialize_pem()).replace('\n', "\r\n").into_bytes(), "unused"),
+            (modern.clone(), "sesame"),
+            (pfx(&key, own.der(), EncryptionAlgorithm::PbeWithShaAnd3KeyTripleDesCbc, ""), ""),
+        ] {
+            let assertion =
+                Certificate::parse(&file, password).unwrap().assertion("client", "https://login.example").unwrap();
+            let (text, signature) = assertion.rsplit_once('.').unwrap();
+            let decode = |part: &str| BASE64_URL_SAFE_NO_PAD.decode(part).unwrap();
+            let public = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, key.public_key_raw());
+            public.verify(text.as_bytes(), &decode(signature)).unwrap();
+            let header: Value = serde_json::from_slice(&decode(text.split('.').next().unwrap())).unwrap();
+            assert_eq!(header["x5c"][0], BASE64_STANDARD.encode(own.der()));
+        }
+        for (file, reason) in [
+            (modern, "aadClientCertPassword opens"),
+            (Vec::new(), "neither PEM nor"),
+            (own.pem().into(), "no private key"),
+            ((key.serialize_pem() + &other.pem()).into(), "no certificate for its key"),
+            ((curve.serialize_pem() + &other.pem()).into(), "must be RSA"),
+            (key.serialize_pem().replace("PRIVATE", "ENCRYPTED PRIVATE").into(), "is encrypted"),
+        ] {
+            let error = Certificate::parse(&file, "wrong").err().unwrap().to_string();
+            assert!(error.contains(reason), "{error}");
+        }
+    }
+}

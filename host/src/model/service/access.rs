@@ -31,8 +31,7 @@ impl Access {
         let mut given: Vec<(String, &str)> = Vec::new();
         for key in RANGE_KEYS {
             given.extend(
-                annotations
-                    .list(key, is_comma)
+                entries(annotations, key)
                     .into_iter()
                     .map(|text| (format!("annotation {ANNOTATION_PREFIX}{key}"), text)),
             );
@@ -62,7 +61,7 @@ impl Access {
 
         let tags_key = "azure-allowed-service-tags";
         let (mut service_tags, bad_tags): (Vec<_>, Vec<_>) =
-            annotations.list(tags_key, is_comma).into_iter().partition(|tag| is_source(tag));
+            entries(annotations, tags_key).into_iter().partition(|tag| is_source(tag));
         for tag in &bad_tags {
             annotations.tolerate(tags_key, tag, "Azure service tags separated by commas", "that entry is skipped");
         }
@@ -84,6 +83,12 @@ impl Access {
             conflicting,
         }
     }
+}
+
+/// A list of nothing but commas, as a template with empty values leaves, is one bad entry and not "no restriction".
+fn entries<'a>(annotations: &Annotations<'a>, key: &str) -> Vec<&'a str> {
+    let entries = annotations.list(key, is_comma);
+    if entries.is_empty() { annotations.text(key).into_iter().collect() } else { entries }
 }
 
 /// A tag such as `AzureFrontDoor.Backend`, or an address or range, which upstream lets through here too.

@@ -6,7 +6,7 @@ use super::{
     PortOptions, PrivateLink, ProbeTiming, ServiceSpec,
     annotations::{Annotations, is_comma},
 };
-use crate::model::{Family, ResourceId};
+use crate::model::{Family, ResourceId, is_resource_name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
@@ -93,6 +93,12 @@ fn dns_label(annotations: &mut Annotations) -> Option<String> {
     Some(label)
 }
 
+fn prefix_id(text: &str) -> Option<ResourceId> {
+    let id: ResourceId = text.parse().ok()?;
+    let is_prefix = id.collection().as_str().to_lowercase().ends_with("/microsoft.network/publicipprefixes");
+    (is_prefix && is_resource_name(id.name())).then_some(id)
+}
+
 fn pin(spec: &ServiceSpec, family: Family, internal: bool, annotations: &mut Annotations) -> Option<Pin> {
     // An IPv6-only Service may use the keys without a suffix.
     let key = |annotations: &Annotations, stem: &str| {
@@ -106,8 +112,7 @@ fn pin(spec: &ServiceSpec, family: Family, internal: bool, annotations: &mut Ann
             return Some(Pin::Name(name));
         }
         let accepted = "the resource id of a public IP prefix";
-        if let Some(id) = annotations.checked(&key(annotations, "azure-pip-prefix-id"), accepted, |id| id.parse().ok())
-        {
+        if let Some(id) = annotations.checked(&key(annotations, "azure-pip-prefix-id"), accepted, prefix_id) {
             return Some(Pin::Prefix(id));
         }
     }

@@ -1,0 +1,123 @@
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use proptest::prelude::*;
+use serde_json::{Map, Value, json};
+
+use crate::{
+    model::{
+        Service, is_resource_name,
+        service::{ANNOTATION_PREFIX, KEYS, PORT_KEYS, Pin},
+    },
+    seeded,
+};
+
+const PREFIXES: &str = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/publicIPPrefixes";
+
+fn service<K: AsRef<str>, V: AsRef<str>>(annotations: impl IntoIterator<Item = (K, V)>) -> Service {
+    let pair = |(key, value): (K, V)| (format!("{ANNOTATION_PREFIX}{}", key.as_ref()), Value::from(value.as_ref()));
+    let annotations: Map<_, _> = annotations.into_iter().map(pair).collect();
+    let spec =
+        json!({"type": "LoadBalancer", "ipFamilies": ["IPv4", "IPv6"], "ports": [{"port": 80, "nodePort": 30080}]});
+    serde_json::from_value(json!({"metadata": {"name": "web", "annotations": annotations}, "spec": spec})).unwrap()
+}
+
+fn all_keys() -> Vec<String> {
+    KEYS.map(String::from).into_iter().chain(PORT_KEYS.map(|key| format!("port_80_{key}"))).collect()
+}
+
+fn any_value() -> impl Strategy<Value = String> {
+    prop_oneof![
+        "true|True|false|http|-?[0-9]{1,6}",
+        "[a-c0-9./?#%=, \n]{0,8}",
+        "\\PC{0,200}",
+        "[a./?# ]{1,4}".prop_map(|name| format!("{PREFIXES}/{name}")),
+        any::<IpAddr>().prop_map(|address| address.to_string()),
+    ]
+}
+
+fn any_range() -> impl Strategy<Value = IpNet> {
+    let edges = [
+        "0.0.0.0",
+        "10.0.0.0",
+        "10.0.0.128",
+        "10.0.1.0",
+        "255.255.255.255",
+        "::",
+        "fd00::",
+        "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff",
+    ];
+    (prop::sample::select(edges.to_vec()), prop::sample::select(vec![0, 1, 23, 24, 25, 32, 127, 128])).prop_map(
+        |(address, bits)| {
+            let address: IpAddr = address.parse().unwrap();
+            IpNet::new(address, bits.min(if address.is_ipv4() { 32 } else { 128 })).unwrap().trunc()
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(seeded::cases(300))]
+
+    #[test]
+    fn any_annotations_give_plain_names_and_complaints_that_name_a_key(
+        annotations in prop::collection::btree_map(prop::sample::select(all_keys()), any_value(), 0..12),
+    ) {
+        let service = service(&annotations);
+        let (options, link) = (&service.options, service.options.private_link.clone().unwrap_or_default());
+        let pinned = options.pins.values().filter_map(|pin| match pin {
+            Pin::Name(name) => Some(name.as_str()),
+            Pin::Prefix(id) => Some(id.name()),
+            Pin::Address(_) => None,
+        });
+        let names = [&options.subnet, &options.public_ip_group, &link.name, &link.group, &link.subnet];
+        for name in names.into_iter().flatten().map(String::as_str).chain(pinned) {
+            prop_assert!(is_resource_name(name), "{name:?}");
+        }
+        for complaint in service.problems.iter().chain(&service.hints) {
+            prop_assert!(annotations.keys().any(|key| complaint.contains(key)), "{complaint}");
+            prop_assert!(!complaint.contains('\n') && complaint.len() < 1500, "{complaint}");
+        }
+    }
+
+    #[test]
+    fn a_restriction_that_cannot_be_read_never_opens_the_service(
+        key in "azure-allowed-ip-ranges|load-balancer-source-ranges|azure-allowed-service-tags",
+        value in "[0-9./,; ]{0,5}[0-9./,;]",
+    ) {
+        prop_assert!(service([(key, value)]).access.restricted);
+    }
+
+    #[test]
+    fn merged_ranges_admit_the_same_addresses_and_never_overlap(given in prop::collection::vec(any_range(), 1..6), probe in any_range()) {
+        let list = given.iter().map(IpNet::to_string).collect::<Vec<_>>().join(" , ");
+        let merged = service([("azure-allowed-ip-ranges", list)]).access.ranges;
+        for address in given.iter().chain([&probe]).flat_map(|range| [range.network(), range.broadcast()]) {
+            let holders = merged.iter().filter(|range| range.contains(&address)).count();
+            prop_assert_eq!(holders, usize::from(given.iter().any(|range| range.contains(&address))), "{}", address);
+        }
+    }
+
+    #[test]
+    fn only_a_plain_false_makes_an_internal_service_public(value in any_value()) {
+        let is_off = value.trim().is_empty() || value.trim().eq_ignore_ascii_case("false");
+        prop_assert_eq!(service([("azure-load-balancer-internal", value)]).options.internal, !is_off);
+    }
+}
+
+#[test]
+fn each_key_is_known_and_is_suggested_when_a_letter_is_dropped() {
+    for key in all_keys() {
+        assert!(service([(&key, "")]).hints.is_empty(), "{key}");
+        let mut misspelt = key.clone();
+        misspelt.remove(key.len() / 2 + 1);
+        let hints = service([(&misspelt, "")]).hints;
+        assert!(hints.concat().ends_with(&format!("did you mean {ANNOTATION_PREFIX}{key}?")), "{misspelt}: {hints:?}");
+    }
+}
+
+#[test]
+fn a_prefix_id_must_name_a_prefix() {
+    let problems = |id: String| service([("azure-pip-prefix-id", id)]).problems.len();
+    assert_eq!(problems(format!("{PREFIXES}/edge")), 0);
+    assert_eq!(problems(format!("{PREFIXES}/edge").replace("Prefixes", "Addresses")), 1);
+}
