@@ -1,8 +1,7 @@
 //! A Kubernetes cloud controller manager for Azure. The public surface is the command line; these modules are exposed
 //! only for the project's own tests.
 
-#[doc(hidden)]
-pub mod apply;
+mod apply;
 #[doc(hidden)]
 pub mod azure;
 #[doc(hidden)]
@@ -11,6 +10,8 @@ pub mod cli;
 pub mod cluster;
 #[doc(hidden)]
 pub mod config;
+#[doc(hidden)]
+pub mod controller;
 #[doc(hidden)]
 pub mod input;
 #[doc(hidden)]

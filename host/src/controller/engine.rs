@@ -1,0 +1,213 @@
+//! Takes in whatever happens, and says when it is time for a new plan.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tokio::sync::{mpsc, oneshot, watch};
+use tracing::info;
+
+use super::{
+    Decided, Handle, Progress,
+    cluster_writes::{ClusterWrites, Written},
+    events::Events,
+};
+use crate::{
+    apply::{Ended, Executor},
+    azure::{
+        Arm,
+        inventory::{Answer, Clock, Reader, later},
+    },
+    cluster::{Observed, Sink},
+    model::{Inventory, Settings, Snapshot, Wants},
+    policy::Chain,
+};
+
+/// What happens together is planned together.
+const DEBOUNCE: Duration = Duration::from_millis(15);
+
+pub struct Inputs {
+    pub observed: mpsc::Receiver<Observed>,
+    pub sink: Arc<dyn Sink>,
+    pub azure: watch::Receiver<(Arc<Settings>, Arm)>,
+    /// Nothing is written while this is `None`.
+    pub chain: watch::Receiver<Option<Arc<Chain>>>,
+    pub clock: Clock,
+    pub seed: u64,
+}
+
+/// On a single-threaded runtime with a paused clock, the same inputs and seed give the same calls.
+pub struct Engine {
+    observed: mpsc::Receiver<Observed>,
+    azure: watch::Receiver<(Arc<Settings>, Arm)>,
+    snapshot_requests: mpsc::Receiver<oneshot::Sender<Snapshot>>,
+    pub(super) chain: watch::Receiver<Option<Arc<Chain>>>,
+    pub(super) decided: watch::Sender<Option<Arc<Decided>>>,
+    pub(super) progress: watch::Sender<Progress>,
+
+    pub(super) clock: Clock,
+    pub(super) snapshot: Snapshot,
+    pub(super) reader: Reader,
+    pub(super) executor: Executor,
+    pub(super) cluster_writes: ClusterWrites,
+    pub(super) events: Events,
+
+    is_synced: bool,
+    /// Those of the last plan.
+    pub(super) wants: Wants,
+    /// Something that policies can see has changed since they last ran.
+    pub(super) must_decide: bool,
+    /// Since when a plan has been put off for reads that it needs.
+    pub(super) put_off_since: Option<Timestamp>,
+    pub(super) plan_at: Option<Timestamp>,
+    /// No plan is made before this, which leaves the processor to others while a large cluster keeps changing.
+    pub(super) rest_until: Timestamp,
+}
+
+impl Engine {
+    pub fn new(inputs: Inputs) -> (Self, Handle) {
+        let Inputs { observed, sink, mut azure, chain, clock, seed } = inputs;
+        let (settings, arm) = azure.borrow_and_update().clone();
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (snapshots, snapshot_requests) = mpsc::channel(1);
+        let (decided, progress) = (watch::Sender::new(None), watch::Sender::default());
+        let handle = Handle { snapshots, decided: decided.subscribe(), progress: progress.subscribe() };
+        let engine = Self {
+            observed,
+            azure,
+            snapshot_requests,
+            chain,
+            decided,
+            progress,
+            snapshot: Snapshot { settings: Settings::clone(&settings), ..Snapshot::default() },
+            reader: Reader::new(arm.clone(), settings, clock.clone(), random.u64(..)),
+            executor: Executor::new(arm, clock.clone(), random.u64(..)),
+            cluster_writes: ClusterWrites::new(sink.clone(), random.u64(..)),
+            events: Events::new(sink, clock.now()),
+            clock,
+            is_synced: false,
+            wants: Wants::default(),
+            must_decide: true,
+            put_off_since: None,
+            plan_at: None,
+            rest_until: Timestamp::MIN,
+        };
+        (engine, handle)
+    }
+
+    /// Ends when the watches do. Dropping it at any point is as safe as a crash.
+    pub async fn run(mut self) {
+        let mut read_at = None;
+        loop {
+            tokio::select! {
+                biased;
+                // First, so that no flood of news can put off a plan.
+                () = self.clock.sleep_until(self.plan_at) => {
+                    self.catch_up();
+                    self.round();
+                    read_at = self.start_reads();
+                }
+                Ok(()) = self.azure.changed() => self.reconfigure(),
+                Ok(()) = self.chain.changed() => self.plan_soon(true),
+                ended = self.executor.next() => self.on_write(ended),
+                answer = self.reader.next() => self.on_read(answer),
+                written = self.cluster_writes.next() => self.on_cluster_write(written),
+                () = self.clock.sleep_until(read_at) => read_at = self.start_reads(),
+                Some(reply) = self.snapshot_requests.recv() => {
+                    let _ = reply.send(Snapshot { now: self.clock.now(), ..self.snapshot.clone() });
+                }
+                observed = self.observed.recv() => match observed {
+                    Some(observed) => self.on_observed(observed),
+                    None => return,
+                },
+            }
+        }
+    }
+
+    /// Takes in what is already waiting, so that a plan is not stale when it is made.
+    fn catch_up(&mut self) {
+        while let Some(ended) = self.executor.try_next() {
+            self.on_write(ended);
+        }
+        while let Some(answer) = self.reader.try_next() {
+            self.on_read(answer);
+        }
+        for _ in 0..self.observed.len() {
+            if let Ok(observed) = self.observed.try_recv() {
+                self.on_observed(observed);
+            }
+        }
+    }
+
+    fn start_reads(&mut self) -> Option<Timestamp> {
+        self.reader.tidy(&self.wants, &mut self.snapshot.azure);
+        self.reader.request(&self.wants, &self.snapshot.azure)
+    }
+
+    fn on_observed(&mut self, observed: Observed) {
+        self.cluster_writes.observe(&observed);
+        let arrived = self.is_synced.then(|| self.clock.now());
+        if matches!(observed, Observed::Synced) && !self.is_synced {
+            self.is_synced = true;
+            let cluster = &self.snapshot.cluster;
+            info!("watching {} nodes and {} Services", cluster.nodes.len(), cluster.services.len());
+        }
+        if observed.apply(&mut self.snapshot.cluster, arrived) {
+            self.plan_soon(true);
+        }
+    }
+
+    fn on_read(&mut self, answer: Answer) {
+        let changed = self.reader.absorb(answer, &mut self.snapshot.azure);
+        self.plan_soon(changed);
+    }
+
+    fn on_write(&mut self, ended: Ended) {
+        let landed = self.executor.finish(ended, &mut self.snapshot, &mut self.reader);
+        self.events.moved(landed.iter().flatten(), &self.snapshot.cluster, self.clock.now());
+        self.plan_soon(landed.is_some());
+    }
+
+    fn on_cluster_write(&mut self, written: Written) {
+        let now = self.clock.now();
+        if written.result.is_ok() {
+            self.events.cluster_changed(&written.change, &self.snapshot.cluster, now);
+        }
+        let changed = self.cluster_writes.finish(written, &mut self.snapshot.cluster, now);
+        self.plan_soon(changed);
+    }
+
+    fn reconfigure(&mut self) {
+        let (settings, arm) = self.azure.borrow_and_update().clone();
+        if !reads_the_same_places(&self.snapshot.settings, &settings) {
+            self.reader.abandon();
+            self.snapshot.azure = Inventory::default();
+            self.wants = Wants::default();
+        }
+        self.snapshot.settings = Settings::clone(&settings);
+        self.reader.reconfigure(arm.clone(), settings);
+        self.executor.reconfigure(arm);
+        self.plan_soon(true);
+    }
+
+    pub(super) fn plan_soon(&mut self, must_decide: bool) {
+        self.must_decide |= must_decide;
+        if self.is_synced {
+            self.plan_by(later(self.clock.now(), DEBOUNCE));
+            self.progress.send_if_modified(|progress| std::mem::take(&mut progress.settled));
+        }
+    }
+
+    pub(super) fn plan_by(&mut self, time: Timestamp) {
+        let time = time.max(self.rest_until);
+        self.plan_at = Some(self.plan_at.map_or(time, |planned| planned.min(time)));
+    }
+}
+
+/// Otherwise the inventory holds resources that are no longer the cluster's.
+fn reads_the_same_places(old: &Settings, new: &Settings) -> bool {
+    let places = |settings: &Settings| {
+        let lists = [settings.load_balancers(), settings.public_ips(None), settings.private_link_services(None)];
+        (settings.subscription.clone(), settings.location.clone(), lists)
+    };
+    places(old) == places(new)
+}

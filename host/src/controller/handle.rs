@@ -1,0 +1,51 @@
+//! A look at a running engine from outside.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::{
+    model::{Decision, Snapshot},
+    policy::{Chain, Report},
+};
+
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) snapshots: mpsc::Sender<oneshot::Sender<Snapshot>>,
+    pub(super) decided: watch::Receiver<Option<Arc<Decided>>>,
+    pub(super) progress: watch::Receiver<Progress>,
+}
+
+/// One run of the policies.
+pub struct Decided {
+    pub chain: Arc<Chain>,
+    pub decision: Decision,
+    /// One for each link of `chain`.
+    pub reports: Vec<Report>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// How many plans have been made.
+    pub rounds: u64,
+    pub policy_runs: u64,
+    /// The last plan was empty, and since then nothing has happened, is under way or is being held back.
+    pub settled: bool,
+}
+
+impl Handle {
+    /// `None` once the engine has ended.
+    pub async fn snapshot(&self) -> Option<Snapshot> {
+        let (reply, snapshot) = oneshot::channel();
+        self.snapshots.send(reply).await.ok()?;
+        snapshot.await.ok()
+    }
+
+    pub fn decided(&self) -> watch::Receiver<Option<Arc<Decided>>> {
+        self.decided.clone()
+    }
+
+    pub fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.clone()
+    }
+}

@@ -1,0 +1,69 @@
+//! The loop that joins the watches, the inventory, the policies, the planners and the executor.
+
+mod cluster_writes;
+mod engine;
+mod events;
+mod handle;
+mod round;
+
+use std::sync::Arc;
+
+use anyhow::bail;
+use tokio::{sync::watch, task::JoinSet};
+
+pub use self::{
+    engine::{Engine, Inputs},
+    handle::{Decided, Handle, Progress},
+};
+pub use crate::azure::inventory::Clock;
+use crate::{
+    azure::{
+        Arm,
+        inventory::{joined, read_until_settled},
+    },
+    cluster::{self, Writer},
+    model::{Fence, Settings, Snapshot, Topology},
+    plan,
+    policy::{Chain, PolicyFlags},
+    telemetry::server::Readiness,
+};
+
+pub struct Context {
+    pub client: kube::Client,
+    /// Changes when azure.json does.
+    pub azure: watch::Receiver<(Arc<Settings>, Arm)>,
+    pub fence: Fence,
+    pub policy_flags: PolicyFlags,
+    pub ready: Readiness,
+}
+
+/// Runs the controllers against a real cluster, until the future is dropped or something fails for good.
+pub async fn run(context: Context) -> anyhow::Result<()> {
+    let Context { client, azure, fence, policy_flags, ready } = context;
+    let observed = cluster::watch(client.clone(), &azure.borrow().0);
+    let (chains, chain) = watch::channel(None);
+    let sink = Arc::new(Writer::new(client.clone(), fence));
+    let (engine, handle) =
+        Engine::new(Inputs { observed, sink, azure, chain, clock: Clock::system(), seed: fastrand::u64(..) });
+    // In a task of its own, so that a long plan cannot delay the renewal of the Lease.
+    let mut running = JoinSet::new();
+    running.spawn(engine.run());
+
+    let from_flags = joined(tokio::task::spawn_blocking(move || Chain::from_flags(&policy_flags)).await)?;
+    chains.send_replace(Some(Arc::new(from_flags)));
+    if handle.progress().wait_for(|progress| progress.rounds > 0).await.is_ok() {
+        ready.set(true);
+    }
+    running.join_next().await.map(joined);
+    bail!("the watches on the cluster have ended")
+}
+
+/// For one-shot commands: reads all that a plan for this cluster needs. Writes nothing.
+pub async fn survey(arm: &Arm, snapshot: &mut Snapshot, chain: &Chain) {
+    read_until_settled(arm, snapshot, |snapshot| plan::first_reads(&Topology::new(snapshot))).await;
+    read_until_settled(arm, snapshot, |snapshot| {
+        let topology = Topology::new(snapshot);
+        round::computing(|| plan::plan(&topology, &chain.decide(&topology)).wants)
+    })
+    .await;
+}

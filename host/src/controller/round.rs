@@ -1,0 +1,132 @@
+//! One round: snapshot, policy, plan, and the start of what the plan asks for.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    runtime::{Handle, RuntimeFlavor},
+    time::Instant,
+};
+use tracing::debug;
+
+use super::{Decided, Engine};
+use crate::{
+    azure::inventory::{later, soonest},
+    model::{Decision, Plan, Topology, Wants},
+    plan,
+    policy::{Chain, Evaluation},
+    telemetry::metrics,
+};
+
+/// How long a plan waits for the reads that policies need. One that is slow or throttled must not hold up the rest.
+const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE_AT_START: Duration = Duration::from_secs(20);
+/// The pause after a round, as a multiple of the time that it took.
+const REST: u32 = 2;
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+impl Engine {
+    pub(super) fn round(&mut self) {
+        let began = Instant::now();
+        self.plan_at = None;
+        self.snapshot.now = self.clock.now();
+        self.executor.review(&mut self.snapshot, &self.reader);
+        let Some(plan) = computing(|| self.plan()) else { return };
+        self.rest_until = later(self.clock.now(), (began.elapsed() * REST).min(LONGEST_REST));
+        self.carry_out(plan);
+    }
+
+    /// `None` if it is too early.
+    fn plan(&mut self) -> Option<Plan> {
+        let began = Instant::now();
+        let now = self.snapshot.now;
+        let topology = Topology::new(&self.snapshot);
+        let first_reads = plan::first_reads(&topology);
+        self.reader.request(&first_reads, &self.snapshot.azure);
+
+        let patience = if self.progress.borrow().rounds == 0 { PATIENCE_AT_START } else { PATIENCE };
+        let awaited_since = self.reader.awaited_since(&first_reads, &self.snapshot.azure);
+        let put_off_since = *self.put_off_since.get_or_insert(now);
+        let wait_until = awaited_since.map(|since| later(since.min(put_off_since), patience)).filter(|end| *end > now);
+        let chain = self.chain.borrow_and_update().clone();
+        let Some(chain) = chain.filter(|_| wait_until.is_none()) else {
+            merge(&mut self.wants, first_reads);
+            self.plan_at = wait_until;
+            return None;
+        };
+        self.put_off_since = None;
+
+        let is_current = |last: &Arc<Decided>| {
+            Arc::ptr_eq(&last.chain, &chain) && last.decision.ask_again_at.is_none_or(|time| time > now)
+        };
+        let last = self.decided.borrow().clone().filter(|last| !self.must_decide && is_current(last));
+        let decided = last.unwrap_or_else(|| {
+            let decided = Arc::new(decide(chain, &topology));
+            self.must_decide = false;
+            self.decided.send_replace(Some(decided.clone()));
+            self.progress.send_modify(|progress| progress.policy_runs += 1);
+            decided
+        });
+        let mut plan = plan::plan(&topology, &decided.decision);
+        plan.revisit_at = soonest(now, plan.revisit_at.into_iter().chain(decided.decision.ask_again_at));
+        metrics().plan_duration(began.elapsed());
+        debug!(changes = plan.changes.len(), cluster_changes = plan.cluster_changes.len(), took = ?began.elapsed(), "planned");
+        Some(plan)
+    }
+
+    fn carry_out(&mut self, plan: Plan) {
+        let Plan { changes, cluster_changes, mut notices, wants, unfinished, revisit_at } = plan;
+        let (snapshot, now) = (&self.snapshot, self.snapshot.now);
+        let is_empty = changes.is_empty() && cluster_changes.is_empty();
+        self.wants = wants;
+
+        let mut started = self.executor.start(changes, snapshot, &mut self.reader);
+        started.subjects.extend(self.cluster_writes.start(cluster_changes, now));
+        self.events.follow_services(&started.subjects, &unfinished, snapshot);
+        notices.extend(self.executor.notices(snapshot));
+        notices.extend(self.cluster_writes.notices());
+        let warn_at = self.events.warn(notices, &snapshot.cluster, now);
+        metrics().set_unfinished_services(unfinished.len());
+        metrics().set_failing_resources(snapshot.activity.failing.len());
+
+        self.reader.request(&self.wants, &snapshot.azure);
+        let is_idle = self.reader.is_idle() && self.executor.is_idle() && self.cluster_writes.is_idle();
+        self.progress.send_modify(|progress| {
+            progress.rounds += 1;
+            progress.settled = is_empty && is_idle;
+        });
+        let times = [revisit_at, warn_at, self.executor.next_retry(now), self.cluster_writes.next_retry(now)];
+        times.into_iter().flatten().for_each(|time| self.plan_by(time));
+        if started.plan_again {
+            self.plan_soon(false);
+        }
+    }
+}
+
+fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
+    let Evaluation { decision, reports } = chain.evaluate(topology);
+    measure(&decision, topology.hosts.len());
+    Decided { chain, decision, reports }
+}
+
+fn measure(decision: &Decision, node_count: usize) {
+    let pools = decision.pools.values().map(|decided| &decided.pool);
+    let sizes: Vec<_> = pools.map(|pool| (pool.load_balancer.name(), pool.id.name(), pool.members.len())).collect();
+    metrics().set_pools(&sizes);
+    let held = decision.pools.values().map(|pool| {
+        let listed = pool.listed.iter().filter(|(_, verdict)| verdict.held.is_some()).count();
+        listed + if pool.rest.held.is_some() { node_count.saturating_sub(pool.listed.len()) } else { 0 }
+    });
+    metrics().set_held_changes(held.sum());
+}
+
+fn merge(wants: &mut Wants, more: Wants) {
+    more.0.into_iter().for_each(|(read, freshness)| wants.add(read, freshness));
+}
+
+/// Lets other tasks move to another thread meanwhile, if there is one.
+pub(super) fn computing<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::current().runtime_flavor() {
+        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
