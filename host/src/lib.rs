@@ -1,9 +1,10 @@
-//! A Kubernetes cloud controller manager for Azure. The public surface is the command line; these modules are exposed
-//! only for the project's own tests.
+//! A Kubernetes cloud controller manager for Azure. The public surface is the command line, and [`cases`] for
+//! testing a policy from Rust. The hidden modules are exposed only for the project's own tests.
 
 mod apply;
 #[doc(hidden)]
 pub mod azure;
+pub mod cases;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
@@ -20,6 +21,8 @@ pub mod model;
 pub mod plan;
 #[doc(hidden)]
 pub mod policy;
+#[doc(hidden)]
+pub mod snapshot_file;
 #[doc(hidden)]
 pub mod telemetry;
 

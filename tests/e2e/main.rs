@@ -3,3 +3,4 @@
 mod arm;
 mod harness;
 mod monitoring;
+mod policy_commands;

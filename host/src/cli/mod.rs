@@ -4,6 +4,7 @@ mod completions;
 mod connection;
 mod logging;
 mod output;
+mod policy;
 
 use std::{io::Write, process::ExitCode};
 
@@ -42,6 +43,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write, test and publish policies
+    #[command(subcommand)]
+    Policy(policy::Command),
     Completions(completions::Args),
 }
 
@@ -56,6 +60,7 @@ pub enum Outcome {
 
 async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
     match command {
+        Command::Policy(command) => policy::run(command).await,
         Command::Completions(args) => completions::run(args),
     }
 }

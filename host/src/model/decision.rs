@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Pool, ResourceId, Text};
+use super::{Host, Pool, PoolType, ResourceId, Text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Decision {
@@ -108,5 +108,16 @@ impl PoolDecision {
             Membership::Keep => self.pool.members.binary_search(node).is_ok(),
         });
         wanted
+    }
+
+    /// The wanted members, less the outsiders that have no NIC or address to join with.
+    pub fn members_after(&self, hosts: &[Host]) -> Vec<u32> {
+        let can_join = |host: &Host| match self.pool.pool_type {
+            PoolType::Nic => host.holder.is_some(),
+            PoolType::Ip => host.node.internal_ip(self.pool.family).is_some(),
+        };
+        let mut members = self.wanted_members(hosts.len());
+        members.retain(|node| can_join(&hosts[*node as usize]) || self.pool.members.binary_search(node).is_ok());
+        members
     }
 }

@@ -1,0 +1,274 @@
+//! Version 1 of the case file, as docs/policy-tests.md describes it.
+
+use std::{collections::BTreeMap, fmt, marker::PhantomData, path::Path, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Map, Value};
+
+use crate::{
+    input,
+    model::{Family, Provisioning, Taint, Text, service::Protocol},
+    policy::Allowances,
+};
+
+const VERSION: u32 = 1;
+const MAX_BYTES: usize = 8 << 20;
+
+pub fn read(path: &Path) -> Result<Vec<Case>> {
+    parse(&input::read_file(path, MAX_BYTES)?).with_context(|| path.display().to_string())
+}
+
+fn parse(text: &str) -> Result<Vec<Case>> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: Option<u32>,
+    }
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct File {
+        #[serde(rename = "version")]
+        _version: u32,
+        cases: Vec<Case>,
+    }
+    match input::parse::<Header>(text)?.version {
+        Some(VERSION) => {}
+        Some(other) => bail!("this poolkeeper reads cases of version {VERSION}, not {other}"),
+        None => bail!("a case file begins with `version: {VERSION}`; keep manifests in a folder below the cases"),
+    }
+    let cases = input::parse::<File>(text)?.cases;
+    ensure!(!cases.is_empty(), "`cases` is empty");
+    Ok(cases)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Case {
+    pub name: String,
+    pub settings: Option<Value>,
+    /// Each a built-in's name, or `{builtin, settings}`.
+    pub after: Option<Vec<Value>>,
+    #[serde(default)]
+    pub allow: Allowances,
+    pub cloud_config: Option<Map<String, Value>>,
+    pub now: Option<Timestamp>,
+    #[serde(default)]
+    pub nodes: Named<NodeSketch>,
+    pub services: Option<Named<ServiceSketch>>,
+    #[serde(default)]
+    pub namespaces: BTreeMap<Text, BTreeMap<Text, Text>>,
+    #[serde(default)]
+    pub pools: Named<PoolSketch>,
+    /// Each a file's path, or an object.
+    #[serde(default)]
+    pub manifests: Vec<Value>,
+    pub snapshot: Option<String>,
+    pub expect: Expectations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct NodeSketch {
+    pub count: Option<usize>,
+    pub labels: BTreeMap<Text, Text>,
+    pub annotations: BTreeMap<Text, Text>,
+    pub taints: Vec<ShortTaint>,
+    pub ready: Option<Status>,
+    pub since: Option<Span>,
+    pub conditions: BTreeMap<Text, Status>,
+    pub cordoned: Option<bool>,
+    pub deleting: Option<bool>,
+    pub age: Option<Span>,
+    pub machine: Option<MachineSketch>,
+    pub vm_set: Option<String>,
+    pub resource_group: Option<String>,
+    pub zone: Option<Text>,
+    pub os: Option<Os>,
+    pub spot: Option<bool>,
+    pub power: Option<Text>,
+    pub provisioning: Option<Provisioning>,
+    pub families: Option<Vec<Family>>,
+}
+
+impl NodeSketch {
+    pub fn describes_machine(&self) -> bool {
+        let given = [
+            self.machine.is_some(),
+            self.vm_set.is_some(),
+            self.resource_group.is_some(),
+            self.zone.is_some(),
+            self.os.is_some(),
+            self.spot.is_some(),
+            self.power.is_some(),
+            self.provisioning.is_some(),
+            self.families.is_some(),
+        ];
+        given.contains(&true)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MachineSketch {
+    UniformScaleSet,
+    FlexibleScaleSet,
+    AvailabilitySet,
+    Standalone,
+    None,
+    Foreign,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Os {
+    Linux,
+    Windows,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ServiceSketch {
+    pub labels: BTreeMap<Text, Text>,
+    pub annotations: BTreeMap<Text, Text>,
+    pub internal: Option<bool>,
+    pub ports: Option<Vec<ShortPort>>,
+    pub families: Option<Vec<Family>>,
+    pub local: Option<bool>,
+    pub endpoints: Option<Vec<Text>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PoolSketch {
+    pub members: Vec<Text>,
+    pub services: Vec<String>,
+    pub outbound: bool,
+    pub other_rules: u16,
+    pub sku: Option<SkuSketch>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SkuSketch {
+    #[serde(alias = "Basic")]
+    Basic,
+    #[serde(alias = "Standard")]
+    Standard,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Expectations {
+    pub members: BTreeMap<String, Vec<String>>,
+    pub member_count: BTreeMap<String, usize>,
+    pub placement: BTreeMap<String, String>,
+    pub reasons: BTreeMap<String, String>,
+    pub held: Option<Vec<String>>,
+    pub ask_again_in: Option<Wait>,
+    pub error: Option<String>,
+}
+
+/// `namespace/name`, from a name that may lack its namespace.
+pub fn service_key(name: &str) -> Text {
+    if name.contains('/') { name.into() } else { format!("default/{name}").into() }
+}
+
+/// A mapping in the order written, in which a key without a value takes the default.
+pub struct Named<T>(pub Vec<(String, T)>);
+
+impl<T> Default for Named<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Named<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de> + Default> de::Visitor<'de> for Visitor<T> {
+            type Value = Named<T>;
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("names as keys")
+            }
+            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Named<T>, A::Error> {
+                let mut entries = Vec::new();
+                while let Some((name, value)) = map.next_entry::<String, Option<T>>()? {
+                    entries.push((name, value.unwrap_or_default()));
+                }
+                Ok(Named(entries))
+            }
+        }
+        deserializer.deserialize_map(Visitor(PhantomData))
+    }
+}
+
+/// A condition's status, as Kubernetes spells it.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Status(pub Text);
+
+impl TryFrom<String> for Status {
+    type Error = &'static str;
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let known = ["True", "False", "Unknown"].into_iter().find(|status| status.eq_ignore_ascii_case(&text));
+        known.map(|status| Self(status.into())).ok_or("expected true, false or unknown")
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Span(pub Duration);
+
+impl TryFrom<String> for Span {
+    type Error = &'static str;
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        humantime::parse_duration(&text).map(Self).map_err(|_| "expected a time with a unit, such as 90s, 5m or 2d")
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Wait(pub Option<Duration>);
+
+impl TryFrom<String> for Wait {
+    type Error = &'static str;
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text == "never" { Ok(Self(None)) } else { Span::try_from(text).map(|span| Self(Some(span.0))) }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct ShortTaint(pub Taint);
+
+impl TryFrom<String> for ShortTaint {
+    type Error = &'static str;
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_effect = |(_, effect): &(&str, &str)| ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(effect);
+        let (pair, effect) = text
+            .rsplit_once(':')
+            .filter(is_effect)
+            .ok_or("expected KEY[=VALUE]:EFFECT, with the effect NoSchedule, PreferNoSchedule or NoExecute")?;
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        Ok(Self(Taint { key: key.into(), value: value.into(), effect: effect.into(), time_added: None }))
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ShortPort(pub u16, pub Protocol);
+
+impl TryFrom<String> for ShortPort {
+    type Error = &'static str;
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (number, protocol) = text.split_once('/').unwrap_or((&text, "TCP"));
+        let protocols = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
+        let protocol = protocols.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(protocol));
+        let number = number.parse().ok().filter(|number| *number > 0);
+        number
+            .zip(protocol)
+            .map(|(number, protocol)| Self(number, protocol))
+            .ok_or("expected a port such as 80 or 53/UDP")
+    }
+}

@@ -1,0 +1,143 @@
+//! The machine behind a case's node.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use serde_json::{Value, json};
+
+use super::format::{MachineSketch, NodeSketch, Os};
+use crate::model::{
+    Family, Holder, Kind, Machine, MachineKind, Node, NodeAddress, ProviderId, Resource, ResourceId, Snapshot,
+};
+
+const DEFAULT_VM_SET: &str = "nodes";
+
+/// Puts a machine into Azure and ties the node to it. What the sketch leaves open follows the node's provider ID and
+/// labels, if it has any. `serial` keeps ids and addresses apart.
+pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, serial: u32) {
+    let known = match &node.spec.provider_id {
+        ProviderId::Azure(id) => Some(id.clone()),
+        ProviderId::Foreign(_) if sketch.machine.is_none() => return,
+        _ => None,
+    };
+    let families = sketch.families.clone().unwrap_or_else(|| match node.internal_ip(Family::IPv6) {
+        Some(_) => vec![Family::IPv4, Family::IPv6],
+        None => vec![Family::IPv4],
+    });
+    for family in &families {
+        if node.internal_ip(*family).is_none() {
+            let address = address(*family, serial).to_string();
+            node.status.addresses.push(NodeAddress { kind: "InternalIP".into(), address });
+        }
+    }
+    let kind = match sketch.machine {
+        Some(MachineSketch::Foreign) => {
+            node.spec.provider_id = ProviderId::Foreign(format!("other://{}", node.name()));
+            return;
+        }
+        Some(MachineSketch::UniformScaleSet) => MachineKind::UniformScaleSet,
+        Some(MachineSketch::FlexibleScaleSet) => MachineKind::FlexibleScaleSet,
+        Some(MachineSketch::AvailabilitySet) => MachineKind::AvailabilitySet,
+        Some(MachineSketch::Standalone) => MachineKind::Standalone,
+        _ if known.as_ref().is_some_and(|id| id.kind() == Kind::Vm) => MachineKind::Standalone,
+        _ => MachineKind::UniformScaleSet,
+    };
+    let (id, vm_set) = identify(snapshot, node, sketch, known.as_ref(), kind, serial);
+    node.spec.provider_id = ProviderId::Azure(id.clone());
+    if sketch.machine == Some(MachineSketch::None) {
+        snapshot.azure.remove(&id);
+        return;
+    }
+    let spot = sketch.spot.unwrap_or_default();
+    if let Some(set) = vm_set.as_ref().filter(|set| set.kind() == Kind::ScaleSet) {
+        add_scale_set(snapshot, set, kind, spot, &families);
+    }
+    let holder = match kind {
+        MachineKind::UniformScaleSet => id.clone(),
+        _ => ResourceId::new(id.subscription(), id.group(), Kind::Nic, &format!("{}-nic", id.name())),
+    };
+    let body = match kind {
+        MachineKind::UniformScaleSet => json!({"properties": {"networkProfileConfiguration": profile(&families)}}),
+        _ => nic(&families),
+    };
+    snapshot.azure.holders.extend(Holder::from_arm(holder.clone(), body).map(|found| (holder.clone(), found.into())));
+    let label = |key: &str| node.metadata.labels.get(key);
+    let labelled_zone = label("topology.kubernetes.io/zone").and_then(|zone| Some(zone.rsplit_once('-')?.1.into()));
+    let machine = Machine {
+        id: id.clone(),
+        kind,
+        computer_name: node.name().to_lowercase().into(),
+        vm_set,
+        holder: Some(holder),
+        location: snapshot.settings.location.as_str().into(),
+        size: label("node.kubernetes.io/instance-type").unwrap_or("Standard_D4s_v5").into(),
+        zone: sketch.zone.clone().or(labelled_zone),
+        fault_domain: None,
+        os: match sketch.os {
+            Some(Os::Linux) => "linux".into(),
+            Some(Os::Windows) => "windows".into(),
+            None => label("kubernetes.io/os").unwrap_or("linux").into(),
+        },
+        spot,
+        power: Some(sketch.power.clone().unwrap_or_else(|| "running".into())),
+        provisioning: sketch.provisioning.unwrap_or_default(),
+    };
+    snapshot.azure.machines.insert(id, machine.into());
+}
+
+/// The ids of the machine and of its VM set.
+fn identify(
+    snapshot: &Snapshot,
+    node: &Node,
+    sketch: &NodeSketch,
+    known: Option<&ResourceId>,
+    kind: MachineKind,
+    serial: u32,
+) -> (ResourceId, Option<ResourceId>) {
+    let settings = &snapshot.settings;
+    let subscription = known.map_or(&*settings.subscription, ResourceId::subscription);
+    let group = sketch.resource_group.as_deref().or(known.map(ResourceId::group)).unwrap_or(&settings.resource_group);
+    let known_set = known.and_then(ResourceId::parent);
+    let set_name = sketch.vm_set.as_deref().or(known_set.as_ref().map(ResourceId::name)).unwrap_or(DEFAULT_VM_SET);
+    let named = |kind: Kind, name: &str| ResourceId::new(subscription, group, kind, name);
+    let vm = named(Kind::Vm, known.filter(|id| id.kind() == Kind::Vm).map_or(node.name(), |id| id.name()));
+    match kind {
+        MachineKind::UniformScaleSet => {
+            let set = named(Kind::ScaleSet, set_name);
+            let mut numbers = (serial..).map(|number| set.child("virtualMachines", &number.to_string()));
+            let kept = known.filter(|id| id.is_under(&set)).cloned();
+            (kept.or_else(|| numbers.find(|id| !snapshot.azure.machines.contains_key(id))).unwrap_or(vm), Some(set))
+        }
+        MachineKind::FlexibleScaleSet => (vm, Some(named(Kind::ScaleSet, set_name))),
+        MachineKind::AvailabilitySet => (vm, Some(named(Kind::AvailabilitySet, set_name))),
+        MachineKind::Standalone => (vm, None),
+    }
+}
+
+fn add_scale_set(snapshot: &mut Snapshot, id: &ResourceId, kind: MachineKind, spot: bool, families: &[Family]) {
+    if !snapshot.azure.scale_sets.contains_key(id) {
+        let json = json!({"id": id, "properties": {
+            "orchestrationMode": if kind == MachineKind::FlexibleScaleSet { "Flexible" } else { "Uniform" },
+            "virtualMachineProfile": {"priority": if spot { "Spot" } else { "Regular" }, "networkProfile": profile(families)},
+        }});
+        if let Some(resource) = Resource::from_arm(json) {
+            snapshot.azure.insert(resource);
+        }
+    }
+}
+
+fn profile(families: &[Family]) -> Value {
+    json!({"networkInterfaceConfigurations": [nic(families)]})
+}
+
+fn nic(families: &[Family]) -> Value {
+    let configuration = |family: &Family| json!({"name": family, "properties": {"primary": *family == Family::IPv4, "privateIPAddressVersion": family}});
+    json!({"properties": {"primary": true, "ipConfigurations": families.iter().map(configuration).collect::<Value>()}})
+}
+
+/// From ranges that real clusters leave alone, so that it meets no address of a manifest or snapshot.
+pub fn address(family: Family, serial: u32) -> IpAddr {
+    match family {
+        Family::IPv4 => Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 1).to_bits() + serial).into(),
+        Family::IPv6 => Ipv6Addr::from_bits((0x2001_0db8 << 96) + 1 + u128::from(serial)).into(),
+    }
+}

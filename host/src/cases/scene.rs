@@ -1,0 +1,192 @@
+//! Builds the snapshot that a case describes.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    format::{Case, NodeSketch, ServiceSketch, ShortPort, Status, service_key},
+    machines, manifests, pools,
+};
+use crate::{
+    config,
+    model::{
+        Condition, Labels, Node, Settings, Snapshot, Taint, Text,
+        service::{ANNOTATION_PREFIX, Port, Protocol, ServiceManifest},
+    },
+    snapshot_file,
+};
+
+/// 2030-01-01T00:00:00Z
+const DEFAULT_NOW: Timestamp = Timestamp::constant(1_893_456_000, 0);
+const DEFAULT_AGE: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_NODES: usize = 20_000;
+
+/// Files that the case names are relative to `folder`.
+pub fn build(case: &Case, folder: &Path) -> Result<Snapshot> {
+    let mut snapshot = match &case.snapshot {
+        Some(name) => {
+            ensure!(
+                case.cloud_config.is_none() && case.pools.0.is_empty(),
+                "a snapshot brings its own configuration and pools; remove `cloudConfig` and `pools`, or `snapshot`"
+            );
+            snapshot_file::read(&folder.join(name))?.snapshot
+        }
+        None => Snapshot { now: DEFAULT_NOW, settings: settings(case).context("cloudConfig")?, ..Snapshot::default() },
+    };
+    snapshot.now = case.now.unwrap_or(snapshot.now);
+
+    let mut from_manifests = Vec::new();
+    for entry in &case.manifests {
+        from_manifests.extend(manifests::add(&mut snapshot.cluster, entry, folder)?);
+    }
+    add_nodes(&mut snapshot, case, from_manifests)?;
+    match &case.services {
+        Some(services) => {
+            for ((name, sketch), position) in services.0.iter().zip(0..) {
+                add_service(&mut snapshot, name, sketch, position).with_context(|| format!("services: {name}"))?;
+            }
+        }
+        None if snapshot.cluster.services.is_empty() => {
+            add_service(&mut snapshot, "web", &ServiceSketch::default(), 0)?
+        }
+        None => {}
+    }
+    let namespaces = case.namespaces.iter().map(|(name, labels)| (name.clone(), labels.clone().into()));
+    snapshot.cluster.namespace_labels.extend(namespaces);
+    pools::add(&mut snapshot, &case.pools.0)?;
+    Ok(snapshot)
+}
+
+fn settings(case: &Case) -> Result<Settings> {
+    let mut config = json!({
+        "subscriptionId": "00000000-0000-0000-0000-000000000000",
+        "tenantId": "00000000-0000-0000-0000-000000000000",
+        "useManagedIdentityExtension": true,
+        "resourceGroup": "cluster",
+        "location": "westeurope",
+        "vnetName": "cluster",
+        "subnetName": "nodes",
+        "securityGroupName": "cluster",
+        "loadBalancerSku": "standard",
+    });
+    for (key, value) in case.cloud_config.iter().flatten() {
+        if let Value::Object(config) = &mut config {
+            config.retain(|usual, _| !usual.eq_ignore_ascii_case(key));
+            config.insert(key.clone(), value.clone());
+        }
+    }
+    Ok(config::from_text(&config.to_string(), &config::Flags::default())?.settings)
+}
+
+/// A sketch adds a node, or changes the one of that name from the manifests or the snapshot.
+fn add_nodes(snapshot: &mut Snapshot, case: &Case, from_manifests: Vec<Text>) -> Result<()> {
+    let sketched = case.nodes.0.iter().fold(0, |sum: usize, (_, sketch)| sum.saturating_add(sketch.count.unwrap_or(1)));
+    ensure!(
+        sketched.saturating_add(snapshot.cluster.nodes.len()) <= MAX_NODES,
+        "a case may have at most {MAX_NODES} nodes"
+    );
+    let plain = NodeSketch::default();
+    // By name: the sketch, and whether the node still lacks a machine.
+    let mut work: BTreeMap<Text, _> = from_manifests.into_iter().map(|name| (name, (&plain, true))).collect();
+    for (name, sketch) in &case.nodes.0 {
+        let numbered = |count| (1..=count).map(|number| format!("{name}-{number}").into()).collect();
+        for name in sketch.count.map_or_else(|| vec![Text::from(name.as_str())], numbered) {
+            let lacks_machine = work.contains_key(&name) || !snapshot.cluster.nodes.contains_key(&name);
+            work.insert(name, (sketch, lacks_machine));
+        }
+    }
+    for ((name, (sketch, lacks_machine)), serial) in work.into_iter().zip(0..) {
+        let known = snapshot.cluster.nodes.remove(&name).map(Arc::unwrap_or_clone);
+        let mut node = sketch_node(&name, known, sketch, snapshot.now).with_context(|| format!("nodes: {name}"))?;
+        if lacks_machine || sketch.describes_machine() {
+            machines::attach(snapshot, &mut node, sketch, serial);
+        }
+        snapshot.cluster.nodes.insert(name, node.into());
+    }
+    Ok(())
+}
+
+fn sketch_node(name: &Text, known: Option<Node>, sketch: &NodeSketch, now: Timestamp) -> Result<Node> {
+    let ago = |span: Duration| now.checked_sub(span).ok().context("`age` or `since` is too long");
+    let is_new = known.is_none();
+    let mut node = known.unwrap_or_default();
+    let born = ago(sketch.age.map_or(DEFAULT_AGE, |age| age.0))?;
+    if sketch.age.is_some() || node.metadata.creation_timestamp.is_none() {
+        node.metadata.creation_timestamp = Some(born);
+    }
+    let since = Some(sketch.since.map_or(Ok(born), |since| ago(since.0))?);
+    node.metadata.name = name.clone();
+    overlay(&mut node.metadata.labels, &sketch.labels);
+    overlay(&mut node.metadata.annotations, &sketch.annotations);
+    if let Some(deleting) = sketch.deleting {
+        node.metadata.deletion_timestamp = since.filter(|_| deleting);
+    }
+    node.spec.unschedulable = sketch.cordoned.unwrap_or(node.spec.unschedulable);
+    node.spec.taints.extend(sketch.taints.iter().map(|taint| Taint { time_added: since, ..taint.0.clone() }));
+    let ready = sketch
+        .ready
+        .clone()
+        .or_else(|| is_new.then(|| Status("True".into())))
+        .map(|status| (Text::from("Ready"), status));
+    for (kind, status) in ready.into_iter().chain(sketch.conditions.clone()) {
+        node.status.conditions.retain(|condition| condition.kind != kind);
+        node.status.conditions.push(Condition { kind, status: status.0, since, ..Condition::default() });
+    }
+    Ok(node)
+}
+
+fn add_service(snapshot: &mut Snapshot, name: &str, sketch: &ServiceSketch, position: u64) -> Result<()> {
+    let key = service_key(name);
+    let mut manifest = match snapshot.cluster.services.get(&key) {
+        Some(known) => known.manifest.clone(),
+        None => new_service(&key, snapshot.now.checked_sub(DEFAULT_AGE)?.checked_add(Duration::from_millis(position))?),
+    };
+    overlay(&mut manifest.metadata.labels, &sketch.labels);
+    overlay(&mut manifest.metadata.annotations, &sketch.annotations);
+    if let Some(internal) = sketch.internal {
+        let key = format!("{ANNOTATION_PREFIX}azure-load-balancer-internal");
+        overlay(&mut manifest.metadata.annotations, &[(key.into(), internal.to_string().into())].into());
+    }
+    let spec = &mut manifest.spec;
+    if let Some(ports) = &sketch.ports {
+        spec.ports = ports.iter().copied().map(port).collect();
+    }
+    if let Some(families) = &sketch.families {
+        spec.ip_families.clone_from(families);
+    }
+    if let Some(local) = sketch.local {
+        spec.external_traffic_policy = if local { "Local" } else { "Cluster" }.into();
+        spec.health_check_node_port = if local { 32_000 } else { 0 };
+    }
+    if let Some(nodes) = &sketch.endpoints {
+        for node in nodes {
+            ensure!(snapshot.cluster.nodes.contains_key(node), "endpoints: there is no node {node}");
+        }
+        snapshot.cluster.endpoints.insert(key, [(Text::default(), nodes.iter().cloned().collect())].into());
+    }
+    manifests::add_service(&mut snapshot.cluster, manifest);
+    Ok(())
+}
+
+fn new_service(key: &str, created: Timestamp) -> ServiceManifest {
+    let (namespace, name) = key.split_once('/').unwrap_or_default();
+    let mut manifest = ServiceManifest::default();
+    manifest.metadata.namespace = Some(namespace.into());
+    manifest.metadata.name = name.into();
+    manifest.metadata.creation_timestamp = Some(created);
+    manifest.spec.kind = "LoadBalancer".into();
+    manifest.spec.external_traffic_policy = "Cluster".into();
+    manifest.spec.ports = vec![port(ShortPort(80, Protocol::Tcp))];
+    manifest
+}
+
+fn port(ShortPort(port, protocol): ShortPort) -> Port {
+    Port { port, protocol, node_port: 30_000 + port % 2000, ..Port::default() }
+}
+
+fn overlay(labels: &mut Labels, added: &BTreeMap<Text, Text>) {
+    *labels = labels.iter().cloned().chain(added.clone()).collect();
+}

@@ -1,0 +1,118 @@
+use super::*;
+
+/// Runs the first file on the default policy.
+fn run_files(files: &[(&str, &str)]) -> Report {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    run_program(&Program::built_in("default").unwrap(), &folder.path().join(files[0].0)).unwrap()
+}
+
+fn run_case(case: &str) -> Report {
+    run_files(&[("case.yaml", &format!("version: 1\ncases:\n  - {{name: test, {case}}}\n"))])
+}
+
+#[track_caller]
+fn assert_fails(report: &Report, texts: &[&str]) {
+    let printed = report.to_string();
+    assert!(!report.passed() && texts.iter().all(|text| printed.contains(text)), "expected {texts:?} in:\n{printed}");
+}
+
+#[test]
+fn wrong_members_are_shown_with_the_reason_for_each() {
+    let report =
+        run_case("nodes: {a: , b: , c: {machine: foreign}}, expect: {members: {kubernetes/kubernetes: [a, c]}}");
+    assert_fails(
+        &report,
+        &["members of kubernetes/kubernetes", "+ b  (default: ", "- c  (default: ", "0 passed, 1 failed"],
+    );
+    assert!(!report.to_string().contains(" a  ("), "{report}");
+}
+
+#[test]
+fn every_expectation_can_fail() {
+    let wrong = [
+        ("memberCount: {kubernetes/kubernetes: 3}", "+ 2"),
+        ("members: {other/pool: []}", "the pools in use are [kubernetes/kubernetes]"),
+        ("members: {kubernetes/kubernetes: [a-3]}", "names a-3, but there is no such node"),
+        ("placement: {web: refused}", "+ kubernetes/kubernetes"),
+        ("placement: {shop/web: kubernetes}", "no such Service"),
+        ("reasons: {a-1: eclipse}", "- eclipse"),
+        ("reasons: {default/web: eclipse}", "- eclipse"),
+        ("held: [a-2]", "- a-2"),
+        ("askAgainIn: 5m", "+ never"),
+        ("error: trap", "+ none"),
+        ("", "would check nothing"),
+    ];
+    for (expectation, text) in wrong {
+        assert_fails(&run_case(&format!("nodes: {{a: {{count: 2}}}}, expect: {{{expectation}}}")), &[text]);
+    }
+}
+
+#[test]
+fn a_policy_error_fails_the_case_unless_it_is_expected() {
+    assert_fails(&run_case("settings: {colour: red}, expect: {held: []}"), &["policy default failed", "no settings"]);
+    let report = run_case("settings: {colour: red}, expect: {error: no settings}");
+    assert!(report.passed(), "{report}");
+}
+
+#[test]
+fn manifests_are_taken_as_kubectl_prints_them() {
+    let case = "
+version: 1
+cases:
+  - name: printed
+    manifests: [objects.yaml]
+    expect:
+      members: {kubernetes-internal/kubernetes: [web000000]}
+      placement: {shop/cart: kubernetes-internal}
+";
+    let report =
+        run_files(&[("case.yaml", case), ("objects.yaml", include_str!("../../tests/fixtures/kubectl-get.yaml"))]);
+    assert!(report.passed(), "{report}");
+}
+
+#[test]
+fn a_stream_of_manifests_names_the_document_at_fault() {
+    let case = "{version: 1, cases: [{name: a, manifests: [objects.yaml], expect: {held: []}}]}";
+    let objects = "# nodes\n---\nkind: Node\nmetadata: {name: a}\n---\nkind: Pod\nmetadata: {name: b}\n---\n";
+    assert_fails(&run_files(&[("case.yaml", case), ("objects.yaml", objects)]), &["from line 5", "Pod b"]);
+}
+
+#[test]
+fn mistakes_in_a_case_are_named() {
+    let mistakes = [
+        ("nodes: {a: {lables: {}}}", "did you mean `labels`?"),
+        ("nodes: {a: {age: 5}}", "a time with a unit"),
+        ("nodes: {a: {age: 90000y}}", "too long"),
+        ("nodes: {a: {taints: [spot]}}", "KEY[=VALUE]:EFFECT"),
+        ("nodes: {a: {count: 4000000000}}", "at most 20000 nodes"),
+        ("services: {web: {ports: [http]}}", "such as 80 or 53/UDP"),
+        ("services: {web: {endpoints: [a]}}", "there is no node a"),
+        ("pools: {kubernetes: {}}", "LOAD-BALANCER/POOL"),
+        ("pools: {a/b: {members: [c]}}", "there is no node c"),
+        ("cloudConfig: {loadBalancerSku: gold}", "loadBalancerSku"),
+        ("after: [nonesuch]", "nonesuch"),
+        ("manifests: [missing.yaml]", "missing.yaml"),
+    ];
+    for (mistake, text) in mistakes {
+        assert_fails(&run_case(&format!("{mistake}, expect: {{held: []}}")), &[text]);
+    }
+}
+
+#[test]
+fn files_past_the_limits_are_refused() {
+    let level = |at: usize| format!("      l{at}: &l{at} [{}]\n", format!("*l{},", at - 1).repeat(9));
+    let bomb = "version: 1\ncases:\n  - name: a\n    settings:\n      l0: &l0 [x]\n".to_owned();
+    let files = [
+        (bomb + &(1..12).map(level).collect::<String>(), "aliases expand past the limit"),
+        (format!("version: 1\ncases: {}{}", "[".repeat(200), "]".repeat(200)), "limit of 64 levels"),
+        (format!("version: 1\n{}", "#".repeat(9 << 20)), "limit of 8 MiB"),
+        ("version: 2\nscenes: []".into(), "version 1, not 2"),
+        ("cases: []".into(), "begins with `version: 1`"),
+    ];
+    for (text, cause) in files {
+        assert_fails(&run_files(&[("case.yaml", &text)]), &[cause]);
+    }
+}

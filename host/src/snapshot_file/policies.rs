@@ -1,0 +1,53 @@
+//! A policy in force, as a snapshot records it. The component stays out of the file: it may be private, and large.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    model::Text,
+    policy::{Allowances, Link, Mode, Program},
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedLink {
+    name: Text,
+    source: Source,
+    settings: Value,
+    mode: Mode,
+    allow: Allowances,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Source {
+    Builtin(String),
+    Digest(String),
+    /// Why the policy could not be loaded.
+    Error(String),
+}
+
+impl From<&Link> for SavedLink {
+    fn from(link: &Link) -> Self {
+        let source = match &link.program {
+            Ok(program) => match program.built_in {
+                Some(name) => Source::Builtin(name.into()),
+                None => Source::Digest(program.digest.clone()),
+            },
+            Err(error) => Source::Error(error.clone()),
+        };
+        Self { name: link.name.clone(), source, settings: link.settings.clone(), mode: link.mode, allow: link.allow }
+    }
+}
+
+impl From<SavedLink> for Link {
+    fn from(SavedLink { name, source, settings, mode, allow }: SavedLink) -> Self {
+        let program = match source {
+            Source::Builtin(builtin) => Program::built_in(&builtin).map_err(|error| error.to_string()),
+            Source::Digest(digest) => {
+                Err(format!("a snapshot holds no components; give this one ({digest}) with --policy {name}=FILE"))
+            }
+            Source::Error(error) => Err(error),
+        };
+        Self { name, program, settings, mode, allow }
+    }
+}
