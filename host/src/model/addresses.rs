@@ -73,3 +73,36 @@ impl Inventory {
         self.instance_addresses.get(machine.vm_set.as_ref()?).map(AsRef::as_ref)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_instance_has_the_private_and_public_address_of_its_primary_nic() {
+        let set = ResourceId::new("s", "g", Kind::ScaleSet, "pool");
+        let instance = set.child("virtualMachines", "3");
+        let public_ip = instance.child("networkInterfaces", "main").child("publicIPAddresses", "outside");
+        let nic = |name: &str, address: &str| {
+            let configuration = json!({"privateIPAddress": address, "publicIPAddress": {"id": public_ip}});
+            json!({"id": instance.child("networkInterfaces", name), "properties": {
+                "primary": name == "main",
+                "virtualMachine": {"id": instance},
+                "ipConfigurations": [{"properties": configuration}],
+            }})
+        };
+        let mut found = InstanceAddresses::default();
+        for (name, address) in [("before", "10.0.0.1"), ("main", "10.0.0.2"), ("after", "10.0.0.3")] {
+            found.add_nic(nic(name, address));
+        }
+        assert!(found.has_public_ips());
+        found.add_public_ip(&json!({"id": public_ip, "properties": {"ipAddress": "203.0.113.2"}}));
+
+        let azure = Inventory { instance_addresses: [(set, found.into())].into(), ..Inventory::default() };
+        let machine = Machine::from_arm(instance, &json!({}));
+        assert_eq!(azure.addresses(&machine)[0].private.to_string(), "10.0.0.2");
+        assert_eq!(azure.public_address(&machine, &public_ip), "203.0.113.2".parse().ok());
+    }
+}

@@ -2,6 +2,9 @@
 
 mod knowledge;
 mod machines;
+mod nodes;
+mod pod_ranges;
+mod routes;
 mod services;
 mod tags;
 
@@ -23,5 +26,8 @@ pub fn plan(topology: &Topology, decision: &Decision) -> Plan {
     if topology.snapshot.settings.controllers.services {
         services::plan(topology, decision, &mut plan);
     }
+    nodes::plan(topology, &mut plan);
+    pod_ranges::plan(topology, &mut plan);
+    routes::plan(topology, &mut plan);
     plan
 }

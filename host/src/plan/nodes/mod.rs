@@ -1,0 +1,70 @@
+//! Keeps each Node true to its machine, from registration to deletion.
+
+mod addresses;
+mod deletion;
+#[cfg(test)]
+pub(super) mod fixture;
+mod initialise;
+mod power;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub(super) use self::addresses::{Lookup, private_addresses};
+use crate::model::{Node, Plan, ProviderId, Snapshot, Topology};
+
+pub fn plan(topology: &Topology, plan: &mut Plan) {
+    let controllers = topology.snapshot.settings.controllers;
+    if controllers.node_initialisation {
+        for host in &topology.hosts {
+            initialise::plan(topology.snapshot, host, plan);
+        }
+    }
+    if controllers.node_lifecycle {
+        power::plan(topology, plan);
+        for host in &topology.hosts {
+            deletion::plan(topology, host, plan);
+        }
+    }
+}
+
+/// The admin's way to say that a Node has no machine for this controller to look after.
+fn is_disowned(node: &Node) -> bool {
+    node.metadata.labels.get("kubernetes.azure.com/managed").is_some_and(|value| value.eq_ignore_ascii_case("false"))
+}
+
+pub(super) fn is_managed(node: &Node) -> bool {
+    !is_disowned(node) && !matches!(node.spec.provider_id, ProviderId::Foreign(_))
+}
+
+fn created(node: &Node) -> Timestamp {
+    node.metadata.creation_timestamp.unwrap_or(Timestamp::MIN)
+}
+
+/// What Azure said after this is about the Node's own machine. Unlike its arrival, no edit of ours moves it.
+pub(super) fn appeared(snapshot: &Snapshot, node: &Node) -> Timestamp {
+    snapshot.cluster.arrival(&node.subject()).min(created(node))
+}
+
+/// `None` while the Node is Ready.
+fn unready_since(node: &Node) -> Option<Timestamp> {
+    let changed = node.condition("Ready").and_then(|ready| ready.since);
+    (!node.is_ready()).then(|| changed.unwrap_or(Timestamp::MIN).max(created(node)))
+}
+
+fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}
+
+/// How often to look at something that has been waited for since `since`: less often as time goes on.
+fn slowing(since: Timestamp, now: Timestamp, shortest: Duration, longest: Duration) -> Duration {
+    let waited = Duration::try_from(now.duration_since(since)).unwrap_or_default();
+    Duration::from_secs(waited.as_secs() / 4).min(longest).max(shortest)
+}
+
+fn revisit(plan: &mut Plan, at: Timestamp) {
+    plan.revisit_at = Some(plan.revisit_at.map_or(at, |known| known.min(at)));
+}

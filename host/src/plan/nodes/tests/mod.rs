@@ -1,0 +1,2 @@
+mod initialisation;
+mod lifecycle;
