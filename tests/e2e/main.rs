@@ -2,5 +2,6 @@
 
 mod arm;
 mod harness;
+mod kubernetes_client;
 mod monitoring;
 mod policy_commands;

@@ -201,3 +201,48 @@ fn shrink<K: Watched>(mut object: K) -> Parsed {
     let (key, version) = (metadata.key(), metadata.resource_version.take());
     Parsed { key, version, report: object.shrink() }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{cluster::shrink::EndpointSlice, model::service::ServiceManifest};
+
+    /// What a feed reports for these watch events, and where it would resume.
+    async fn reports<K: Watched>(events: &[(&str, Value)]) -> (Vec<Observed>, String) {
+        let client = Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
+        let (sender, mut receiver) = mpsc::channel(16);
+        let mut feed = Feed::<K>::new(client, sender);
+        for (kind, object) in events {
+            feed.take_event(json!({"type": kind, "object": object}).to_string().as_bytes()).await.unwrap();
+        }
+        (std::iter::from_fn(|| receiver.try_recv().ok()).collect(), feed.version)
+    }
+
+    #[tokio::test]
+    async fn an_object_that_cannot_be_parsed_is_never_taken_for_deleted() {
+        let service = |name: &str, protocol: &str| {
+            let spec = json!({"type": "LoadBalancer", "ports": [{"port": 80, "protocol": protocol}]});
+            json!({"metadata": {"name": name, "finalizers": ["ours"]}, "spec": spec})
+        };
+        let (reports, version) = reports::<ServiceManifest>(&[
+            ("ADDED", service("known", "TCP")),
+            ("MODIFIED", service("known", "QUIC")),
+            ("ADDED", service("new", "QUIC")),
+            ("BOOKMARK", json!({"metadata": {"resourceVersion": "9"}})),
+        ])
+        .await;
+        let [Observed::Service(known), Observed::Service(new)] = &reports[..] else { panic!("{reports:?}") };
+        assert!(known.problems.is_empty() && new.is_load_balancer() && new.problems[0].contains("QUIC"));
+        assert_eq!(version, "9");
+    }
+
+    #[tokio::test]
+    async fn a_slice_that_moves_leaves_its_old_service() {
+        let slice = |service| json!({"metadata": {"name": "slice", "labels": {"kubernetes.io/service-name": service}}});
+        let (reports, _) = reports::<EndpointSlice>(&[("ADDED", slice("a")), ("MODIFIED", slice("b"))]).await;
+        assert_eq!(reports[1], Observed::EndpointsGone { service: "default/a".into(), slice: "slice".into() });
+        assert!(matches!(&reports[2], Observed::Endpoints { service, .. } if service.as_str() == "default/b"));
+    }
+}
