@@ -5,6 +5,7 @@ mod connection;
 mod logging;
 mod output;
 mod policy;
+mod run;
 
 use std::{io::Write, process::ExitCode};
 
@@ -43,6 +44,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(Box<run::Args>),
     /// Write, test and publish policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -60,6 +62,7 @@ pub enum Outcome {
 
 async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
     match command {
+        Command::Run(args) => run::run(*args).await,
         Command::Policy(command) => policy::run(command).await,
         Command::Completions(args) => completions::run(args),
     }
@@ -67,7 +70,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
 
 pub fn main() -> ExitCode {
     let Cli { command, logging } = Cli::parse();
-    logging.start(false);
+    logging.start(matches!(command, Command::Run(_)));
     let outcome = execute(command).unwrap_or_else(|error| {
         if logging.is_json() {
             tracing::error!("{error:#}");

@@ -28,6 +28,7 @@ use crate::{
     telemetry::server::Readiness,
 };
 
+#[derive(Clone)]
 pub struct Context {
     pub client: kube::Client,
     /// Changes when azure.json does.
