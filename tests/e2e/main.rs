@@ -1,7 +1,9 @@
 //! End-to-end tests: the real binary, a real API server and the simulator. A module for each topic.
 
 mod arm;
+mod configuration;
 mod harness;
 mod kubernetes_client;
 mod monitoring;
 mod policy_commands;
+mod reference;

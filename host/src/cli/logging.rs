@@ -8,7 +8,7 @@ use super::output::Format;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs")]
 pub struct Args {
-    /// Detail: 4 adds the reasons for decisions, 6 every call to Azure. RUST_LOG overrides it
+    /// Detail: 4 adds debug messages, 6 every call to ARM. RUST_LOG overrides it
     #[arg(short, long, global = true, value_name = "LEVEL", default_value_t = 0)]
     v: u8,
     /// How to write logs

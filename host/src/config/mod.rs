@@ -19,6 +19,7 @@ pub use self::{
     cloud::{Cloud, Endpoints, Location, https_url},
     flags::{Flags, Switch, path, period},
     identity::{Credential, Proof, Secret},
+    keys::{KEYS, Keys, Shape},
     rate_limits::{Rate, RateLimits},
 };
 use crate::{input, model::Settings};

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 
-use super::{super::keys::KEYS, *};
+use super::*;
 use crate::seeded;
 
 const YAML: &str = "\
