@@ -3,6 +3,7 @@
 pub mod certificates;
 pub mod harness;
 pub mod json;
+pub mod rig;
 pub mod simulator;
 pub mod tools;
 
@@ -14,6 +15,7 @@ pub mod prelude {
     pub use crate::{
         harness::{Launch, Service, World, ingress},
         json::Json,
+        rig::Rig,
         simulator::{Cloud, Effect, Fault, Fleet, Kind, LoadBalancer, Machines, Power, PublicIp, Refusal, Site},
     };
 }

@@ -5,10 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::{Event, World, ingress};
-use crate::{
-    json::Json,
-    simulator::{Call, Cloud, Kind, Role},
-};
+use crate::simulator::{Call, Cloud, Role};
 
 fn sorted(names: &[impl AsRef<str>]) -> Vec<&str> {
     let mut names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
@@ -159,10 +156,7 @@ impl World {
     /// Waits until Azure has no load balancer, public IP, private link service or security rule.
     pub async fn expect_nothing_left(&self) {
         self.eventually_in_azure(|cloud| {
-            let kinds = [Kind::LoadBalancer, Kind::PublicIp, Kind::PrivateLinkService];
-            let mut left: Vec<String> = kinds.into_iter().flat_map(|kind| cloud.names(kind)).collect();
-            let rules = cloud.stored(Kind::SecurityGroup).flat_map(|group| group.list("securityRules"));
-            left.extend(rules.map(|rule| rule["name"].text().to_owned()));
+            let left = cloud.traces_of_services();
             ensure!(left.is_empty(), "Azure still has {left:?}");
             Ok(())
         })
@@ -190,8 +184,7 @@ impl World {
     /// Checks that no call was one that Azure had to refuse as invalid.
     #[track_caller]
     pub fn assert_nothing_refused(&self) {
-        let refused: Vec<Call> =
-            self.calls().into_iter().filter(|call| matches!(call.status, 400 | 403 | 405)).collect();
+        let refused: Vec<Call> = self.calls().into_iter().filter(Call::was_invalid).collect();
         assert!(refused.is_empty(), "Azure refused:{}", lines(&refused));
     }
 }

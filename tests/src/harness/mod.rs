@@ -26,6 +26,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use self::control_plane::Lease;
+pub(crate) use self::objects::split;
 pub use self::{
     controller::{CLUSTER_NAME, Controller, Launch, Output, poolkeeper_binary},
     kubernetes::Kubernetes,

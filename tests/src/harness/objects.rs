@@ -19,7 +19,7 @@ pub fn ingress(service: &Value) -> Vec<String> {
     service["status"]["loadBalancer"]["ingress"].items().iter().map(|entry| entry["ip"].text().into()).collect()
 }
 
-fn split(service: &str) -> (&str, &str) {
+pub(crate) fn split(service: &str) -> (&str, &str) {
     service.split_once('/').unwrap_or(("default", service))
 }
 

@@ -47,6 +47,11 @@ impl Call {
         self.role == Role::Write
     }
 
+    /// Whether Azure refused it as something that should never have been sent.
+    pub fn was_invalid(&self) -> bool {
+        matches!(self.status, 400 | 403 | 405)
+    }
+
     /// The kind of resource that the call is on or within.
     pub fn kind(&self) -> Option<Kind> {
         Kind::of(&self.path)

@@ -29,7 +29,7 @@ pub use self::{
     calls::{Call, Role},
     cloud::{
         Cloud, Power,
-        id::{Kind, name_of, parent_of},
+        id::{Kind, name_of, owner_of, parent_of},
     },
     entra::{CLIENT_ID, CLIENT_SECRET, Entra, MANAGED_IDENTITY_PATH, SignIn, TENANT},
     faults::{Effect, Fault, NoReply},

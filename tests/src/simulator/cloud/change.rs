@@ -34,6 +34,14 @@ impl Cloud {
         self.find(&id).ok_or_else(|| Refusal::missing(&id))
     }
 
+    /// Reads a resource, changes it and puts it back, as a careful client would.
+    pub fn rewrite(&mut self, path: &str, change: impl FnOnce(&mut Value)) -> Result<Value, Refusal> {
+        let id = self.id(path);
+        let mut body = self.body(&id).ok_or_else(|| Refusal::missing(&id))?.clone();
+        change(&mut body);
+        self.put(&id, body)
+    }
+
     /// Deletes a resource or child as another client would, subject to Azure's refusals.
     pub fn delete(&mut self, path: &str) -> Result<(), Refusal> {
         let id = self.id(path);

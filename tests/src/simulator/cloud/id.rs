@@ -124,7 +124,7 @@ fn head(id: &str, count: usize) -> &str {
 }
 
 /// The stored resource that `id` names or lies within.
-pub(crate) fn owner_of(id: &str) -> &str {
+pub fn owner_of(id: &str) -> &str {
     head(id, if Kind::of(id) == Some(Kind::Instance) { 10 } else { 8 })
 }
 

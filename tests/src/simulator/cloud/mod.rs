@@ -142,6 +142,23 @@ impl Cloud {
         self.entries(kind).map(|entry| &entry.body)
     }
 
+    /// The resources that were written since `earlier` was cloned, as stored then and now.
+    pub fn changed_since<'a>(&'a self, earlier: &'a Self) -> Vec<(Kind, Option<&'a Value>, Option<&'a Value>)> {
+        let mut changed = Vec::new();
+        for (&kind, entries) in &self.entries {
+            let old = earlier.entries.get(&kind);
+            for (id, entry) in entries {
+                let before = old.and_then(|old| old.get(id));
+                if before.is_none_or(|before| !Arc::ptr_eq(before, entry)) {
+                    changed.push((kind, before.map(|before| &before.body), Some(&entry.body)));
+                }
+            }
+            let gone = old.into_iter().flatten().filter(|(id, _)| !entries.contains_key(*id));
+            changed.extend(gone.map(|(_, entry)| (kind, Some(&entry.body), None)));
+        }
+        changed
+    }
+
     /// The names of every resource of a kind.
     pub fn names(&self, kind: Kind) -> Vec<String> {
         self.stored(kind).map(|body| body["name"].text().to_owned()).collect()

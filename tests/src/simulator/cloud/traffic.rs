@@ -1,6 +1,6 @@
 //! Where traffic would go: views for assertions.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
 
 use ipnet::IpNet;
 use serde_json::Value;
@@ -19,6 +19,13 @@ use crate::{
 };
 
 impl Cloud {
+    /// The names of all load balancers, public IPs, private link services and security rules.
+    pub fn traces_of_services(&self) -> Vec<String> {
+        let whole = [Kind::LoadBalancer, Kind::PublicIp, Kind::PrivateLinkService].map(|kind| self.stored(kind));
+        let rules = self.stored(Kind::SecurityGroup).flat_map(|group| group.list("securityRules"));
+        whole.into_iter().flatten().chain(rules).map(|part| part["name"].text().to_owned()).collect()
+    }
+
     /// The public IP resource that holds an address.
     pub fn public_ip_at(&self, address: &str) -> Option<Value> {
         self.find(self.links.users(&address_key(address)).find(|user| Kind::of(user) == Some(Kind::PublicIp))?)
@@ -31,6 +38,15 @@ impl Cloud {
             holder = self.links.users(holder).next()?;
         }
         (Kind::of(holder) == Some(Kind::LoadBalancer)).then(|| holder.to_owned())
+    }
+
+    /// The public or private address of a frontend.
+    pub fn frontend_address(&self, frontend: &str) -> Option<&str> {
+        let frontend = self.body(frontend)?;
+        match frontend.link("publicIPAddress") {
+            Some(public) => self.body(public)?.prop("ipAddress").as_str(),
+            None => frontend.prop("privateIPAddress").as_str(),
+        }
     }
 
     /// The load-balancing rules of the frontend at an address.
@@ -115,7 +131,11 @@ impl Cloud {
     /// Whether `source` (an address or a service tag) gets through to `address:port`: a rule takes the traffic, and
     /// the security group admits it to the address that the rule sends it to.
     pub fn reaches(&self, source: &str, address: &str, protocol: &str, port: u16) -> bool {
-        let Some(rule) = self.rule_for(address, protocol, port) else { return false };
+        self.rule_for(address, protocol, port).is_some_and(|rule| self.passes(rule, source, address, protocol, port))
+    }
+
+    /// Like [`Cloud::reaches`], where the rule that takes the traffic is known.
+    pub fn passes(&self, rule: &Value, source: &str, address: &str, protocol: &str, port: u16) -> bool {
         let backend_port = rule.prop("backendPort").as_u64().filter(|&port| port != 0).map_or(port, |port| port as u16);
         if rule.prop("enableFloatingIP") == true {
             return self.admits(source, address, protocol, backend_port);
@@ -131,8 +151,8 @@ impl Cloud {
     pub fn admits(&self, source: &str, destination: &str, protocol: &str, port: u16) -> bool {
         let id = self.id(&self.site.security_group_path());
         let Some(group) = self.body(&id) else { return false };
-        let defaults = default_rules(&id);
-        let matching = group.list("securityRules").iter().chain(defaults.items()).filter(|rule| {
+        static DEFAULTS: LazyLock<Value> = LazyLock::new(|| default_rules(""));
+        let matching = group.list("securityRules").iter().chain(DEFAULTS.items()).filter(|rule| {
             rule.prop("direction").is("Inbound")
                 && (rule.prop("protocol").is("*") || rule.prop("protocol").is(protocol))
                 && values(rule, "destinationPortRange").filter_map(port_range).any(|range| range.contains(&port))

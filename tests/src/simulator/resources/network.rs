@@ -16,6 +16,9 @@ use crate::{
 
 pub(super) fn admit_nic(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> Verdict {
     body.unset("virtualMachine");
+    if let Some(primary) = old.and_then(|old| old.prop("primary").as_bool()) {
+        *body.prop_mut("primary") = primary.into();
+    }
     reduce_to_id(body, "networkSecurityGroup");
     body.fill("enableIPForwarding", false);
     body.fill("nicType", "Standard");

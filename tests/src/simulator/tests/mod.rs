@@ -34,13 +34,6 @@ fn simulator() -> Simulator {
     simulator
 }
 
-/// Reads a resource, changes it and writes it back, without the pool members that Azure refuses to be sent.
-fn rewrite(cloud: &mut Cloud, path: &str, change: impl FnOnce(&mut Value)) -> Result<Value, Refusal> {
-    let mut body = cloud.body(&cloud.id(path)).unwrap().clone();
-    change(&mut body);
-    cloud.put(path, body)
-}
-
 fn rule(cloud: &Cloud, name: &str, changes: Value) -> Value {
     let id = cloud.id(BALANCER);
     let mut properties = json!({
@@ -70,7 +63,7 @@ fn set_pools(cloud: &Cloud, nic: &mut Value, pools: &[&str]) {
 
 fn join(cloud: &mut Cloud, vm: &str, pools: &[&str]) -> Result<Value, Refusal> {
     let before = cloud.clone();
-    rewrite(cloud, &format!("networkInterfaces/{vm}-nic"), |nic| set_pools(&before, nic, pools))
+    cloud.rewrite(&format!("networkInterfaces/{vm}-nic"), |nic| set_pools(&before, nic, pools))
 }
 
 struct Reply {

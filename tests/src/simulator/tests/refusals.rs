@@ -12,12 +12,12 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T, Refusal>, code: &str) {
 
 fn with_rules(cloud: &mut Cloud, changes: impl IntoIterator<Item = Value>) -> Result<Value, Refusal> {
     let rules: Value = changes.into_iter().zip(0..).map(|(own, at)| rule(cloud, &format!("rule-{at}"), own)).collect();
-    rewrite(cloud, BALANCER, |balancer| *balancer.prop_mut("loadBalancingRules") = rules)
+    cloud.rewrite(BALANCER, |balancer| *balancer.prop_mut("loadBalancingRules") = rules)
 }
 
 fn with_frontend(cloud: &mut Cloud, balancer: &str, properties: Value) -> Result<Value, Refusal> {
     let frontend = json!({"name": "added", "properties": properties});
-    rewrite(cloud, balancer, |balancer| balancer.prop_mut("frontendIPConfigurations").push(frontend))
+    cloud.rewrite(balancer, |balancer| balancer.prop_mut("frontendIPConfigurations").push(frontend))
 }
 
 fn listing(cloud: &Cloud, address: &str) -> Value {
@@ -61,12 +61,12 @@ fn a_public_frontend_needs_a_free_address_of_its_sku() {
     ] {
         assert_refused(with_frontend(&mut cloud, BALANCER, properties), code);
     }
-    let both = rewrite(&mut cloud, BALANCER, |balancer| {
+    let both = cloud.rewrite(BALANCER, |balancer| {
         *balancer.prop_mut("frontendIPConfigurations")[0].prop_mut("subnet") = subnet;
     });
     assert_refused(both, "FrontendIPConfigHasBothSubnetAndPublicIP");
     assert_refused(cloud.delete("publicIPAddresses/back-ip"), "PublicIPAddressCannotBeDeleted");
-    let bare = rewrite(&mut cloud, BALANCER, |balancer| balancer.unset("frontendIPConfigurations"));
+    let bare = cloud.rewrite(BALANCER, |balancer| balancer.unset("frontendIPConfigurations"));
     assert_refused(bare, "LoadBalancerWithoutFrontendIPCantHaveChildResources");
 }
 
@@ -88,8 +88,8 @@ fn a_private_address_must_be_free_and_in_its_subnet() {
 fn a_dns_label_has_one_holder() {
     let mut cloud = cloud();
     let label = |address: &mut Value| *address.prop_mut("dnsSettings") = json!({"domainNameLabel": "shop"});
-    rewrite(&mut cloud, "publicIPAddresses/front-ip", label).unwrap();
-    assert_refused(rewrite(&mut cloud, "publicIPAddresses/back-ip", label), "DnsRecordInUse");
+    cloud.rewrite("publicIPAddresses/front-ip", label).unwrap();
+    assert_refused(cloud.rewrite("publicIPAddresses/back-ip", label), "DnsRecordInUse");
 }
 
 #[test]
@@ -136,9 +136,9 @@ fn one_failed_member_blocks_every_write_to_its_load_balancer() {
     let mut cloud = cloud();
     join(&mut cloud, "db-0", &["back/pool"]).unwrap();
     cloud.set_state("networkInterfaces/db-0-nic", "Failed");
-    assert_refused(rewrite(&mut cloud, "loadBalancers/back", |_| ()), "ReferencedResourceNotProvisioned");
+    assert_refused(cloud.rewrite("loadBalancers/back", |_| ()), "ReferencedResourceNotProvisioned");
     assert_refused(cloud.delete("loadBalancers/back"), "ReferencedResourceNotProvisioned");
-    rewrite(&mut cloud, "networkInterfaces/db-0-nic", |_| ()).unwrap();
+    cloud.rewrite("networkInterfaces/db-0-nic", |_| ()).unwrap();
     cloud.delete("loadBalancers/back").unwrap();
     assert!(cloud.nic_members(BACK_POOL).is_empty());
 }

@@ -7,7 +7,7 @@ fn traffic_needs_a_rule_and_the_first_matching_security_rule() {
     let mut cloud = cloud();
     let address = cloud.get("publicIPAddresses/front-ip").prop("ipAddress").text().to_owned();
     let rules = json!([rule(&cloud, "web", json!({}))]);
-    rewrite(&mut cloud, BALANCER, |balancer| *balancer.prop_mut("loadBalancingRules") = rules).unwrap();
+    cloud.rewrite(BALANCER, |balancer| *balancer.prop_mut("loadBalancingRules") = rules).unwrap();
     assert_eq!(cloud.serving(&address), ["web000000", "web000001"]);
     assert!(!cloud.reaches("203.0.113.9", &address, "Tcp", 80));
 
