@@ -5,5 +5,6 @@ mod configuration;
 mod harness;
 mod kubernetes_client;
 mod monitoring;
+mod packaging;
 mod policy_commands;
 mod reference;

@@ -6,6 +6,7 @@ mod feed;
 pub mod leader;
 mod node_patch;
 mod observed;
+pub mod pool_policy;
 mod range_claims;
 mod reviewer;
 mod secret;

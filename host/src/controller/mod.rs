@@ -4,6 +4,7 @@ mod cluster_writes;
 mod engine;
 mod events;
 mod handle;
+pub mod policies;
 mod round;
 
 use std::sync::Arc;
@@ -42,6 +43,7 @@ pub struct Context {
 pub async fn run(context: Context) -> anyhow::Result<()> {
     let Context { client, azure, fence, policy_flags, ready } = context;
     let observed = cluster::watch(client.clone(), &azure.borrow().0);
+    let places_services = azure.borrow().0.controllers.services;
     let (chains, chain) = watch::channel(None);
     let sink = Arc::new(Writer::new(client.clone(), fence));
     let (engine, handle) =
@@ -51,7 +53,11 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     running.spawn(engine.run());
 
     let from_flags = joined(tokio::task::spawn_blocking(move || Chain::from_flags(&policy_flags)).await)?;
-    chains.send_replace(Some(Arc::new(from_flags)));
+    if places_services {
+        running.spawn(policies::run(client, from_flags, chains, handle.clone()));
+    } else {
+        chains.send_replace(Some(Arc::new(from_flags)));
+    }
     if handle.progress().wait_for(|progress| progress.rounds > 0).await.is_ok() {
         ready.set(true);
     }

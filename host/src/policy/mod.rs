@@ -6,6 +6,7 @@ mod component;
 mod evaluation;
 mod flags;
 mod input;
+pub mod oci;
 mod program;
 mod rails;
 mod report;

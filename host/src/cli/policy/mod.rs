@@ -2,7 +2,9 @@
 
 mod build;
 mod inspect;
+mod manifest;
 mod new;
+mod push;
 mod test;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +26,10 @@ pub enum Command {
     Test(test::Args),
     /// Show a component's name, interface, digest and settings
     Inspect(inspect::Args),
+    /// Print a ConfigMap that holds a policy, and a PoolPolicy that runs it
+    Manifest(manifest::Args),
+    /// Upload a policy to an OCI registry, and print a PoolPolicy that runs it
+    Push(push::Args),
 }
 
 pub async fn run(command: Command) -> Result<Outcome> {
@@ -32,6 +38,8 @@ pub async fn run(command: Command) -> Result<Outcome> {
         Command::Build(args) => build::run(&args),
         Command::Test(args) => test::run(&args),
         Command::Inspect(args) => inspect::run(&args),
+        Command::Manifest(args) => manifest::run(args),
+        Command::Push(args) => push::run(args).await,
     }
 }
 

@@ -1,0 +1,542 @@
+# Generated from deploy/chart by `POOLKEEPER_UPDATE=1 cargo xtask test generated`.
+---
+# Source: poolkeeper/crds/poolpolicy.yaml
+# Generated from host/src/cluster/pool_policy by `POOLKEEPER_UPDATE=1 cargo xtask test generated`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: poolpolicies.poolkeeper.io
+spec:
+  group: poolkeeper.io
+  names:
+    kind: PoolPolicy
+    plural: poolpolicies
+    shortNames:
+    - pp
+    singular: poolpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .spec.order
+      name: Order
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: State
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Frozen')].status
+      name: Frozen
+      type: string
+    - jsonPath: .status.changes.joins
+      name: Joins
+      type: integer
+    - jsonPath: .status.changes.leaves
+      name: Leaves
+      type: integer
+    - jsonPath: .status.changes.held
+      name: Held
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.digest
+      name: Digest
+      priority: 1
+      type: string
+    - jsonPath: .status.lastError.message
+      name: Last error
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Wasm policy that decides which nodes serve which load balancer pools.
+        properties:
+          spec:
+            description: Where the policy comes from, and how it runs.
+            properties:
+              allow:
+                default:
+                  cutEgress: false
+                  excludeMajority: false
+                description: What this policy may do that a guard rail would otherwise hold back.
+                properties:
+                  cutEgress:
+                    default: false
+                    description: It may take a node out of a pool that an outbound rule uses.
+                    type: boolean
+                  excludeMajority:
+                    default: false
+                    description: It may keep more than half of the Ready nodes out of a shared pool.
+                    type: boolean
+                type: object
+              mode:
+                default: enforce
+                description: "`monitor` changes nothing, and reports in the status what `enforce` would change."
+                enum:
+                - enforce
+                - monitor
+                type: string
+              order:
+                default: 0
+                description: >-
+                  Policies run after the controller's flags, by order and then by name. A later
+                  one overrides an earlier one.
+                format: int32
+                maximum: 1000000.0
+                minimum: -1000000.0
+                type: integer
+              settings:
+                description: The policy's own settings. `poolkeeper policy inspect` prints their schema.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              sha256:
+                description: >-
+                  The component's SHA-256, as `sha256sum` or `poolkeeper policy inspect` prints
+                  it. No other is loaded.
+                nullable: true
+                pattern: ^(sha256:)?[0-9a-fA-F]{64}$
+                type: string
+              source:
+                description: Exactly one of builtin, configMap and oci.
+                properties:
+                  builtin:
+                    description: >-
+                      The name of a policy that comes with the controller, such as selector, drain or
+                      spread.
+                    nullable: true
+                    type: string
+                  configMap:
+                    description: A component in a ConfigMap's binaryData.
+                    nullable: true
+                    properties:
+                      key:
+                        default: policy.wasm
+                        type: string
+                      name:
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        default: kube-system
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  oci:
+                    description: A component in a registry, as `poolkeeper policy push` publishes it.
+                    nullable: true
+                    properties:
+                      plainHttp:
+                        description: Use HTTP without TLS.
+                        type: boolean
+                      pullSecret:
+                        description: A Secret of type kubernetes.io/dockerconfigjson.
+                        nullable: true
+                        properties:
+                          name:
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            default: kube-system
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      reference:
+                        description: REGISTRY/REPOSITORY, then `:TAG`, `@DIGEST` or both.
+                        type: string
+                    required:
+                    - reference
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of builtin, configMap and oci
+                  rule: "[has(self.builtin), has(self.configMap), has(self.oci)].exists_one(given, given)"
+            required:
+            - source
+            type: object
+          status:
+            description: What the controller made of the spec.
+            nullable: true
+            properties:
+              activeGeneration:
+                description: >-
+                  The generation in use. It is older than observedGeneration while the last good
+                  version stays.
+                format: int64
+                nullable: true
+                type: integer
+              changes:
+                description: >-
+                  What the policy changes, or in monitor mode would change, in the decision of
+                  the policies before it.
+                nullable: true
+                properties:
+                  held:
+                    description: Its verdicts that a guard rail holds back.
+                    format: int64
+                    type: integer
+                  joins:
+                    description: Memberships that it adds, over all pools.
+                    format: int64
+                    type: integer
+                  leaves:
+                    description: Memberships that it removes, over all pools.
+                    format: int64
+                    type: integer
+                  moves:
+                    description: Services that it places elsewhere or refuses.
+                    format: int64
+                    type: integer
+                  pools:
+                    description: The first few pools, each with its first few nodes. `poolkeeper plan` lists all.
+                    items:
+                      properties:
+                        joins:
+                          items:
+                            type: string
+                          type: array
+                        leaves:
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: LOAD-BALANCER/POOL.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  services:
+                    description: The first few of the Services.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - held
+                - joins
+                - leaves
+                - moves
+                type: object
+              component:
+                description: The name and version that the component in use gives itself.
+                nullable: true
+                type: string
+              conditions:
+                description: "Ready: this spec is in use and runs. Frozen: it cannot run, so no pool changes. Held: a guard rail overrides it."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              digest:
+                description: The SHA-256 of the component in use.
+                nullable: true
+                type: string
+              lastError:
+                description: The latest failure since the spec last changed. It stays after a recovery.
+                nullable: true
+                properties:
+                  message:
+                    type: string
+                  time:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - time
+                type: object
+              observedGeneration:
+                description: The generation that this status is about.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: PoolPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+# Source: poolkeeper/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: poolkeeper
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: poolkeeper
+      app.kubernetes.io/instance: "poolkeeper"
+
+---
+# Source: poolkeeper/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: poolkeeper
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+---
+# Source: poolkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: poolkeeper
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+rules:
+  - {apiGroups: [""], resources: [nodes, services], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [delete]}
+  - {apiGroups: [""], resources: [services, services/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: [poolkeeper.io], resources: [poolpolicies], verbs: [list, watch]}
+  - {apiGroups: [poolkeeper.io], resources: [poolpolicies/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # To check who asks for /metrics.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+# Source: poolkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: poolkeeper
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: poolkeeper}
+subjects:
+  - {kind: ServiceAccount, name: poolkeeper, namespace: "kube-system"}
+---
+# Source: poolkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: poolkeeper-lease
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+rules:
+  # Kubernetes cannot limit `create` to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cloud-controller-manager]
+    verbs: [get, update]
+---
+# Source: poolkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: poolkeeper-policies
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+---
+# Source: poolkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: poolkeeper-lease
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: poolkeeper-lease}
+subjects:
+  - {kind: ServiceAccount, name: poolkeeper, namespace: "kube-system"}
+---
+# Source: poolkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: poolkeeper-policies
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: poolkeeper-policies}
+subjects:
+  - {kind: ServiceAccount, name: poolkeeper, namespace: "kube-system"}
+
+---
+# Source: poolkeeper/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: poolkeeper
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+spec:
+  replicas: 2
+  # An extra pod may find no node that is free of the others.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: poolkeeper
+      app.kubernetes.io/instance: "poolkeeper"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: poolkeeper
+        app.kubernetes.io/name: poolkeeper
+    spec:
+      serviceAccountName: poolkeeper
+      hostNetwork: true
+      # The node's resolver: the cluster's may not be running yet.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: ""
+      priorityClassName: system-cluster-critical
+      tolerations:
+      - effect: NoSchedule
+        key: node-role.kubernetes.io/control-plane
+        operator: Exists
+      - effect: NoSchedule
+        key: node-role.kubernetes.io/master
+        operator: Exists
+      - effect: NoSchedule
+        key: node.cloudprovider.kubernetes.io/uninitialized
+        operator: Exists
+      - key: node.kubernetes.io/not-ready
+        operator: Exists
+      - key: node.kubernetes.io/network-unavailable
+        operator: Exists
+      - key: CriticalAddonsOnly
+        operator: Exists
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: poolkeeper
+                  app.kubernetes.io/instance: "poolkeeper"
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: poolkeeper
+          image: "poolkeeper:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --cloud-config=/etc/poolkeeper/azure.json
+            - --enable-dynamic-reloading=true
+            - "--cluster-name=kubernetes"
+            - --controllers=cloud-node-lifecycle,service
+            - --allocate-node-cidrs=false
+            - --configure-cloud-routes=false
+            - --leader-elect=true
+            - --leader-elect-resource-name=cloud-controller-manager
+            - --secure-port=10268
+            - --logging-format=text
+            - --v=2
+          ports:
+            - {name: https, containerPort: 10268}
+          livenessProbe:
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            initialDelaySeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: cloud-config, mountPath: /etc/poolkeeper/azure.json, readOnly: true}
+      volumes:
+        - name: cloud-config
+          # The file alone: its folder usually holds the cluster's keys.
+          hostPath: {path: "/etc/kubernetes/azure.json", type: File}

@@ -1,0 +1,136 @@
+//! `poolkeeper policy manifest`, and the `PoolPolicy` that it shares with `policy push`.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use kube::Resource;
+use serde_json::{Value, json};
+
+use super::component_at;
+use crate::{
+    cli::{Outcome, print},
+    cluster::pool_policy::{
+        ConfigMapKey, DEFAULT_KEY, DEFAULT_NAMESPACE, ObjectName, PoolPolicy, PoolPolicySpec, Source,
+    },
+    input,
+    policy::{MAX_COMPONENT_SIZE, Mode, Program},
+};
+
+const CONFIG_MAP_LIMIT: usize = 1 << 20;
+/// Plain `kubectl apply` copies the object into an annotation, and those hold 256 KiB.
+const CLIENT_SIDE_LIMIT: usize = 190 << 10;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  poolkeeper policy manifest keep-out | kubectl apply --server-side -f -")]
+pub struct Args {
+    #[command(flatten)]
+    policy: PolicyArgs,
+    /// The ConfigMap's namespace
+    #[arg(short, long, default_value = DEFAULT_NAMESPACE, value_parser = object_name)]
+    namespace: String,
+}
+
+#[derive(clap::Args)]
+pub(super) struct PolicyArgs {
+    /// A policy's folder, or a component
+    #[arg(value_name = "POLICY")]
+    path: PathBuf,
+    /// The PoolPolicy's name [default: the policy's own]
+    #[arg(long, value_parser = object_name)]
+    name: Option<String>,
+    /// The policy's settings: a YAML or JSON file, or {inline: text}
+    #[arg(long, value_name = "FILE")]
+    settings: Option<String>,
+    /// Change nothing, and report in the status what the policy would change
+    #[arg(long)]
+    monitor: bool,
+    /// Policies run in ascending order
+    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    order: i32,
+}
+
+/// A component that loads and accepts its settings, and its object but for the source.
+pub(super) struct Checked {
+    pub component: Vec<u8>,
+    pub program: Arc<Program>,
+    name: String,
+    spec: PoolPolicySpec,
+}
+
+impl PolicyArgs {
+    pub fn check(self) -> Result<Checked> {
+        let path = component_at(&self.path)?;
+        let component = input::read_bytes(&path, MAX_COMPONENT_SIZE)?;
+        let program = Program::load(&component).with_context(|| format!("cannot load {}", path.display()))?;
+        let settings = match self.settings {
+            Some(text) if text.trim_start().starts_with('{') => {
+                input::parse(&text).context("cannot read --settings")?
+            }
+            Some(file) => input::parse(&input::read_file(&file, CONFIG_MAP_LIMIT)?)
+                .with_context(|| format!("cannot read {file}"))?,
+            None => Value::Null,
+        };
+        let refused = |cause| anyhow!("{} refuses its settings: {cause}; see --settings", program.name);
+        program.validate(&settings).map_err(refused)?;
+        let own_name = || object_name(&program.name.to_lowercase().replace('_', "-"));
+        let name = self.name.map_or_else(own_name, Ok).map_err(|cause| anyhow!("{cause}; give one with --name"))?;
+        let spec = PoolPolicySpec {
+            source: Source::default(),
+            sha256: Some(program.digest.trim_start_matches("sha256:").into()),
+            settings,
+            order: self.order,
+            mode: if self.monitor { Mode::Monitor } else { Mode::Enforce },
+            allow: Default::default(),
+        };
+        Ok(Checked { component, program, name, spec })
+    }
+}
+
+impl Checked {
+    /// The `PoolPolicy` as YAML. It leaves out `allow`, so that applying it keeps what an admin has allowed.
+    pub fn object(&self, source: Source) -> Result<String> {
+        let mut spec = serde_json::to_value(PoolPolicySpec { source, ..self.spec.clone() })?;
+        spec.as_object_mut().map(|spec| spec.remove("allow"));
+        let (version, kind) = (PoolPolicy::api_version(&()), PoolPolicy::kind(&()));
+        yaml(&json!({"apiVersion": version, "kind": kind, "metadata": {"name": self.name}, "spec": spec}))
+    }
+}
+
+pub fn run(Args { policy, namespace }: Args) -> Result<Outcome> {
+    let checked = policy.check()?;
+    let size = checked.component.len();
+    ensure!(
+        size <= CONFIG_MAP_LIMIT,
+        "the component has {} KiB and a ConfigMap holds {}; publish it with `poolkeeper policy push`",
+        size.div_ceil(1024),
+        input::size(CONFIG_MAP_LIMIT)
+    );
+    if size > CLIENT_SIDE_LIMIT {
+        eprintln!("A component of this size needs `kubectl apply --server-side`.");
+    }
+    let object = ObjectName { name: format!("poolkeeper-policy-{}", checked.name), namespace };
+    let config_map = yaml(&json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": object.name, "namespace": object.namespace},
+        "binaryData": {DEFAULT_KEY: STANDARD.encode(&checked.component)},
+    }))?;
+    let source = Source { config_map: Some(ConfigMapKey { object, key: DEFAULT_KEY.into() }), ..Source::default() };
+    print(format!("{config_map}---\n{}", checked.object(source)?));
+    Ok(Outcome::Done)
+}
+
+fn yaml(object: &Value) -> Result<String> {
+    // Folding would put line ends into a long value.
+    Ok(serde_saphyr::to_string_with_options(object, serde_saphyr::ser_options! { prefer_block_scalars: false })?)
+}
+
+pub(super) fn object_name(text: &str) -> Result<String, String> {
+    let is_label = |label: &str| {
+        let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        !label.is_empty() && label.bytes().all(allowed) && label.trim_matches('-') == label
+    };
+    let is_name = text.len() <= 200 && text.split('.').all(is_label);
+    is_name.then(|| text.into()).ok_or_else(|| format!("{text:?} is not a Kubernetes name of a-z, 0-9, - and ."))
+}

@@ -1,0 +1,68 @@
+//! What the controller says about a policy.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What the controller made of the spec.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolPolicyStatus {
+    /// The generation that this status is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The generation in use. It is older than observedGeneration while the last good version stays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub active_generation: Option<i64>,
+    /// Ready: this spec is in use and runs. Frozen: it cannot run, so no pool changes. Held: a guard rail overrides it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The SHA-256 of the component in use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// The name and version that the component in use gives itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub component: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<LastError>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
+}
+
+/// The latest failure since the spec last changed. It stays after a recovery.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LastError {
+    pub message: String,
+    pub time: Time,
+}
+
+/// What the policy changes, or in monitor mode would change, in the decision of the policies before it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Changes {
+    /// Memberships that it adds, over all pools.
+    pub joins: i64,
+    /// Memberships that it removes, over all pools.
+    pub leaves: i64,
+    /// Its verdicts that a guard rail holds back.
+    pub held: i64,
+    /// Services that it places elsewhere or refuses.
+    pub moves: i64,
+    /// The first few pools, each with its first few nodes. `poolkeeper plan` lists all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolChange>,
+    /// The first few of the Services.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolChange {
+    /// LOAD-BALANCER/POOL.
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub joins: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leaves: Vec<String>,
+}

@@ -1,0 +1,116 @@
+//! Keeps the engine's chain in step with the cluster's `PoolPolicy` objects, and their status in step with the chain.
+
+mod entry;
+mod load;
+mod reporter;
+mod roster;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    StreamExt,
+    future::{Abortable, join_all},
+    stream::FuturesUnordered,
+};
+use kube::ResourceExt;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+use self::{
+    load::{Attempt, Outcome, Trial, unloaded},
+    reporter::Statuses,
+    roster::Roster,
+};
+use super::Handle;
+use crate::{
+    cluster::{
+        Recorder,
+        pool_policy::{Listing, Store},
+    },
+    policy::{Chain, Link},
+    telemetry::metrics,
+};
+
+/// How long the first chain waits for enforced policies. Those still loading then freeze pools, and all else goes ahead.
+const START_PATIENCE: Duration = Duration::from_secs(20);
+
+/// The links that a controller starting now would add to those of its flags. Writes nothing.
+pub async fn read_once(client: &kube::Client) -> anyhow::Result<Vec<Link>> {
+    let store = Store::new(client.clone());
+    let mut policies = store.list().await?;
+    policies.sort_by_key(|policy| (policy.spec.order, policy.name_any()));
+    let links = policies.iter().map(async |policy| {
+        let attempt = Attempt { name: policy.name_any(), spec: policy.spec.clone(), at_hand: None, judged: None };
+        match attempt.run(&store, async { None }).await {
+            Outcome::Accepted { link, .. } => Some(link),
+            Outcome::Unfetched(failure) | Outcome::Rejected { failure, .. } => {
+                Some(unloaded(&policy.name_any(), &policy.spec, failure.message))
+            }
+            Outcome::Unchanged => None,
+        }
+    });
+    Ok(join_all(links).await.into_iter().flatten().collect())
+}
+
+/// Publishes the chain of `from_flags` followed by the cluster's policies, until the engine ends.
+pub async fn run(client: kube::Client, from_flags: Chain, chains: watch::Sender<Option<Arc<Chain>>>, engine: Handle) {
+    let store = Store::new(client.clone());
+    let (listing, listed) = watch::channel(Listing::Unknown);
+    let (statuses, to_write) = watch::channel(Statuses::new());
+    tokio::select! {
+        () = store.watch(listing) => {}
+        () = reporter::report(&store, Recorder::new(client), to_write) => {}
+        () = keep(&store, Roster::new(from_flags), listed, &engine, chains, statuses) => {}
+    }
+}
+
+async fn keep(
+    store: &Store,
+    mut roster: Roster,
+    mut listed: watch::Receiver<Listing>,
+    engine: &Handle,
+    chains: watch::Sender<Option<Arc<Chain>>>,
+    statuses: watch::Sender<Statuses>,
+) {
+    let (mut decided, mut attempts) = (engine.decided(), FuturesUnordered::new());
+    let patience_ends = Instant::now() + START_PATIENCE;
+    loop {
+        // Until the engine has decided once, it has no picture of the cluster to try a policy on.
+        let can_try = decided.borrow().is_some();
+        for (key, attempt, (before, after), registration) in roster.begin_due() {
+            let trial = async move {
+                let snapshot = if can_try { engine.snapshot().await } else { None };
+                snapshot.map(|snapshot| Trial { snapshot, before, after })
+            };
+            attempts.push(Abortable::new(async move { (key, attempt.run(store, trial).await) }, registration));
+        }
+        let is_waiting = chains.borrow().is_none() && Instant::now() < patience_ends && roster.awaits_enforced();
+        if !is_waiting {
+            if let Some(chain) = roster.changed_chain() {
+                chains.send_replace(Some(chain));
+            }
+            let wanted = roster.statuses();
+            statuses.send_if_modified(|current| std::mem::replace(current, wanted) != *current);
+            metrics().set_policies_not_loaded(roster.not_loaded());
+        }
+        let wake = roster.next_due().into_iter().chain(is_waiting.then_some(patience_ends)).min();
+        tokio::select! {
+            Ok(()) = listed.changed() => roster.take_listing(&listed.borrow_and_update()),
+            Some(ended) = attempts.next() => {
+                if let Ok((key, outcome)) = ended {
+                    roster.finish(&key, outcome);
+                }
+            }
+            changed = decided.changed() => {
+                let Some(latest) = changed.ok().and_then(|()| decided.borrow_and_update().clone()) else { return };
+                roster.take_reports(&latest.chain, &latest.reports);
+            }
+            () = sleep_until(wake.unwrap_or(patience_ends)), if wake.is_some() => {}
+        }
+    }
+}

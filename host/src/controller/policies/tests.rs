@@ -1,0 +1,153 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{Instant, advance};
+
+use super::{
+    load::{Failure, Outcome},
+    roster::Roster,
+};
+use crate::{
+    cluster::pool_policy::{Listing, PoolPolicy},
+    policy::{Chain, Link, Mode, Program},
+};
+
+fn policy(name: &str, generation: i64, mut spec: Value) -> PoolPolicy {
+    if spec["source"].is_null() {
+        spec["source"] = json!({"oci": {"reference": "registry.example/policy:1"}});
+    }
+    let metadata = json!({"name": name, "uid": name, "generation": generation});
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+}
+
+fn started_with(policies: &[PoolPolicy]) -> Roster {
+    let mut roster = Roster::new(Chain::new(Vec::new()));
+    roster.take_listing(&Listing::Known(policies.to_vec()));
+    roster
+}
+
+/// Ends every attempt that is due. Returns what each took as already judged.
+fn end_attempts(roster: &mut Roster, outcome: impl Fn(Link) -> Outcome) -> Vec<Option<String>> {
+    let attempts = roster.begin_due();
+    let end = |(key, attempt, ..): (_, super::Attempt, _, _)| {
+        let link = Link { mode: attempt.spec.mode, ..Link::new(&*attempt.name, Program::built_in("default").unwrap()) };
+        roster.finish(&key, outcome(link));
+        attempt.judged
+    };
+    attempts.into_iter().map(end).collect()
+}
+
+fn accepted(link: Link) -> Outcome {
+    Outcome::Accepted { digest: "good".into(), link, report: None }
+}
+
+fn rejected(_: Link) -> Outcome {
+    Outcome::Rejected { digest: "bad".into(), failure: Failure { reason: "TrialFailed", message: "trap".into() } }
+}
+
+fn unfetched(_: Link) -> Outcome {
+    Outcome::Unfetched(Failure { reason: "FetchFailed", message: "no answer".into() })
+}
+
+/// The new chain's links, each marked if it is not loaded or only monitors.
+fn new_chain(roster: &mut Roster) -> Option<String> {
+    let describe = |link: &Link| {
+        let unloaded = if link.program.is_err() { "!" } else { "" };
+        format!("{}{unloaded}{}", link.name, if link.mode == Mode::Monitor { "?" } else { "" })
+    };
+    Some(roster.changed_chain()?.links().iter().map(describe).collect::<Vec<_>>().join(" "))
+}
+
+fn pause(roster: &Roster) -> Option<Duration> {
+    roster.next_due().map(|due| due - Instant::now())
+}
+
+#[test]
+fn there_is_no_chain_before_the_first_listing() {
+    let mut roster = Roster::new(Chain::new(Vec::new()));
+    assert_eq!(new_chain(&mut roster), None);
+    roster.take_listing(&Listing::Unreadable("forbidden".into()));
+    assert_eq!(new_chain(&mut roster).unwrap(), "poolpolicies!");
+    roster.take_listing(&Listing::Known(vec![policy("a", 1, json!({}))]));
+    assert_eq!(new_chain(&mut roster).unwrap(), "a!");
+}
+
+#[test]
+fn policies_run_by_order_and_then_by_name() {
+    let orders = [("a", 1), ("c", 0), ("b", 0), ("d", -1)];
+    let mut roster = started_with(&orders.map(|(name, order)| policy(name, 1, json!({"order": order}))));
+    end_attempts(&mut roster, accepted);
+    assert_eq!(new_chain(&mut roster).unwrap(), "d b c a");
+    assert_eq!(new_chain(&mut roster), None);
+}
+
+#[test]
+fn only_an_inherited_enforced_policy_freezes_and_monitor_mode_lifts_that() {
+    let mut policies = vec![policy("old", 1, json!({})), policy("watcher", 1, json!({"mode": "monitor"}))];
+    let mut roster = started_with(&policies);
+    policies.push(policy("new", 1, json!({})));
+    roster.take_listing(&Listing::Known(policies));
+    end_attempts(&mut roster, unfetched);
+    assert_eq!(new_chain(&mut roster).unwrap(), "old!");
+    roster.take_listing(&Listing::Known(vec![policy("old", 2, json!({"mode": "monitor"}))]));
+    assert_eq!(new_chain(&mut roster).unwrap(), "old!?");
+}
+
+#[test]
+fn a_new_spec_cancels_the_attempt_at_the_old_one() {
+    let mut roster = started_with(&[policy("a", 1, json!({}))]);
+    let (.., registration) = roster.begin_due().remove(0);
+    roster.take_listing(&Listing::Known(vec![policy("a", 1, json!({}))]));
+    assert!(!registration.handle().is_aborted());
+    roster.take_listing(&Listing::Known(vec![policy("a", 2, json!({}))]));
+    assert!(registration.handle().is_aborted());
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_source_that_can_change_is_read_again() {
+    let by_digest = json!({"oci": {"reference": "registry.example/policy@sha256:0"}});
+    for (spec, seconds) in [
+        (json!({}), Some(300)),
+        (json!({"source": {"configMap": {"name": "a"}}}), Some(10)),
+        (json!({"sha256": "0"}), None),
+        (json!({"source": by_digest}), None),
+        (json!({"source": {"builtin": "drain"}}), None),
+    ] {
+        let mut roster = started_with(&[policy("a", 1, spec)]);
+        end_attempts(&mut roster, accepted);
+        assert_eq!(pause(&roster), seconds.map(Duration::from_secs));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_push_to_a_tag_leaves_the_chain_alone_and_is_tried_again_only_rarely() {
+    let mut roster = started_with(&[policy("a", 1, json!({}))]);
+    end_attempts(&mut roster, accepted);
+    new_chain(&mut roster);
+    advance(pause(&roster).unwrap()).await;
+    end_attempts(&mut roster, rejected);
+    let mut pauses = Vec::new();
+    loop {
+        pauses.push(pause(&roster).unwrap().as_secs());
+        advance(pause(&roster).unwrap()).await;
+        if end_attempts(&mut roster, |_| Outcome::Unchanged) == [None] {
+            break;
+        }
+    }
+    assert_eq!(pauses, [1, 2, 4, 8, 16, 32, 60, 60, 60, 60]);
+    assert_eq!((new_chain(&mut roster), roster.not_loaded()), (None, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_of_the_source_passes_without_a_reload() {
+    let mut roster = started_with(&[policy("a", 1, json!({}))]);
+    end_attempts(&mut roster, accepted);
+    new_chain(&mut roster);
+    for (outcome, state) in [(unfetched as fn(_) -> _, "FetchFailed"), (|_| Outcome::Unchanged, "Enforcing")] {
+        advance(pause(&roster).unwrap()).await;
+        end_attempts(&mut roster, outcome);
+        let status = roster.statuses().pop_first().unwrap().1;
+        assert_eq!((&*status.conditions[0].reason, &*status.last_error.unwrap().message), (state, "no answer"));
+    }
+    assert_eq!(new_chain(&mut roster), None);
+}
