@@ -102,6 +102,6 @@ macro_rules! export_hooks {
         #[cfg(target_family = "wasm")]
         $crate::wire::export!($hooks with_types_in $crate::wire);
         #[cfg(not(target_family = "wasm"))]
-        const _: () = $crate::wire::check_hooks($hooks);
+        const _: () = $crate::wire::check_hooks::<$hooks>();
     };
 }

@@ -14,9 +14,7 @@ pub trait Named {
     const VERSION: &str;
 }
 
-pub const fn check_hooks(hooks: impl Guest) {
-    std::mem::forget(hooks);
-}
+pub const fn check_hooks<T: Guest>() {}
 
 impl<T: Named> Guest for T {
     fn describe() -> types::Description {

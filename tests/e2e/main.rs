@@ -1,10 +1,12 @@
 //! End-to-end tests: the real binary, a real API server and the simulator. A module for each topic.
 
 mod arm;
+mod built_in_policies;
 mod configuration;
 mod harness;
 mod kubernetes_client;
 mod monitoring;
 mod packaging;
 mod policy_commands;
+mod python_policy;
 mod reference;

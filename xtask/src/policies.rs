@@ -14,7 +14,14 @@ use crate::{
 };
 
 /// Each crate of `policies/`, and where its component goes.
-const COMPONENTS: [(&str, &str); 1] = [("default", "host/built-in")];
+const COMPONENTS: [(&str, &str); 5] = [
+    ("default", BUILT_IN),
+    ("drain", BUILT_IN),
+    ("selector", BUILT_IN),
+    ("spread", BUILT_IN),
+    ("faulty", "tests/fixtures"),
+];
+const BUILT_IN: &str = "host/built-in";
 const STAMP: &str = "host/built-in/sources.hash";
 
 pub fn build() -> Result<()> {
@@ -48,7 +55,14 @@ pub fn check() -> Result<()> {
 
 /// A hash of all that the components are built from, and of the components.
 fn stamp() -> Result<String> {
-    let shared = ["wit", "guest-sdk/Cargo.toml", "guest-sdk/src", "policies/Cargo.toml", "policies/Cargo.lock"];
+    let shared = [
+        "wit",
+        "guest-sdk/Cargo.toml",
+        "guest-sdk/src",
+        "policies/Cargo.toml",
+        "policies/Cargo.lock",
+        "policies/common",
+    ];
     let own = COMPONENTS.iter().flat_map(|(name, folder)| {
         [format!("policies/{name}/Cargo.toml"), format!("policies/{name}/src"), format!("{folder}/{name}.wasm")]
     });

@@ -49,6 +49,7 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
     } else {
         let default = links.iter().find(|link| link.is_default()).map(|link| &link.name);
         rails::hold_moves_to_empty_pools(topology, &run.current, default, &mut placements, &mut decisions);
+        rails::rest_abandoned_pools(&placements, &mut decisions);
         rails::warn_of_empty_pools(topology, &mut decisions);
     }
     for report in &reports {
@@ -113,10 +114,7 @@ impl Run<'_> {
     ) -> Vec<PoolDecision> {
         let undecided = keep(nobody("no policy decided about it"), None);
         let mut proposed: Vec<_> = pools.into_iter().map(|pool| unchanged(pool, &undecided)).collect();
-        let mut removals = Removals::new(self.topology, proposed.len());
-        if !links.first().is_some_and(|first| first.is_default() && first.mode == Mode::Enforce) {
-            removals.set_baseline(&default_verdicts(input, &proposed));
-        }
+        let (mut default, mut removals) = (None, None);
         let mut guarded = proposed.clone();
         for (link, report) in links.iter().zip(reports).filter(|(_, report)| report.error.is_none()) {
             let answer = call_select(link, report, input, &proposed).map_err(|error| report.error = Some(error));
@@ -126,23 +124,26 @@ impl Run<'_> {
                 report.verdicts =
                     opinions.iter().map(|(at, one)| (proposed[*at].pool.id.clone(), one.clone())).collect();
             }
-            let (mut next, mut next_removals) = (proposed.clone(), removals.clone());
-            let mut held = BTreeMap::new();
+            let (mut next, mut held) = (proposed.clone(), BTreeMap::new());
             for (at, opinion) in opinions {
                 opinion.apply(&mut next[at]);
                 if !link.is_default() {
-                    held.extend(next_removals.guard(link, at, &proposed[at], &mut next[at]).map(|found| (at, found)));
+                    let removals = removals.get_or_insert_with(|| {
+                        let default = default.take().unwrap_or_else(|| default_verdicts(input, &proposed));
+                        Removals::new(self.topology, links, &default)
+                    });
+                    held.extend(removals.guard(link, at, &proposed[at], &mut next[at]).map(|found| (at, found)));
                 }
             }
             if link.is_default() && links.len() > 1 {
-                next_removals.set_baseline(&next);
+                default = Some(next.clone());
             }
             let next_guarded = rails::guard_members(self.topology, next.clone());
             let changes = guarded.iter().zip(&next_guarded).enumerate();
             report.effects =
                 changes.filter_map(|(at, (old, new))| self.effect(link, old, new, held.remove(&at))).collect();
             if link.mode == Mode::Enforce {
-                (proposed, guarded, removals) = (next, next_guarded, next_removals);
+                (proposed, guarded) = (next, next_guarded);
             }
         }
         guarded
@@ -181,10 +182,10 @@ impl Run<'_> {
 }
 
 /// What the default policy would decide, for a chain that does not start with it.
-fn default_verdicts(input: &mut SelectInput, undecided: &[PoolDecision]) -> Vec<PoolDecision> {
-    let mut decisions = undecided.to_vec();
+fn default_verdicts(input: &mut SelectInput, proposed: &[PoolDecision]) -> Vec<PoolDecision> {
+    let mut decisions = proposed.to_vec();
     let answer =
-        Link::default_policy().ok().and_then(|link| call_select(&link, &mut Report::default(), input, undecided).ok());
+        Link::default_policy().ok().and_then(|link| call_select(&link, &mut Report::default(), input, proposed).ok());
     for (at, opinion) in answer.into_iter().flat_map(|(opinions, _)| opinions) {
         opinion.apply(&mut decisions[at]);
     }

@@ -17,7 +17,7 @@ macro_rules! built_in {
 }
 
 /// `cargo xtask policies` builds these from `policies/`.
-pub static BUILT_IN: [(&str, &[u8]); 1] = built_in!["default"];
+pub static BUILT_IN: [(&str, &[u8]); 4] = built_in!["default", "drain", "selector", "spread"];
 pub(super) const DEFAULT: &str = "default";
 
 /// How many programs that nothing uses stay compiled, for a retry or a roll-back.

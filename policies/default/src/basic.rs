@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use common::Standing;
 use poolkeeper_sdk::{Cluster, Membership, Node, Pool, Service, VmSet};
 
-use crate::{Choice, current, same, standing::Standing, usage::Usage};
+use crate::{Choice, current, same, usage::Usage};
 
 const MODE: &str = "service.beta.kubernetes.io/azure-load-balancer-mode";
 

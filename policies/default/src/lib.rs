@@ -2,12 +2,12 @@
 
 mod basic;
 mod profiles;
-mod standing;
 mod usage;
 
+use common::Standing;
 use poolkeeper_sdk::{Cluster, Membership, NoSettings, Placing, Policy, Pool, PoolKind, Selection, Service, Target};
 
-use self::{standing::Standing, usage::Usage};
+use self::usage::Usage;
 
 /// A load balancer with the reason for choosing it, or the reason for a refusal.
 type Choice = Result<(&'static str, &'static str), String>;

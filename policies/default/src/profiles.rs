@@ -1,8 +1,9 @@
 //! Several Standard load balancers. Every choice prefers what Azure has now, so a restart changes nothing.
 
+use common::Standing;
 use poolkeeper_sdk::{Cluster, LabelSelector, Labels, Membership, Node, Pool, PoolKind, Profile, Selection, Service};
 
-use crate::{Choice, current, same, standing::Standing, usage::Usage};
+use crate::{Choice, current, same, usage::Usage};
 
 const CONFIGURATIONS: &str = "service.beta.kubernetes.io/azure-load-balancer-configurations";
 

@@ -20,6 +20,7 @@ async fn main() -> Result<()> {
     match Task::parse() {
         Task::Simulator(options) => simulator::run(options).await,
         Task::Tools => {
+            tools::python_programs()?;
             tools::FOR_TESTS.iter().try_for_each(|tool| tool.path().map(|path| println!("{}", path.display())))
         }
     }

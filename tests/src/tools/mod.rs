@@ -4,12 +4,14 @@
 
 mod conda;
 mod download;
+mod python;
 
 use std::{env, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 
 use self::download::Release;
+pub use self::python::python_programs;
 
 pub struct Tool {
     /// The names that it goes by. A download gets the first.

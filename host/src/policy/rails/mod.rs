@@ -11,7 +11,7 @@ pub use self::{
     removals::Removals,
 };
 use super::verdicts::{hold, keep, name_nodes, unchanged, without};
-use crate::model::{Placement, PoolDecision, PoolType, Target, Text, Topology, Why};
+use crate::model::{Placement, PoolChoice, PoolDecision, PoolType, Target, Text, Topology, Why};
 
 /// Azure's limit on the load-balancing rules that reach one NIC.
 const RULES_PER_NIC: usize = 300;
@@ -73,6 +73,24 @@ fn why_empty(topology: &Topology, decision: &PoolDecision) -> Option<String> {
             format!("policy {} says of node {node}, for one: {}", verdict.why.policy, verdict.why.reason)
         }
     })
+}
+
+/// Nothing joins a named pool that all its Services are leaving: the policy that narrowed it may be gone.
+pub fn rest_abandoned_pools(placements: &BTreeMap<Text, Placement>, decisions: &mut [PoolDecision]) {
+    for decision in decisions.iter_mut().filter(|decision| matches!(decision.pool.choice, PoolChoice::Named(_))) {
+        let pool = &decision.pool;
+        let leaves = |service: &Text| {
+            placements
+                .get(service)
+                .and_then(Placement::target)
+                .is_some_and(|to| !matches!(to.pool, PoolChoice::Named(_)))
+        };
+        if !pool.members.is_empty() && pool.services.iter().all(leaves) {
+            let why =
+                Why { policy: decision.rest.why.policy.clone(), reason: "the pool's Services are leaving it".into() };
+            *decision = unchanged(pool.clone(), &keep(why, None));
+        }
+    }
 }
 
 pub fn warn_of_empty_pools(topology: &Topology, decisions: &mut [PoolDecision]) {

@@ -1,6 +1,6 @@
 //! Unless an admin allows it, no policy but the default cuts a node's egress or keeps most nodes out of a shared pool.
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 use crate::{
     model::{PoolChoice, PoolDecision, Text, Topology},
@@ -10,34 +10,27 @@ use crate::{
     },
 };
 
-#[derive(Clone)]
 pub struct Removals<'a> {
     topology: &'a Topology<'a>,
+    links: &'a [Link],
     /// Per shared pool, the Ready nodes that the default policy admits.
-    baselines: Rc<[Vec<u32>]>,
-    /// Per pool, those of them that policies without the allowance have taken out. Counting the policies together stops
-    /// several from doing what one may not.
-    kept_out: Vec<Vec<u32>>,
+    baselines: Vec<Vec<u32>>,
 }
 
 impl<'a> Removals<'a> {
-    pub fn new(topology: &'a Topology<'a>, pools: usize) -> Self {
-        Self { topology, baselines: vec![Vec::new(); pools].into(), kept_out: vec![Vec::new(); pools] }
-    }
-
-    pub fn set_baseline(&mut self, default: &[PoolDecision]) {
-        let hosts = &self.topology.hosts;
+    pub fn new(topology: &'a Topology<'a>, links: &'a [Link], default: &[PoolDecision]) -> Self {
+        let hosts = &topology.hosts;
         let baselines = default.iter().map(|decision| {
             let is_shared = decision.pool.choice == PoolChoice::Shared;
             let admitted = if is_shared { decision.wanted_members(hosts.len()) } else { Vec::new() };
             admitted.into_iter().filter(|node| hosts[*node as usize].node.is_ready()).collect()
         });
-        self.baselines = baselines.collect();
+        Self { topology, links, baselines: baselines.collect() }
     }
 
     /// Holds those of a link's removals from pool `at` that it may not make. Returns how many, and why.
     pub fn guard(
-        &mut self,
+        &self,
         link: &Link,
         at: usize,
         before: &PoolDecision,
@@ -51,64 +44,41 @@ impl<'a> Removals<'a> {
         let removed = without(&before.wanted_members(nodes), &wanted);
         let outsiders = without(&removed, &pool.members);
         let members = without(&removed, &outsiders);
-        let cuts_egress = pool.outbound && !link.allow.cut_egress && !members.is_empty();
+        // All policies without the allowance count together, so that several cannot do what one may not.
+        let mut kept_out = without(baseline, &wanted);
+        kept_out.retain(|node| !self.may_exclude_majority(&after.verdict(*node).why.policy));
+        let is_majority = |nodes: &[u32]| 2 * nodes.len() > baseline.len();
 
-        let mut kept_out = [&self.kept_out[at][..], &removed].concat();
-        kept_out.sort_unstable();
-        kept_out.dedup();
-        kept_out.retain(|node| baseline.binary_search(node).is_ok() && wanted.binary_search(node).is_err());
-        let is_majority = |count: usize| 2 * count > baseline.len();
-        let (held, because) = if !link.allow.exclude_majority && is_majority(kept_out.len()) {
-            // Merely waiting would let the policy starve a pool that is new or growing.
-            if is_majority(without(&kept_out, &members).len()) {
-                let earlier = outsiders.iter().map(|node| (*node, Arc::new(before.verdict(*node).clone())));
-                overlay(&mut after.listed, earlier);
-            } else {
-                hold(after, &outsiders, "it stays out, but the policy's other removals are held");
+        let (held, deed, key, flag) = if !link.allow.exclude_majority && !removed.is_empty() && is_majority(&kept_out) {
+            // Leaving things as they are would let the policy starve a pool that is new or growing.
+            if is_majority(&without(&kept_out, &members)) {
+                overlay(
+                    &mut after.listed,
+                    outsiders.iter().map(|node| (*node, Arc::new(before.verdict(*node).clone()))),
+                );
             }
-            kept_out.clone_from(&self.kept_out[at]);
             (
                 &removed,
-                explain(
-                    link,
-                    "keep more than half of the Ready nodes out of a shared pool",
-                    "excludeMajority",
-                    "exclude-majority",
-                ),
+                "keep more than half of the Ready nodes out of a shared pool",
+                "excludeMajority",
+                "exclude-majority",
             )
-        } else if cuts_egress {
-            kept_out = without(&kept_out, &members);
-            (
-                &members,
-                explain(
-                    link,
-                    "take a node out of a pool that gives it its way to the internet",
-                    "cutEgress",
-                    "cut-egress",
-                ),
-            )
+        } else if pool.outbound && !link.allow.cut_egress && !members.is_empty() {
+            (&members, "take a node out of a pool that gives it its way to the internet", "cutEgress", "cut-egress")
         } else {
-            (&Vec::new(), String::new())
-        };
-        if !link.allow.exclude_majority {
-            self.kept_out[at] = kept_out;
-        }
-        if held.is_empty() {
             return None;
-        }
+        };
+        let name = &link.name;
+        let because = format!(
+            "policy {name} may not {deed}; to permit it, allow {key} in its PoolPolicy or pass --policy-allow {name}={flag}"
+        );
         hold(after, &members, &because);
-        after.warnings.push(format!(
-            "the removal of {} from {} is held: {because}",
-            name_nodes(self.topology, held),
-            pool.id.describe()
-        ));
+        let (names, pool) = (name_nodes(self.topology, held), pool.id.describe());
+        after.warnings.push(format!("the removal of {names} from {pool} is held: {because}"));
         Some((held.len(), because.into()))
     }
-}
 
-fn explain(link: &Link, deed: &str, key: &str, flag: &str) -> String {
-    let name = &link.name;
-    format!(
-        "policy {name} may not {deed}; to permit it, allow {key} in its PoolPolicy or pass --policy-allow {name}={flag}"
-    )
+    fn may_exclude_majority(&self, policy: &Text) -> bool {
+        self.links.iter().any(|link| link.name == *policy && link.allow.exclude_majority)
+    }
 }

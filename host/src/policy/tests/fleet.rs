@@ -5,9 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
-    model::{Kind, Node, PoolDecision, Resource, ResourceId, Service, Snapshot, Topology},
+    model::{FRONTENDS, Kind, Node, POOLS, PoolDecision, RULES, Resource, ResourceId, Service, Snapshot, Topology},
     policy::{Chain, Evaluation, Link},
 };
+
+pub const SHARED: &str = "kubernetes/kubernetes";
 
 /// Ready nodes `node-0000` and up, on the instances of one scale set.
 pub struct Fleet(pub Snapshot);
@@ -70,6 +72,28 @@ impl Fleet {
         });
         let service: Service = serde_json::from_value(manifest).unwrap();
         self.0.cluster.services.insert(service.key.clone(), service.into());
+        self
+    }
+
+    /// Puts the Services made so far on load balancer `kubernetes`, with these members.
+    pub fn serving(mut self, members: impl IntoIterator<Item = u32>, outbound: bool) -> Self {
+        let load_balancer = id(Kind::LoadBalancer, "kubernetes");
+        let pool = load_balancer.child(POOLS, "kubernetes");
+        let prefixes = || self.0.cluster.services.values().map(|service| &service.prefix);
+        let rules = prefixes().map(|prefix| {
+            let frontend = load_balancer.child(FRONTENDS, prefix);
+            json!({"name": prefix, "properties": {"frontendIPConfiguration": {"id": frontend}, "backendAddressPool": {"id": pool}}})
+        });
+        let properties = json!({
+            FRONTENDS: Vec::from_iter(prefixes().map(|prefix| json!({"name": prefix}))),
+            POOLS: [{"name": "kubernetes"}],
+            RULES: Vec::from_iter(rules),
+            "outboundRules": Vec::from_iter(outbound.then(|| json!({"name": "out", "properties": {"backendAddressPool": {"id": pool}}}))),
+        });
+        self.put(json!({"id": load_balancer, "sku": {"name": "Standard"}, "properties": properties}));
+        for member in members {
+            self.put_instance(member, Some(&pool));
+        }
         self
     }
 

@@ -1,14 +1,24 @@
+//! The rules of each built-in policy, and most guard rails, are tested by the cases in `policies/`.
+
+mod chain;
+mod faults;
 mod fleet;
+mod loading;
 
-use self::fleet::Fleet;
-use super::*;
+use std::path::{Path, PathBuf};
 
-#[test]
-fn the_default_policy_places_and_selects() {
-    let fleet = Fleet::new(3).label(1, "node.kubernetes.io/exclude-from-external-load-balancers").service("web");
-    let outcome = fleet.run(Vec::new());
-    assert_eq!(outcome.reports[0].error, None);
-    assert_eq!(fleet.members(&outcome, "kubernetes/kubernetes"), [0, 2]);
-    assert_eq!(outcome.reports[0].joins(), 2);
-    assert!(Link::default_policy().unwrap().is_default());
+use serde_json::Value;
+
+use super::{Link, Program};
+
+fn faulty_path() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/faulty.wasm")
+}
+
+fn faulty(settings: Value) -> Link {
+    Link { settings, ..Link::new("faulty", Program::read(&faulty_path()).unwrap()) }
+}
+
+fn built_in(name: &str, settings: Value) -> Link {
+    Link { settings, ..Link::new(name, Program::built_in(name).unwrap()) }
 }

@@ -31,9 +31,9 @@ impl Standing {
         for (key, value) in labels.iter() {
             match key {
                 "node.kubernetes.io/exclude-from-external-load-balancers" => standing.excluded = true,
-                "kubernetes.azure.com/managed" => standing.unmanaged = crate::same(value, "false"),
+                "kubernetes.azure.com/managed" => standing.unmanaged = value.eq_ignore_ascii_case("false"),
                 "kubernetes.azure.com/resource-group" => {
-                    standing.other_group = !value.is_empty() && !crate::same(value, cluster.resource_group);
+                    standing.other_group = !value.is_empty() && !value.eq_ignore_ascii_case(cluster.resource_group);
                 }
                 "node-role.kubernetes.io/control-plane" | "node-role.kubernetes.io/master" => {
                     standing.control_plane = true;
@@ -52,6 +52,19 @@ impl Standing {
 
     pub fn is_control_plane(self) -> bool {
         self.control_plane
+    }
+
+    /// The standing that it would have as a worker.
+    pub fn without_role(self) -> Self {
+        Self { control_plane: false, control_plane_excluded: false, ..self }
+    }
+
+    pub fn is_halted(self) -> bool {
+        self.halted
+    }
+
+    pub fn is_departing(self) -> bool {
+        self.departing
     }
 
     pub fn is_excluded(self) -> bool {

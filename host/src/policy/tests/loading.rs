@@ -1,0 +1,49 @@
+use std::sync::Arc;
+
+use super::faulty_path;
+use crate::policy::{BUILT_IN, MAX_COMPONENT_SIZE, Program};
+
+fn exporting(name: &str) -> Vec<u8> {
+    wat::parse_str(format!(r#"(component (instance $empty) (export "{name}" (instance $empty)))"#)).unwrap()
+}
+
+#[test]
+fn each_wrong_file_says_the_fix() {
+    let importing = |name: &str| {
+        let hooks = r#"(instance $empty) (export "poolkeeper:policy/hooks@0.1.0" (instance $empty))"#;
+        wat::parse_str(format!(r#"(component (import "{name}" (instance)) {hooks})"#)).unwrap()
+    };
+    let (_, default) = BUILT_IN[0];
+    for (bytes, fix) in [
+        (Vec::new(), "it is empty"),
+        (b"<html>".to_vec(), "not WebAssembly"),
+        (wat::parse_str("(module)").unwrap(), "core module, not a component"),
+        (importing("wasi:cli/stdout@0.2.0"), "wasi:cli/stdout@0.2.0, but policies have no WASI"),
+        (importing("example:db/query"), "may import only the log"),
+        (exporting("example:http/handler"), "exports example:http/handler; build it against the world `policy`"),
+        (exporting("poolkeeper:policy/hooks@0.2.0"), "version 0.2.0"),
+        (exporting("poolkeeper:policy/hooks@0.1.0"), "rebuild it against the unchanged interface"),
+        (default[..default.len() / 2].to_vec(), "truncated"),
+        (default[..6].to_vec(), "truncated"),
+        (vec![0; MAX_COMPONENT_SIZE + 1], "larger than the limit of 64 MiB"),
+    ] {
+        let error = Program::load(&bytes).unwrap_err().to_string();
+        assert!(error.contains(fix), "{error}");
+    }
+}
+
+#[test]
+fn the_same_bytes_are_compiled_once() {
+    let (name, bytes) = BUILT_IN[0];
+    assert!(Arc::ptr_eq(&Program::load(bytes).unwrap(), &Program::built_in(name).unwrap()));
+    let first = Program::read(&faulty_path()).unwrap();
+    assert!(Arc::ptr_eq(&first, &Program::read(&faulty_path()).unwrap()));
+}
+
+#[test]
+fn each_built_in_describes_itself() {
+    for (name, _) in BUILT_IN {
+        let program = Program::built_in(name).unwrap();
+        assert_eq!((program.name.as_str(), &program.settings_schema["type"]), (name, &"object".into()));
+    }
+}
