@@ -1,11 +1,14 @@
 //! End-to-end tests: the real binary, a real API server and the simulator. A module for each topic.
 
 mod arm;
+mod availability;
 mod built_in_policies;
 mod configuration;
+mod endpoints;
 mod harness;
 mod kubernetes_client;
 mod monitoring;
+mod nodes;
 mod packaging;
 mod policy_commands;
 mod python_policy;
