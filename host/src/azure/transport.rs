@@ -107,3 +107,32 @@ fn describe(host: &str, error: reqwest::Error) -> TransportError {
         TransportError::Lost(format!("the connection to {host} failed: {cause}"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::{Router, response::Redirect, routing::get};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn replies_are_bounded_redirects_are_not_followed_and_errors_hold_no_query() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let routes = Router::new()
+            .route("/largest", get(async || vec![0u8; MAX_REPLY]))
+            .route("/larger", get(async || vec![0u8; MAX_REPLY + 1]))
+            .route("/moved", get(async || Redirect::temporary("/largest")));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        let network =
+            Network { secure: builder().no_proxy().tls_certs_only([]).build().unwrap(), ..Network::new().unwrap() };
+        let send = |scheme, path| {
+            network.send(Request::get(format!("{scheme}://{address}/{path}?s=signed")).body(Bytes::new()).unwrap())
+        };
+        assert_eq!(send("http", "largest").await.unwrap().body().len(), MAX_REPLY);
+        assert_eq!(send("http", "larger").await.unwrap_err().to_string(), "the reply is over the limit of 32 MiB");
+        assert_eq!(send("http", "moved").await.unwrap().status(), 307);
+        let no_tls = send("https", "moved").await.unwrap_err();
+        assert!(matches!(&no_tls, TransportError::NotSent(cause) if !cause.contains("signed")), "{no_tls:?}");
+    }
+}
