@@ -161,6 +161,9 @@ fn describe(error: &YamlError, path: &str, text: &str) -> ParseError {
     message += &cause(error);
     if let Some(hint) = location.filter(|_| is_syntax).and_then(|at| hint(text, at.line() as usize)) {
         message += &format!(" ({hint})");
+    } else if let Some(index) = text.lines().position(|line| line.contains(":\u{a0}")) {
+        // YAML takes such a key and its value for one long word, so the error lies elsewhere.
+        message += &format!(" (replace the non-breaking space in line {} with a plain one)", index + 1);
     }
     ParseError(message)
 }
@@ -220,6 +223,7 @@ pub fn closest<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 fn hint(text: &str, line: usize) -> Option<&'static str> {
     text.lines().skip(line.saturating_sub(2)).take(2).find_map(|line| match line {
         _ if line.trim_start().starts_with("//") => Some("in YAML a comment begins with #, not //"),
+        _ if line.starts_with("```") => Some("remove the Markdown fence lines"),
         _ if line.contains(['“', '”', '‘', '’']) => Some("replace the curly quotes with plain ones"),
         _ if line.contains('\u{a0}') => Some("replace the non-breaking spaces with plain ones"),
         _ if line.contains('\\') => Some("inside double quotes, write a backslash as \\\\"),

@@ -6,7 +6,10 @@ mod requests;
 mod sign_in;
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -34,11 +37,15 @@ struct Wire {
     requests: Mutex<Vec<Request<Bytes>>>,
     tamper: Mutex<Tamper>,
     delays: Mutex<fastrand::Rng>,
+    sign_in_hangs: AtomicBool,
 }
 
 #[async_trait]
 impl Transport for Wire {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
+        if request.uri().path().ends_with("/token") && self.sign_in_hangs.load(Ordering::Relaxed) {
+            return std::future::pending().await;
+        }
         // Uneven delays make requests and replies overtake each other.
         let [there, back] = [(); 2].map(|()| Duration::from_millis(self.delays.lock().unwrap().u64(1..40)));
         sleep(there).await;
@@ -66,6 +73,7 @@ impl Wire {
             simulator: Mutex::new(Simulator::new(fleet.build().unwrap().0, 0)),
             requests: Mutex::default(),
             tamper: Mutex::new(Box::new(|_, _| {})),
+            sign_in_hangs: AtomicBool::default(),
             delays: Mutex::new(fastrand::Rng::with_seed(0)),
         })
     }

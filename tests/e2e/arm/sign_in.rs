@@ -85,6 +85,16 @@ async fn a_failed_renewal_leaves_the_valid_token_in_use_and_then_gives_entras_re
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_renewal_that_hangs_holds_calls_up_only_briefly() {
+    let wire = Wire::new();
+    let arm = wire.client().await;
+    arm.sign_in().await.unwrap();
+    wire.sign_in_hangs.store(true, Ordering::Relaxed);
+    sleep(seconds(3000)).await;
+    tokio::time::timeout(seconds(6), wire.read_group(&arm)).await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn variables_beat_the_file() {
     let wire = Wire::new();
     let wrong = json!({"tenantId": "wrong", "aadClientId": "wrong", "aadClientSecret": "wrong"});

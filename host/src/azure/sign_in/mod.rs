@@ -17,6 +17,8 @@ use crate::config::{Config, Credential, Endpoints};
 /// The least time between two sign-ins, unless ARM refuses the token. Calls that fail together share one failure.
 const PAUSE: Duration = Duration::from_secs(2);
 const PAUSE_WITH_A_VALID_TOKEN: Duration = Duration::from_secs(30);
+/// Calls wait for a renewal, so one that hangs is given up early while the old token still serves.
+const PATIENCE_WITH_A_VALID_TOKEN: Duration = Duration::from_secs(5);
 
 pub struct SignIn {
     issuer: Issuer,
@@ -87,7 +89,14 @@ impl Keeper {
             return held.token.clone();
         }
         // Boxed, because every call's future would otherwise be as large as a sign-in's.
-        let outcome = Box::pin(self.sign_in(issuer)).await;
+        let signing_in = Box::pin(self.sign_in(issuer));
+        let outcome = if held.as_ref().is_some_and(|old| Instant::now() + PATIENCE_WITH_A_VALID_TOKEN < old.expires_at)
+        {
+            let late = |_| ArmError::unavailable("SignInFailed", "the renewal of the token is taking too long");
+            tokio::time::timeout(PATIENCE_WITH_A_VALID_TOKEN, signing_in).await.map_err(late).flatten()
+        } else {
+            signing_in.await
+        };
         let now = Instant::now();
         let new = match (outcome, held.take().filter(|old| now < old.expires_at)) {
             (Ok((token, lifetime)), _) => {

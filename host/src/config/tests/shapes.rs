@@ -66,6 +66,8 @@ fn a_mistake_is_refused_with_its_key_or_line() {
         (format!("{YAML}// a comment\nvmType: vmss\n"), "a comment begins with #"),
         (YAML.replace("resourceGroup", "resourceGrup"), "resourceGroup is missing (unknown key resourceGrup; did you"),
         (" \n".into(), "it is empty"),
+        (YAML.replace(' ', "\u{a0}"), "non-breaking space in line 1"),
+        (format!("```yaml\n{YAML}```"), "remove the Markdown fence"),
         ("[]".into(), "expected keys with values"),
         (json_with(&format!("\"a\": {}{}", "[".repeat(100), "]".repeat(100))), "limit of 64 levels"),
         (format!("{YAML}#{}", "x".repeat(MAX_FILE)), "limit of 1 MiB"),
