@@ -12,4 +12,5 @@ mod nodes;
 mod packaging;
 mod policy_commands;
 mod python_policy;
+mod read_only;
 mod reference;

@@ -81,6 +81,24 @@ fn a_stream_of_manifests_names_the_document_at_fault() {
 }
 
 #[test]
+fn a_case_can_change_the_nodes_of_a_snapshot() {
+    let case = "
+version: 1
+cases:
+  - name: one more, one fewer
+    snapshot: saved.json
+    nodes:
+      added:
+      db-0: {labels: {node.kubernetes.io/exclude-from-external-load-balancers: 'true'}}
+    expect:
+      members: {alpha/alpha: [added, web000000, web000001]}
+";
+    let report =
+        run_files(&[("case.yaml", case), ("saved.json", include_str!("../../tests/fixtures/snapshot-v1.json"))]);
+    assert!(report.passed(), "{report}");
+}
+
+#[test]
 fn mistakes_in_a_case_are_named() {
     let mistakes = [
         ("nodes: {a: {lables: {}}}", "did you mean `labels`?"),

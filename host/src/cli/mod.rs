@@ -1,11 +1,17 @@
 //! The command line: a file for each subcommand.
 
+mod check;
 mod completions;
 mod connection;
+mod explain;
 mod logging;
 mod output;
+mod page;
+mod plan;
 mod policy;
 mod run;
+mod snapshot;
+mod survey;
 
 use std::{io::Write, process::ExitCode};
 
@@ -45,6 +51,15 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::Args>),
+    /// Test the configuration, the sign-in and the cluster, changing nothing
+    Check(check::Args),
+    /// Show every change that the controller would make, changing nothing
+    Plan(plan::Args),
+    /// Show why a node or a Service is treated as it is
+    #[command(subcommand)]
+    Explain(explain::Command),
+    /// Save a cluster's state, free of secrets, for use offline
+    Snapshot(snapshot::Args),
     /// Write, test and publish policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -63,6 +78,10 @@ pub enum Outcome {
 async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
     match command {
         Command::Run(args) => run::run(*args).await,
+        Command::Check(args) => check::run(args).await,
+        Command::Plan(args) => plan::run(args).await,
+        Command::Explain(command) => explain::run(command).await,
+        Command::Snapshot(args) => snapshot::run(args).await,
         Command::Policy(command) => policy::run(command).await,
         Command::Completions(args) => completions::run(args),
     }

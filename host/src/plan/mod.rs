@@ -1,5 +1,6 @@
 //! Pure planners: from a snapshot and a decision to the changes that can be made now.
 
+pub mod forecast;
 mod knowledge;
 mod machines;
 mod nodes;

@@ -60,7 +60,10 @@ fn parse(text: &str) -> Result<Saved> {
         version: Value,
     }
     let advice = "make one with `poolkeeper snapshot FILE`";
-    ensure!(text.trim_start().starts_with('{'), "it is not a snapshot; {advice}");
+    ensure!(
+        text.trim_start().starts_with('{'),
+        "it is not a snapshot, which is plain JSON and begins with {{; {advice}"
+    );
     let header: Header = serde_json::from_str(text).map_err(|error| match error.is_eof() {
         true => anyhow!("it ends too early; copy it again, or {advice}"),
         false => anyhow!("it is not plain JSON: {error}"),
@@ -111,3 +114,6 @@ fn check_keys(Snapshot { cluster, azure, .. }: &Snapshot) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

@@ -48,7 +48,8 @@ pub fn run(Args { dir, name }: &Args) -> Result<Outcome> {
     let dir = dir.display();
     print(format!(
         "Created policy {name} in {dir}. Its rule is in src/lib.rs and its test case in cases/. Next:\n\n  \
-         poolkeeper policy build {dir}\n  poolkeeper policy test {dir}\n"
+         poolkeeper policy build {dir}\n  poolkeeper policy test {dir}\n  \
+         poolkeeper policy manifest {dir} | kubectl apply --server-side -f -\n"
     ));
     Ok(Outcome::Done)
 }

@@ -1,0 +1,157 @@
+//! A node's machine, and its standing in each pool.
+
+use serde::Serialize;
+
+use super::{Facts, Said};
+use crate::{
+    cli::{
+        page::{Page, some_of},
+        survey::why_no_machine,
+    },
+    model::{Holder, Machine, MachineKind, Membership, ProviderId, ResourceId, Text, Topology, Verdict},
+    policy::Evaluation,
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeFacts {
+    ready: bool,
+    cordoned: bool,
+    taints: Vec<String>,
+    addresses: Vec<String>,
+    pod_ranges: Vec<String>,
+    machine: Option<MachineFacts>,
+    /// Why no machine was found.
+    no_machine: Option<String>,
+    pools: Vec<Standing>,
+    /// Pools that hold its NIC and that no Service of this controller uses.
+    other_pools: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MachineFacts {
+    id: ResourceId,
+    kind: MachineKind,
+    found_by: &'static str,
+    vm_set: Option<String>,
+    size: Text,
+    zone: Option<Text>,
+    power: Option<Text>,
+    provisioning: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Standing {
+    name: String,
+    services: Vec<Text>,
+    member_now: bool,
+    member_after: bool,
+    policies: Vec<Said>,
+    /// Why a guard rail overrides the policies.
+    held: Option<Text>,
+}
+
+impl NodeFacts {
+    pub fn new(topology: &Topology, evaluation: &Evaluation, position: u32) -> Self {
+        let host = topology.hosts[position as usize];
+        let (node, decided) = (host.node, &evaluation.decision.pools);
+        let pools = decided.iter().map(|(id, pool)| {
+            let (verdict, member_now) = (pool.verdict(position), pool.pool.members.binary_search(&position).is_ok());
+            Standing {
+                name: id.short_name(),
+                services: pool.pool.services.clone(),
+                member_now,
+                member_after: pool.members_after(&topology.hosts).binary_search(&position).is_ok(),
+                policies: Said::by_each(evaluation, |report| report.verdicts.get(id)?.verdict(position).map(describe)),
+                held: verdict.held.clone(),
+            }
+        });
+        let other_pools = host.holder.into_iter().flat_map(Holder::pools).filter(|id| !decided.contains_key(id));
+        Self {
+            ready: node.is_ready(),
+            cordoned: node.spec.unschedulable,
+            taints: node.spec.taints.iter().map(|taint| format!("{}:{}", taint.key, taint.effect)).collect(),
+            addresses: node.internal_ips().map(|address| address.to_string()).collect(),
+            pod_ranges: node.spec.pod_ranges.iter().map(ToString::to_string).collect(),
+            machine: host.machine.map(|machine| MachineFacts::new(machine, &node.spec.provider_id)),
+            no_machine: host.machine.is_none().then(|| why_no_machine(&host)),
+            pools: pools.collect(),
+            other_pools: other_pools.map(ResourceId::short_name).collect(),
+        }
+    }
+}
+
+impl MachineFacts {
+    fn new(machine: &Machine, provider_id: &ProviderId) -> Self {
+        Self {
+            id: machine.id.clone(),
+            kind: machine.kind,
+            found_by: if *provider_id == ProviderId::Unset { "name" } else { "provider ID" },
+            vm_set: machine.vm_set.as_ref().map(|set| set.name().into()),
+            size: machine.size.clone(),
+            zone: machine.zone.clone(),
+            power: machine.power.clone(),
+            provisioning: format!("{:?}", machine.provisioning),
+        }
+    }
+
+    fn show(&self, page: &mut Page) {
+        let set = self.vm_set.as_deref().unwrap_or_default();
+        page.field("id", &self.id);
+        page.field("found by", self.found_by);
+        page.field(
+            "kind",
+            match self.kind {
+                MachineKind::UniformScaleSet => format!("instance of uniform scale set {set}"),
+                MachineKind::FlexibleScaleSet => format!("VM in flexible scale set {set}"),
+                MachineKind::AvailabilitySet => format!("VM in availability set {set}"),
+                MachineKind::Standalone => "standalone VM".into(),
+            },
+        );
+        page.field("size", &self.size);
+        page.field("zone", self.zone.as_deref().unwrap_or("none"));
+        page.field("power", self.power.as_deref().unwrap_or("not read"));
+        page.field("provisioning", &self.provisioning);
+    }
+}
+
+fn describe(verdict: &Verdict) -> String {
+    let word = match verdict.membership {
+        Membership::Join => "join",
+        Membership::Leave => "leave",
+        Membership::Keep => "keep as is",
+    };
+    format!("{word}: {}", verdict.why.reason)
+}
+
+impl Facts for NodeFacts {
+    fn show(&self, page: &mut Page) {
+        let cordon = if self.cordoned { ", cordoned" } else { "" };
+        page.field("state", format_args!("{}{cordon}", if self.ready { "Ready" } else { "not Ready" }));
+        page.field("taints", some_of(&self.taints));
+        page.field("addresses", some_of(&self.addresses));
+        page.field("pod ranges", some_of(&self.pod_ranges));
+        page.heading("Machine");
+        self.machine.iter().for_each(|machine| machine.show(page));
+        self.no_machine.iter().for_each(|why| page.line(format_args!("  none: {why}")));
+        for pool in &self.pools {
+            page.heading(format_args!("Pool {}", pool.name));
+            page.field("serves", some_of(&pool.services));
+            page.field("in Azure now", if pool.member_now { "a member" } else { "not a member" });
+            pool.policies.iter().for_each(|said| said.show(page));
+            pool.held.iter().for_each(|why| page.field("guard rail", why));
+            page.field(
+                "outcome",
+                match (pool.member_now, pool.member_after) {
+                    (false, true) => "joins",
+                    (true, false) => "leaves",
+                    (true, true) => "stays in",
+                    (false, false) => "stays out",
+                },
+            );
+        }
+        page.list("Other pools that hold its NIC", &self.other_pools);
+    }
+}

@@ -1,0 +1,180 @@
+//! A Service's placement, and what it has in Azure.
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use super::{Facts, Said};
+use crate::{
+    cli::{
+        page::{Page, count, some_of},
+        plan::report::describe_placement,
+    },
+    model::{ArmJson, Attachment, Placement, Service, Text, Topology},
+    policy::Evaluation,
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceFacts {
+    /// Why this controller does not serve it.
+    not_served: Option<String>,
+    internal: bool,
+    /// As in its status.
+    addresses: Vec<IpAddr>,
+    policies: Vec<Said>,
+    /// After the guard rails.
+    placement: Option<String>,
+    frontends: Vec<FrontendFacts>,
+    pools: Vec<PoolFacts>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct FrontendFacts {
+    load_balancer: String,
+    name: Text,
+    address: Option<IpAddr>,
+    public_ip: Option<String>,
+    rules: Vec<String>,
+    /// Those that name its address.
+    security_rules: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PoolFacts {
+    name: String,
+    members_now: Vec<Text>,
+    members_after: Vec<Text>,
+    /// What the guard rails hold.
+    warnings: Vec<String>,
+}
+
+impl ServiceFacts {
+    pub fn new(topology: &Topology, evaluation: &Evaluation, service: &Service) -> Self {
+        let names = |nodes: &[u32]| nodes.iter().map(|at| topology.hosts[*at as usize].node.name().clone()).collect();
+        let used = evaluation.decision.pools.values().filter(|decided| decided.pool.services.contains(&service.key));
+        let pools = used.map(|decided| PoolFacts {
+            name: decided.pool.id.short_name(),
+            members_now: names(&decided.pool.members),
+            members_after: names(&decided.members_after(&topology.hosts)),
+            warnings: decided.warnings.clone(),
+        });
+        let placement = evaluation.decision.placements.get(&service.key);
+        let decided = |placement: &Placement| {
+            let (Placement::Placed(_, why) | Placement::Refused(why)) = placement;
+            format!("{} (policy {})", describe_placement(placement), why.policy)
+        };
+        Self {
+            not_served: placement.is_none().then(|| why_not_served(topology, service)),
+            internal: service.options.internal,
+            addresses: service.ingress().collect(),
+            policies: Said::by_each(evaluation, |report| report.placements.get(&service.key).map(describe_placement)),
+            placement: placement.map(decided),
+            frontends: topology
+                .attachments(&service.prefix)
+                .iter()
+                .map(|at| FrontendFacts::new(topology, at))
+                .collect(),
+            pools: pools.collect(),
+        }
+    }
+}
+
+fn why_not_served(topology: &Topology, service: &Service) -> String {
+    let settings = &topology.snapshot.settings;
+    let class = |class: &Option<String>| class.as_ref().map_or("no class".into(), |class| format!("class {class}"));
+    if !service.is_load_balancer() {
+        format!("its type is {}, not LoadBalancer", service.spec.kind)
+    } else if !service.wants_load_balancer() {
+        "it is being deleted".into()
+    } else if !service.is_served(settings) {
+        format!(
+            "it has {}, and the controller serves {}",
+            class(&service.spec.load_balancer_class),
+            class(&settings.load_balancer_class)
+        )
+    } else {
+        "--controllers leaves out the Service controller".into()
+    }
+}
+
+impl FrontendFacts {
+    fn new(topology: &Topology, Attachment { load_balancer, frontend, rules }: &Attachment) -> Self {
+        let address = topology.address_of(frontend);
+        let rules = rules.iter().map(|rule| {
+            let (protocol, port) = (rule.protocol.to_uppercase(), rule.frontend_ports.start());
+            format!("{protocol} {port} to port {} of pool {}", rule.backend_port, some_of(&rule.pools))
+        });
+        Self {
+            load_balancer: load_balancer.id().name().into(),
+            name: frontend.name.clone(),
+            address,
+            public_ip: frontend.public_ip.as_ref().map(|id| id.name().into()),
+            rules: rules.collect(),
+            security_rules: address.map(|address| security_rules(topology, address)).unwrap_or_default(),
+        }
+    }
+}
+
+fn security_rules(topology: &Topology, address: IpAddr) -> Vec<String> {
+    let snapshot = topology.snapshot;
+    let group = snapshot.settings.security_group.as_ref().and_then(|id| snapshot.azure.documents.get(id));
+    let rules = group.into_iter().flat_map(|group| group.property("securityRules").items());
+    let described = rules.filter_map(|rule| {
+        let values = |one: &str, many: &str| -> Vec<&str> {
+            std::iter::once(rule.property(one))
+                .chain(rule.property(many).items())
+                .filter_map(|value| value.as_str())
+                .collect()
+        };
+        let destinations = values("destinationAddressPrefix", "destinationAddressPrefixes");
+        destinations.iter().any(|destination| destination.parse() == Ok(address)).then(|| {
+            format!(
+                "{} {} {} from {} (priority {})",
+                rule.property("access").text(),
+                rule.property("protocol").text().to_uppercase(),
+                some_of(&values("destinationPortRange", "destinationPortRanges")),
+                some_of(&values("sourceAddressPrefix", "sourceAddressPrefixes")),
+                rule.property("priority"),
+            )
+        })
+    });
+    described.collect()
+}
+
+impl Facts for ServiceFacts {
+    fn show(&self, page: &mut Page) {
+        match &self.not_served {
+            Some(why) => page.field("not served", why),
+            None => page.field("type", if self.internal { "internal" } else { "public" }),
+        }
+        page.field("status", some_of(&self.addresses));
+        if let Some(placement) = &self.placement {
+            page.heading("Placement");
+            self.policies.iter().for_each(|said| said.show(page));
+            page.field("outcome", placement);
+        }
+        for frontend in &self.frontends {
+            page.heading(format_args!(
+                "In Azure now: frontend {} of load balancer {}",
+                frontend.name, frontend.load_balancer
+            ));
+            page.field("address", frontend.address.map_or("none yet".into(), |address| address.to_string()));
+            frontend.public_ip.iter().for_each(|name| page.field("public IP", name));
+            frontend.rules.iter().for_each(|rule| page.field("rule", rule));
+            frontend.security_rules.iter().for_each(|rule| page.field("security rule", rule));
+        }
+        page.list("In Azure now", self.frontends.is_empty().then_some("no frontend"));
+        for pool in &self.pools {
+            let members = |names: &[Text]| format!("{}: {}", count(names.len(), "member"), some_of(names));
+            page.heading(format_args!("Pool {}", pool.name));
+            page.field("now", members(&pool.members_now));
+            if pool.members_after != pool.members_now {
+                page.field("after", members(&pool.members_after));
+            }
+            pool.warnings.iter().for_each(|warning| page.field("guard rail", warning));
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! `poolkeeper plan`.
+
+mod html;
+pub mod report;
+pub mod text;
+
+use anyhow::Result;
+
+use self::report::Report;
+use super::{Outcome, print, print_json, survey::Source};
+use crate::model::Topology;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How to print the result. html is one self-contained page, with a grid of nodes by pools
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    /// Exit with status 3 if there are changes
+    #[arg(long)]
+    exit_code: bool,
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Html,
+}
+
+pub async fn run(args: Args) -> Result<Outcome> {
+    let survey = args.source.survey(|_| {}).await?;
+    let topology = Topology::new(&survey.snapshot);
+    let evaluation = survey.chain.evaluate(&topology);
+    let report = Report::new(&survey, &topology, &evaluation);
+    match args.output {
+        Format::Text => print(text::render(&report)),
+        Format::Json => print_json(&report)?,
+        Format::Html => print(html::render(&report, &topology, &evaluation.decision)),
+    }
+    Ok(if !report.problems.is_empty() {
+        if !matches!(args.output, Format::Text) {
+            eprintln!("error: the plan is incomplete; its list of problems says why");
+        }
+        Outcome::Failed
+    } else if args.exit_code && !report.changes.is_empty() {
+        Outcome::ChangesFound
+    } else {
+        Outcome::Done
+    })
+}

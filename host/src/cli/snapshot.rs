@@ -1,0 +1,56 @@
+//! `poolkeeper snapshot`.
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
+
+use super::{
+    Outcome,
+    page::{Page, count},
+    print,
+    survey::Live,
+};
+use crate::snapshot_file;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to write, or - for standard output
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    #[command(flatten)]
+    live: Live,
+}
+
+pub async fn run(Args { file, live }: Args) -> Result<Outcome> {
+    let survey = live.survey(|_| {}).await?;
+    let text = snapshot_file::to_text(&survey.snapshot, &survey.chain)?;
+    let mut page = Page::default();
+    if file.as_os_str() == "-" {
+        print(text);
+    } else {
+        replace(&file, &text).with_context(|| format!("cannot write {}", file.display()))?;
+        let cluster = &survey.snapshot.cluster;
+        let (nodes, services) = (count(cluster.nodes.len(), "node"), count(cluster.services.len(), "Service"));
+        page.line(format!("Saved {nodes} and {services} to {}", file.display()));
+    }
+    let gaps = survey.gaps();
+    page.list("The snapshot is incomplete", &gaps);
+    anstream::eprint!("{page}");
+    Ok(if gaps.is_empty() { Outcome::Done } else { Outcome::Failed })
+}
+
+/// Writes a file in one step and for its owner alone, so that a failure leaves the old one whole.
+fn replace(path: &Path, text: &str) -> std::io::Result<()> {
+    // A link, pipe or device has to be written through, not replaced.
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return std::fs::write(path, text);
+    }
+    let path = std::path::absolute(path)?;
+    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    file.write_all(text.as_bytes())?;
+    file.persist(&path).map(drop).map_err(|failure| failure.error)
+}

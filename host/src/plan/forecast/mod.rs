@@ -1,0 +1,106 @@
+//! Every change that the controller would make. A plan holds only those that are possible now, so this applies them to
+//! a copy of the snapshot and plans again until nothing is left.
+
+mod effects;
+mod placeholders;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use self::effects::Effects;
+pub use self::placeholders::without_placeholders;
+use crate::model::{
+    Change, ClusterChange, Decision, Freshness, Kind, Notice, Read, ResourceId, Snapshot, Text, Topology, Wants,
+};
+
+/// Far more than any chain of dependent writes. Only a policy that keeps changing its mind gets here.
+const MAX_ROUNDS: usize = 40;
+/// Waits this short are sat out, such as the one between the two reads that confirm that a machine is gone.
+const HORIZON: Duration = Duration::from_secs(10);
+const TICK: Duration = Duration::from_millis(1);
+
+#[derive(Debug, Default)]
+pub struct Forecast {
+    /// Each step needs the ones before it.
+    pub steps: Vec<Step>,
+    /// What would still be wrong at the end.
+    pub notices: BTreeSet<Notice>,
+    pub unfinished: BTreeSet<Text>,
+    /// What the planners asked for and the snapshot has never tried to read.
+    pub unread: BTreeSet<Read>,
+    /// Whether the changes came to an end.
+    pub settles: bool,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub changes: Vec<Change>,
+    pub cluster_changes: Vec<ClusterChange>,
+}
+
+impl Forecast {
+    /// Assumes that Azure accepts every write, and that nothing else happens meanwhile.
+    pub fn of(snapshot: &Snapshot, mut decide: impl FnMut(&Topology) -> Decision) -> Self {
+        let (mut forecast, mut future, mut effects) = (Self::default(), snapshot.clone(), Effects::default());
+        let horizon = snapshot.now.saturating_add(HORIZON).unwrap_or(snapshot.now);
+        for _ in 0..MAX_ROUNDS {
+            let topology = Topology::new(&future);
+            let plan = super::plan(&topology, &decide(&topology));
+            (forecast.notices, forecast.unfinished) = (plan.notices, plan.unfinished);
+            future.now = future.now.saturating_add(TICK).unwrap_or(future.now);
+            let reread = forecast.read_again(&mut future, plan.wants, &effects);
+            let step = Step { changes: independent(plan.changes), cluster_changes: plan.cluster_changes };
+            if step.changes.is_empty() && step.cluster_changes.is_empty() {
+                match plan.revisit_at.filter(|at| *at <= horizon) {
+                    _ if reread => {}
+                    Some(soon) => future.now = future.now.max(soon),
+                    None => return Self { settles: true, ..forecast },
+                }
+                continue;
+            }
+            for change in &step.changes {
+                effects.apply(&mut future, change);
+            }
+            for change in &step.cluster_changes {
+                change.apply(&mut future.cluster, future.now);
+            }
+            forecast.steps.push(step);
+        }
+        forecast
+    }
+
+    /// What a live command must still read to complete the forecast.
+    pub fn wants(&self) -> Wants {
+        Wants(self.unread.iter().map(|read| (read.clone(), Freshness::ONCE)).collect())
+    }
+
+    /// Azure would answer a repeated read as before, apart from the changes applied here. Returns whether any was due.
+    fn read_again(&mut self, future: &mut Snapshot, wants: Wants, effects: &Effects) -> bool {
+        let mut any = false;
+        for (read, freshness) in wants.0 {
+            let answered = future.azure.answered(&read);
+            let is_known = answered.is_some() || matches!(&read, Read::Get(id) | Read::Own(id) if effects.wrote(id));
+            if is_known && answered <= Some(freshness.after) && freshness.after < future.now {
+                future.azure.readings.entry(read).or_default().answered = Some(future.now);
+                any = true;
+            } else if !future.azure.attempted(&read) {
+                self.unread.insert(read);
+            }
+        }
+        any
+    }
+}
+
+/// Of a load balancer's write and those of its pools, whichever comes first; the others are planned again after it.
+fn independent(mut changes: Vec<Change>) -> Vec<Change> {
+    let mut first_is_pool = BTreeMap::<ResourceId, bool>::new();
+    changes.retain(|change| {
+        let is_pool = change.target.kind() == Kind::Pool;
+        *first_is_pool.entry(change.lock()).or_insert(is_pool) == is_pool
+    });
+    changes
+}
