@@ -1,5 +1,6 @@
 //! What poolkeeper is tested with: an ARM simulator, a harness around a real API server, the demo and the benchmarks.
 
+pub mod bench;
 pub mod certificates;
 pub mod harness;
 pub mod json;

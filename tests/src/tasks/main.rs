@@ -4,11 +4,13 @@ mod simulator;
 
 use anyhow::Result;
 use clap::Parser;
-use poolkeeper_tests::tools;
+use poolkeeper_tests::{bench, tools};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure a release build, or another controller
+    Bench(bench::Options),
     /// Start the ARM simulator alone, for any client
     Simulator(simulator::Options),
     /// Find or fetch the programs that the tests run, and print their paths
@@ -18,6 +20,7 @@ enum Task {
 #[tokio::main]
 async fn main() -> Result<()> {
     match Task::parse() {
+        Task::Bench(options) => bench::run(options).await,
         Task::Simulator(options) => simulator::run(options).await,
         Task::Tools => {
             tools::python_programs()?;
