@@ -33,8 +33,9 @@ impl Table {
         Texts(Self { items: part(self.items, span), ..self })
     }
 
-    pub fn pairs(self, span: types::Span) -> Labels {
-        Labels(self.texts(span).0)
+    pub fn pairs(self, types::Pairs { keys, values, count }: types::Pairs) -> Labels {
+        let [keys, values] = [keys, values].map(|start| part(self.items, types::Span { start, count }));
+        Labels { texts: self.texts, keys, values }
     }
 }
 
@@ -49,12 +50,17 @@ pub(crate) fn leak<T>(items: impl Iterator<Item = T>) -> &'static [T] {
 
 /// Keys with values, such as labels or annotations.
 #[derive(Clone, Copy)]
-pub struct Labels(Table);
+pub struct Labels {
+    texts: &'static [&'static str],
+    keys: &'static [u32],
+    values: &'static [u32],
+}
 
 impl Labels {
     /// The value of `key`.
     pub fn get(self, key: &str) -> Option<&'static str> {
-        self.iter().find(|(candidate, _)| *candidate == key).map(|(_, value)| value)
+        let at = self.keys.iter().position(|candidate| self.texts[*candidate as usize] == key)?;
+        Some(self.texts[self.values[at] as usize])
     }
 
     /// Whether `key` is present, with any value.
@@ -64,8 +70,8 @@ impl Labels {
 
     /// Every key and value.
     pub fn iter(self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let Table { texts, items } = self.0;
-        items.as_chunks().0.iter().map(|[key, value]| (texts[*key as usize], texts[*value as usize]))
+        let Self { texts, keys, values } = self;
+        keys.iter().zip(values).map(|(key, value)| (texts[*key as usize], texts[*value as usize]))
     }
 }
 
@@ -73,7 +79,8 @@ impl Labels {
 impl<'a> FromIterator<(&'a str, &'a str)> for Labels {
     fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
         let texts = leak(pairs.into_iter().flat_map(|(key, value)| [key, value]).map(|text| &*text.to_owned().leak()));
-        Self(Table { texts, items: leak(0..texts.len() as u32) })
+        let positions = |first| leak((first..texts.len() as u32).step_by(2));
+        Self { texts, keys: positions(0), values: positions(1) }
     }
 }
 

@@ -18,8 +18,6 @@ pub struct Node {
     pub annotations: Labels,
     /// Its taints.
     pub taints: &'static [Taint],
-    /// Its conditions.
-    pub conditions: &'static [Condition],
     /// Type, such as `InternalIP`, and address. A type may repeat.
     pub addresses: Labels,
     /// `spec.unschedulable`.
@@ -29,10 +27,12 @@ pub struct Node {
     /// When it registered.
     pub created_at: Option<Timestamp>,
     /// `None` if no Azure machine was found for it.
-    pub machine: Option<Machine>,
+    pub machine: Option<&'static Machine>,
     /// Facts that a newer controller adds.
     pub extensions: Labels,
     pub(crate) index: u32,
+    condition_texts: Texts,
+    condition_times: &'static [Timestamp],
 }
 
 /// A taint of a Node.
@@ -99,9 +99,18 @@ impl Node {
         self.index as usize
     }
 
+    /// Its conditions.
+    pub fn conditions(&self) -> impl Iterator<Item = Condition> + use<> {
+        let mut texts = self.condition_texts.iter();
+        self.condition_times.iter().map_while(move |since| {
+            let since = Some(*since).filter(|since| *since != 0);
+            Some(Condition { kind: texts.next()?, status: texts.next()?, reason: texts.next()?, since })
+        })
+    }
+
     /// The condition of this type.
-    pub fn condition(&self, kind: &str) -> Option<&'static Condition> {
-        self.conditions.iter().find(|condition| condition.kind == kind)
+    pub fn condition(&self, kind: &str) -> Option<Condition> {
+        self.conditions().find(|condition| condition.kind == kind)
     }
 
     /// Whether its `Ready` condition is `True`.
@@ -114,30 +123,30 @@ impl Node {
         self.taints.iter().find(|taint| taint.key == key)
     }
 
-    pub(crate) fn read_all(input: &types::SelectInput, table: Table) -> &'static [Self] {
+    pub(crate) fn read_all(input: &'static types::SelectInput, table: Table) -> &'static [Self] {
         let taints = leak(input.taints.iter().map(|taint| Taint {
             key: table.text(taint.key),
             value: table.text(taint.value),
             effect: table.text(taint.effect),
             added_at: taint.added_at,
         }));
-        let conditions = leak(input.conditions.iter().map(|condition| Condition {
-            kind: table.text(condition.kind),
-            status: table.text(condition.status),
-            reason: table.text(condition.reason),
-            since: condition.since,
-        }));
+        let machines = leak(input.machines.iter().map(|machine| Machine::read(machine, table)));
         leak(input.nodes.iter().enumerate().map(|(index, node)| Self {
             name: table.text(node.name),
             labels: table.pairs(node.labels),
             annotations: table.pairs(node.annotations),
             taints: part(taints, node.taints),
-            conditions: part(conditions, node.conditions),
+            condition_texts:
+                table.texts(types::Span { start: node.conditions.texts, count: 3 * node.conditions.count }),
+            condition_times: part(
+                &input.times,
+                types::Span { start: node.conditions.times, count: node.conditions.count },
+            ),
             addresses: table.pairs(node.addresses),
             cordoned: node.cordoned,
             deleting: node.deleting,
             created_at: node.created_at,
-            machine: node.machine.as_ref().map(|machine| Machine::read(machine, table)),
+            machine: node.machine.map(|machine| &machines[machine as usize]),
             extensions: table.pairs(node.extensions),
             index: index as u32,
         }))

@@ -25,9 +25,9 @@ def text(table: types.Table, position: int) -> str:
     return table.bytes[table.ends[position - 1] : table.ends[position]].decode() if position else ""
 
 
-def keys(table: types.Table, pairs: types.Span) -> list[int]:
-    """The positions of the keys, which alternate with their values."""
-    return table.items[pairs.start : pairs.start + pairs.count : 2]
+def keys(table: types.Table, pairs: types.Pairs) -> list[int]:
+    """The positions of the keys."""
+    return table.items[pairs.keys : pairs.keys + pairs.count]
 
 
 class Hooks(exports.Hooks):

@@ -75,13 +75,10 @@ impl Kind {
     }
 
     fn of(path: &str) -> Self {
-        let types = || path.split('/').skip(6).take(1).chain(path.split('/').skip(7).step_by(2));
-        let matches = |name: &str| {
-            let mut found = types();
-            name.split('/').all(|part| found.next().is_some_and(|f| f.eq_ignore_ascii_case(part)))
-                && found.next().is_none()
-        };
-        TYPES.iter().find(|(_, name)| matches(name)).map_or(Self::Other, |(kind, _)| *kind)
+        let segments: Vec<&str> = path.split('/').skip(6).collect();
+        let types = segments.iter().take(1).chain(segments.iter().skip(1).step_by(2));
+        let wanted = types.copied().collect::<Vec<_>>().join("/");
+        TYPES.iter().find(|(_, name)| name.eq_ignore_ascii_case(&wanted)).map_or(Self::Other, |(kind, _)| *kind)
     }
 }
 

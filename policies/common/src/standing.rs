@@ -18,7 +18,7 @@ pub struct Standing {
 impl Standing {
     pub fn of(node: &Node, cluster: &Cluster) -> Self {
         let is_halted = |power| matches!(power, "stopped" | "stopping" | "deallocated" | "deallocating");
-        let instance = node.machine.as_ref().filter(|machine| machine.kind == "uniform-scale-set");
+        let instance = node.machine.filter(|machine| machine.kind == "uniform-scale-set");
         Self {
             departing: node.deleting || node.taint("ToBeDeletedByClusterAutoscaler").is_some(),
             halted: instance.is_some_and(|machine| is_halted(machine.power) || machine.provisioning == "deleting"),

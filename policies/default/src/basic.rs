@@ -76,7 +76,7 @@ impl Sets {
         };
         pool.set_rest(Membership::Leave, &reason);
         for node in nodes {
-            let is_in_set = node.machine.as_ref().is_some_and(|machine| same(machine.vm_set, set));
+            let is_in_set = node.machine.is_some_and(|machine| same(machine.vm_set, set));
             if is_in_set && !standings[node.index()].apply(pool, node) {
                 pool.join(node, "it is in the VM set that this Basic load balancer serves");
             }

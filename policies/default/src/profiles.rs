@@ -139,7 +139,7 @@ impl Claim {
 }
 
 fn claim(profile: &Profile, node: &Node) -> Option<Claim> {
-    let set = node.machine.as_ref().map_or("", |machine| machine.vm_set);
+    let set = node.machine.map_or("", |machine| machine.vm_set);
     match &profile.node_selector {
         _ if !set.is_empty() && same(set, profile.primary_vm_set) => Some(Claim::PrimarySet),
         Some(selector) => selector.matches(node.labels).then_some(Claim::Selector),

@@ -103,8 +103,7 @@ fn has_label(input: &SelectInput, key: &str) -> bool {
     let is_key = |text: &u32| {
         *text > 0 && bytes[ends[*text as usize - 1] as usize..ends[*text as usize] as usize] == *key.as_bytes()
     };
-    let labels = input.nodes.iter().map(|node| &items[node.labels.start as usize..][..node.labels.count as usize]);
-    labels.flat_map(|pairs| pairs.iter().step_by(2)).any(is_key)
+    input.nodes.iter().flat_map(|node| &items[node.labels.keys as usize..][..node.labels.count as usize]).any(is_key)
 }
 
 poolkeeper_sdk::export_hooks!(Faulty);

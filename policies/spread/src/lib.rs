@@ -81,7 +81,7 @@ fn surplus(cluster: &Cluster, pool: &Pool, max: u32) -> impl Iterator<Item = &'s
 }
 
 fn zone(node: &Node) -> &'static str {
-    let by_machine = node.machine.as_ref().map(|machine| machine.zone).filter(|zone| !zone.is_empty());
+    let by_machine = node.machine.map(|machine| machine.zone).filter(|zone| !zone.is_empty());
     // The label is `<region>-<zone>`, or a fault domain for a machine in no zone.
     let by_label = || node.labels.get("topology.kubernetes.io/zone")?.rsplit('-').next();
     by_machine.or_else(by_label).unwrap_or_default()

@@ -162,7 +162,7 @@ fn vm_sets<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Vec<wire::
             kind: strings.word(machine_kind(set.first.kind)),
             resource_group: strings.word(set.first.id.group()),
             node_count: set.node_count,
-            labels: strings.pairs(set.labels),
+            labels: strings.pairs(set.labels.into_iter()),
             load_balancers: strings.list(holders, Strings::word),
             extensions: NONE,
         }

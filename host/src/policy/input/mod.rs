@@ -57,9 +57,9 @@ impl<'a> PlaceInput<'a> {
         let Self { wire: wire::PlaceInput { mut facts, .. }, mut strings } = self;
         let positions = topology.services.iter().map(|service| service.key.identity()).zip(0..).collect();
         let pools = pools.iter().map(|one| pool(one, &positions, &mut strings)).collect();
-        let nodes::Nodes { nodes, taints, conditions } = nodes::nodes(topology, &mut strings);
+        let nodes::Nodes { nodes, taints, times, machines } = nodes::nodes(topology, &mut strings);
         facts.table = strings.table;
-        SelectInput { wire: wire::SelectInput { facts, nodes, taints, conditions, pools, verdicts: Vec::new() } }
+        SelectInput { wire: wire::SelectInput { facts, nodes, taints, times, machines, pools, verdicts: Vec::new() } }
     }
 }
 

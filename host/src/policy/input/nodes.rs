@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
-use super::strings::{NONE, Strings, span};
+use super::strings::{Last, NONE, Strings, span};
 use crate::{
-    model::{Family, Holder, Host, Machine, MachineKind, Provisioning, ResourceId, Topology},
+    model::{Family, Holder, Host, Machine, MachineKind, Provisioning, ResourceId, Text, Topology},
     policy::wire,
 };
 
@@ -13,101 +13,105 @@ use crate::{
 pub struct Nodes {
     pub nodes: Vec<wire::Node>,
     pub taints: Vec<wire::Taint>,
-    pub conditions: Vec<wire::Condition>,
+    pub times: Vec<i64>,
+    pub machines: Vec<wire::Machine>,
 }
 
-/// Parts of resource ids, which are slow to cut out for every node.
-#[derive(Default)]
-struct Names<'a> {
-    set_and_group: FxHashMap<&'a ResourceId, (u32, u32)>,
-    load_balancer: FxHashMap<&'a ResourceId, u32>,
-}
-
+/// Wasmtime writes a record field by field but copies a list of numbers whole, so what repeats is kept in the latter.
 pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
     let hosts = &topology.hosts;
-    let (mut all, mut names) = (Nodes::default(), Names::default());
-    let pairs =
-        hosts.iter().map(|host| &host.node.metadata).map(|one| one.labels.iter().len() + one.annotations.iter().len());
-    strings.table.items.reserve(2 * pairs.sum::<usize>() + 10 * hosts.len());
-    all.nodes.reserve(hosts.len());
-    all.conditions.reserve(hosts.iter().map(|host| host.node.status.conditions.len()).sum());
-    let (mut last_labels, mut last_annotations) = (None, None);
+    let mut all = Nodes { nodes: Vec::with_capacity(hosts.len()), ..Nodes::default() };
+    let labels = hosts.first().map_or(0, |host| host.node.metadata.labels.iter().len());
+    strings.table.items.reserve((labels + 10) * hosts.len());
+    let (mut last_labels, mut last_annotations) = Default::default();
+    let [mut last_conditions, mut last_address_kinds] = <[Last; 2]>::default();
+    let mut machines = Machines::default();
     for host in hosts {
-        let (node, metadata) = (host.node, &host.node.metadata);
-        let (first_taint, first_condition) = (all.taints.len(), all.conditions.len());
+        let (node, metadata, status) = (host.node, &host.node.metadata, &host.node.status);
+        let (first_taint, first_time) = (all.taints.len(), all.times.len());
         all.taints.extend(node.spec.taints.iter().map(|taint| wire::Taint {
             key: strings.text(&taint.key),
             value: strings.text(&taint.value),
             effect: strings.text(&taint.effect),
             added_at: taint.time_added.map(Timestamp::as_second),
         }));
-        all.conditions.extend(node.status.conditions.iter().map(|condition| wire::Condition {
-            kind: strings.text(&condition.kind),
-            status: strings.text(&condition.status),
-            reason: strings.text(&condition.reason),
-            since: condition.since.map(Timestamp::as_second),
-        }));
-        let labels = strings.pairs_like(&metadata.labels, last_labels);
-        let annotations = strings.pairs_like(&metadata.annotations, last_annotations);
-        (last_labels, last_annotations) =
-            (Some((&metadata.labels, labels)), Some((&metadata.annotations, annotations)));
-        let first_address = strings.table.items.len();
-        for address in &node.status.addresses {
-            let pair = [strings.text(&address.kind), strings.unique(&address.address)];
-            strings.table.items.extend(pair);
-        }
+        all.times.extend(status.conditions.iter().map(|condition| condition.since.map_or(0, Timestamp::as_second)));
+        let conditions = status.conditions.iter().flat_map(|one| [&one.kind, &one.status, &one.reason]);
+        let address_kinds = strings.list_like(status.addresses.iter().map(|one| &one.kind), &mut last_address_kinds);
+        let addresses = strings.list(&status.addresses, |strings, one| strings.unique(&one.address));
         all.nodes.push(wire::Node {
-            addresses: strings.since(first_address),
             name: strings.unique(node.name()),
-            labels,
-            annotations,
+            labels: strings.pairs_like(&metadata.labels, &mut last_labels),
+            annotations: strings.pairs_like(&metadata.annotations, &mut last_annotations),
             taints: span(first_taint, all.taints.len()),
-            conditions: span(first_condition, all.conditions.len()),
+            conditions: wire::Conditions {
+                texts: strings.list_like(conditions, &mut last_conditions).start,
+                times: first_time as u32,
+                count: status.conditions.len() as u32,
+            },
+            addresses: wire::Pairs { keys: address_kinds.start, values: addresses.start, count: addresses.count },
             cordoned: node.spec.unschedulable,
             deleting: metadata.deletion_timestamp.is_some(),
             created_at: metadata.creation_timestamp.map(Timestamp::as_second),
-            machine: host.machine.map(|found| machine(host, found, &mut names, strings)),
+            machine: host.machine.map(|machine| machines.position(host, machine, strings)),
             extensions: NONE,
         });
     }
-    all
+    Nodes { machines: machines.records, ..all }
 }
 
-fn machine<'a>(
-    host: &Host<'a>,
-    machine: &'a Machine,
-    names: &mut Names<'a>,
-    strings: &mut Strings<'a>,
-) -> wire::Machine {
-    let group = |strings: &mut Strings<'a>| strings.word(machine.id.group());
-    let (vm_set, resource_group) = match &machine.vm_set {
-        Some(set) => *names.set_and_group.entry(set).or_insert_with(|| (strings.word(set.name()), group(strings))),
-        None => (0, group(strings)),
-    };
-    let first_holder = strings.table.items.len();
-    for pool in host.holder.into_iter().flat_map(Holder::pools) {
-        let name = *names.load_balancer.entry(pool).or_insert_with(|| strings.word(load_balancer_name(pool)));
-        if !strings.table.items[first_holder..].contains(&name) {
-            strings.table.items.push(name);
-        }
-    }
-    let has = |family: &Family| host.holder.is_some_and(|holder| holder.config_for(*family).is_some());
-    wire::Machine {
-        load_balancers: strings.since(first_holder),
-        kind: strings.word(machine_kind(machine.kind)),
-        vm_set,
-        resource_group,
-        zone: machine.zone.as_ref().map_or(0, |zone| strings.text(zone)),
-        size: strings.text(&machine.size),
-        os: strings.text(&machine.os),
-        spot: machine.spot || host.scale_set.is_some_and(|set| set.spot && !set.flexible),
-        power: machine.power.as_ref().map_or(0, |power| strings.text(power)),
-        provisioning: strings.word(provisioning(machine.provisioning)),
-        families: strings
-            .list([Family::IPv4, Family::IPv6].into_iter().filter(has).map(super::family), |strings, name| {
-                strings.word(name)
-            }),
-        extensions: NONE,
+#[derive(Default)]
+struct Machines<'a> {
+    records: Vec<wire::Machine>,
+    positions: FxHashMap<Likeness<'a>, u32>,
+}
+
+/// All that a machine's record is made from.
+#[derive(PartialEq, Eq, Hash)]
+struct Likeness<'a> {
+    /// A VM set has one kind of machine, in one resource group. A standalone VM stands for itself.
+    owner: &'a ResourceId,
+    /// Zone, size, OS and power state, by identity.
+    texts: [Option<usize>; 4],
+    spot: bool,
+    provisioning: &'static str,
+    families: [Option<Family>; 2],
+    pools: Vec<&'a ResourceId>,
+}
+
+impl<'a> Machines<'a> {
+    fn position(&mut self, host: &Host<'a>, machine: &'a Machine, strings: &mut Strings<'a>) -> u32 {
+        let texts = [machine.zone.as_ref(), Some(&machine.size), Some(&machine.os), machine.power.as_ref()];
+        let likeness = Likeness {
+            owner: machine.vm_set.as_ref().unwrap_or(&machine.id),
+            texts: texts.map(|text| text.map(Text::identity)),
+            spot: machine.spot || host.scale_set.is_some_and(|set| set.spot && !set.flexible),
+            provisioning: provisioning(machine.provisioning),
+            families: [Family::IPv4, Family::IPv6].map(|family| host.holder?.config_for(family).map(|_| family)),
+            pools: host.holder.into_iter().flat_map(Holder::pools).collect(),
+        };
+        *self.positions.entry(likeness).or_insert_with_key(|likeness| {
+            let [zone, size, os, power] = texts.map(|text| text.map_or(0, |text| strings.text(text)));
+            let mut load_balancers: Vec<_> = likeness.pools.iter().map(|pool| load_balancer_name(pool)).collect();
+            load_balancers.sort_unstable();
+            load_balancers.dedup();
+            let families = likeness.families.into_iter().flatten();
+            self.records.push(wire::Machine {
+                kind: strings.word(machine_kind(machine.kind)),
+                vm_set: strings.word(machine.vm_set.as_ref().map_or("", ResourceId::name)),
+                resource_group: strings.word(machine.id.group()),
+                zone,
+                size,
+                os,
+                spot: likeness.spot,
+                power,
+                provisioning: strings.word(likeness.provisioning),
+                families: strings.list(families, |strings, family| strings.word(super::family(family))),
+                load_balancers: strings.list(load_balancers, Strings::word),
+                extensions: NONE,
+            });
+            self.records.len() as u32 - 1
+        })
     }
 }
 

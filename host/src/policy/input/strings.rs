@@ -7,13 +7,20 @@ use crate::{
     policy::wire,
 };
 
-pub const NONE: wire::Span = wire::Span { start: 0, count: 0 };
+pub const NONE: wire::Pairs = wire::Pairs { keys: 0, values: 0, count: 0 };
 
 /// The borrow keeps every `Text` alive, and so its identity unique.
 pub struct Strings<'a> {
     pub table: wire::Table,
     by_identity: FxHashMap<usize, u32>,
     by_content: FxHashMap<&'a str, u32>,
+}
+
+/// A list that is in the table.
+#[derive(Default)]
+pub struct Last<'a> {
+    texts: Vec<&'a Text>,
+    start: usize,
 }
 
 impl<'a> Strings<'a> {
@@ -42,30 +49,36 @@ impl<'a> Strings<'a> {
             let text = each(self, entry);
             self.table.items.push(text);
         }
-        self.since(start)
-    }
-
-    pub fn pairs(&mut self, pairs: impl IntoIterator<Item = &'a (Text, Text)>) -> wire::Span {
-        self.list(pairs.into_iter().flat_map(|(key, value)| [key, value]), Self::text)
-    }
-
-    /// Like `pairs`. Neighbouring nodes have mostly the same labels in the same places, which saves the look-ups.
-    pub fn pairs_like(&mut self, labels: &'a Labels, earlier: Option<(&'a Labels, wire::Span)>) -> wire::Span {
-        let (similar, from) =
-            earlier.map_or((&[][..], 0), |(labels, at)| (labels.iter().as_slice(), at.start as usize));
-        let start = self.table.items.len();
-        for (at, (key, value)) in labels.iter().enumerate() {
-            let (same_key, same_value) = similar.get(at).map_or((false, false), |(k, v)| (k == key, v == value));
-            let key = if same_key { self.table.items[from + 2 * at] } else { self.text(key) };
-            let value = if same_value { self.table.items[from + 2 * at + 1] } else { self.text(value) };
-            self.table.items.extend([key, value]);
-        }
-        self.since(start)
-    }
-
-    /// The items added since there were `start`.
-    pub fn since(&self, start: usize) -> wire::Span {
         span(start, self.table.items.len())
+    }
+
+    pub fn pairs(&mut self, pairs: impl Iterator<Item = &'a (Text, Text)> + Clone) -> wire::Pairs {
+        let keys = self.list(pairs.clone().map(|(key, _)| key), Self::text);
+        let values = self.list(pairs.map(|(_, value)| value), Self::text);
+        wire::Pairs { keys: keys.start, values: values.start, count: keys.count }
+    }
+
+    /// Lists texts like `list`. Neighbouring nodes have mostly the same in the same places: `last` remembers the
+    /// neighbour's, so that only what differs is looked up, and a list that repeats is sent once.
+    pub fn list_like(&mut self, texts: impl Iterator<Item = &'a Text> + Clone, last: &mut Last<'a>) -> wire::Span {
+        if !texts.clone().eq(last.texts.iter().copied()) {
+            let start = self.table.items.len();
+            for (at, text) in texts.clone().enumerate() {
+                let repeats = last.texts.get(at) == Some(&text);
+                let position = if repeats { self.table.items[last.start + at] } else { self.text(text) };
+                self.table.items.push(position);
+            }
+            last.start = start;
+            last.texts.clear();
+            last.texts.extend(texts);
+        }
+        span(last.start, last.start + last.texts.len())
+    }
+
+    pub fn pairs_like(&mut self, labels: &'a Labels, [last_keys, last_values]: &mut [Last<'a>; 2]) -> wire::Pairs {
+        let keys = self.list_like(labels.iter().map(|(key, _)| key), last_keys);
+        let values = self.list_like(labels.iter().map(|(_, value)| value), last_values);
+        wire::Pairs { keys: keys.start, values: values.start, count: keys.count }
     }
 }
 
