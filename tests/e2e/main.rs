@@ -2,7 +2,9 @@
 
 mod arm;
 mod availability;
+mod azure_role;
 mod built_in_policies;
+mod chart;
 mod configuration;
 mod endpoints;
 mod harness;
