@@ -124,10 +124,14 @@ pub struct Output {
 
 impl Output {
     pub async fn of(command: Command) -> Self {
+        Self::within(Duration::from_secs(180), command).await
+    }
+
+    pub async fn within(limit: Duration, command: Command) -> Self {
         let program = command.get_program().to_owned();
         let mut command = tokio::process::Command::from(command);
-        let output = tokio::time::timeout(Duration::from_secs(180), command.kill_on_drop(true).output()).await;
-        let output = output.unwrap_or_else(|_| panic!("{} is still running after 3 minutes", program.display()));
+        let output = tokio::time::timeout(limit, command.kill_on_drop(true).output()).await;
+        let output = output.unwrap_or_else(|_| panic!("{} is still running after {limit:?}", program.display()));
         let output = output.unwrap_or_else(|error| panic!("cannot run {}: {error}", program.display()));
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) }
