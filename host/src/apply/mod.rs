@@ -19,7 +19,6 @@ use std::{
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 
-pub use self::admit::Started;
 use self::{contest::Contests, lanes::Lanes, trouble::Trouble};
 use crate::{
     azure::{
