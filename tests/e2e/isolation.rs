@@ -85,7 +85,9 @@ async fn every_way_for_a_write_to_fail_is_outlived() {
     for effect in effects {
         let mut rig = Rig::default();
         let hosts = [rig.add(Machines::scale_set("pool", 1)), rig.add(Machines::standalone("solo", 1))].concat();
-        for target in ["/publicIPAddresses/", "/loadBalancers/", "/networkSecurityGroups/", "/pool$", "/networkInterfaces/"] {
+        for target in
+            ["/publicIPAddresses/", "/loadBalancers/", "/networkSecurityGroups/", "/pool$", "/networkInterfaces/"]
+        {
             rig.azure(|azure| azure.inject(Fault::on("PUT", target, effect.clone())));
         }
         rig.kubernetes(|store| store.create_service(Service::new("web").0));

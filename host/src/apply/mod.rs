@@ -166,8 +166,12 @@ impl Executor {
         let documents = azure.documents.values().map(Arc::as_ref);
         let documents = documents.chain(azure.load_balancers.values().map(|found| &found.document));
         let busy = documents.filter(|document| document.provisioning().is_transient()).map(|document| &document.id);
-        self.busy_since = busy.map(|id| (id.clone(), *self.busy_since.get(id).unwrap_or(now))).collect();
-        let overdue = self.busy_since.iter().filter(|(_, since)| later(**since, LONGEST_OPERATION) < *now);
+        let busy: BTreeSet<&ResourceId> = busy.collect();
+        self.busy_since.retain(|id, _| busy.contains(id) || self.unread.contains_key(id));
+        for id in busy {
+            self.busy_since.entry(id.clone()).or_insert(*now);
+        }
+        let overdue = self.busy_since.iter().filter(|(_, since)| later(**since, LONGEST_OPERATION) <= *now);
         overdue.map(|(id, _)| id.clone()).collect()
     }
 
@@ -212,6 +216,7 @@ impl Executor {
     pub fn is_idle(&self) -> bool {
         self.flights.is_empty()
             && self.unread.is_empty()
+            && self.busy_since.is_empty()
             && self.troubles.is_empty()
             && self.contests.held().next().is_none()
     }

@@ -98,6 +98,9 @@ impl Executor {
 
     fn fail(&mut self, lock: &ResourceId, flight: &Flight, error: &ArmError, snapshot: &Snapshot, reader: &mut Reader) {
         let what = flight.target.describe();
+        if error.accepted {
+            self.busy_since.insert(lock.clone(), flight.began);
+        }
         match error.class {
             Class::Precondition | Class::Busy => info!("another writer got to {what} first: {error}"),
             _ => warn!("cannot write {what} ({}): {error}", summary(&flight.parts)),

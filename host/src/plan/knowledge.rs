@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::model::{Freshness, Inventory, Plan, Provisioning, Read, ResourceId, Snapshot};
+use crate::model::{Document, Freshness, Inventory, Plan, Provisioning, Read, ResourceId, Snapshot};
 
 /// For what rarely changes, and is read again anyway when a write fails.
 pub const SELDOM: Duration = Duration::from_secs(600);
@@ -57,4 +57,13 @@ pub fn is_at_rest(snapshot: &Snapshot, plan: &mut Plan, id: &ResourceId) -> bool
     }
     // An operation of ours that never ended is only got rid of by another write.
     !busy || snapshot.activity.failing.contains_key(id)
+}
+
+/// Whether only another write can make it usable: its last operation failed, or is not going to end.
+pub fn needs_repair(snapshot: &Snapshot, resource: &Document) -> bool {
+    match resource.provisioning() {
+        Provisioning::Failed => true,
+        Provisioning::Creating | Provisioning::Updating => snapshot.activity.failing.contains_key(&resource.id),
+        Provisioning::Succeeded | Provisioning::Deleting => false,
+    }
 }

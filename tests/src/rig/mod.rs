@@ -167,6 +167,11 @@ impl Rig {
         self.running = None;
     }
 
+    /// Panics if no controller runs.
+    pub fn handle(&self) -> &Handle {
+        &self.running.as_ref().expect("a running controller").handle
+    }
+
     /// Lets time pass. Panics if the controller does.
     pub async fn run_for(&mut self, period: Duration) {
         let end = Instant::now() + period;

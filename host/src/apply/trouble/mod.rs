@@ -83,8 +83,10 @@ impl Trouble {
     pub fn failed(&mut self, failure: &Failure, random: &mut fastrand::Rng) {
         let error = failure.error;
         let may_be_one_part = error.accepted || error.status == 500 || failure.named.is_some();
+        let is_repeat_offender =
+            |named: &Subject| self.conflicts >= REPEATS_BEFORE_SEARCH || self.refused.contains_key(named);
         match error.class {
-            Class::Busy if self.conflicts >= REPEATS_BEFORE_SEARCH && failure.named.is_some() => {
+            Class::Busy if failure.named.as_ref().is_some_and(is_repeat_offender) => {
                 self.refusal(failure, random);
             }
             Class::Precondition | Class::Busy => self.conflict(failure, random),

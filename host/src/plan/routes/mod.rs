@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use self::table::{Edits, Route, route_name, routes};
 use super::{
-    knowledge::is_at_rest,
+    knowledge::{is_at_rest, needs_repair},
     machines::warn_missing,
     nodes::{Lookup, is_managed, private_addresses},
     tags::Tags,
@@ -179,7 +179,7 @@ impl<'a> Draft<'a> {
 
     fn into_change(mut self) -> Option<Change> {
         let settings = &self.snapshot.settings;
-        let has_failed = self.table.is_some_and(|table| table.provisioning() == Provisioning::Failed);
+        let has_failed = self.table.is_some_and(|table| needs_repair(self.snapshot, table));
         if has_failed && self.existing.values().any(|route| route.node().is_some()) {
             self.parts.push(Part::new(None, "it is in Failed state"));
         }

@@ -15,9 +15,9 @@ use super::{
     wanted::Wanted,
 };
 use crate::{
-    model::{Action, ArmJson, Change, Document, Part, Plan, Provisioning, Subject},
+    model::{Action, ArmJson, Change, Document, Part, Plan, Subject},
     plan::{
-        knowledge::is_at_rest,
+        knowledge::{is_at_rest, needs_repair},
         services::{Scene, mark_unfinished},
         tags::Tags,
     },
@@ -141,7 +141,7 @@ impl Editor<'_, '_> {
             tags.configure(scene.settings, &[]);
             parts.extend(tags.changed().then(|| Part::new(None, "set the configured tags")));
         }
-        if group.provisioning() == Provisioning::Failed && !scene.goals.is_empty() {
+        if needs_repair(scene.snapshot, group) && !scene.goals.is_empty() {
             parts.push(Part::new(None, "repair its Failed state"));
         }
         if parts.is_empty() || !is_at_rest(scene.snapshot, self.plan, &group.id) {

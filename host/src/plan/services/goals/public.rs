@@ -49,7 +49,7 @@ pub fn address(
         ));
     };
     check_fits(goal, found, family)?;
-    let usable = is_at_rest(scene.snapshot, plan, &found.id) && found.provisioning() != Provisioning::Failed;
+    let usable = is_at_rest(scene.snapshot, plan, &found.id) && found.provisioning() == Provisioning::Succeeded;
     let own = !matches!(service.pin(family), Some(Pin::Name(_) | Pin::Address(_)));
     let readiness = if usable { Readiness::Ready } else { Readiness::Unmade };
     Ok((Address::Public { id: found.id.clone(), own }, ip_of(found), readiness))

@@ -19,11 +19,9 @@ use super::{
     pools::{Uses, is_wholly_ours},
 };
 use crate::{
-    model::{
-        Action, ArmJson, Change, LoadBalancer, POOLS, Part, Plan, PoolChoice, Provisioning, ResourceId, Text, names,
-    },
+    model::{Action, ArmJson, Change, LoadBalancer, POOLS, Part, Plan, PoolChoice, ResourceId, Text, names},
     plan::{
-        knowledge::is_at_rest,
+        knowledge::{is_at_rest, needs_repair},
         tags::{self, Tags},
     },
 };
@@ -67,7 +65,7 @@ impl Planner<'_, '_> {
         if !self.serving.is_empty() {
             tags.configure(scene.settings, &[]);
             self.edits.parts.extend(tags.changed().then(|| Part::new(None, "set the configured tags")));
-            if document.is_some_and(|found| found.provisioning() == Provisioning::Failed) {
+            if document.is_some_and(|found| needs_repair(scene.snapshot, found)) {
                 self.edits.parts.push(Part::new(None, "repair its Failed state"));
             }
         }

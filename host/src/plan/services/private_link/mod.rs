@@ -18,11 +18,11 @@ use super::{
 };
 use crate::{
     model::{
-        Action, ArmJson, Change, Document, Family, Kind, Part, Plan, Provisioning, Read, ResourceId, Service, Sku,
-        names, service::PrivateLink,
+        Action, ArmJson, Change, Document, Family, Kind, Part, Plan, Read, ResourceId, Service, Sku, names,
+        service::PrivateLink,
     },
     plan::{
-        knowledge::{Blocked, is_at_rest, require},
+        knowledge::{Blocked, is_at_rest, needs_repair, require},
         tags::{self, Tags},
     },
 };
@@ -158,7 +158,7 @@ fn write(
     tags.set(names::CLUSTER_TAG, &scene.settings.cluster_name);
     tags.set(names::PRIVATE_LINK_OWNER_TAG, &service.key);
     tags.configure(scene.settings, &[]);
-    let failed = existing.is_some_and(|link| link.provisioning() == Provisioning::Failed);
+    let failed = existing.is_some_and(|link| needs_repair(scene.snapshot, link));
     if !(wanted::configure(&mut body, id.name(), asked, &subnet) || tags.changed() || failed) {
         return Ok(());
     }

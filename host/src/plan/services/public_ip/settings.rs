@@ -5,12 +5,11 @@ use serde_json::{Value, json};
 use super::ownership::{is_managed, is_stamped, stamp};
 use crate::{
     model::{
-        Action, ArmJson, Change, Document, Family, Kind, Part, Plan, Provisioning, ResourceId, Service, Sku, Subject,
-        names,
+        Action, ArmJson, Change, Document, Family, Kind, Part, Plan, ResourceId, Service, Sku, Subject, names,
         service::{ANNOTATION_PREFIX, Pin},
     },
     plan::{
-        knowledge::{Blocked, is_at_rest},
+        knowledge::{Blocked, is_at_rest, needs_repair},
         services::{
             Scene,
             goals::{Goal, add_zones},
@@ -86,7 +85,7 @@ pub fn update<'a>(scene: &Scene<'a>, plan: &mut Plan, address: &Document, users:
         update.compare_ip_tags();
     }
     update.set_dns_label(managed);
-    if address.provisioning() == Provisioning::Failed {
+    if needs_repair(scene.snapshot, address) {
         update.parts.push(Part::new(users.first().map(|service| service.subject()), "repair its Failed state"));
     }
     update.write(managed);
