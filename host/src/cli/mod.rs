@@ -1,5 +1,6 @@
 //! The command line: a file for each subcommand.
 
+mod allocator;
 mod check;
 mod completions;
 mod connection;
@@ -88,6 +89,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
 }
 
 pub fn main() -> ExitCode {
+    allocator::tune();
     let Cli { command, logging } = Cli::parse();
     logging.start(matches!(command, Command::Run(_)));
     let outcome = execute(command).unwrap_or_else(|error| {

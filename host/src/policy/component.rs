@@ -2,11 +2,11 @@
 
 use anyhow::Context;
 use wasmparser::{Parser, Payload};
-use wasmtime::component::Component;
+use wasmtime::{Engine, component::Component};
 
 use super::{
     answers::printable,
-    sandbox::{Sandbox, engine},
+    sandbox::{Sandbox, config, engine},
 };
 use crate::input::size;
 
@@ -64,8 +64,16 @@ pub(super) fn compile(bytes: &[u8]) -> Result<Sandbox, LoadError> {
     check_outline(bytes)?;
     let engine = engine().map_err(LoadError::Compile)?;
     let words = |error: wasmtime::Error| printable(&format!("{error:#}"));
-    let component = Component::from_binary(engine, bytes).map_err(|error| LoadError::Compile(words(error)))?;
+    let component = compile_apart(engine, bytes).map_err(|error| LoadError::Compile(words(error)))?;
     Sandbox::new(&component).map_err(|error| LoadError::Mismatch(words(error)))
+}
+
+/// An engine keeps its compiler's working memory for good, and that is many times the size of the code.
+#[expect(unsafe_code)]
+fn compile_apart(engine: &Engine, bytes: &[u8]) -> wasmtime::Result<Component> {
+    let compiled = Engine::new(&config())?.precompile_component(bytes)?;
+    // SAFETY: this is what wasmtime made on the line above, with the same configuration.
+    unsafe { Component::deserialize(engine, compiled) }
 }
 
 /// Finds the usual mistakes without compiling, which for a large component takes long.

@@ -35,14 +35,18 @@ const MAX_INSTANCES: usize = 128;
 const MAX_LOG_LINES: usize = 1000;
 const MAX_LOG_BYTES: usize = 256 << 10;
 
+pub fn config() -> Config {
+    let mut config = Config::new();
+    config.consume_fuel(true).epoch_interruption(true).max_wasm_stack(MAX_STACK);
+    // The same input gives the same answer on any processor.
+    config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
+    config.wasm_backtrace_max_frames(None).generate_address_map(false).native_unwind_info(false);
+    config
+}
+
 pub fn engine() -> Result<&'static Engine, String> {
     static ENGINE: LazyLock<Result<Engine, String>> = LazyLock::new(|| {
-        let mut config = Config::new();
-        config.consume_fuel(true).epoch_interruption(true).max_wasm_stack(MAX_STACK);
-        // The same input gives the same answer on any processor.
-        config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
-        config.wasm_backtrace_max_frames(None).generate_address_map(false).native_unwind_info(false);
-        let engine = Engine::new(&config).map_err(|error| format!("{error:#}"))?;
+        let engine = Engine::new(&config()).map_err(|error| format!("{error:#}"))?;
         let ticking = engine.clone();
         let tick = move || {
             loop {
