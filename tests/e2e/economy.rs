@@ -85,14 +85,15 @@ async fn writes_to_a_scale_set_thin_out_when_azure_reports_conflicts() {
 async fn a_new_service_is_not_starved_by_a_long_run_of_joins() {
     let mut rig = Rig::default();
     rig.azure(|azure| azure.settings.latency = Latency::between(Duration::from_secs(1), Duration::from_secs(5)));
-    rig.set_delay(Latency::fixed(Duration::from_millis(300)));
-    rig.add(Machines::scale_set("pool", 900));
+    rig.set_delay(Latency::fixed(Duration::from_millis(500)));
+    rig.flag("--scale-set-concurrency=12");
+    rig.add(Machines::scale_set("pool", 200));
     rig.kubernetes(|store| store.create_service(Service::new("web").internal().0));
     rig.start().await;
-    rig.run_for(Duration::from_secs(30)).await;
+    rig.run_for(Duration::from_secs(25)).await;
     rig.kubernetes(|store| store.create_service(Service::new("api").internal().0));
     rig.run_for(Duration::from_secs(40)).await;
-    assert!((1..900).contains(&rig.serving("api").len()), "{} have joined", rig.serving("api").len());
+    assert!((1..200).contains(&rig.serving("api").len()), "{} have joined", rig.serving("api").len());
 }
 
 #[tokio::test(start_paused = true)]

@@ -166,7 +166,9 @@ impl Executor {
         let documents = azure.documents.values().map(Arc::as_ref);
         let documents = documents.chain(azure.load_balancers.values().map(|found| &found.document));
         let busy = documents.filter(|document| document.provisioning().is_transient()).map(|document| &document.id);
-        let busy: BTreeSet<&ResourceId> = busy.collect();
+        let nics =
+            azure.holders.values().filter(|held| held.provisioning.is_transient() && held.id.kind() == Kind::Nic);
+        let busy: BTreeSet<&ResourceId> = busy.chain(nics.map(|nic| &nic.id)).collect();
         self.busy_since.retain(|id, _| busy.contains(id) || self.unread.contains_key(id));
         for id in busy {
             self.busy_since.entry(id.clone()).or_insert(*now);
@@ -216,7 +218,7 @@ impl Executor {
     pub fn is_idle(&self) -> bool {
         self.flights.is_empty()
             && self.unread.is_empty()
-            && self.busy_since.is_empty()
+            && self.busy_since.keys().all(|id| id.kind() == Kind::Nic)
             && self.troubles.is_empty()
             && self.contests.held().next().is_none()
     }

@@ -60,10 +60,14 @@ pub fn is_at_rest(snapshot: &Snapshot, plan: &mut Plan, id: &ResourceId) -> bool
 }
 
 /// Whether only another write can make it usable: its last operation failed, or is not going to end.
-pub fn needs_repair(snapshot: &Snapshot, resource: &Document) -> bool {
-    match resource.provisioning() {
+pub fn is_broken(snapshot: &Snapshot, id: &ResourceId, state: Provisioning) -> bool {
+    match state {
         Provisioning::Failed => true,
-        Provisioning::Creating | Provisioning::Updating => snapshot.activity.failing.contains_key(&resource.id),
+        Provisioning::Creating | Provisioning::Updating => snapshot.activity.failing.contains_key(id),
         Provisioning::Succeeded | Provisioning::Deleting => false,
     }
+}
+
+pub fn needs_repair(snapshot: &Snapshot, document: &Document) -> bool {
+    is_broken(snapshot, &document.id, document.provisioning())
 }

@@ -12,7 +12,10 @@ use crate::{
         Action, BackendPool, Change, Family, Freshness, Holder, Host, Kind, Membership, Movement, Part, Plan, Pool,
         PoolDecision, PoolEdit, Provisioning, Read, ResourceId, ScaleSet, Subject,
     },
-    plan::{knowledge::is_at_rest, services::Scene},
+    plan::{
+        knowledge::{is_at_rest, is_broken},
+        services::Scene,
+    },
 };
 
 const WHILE_DELETING: Duration = Duration::from_secs(15);
@@ -115,7 +118,7 @@ impl<'s, 'a> Planner<'s, 'a> {
         let nics = listed.nic_members.iter().filter(|id| id.kind() == Kind::Nic);
         for id in nics.filter(|id| answer.contains(&id.name().to_lowercase()) || answer.contains("notprovisioned")) {
             plan.wants.add(Read::Get(id.clone()), Freshness::after(listed_at));
-            if let Some(nic) = snapshot.azure.holders.get(id).filter(|nic| nic.provisioning == Provisioning::Failed) {
+            if let Some(nic) = snapshot.azure.holders.get(id).filter(|nic| is_broken(snapshot, id, nic.provisioning)) {
                 self.edit(
                     nic,
                     None,
