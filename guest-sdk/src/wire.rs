@@ -1,4 +1,4 @@
-//! The generated bindings, and the step from them to a [`Policy`].
+//! The generated bindings, and the step from them to a policy.
 
 wit_bindgen::generate!({ path: "wit", world: "policy", pub_export_macro: true });
 
