@@ -2,16 +2,15 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashSet;
 
-use super::knowledge::{Blocked, SELDOM, answered_since};
+use super::knowledge::{Blocked, SELDOM, answered_since, require};
 use crate::model::{
     Collection, Freshness, Host, Kind, MachineKind, Plan, ProviderId, Read, ResourceId, Snapshot, Subject, Topology,
     Wants, flexible_vm_id,
 };
 
-const UNINITIALISED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";
 /// ARM's listings can lag this far behind a machine whose kubelet has registered.
 const LISTING_LAG: SignedDuration = SignedDuration::from_mins(10);
@@ -23,12 +22,20 @@ pub fn first_reads(topology: &Topology, wants: &mut Wants) {
 
 pub fn plan(topology: &Topology, plan: &mut Plan) {
     for_each_read(topology, |read, freshness| plan.wants.add(read, freshness));
-    let is_uninitialised = |host: &&Host| host.node.spec.taints.iter().any(|taint| taint.key.as_str() == UNINITIALISED);
-    if topology.snapshot.settings.controllers.node_initialisation {
-        for host in topology.hosts.iter().filter(|host| host.machine.is_none()).filter(is_uninitialised) {
-            warn_missing(topology.snapshot, host, plan);
-        }
+}
+
+/// Succeeds once no other machine can bear the name of a Node that was matched by name.
+pub fn require_sure_match(snapshot: &Snapshot, host: &Host, after: Timestamp, plan: &mut Plan) -> Result<(), Blocked> {
+    let mut outcome = Ok(());
+    if host.node.spec.provider_id == ProviderId::Unset {
+        search(snapshot, host, &mut |read, _| {
+            let answered = require(&snapshot.azure, plan, read, after);
+            if outcome.is_ok() {
+                outcome = answered;
+            }
+        });
     }
+    outcome
 }
 
 pub fn scale_sets_beside(id: &ResourceId) -> Collection {
@@ -47,6 +54,10 @@ fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
             search(snapshot, host, &mut want);
             continue;
         };
+        if host.node.spec.provider_id == ProviderId::Unset {
+            // The list that has not come yet may hold a second machine of this name.
+            search(snapshot, host, &mut |read, _| want(read, Freshness::every(SELDOM)));
+        }
         let in_scale_set = matches!(machine.kind, MachineKind::UniformScaleSet | MachineKind::FlexibleScaleSet);
         if let Some(set) = machine.vm_set.as_ref().filter(|set| in_scale_set && seen_sets.insert(*set)) {
             let after = host.scale_set.map_or_else(|| since_arrival(snapshot, host), |_| Freshness::ONCE).after;
@@ -74,7 +85,7 @@ fn since_arrival(snapshot: &Snapshot, host: &Host) -> Freshness {
     }
 }
 
-/// Where the machine of a Node may be, if none is known yet.
+/// Where the machine of a Node may be.
 fn search(snapshot: &Snapshot, host: &Host, want: &mut impl FnMut(Read, Freshness)) {
     let (azure, freshness) = (&snapshot.azure, since_arrival(snapshot, host));
     match &host.node.spec.provider_id {

@@ -9,7 +9,7 @@ use crate::model::{
 };
 use crate::plan::{
     knowledge::{Blocked, require},
-    machines::warn_missing,
+    machines::{require_sure_match, warn_missing},
 };
 
 const FAILED: &str = "UpdateNodeFailed";
@@ -29,6 +29,11 @@ pub fn plan(snapshot: &Snapshot, host: &Host, plan: &mut Plan) {
         warn_missing(snapshot, host, plan);
     }
     let Some(machine) = host.machine.filter(|_| is_managed(node)) else { return };
+    match require_sure_match(snapshot, host, appeared(snapshot, node), plan) {
+        Err(Blocked::By(cause)) if is_new => return plan.warn(node.subject(), FAILED, cause),
+        Err(_) => return,
+        Ok(()) => {}
+    }
     let labels = if is_new { labels(snapshot, node, machine, plan) } else { None };
     match addresses::correction(snapshot, node, machine, &mut plan.wants) {
         Lookup::Pending => {}

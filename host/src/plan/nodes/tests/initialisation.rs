@@ -6,6 +6,9 @@ use crate::{
 };
 
 fn new_node<'a>(fixture: &'a mut Fixture, name: &str) -> &'a mut Node {
+    for kind in [Kind::Vm, Kind::ScaleSet] {
+        fixture.answer(Read::List(id(kind, name).collection()));
+    }
     let node = fixture.node(name, None);
     node.spec.taints.push(Taint { key: UNINITIALISED_TAINT.into(), ..Taint::default() });
     node
@@ -114,6 +117,19 @@ fn a_name_that_two_machines_bear_is_not_guessed_at() {
     fixture.insert(json!({"id": id(Kind::Vm, "pool1")}));
     new_node(&mut fixture, "pool1");
     assert!(fixture.plan().cluster_changes.is_empty());
+}
+
+#[test]
+fn a_match_by_name_waits_for_every_list_that_could_hold_a_twin() {
+    let mut fixture = Fixture::new(plan);
+    fixture.instance(1, "running", &["10.0.0.5"]);
+    new_node(&mut fixture, "pool1");
+    let vms = Read::List(id(Kind::Vm, "any").collection());
+    fixture.snapshot.azure.readings.remove(&vms);
+    let waiting = fixture.plan();
+    assert!(waiting.cluster_changes.is_empty() && waiting.wants.0.contains_key(&vms));
+    fixture.answer(vms);
+    assert_eq!(fixture.plan().cluster_changes.len(), 1);
 }
 
 #[test]
