@@ -112,6 +112,10 @@ pub async fn run(options: Options) -> Result<()> {
                 results.figures.extend(figures);
             }
         }
+        // Each time, so that a later workload that fails takes no figures with it.
+        if options.record {
+            page::record(&results)?;
+        }
     }
     bench.clear_stage();
     eprintln!("[{:3} s] done", began.elapsed().as_secs());
@@ -120,7 +124,10 @@ pub async fn run(options: Options) -> Result<()> {
             "These figures are of a debug build or a shrunken workload, so they are not held against the targets."
         );
     }
-    if options.record { page::record(&results) } else { Ok(()) }
+    if options.record {
+        println!("The figures are in docs/performance.md. Its chart is drawn by a run that has all the first five.");
+    }
+    Ok(())
 }
 
 struct Bench {

@@ -17,11 +17,8 @@ pub fn record(results: &Results) -> Result<()> {
     let page = docs.join("performance.md");
     let text = fs::read_to_string(&page).with_context(|| format!("cannot read {}", page.display()))?;
     fs::write(&page, with_row(&with_results(text, results)?, MACHINE, &[machine()])?)?;
-    println!("Wrote {}", page.display());
     if results.costs.len() == COMPARED.len() {
         fs::write(docs.join("performance.svg"), chart::render(&results.costs))?;
-    } else if !results.costs.is_empty() {
-        println!("The chart is as it was: it is drawn only from a run of all the first five workloads.");
     }
     Ok(())
 }
