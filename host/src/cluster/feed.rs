@@ -3,7 +3,7 @@
 
 use std::{borrow::Cow, marker::PhantomData, pin::pin, time::Duration};
 
-use futures::{AsyncBufReadExt, AsyncReadExt};
+use futures::AsyncBufReadExt;
 use kube::{
     Client,
     api::{ListParams, WatchParams},
@@ -84,8 +84,9 @@ impl<K: Watched> Feed<K> {
             let request = Request::new(K::PATH).list(&parameters).map_err(kube::Error::BuildRequest)?;
             bytes.clear();
             within(PAGE_TIMEOUT, async {
-                let mut body = pin!(self.client.request_stream(request).await?);
-                body.read_to_end(&mut bytes).await.map_err(kube::Error::ReadEvents)
+                // `read_to_end` would zero all the spare capacity again each time that it has to wait.
+                let body = self.client.request_stream(request).await?;
+                futures::io::copy_buf(body, &mut bytes).await.map_err(kube::Error::ReadEvents)
             })
             .await?;
             let page: Page = serde_json::from_slice(&bytes).map_err(kube::Error::SerdeError)?;
