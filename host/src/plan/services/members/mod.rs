@@ -36,6 +36,7 @@ pub fn plan<'a>(scene: &Scene<'a>, uses: &Uses<'a>, plan: &mut Plan) {
             plan.unfinished.extend(pool.services.iter().cloned());
         }
     }
+    nics.repair_failed_nics(plan);
     nics.write(plan);
     notices::report(scene, plan);
 }

@@ -10,12 +10,9 @@ use super::{Occupants, movement_part};
 use crate::{
     model::{
         Action, BackendPool, Change, Family, Freshness, Holder, Host, Kind, Membership, Movement, Part, Plan, Pool,
-        PoolDecision, PoolEdit, Provisioning, Read, ResourceId, ScaleSet, Subject,
+        PoolDecision, PoolEdit, Provisioning, Read, ResourceId, ScaleSet, Snapshot, Subject,
     },
-    plan::{
-        knowledge::{is_at_rest, is_broken},
-        services::Scene,
-    },
+    plan::{knowledge::{is_at_rest, is_broken}, services::Scene},
 };
 
 const WHILE_DELETING: Duration = Duration::from_secs(15);
@@ -81,7 +78,6 @@ impl<'s, 'a> Planner<'s, 'a> {
                 _ => {}
             }
         }
-        self.repair_failed_nics(plan, pool, listed, listed_at);
         joining
     }
 
@@ -109,21 +105,24 @@ impl<'s, 'a> Planner<'s, 'a> {
     }
 
     /// One Failed member makes Azure refuse every write to the load balancer, and another PUT repairs it.
-    fn repair_failed_nics(&mut self, plan: &mut Plan, pool: &Pool, listed: &BackendPool, listed_at: Timestamp) {
-        let snapshot = self.scene.snapshot;
-        let Some(answer) = snapshot.activity.failing.get(&pool.load_balancer).map(|answer| answer.to_lowercase())
-        else {
-            return;
-        };
-        let nics = listed.nic_members.iter().filter(|id| id.kind() == Kind::Nic);
-        for id in nics.filter(|id| answer.contains(&id.name().to_lowercase()) || answer.contains("notprovisioned")) {
-            plan.wants.add(Read::Get(id.clone()), Freshness::after(listed_at));
-            if let Some(nic) = snapshot.azure.holders.get(id).filter(|nic| is_broken(snapshot, id, nic.provisioning)) {
-                self.edit(
-                    nic,
-                    None,
-                    Part::new(None, format!("repair its Failed state, which blocks {}", pool.id.describe())),
-                );
+    pub fn repair_failed_nics(&mut self, plan: &mut Plan) {
+        let snapshot @ Snapshot { azure, activity, settings, .. } = self.scene.snapshot;
+        for (failing, answer) in &activity.failing {
+            let Some(load_balancer) = azure.load_balancers.get(failing) else { continue };
+            let answer = answer.to_lowercase();
+            let listed_at = azure.answered(&Read::Get(failing.clone())).unwrap_or(Timestamp::MIN);
+            let is_suspect = |id: &&ResourceId| {
+                id.kind() == Kind::Nic
+                    && (answer.contains(&id.name().to_lowercase()) || answer.contains("notprovisioned"))
+            };
+            for pool in load_balancer.pools.iter().filter(|pool| settings.pool_choice(pool.id.name()).is_some()) {
+                for id in pool.nic_members.iter().filter(is_suspect) {
+                    plan.wants.add(Read::Get(id.clone()), Freshness::after(listed_at));
+                    if let Some(nic) = azure.holders.get(id).filter(|nic| is_broken(snapshot, id, nic.provisioning)) {
+                        let reason = format!("repair its Failed state, which blocks {}", pool.id.describe());
+                        self.edit(nic, None, Part::new(None, reason));
+                    }
+                }
             }
         }
     }
