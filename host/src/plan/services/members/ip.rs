@@ -80,6 +80,17 @@ pub fn clear(scene: &Scene, plan: &mut Plan, load_balancer: &LoadBalancer, pool:
     write(scene, plan, load_balancer, pool, parts, Vec::clear);
 }
 
+/// Takes the Nodes out of a pool that stays although no Service uses it.
+pub fn retire(scene: &Scene, plan: &mut Plan, pool: &ResourceId, addresses: &[IpAddr]) {
+    let found = pool.parent().and_then(|id| scene.snapshot.azure.load_balancers.get(&id));
+    let Some(load_balancer) = found.filter(|_| !addresses.is_empty()) else { return };
+    let leaving: FxHashSet<&IpAddr> = addresses.iter().collect();
+    let parts = vec![Part::new(None, "remove the Nodes' addresses: no Service uses it any more")];
+    write(scene, plan, load_balancer, pool, parts, |entries| {
+        entries.retain(|entry| member_address(entry).is_none_or(|address| !leaving.contains(&address)));
+    });
+}
+
 fn write(
     scene: &Scene,
     plan: &mut Plan,

@@ -22,6 +22,7 @@ pub fn plan<'a>(scene: &Scene<'a>, uses: &Uses<'a>, plan: &mut Plan) {
     let mut nics = nic::Planner::new(scene);
     for (id, retiring) in &uses.retiring {
         nics.empty(plan, id, &retiring.occupants, "no Service uses it any more");
+        ip::retire(scene, plan, id, &retiring.occupants.addresses);
     }
     for decided in scene.decision.pools.values().filter(|decided| !uses.retiring.contains_key(&decided.pool.id)) {
         let pool = &decided.pool;

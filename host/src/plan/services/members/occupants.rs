@@ -1,5 +1,7 @@
 //! Who must leave a pool before Azure lets it be deleted or filled with addresses.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 
@@ -15,6 +17,8 @@ use crate::{
 pub struct Occupants<'a> {
     /// NICs, instances and models, by id.
     pub holders: Vec<&'a Holder>,
+    /// The addresses of Nodes in a pool that is to stay.
+    pub addresses: Vec<IpAddr>,
     /// A read or a write is under way that may show more.
     unsure: bool,
 }
@@ -27,6 +31,7 @@ impl<'a> Occupants<'a> {
             azure.holders.values().map(AsRef::as_ref).filter(|held| held.is_in(&pool.id)).collect();
         holders.sort_by_key(|holder| &holder.id);
         let mut unsure = activity.joining.contains(&pool.id);
+        let mut addresses = Vec::new();
         if all {
             unsure |= !reads_are_in(scene, plan, pool);
         } else {
@@ -36,14 +41,16 @@ impl<'a> Occupants<'a> {
                 .flat_map(|machine| machine.holder.iter().chain(&machine.vm_set))
                 .collect();
             holders.retain(|holder| of_nodes.contains(&holder.id));
+            let by_address = scene.topology.hosts_by_address();
+            addresses.extend(pool.ip_members.iter().filter(|address| by_address.contains_key(address)));
         }
         // Azure takes a plain NIC out of a pool that it deletes.
         holders.retain(|holder| !(holder.id.kind() == Kind::Nic && activity.failing.contains_key(&holder.id)));
-        Self { holders, unsure }
+        Self { holders, addresses, unsure }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.holders.is_empty() && !self.unsure
+        self.holders.is_empty() && self.addresses.is_empty() && !self.unsure
     }
 
     /// Azure's answer, if it refuses to let all those who are left go.
