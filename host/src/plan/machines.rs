@@ -66,6 +66,10 @@ fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
                 want(instances_of(set), Freshness::every(SELDOM));
             }
         }
+        // Policies keep a stopped machine out of pools, and nothing else would tell that it has been started.
+        if host.node.is_ready() && machine.power.as_deref().is_some_and(|power| power != "running") {
+            want(Read::Get(machine.id.clone()), Freshness::every(snapshot.settings.refresh_interval));
+        }
         if machine.kind != MachineKind::UniformScaleSet {
             // Unlike an instance's number, a VM's name can be used again.
             let freshness = Freshness { every: Some(SELDOM), ..since_arrival(snapshot, host) };

@@ -12,7 +12,10 @@ use crate::{
         Action, BackendPool, Change, Family, Freshness, Holder, Host, Kind, Membership, Movement, Part, Plan, Pool,
         PoolDecision, PoolEdit, Provisioning, Read, ResourceId, ScaleSet, Snapshot, Subject,
     },
-    plan::{knowledge::{is_at_rest, is_broken}, services::Scene},
+    plan::{
+        knowledge::{is_at_rest, is_broken},
+        services::Scene,
+    },
 };
 
 const WHILE_DELETING: Duration = Duration::from_secs(15);
