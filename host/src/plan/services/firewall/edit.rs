@@ -12,10 +12,10 @@ use super::{
     Present, SECURITY_RULES,
     claims::Claims,
     rule::{Filter, SecurityRule, free_priority, set_destinations},
-    wanted::Wanted,
+    wanted::{Wanted, is_within},
 };
 use crate::{
-    model::{Action, ArmJson, Change, Document, Part, Plan, Subject},
+    model::{Action, ArmJson, Change, Document, Kind, Part, Plan, Snapshot, Subject},
     plan::{
         knowledge::{is_at_rest, needs_repair},
         services::{Scene, mark_unfinished},
@@ -119,10 +119,30 @@ impl Editor<'_, '_> {
         let name = || rule.filter.as_ref().map_or_else(|| format!("rule {}", rule.name), Filter::describe);
         if let Some(claimants) = self.claims.claimants(self.scene, address) {
             self.surplus.insert(address);
+            if claimants.iter().any(|subject| self.may_come_to_need(subject, rule)) {
+                claimants.iter().for_each(|subject| mark_unfinished(self.plan, subject));
+                return false;
+            }
             self.admits(claimants, || format!("remove {} from", name()), address)
         } else {
             self.claims.is_nobodys(self.scene, self.plan, &self.group.id, address)
                 && self.admits(&[], || format!("remove {} from the unused address", name()), address)
+        }
+    }
+
+    /// A write in flight may be adding rules or members that the inventory does not show yet.
+    fn may_come_to_need(&self, subject: &Subject, rule: &SecurityRule) -> bool {
+        let (Snapshot { activity, cluster, .. }, Some(filter)) = (self.scene.snapshot, &rule.filter) else {
+            return false;
+        };
+        let mut writes = activity.writing.iter();
+        let in_flight = writes.any(|(id, subjects)| id.kind() == Kind::LoadBalancer && subjects.contains(subject));
+        match subject {
+            Subject::Service(key) if filter.allow => cluster.services.get(key).is_some_and(|service| {
+                let gains_members = !service.options.floating_ip && !activity.joining.is_empty();
+                (in_flight || gains_members) && service.wants_load_balancer() && is_within(filter, &service.access)
+            }),
+            _ => in_flight,
         }
     }
 

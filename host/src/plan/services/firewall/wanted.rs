@@ -233,7 +233,7 @@ fn covers(filter: &Filter, rule: &Rule, port: u16) -> bool {
     filter.allow && same_protocol && (port == 0 || filter.ports.contains(&port.to_string()))
 }
 
-fn is_within(filter: &Filter, access: &Access) -> bool {
+pub fn is_within(filter: &Filter, access: &Access) -> bool {
     let is_allowed = |source: &String| {
         let in_range = |source: IpNet| access.ranges.iter().any(|range| range.contains(&source));
         access.service_tags.contains(source) || source.parse().is_ok_and(in_range)
