@@ -79,7 +79,8 @@ impl<'a> Planner<'_, 'a> {
             if let Some(retiring) = self.uses.retiring.get(&pool.id) {
                 if !retiring.occupants.is_empty() {
                     draining |= retiring.occupants.refusal(self.scene).is_none();
-                } else if retiring.remove {
+                } else if retiring.remove && !self.uses.doomed.contains(self.id) {
+                    // On a load balancer that is about to go, the pool may be all that shows whose it is.
                     self.edits.remove(POOLS, name, None);
                 }
                 continue;
