@@ -60,12 +60,20 @@ impl<'a> Planner<'_, 'a> {
                 Some(owner) if self.vacates(existing, &owner) || self.serving.get(&owner) == Some(&true) => {
                     self.remove_for(PROBES, &name, &owner);
                 }
-                None if name == names::SHARED_PROBE && !self.edits.parts.is_empty() => {
+                None if name == names::SHARED_PROBE
+                    && (!self.edits.parts.is_empty() || self.loses_frontend(existing)) =>
+                {
                     self.edits.remove(PROBES, &name, None)
                 }
                 _ => {}
             }
         }
+    }
+
+    /// Whether a frontend is on its way out of a load balancer that stays.
+    fn loses_frontend(&self, existing: &LoadBalancer) -> bool {
+        let mut seats = existing.frontends.iter().filter_map(|frontend| self.scene.index.seat(self.id, &frontend.name));
+        !self.uses.doomed.contains(self.id) && seats.any(|seat| self.uses.is_vacant(self.scene, seat))
     }
 
     /// Returns whether the frontends that are left without rules must wait for a pool to empty.
