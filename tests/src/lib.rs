@@ -5,6 +5,7 @@ pub mod certificates;
 pub mod harness;
 pub mod json;
 pub mod rig;
+pub mod simulation;
 pub mod simulator;
 pub mod tools;
 

@@ -20,10 +20,11 @@ Usage: cargo xtask <TASK>
   lint                  Check formatting and run clippy
   policies [--check]    Rebuild the committed Wasm components, or check that they are current
   bench [WORKLOAD]...   Measure a release build, or another controller
+  simulate [COUNT]      Play random histories of changes, faults and crashes in virtual time
   simulator FLEET.yaml  Start the ARM simulator alone
   tools                 Fetch the tools and print their paths
 
-demo, bench and simulator take --help.";
+demo, bench, simulate and simulator take --help.";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -39,8 +40,8 @@ fn dispatch(arguments: &[String]) -> Result<()> {
         "lint" => lint(),
         "policies" if has(&["--check"]) => policies::check(),
         "policies" => policies::build(),
-        "bench" if !has(&["--debug", "--help", "-h"]) => cargo::launch(Profile::Release, arguments),
-        "bench" | "demo" | "simulator" | "tools" => cargo::launch(Profile::Debug, arguments),
+        "bench" | "simulate" if !has(&["--debug", "--help", "-h"]) => cargo::launch(Profile::Release, arguments),
+        "bench" | "demo" | "simulate" | "simulator" | "tools" => cargo::launch(Profile::Debug, arguments),
         "help" | "--help" | "-h" => {
             println!("{HELP}");
             Ok(())

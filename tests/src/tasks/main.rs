@@ -1,5 +1,7 @@
 //! The tasks of `cargo xtask` that need the simulator or the harness.
 
+mod demo;
+mod simulate;
 mod simulator;
 
 use anyhow::Result;
@@ -11,6 +13,10 @@ use poolkeeper_tests::{bench, tools};
 enum Task {
     /// Measure a release build, or another controller
     Bench(bench::Options),
+    /// Run the controller on a real API server and a simulated Azure
+    Demo(demo::Options),
+    /// Play random histories of changes, faults and crashes in virtual time
+    Simulate(simulate::Options),
     /// Start the ARM simulator alone, for any client
     Simulator(simulator::Options),
     /// Find or fetch the programs that the tests run, and print their paths
@@ -21,6 +27,11 @@ enum Task {
 async fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(options).await,
+        Task::Demo(options) => demo::run(options).await,
+        // Each history has a runtime of its own.
+        Task::Simulate(options) => {
+            std::thread::spawn(move || simulate::run(&options)).join().expect("no panic escapes")
+        }
         Task::Simulator(options) => simulator::run(options).await,
         Task::Tools => {
             tools::python_programs()?;
