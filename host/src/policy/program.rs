@@ -78,7 +78,12 @@ impl Program {
 
     fn compile(bytes: &[u8], built_in: Option<&'static str>) -> Result<Arc<Self>, LoadError> {
         let sandbox = compile(bytes)?;
-        let description = sandbox.call(0, |hooks, store| hooks.call_describe(store)).0.map_err(LoadError::Describe)?;
+        let (description, _) = sandbox.call(0, |hooks, store| hooks.call_describe(store));
+        // Wasmtime compares the hooks' types only once there is an instance.
+        let description = description.map_err(|cause| match cause.split_once(": ") {
+            Some(("failed to convert function to given type", detail)) => LoadError::Mismatch(detail.into()),
+            _ => LoadError::Describe(cause),
+        })?;
         let settings_schema = serde_json::from_str(&description.settings_schema)
             .map_err(|error| LoadError::Describe(format!("its settings schema is not JSON: {error}")))?;
         Ok(Arc::new(Self {

@@ -7,6 +7,15 @@ fn exporting(name: &str) -> Vec<u8> {
     wat::parse_str(format!(r#"(component (instance $empty) (export "{name}" (instance $empty)))"#)).unwrap()
 }
 
+/// Has all four hooks, but with other types.
+const OTHER_TYPES: &str = r#"(component
+    (core module $code (func (export "f")))
+    (core instance $code (instantiate $code))
+    (func $f (canon lift (core func $code "f")))
+    (instance $hooks
+        (export "describe" (func $f)) (export "validate" (func $f)) (export "place" (func $f)) (export "select" (func $f)))
+    (export "poolkeeper:policy/hooks@0.1.0" (instance $hooks)))"#;
+
 #[test]
 fn each_wrong_file_says_the_fix() {
     let importing = |name: &str| {
@@ -24,6 +33,7 @@ fn each_wrong_file_says_the_fix() {
         (exporting("poolkeeper:policy/hooks@0.2.0"), "version 0.2.0"),
         (exporting("poolkeeper:policy/hooks@0.1.0"), "rebuild it against the unchanged interface"),
         (default[..default.len() / 2].to_vec(), "truncated"),
+        (wat::parse_str(OTHER_TYPES).unwrap(), "rebuild it against the unchanged interface"),
         (default[..6].to_vec(), "truncated"),
         (vec![0; MAX_COMPONENT_SIZE + 1], "larger than the limit of 64 MiB"),
     ] {
