@@ -36,6 +36,8 @@ pub fn build() -> Result<()> {
     let prefixes = registries.map(|registry| registry.path()).chain([root.clone()]);
     let flags: Vec<_> = prefixes.map(|prefix| format!("--remap-path-prefix={}/=", prefix.display())).collect();
     command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    // A developer's own Cargo configuration outranks the manifest, and these would make the components larger.
+    command.env("CARGO_INCREMENTAL", "0").env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1");
     command.args(["build", "--release", "--target", TARGET, "--target-dir", "target"]);
     run(command.args(COMPONENTS.iter().flat_map(|(name, _)| ["--package", name])))?;
     for (name, folder) in COMPONENTS {
