@@ -96,5 +96,9 @@ fn settings(source: &str) -> Result<Value> {
     if source.trim_start().starts_with('{') {
         return Ok(input::parse(source)?);
     }
-    input::parse(&input::read_file(source, MAX_SETTINGS_SIZE)?).with_context(|| format!("cannot read {source}"))
+    let text = input::read_file(source, MAX_SETTINGS_SIZE)?;
+    let settings: Value = input::parse(&text).with_context(|| format!("cannot read {source}"))?;
+    // A failed export leaves such a file, and a policy without its settings may admit every node.
+    ensure!(!settings.is_null(), "{source} is empty; write {{}} in it if the policy is to have no settings");
+    Ok(settings)
 }

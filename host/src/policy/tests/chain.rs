@@ -86,6 +86,7 @@ fn mistakes_in_flags_say_the_fix() {
         (flags(&["drain", "drain"], &[], &[]), "--policy NAME=drain"),
         (flags(&["drain"], &["spread={}"], &[]), "the chain has: default, drain"),
         (flags(&["drain"], &["drain={cordon: true}"], &[]), "unknown key `cordon`"),
+        (flags(&["drain"], &["drain=/dev/null"], &[]), "is empty"),
         (flags(&["drain"], &[], &["drain=all"]), "neither cut-egress nor exclude-majority"),
     ] {
         let error = format!("{:#}", result.unwrap_err());
