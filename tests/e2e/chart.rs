@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use poolkeeper_tests::{
     certificates::Certificates,
     harness::{checkout, documents, free_port, poolkeeper_binary},
@@ -46,6 +47,15 @@ async fn granted(world: &World) -> BTreeSet<String> {
     rights
 }
 
+/// What the release's account asked for, after the `earlier` requests that other tests left in the log.
+fn used(world: &World, earlier: usize) -> BTreeSet<String> {
+    world.audited_requests()[earlier..]
+        .iter()
+        .filter(|request| request["objectRef"].is_object())
+        .map(right_for)
+        .collect()
+}
+
 fn right_for(request: &Value) -> String {
     let [group, resource, part] = ["apiGroup", "resource", "subresource"].map(|key| request["objectRef"][key].text());
     format!("{} {group}/{resource}/{part}", request["verb"].text()).trim_end_matches('/').into()
@@ -75,6 +85,7 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
             format!("--tls-private-key-file={}", world.write_file("tls.key", key).display()),
         ],
     });
+    let earlier = world.audited_requests().len();
     helm(&world, "install", values).await;
     start_pod(&world).await;
 
@@ -83,8 +94,10 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
     world.expect_serving("web", &hosts[..3]).await;
     world.expect_policy("stored", "FetchFailed", "does not exist").await;
     world.expect_policy("private", "FetchFailed", "does not exist").await;
-    world.set_ready(&hosts[3], false).await;
     world.azure(|azure| azure.remove_machine(&hosts[3]));
+    let silent =
+        json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": format!("{:.0}", Timestamp::now())});
+    world.patch_node_status(&hosts[3], json!({"conditions": [silent]})).await;
     world.until("the Node without a machine is deleted", async || world.node(&hosts[3]).await.is_none()).await;
     // An event that happens again is patched.
     world.set_policy("stored", json!({"order": 1})).await;
@@ -108,8 +121,7 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
     assert!(granted.contains("delete /nodes"), "{granted:?}");
     world
         .eventually(async || {
-            let requests = world.audited_requests();
-            let used = requests.iter().filter(|request| request["objectRef"].is_object()).map(right_for).collect();
+            let used = used(&world, earlier);
             let differing: Vec<_> = granted.symmetric_difference(&used).collect();
             ensure!(differing.is_empty(), "granted but unused, or asked for but not granted: {differing:?}");
             Ok(())
@@ -147,4 +159,20 @@ async fn the_plain_manifest_and_the_optional_parts_are_accepted() {
 
     world.tool(&HELM, &["uninstall", "poolkeeper", "-n", "kube-system"]).await.success();
     assert!(granted(&world).await.is_empty() && world.kubernetes.find(DEPLOYMENT).await.is_none());
+}
+
+#[tokio::test]
+async fn fewer_controllers_work_with_their_fewer_rights() {
+    for class in [None, Some("example.com/trial")] {
+        let world = World::new().await;
+        let (hosts, earlier) = (world.add(Machines::scale_set("pool", 2)).await, world.audited_requests().len());
+        let (class_name, arguments) = (class.unwrap_or_default(), ["--bind-address=127.0.0.1"]);
+        helm(&world, "install", json!({"loadBalancerClass": class_name, "port": free_port(), "extraArgs": arguments}))
+            .await;
+        start_pod(&world).await;
+        world.expose(Service::new("web").spec(json!({"loadBalancerClass": class}))).await;
+        world.expect_serving("web", &hosts).await;
+        let (granted, used) = (granted(&world).await, used(&world, earlier));
+        assert!(used.is_subset(&granted), "{class:?} lacks {:?}", used.difference(&granted).collect::<Vec<_>>());
+    }
 }
