@@ -88,3 +88,13 @@ async fn without_floating_ip_the_rule_follows_the_nodes() {
     rig.settle().await;
     assert_eq!(destinations(&rig), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deny_rule_that_cannot_take_effect_is_reported() {
+    let mut rig = Rig::default();
+    rig.add(Machines::scale_set("pool", 1).dual_stack());
+    rig.start().await;
+    let service = Service::new("vault").internal().dual_stack().annotate("azure-allowed-ip-ranges", "10.225.0.0/24");
+    rig.expose(service.annotate("azure-deny-all-except-load-balancer-source-ranges", "true")).await;
+    rig.assert_warned("vault", &["no effect on IPv6"]);
+}

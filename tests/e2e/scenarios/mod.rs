@@ -3,6 +3,10 @@
 mod addresses;
 mod basic;
 mod class;
+mod clean_up;
 mod field_reports;
+mod firewall;
+mod ownership;
 mod pools;
 mod private_link;
+mod sharing;

@@ -23,6 +23,7 @@ use crate::model::{Decision, Plan, Read, ResourceId, Service, Settings, Snapshot
 
 const SYNC_FAILED: &str = "SyncLoadBalancerFailed";
 const DELETE_FAILED: &str = "DeleteLoadBalancerFailed";
+const INVALID_ANNOTATION: &str = "InvalidAnnotation";
 const KEPT: &str = "ResourceKept";
 
 /// What all the planners of Services look at.

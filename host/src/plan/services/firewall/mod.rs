@@ -15,9 +15,9 @@ use self::{
     rule::{Filter, SecurityRule},
     wanted::{denies_rest, member_addresses, secured_ip},
 };
-use super::{Scene, goals::Goal, hold};
+use super::{INVALID_ANNOTATION, Scene, goals::Goal, hold};
 use crate::{
-    model::{ArmJson, Document, Plan, Read, Service},
+    model::{ArmJson, Document, Family, Plan, Read, Service},
     plan::knowledge::{Blocked, answered_since},
 };
 
@@ -65,6 +65,7 @@ pub struct Firewall {
 }
 
 pub fn plan(scene: &Scene, plan: &mut Plan) -> Firewall {
+    warn_of_void_restrictions(scene, plan);
     let Some(id) = &scene.settings.security_group else { return Firewall::default() };
     let (azure, claims) = (&scene.snapshot.azure, Claims::new(scene));
     let read = answered_since(azure, &Read::Get(id.clone()), Timestamp::MIN);
@@ -87,6 +88,27 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Firewall {
         hold(plan, service, &blocked);
     }
     firewall
+}
+
+/// A restriction that no security rule can enforce must not pass in silence.
+fn warn_of_void_restrictions(scene: &Scene, plan: &mut Plan) {
+    let restricted = |service: &&&Service| service.access.restricted && !service.access.unmanaged;
+    for service in scene.topology.services.iter().filter(restricted) {
+        let options = &service.options;
+        let message = if scene.settings.security_group.is_none() {
+            "its source restrictions have no effect without a security group; set securityGroupName in azure.json"
+        } else if options.internal
+            && options.floating_ip
+            && service.families().contains(&Family::IPv6)
+            && denies_rest(service)
+        {
+            "its deny rule has no effect on IPv6, which an internal load balancer sends to the nodes' own addresses; \
+             drop that family, or restrict the node ports yourself"
+        } else {
+            continue;
+        };
+        plan.warn(service.subject(), INVALID_ANNOTATION, message);
+    }
 }
 
 fn needs_rules(service: &Service) -> bool {

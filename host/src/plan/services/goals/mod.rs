@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use self::claims::Claims;
 pub use self::rules::{WantedProbe, WantedRule};
-use super::{Scene, hold, index::AddressKey, private_link, warn_kept};
+use super::{INVALID_ANNOTATION, Scene, hold, index::AddressKey, private_link, warn_kept};
 use crate::{
     model::{
         Attachment, Family, Frontend, LoadBalancer, POOLS, Placement, Plan, PoolChoice, Read, ResourceId, RuleKind,
@@ -20,8 +20,6 @@ use crate::{
     },
     plan::knowledge::{Blocked, require},
 };
-
-const INVALID_ANNOTATION: &str = "InvalidAnnotation";
 
 pub struct Goal<'a> {
     pub service: &'a Service,
