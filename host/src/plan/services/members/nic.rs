@@ -53,10 +53,15 @@ impl<'s, 'a> Planner<'s, 'a> {
     /// Returns whether a node is about to join.
     pub fn fill(&mut self, plan: &mut Plan, decided: &PoolDecision, listed: &BackendPool) -> bool {
         let (scene, pool) = (self.scene, &decided.pool);
-        let waiting_sets = self.plan_models(decided);
-        let stays = |position: &u32| decided.verdict(*position).membership != Membership::Leave;
+        let stays = |position: &u32| {
+            // A write in flight may be taking it out, on the word of an earlier verdict.
+            let holder = scene.topology.hosts[*position as usize].holder;
+            decided.verdict(*position).membership != Membership::Leave
+                && holder.is_none_or(|holder| !scene.snapshot.activity.writing.contains_key(&holder.id))
+        };
         // The last members leave only after their successors have joined.
         let may_leave = pool.members.iter().any(stays) || decided.wanted_members(scene.topology.hosts.len()).is_empty();
+        let waiting_sets = self.plan_models(decided, may_leave);
         let listed_at = scene.snapshot.azure.answered(&Read::Get(pool.load_balancer.clone())).unwrap_or(Timestamp::MIN);
         let mut joining = false;
         for (host, position) in scene.topology.hosts.iter().zip(0..) {
@@ -85,7 +90,7 @@ impl<'s, 'a> Planner<'s, 'a> {
     }
 
     /// Returns the sets whose instances must wait for their model.
-    fn plan_models(&mut self, decided: &PoolDecision) -> FxHashSet<&'a ResourceId> {
+    fn plan_models(&mut self, decided: &PoolDecision, may_leave: bool) -> FxHashSet<&'a ResourceId> {
         let (scene, pool) = (self.scene, &decided.pool);
         let mut waiting = FxHashSet::default();
         for Votes { set, joins, leaves, has_member } in votes(scene, decided) {
@@ -98,7 +103,7 @@ impl<'s, 'a> Planner<'s, 'a> {
                 if self.edit(model, Some(join(pool)), part) && !scene.snapshot.activity.failing.contains_key(&set.id) {
                     waiting.insert(&set.id);
                 }
-            } else if leaves.is_some() && !has_member && model.is_in(&pool.id) {
+            } else if may_leave && leaves.is_some() && !has_member && model.is_in(&pool.id) {
                 let part =
                     Part::new(leaves, format!("remove {name} from the model: none of the set's Nodes is a member"));
                 self.edit(model, Some(leave(&pool.id)), part);
