@@ -139,7 +139,9 @@ impl Editor<'_, '_> {
         let in_flight = writes.any(|(id, subjects)| id.kind() == Kind::LoadBalancer && subjects.contains(subject));
         match subject {
             Subject::Service(key) if filter.allow => cluster.services.get(key).is_some_and(|service| {
-                let gains_members = !service.options.floating_ip && !activity.joining.is_empty();
+                let fills_pool =
+                    !activity.joining.is_empty() || activity.writing.keys().any(|id| id.kind() == Kind::Pool);
+                let gains_members = !service.options.floating_ip && fills_pool;
                 (in_flight || gains_members) && service.wants_load_balancer() && is_within(filter, &service.access)
             }),
             _ => in_flight,

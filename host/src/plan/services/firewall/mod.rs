@@ -84,7 +84,10 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Firewall {
     let blocked = read.err().unwrap_or_else(|| {
         Blocked::By(format!("{} does not exist; create it, or correct securityGroupName in azure.json", id.describe()))
     });
-    for service in scene.topology.services.iter().chain(leaving).filter(|service| needs_rules(service)) {
+    // The status may be all that shows whose an address in the unread rules is.
+    let was_public = |service: &Service| service.ingress().any(|ip| scene.index.public_ip(ip).is_some());
+    let waits = |service: &Service| needs_rules(service) || (firewall.uncertain && was_public(service));
+    for service in scene.topology.services.iter().chain(leaving).filter(|service| waits(service)) {
         hold(plan, service, &blocked);
     }
     firewall
