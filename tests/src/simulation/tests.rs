@@ -9,7 +9,8 @@ use crate::json::Json;
 
 #[test]
 fn the_fixed_seeds_keep_every_promise() {
-    for seed in 0..40 {
+    // The later ones have each found a fault.
+    for seed in (0..24).chain([150, 222, 272, 285, 302]) {
         if let Err(failure) = History::from_seed(seed).run() {
             panic!("{failure}\nReplay it with `cargo xtask simulate --replay {seed}`.");
         }
