@@ -42,7 +42,8 @@ impl Planner<'_, '_> {
             let former = &pools.get(&self.id.child(POOLS, name))?.pool;
             // Azure's own list, since machines that cannot be read now are members all the same.
             let listed = scene.snapshot.azure.load_balancers.get(self.id)?.pool(name)?;
-            let serves = !(former.members.is_empty() && listed.nic_members.is_empty());
+            let serves = !(former.members.is_empty() && listed.nic_members.is_empty())
+                || scene.snapshot.activity.joining.contains(&former.id);
             (former.family == front.family && serves).then_some(former)
         });
         let Some((former, next)) = former.zip(pools.get(&front.pool)) else { return front.pool.clone() };
