@@ -60,8 +60,9 @@ impl<'s, 'a> Planner<'s, 'a> {
                 && holder.is_none_or(|holder| !scene.snapshot.activity.writing.contains_key(&holder.id))
         };
         // The last members leave only after their successors have joined.
-        let may_leave = pool.members.iter().any(stays) || decided.wanted_members(scene.topology.hosts.len()).is_empty();
-        let waiting_sets = self.plan_models(decided, may_leave);
+        let is_served = pool.members.iter().any(stays);
+        let may_leave = is_served || decided.wanted_members(scene.topology.hosts.len()).is_empty();
+        let waiting_sets = self.plan_models(decided, is_served);
         let listed_at = scene.snapshot.azure.answered(&Read::Get(pool.load_balancer.clone())).unwrap_or(Timestamp::MIN);
         let mut joining = false;
         for (host, position) in scene.topology.hosts.iter().zip(0..) {
@@ -89,8 +90,9 @@ impl<'s, 'a> Planner<'s, 'a> {
         joining
     }
 
-    /// Returns the sets whose instances must wait for their model.
-    fn plan_models(&mut self, decided: &PoolDecision, may_leave: bool) -> FxHashSet<&'a ResourceId> {
+    /// Returns the sets whose instances must wait for their model. A model leaves only a pool that another member
+    /// serves, since under automatic upgrades its instances leave with it.
+    fn plan_models(&mut self, decided: &PoolDecision, is_served: bool) -> FxHashSet<&'a ResourceId> {
         let (scene, pool) = (self.scene, &decided.pool);
         let mut waiting = FxHashSet::default();
         for Votes { set, joins, leaves, has_member } in votes(scene, decided) {
@@ -103,7 +105,7 @@ impl<'s, 'a> Planner<'s, 'a> {
                 if self.edit(model, Some(join(pool)), part) && !scene.snapshot.activity.failing.contains_key(&set.id) {
                     waiting.insert(&set.id);
                 }
-            } else if may_leave && leaves.is_some() && !has_member && model.is_in(&pool.id) {
+            } else if is_served && leaves.is_some() && !has_member && model.is_in(&pool.id) {
                 let part =
                     Part::new(leaves, format!("remove {name} from the model: none of the set's Nodes is a member"));
                 self.edit(model, Some(leave(&pool.id)), part);
