@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -16,13 +17,14 @@ pub struct Holder {
     pub id: ResourceId,
     pub etag: Option<String>,
     pub provisioning: Provisioning,
-    pub configs: Vec<IpConfig>,
+    /// The instances of a set share one copy, which keeps a walk over thousands of them in the processor's cache.
+    pub configs: ArcIntern<Vec<IpConfig>>,
     /// What a write sends, as JSON. For Compute that is the network profile alone, so that a write can never change
     /// capacity; the instances of a set then share one copy.
     body: Text,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct IpConfig {
     pub family: Family,
     pub on_primary_nic: bool,
@@ -146,7 +148,7 @@ impl From<Stored> for Holder {
         });
         let mut configs: Vec<_> = configs.collect();
         configs.shrink_to_fit();
-        Self { id, etag, provisioning, configs, body: body.to_string().into() }
+        Self { id, etag, provisioning, configs: configs.into(), body: body.to_string().into() }
     }
 }
 

@@ -246,7 +246,7 @@ impl Hash for ResourceId {
 
 impl Ord for ResourceId {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.0.lower.cmp(&other.0.lower)
+        if self.0 == other.0 { Ordering::Equal } else { self.0.lower.cmp(&other.0.lower) }
     }
 }
 
