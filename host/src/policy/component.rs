@@ -71,7 +71,8 @@ pub(super) fn compile(bytes: &[u8]) -> Result<Sandbox, LoadError> {
 /// An engine keeps its compiler's working memory for good, and that is many times the size of the code.
 #[expect(unsafe_code)]
 fn compile_apart(engine: &Engine, bytes: &[u8]) -> wasmtime::Result<Component> {
-    let compiled = Engine::new(&config())?.precompile_component(bytes)?;
+    // Each compiling thread costs memory, which only a large component repays in time.
+    let compiled = Engine::new(config().parallel_compilation(bytes.len() > 1 << 20))?.precompile_component(bytes)?;
     // SAFETY: this is what wasmtime made on the line above, with the same configuration.
     unsafe { Component::deserialize(engine, compiled) }
 }
