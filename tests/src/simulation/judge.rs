@@ -8,7 +8,7 @@ use poolkeeper::model::Cluster;
 use super::{
     Failure, Finding, check, foreign,
     paths::{Path, Paths, Reach, paths},
-    spec::{Feature, Source, Spec},
+    spec::{Source, Spec},
 };
 use crate::simulator::{Call, Cloud};
 
@@ -119,9 +119,7 @@ impl Judge {
         let Some(new) = new.filter(|_| !self.excuses.lost_members) else { return Ok(()) };
         let has_nodes = |reach: &Reach| reach.backends.iter().any(|machine| self.nodes.contains(machine));
         check!(BackendsKept, has_nodes(new) || !has_nodes(old), "{name} has lost its last backends {:?}", old.backends);
-        // Without a floating IP, new members and their security rules are written at the same time.
-        let is_replaced = !old.backends.iter().any(|machine| new.backends.contains(machine));
-        if !has_nodes(old) || (is_replaced && service.versions.iter().any(|spec| spec.has(Feature::NoFloatingIp))) {
+        if !has_nodes(old) {
             return Ok(());
         }
         // The rule that shuts neighbours out covers the whole of a shared address.

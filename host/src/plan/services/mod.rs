@@ -55,7 +55,7 @@ pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) {
     let firewall = firewall::plan(&scene, plan);
     let pools = pools::Uses::new(&scene, plan);
     load_balancer::plan(&scene, &firewall, &pools, plan);
-    members::plan(&scene, &pools, plan);
+    members::plan(&scene, &firewall, &pools, plan);
     status::publish(&scene, plan);
     public_ip::plan(&scene, &firewall, plan);
     private_link::plan(&scene, &pools, plan);

@@ -13,11 +13,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::{
     claims::Claims,
     rule::{Filter, SecurityRule},
-    wanted::{denies_rest, member_addresses, secured_ip},
+    wanted::{Wanted, denies_rest, member_addresses, secured_ip},
 };
 use super::{INVALID_ANNOTATION, Scene, goals::Goal, hold};
 use crate::{
-    model::{ArmJson, Document, Family, Plan, Read, Service},
+    model::{ArmJson, Document, Family, Node, Plan, Read, Service},
     plan::knowledge::{Blocked, answered_since},
 };
 
@@ -49,6 +49,12 @@ impl Present {
         self.rules_on(address).filter_map(|rule| rule.filter.as_ref())
     }
 
+    fn lacking(&self, wanted: &Wanted) -> FxHashSet<IpAddr> {
+        let allowing = wanted.0.iter().filter(|(filter, _)| filter.allow);
+        let entries = allowing.flat_map(|(filter, destinations)| destinations.keys().map(move |ip| (filter, *ip)));
+        entries.filter(|(filter, ip)| !self.filters_on(*ip).any(|held| held == *filter)).map(|(_, ip)| ip).collect()
+    }
+
     fn denies(&self, address: IpAddr) -> bool {
         self.filters_on(address).any(|filter| !filter.allow)
     }
@@ -59,6 +65,8 @@ pub struct Firewall {
     present: Present,
     /// The addresses that are in a rule that should not have them.
     surplus: FxHashSet<IpAddr>,
+    /// The addresses that a wanted allow rule does not have yet.
+    lacking: FxHashSet<IpAddr>,
     published: FxHashSet<IpAddr>,
     /// The group has not been read, or is being written.
     uncertain: bool,
@@ -77,6 +85,7 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Firewall {
     if let Some(group) = azure.documents.get(id) {
         firewall.present = Present::new(scene, group);
         let wanted = wanted::derive(scene, &firewall.present);
+        firewall.lacking = firewall.present.lacking(&wanted);
         firewall.surplus = edit::plan(scene, plan, group, &firewall.present, &wanted, &claims);
         return firewall;
     }
@@ -139,6 +148,11 @@ impl Firewall {
             // Azure may hand out an address that another Service has just given up.
             (None, None) => !deny && self.surplus.is_empty(),
         })
+    }
+
+    /// Whether traffic that is sent to a node's own address, as without floating IP, gets through.
+    pub fn admits(&self, node: &Node) -> bool {
+        self.lacking.is_empty() || !node.internal_ips().any(|ip| self.lacking.contains(&ip))
     }
 
     /// Whether an address may be given up without stranding it in a rule, where nobody could tell whose it was.

@@ -94,6 +94,10 @@ impl<'a> Planner<'_, 'a> {
                 continue;
             }
             let mut users = existing.rules_using_pool(name).peekable();
+            // A shared pool that fell out of use earlier is emptied as a frontend goes, so that must not go at once.
+            draining |= users.peek().is_none()
+                && self.scene.settings.pool_choice(name).is_some()
+                && !self.scene.settings.is_preconfigured(existing.is_internal());
             let Some(owner) = users.peek().and_then(|rule| rule.owner.clone()) else { continue };
             if users.any(|rule| self.edits.keeps(rule)) {
                 continue;

@@ -47,7 +47,8 @@ impl Planner<'_, '_> {
             (former.family == front.family && serves).then_some(former)
         });
         let Some((former, next)) = former.zip(pools.get(&front.pool)) else { return front.pool.clone() };
-        if !next.pool.members.is_empty() && !scene.snapshot.activity.joining.contains(&front.pool) {
+        let is_reachable = |member: &u32| self.firewall.admits(scene.topology.hosts[*member as usize].node);
+        if next.pool.members.iter().any(is_reachable) && !scene.snapshot.activity.joining.contains(&front.pool) {
             return front.pool.clone();
         }
         if !next.wanted_members(scene.topology.hosts.len()).is_empty() {

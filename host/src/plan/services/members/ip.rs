@@ -11,12 +11,16 @@ use crate::{
         Action, ArmJson, BackendPool, Change, Kind, LoadBalancer, Membership, Movement, POOL_ADDRESSES, POOLS, Part,
         Plan, PoolChoice, PoolDecision, ResourceId, Subject, member_address, strip_read_only,
     },
-    plan::{knowledge::is_at_rest, services::Scene},
+    plan::{
+        knowledge::is_at_rest,
+        services::{Scene, firewall::Firewall},
+    },
 };
 
 /// Returns whether a node is about to join.
 pub fn fill(
     scene: &Scene,
+    firewall: &Firewall,
     plan: &mut Plan,
     decided: &PoolDecision,
     load_balancer: &LoadBalancer,
@@ -28,11 +32,12 @@ pub fn fill(
         scene.is_left_out(&pool.load_balancer, &Subject::Node(hosts[position as usize].node.name().clone()))
     };
     let (mut parts, mut added, mut of_nodes) = (Vec::new(), BTreeMap::new(), FxHashSet::default());
-    let (mut kept, mut any_join) = (FxHashSet::default(), false);
+    let (mut kept, mut any_join, mut any_admitted) = (FxHashSet::default(), false, false);
     for position in decided.wanted_members(hosts.len()) {
         let (host, verdict) = (&hosts[position as usize], decided.verdict(position));
         let Some(address) = host.node.internal_ip(pool.family) else { continue };
         any_join |= verdict.membership == Membership::Join;
+        any_admitted |= firewall.admits(host.node);
         if kept.insert(address) && !present.contains(&address) && !sits_out(position) {
             added.insert(host.node.name(), address);
             parts.push(movement_part(host, Movement::Joins, pool, &verdict.why));
@@ -41,7 +46,8 @@ pub fn fill(
     for position in pool.members.iter().filter(|position| decided.verdict(**position).membership == Membership::Leave) {
         let host = &hosts[*position as usize];
         of_nodes.extend(host.node.internal_ips());
-        if sits_out(*position) {
+        // The last members stay until the security group lets traffic reach their successors.
+        if sits_out(*position) || (any_join && !any_admitted) {
             kept.extend(host.node.internal_ips());
         } else if host.node.internal_ips().any(|address| present.contains(&address) && !kept.contains(&address)) {
             parts.push(movement_part(host, Movement::Leaves, pool, &decided.verdict(*position).why));

@@ -8,6 +8,7 @@ mod occupants;
 pub use self::occupants::Occupants;
 use super::{
     Scene,
+    firewall::Firewall,
     pools::{Uses, is_marked},
 };
 use crate::{
@@ -18,8 +19,8 @@ use crate::{
     plan::knowledge::is_at_rest,
 };
 
-pub fn plan<'a>(scene: &Scene<'a>, uses: &Uses<'a>, plan: &mut Plan) {
-    let mut nics = nic::Planner::new(scene);
+pub fn plan<'a>(scene: &Scene<'a>, firewall: &Firewall, uses: &Uses<'a>, plan: &mut Plan) {
+    let mut nics = nic::Planner::new(scene, firewall);
     for (id, retiring) in &uses.retiring {
         nics.empty(plan, id, &retiring.occupants, "no Service uses it any more");
         ip::retire(scene, plan, id, &retiring.occupants.addresses);
@@ -32,7 +33,7 @@ pub fn plan<'a>(scene: &Scene<'a>, uses: &Uses<'a>, plan: &mut Plan) {
         if (preconfigured && !is_marked(load_balancer, &pool.id)) || uses.doomed.contains(&pool.load_balancer) {
             continue;
         }
-        let joining = fill(scene, plan, &mut nics, decided, load_balancer, listed);
+        let joining = fill(scene, firewall, plan, &mut nics, decided, load_balancer, listed);
         if joining && pool.members.is_empty() {
             plan.unfinished.extend(pool.services.iter().cloned());
         }
@@ -45,6 +46,7 @@ pub fn plan<'a>(scene: &Scene<'a>, uses: &Uses<'a>, plan: &mut Plan) {
 /// Returns whether a node is about to join.
 fn fill<'a>(
     scene: &Scene<'a>,
+    firewall: &Firewall,
     plan: &mut Plan,
     nics: &mut nic::Planner<'_, 'a>,
     decided: &PoolDecision,
@@ -73,7 +75,7 @@ fn fill<'a>(
         return false;
     }
     if pool.choice == PoolChoice::PerService || !names_pool(scene, listed) {
-        return ip::fill(scene, plan, decided, load_balancer, listed);
+        return ip::fill(scene, firewall, plan, decided, load_balancer, listed);
     }
     if !can_refill() {
         return false;
@@ -85,7 +87,7 @@ fn fill<'a>(
     let occupants = Occupants::of(scene, plan, listed, true);
     nics.empty(plan, &pool.id, &occupants, "the pool is becoming IP-based");
     let may_list = occupants.is_empty() || !listed.ip_members.is_empty();
-    !may_list || ip::fill(scene, plan, decided, load_balancer, listed)
+    !may_list || ip::fill(scene, firewall, plan, decided, load_balancer, listed)
 }
 
 /// Whether a NIC, an instance or a model may still name the pool.

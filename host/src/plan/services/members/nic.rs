@@ -14,7 +14,7 @@ use crate::{
     },
     plan::{
         knowledge::{is_at_rest, is_broken},
-        services::Scene,
+        services::{Scene, firewall::Firewall},
     },
 };
 
@@ -22,6 +22,7 @@ const WHILE_DELETING: Duration = Duration::from_secs(15);
 
 pub struct Planner<'s, 'a> {
     scene: &'s Scene<'a>,
+    firewall: &'s Firewall,
     pending: BTreeMap<&'a ResourceId, (&'a Holder, Vec<PoolEdit>, Vec<Part>)>,
 }
 
@@ -34,8 +35,8 @@ struct Votes<'a> {
 }
 
 impl<'s, 'a> Planner<'s, 'a> {
-    pub fn new(scene: &'s Scene<'a>) -> Self {
-        Self { scene, pending: BTreeMap::new() }
+    pub fn new(scene: &'s Scene<'a>, firewall: &'s Firewall) -> Self {
+        Self { scene, firewall, pending: BTreeMap::new() }
     }
 
     /// Returns whether the edit is to be made.
@@ -55,8 +56,9 @@ impl<'s, 'a> Planner<'s, 'a> {
         let (scene, pool) = (self.scene, &decided.pool);
         let stays = |position: &u32| {
             // A write in flight may be taking it out, on the word of an earlier verdict.
-            let holder = scene.topology.hosts[*position as usize].holder;
+            let Host { node, holder, .. } = scene.topology.hosts[*position as usize];
             decided.verdict(*position).membership != Membership::Leave
+                && self.firewall.admits(node)
                 && holder.is_none_or(|holder| !scene.snapshot.activity.writing.contains_key(&holder.id))
         };
         // The last members leave only after their successors have joined.
