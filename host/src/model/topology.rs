@@ -17,6 +17,7 @@ pub struct Topology<'a> {
     pub services: Vec<&'a Service>,
     /// By Service prefix.
     attachments: BTreeMap<Text, Vec<Attachment<'a>>>,
+    public_ips: FxHashMap<&'a ResourceId, (Option<IpAddr>, Family)>,
 }
 
 /// A Node and what Azure knows of it.
@@ -64,7 +65,12 @@ impl<'a> Topology<'a> {
         let mut services: Vec<&Service> =
             snapshot.cluster.services.values().map(AsRef::as_ref).filter(served).collect();
         services.sort_by_key(|service| service.metadata.creation_timestamp);
-        Self { snapshot, hosts: hosts(snapshot), services, attachments: attachments(snapshot) }
+        let public_ips = snapshot.azure.documents_of(Kind::PublicIp).map(|found| {
+            let family = Family::from_arm(found.property("publicIPAddressVersion").text());
+            (&found.id, (found.property("ipAddress").text().parse().ok(), family))
+        });
+        let public_ips = public_ips.collect();
+        Self { snapshot, hosts: hosts(snapshot), services, attachments: attachments(snapshot), public_ips }
     }
 
     pub fn attachments(&self, prefix: &str) -> &[Attachment<'a>] {
@@ -77,20 +83,12 @@ impl<'a> Topology<'a> {
     }
 
     pub fn address_of(&self, frontend: &Frontend) -> Option<IpAddr> {
-        match &frontend.public_ip {
-            Some(id) => self.snapshot.azure.documents.get(id)?.property("ipAddress").text().parse().ok(),
-            None => frontend.private_address,
-        }
+        frontend.public_ip.as_ref().map_or(frontend.private_address, |id| self.public_ips.get(id)?.0)
     }
 
     /// Unknown while the frontend's public IP has not been read.
     pub fn family_of(&self, frontend: &Frontend) -> Option<Family> {
-        match &frontend.public_ip {
-            Some(id) => {
-                Some(Family::from_arm(self.snapshot.azure.documents.get(id)?.property("publicIPAddressVersion").text()))
-            }
-            None => Some(frontend.private_family),
-        }
+        frontend.public_ip.as_ref().map_or(Some(frontend.private_family), |id| Some(self.public_ips.get(id)?.1))
     }
 
     /// Where the Service is now. While it moves, the place with rules and of the wanted type counts.
