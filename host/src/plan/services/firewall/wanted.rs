@@ -221,11 +221,14 @@ fn filters(family: Family, sources: &[BTreeSet<String>], ports: &Ports) -> Vec<F
 }
 
 fn describes(front: &Front, rule: &Rule) -> bool {
-    front.rules.iter().any(|wanted| {
-        (wanted.frontend_port, wanted.backend_port, wanted.floating_ip)
-            == (*rule.frontend_ports.start(), rule.backend_port, rule.floating_ip)
-            && wanted.protocol.eq_ignore_ascii_case(&rule.protocol)
-    })
+    // Without floating IP, the pool decides which addresses the traffic arrives at.
+    let arrives_alike = rule.floating_ip || rule.pools.iter().all(|pool| pool.eq_ignore_ascii_case(front.pool.name()));
+    arrives_alike
+        && front.rules.iter().any(|wanted| {
+            (wanted.frontend_port, wanted.backend_port, wanted.floating_ip)
+                == (*rule.frontend_ports.start(), rule.backend_port, rule.floating_ip)
+                && wanted.protocol.eq_ignore_ascii_case(&rule.protocol)
+        })
 }
 
 fn covers(filter: &Filter, rule: &Rule, port: u16) -> bool {

@@ -39,11 +39,13 @@ impl Planner<'_, '_> {
             .flat_map(|rule| &rule.pools);
         let mut others = used.filter(|name| !name.eq_ignore_ascii_case(front.pool.name()));
         let former = others.find_map(|name| {
-            let former = &pools.get(&self.id.child(POOLS, name))?.pool;
+            let decided = pools.get(&self.id.child(POOLS, name))?;
+            let former = &decided.pool;
             // Azure's own list, since machines that cannot be read now are members all the same.
             let listed = scene.snapshot.azure.load_balancers.get(self.id)?.pool(name)?;
             let serves = !(former.members.is_empty() && listed.nic_members.is_empty())
-                || scene.snapshot.activity.joining.contains(&former.id);
+                || scene.snapshot.activity.joining.contains(&former.id)
+                || !decided.wanted_members(scene.topology.hosts.len()).is_empty();
             (former.family == front.family && serves).then_some(former)
         });
         let Some((former, next)) = former.zip(pools.get(&front.pool)) else { return front.pool.clone() };

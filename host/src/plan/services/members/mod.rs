@@ -14,14 +14,17 @@ use super::{
 use crate::{
     model::{
         Action, BackendPool, Change, Host, LoadBalancer, Membership, Movement, Part, Plan, Pool, PoolChoice,
-        PoolDecision, PoolType, Sku, Subject, Why,
+        PoolDecision, PoolType, ResourceId, Sku, Subject, Why,
     },
     plan::knowledge::is_at_rest,
 };
 
 pub fn plan<'a>(scene: &Scene<'a>, firewall: &Firewall, uses: &Uses<'a>, plan: &mut Plan) {
     let mut nics = nic::Planner::new(scene, firewall);
-    for (id, retiring) in &uses.retiring {
+    // A write in flight may be pointing a rule at the pool, on the word of an earlier placement.
+    let is_unused =
+        |pool: &ResourceId| pool.parent().is_none_or(|id| !scene.snapshot.activity.writing.contains_key(&id));
+    for (id, retiring) in uses.retiring.iter().filter(|(id, _)| is_unused(id)) {
         nics.empty(plan, id, &retiring.occupants, "no Service uses it any more");
         ip::retire(scene, plan, id, &retiring.occupants.addresses);
     }
