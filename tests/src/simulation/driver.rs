@@ -48,6 +48,8 @@ pub struct Driver {
     judge: Arc<Mutex<Judge>>,
     serial: usize,
     pub has_lost_a_node: bool,
+    /// A policy cannot be loaded, which puts off any change of pool that an edit asks for.
+    pub is_frozen: bool,
     /// The slots whose Services have ever chosen an address.
     have_pinned: BTreeSet<usize>,
 }
@@ -73,6 +75,7 @@ impl Driver {
             rig,
             setup: history.setup.clone(),
             services: BTreeMap::new(),
+            is_frozen: false,
             hosts,
             judge,
             serial: 0,
@@ -118,7 +121,10 @@ impl Driver {
             Step::Node(number, event) => {
                 nth(self.hosts.clone(), number).into_iter().for_each(|h| self.befall(h, event))
             }
-            Step::Policies(policies) => self.rig.set_policies(links(policies)),
+            Step::Policies(policies) => {
+                self.is_frozen = matches!(policies, Policies::Unloadable);
+                self.rig.set_policies(links(policies));
+            }
             Step::Outside(number, edit) => {
                 self.outside(|cloud| edit.apply(cloud, number));
                 let excuses = &mut self.judge().excuses;
@@ -181,7 +187,8 @@ impl Driver {
         self.rig.run_for(DRIFT_PERIOD).await;
         self.settle().await?;
         let cloud = self.rig.cloud();
-        let served = self.services.iter().filter(|(slot, _)| self.check_served(&cloud, **slot).is_ok());
+        let served =
+            self.services.iter().filter(|(slot, _)| !self.is_frozen && self.check_served(&cloud, **slot).is_ok());
         for live in served.map(|(_, live)| live).collect::<Vec<_>>() {
             if let Some(record) = self.judge().services.get_mut(&live.prefix) {
                 (record.versions, record.touched) = (vec![live.spec.clone()], false);

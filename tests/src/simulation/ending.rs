@@ -60,6 +60,7 @@ impl Driver {
     /// Undoes whatever rightly keeps a result from equalling a fresh one: mistakes, held changes and allocated pins.
     fn heal(&mut self) {
         self.rig.set_policies(Vec::new());
+        self.is_frozen = false;
         for (slot, live) in self.services.clone() {
             let mistake = live.spec.has(Feature::BadAnnotation).then_some(Tweak::Toggle(Feature::BadAnnotation));
             let pin = matches!(live.spec.pin, Pin::Allocated(_)).then_some(Tweak::Unpin);

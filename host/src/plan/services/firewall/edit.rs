@@ -18,7 +18,7 @@ use crate::{
     model::{Action, ArmJson, Change, Document, Kind, Part, Plan, Snapshot, Subject},
     plan::{
         knowledge::{is_at_rest, needs_repair},
-        services::{Scene, mark_unfinished},
+        services::{Scene, is_abandoned, mark_unfinished},
         tags::Tags,
     },
 };
@@ -136,7 +136,9 @@ impl Editor<'_, '_> {
             return false;
         };
         let mut writes = activity.writing.iter();
-        let in_flight = writes.any(|(id, subjects)| id.kind() == Kind::LoadBalancer && subjects.contains(subject));
+        // A Service that has vanished since the write began goes by another name in it.
+        let concerns = |subjects: &BTreeSet<Subject>| subjects.contains(subject) || is_abandoned(subject);
+        let in_flight = writes.any(|(id, subjects)| id.kind() == Kind::LoadBalancer && concerns(subjects));
         match subject {
             Subject::Service(key) if filter.allow => cluster.services.get(key).is_some_and(|service| {
                 let fills_pool =
