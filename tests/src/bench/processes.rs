@@ -42,6 +42,7 @@ impl Stage {
         stage.world.azure(|azure| {
             azure.settings.latency = Latency::fixed(WRITE_TIME);
             azure.settings.throttling = Throttling::Public;
+            azure.settings.poll_hint = Some(WRITE_TIME.as_secs());
         });
         Ok(stage)
     }
