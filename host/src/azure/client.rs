@@ -33,6 +33,8 @@ pub(super) struct Shared {
     pub budget: Budget,
     pub random: Mutex<fastrand::Rng>,
     pub user_agent: String,
+    /// Each operation that is being followed holds a clone.
+    pub operations: Arc<()>,
     endpoint: Url,
     azure_stack: bool,
 }
@@ -86,6 +88,7 @@ impl Arm {
             budget: Budget::new(access.cloud.hourly_quota, access.rate_limits.clone()),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             user_agent: access.user_agent.clone(),
+            operations: Arc::default(),
             azure_stack: access.cloud.is_stack,
         };
         Ok(Self { shared: Arc::new(shared), fence: Fence::open() })

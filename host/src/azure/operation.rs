@@ -1,6 +1,6 @@
 //! Follows an accepted write to its end, with few polls.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
@@ -17,6 +17,8 @@ use super::{
 
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// Operations share the read quota, so unprompted polls are spaced by this much for each that is running.
+const PAUSE_PER_OPERATION: Duration = Duration::from_millis(20);
 const LONGEST_OWN_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(120);
 /// A failed poll says nothing about the operation, so a few in a row are borne.
@@ -80,8 +82,9 @@ impl Arm {
             Monitor::Resource => Call::read(route, Verb::Get, resource.clone()),
         };
         let (began, mut failures) = (Instant::now(), 0);
+        let running = self.shared.operations.clone();
         loop {
-            sleep(pause(hint, began.elapsed())).await;
+            sleep(pause(hint, began.elapsed(), Arc::strong_count(&running) - 1)).await;
             let progress = match (self.exchange(&poll).await, monitor) {
                 (Ok(reply), _) => {
                     (hint, failures) = (retry_after(reply.headers()), 0);
@@ -111,10 +114,13 @@ impl Arm {
 }
 
 /// Azure's hint is obeyed. The longer an operation has run, the less a late look costs, so pauses grow with its age.
-fn pause(hint: Option<Duration>, age: Duration) -> Duration {
+fn pause(hint: Option<Duration>, age: Duration, running: usize) -> Duration {
     match hint.filter(|hint| !hint.is_zero()) {
         Some(hint) => hint.min(LONGEST_ASKED_PAUSE).max((age / 4).min(LONGEST_OWN_PAUSE)),
-        None => (FIRST_PAUSE + age.min(Duration::from_secs(1)).max(age / 2)).min(LONGEST_OWN_PAUSE),
+        None => {
+            let alone = FIRST_PAUSE + age.min(Duration::from_secs(1)).max(age / 2);
+            alone.max(PAUSE_PER_OPERATION * running as u32).min(LONGEST_OWN_PAUSE)
+        }
     }
 }
 

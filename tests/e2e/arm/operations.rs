@@ -37,6 +37,15 @@ async fn polls_are_few_and_never_sooner_than_azure_asks() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn many_operations_without_a_hint_leave_read_quota_for_other_work() {
+    let wire = slow(2);
+    wire.azure().settings.poll_hint = None;
+    let (arm, names) = (wire.client().await, (0..100).map(|number| format!("front{number}")).collect::<Vec<_>>());
+    futures::future::try_join_all(names.iter().map(|name| wire.create_address(&arm, name))).await.unwrap();
+    assert!(wire.count(Role::Poll) <= 200, "{} polls", wire.count(Role::Poll));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_operation_that_fails_is_cancelled_or_never_ends_says_so() {
     let failure = |code| Refusal::new(400, code, "It failed.");
     for (effect, class, code) in [
