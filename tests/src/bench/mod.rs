@@ -2,6 +2,7 @@
 
 mod chart;
 mod computing;
+mod failover;
 mod figures;
 mod page;
 mod processes;
@@ -64,6 +65,8 @@ enum Workload {
     Plan,
     /// The first five with writes of 5 to 30 s, in virtual time
     Delays,
+    /// A standby takes over from a leader that is stopped or killed
+    Failover,
     /// Ten minutes of nodes and Services coming and going
     Churn,
     /// Everything, churn included
@@ -167,6 +170,10 @@ impl Bench {
         match workload {
             Workload::Idle => steady::idle(self.stage_of(&scenarios::RESTART_5000).await?).await,
             Workload::Churn => steady::churn(self.stage_of(&scenarios::RESTART_BASE).await?).await,
+            Workload::Failover => {
+                self.clear_stage();
+                failover::takeovers().await
+            }
             Workload::Scaling => self.scaling().await,
             Workload::Policy => self.in_process(computing::policy).await,
             Workload::Plan => self.in_process(computing::plan).await,
