@@ -8,8 +8,8 @@ use tracing::warn;
 
 use super::{Flight, Version, edited_pool};
 use crate::{
-    azure::inventory::{Backoff, later},
-    model::{Action, Change, Cluster, Kind, PoolEdit, ResourceId, Snapshot, Subject},
+    azure::inventory::Backoff,
+    model::{Action, Change, Cluster, Kind, PoolEdit, ResourceId, Snapshot, Subject, time::later},
 };
 
 /// Someone who tries a thing by hand once or twice is no rival.

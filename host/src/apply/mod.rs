@@ -23,9 +23,12 @@ use self::{contest::Contests, lanes::Lanes, trouble::Trouble};
 use crate::{
     azure::{
         Arm, ArmError, Written,
-        inventory::{Clock, Reader, joined, later, soonest},
+        inventory::{Clock, Reader, joined},
     },
-    model::{Activity, Cluster, Kind, LeftOut, Notice, Part, PoolEdit, Read, ResourceId, Snapshot, Subject},
+    model::{
+        Activity, Cluster, Kind, LeftOut, Notice, Part, PoolEdit, Read, ResourceId, Snapshot, Subject,
+        time::{later, soonest},
+    },
 };
 
 const LONGEST_OPERATION: Duration = Duration::from_secs(15 * 60);

@@ -9,10 +9,7 @@ use serde_json::{Value, json};
 use super::{Effect, Flight};
 use crate::{
     azure::{Condition, Write},
-    model::{
-        Action, ArmJson, Change, FRONTENDS, Inventory, Kind, POOL_ADDRESSES, POOLS, PoolEdit, ResourceId,
-        member_address,
-    },
+    model::{Action, ArmJson, Change, FRONTENDS, Inventory, Kind, POOL_ADDRESSES, POOLS, PoolEdit, ResourceId},
 };
 
 /// `None` if the holder to edit is not in the inventory.
@@ -73,7 +70,7 @@ fn joining(change: &Change, inventory: &Inventory) -> Vec<ResourceId> {
     let gains = |id: &ResourceId, wanted: &Value| {
         let held = inventory.load_balancers.get(&change.lock()).and_then(|found| found.pool(id.name()));
         let held: BTreeSet<_> = held.iter().flat_map(|pool| &pool.ip_members).collect();
-        wanted.property(POOL_ADDRESSES).items().iter().filter_map(member_address).any(|new| !held.contains(&new))
+        wanted.property(POOL_ADDRESSES).items().iter().filter_map(ArmJson::ip_address).any(|new| !held.contains(&new))
     };
     match (&change.action, change.target.kind()) {
         // A scale set's model is no member.

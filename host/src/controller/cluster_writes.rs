@@ -11,9 +11,12 @@ use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use crate::{
-    azure::inventory::{Backoff, joined, later, soonest},
+    azure::inventory::{Backoff, joined},
     cluster::{Observed, Sink, WriteError},
-    model::{Cluster, ClusterChange, Notice, Subject},
+    model::{
+        Cluster, ClusterChange, Notice, Subject,
+        time::{later, soonest},
+    },
 };
 
 /// For Services and for Nodes each, so that an address does not queue behind thousands of new Nodes.

@@ -15,10 +15,10 @@ use crate::{
     apply::{Ended, Executor},
     azure::{
         Arm,
-        inventory::{Answer, Clock, Reader, later},
+        inventory::{Answer, Clock, Reader},
     },
     cluster::{Observed, Sink},
-    model::{Inventory, Settings, Snapshot, Wants},
+    model::{Inventory, Settings, Snapshot, Wants, time::later},
     policy::Chain,
 };
 

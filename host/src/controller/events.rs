@@ -10,9 +10,11 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use crate::{
-    azure::inventory::{between, later, soonest},
     cluster::{Event, Sink},
-    model::{Cluster, ClusterChange, ClusterEdit, Movement, Notice, Part, Snapshot, Subject, Text},
+    model::{
+        Cluster, ClusterChange, ClusterEdit, Movement, Notice, Part, Snapshot, Subject, Text,
+        time::{between, later, soonest},
+    },
     telemetry::metrics,
 };
 

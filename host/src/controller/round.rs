@@ -10,8 +10,10 @@ use tracing::debug;
 
 use super::{Decided, Engine};
 use crate::{
-    azure::inventory::{later, soonest},
-    model::{Decision, Plan, Topology, Wants},
+    model::{
+        Decision, Plan, Topology, Wants,
+        time::{later, soonest},
+    },
     plan,
     policy::{Chain, Evaluation},
     telemetry::metrics,

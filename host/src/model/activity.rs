@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ResourceId, Subject};
+use super::{Kind, ResourceId, Subject};
 
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
@@ -35,6 +35,15 @@ impl Activity {
 
     pub fn was_refused(&self, resource: &ResourceId, subject: &Subject) -> bool {
         self.refused.get(resource).is_some_and(|subjects| subjects.contains(subject))
+    }
+
+    /// The load balancer that is being written for this subject.
+    pub fn load_balancer_written_for(&self, subject: &Subject) -> Option<&ResourceId> {
+        self.load_balancer_writes().find(|(_, subjects)| subjects.contains(subject)).map(|(id, _)| id)
+    }
+
+    pub fn load_balancer_writes(&self) -> impl Iterator<Item = (&ResourceId, &BTreeSet<Subject>)> {
+        self.writing.iter().filter(|(id, _)| id.kind() == Kind::LoadBalancer)
     }
 
     pub fn is_writing_for(&self, resource: &ResourceId, subject: &Subject) -> bool {

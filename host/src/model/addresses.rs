@@ -40,7 +40,7 @@ impl InstanceAddresses {
 
     /// Takes one entry of that list.
     pub fn add_public_ip(&mut self, public_ip: &Value) {
-        self.public_ips.extend(public_ip.reference().zip(public_ip.property("ipAddress").text().parse().ok()));
+        self.public_ips.extend(public_ip.reference().zip(public_ip.ip_address()));
     }
 }
 
@@ -64,7 +64,7 @@ impl Inventory {
     /// The address of a public IP on this machine's NIC.
     pub fn public_address(&self, machine: &Machine, public_ip: &ResourceId) -> Option<IpAddr> {
         match self.documents.get(public_ip) {
-            Some(document) => document.property("ipAddress").text().parse().ok(),
+            Some(document) => document.ip_address(),
             None => self.addresses_in_set(machine)?.public_ips.get(public_ip).copied(),
         }
     }

@@ -1,9 +1,11 @@
 //! A resource as ARM returned it. Planners edit this JSON, so fields unknown here pass through.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BadResourceId, ResourceId, Sku};
+use super::{BadResourceId, Family, ResourceId, Sku};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
@@ -43,6 +45,16 @@ impl Document {
             Some(name) if !name.eq_ignore_ascii_case("Basic") => Sku::Standard,
             _ => Sku::Basic,
         }
+    }
+
+    /// Of a public IP, once Azure has allocated it.
+    pub fn ip_address(&self) -> Option<IpAddr> {
+        self.json.ip_address()
+    }
+
+    /// Of a public IP.
+    pub fn family(&self) -> Family {
+        Family::from_arm(self.property("publicIPAddressVersion").text())
     }
 
     /// Tag keys match in any letter case.
@@ -123,6 +135,8 @@ pub trait ArmJson {
     fn property(&self, name: &str) -> &Value;
     fn text(&self) -> &str;
     fn items(&self) -> &[Value];
+    /// Of a public IP, or of an entry in an IP-based pool.
+    fn ip_address(&self) -> Option<IpAddr>;
     /// The id in a `{"id": ...}` reference.
     fn reference(&self) -> Option<ResourceId>;
     /// The last name of that id.
@@ -145,6 +159,10 @@ impl ArmJson for Value {
 
     fn items(&self) -> &[Value] {
         self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn ip_address(&self) -> Option<IpAddr> {
+        self.property("ipAddress").text().parse().ok()
     }
 
     fn reference(&self) -> Option<ResourceId> {

@@ -143,7 +143,7 @@ impl From<Stored> for LoadBalancer {
         let pools = list(POOLS).map(|json| BackendPool {
             id: document.id.child(POOLS, json["name"].text()),
             nic_members: nic_members.remove(&lower(json["name"].text())).unwrap_or_default(),
-            ip_members: json.property(POOL_ADDRESSES).items().iter().filter_map(member_address).collect(),
+            ip_members: json.property(POOL_ADDRESSES).items().iter().filter_map(Value::ip_address).collect(),
         });
         let kinds = [
             (RULES, RuleKind::LoadBalancing),
@@ -161,11 +161,6 @@ impl From<LoadBalancer> for Stored {
         let members = load_balancer.pools.into_iter().map(|pool| (lower(pool.id.name()), pool.nic_members));
         Self { document: load_balancer.document, nic_members: members.collect() }
     }
-}
-
-/// The address in an entry of an IP-based pool.
-pub fn member_address(entry: &Value) -> Option<IpAddr> {
-    entry.property("ipAddress").text().parse().ok()
 }
 
 impl Rule {

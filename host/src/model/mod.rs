@@ -21,6 +21,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod text;
+pub mod time;
 mod topology;
 
 use jiff::Timestamp;

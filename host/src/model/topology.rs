@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, net::IpAddr};
 use rustc_hash::FxHashMap;
 
 use super::{
-    ArmJson, Family, Frontend, Holder, Kind, LoadBalancer, Machine, MachineKind, Node, POOLS, Placement, PoolChoice,
-    PoolType, ProviderId, ResourceId, Rule, RuleKind, ScaleSet, Service, Sku, Snapshot, Target, Text, names,
+    Family, Frontend, Holder, Kind, LoadBalancer, Machine, MachineKind, Node, POOLS, Placement, PoolChoice, PoolType,
+    ProviderId, ResourceId, Rule, RuleKind, ScaleSet, Service, Sku, Snapshot, Target, Text, names,
 };
 
 pub struct Topology<'a> {
@@ -65,11 +65,8 @@ impl<'a> Topology<'a> {
         let mut services: Vec<&Service> =
             snapshot.cluster.services.values().map(AsRef::as_ref).filter(served).collect();
         services.sort_by_key(|service| service.metadata.creation_timestamp);
-        let public_ips = snapshot.azure.documents_of(Kind::PublicIp).map(|found| {
-            let family = Family::from_arm(found.property("publicIPAddressVersion").text());
-            (&found.id, (found.property("ipAddress").text().parse().ok(), family))
-        });
-        let public_ips = public_ips.collect();
+        let public_ips = snapshot.azure.documents_of(Kind::PublicIp);
+        let public_ips = public_ips.map(|found| (&found.id, (found.ip_address(), found.family()))).collect();
         Self { snapshot, hosts: hosts(snapshot), services, attachments: attachments(snapshot), public_ips }
     }
 
@@ -110,13 +107,7 @@ impl<'a> Topology<'a> {
             return None;
         }
         let is_pinned = |frontend: &Frontend| {
-            pins.iter().any(|pin| match pin {
-                super::service::Pin::Address(address) => self.address_of(frontend) == Some(*address),
-                super::service::Pin::Name(name) => {
-                    frontend.public_ip.as_ref().is_some_and(|id| id.name().eq_ignore_ascii_case(name))
-                }
-                super::service::Pin::Prefix(_) => false,
-            })
+            pins.iter().any(|pin| pin.names(self.address_of(frontend), frontend.public_ip.as_ref()))
         };
         let found =
             self.snapshot.azure.load_balancers.values().find(|candidate| candidate.frontends.iter().any(is_pinned))?;

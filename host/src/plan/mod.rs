@@ -21,8 +21,9 @@ pub fn first_reads(topology: &Topology) -> Wants {
     wants
 }
 
+/// Its wants include the first reads.
 pub fn plan(topology: &Topology, decision: &Decision) -> Plan {
-    let mut plan = Plan { wants: first_reads(topology), ..Plan::default() };
+    let mut plan = Plan::default();
     machines::plan(topology, &mut plan);
     if topology.snapshot.settings.controllers.services {
         services::plan(topology, decision, &mut plan);

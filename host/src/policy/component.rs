@@ -86,7 +86,8 @@ fn check_outline(bytes: &[u8]) -> Result<(), LoadError> {
         _ if Parser::is_core_wasm(bytes) => return Err(LoadError::CoreModule),
         _ => {}
     }
-    let (imports, exports) = names(bytes).map_err(|error| LoadError::Damaged(printable(error.message())))?;
+    let (imports, exports) =
+        imports_and_exports(bytes).map_err(|error| LoadError::Damaged(printable(error.message())))?;
     if let Some(import) = imports.iter().find(|name| name.starts_with("wasi:")) {
         return Err(LoadError::Wasi(printable(import)));
     }
@@ -106,7 +107,7 @@ fn check_outline(bytes: &[u8]) -> Result<(), LoadError> {
 }
 
 /// The outermost component's imports and exports.
-fn names(bytes: &[u8]) -> wasmparser::Result<(Vec<&str>, Vec<&str>)> {
+pub(super) fn imports_and_exports(bytes: &[u8]) -> wasmparser::Result<(Vec<&str>, Vec<&str>)> {
     let (mut imports, mut exports, mut depth) = (Vec::new(), Vec::new(), 0);
     for payload in Parser::new(0).parse_all(bytes) {
         match payload? {

@@ -9,11 +9,8 @@ use jiff::Timestamp;
 
 use super::Version;
 use crate::{
-    azure::{
-        ArmError, Class,
-        inventory::{Backoff, later},
-    },
-    model::{Activity, Cluster, LeftOut, ResourceId, Subject},
+    azure::{ArmError, Class, inventory::Backoff},
+    model::{Activity, Cluster, LeftOut, ResourceId, Subject, time::later},
 };
 
 const CONFLICT: Backoff = Backoff::seconds(1, 30);

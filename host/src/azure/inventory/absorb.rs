@@ -7,9 +7,8 @@ use tracing::{debug, warn};
 use super::{
     Answer, Backoff, Owed, Reader, Retry,
     fetch::{Failure, Found},
-    later,
 };
-use crate::model::{Collection, Inventory, Read, Reading, Resource, ResourceId};
+use crate::model::{Collection, Inventory, Read, Reading, Resource, ResourceId, time::later};
 
 const RETRY: Backoff = Backoff::seconds(1, 60);
 

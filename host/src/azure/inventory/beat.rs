@@ -7,8 +7,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{between, later};
-use crate::model::{Collection, Read};
+use crate::model::{
+    Collection, Read,
+    time::{between, later},
+};
 
 pub(super) struct Beat {
     origin: Timestamp,

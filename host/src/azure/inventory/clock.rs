@@ -11,6 +11,8 @@ use std::{
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use crate::model::time::{between, later};
+
 /// Never gives the same time twice, so "this read began after that write ended" is a comparison of two timestamps.
 #[derive(Clone, Debug)]
 pub struct Clock {
@@ -41,20 +43,6 @@ impl Clock {
             None => std::future::pending().await,
         }
     }
-}
-
-pub fn later(time: Timestamp, by: Duration) -> Timestamp {
-    time.checked_add(by).unwrap_or(Timestamp::MAX)
-}
-
-/// Zero if `to` comes first.
-pub fn between(from: Timestamp, to: Timestamp) -> Duration {
-    to.duration_since(from).try_into().unwrap_or_default()
-}
-
-/// The first of the times that are still to come.
-pub fn soonest(now: Timestamp, times: impl IntoIterator<Item = Timestamp>) -> Option<Timestamp> {
-    times.into_iter().filter(|time| *time > now).min()
 }
 
 /// A pause that doubles with each failure.

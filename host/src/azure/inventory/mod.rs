@@ -12,13 +12,13 @@ use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::task::JoinSet;
 
-pub use self::clock::{Backoff, Clock, between, later, soonest};
+pub use self::clock::{Backoff, Clock};
 use self::{
     beat::Beat,
     fetch::{Failure, Found},
 };
 use super::Arm;
-use crate::model::{Freshness, Inventory, Read, ResourceId, Settings, Snapshot, Wants};
+use crate::model::{Freshness, Inventory, Read, ResourceId, Settings, Snapshot, Wants, time::later};
 
 pub struct Reader {
     arm: Arm,

@@ -4,8 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Answer, Reader, fetch::fetch, later, soonest};
-use crate::model::{Collection, Freshness, Inventory, Kind, Read, ResourceId, Wants};
+use super::{Answer, Reader, fetch::fetch};
+use crate::model::{
+    Collection, Freshness, Inventory, Kind, Read, ResourceId, Wants,
+    time::{later, soonest},
+};
 
 const MOST_IN_FLIGHT: usize = 64;
 /// A large scale-in leaves many resources in doubt, and their GETs must not crowd out what plans wait for.

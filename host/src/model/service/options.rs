@@ -41,6 +41,17 @@ pub enum Pin {
     Prefix(ResourceId),
 }
 
+impl Pin {
+    /// Whether it means this address, which may be that of a public IP.
+    pub fn names(&self, address: Option<IpAddr>, public_ip: Option<&ResourceId>) -> bool {
+        match self {
+            Self::Address(pinned) => address == Some(*pinned),
+            Self::Name(name) => public_ip.is_some_and(|id| id.name().eq_ignore_ascii_case(name)),
+            Self::Prefix(_) => false,
+        }
+    }
+}
+
 impl Options {
     pub(super) fn parse(spec: &ServiceSpec, annotations: &mut Annotations) -> Self {
         let key = "azure-load-balancer-internal";

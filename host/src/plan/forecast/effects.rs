@@ -40,18 +40,17 @@ impl Effects {
         }
     }
 
-    fn put_public_ip(&mut self, azure: &mut Inventory, id: &ResourceId, mut json: Value) {
-        let family = Family::from_arm(json.property("publicIPAddressVersion").text());
-        let old = azure.documents.get(id);
+    fn put_public_ip(&mut self, azure: &mut Inventory, id: &ResourceId, json: Value) {
+        let (old, mut new) = (azure.documents.get(id), Document { id: id.clone(), json });
         for derived in ["ipAddress", "ipConfiguration"] {
             if let Some(value) = old.map(|old| old.property(derived)).filter(|value| !value.is_null()) {
-                *json.entry("properties").entry(derived) = value.clone();
+                *new.json.entry("properties").entry(derived) = value.clone();
             }
         }
-        if json.property("ipAddress").is_null() {
-            *json.entry("properties").entry("ipAddress") = json!(self.placeholders.next(family));
+        if new.ip_address().is_none() {
+            *new.json.entry("properties").entry("ipAddress") = json!(self.placeholders.next(new.family()));
         }
-        azure.insert(Resource::Document(Document { id: id.clone(), json }));
+        azure.insert(Resource::Document(new));
     }
 
     fn put_load_balancer(&mut self, azure: &mut Inventory, id: &ResourceId, json: Option<Value>) {

@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
-use super::{created, is_managed, later, revisit, unready_since};
+use super::{created, is_managed, revisit, unready_since};
 use crate::model::{
     ClusterChange, ClusterEdit, Freshness, Host, Plan, ProviderId, Read, ResourceId, Topology, flexible_vm_id,
+    time::later,
 };
 
 /// Between the two answers, so that one passing fault cannot give both.

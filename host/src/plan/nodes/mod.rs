@@ -14,7 +14,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub(super) use self::addresses::{Lookup, private_addresses};
-use crate::model::{Node, Plan, ProviderId, Snapshot, Topology};
+use crate::model::{Node, Plan, ProviderId, Snapshot, Topology, time::between};
 
 pub fn plan(topology: &Topology, plan: &mut Plan) {
     let controllers = topology.snapshot.settings.controllers;
@@ -55,14 +55,9 @@ fn unready_since(node: &Node) -> Option<Timestamp> {
     (!node.is_ready()).then(|| changed.unwrap_or(Timestamp::MIN).max(created(node)))
 }
 
-fn later(time: Timestamp, by: Duration) -> Timestamp {
-    time.checked_add(by).unwrap_or(Timestamp::MAX)
-}
-
 /// How often to look at something that has been waited for since `since`: less often as time goes on.
 fn slowing(since: Timestamp, now: Timestamp, shortest: Duration, longest: Duration) -> Duration {
-    let waited = Duration::try_from(now.duration_since(since)).unwrap_or_default();
-    Duration::from_secs(waited.as_secs() / 4).min(longest).max(shortest)
+    Duration::from_secs(between(since, now).as_secs() / 4).min(longest).max(shortest)
 }
 
 fn revisit(plan: &mut Plan, at: Timestamp) {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{created, is_managed, later, revisit, slowing, unready_since};
+use super::{created, is_managed, revisit, slowing, unready_since};
 use crate::model::{
     ClusterChange, ClusterEdit, Freshness, Kind, Machine, Node, Plan, Provisioning, Read, Snapshot, Taint, Topology,
+    time::later,
 };
 
 pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";

@@ -39,7 +39,7 @@ impl<'a> Index<'a> {
             index.add_seats(load_balancer, snapshot.settings.virtual_network.as_ref());
         }
         for address in snapshot.azure.documents_of(Kind::PublicIp) {
-            index.public_ips.extend(ip_of(address).map(|ip| (ip, address)));
+            index.public_ips.extend(address.ip_address().map(|ip| (ip, address)));
             if let Some(maker) = snapshot.settings.public_ip_maker(address.id.name()) {
                 index.generated.entry(maker).or_default().push(address);
             }
@@ -87,10 +87,6 @@ impl<'a> Index<'a> {
     pub fn generated_public_ips(&self, maker: &str) -> &[&'a Document] {
         self.generated.get(maker).map_or(&[], Vec::as_slice)
     }
-}
-
-pub fn ip_of(public_ip: &Document) -> Option<IpAddr> {
-    public_ip.property("ipAddress").text().parse().ok()
 }
 
 /// The load balancers and frontend names that a private link service leads to.

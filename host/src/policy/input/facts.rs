@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     model::{
-        Holder, Kind, LabelSelector, Labels, LoadBalancerProfile, Machine, PoolChoice, ResourceId, Service, Settings,
-        Subject, Target, Text, Topology, names, service::Pin,
+        Holder, LabelSelector, Labels, LoadBalancerProfile, Machine, PoolChoice, ResourceId, Service, Settings, Target,
+        Text, Topology, names, service::Pin,
     },
     policy::wire,
 };
@@ -125,9 +125,7 @@ fn services<'a>(topology: &Topology<'a>, current: &[Option<Target>], strings: &m
 
 /// Without this, a Service could be sent elsewhere while its first write is still in flight.
 fn being_written(topology: &Topology, service: &Service) -> Option<Target> {
-    let subject = Subject::Service(service.key.clone());
-    let mut writes = topology.snapshot.activity.writing.iter();
-    let (id, _) = writes.find(|(id, subjects)| id.kind() == Kind::LoadBalancer && subjects.contains(&subject))?;
+    let id = topology.snapshot.activity.load_balancer_written_for(&service.subject())?;
     Some(Target { load_balancer: names::base_name(id.name()).into(), pool: PoolChoice::Shared })
 }
 

@@ -3,10 +3,9 @@
 use anyhow::{Result, bail};
 use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciManifest, WASM_LAYER_MEDIA_TYPE};
 use serde_json::json;
-use wasmparser::{Parser, Payload};
 
 use super::Layer;
-use crate::policy::digest;
+use crate::policy::{component::imports_and_exports, digest};
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";
@@ -34,29 +33,6 @@ pub(super) fn pack(component: Vec<u8>, title: &str, version: &str) -> Result<([V
         "annotations": {"org.opencontainers.image.title": title, "org.opencontainers.image.version": version},
     }))?;
     Ok(([component, config], manifest))
-}
-
-/// Those of the outermost component.
-fn imports_and_exports(component: &[u8]) -> Result<(Vec<&str>, Vec<&str>)> {
-    let (mut imports, mut exports, mut depth) = (Vec::new(), Vec::new(), 0);
-    for payload in Parser::new(0).parse_all(component) {
-        match payload? {
-            Payload::Version { .. } => depth += 1,
-            Payload::End(_) => depth -= 1,
-            Payload::ComponentImportSection(section) if depth == 1 => {
-                for import in section {
-                    imports.push(import?.name.name);
-                }
-            }
-            Payload::ComponentExportSection(section) if depth == 1 => {
-                for export in section {
-                    exports.push(export?.name.name);
-                }
-            }
-            _ => {}
-        }
-    }
-    Ok((imports, exports))
 }
 
 pub(super) fn layer_of(manifest: &OciManifest) -> Result<Layer> {

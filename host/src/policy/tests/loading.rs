@@ -43,6 +43,27 @@ fn each_wrong_file_says_the_fix() {
 }
 
 #[test]
+fn a_component_that_asks_for_too_much_at_the_start_is_refused() {
+    let with = |fields: &str| OTHER_TYPES.replace("(core module $code", &format!("(core module $code {fields}"));
+    let instance = "(core instance $code (instantiate $code))";
+    for (text, cause) in [
+        (with("(memory 4097)"), "more than 256 MiB of memory"),
+        (with("(memory 3000) (memory 3000)"), "more than 256 MiB of memory"),
+        (with(&"(memory 1)".repeat(5)), "memory count too high"),
+        (with("(table 100001 funcref)"), "more than 100000 elements"),
+        (with(&"(table 1 funcref)".repeat(17)), "table count too high"),
+        (
+            OTHER_TYPES.replace(instance, &(instance.to_owned() + &"(core instance (instantiate $code))".repeat(128))),
+            "instance count too high",
+        ),
+        (with("(func $spin (loop (br 0))) (start $spin)"), "ran out of fuel"),
+    ] {
+        let error = Program::load(&wat::parse_str(text).unwrap()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{cause}: {error}");
+    }
+}
+
+#[test]
 fn the_same_bytes_are_compiled_once() {
     let (name, bytes) = BUILT_IN[0];
     assert!(Arc::ptr_eq(&Program::load(bytes).unwrap(), &Program::built_in(name).unwrap()));

@@ -10,7 +10,7 @@ use crate::{
     model::{Freshness, Kind, Plan, Read, ResourceId, Service, Subject, Text},
     plan::{
         knowledge::{SELDOM, require},
-        services::{Scene, index::ip_of, owners::Standing, public_ip},
+        services::{Scene, owners::Standing, public_ip},
     },
 };
 
@@ -55,7 +55,7 @@ impl Claims {
         }
         for address in scene.snapshot.azure.documents_of(Kind::PublicIp) {
             if let Some(maker) = public_ip::maker(scene, address) {
-                claims.add(ip_of(address), &maker);
+                claims.add(address.ip_address(), &maker);
             }
         }
         claims

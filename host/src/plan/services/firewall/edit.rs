@@ -135,10 +135,9 @@ impl Editor<'_, '_> {
         let (Snapshot { activity, cluster, .. }, Some(filter)) = (self.scene.snapshot, &rule.filter) else {
             return false;
         };
-        let mut writes = activity.writing.iter();
         // A Service that has vanished since the write began goes by another name in it.
-        let concerns = |subjects: &BTreeSet<Subject>| subjects.contains(subject) || is_abandoned(subject);
-        let in_flight = writes.any(|(id, subjects)| id.kind() == Kind::LoadBalancer && concerns(subjects));
+        let in_flight =
+            activity.load_balancer_writes().any(|(_, subjects)| subjects.contains(subject) || is_abandoned(subject));
         match subject {
             Subject::Service(key) if filter.allow => cluster.services.get(key).is_some_and(|service| {
                 let fills_pool =

@@ -12,7 +12,7 @@ use crate::{
     },
     plan::{
         knowledge::{Blocked, is_at_rest, require},
-        services::{Scene, index::ip_of},
+        services::Scene,
     },
 };
 
@@ -52,7 +52,7 @@ pub fn address(
     let usable = is_at_rest(scene.snapshot, plan, &found.id) && found.provisioning() == Provisioning::Succeeded;
     let own = !matches!(service.pin(family), Some(Pin::Name(_) | Pin::Address(_)));
     let readiness = if usable { Readiness::Ready } else { Readiness::Unmade };
-    Ok((Address::Public { id: found.id.clone(), own }, ip_of(found), readiness))
+    Ok((Address::Public { id: found.id.clone(), own }, found.ip_address(), readiness))
 }
 
 fn ip_prefix(service: &Service, family: Family) -> Option<&ResourceId> {
@@ -64,10 +64,6 @@ fn new_id(scene: &Scene, service: &Service, group: &Collection, family: Family) 
     let id = group.member(&name);
     // A Service that changes its families may find its usual name taken by the other family's address.
     if scene.snapshot.azure.documents.contains_key(&id) { group.member(&format!("{name}-{family}")) } else { id }
-}
-
-fn family_of(public_ip: &Document) -> Family {
-    Family::from_arm(public_ip.property("publicIPAddressVersion").text())
 }
 
 /// The one in use comes first, even if the cluster's name or the Service's families have changed since it was named.
@@ -85,7 +81,7 @@ fn made_for<'a>(scene: &Scene<'a>, service: &Service, group: &Collection, family
             found.property("publicIPPrefix").reference().as_ref() == Some(wanted)
                 || found.id.name().eq_ignore_ascii_case(&usual_name)
         };
-        group.contains(&found.id) && family_of(found) == family && ip_prefix(service, family).is_none_or(from_prefix)
+        group.contains(&found.id) && found.family() == family && ip_prefix(service, family).is_none_or(from_prefix)
     })
 }
 
@@ -121,7 +117,7 @@ fn missing(scene: &Scene, plan: &mut Plan, service: &Service, group: &Collection
 
 fn check_fits(goal: &Goal, public_ip: &Document, family: Family) -> Result<(), Blocked> {
     let name = || public_ip.id.describe();
-    if family_of(public_ip) != family {
+    if public_ip.family() != family {
         return Err(Blocked::By(format!("{} is not {family}; name one that is", name())));
     }
     if public_ip.sku() != goal.sku {

@@ -5,10 +5,7 @@ use rustc_hash::FxHashSet;
 
 use super::Planner;
 use crate::{
-    model::{
-        ArmJson, FRONTENDS, LoadBalancer, POOLS, PROBES, PoolChoice, RULES, Read, Service, Subject, Text, names,
-        service::Pin,
-    },
+    model::{ArmJson, FRONTENDS, LoadBalancer, POOLS, PROBES, PoolChoice, RULES, Read, Service, Subject, Text, names},
     plan::{
         knowledge::{Blocked, answered_since},
         services::{
@@ -163,11 +160,7 @@ impl<'a> Planner<'_, 'a> {
         let (scene, frontend) = (self.scene, seat.frontend);
         let address = scene.topology.address_of(frontend);
         let borrows = |service: &&&Service| {
-            service.options.pins.values().any(|pin| match pin {
-                Pin::Address(pinned) => Some(*pinned) == address,
-                Pin::Name(name) => frontend.public_ip.as_ref().is_some_and(|id| id.name().eq_ignore_ascii_case(name)),
-                Pin::Prefix(_) => false,
-            })
+            service.options.pins.values().any(|pin| pin.names(address, frontend.public_ip.as_ref()))
         };
         let owner = frontend.owner.iter().map(|prefix| scene.owners.subject(prefix));
         owner.chain(scene.owners.leaving.iter().filter(borrows).map(|service| service.subject())).collect()

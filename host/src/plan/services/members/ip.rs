@@ -9,7 +9,7 @@ use super::movement_part;
 use crate::{
     model::{
         Action, ArmJson, BackendPool, Change, Kind, LoadBalancer, Membership, Movement, POOL_ADDRESSES, POOLS, Part,
-        Plan, PoolChoice, PoolDecision, ResourceId, Subject, member_address, strip_read_only,
+        Plan, PoolChoice, PoolDecision, ResourceId, Subject, strip_read_only,
     },
     plan::{
         knowledge::is_at_rest,
@@ -69,7 +69,7 @@ pub fn fill(
     }
     let joining = !added.is_empty() && !scene.snapshot.activity.failing.contains_key(&pool.load_balancer);
     write(scene, plan, load_balancer, &pool.id, parts, |entries| {
-        entries.retain(|entry| member_address(entry).is_none_or(|address| kept.contains(&address)));
+        entries.retain(|entry| entry.ip_address().is_none_or(|address| kept.contains(&address)));
         for (node, address) in added {
             // Azure allows 80 characters, and a kept entry may bear the node's name with another address.
             let taken = node.len() > 80 || entries.iter().any(|entry| entry["name"] == node.as_str());
@@ -93,7 +93,7 @@ pub fn retire(scene: &Scene, plan: &mut Plan, pool: &ResourceId, addresses: &[Ip
     let leaving: FxHashSet<&IpAddr> = addresses.iter().collect();
     let parts = vec![Part::new(None, "remove the Nodes' addresses: no Service uses it any more")];
     write(scene, plan, load_balancer, pool, parts, |entries| {
-        entries.retain(|entry| member_address(entry).is_none_or(|address| !leaving.contains(&address)));
+        entries.retain(|entry| entry.ip_address().is_none_or(|address| !leaving.contains(&address)));
     });
 }
 

@@ -10,17 +10,10 @@ use jiff::Timestamp;
 pub use self::ownership::{is_another_clusters, maker};
 use self::ownership::{is_managed, listed};
 use super::{
-    Scene,
-    firewall::Firewall,
-    goals::Address,
-    hold,
-    index::{AddressKey, ip_of},
-    mark_unfinished,
-    owners::Standing,
-    warn_kept,
+    Scene, firewall::Firewall, goals::Address, hold, index::AddressKey, mark_unfinished, owners::Standing, warn_kept,
 };
 use crate::{
-    model::{Action, ArmJson, Change, Document, Kind, Part, Plan, Read, ResourceId, Service, Subject, service::Pin},
+    model::{Action, ArmJson, Change, Document, Kind, Part, Plan, Read, ResourceId, Service, Subject},
     plan::knowledge::{Blocked, answered_since, is_at_rest},
 };
 
@@ -54,11 +47,7 @@ pub fn plan(scene: &Scene, firewall: &Firewall, plan: &mut Plan) {
 }
 
 fn pins(service: &Service, address: &Document) -> bool {
-    service.options.pins.values().any(|pin| match pin {
-        Pin::Address(pinned) => Some(*pinned) == ip_of(address),
-        Pin::Name(name) => address.id.name().eq_ignore_ascii_case(name),
-        Pin::Prefix(_) => false,
-    })
+    service.options.pins.values().any(|pin| pin.names(address.ip_address(), Some(&address.id)))
 }
 
 /// A managed address that no goal uses.
@@ -89,10 +78,10 @@ fn retire(scene: &Scene, firewall: &Firewall, plan: &mut Plan, address: &Documen
     }
     concerned.iter().for_each(|subject| mark_unfinished(plan, subject));
     let sits_out = concerned.iter().any(|subject| scene.is_left_out(id, subject));
-    let being_attached = scene.snapshot.activity.writing.iter().any(|(other, subjects)| {
-        other.kind() == Kind::LoadBalancer && concerned.iter().any(|subject| subjects.contains(subject))
-    });
-    if !sits_out && !being_attached && firewall.may_forget(ip_of(address)) && is_at_rest(scene.snapshot, plan, id) {
+    let being_attached =
+        concerned.iter().any(|subject| scene.snapshot.activity.load_balancer_written_for(subject).is_some());
+    if !sits_out && !being_attached && firewall.may_forget(address.ip_address()) && is_at_rest(scene.snapshot, plan, id)
+    {
         let parts =
             concerned.into_iter().map(|subject| Part::new(Some(subject), "no Service uses it any more")).collect();
         plan.changes.push(Change { target: id.clone(), action: Action::Delete, etag: address.etag(), parts });

@@ -210,5 +210,5 @@ fn is_in_load_balancer_write(scene: &Scene, plan: &Plan, subject: &Subject) -> b
     let mut planned = plan.changes.iter().filter(|change| change.target.kind() == Kind::LoadBalancer);
     let concerns = |change: &Change| change.parts.iter().any(|part| part.subject.as_ref() == Some(subject));
     planned.any(|change| concerns(change) && !activity.failing.contains_key(&change.target))
-        || activity.writing.iter().any(|(id, subjects)| id.kind() == Kind::LoadBalancer && subjects.contains(subject))
+        || activity.load_balancer_written_for(subject).is_some()
 }
