@@ -38,6 +38,17 @@ pub fn require_sure_match(snapshot: &Snapshot, host: &Host, after: Timestamp, pl
     outcome
 }
 
+/// Whether Azure has yet to say which pools the Node's machine is in.
+pub fn is_unread(snapshot: &Snapshot, host: &Host) -> bool {
+    match (host.holder, host.machine) {
+        (Some(_), _) => false,
+        (None, Some(machine)) => {
+            machine.holder.iter().any(|id| snapshot.azure.answered(&Read::Get(id.clone())).is_none())
+        }
+        (None, None) => search_blocked(snapshot, host).is_some(),
+    }
+}
+
 pub fn scale_sets_beside(id: &ResourceId) -> Collection {
     Collection::new(id.subscription(), id.group(), Kind::ScaleSet)
 }
@@ -126,12 +137,16 @@ pub fn warn_missing(snapshot: &Snapshot, host: &Host, plan: &mut Plan) {
     }
 }
 
-fn why_missing(snapshot: &Snapshot, host: &Host) -> Option<String> {
+fn search_blocked(snapshot: &Snapshot, host: &Host) -> Option<Blocked> {
     let mut blocked = None;
     search(snapshot, host, &mut |read, freshness| {
         blocked = blocked.take().or(answered_since(&snapshot.azure, &read, freshness.after).err());
     });
-    Some(match (blocked, &host.node.spec.provider_id) {
+    blocked
+}
+
+fn why_missing(snapshot: &Snapshot, host: &Host) -> Option<String> {
+    Some(match (search_blocked(snapshot, host), &host.node.spec.provider_id) {
         (Some(Blocked::Waiting), _) | (_, ProviderId::Foreign(_)) => return None,
         (Some(Blocked::By(cause)), _) => format!("its machine is unknown: {cause}"),
         (None, ProviderId::Azure(id)) => {

@@ -11,7 +11,7 @@ pub use self::{
     removals::Removals,
 };
 use super::verdicts::{hold, keep, name_nodes, unchanged, without};
-use crate::model::{Placement, PoolChoice, PoolDecision, PoolType, Target, Text, Topology, Why};
+use crate::model::{Placement, Pool, PoolChoice, PoolDecision, PoolType, Target, Text, Topology, Why};
 
 /// Azure's limit on the load-balancing rules that reach one NIC.
 const RULES_PER_NIC: usize = 300;
@@ -94,13 +94,22 @@ pub fn rest_abandoned_pools(placements: &BTreeMap<Text, Placement>, decisions: &
 }
 
 pub fn warn_of_empty_pools(topology: &Topology, decisions: &mut [PoolDecision]) {
-    for decision in decisions {
+    for decision in decisions.iter_mut().filter(|decision| !may_have_unread_members(topology, &decision.pool)) {
         if let Some(cause) = why_empty(topology, decision) {
             decision
                 .warnings
                 .push(format!("{} has no member, so no traffic is served; {cause}", decision.pool.id.describe()));
         }
     }
+}
+
+/// Azure lists a member that has not been read, and it could be the machine of a Node.
+fn may_have_unread_members(topology: &Topology, pool: &Pool) -> bool {
+    let azure = &topology.snapshot.azure;
+    let listed = || azure.load_balancers.get(&pool.load_balancer)?.pool(pool.id.name());
+    pool.members.is_empty()
+        && listed().is_some_and(|listed| listed.nic_members.iter().any(|id| !azure.holders.contains_key(id)))
+        && topology.hosts.iter().any(|host| host.holder.is_none())
 }
 
 /// After a policy has failed: no Service moves and no member changes.

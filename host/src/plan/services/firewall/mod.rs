@@ -17,7 +17,7 @@ use self::{
 };
 use super::{INVALID_ANNOTATION, Scene, goals::Goal, hold};
 use crate::{
-    model::{ArmJson, Document, Family, Node, Plan, Read, Service},
+    model::{ArmJson, Document, Family, Host, Node, Plan, Read, Service, Subject},
     plan::knowledge::{Blocked, answered_since},
 };
 
@@ -49,10 +49,15 @@ impl Present {
         self.rules_on(address).filter_map(|rule| rule.filter.as_ref())
     }
 
-    fn lacking(&self, wanted: &Wanted) -> FxHashSet<IpAddr> {
+    /// The addresses that a wanted allow rule does not have, or may lose to a write in flight.
+    fn lacking(&self, wanted: &Wanted, is_being_written: impl Fn(&Subject) -> bool) -> FxHashSet<IpAddr> {
         let allowing = wanted.0.iter().filter(|(filter, _)| filter.allow);
-        let entries = allowing.flat_map(|(filter, destinations)| destinations.keys().map(move |ip| (filter, *ip)));
-        entries.filter(|(filter, ip)| !self.filters_on(*ip).any(|held| held == *filter)).map(|(_, ip)| ip).collect()
+        let lacking = allowing.flat_map(|(filter, destinations)| {
+            let is_missing = move |ip: IpAddr| !self.filters_on(ip).any(|held| held == filter);
+            let is_being_written = &is_being_written;
+            destinations.iter().filter(move |(ip, subject)| is_missing(**ip) || is_being_written(subject))
+        });
+        lacking.map(|(ip, _)| *ip).collect()
     }
 
     fn denies(&self, address: IpAddr) -> bool {
@@ -65,7 +70,7 @@ pub struct Firewall {
     present: Present,
     /// The addresses that are in a rule that should not have them.
     surplus: FxHashSet<IpAddr>,
-    /// The addresses that a wanted allow rule does not have yet.
+    /// The addresses that wanted traffic may not reach yet.
     lacking: FxHashSet<IpAddr>,
     published: FxHashSet<IpAddr>,
     /// The group has not been read, or is being written.
@@ -85,9 +90,13 @@ pub fn plan(scene: &Scene, plan: &mut Plan) -> Firewall {
     if let Some(group) = azure.documents.get(id) {
         firewall.present = Present::new(scene, group);
         let wanted = wanted::derive(scene, &firewall.present);
-        firewall.lacking = firewall.present.lacking(&wanted);
+        firewall.lacking =
+            firewall.present.lacking(&wanted, |subject| scene.snapshot.activity.is_writing_for(id, subject));
         firewall.surplus = edit::plan(scene, plan, group, &firewall.present, &wanted, &claims);
         return firewall;
+    }
+    if firewall.uncertain {
+        firewall.lacking = firewall.present.lacking(&wanted::derive(scene, &firewall.present), |_| true);
     }
     let leaving = scene.owners.leaving.iter().filter(|_| firewall.uncertain);
     let blocked = read.err().unwrap_or_else(|| {
@@ -153,6 +162,14 @@ impl Firewall {
     /// Whether traffic that is sent to a node's own address, as without floating IP, gets through.
     pub fn admits(&self, node: &Node) -> bool {
         self.lacking.is_empty() || !node.internal_ips().any(|ip| self.lacking.contains(&ip))
+    }
+
+    /// Whether a member can be counted on to take traffic. A write in flight may be taking it out of its pool, on the
+    /// word of an earlier verdict.
+    pub fn can_rely_on(&self, scene: &Scene, host: &Host) -> bool {
+        let is_being_written =
+            host.holder.is_some_and(|holder| scene.snapshot.activity.writing.contains_key(&holder.id));
+        !is_being_written && self.admits(host.node)
     }
 
     /// Whether an address may be given up without stranding it in a rule, where nobody could tell whose it was.

@@ -15,9 +15,12 @@ use crate::{
         Attachment, Family, POOLS, PoolType, ResourceId, Rule, Service, Subject,
         service::{Access, Port, Protocol},
     },
-    plan::services::{
-        Scene,
-        goals::{Address, Front, Goal},
+    plan::{
+        machines,
+        services::{
+            Scene,
+            goals::{Address, Front, Goal},
+        },
     },
 };
 
@@ -30,10 +33,15 @@ struct Builder<'s, 'a> {
     present: &'s Present,
     wanted: Wanted,
     members: FxHashMap<ResourceId, Vec<IpAddr>>,
+    /// The addresses of Nodes whose machines cannot be read. They may be members, so they keep the rules that they have.
+    unread: Vec<IpAddr>,
 }
 
 pub fn derive(scene: &Scene, present: &Present) -> Wanted {
-    let mut builder = Builder { scene, present, wanted: Wanted::default(), members: FxHashMap::default() };
+    let unread = scene.topology.hosts.iter().filter(|host| machines::is_unread(scene.snapshot, host));
+    let unread = unread.flat_map(|host| host.node.internal_ips()).filter(|ip| present.rules_on(*ip).next().is_some());
+    let mut builder =
+        Builder { scene, present, wanted: Wanted::default(), members: FxHashMap::default(), unread: unread.collect() };
     for service in scene.topology.services.iter().filter(|service| !service.access.unmanaged) {
         let goal = scene.goals.get(&service.prefix);
         for front in goal.iter().flat_map(|goal| &goal.fronts) {
@@ -78,9 +86,11 @@ pub fn member_addresses(scene: &Scene, pool: &ResourceId) -> Vec<IpAddr> {
 
 impl Builder<'_, '_> {
     fn add(&mut self, filter: Filter, destinations: &[IpAddr], subject: &Subject) {
-        if !destinations.is_empty() {
+        let kept = self.unread.iter().filter(|ip| self.present.filters_on(**ip).any(|held| *held == filter));
+        let all: Vec<&IpAddr> = destinations.iter().chain(kept).collect();
+        if !all.is_empty() {
             let known = self.wanted.0.entry(filter).or_default();
-            for destination in destinations {
+            for destination in all {
                 known.entry(*destination).or_insert_with(|| subject.clone());
             }
         }
@@ -130,8 +140,9 @@ impl Builder<'_, '_> {
             let port = if on_nodes { rule.backend_port } else { *rule.frontend_ports.start() };
             let destinations = self.destinations(attachment, rule, on_nodes);
             let additional = service.ingress().filter(|ip| goal.is_none() && Some(*ip) != address);
+            let unread = if on_nodes { self.unread.clone() } else { Vec::new() };
             let mut is_open = false;
-            for destination in destinations.iter().copied().chain(additional) {
+            for destination in destinations.iter().copied().chain(additional).chain(unread) {
                 for filter in self.present.filters_on(destination) {
                     let stays = has_clients && covers(filter, rule, port) && is_within(filter, &service.access);
                     if stays || !filter.allow {

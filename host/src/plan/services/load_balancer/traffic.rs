@@ -49,7 +49,7 @@ impl Planner<'_, '_> {
             (former.family == front.family && serves).then_some(former)
         });
         let Some((former, next)) = former.zip(pools.get(&front.pool)) else { return front.pool.clone() };
-        let is_reachable = |member: &u32| self.firewall.admits(scene.topology.hosts[*member as usize].node);
+        let is_reachable = |member: &u32| self.firewall.can_rely_on(scene, &scene.topology.hosts[*member as usize]);
         if next.pool.members.iter().any(is_reachable) && !scene.snapshot.activity.joining.contains(&front.pool) {
             return front.pool.clone();
         }

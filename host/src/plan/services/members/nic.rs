@@ -55,11 +55,8 @@ impl<'s, 'a> Planner<'s, 'a> {
     pub fn fill(&mut self, plan: &mut Plan, decided: &PoolDecision, listed: &BackendPool) -> bool {
         let (scene, pool) = (self.scene, &decided.pool);
         let stays = |position: &u32| {
-            // A write in flight may be taking it out, on the word of an earlier verdict.
-            let Host { node, holder, .. } = scene.topology.hosts[*position as usize];
             decided.verdict(*position).membership != Membership::Leave
-                && self.firewall.admits(node)
-                && holder.is_none_or(|holder| !scene.snapshot.activity.writing.contains_key(&holder.id))
+                && self.firewall.can_rely_on(scene, &scene.topology.hosts[*position as usize])
         };
         // The last members leave only after their successors have joined.
         let is_served = pool.members.iter().any(stays);
