@@ -23,6 +23,7 @@ pub mod plan;
 pub mod policy;
 #[doc(hidden)]
 pub mod snapshot_file;
+mod tasks;
 #[doc(hidden)]
 pub mod telemetry;
 

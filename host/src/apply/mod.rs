@@ -23,12 +23,13 @@ use self::{contest::Contests, lanes::Lanes, trouble::Trouble};
 use crate::{
     azure::{
         Arm, ArmError, Written,
-        inventory::{Clock, Reader, joined},
+        inventory::{Clock, Reader},
     },
     model::{
         Activity, Cluster, Kind, LeftOut, Notice, Part, PoolEdit, Read, ResourceId, Snapshot, Subject,
         time::{later, soonest},
     },
+    tasks::{joined, next_ended},
 };
 
 const LONGEST_OPERATION: Duration = Duration::from_secs(15 * 60);
@@ -128,10 +129,7 @@ impl Executor {
 
     /// Waits for a write to end; for ever, if none is under way.
     pub async fn next(&mut self) -> Ended {
-        match self.tasks.join_next().await {
-            Some(ended) => joined(ended),
-            None => std::future::pending().await,
-        }
+        next_ended(&mut self.tasks).await
     }
 
     pub fn try_next(&mut self) -> Option<Ended> {

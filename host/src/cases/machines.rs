@@ -26,7 +26,7 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
     for family in &families {
         if node.internal_ip(*family).is_none() {
             let address = address(*family, serial).to_string();
-            node.status.addresses.push(NodeAddress { kind: "InternalIP".into(), address });
+            node.status.addresses.push(NodeAddress { kind: "InternalIP".into(), address: address.into() });
         }
     }
     let kind = match sketch.machine {

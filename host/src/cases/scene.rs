@@ -188,5 +188,5 @@ fn port(ShortPort(port, protocol): ShortPort) -> Port {
 }
 
 fn overlay(labels: &mut Labels, added: &BTreeMap<Text, Text>) {
-    *labels = labels.iter().cloned().chain(added.clone()).collect();
+    *labels = labels.with(added.clone());
 }

@@ -11,12 +11,13 @@ use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use crate::{
-    azure::inventory::{Backoff, joined},
+    azure::inventory::Backoff,
     cluster::{Observed, Sink, WriteError},
     model::{
         Cluster, ClusterChange, Notice, Subject,
         time::{later, soonest},
     },
+    tasks::next_ended,
 };
 
 /// For Services and for Nodes each, so that an address does not queue behind thousands of new Nodes.
@@ -76,10 +77,7 @@ impl ClusterWrites {
 
     /// Waits for a write to end; for ever, if none is under way.
     pub async fn next(&mut self) -> Written {
-        match self.tasks.join_next().await {
-            Some(ended) => joined(ended),
-            None => std::future::pending().await,
-        }
+        next_ended(&mut self.tasks).await
     }
 
     pub fn observe(&mut self, observed: &Observed) {

@@ -18,14 +18,12 @@ pub use self::{
 };
 pub use crate::azure::inventory::Clock;
 use crate::{
-    azure::{
-        Arm,
-        inventory::{joined, read_until_settled},
-    },
+    azure::{Arm, inventory::read_until_settled},
     cluster::{self, Writer},
     model::{Fence, Settings, Snapshot, Topology},
     plan,
     policy::{Chain, PolicyFlags},
+    tasks::joined,
     telemetry::server::Readiness,
 };
 

@@ -128,7 +128,7 @@ impl ClusterEdit {
                 if spec.provider_id == ProviderId::Unset {
                     spec.provider_id = provider_id.clone();
                 }
-                metadata.labels = metadata.labels.iter().cloned().chain(labels.clone()).collect();
+                metadata.labels = metadata.labels.with(labels.clone());
                 spec.taints.retain(|taint| taint.key.as_str() != UNINITIALISED_TAINT);
             }
             Self::SetAddresses(addresses) => status.addresses.clone_from(addresses),

@@ -46,6 +46,22 @@ pub enum Read {
     Survey(Kind),
 }
 
+impl Read {
+    /// What is read, for messages.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Get(id) | Self::Own(id) => id.describe(),
+            Self::List(all) => {
+                let place = all.parent().map_or_else(|| format!("resource group {}", all.group()), |id| id.describe());
+                format!("each {} of {place}", all.kind().noun())
+            }
+            Self::Addresses(set) => format!("the addresses of {}", set.describe()),
+            Self::Zones => "the region's availability zones".into(),
+            Self::Survey(kind) => format!("each {} of the subscription", kind.noun()),
+        }
+    }
+}
+
 /// How a read last went. An error is never an absence: what an earlier read found still stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -10,6 +10,7 @@ mod document;
 mod fence;
 mod holder;
 mod inventory;
+mod labels;
 mod load_balancer;
 mod manifest;
 pub mod names;
@@ -29,8 +30,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     activity::*, addresses::*, cluster::*, cluster_change::*, compute::*, decision::*, document::*, fence::*,
-    holder::*, inventory::*, load_balancer::*, manifest::*, node::*, plan::*, resource_id::*, service::Service,
-    settings::*, text::*, topology::*,
+    holder::*, inventory::*, labels::*, load_balancer::*, manifest::*, node::*, plan::*, resource_id::*,
+    service::Service, settings::*, text::*, topology::*,
 };
 
 /// Everything that policies and planners may look at.

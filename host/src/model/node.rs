@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use compact_str::CompactString;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -94,7 +95,8 @@ pub struct Condition {
 pub struct NodeAddress {
     #[serde(rename = "type")]
     pub kind: Text,
-    pub address: String,
+    /// Held in place, since every plan reads those of all nodes.
+    pub address: CompactString,
 }
 
 impl Node {

@@ -75,19 +75,31 @@ impl Kind {
     }
 
     fn of(path: &str) -> Self {
-        let segments: Vec<&str> = path.split('/').skip(6).collect();
-        let types = segments.iter().take(1).chain(segments.iter().skip(1).step_by(2));
-        let wanted = types.copied().collect::<Vec<_>>().join("/");
-        TYPES.iter().find(|(_, name)| name.eq_ignore_ascii_case(&wanted)).map_or(Self::Other, |(kind, _)| *kind)
+        let mut segments = path.split('/').skip(6);
+        let namespace = segments.next();
+        let types = namespace.into_iter().chain(segments.step_by(2));
+        let mut names = [""; 4];
+        names.iter_mut().zip(types).for_each(|(name, segment)| *name = segment);
+        let is_it = |arm_type: &str| {
+            let expected = arm_type.split('/').chain([""]);
+            expected.zip(names).all(|(expected, name)| expected.eq_ignore_ascii_case(name))
+        };
+        TYPES.iter().find(|(_, name)| is_it(name)).map_or(Self::Other, |(kind, _)| *kind)
     }
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq)]
 struct Path {
     text: Box<str>,
     lower: Box<str>,
     hash: u64,
     kind: Kind,
+}
+
+impl Hash for Path {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
 }
 
 /// `/subscriptions/S/resourceGroups/G/providers/NAMESPACE/TYPE/NAME[/TYPE/NAME...]`
@@ -240,7 +252,7 @@ impl Eq for ResourceId {}
 
 impl Hash for ResourceId {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.0.hash);
+        Path::hash(&self.0, state);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Strings that thousands of objects repeat, stored once.
 
-use std::{borrow::Borrow, cmp::Ordering, collections::BTreeMap, fmt, hash::Hash, ops::Deref};
+use std::{borrow::Borrow, cmp::Ordering, fmt, hash::Hash, ops::Deref};
 
 use internment::ArcIntern;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -100,44 +100,6 @@ impl<'de> Deserialize<'de> for Text {
             }
         }
         deserializer.deserialize_string(Visitor)
-    }
-}
-
-/// Labels or annotations, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "BTreeMap<Text, Text>", into = "BTreeMap<Text, Text>")]
-pub struct Labels(Box<[(Text, Text)]>);
-
-impl Labels {
-    pub fn get(&self, key: &str) -> Option<&str> {
-        let index = self.0.binary_search_by(|(candidate, _)| candidate.as_str().cmp(key)).ok()?;
-        Some(&self.0[index].1)
-    }
-
-    pub fn iter(&self) -> std::slice::Iter<'_, (Text, Text)> {
-        self.0.iter()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl From<BTreeMap<Text, Text>> for Labels {
-    fn from(map: BTreeMap<Text, Text>) -> Self {
-        Self(map.into_iter().collect())
-    }
-}
-
-impl From<Labels> for BTreeMap<Text, Text> {
-    fn from(labels: Labels) -> Self {
-        labels.0.into_iter().collect()
-    }
-}
-
-impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
-    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect::<BTreeMap<_, _>>().into()
     }
 }
 

@@ -16,7 +16,9 @@ pub struct Topology<'a> {
     /// The Services that this controller is to serve, oldest first.
     pub services: Vec<&'a Service>,
     /// By Service prefix.
-    attachments: BTreeMap<Text, Vec<Attachment<'a>>>,
+    attachments: FxHashMap<Text, Vec<Attachment<'a>>>,
+    /// Its keys, sorted.
+    prefixes: Vec<Text>,
     public_ips: FxHashMap<&'a ResourceId, (Option<IpAddr>, Family)>,
 }
 
@@ -67,7 +69,10 @@ impl<'a> Topology<'a> {
         services.sort_by_key(|service| service.metadata.creation_timestamp);
         let public_ips = snapshot.azure.documents_of(Kind::PublicIp);
         let public_ips = public_ips.map(|found| (&found.id, (found.ip_address(), found.family()))).collect();
-        Self { snapshot, hosts: hosts(snapshot), services, attachments: attachments(snapshot), public_ips }
+        let attachments = attachments(snapshot);
+        let mut prefixes: Vec<Text> = attachments.keys().cloned().collect();
+        prefixes.sort_unstable();
+        Self { snapshot, hosts: hosts(snapshot), services, attachments, prefixes, public_ips }
     }
 
     pub fn attachments(&self, prefix: &str) -> &[Attachment<'a>] {
@@ -76,7 +81,7 @@ impl<'a> Topology<'a> {
 
     /// Every Service prefix that occurs on a load balancer, whether or not the Service exists.
     pub fn attached_prefixes(&self) -> impl Iterator<Item = &Text> {
-        self.attachments.keys()
+        self.prefixes.iter()
     }
 
     pub fn address_of(&self, frontend: &Frontend) -> Option<IpAddr> {
@@ -266,8 +271,8 @@ fn machine_by_name<'a>(by_name: &FxHashMap<String, Vec<&'a Machine>>, name: &str
     }
 }
 
-fn attachments(snapshot: &Snapshot) -> BTreeMap<Text, Vec<Attachment<'_>>> {
-    let mut all = BTreeMap::<Text, Vec<Attachment>>::new();
+fn attachments(snapshot: &Snapshot) -> FxHashMap<Text, Vec<Attachment<'_>>> {
+    let mut all = FxHashMap::<Text, Vec<Attachment>>::default();
     for load_balancer in snapshot.azure.load_balancers.values() {
         let frontends: FxHashMap<&Text, &Frontend> = load_balancer.frontends.iter().map(|f| (&f.name, f)).collect();
         let made =

@@ -36,14 +36,7 @@ pub fn answered_since(azure: &Inventory, read: &Read, after: Timestamp) -> Resul
         _ => None,
     };
     let error = azure.error(read).or_else(of_its_list).ok_or(Blocked::Waiting)?;
-    let what = match read {
-        Read::Get(id) | Read::Own(id) => id.describe(),
-        Read::Addresses(set) => format!("the addresses of {}", set.describe()),
-        Read::List(all) => format!("each {} of resource group {}", all.kind().noun(), all.group()),
-        Read::Zones => "the region's availability zones".into(),
-        Read::Survey(kind) => format!("each {} of the subscription", kind.noun()),
-    };
-    Err(Blocked::By(format!("cannot read {what}: {error}")))
+    Err(Blocked::By(format!("cannot read {}: {error}", read.describe())))
 }
 
 /// Whether no operation is running on a network resource. A write now would cancel that operation.

@@ -142,14 +142,7 @@ impl Reader {
     fn note_failure(&mut self, read: Read, Failure { message, retry_after }: Failure, inventory: &mut Inventory) {
         let failures = self.retries.get(&read).map_or(1, |retry| retry.failures + 1);
         let pause = RETRY.after(failures, &mut self.random).max(retry_after.unwrap_or_default());
-        let what = match &read {
-            Read::Get(id) | Read::Own(id) => id.describe(),
-            Read::Addresses(set) => format!("the addresses in {}", set.describe()),
-            Read::List(collection) => collection.as_str().into(),
-            Read::Zones => "the region's zones".into(),
-            Read::Survey(kind) => format!("each {} of the subscription", kind.noun()),
-        };
-        warn!("cannot read {what}, trying again in {pause:.0?}: {message}");
+        warn!("cannot read {}, trying again in {pause:.0?}: {message}", read.describe());
         self.retries.insert(read.clone(), Retry { failures, at: later(self.clock.now(), pause) });
         inventory.readings.entry(read).or_default().error = Some(message);
     }

@@ -18,7 +18,10 @@ use self::{
     fetch::{Failure, Found},
 };
 use super::Arm;
-use crate::model::{Freshness, Inventory, Read, ResourceId, Settings, Snapshot, Wants, time::later};
+use crate::{
+    model::{Freshness, Inventory, Read, ResourceId, Settings, Snapshot, Wants, time::later},
+    tasks::{joined, next_ended},
+};
 
 pub struct Reader {
     arm: Arm,
@@ -94,10 +97,7 @@ impl Reader {
 
     /// Waits for a read to end; for ever, if none is under way.
     pub async fn next(&mut self) -> Answer {
-        match self.tasks.join_next().await {
-            Some(ended) => joined(ended),
-            None => std::future::pending().await,
-        }
+        next_ended(&mut self.tasks).await
     }
 
     pub fn try_next(&mut self) -> Option<Answer> {
@@ -166,11 +166,6 @@ impl Reader {
     fn is_being_written(&self, id: &ResourceId) -> bool {
         self.writes.get(id) == Some(&Timestamp::MAX)
     }
-}
-
-/// Tasks here are never aborted one by one, so an error is a panic, which is passed on.
-pub fn joined<T>(ended: Result<T, tokio::task::JoinError>) -> T {
-    ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
 /// For one-shot commands: reads until `wanted` asks for nothing new, and sets `snapshot.now`.

@@ -155,33 +155,17 @@ impl Survey {
     /// Why the forecast cannot be trusted to be whole, apart from policies that fail.
     pub fn gaps(&self) -> Vec<String> {
         let readings = self.snapshot.azure.readings.iter();
-        let failed = readings
-            .filter_map(|(read, reading)| Some(format!("cannot read {}: {}", describe(read), reading.error.as_ref()?)));
+        let failed = readings.filter_map(|(read, reading)| {
+            Some(format!("cannot read {}: {}", read.describe(), reading.error.as_ref()?))
+        });
         let unread = self
             .forecast
             .unread
             .iter()
-            .map(|read| format!("the snapshot lacks {}; run against the live cluster", describe(read)));
+            .map(|read| format!("the snapshot lacks {}; run against the live cluster", read.describe()));
         let endless = (!self.forecast.settles)
             .then(|| "the changes never come to an end; does a policy keep changing its answer?".into());
         failed.chain(unread).chain(endless).collect()
-    }
-}
-
-fn describe(read: &Read) -> String {
-    match read {
-        Read::Get(id) | Read::Own(id) => id.describe(),
-        Read::List(collection) => format!(
-            "each {} of {}",
-            collection.kind().noun(),
-            match collection.parent() {
-                Some(parent) => parent.describe(),
-                None => format!("resource group {}", collection.group()),
-            }
-        ),
-        Read::Addresses(set) => format!("the addresses in {}", set.describe()),
-        Read::Zones => "the region's zones".into(),
-        Read::Survey(kind) => format!("each {} of the subscription", kind.noun()),
     }
 }
 

@@ -74,11 +74,11 @@ pub fn correction(
         return Lookup::Found(None);
     }
     let addresses =
-        wanted.iter().map(|(kind, address)| NodeAddress { kind: (*kind).into(), address: address.to_string() });
+        wanted.iter().map(|(kind, address)| NodeAddress { kind: (*kind).into(), address: address.to_string().into() });
     let names = node.status.addresses.iter().filter(|address| ![INTERNAL, EXTERNAL].contains(&address.kind.as_str()));
     let mut addresses: Vec<NodeAddress> = addresses.chain(names.cloned()).collect();
     if !addresses.iter().any(|address| address.kind.as_str() == HOSTNAME) {
-        addresses.push(NodeAddress { kind: HOSTNAME.into(), address: node.name().to_string() });
+        addresses.push(NodeAddress { kind: HOSTNAME.into(), address: node.name().as_str().into() });
     }
     Lookup::Found(Some(addresses))
 }

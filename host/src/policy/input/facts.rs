@@ -1,17 +1,15 @@
 //! The part of the input that both hooks get.
 
-use std::collections::BTreeMap;
-
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{
-    nodes::{load_balancer_name, machine_kind},
     strings::{NONE, Strings},
+    vm_sets::vm_sets,
 };
 use crate::{
     model::{
-        Holder, LabelSelector, Labels, LoadBalancerProfile, Machine, PoolChoice, ResourceId, Service, Settings, Target,
-        Text, Topology, names, service::Pin,
+        LabelSelector, Labels, LoadBalancerProfile, PoolChoice, Service, Settings, Target, Topology, names,
+        service::Pin,
     },
     policy::wire,
 };
@@ -127,43 +125,4 @@ fn services<'a>(topology: &Topology<'a>, current: &[Option<Target>], strings: &m
 fn being_written(topology: &Topology, service: &Service) -> Option<Target> {
     let id = topology.snapshot.activity.load_balancer_written_for(&service.subject())?;
     Some(Target { load_balancer: names::base_name(id.name()).into(), pool: PoolChoice::Shared })
-}
-
-struct VmSet<'a> {
-    first: &'a Machine,
-    node_count: u32,
-    labels: Vec<&'a (Text, Text)>,
-    pools: FxHashSet<&'a ResourceId>,
-}
-
-fn vm_sets<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Vec<wire::VmSet> {
-    let mut sets = FxHashMap::default();
-    for (host, first) in topology.hosts.iter().filter_map(|host| Some((host, host.machine?))) {
-        let labels = &host.node.metadata.labels;
-        let new = || VmSet { first, node_count: 0, labels: labels.iter().collect(), pools: FxHashSet::default() };
-        let set = sets.entry(&first.vm_set).or_insert_with(new);
-        set.node_count += 1;
-        set.pools.extend(host.holder.into_iter().flat_map(Holder::pools));
-        // Both lists are in the same order, so each search goes on from the last match.
-        let mut rest = labels.iter().as_slice();
-        set.labels
-            .retain(|shared| rest.iter().position(|own| own == *shared).map(|at| rest = &rest[at + 1..]).is_some());
-    }
-    let by_name = sets.into_iter().map(|(id, set)| ((id.as_ref().map_or("", ResourceId::name), id), set));
-    let sets = by_name.collect::<BTreeMap<_, _>>().into_iter().map(|((name, _), set)| {
-        let mut holders: Vec<_> =
-            set.pools.into_iter().map(|pool| names::base_name(load_balancer_name(pool))).collect();
-        holders.sort_unstable();
-        holders.dedup();
-        wire::VmSet {
-            name: strings.word(name),
-            kind: strings.word(machine_kind(set.first.kind)),
-            resource_group: strings.word(set.first.id.group()),
-            node_count: set.node_count,
-            labels: strings.pairs(set.labels.into_iter()),
-            load_balancers: strings.list(holders, Strings::word),
-            extensions: NONE,
-        }
-    });
-    sets.collect()
 }

@@ -3,6 +3,7 @@
 mod facts;
 mod nodes;
 mod strings;
+mod vm_sets;
 
 use std::sync::Arc;
 

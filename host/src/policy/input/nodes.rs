@@ -21,7 +21,7 @@ pub struct Nodes {
 pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
     let hosts = &topology.hosts;
     let mut all = Nodes { nodes: Vec::with_capacity(hosts.len()), ..Nodes::default() };
-    let labels = hosts.first().map_or(0, |host| host.node.metadata.labels.iter().len());
+    let labels = hosts.first().map_or(0, |host| host.node.metadata.labels.keys().len());
     strings.table.items.reserve((labels + 10) * hosts.len());
     let (mut last_labels, mut last_annotations) = Default::default();
     let [mut last_conditions, mut last_address_kinds] = <[Last; 2]>::default();

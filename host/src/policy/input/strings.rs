@@ -52,7 +52,7 @@ impl<'a> Strings<'a> {
         span(start, self.table.items.len())
     }
 
-    pub fn pairs(&mut self, pairs: impl Iterator<Item = &'a (Text, Text)> + Clone) -> wire::Pairs {
+    pub fn pairs(&mut self, pairs: impl Iterator<Item = (&'a Text, &'a Text)> + Clone) -> wire::Pairs {
         let keys = self.list(pairs.clone().map(|(key, _)| key), Self::text);
         let values = self.list(pairs.map(|(_, value)| value), Self::text);
         wire::Pairs { keys: keys.start, values: values.start, count: keys.count }
@@ -75,10 +75,23 @@ impl<'a> Strings<'a> {
         span(last.start, last.start + last.texts.len())
     }
 
-    pub fn pairs_like(&mut self, labels: &'a Labels, [last_keys, last_values]: &mut [Last<'a>; 2]) -> wire::Pairs {
-        let keys = self.list_like(labels.iter().map(|(key, _)| key), last_keys);
-        let values = self.list_like(labels.iter().map(|(_, value)| value), last_values);
-        wire::Pairs { keys: keys.start, values: values.start, count: keys.count }
+    /// The same for labels.
+    pub fn pairs_like(&mut self, labels: &'a Labels, last: &mut Option<(&'a Labels, wire::Pairs)>) -> wire::Pairs {
+        let pairs = match *last {
+            Some((neighbour, pairs)) if neighbour == labels => pairs,
+            Some((neighbour, pairs)) if neighbour.has_the_keys_of(labels) => {
+                let (from, start) = (pairs.values as usize, self.table.items.len());
+                self.table.items.extend_from_within(from..from + pairs.count as usize);
+                for (at, (own, theirs)) in labels.values().iter().zip(neighbour.values()).enumerate() {
+                    if own != theirs {
+                        self.table.items[start + at] = self.text(own);
+                    }
+                }
+                wire::Pairs { values: start as u32, ..pairs }
+            }
+            _ => self.pairs(labels.iter()),
+        };
+        last.insert((labels, pairs)).1
     }
 }
 

@@ -61,7 +61,7 @@ impl Fleet {
 
     pub fn label(mut self, node: u32, key: &str) -> Self {
         let labels = &mut Arc::make_mut(self.0.cluster.nodes.get_mut(&*name(node)).unwrap()).metadata.labels;
-        *labels = labels.iter().cloned().chain([(key.into(), "true".into())]).collect();
+        *labels = labels.with([(key.into(), "true".into())]);
         self
     }
 

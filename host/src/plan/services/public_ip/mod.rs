@@ -3,9 +3,8 @@
 mod ownership;
 mod settings;
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
+use rustc_hash::FxHashMap;
 
 pub use self::ownership::{is_another_clusters, maker};
 use self::ownership::{is_managed, listed};
@@ -19,10 +18,12 @@ use crate::{
 
 pub fn plan(scene: &Scene, firewall: &Firewall, plan: &mut Plan) {
     let azure = &scene.snapshot.azure;
-    let mut users = BTreeMap::<&ResourceId, Vec<&Service>>::new();
+    let mut users = FxHashMap::<&ResourceId, Vec<&Service>>::default();
     for (goal, front) in scene.goals().flat_map(|goal| goal.fronts.iter().map(move |front| (goal, front))) {
         match &front.address {
-            Address::Public { id, .. } if azure.contains(id) => users.entry(id).or_default().push(goal.service),
+            Address::Public { id, .. } if front.ip.is_some() || azure.contains(id) => {
+                users.entry(id).or_default().push(goal.service)
+            }
             Address::Public { id, .. } => settings::create(scene, plan, id, goal, front.family),
             Address::Private { .. } => {}
         }
