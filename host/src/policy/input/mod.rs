@@ -2,6 +2,7 @@
 
 mod facts;
 mod nodes;
+mod read_ahead;
 mod strings;
 mod vm_sets;
 

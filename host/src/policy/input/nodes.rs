@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
-use super::strings::{Last, NONE, Strings, span};
+use super::{
+    read_ahead::{everything, read_ahead},
+    strings::{Last, NONE, Strings, span},
+};
 use crate::{
     model::{Family, Holder, Host, Machine, MachineKind, Provisioning, ResourceId, Text, Topology},
     policy::wire,
@@ -26,7 +29,7 @@ pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
     let (mut last_labels, mut last_annotations) = Default::default();
     let [mut last_conditions, mut last_address_kinds] = <[Last; 2]>::default();
     let mut machines = Machines::default();
-    for host in hosts {
+    for host in read_ahead(hosts, everything) {
         let (node, metadata, status) = (host.node, &host.node.metadata, &host.node.status);
         let (first_taint, first_time) = (all.taints.len(), all.times.len());
         all.taints.extend(node.spec.taints.iter().map(|taint| wire::Taint {
