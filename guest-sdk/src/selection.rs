@@ -137,7 +137,7 @@ impl Pool {
         self.own.members.binary_search(&node.index).is_ok()
     }
 
-    /// The nodes that its Services have endpoints on, ready or not. Known with several Standard load balancers.
+    /// The nodes that its Services have endpoints on, ready or not. None if the controller may not list EndpointSlices.
     pub fn endpoint_nodes(&self) -> impl Iterator<Item = &'static Node> + use<> {
         let nodes = self.nodes;
         self.services.iter().flat_map(|service| service.endpoint_nodes).map(move |node| &nodes[*node as usize])
