@@ -66,6 +66,13 @@ struct Flight {
     drops_pools: bool,
 }
 
+impl Flight {
+    fn leaving(&self) -> impl Iterator<Item = &ResourceId> {
+        let edits = if let Effect::EditPools(edits) = &self.effect { edits.as_slice() } else { &[] };
+        edits.iter().filter(|edit| matches!(edit, PoolEdit::Leave { .. })).map(edited_pool)
+    }
+}
+
 enum Effect {
     Create,
     Update,
@@ -147,6 +154,7 @@ impl Executor {
             activity.writing.extend([lock, target].map(|id| (id.clone(), subjects.clone())));
         }
         activity.joining.extend(self.flights.values().flat_map(|flight| &flight.joining).cloned());
+        activity.leaving.extend(self.flights.values().flat_map(Flight::leaving).cloned());
 
         self.contests.expire(snapshot.now, &snapshot.cluster);
         for (lock, subject) in self.contests.held() {

@@ -16,6 +16,8 @@ pub struct Activity {
     pub failing: BTreeMap<ResourceId, String>,
     /// Pools that a write in flight adds a member to.
     pub joining: BTreeSet<ResourceId>,
+    /// Pools that a write in flight takes a NIC, an instance or a model out of.
+    pub leaving: BTreeSet<ResourceId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -90,6 +90,22 @@ async fn without_floating_ip_the_rule_follows_the_nodes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn members_whose_machines_cannot_be_read_keep_their_rule() {
+    let mut rig = Rig::default();
+    rig.add(Machines::scale_set("pool", 2));
+    rig.configure(json!({"loadBalancerSku": "basic"}));
+    rig.start().await;
+    rig.expose(Service::new("web").annotate("azure-disable-load-balancer-floating-ip", "true")).await;
+    rig.take_writes();
+    let refusal = Effect::Refuse(Refusal::new(403, "AuthorizationFailed", "The role was taken away."));
+    rig.azure(|azure| azure.inject(Fault::on("GET", "virtualMachineScaleSets", refusal).always()));
+    rig.start().await;
+    rig.run_for(std::time::Duration::from_secs(120)).await;
+    assert_eq!((rig.take_writes().len(), reach(&rig, "web", 80, [OUTSIDER])), (0, [true]));
+    assert!(!rig.warnings().concat().contains("has no member"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_deny_rule_that_cannot_take_effect_is_reported() {
     let mut rig = Rig::default();
     rig.add(Machines::scale_set("pool", 1).dual_stack());

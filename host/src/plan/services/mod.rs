@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 pub use self::reads::first_reads;
 use self::{goals::Goal, index::Index, owners::Owners};
 use super::knowledge::{Blocked, answered_since};
-use crate::model::{Decision, Plan, Read, ResourceId, Service, Settings, Snapshot, Subject, Text, Topology};
+use crate::model::{Decision, Host, Plan, Read, ResourceId, Service, Settings, Snapshot, Subject, Text, Topology};
 
 const SYNC_FAILED: &str = "SyncLoadBalancerFailed";
 const DELETE_FAILED: &str = "DeleteLoadBalancerFailed";
@@ -70,6 +70,11 @@ impl<'a> Scene<'a> {
 
     fn is_left_out(&self, resource: &ResourceId, subject: &Subject) -> bool {
         self.snapshot.activity.left_out(resource, subject).is_some()
+    }
+
+    /// Such a write may be taking the node out of a pool, on the word of an earlier verdict.
+    fn is_being_written(&self, host: &Host) -> bool {
+        host.holder.is_some_and(|holder| self.snapshot.activity.writing.contains_key(&holder.id))
     }
 
     /// The start of a network resource's body.

@@ -164,12 +164,9 @@ impl Firewall {
         self.lacking.is_empty() || !node.internal_ips().any(|ip| self.lacking.contains(&ip))
     }
 
-    /// Whether a member can be counted on to take traffic. A write in flight may be taking it out of its pool, on the
-    /// word of an earlier verdict.
+    /// Whether a member can be counted on to take traffic.
     pub fn can_rely_on(&self, scene: &Scene, host: &Host) -> bool {
-        let is_being_written =
-            host.holder.is_some_and(|holder| scene.snapshot.activity.writing.contains_key(&holder.id));
-        !is_being_written && self.admits(host.node)
+        !scene.is_being_written(host) && self.admits(host.node)
     }
 
     /// Whether an address may be given up without stranding it in a rule, where nobody could tell whose it was.

@@ -6,6 +6,7 @@ use super::Planner;
 use crate::{
     model::{FRONTENDS, Family, POOLS, RULES, Rule},
     plan::services::{
+        Scene,
         goals::{Address, Front, Goal, Readiness, add_zones},
         index::Seat,
     },
@@ -15,7 +16,7 @@ impl<'a> Planner<'_, 'a> {
     pub fn add(&mut self, goal: &Goal) {
         let (scene, service, subject) = (self.scene, goal.service, goal.service.subject());
         let guarded = self.firewall.guards(scene, goal);
-        let ready = goal.readiness() == Readiness::Ready;
+        let ready = goal.readiness() == Readiness::Ready && !self.arrives_at_a_draining_pool(goal);
         if !(guarded && ready) || scene.is_left_out(self.id, &subject) {
             self.plan.unfinished.insert(service.key.clone());
         }
@@ -61,6 +62,19 @@ impl<'a> Planner<'_, 'a> {
                 self.edits.remove(RULES, &rule.name, Some(&subject));
             }
         }
+    }
+
+    /// The pool was out of use a moment ago. A newcomer would be served by its last members, and then by none.
+    fn arrives_at_a_draining_pool(&self, goal: &Goal) -> bool {
+        let Scene { snapshot, topology, decision, .. } = self.scene;
+        let is_draining = |front: &Front| {
+            let members = || decision.pools.get(&front.pool).into_iter().flat_map(|decided| &decided.pool.members);
+            snapshot.activity.leaving.contains(&front.pool)
+                && members().all(|member| self.scene.is_being_written(&topology.hosts[*member as usize]))
+        };
+        let mut attached = topology.attachments(&goal.service.prefix).iter();
+        goal.fronts.iter().any(is_draining)
+            && !attached.any(|at| at.load_balancer.id() == self.id && !at.rules.is_empty())
     }
 
     /// The frontend that gets a new address in place, so that a refusal by Azure leaves the old one working.
