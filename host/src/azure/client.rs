@@ -1,6 +1,9 @@
 //! The ARM client. It reads the time only from tokio and draws only from its seed, so it runs under virtual time.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use bytes::Bytes;
 use http::Method;
@@ -33,8 +36,8 @@ pub(super) struct Shared {
     pub budget: Budget,
     pub random: Mutex<fastrand::Rng>,
     pub user_agent: String,
-    /// Each operation that is being followed holds a clone.
-    pub operations: Arc<()>,
+    /// By resource type. Each operation that is being followed holds a clone.
+    pub operations: Mutex<BTreeMap<&'static str, Arc<()>>>,
     endpoint: Url,
     azure_stack: bool,
 }
@@ -88,7 +91,7 @@ impl Arm {
             budget: Budget::new(access.cloud.hourly_quota, access.rate_limits.clone()),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             user_agent: access.user_agent.clone(),
-            operations: Arc::default(),
+            operations: Mutex::default(),
             azure_stack: access.cloud.is_stack,
         };
         Ok(Self { shared: Arc::new(shared), fence: Fence::open() })

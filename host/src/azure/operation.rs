@@ -1,6 +1,9 @@
 //! Follows an accepted write to its end, with few polls.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
@@ -69,6 +72,17 @@ impl Arm {
         }
     }
 
+    /// By type, so that a large batch slows only its own polls.
+    fn running(&self, route: &Route) -> Arc<()> {
+        self.shared
+            .operations
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(route.resource_type)
+            .or_default()
+            .clone()
+    }
+
     async fn follow(
         &self,
         route: &Route,
@@ -82,7 +96,7 @@ impl Arm {
             Monitor::Resource => Call::read(route, Verb::Get, resource.clone()),
         };
         let (began, mut failures) = (Instant::now(), 0);
-        let running = self.shared.operations.clone();
+        let running = self.running(route);
         loop {
             sleep(pause(hint, began.elapsed(), Arc::strong_count(&running) - 1)).await;
             let progress = match (self.exchange(&poll).await, monitor) {
