@@ -112,3 +112,26 @@ fn execute(command: Command) -> anyhow::Result<Outcome> {
     runtime.shutdown_background();
     outcome
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn check_examples(command: &clap::Command) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples: Vec<&str> = help.lines().filter(|line| line.starts_with("  poolkeeper ")).collect();
+        assert!(command.has_subcommands() || !examples.is_empty(), "{} has no example", command.get_name());
+        for example in examples {
+            let words = example.split_whitespace().take_while(|word| !["|", ">"].contains(word));
+            assert_eq!(Cli::try_parse_from(words).err().map(|error| error.to_string()), None, "{example}");
+        }
+        command.get_subcommands().for_each(check_examples);
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        check_examples(&Cli::command());
+    }
+}

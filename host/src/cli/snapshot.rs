@@ -17,6 +17,9 @@ use super::{
 use crate::snapshot_file;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  poolkeeper snapshot --cloud-config azure.json --cluster-name prod prod.json")]
 pub struct Args {
     /// The file to write, or - for standard output
     #[arg(default_value = "-")]

@@ -18,6 +18,9 @@ use super::{
 const MAX_DETAILS: usize = 10;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  poolkeeper check --cloud-config azure.json --cluster-name prod")]
 pub struct Args {
     #[command(flatten)]
     output: Output,

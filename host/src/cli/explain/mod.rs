@@ -25,12 +25,19 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show a node's machine, and why it is in or out of each pool
+    #[command(after_help = "\
+Example:
+  poolkeeper explain node web000001 --cloud-config azure.json --cluster-name prod")]
     Node {
+        /// The Node's name
         name: String,
         #[command(flatten)]
         common: Common,
     },
     /// Show where a Service is placed and why, and what it has in Azure
+    #[command(after_help = "\
+Example:
+  poolkeeper explain service shop/web --snapshot prod.json")]
     Service {
         /// Without a namespace, `default` is meant
         #[arg(value_name = "NAMESPACE/NAME")]

@@ -11,6 +11,10 @@ use super::{Outcome, print, print_json, survey::Source};
 use crate::model::Topology;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  poolkeeper plan --context prod --cloud-config azure.json --cluster-name prod --exit-code
+  poolkeeper plan --snapshot prod.json --policy my-policy -o html > plan.html")]
 pub struct Args {
     /// How to print the result. html is one self-contained page, with a grid of nodes by pools
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]

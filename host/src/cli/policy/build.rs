@@ -22,6 +22,9 @@ use crate::{
 const TARGET: &str = "wasm32-unknown-unknown";
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  poolkeeper policy build keep-out")]
 pub struct Args {
     /// The policy's folder
     #[arg(default_value = ".")]

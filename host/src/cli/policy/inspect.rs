@@ -15,6 +15,10 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  poolkeeper policy inspect keep-out/policy.wasm
+  poolkeeper policy inspect selector")]
 pub struct Args {
     /// A component, a policy's folder, or the name of a built-in policy
     #[arg(value_name = "FILE")]

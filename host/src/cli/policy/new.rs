@@ -23,6 +23,9 @@ const TEMPLATE: [(&str, &str); 4] = [
 const PLACEHOLDER: &str = "new-policy";
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  poolkeeper policy new keep-out")]
 pub struct Args {
     /// The folder to create
     dir: PathBuf,

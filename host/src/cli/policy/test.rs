@@ -15,6 +15,10 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  poolkeeper policy test keep-out
+  poolkeeper policy test --component drain --cases drain-cases.yaml -o json")]
 pub struct Args {
     /// The policy's folder, which holds policy.wasm and cases/
     #[arg(default_value = ".")]
