@@ -27,7 +27,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn client(&self) -> anyhow::Result<kube::Client> {
+    pub async fn client(&self) -> anyhow::Result<cluster::Client> {
         let Self { kubeconfig, context, master, .. } = self.clone();
         cluster::connect(&cluster::Connection { kubeconfig, context, master }).await
     }
@@ -56,7 +56,7 @@ pub struct Source {
 
 enum Place {
     File(PathBuf),
-    Secret(kube::Client, String),
+    Secret(cluster::Client, String),
 }
 
 impl Source {

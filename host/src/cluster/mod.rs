@@ -14,6 +14,8 @@ mod shrink;
 mod watch;
 mod writer;
 
+pub use kube::Client;
+
 pub use self::{
     api::{Connection, connect, describe},
     events::{Event, Recorder},

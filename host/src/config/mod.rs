@@ -12,7 +12,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 use self::document::Document;
 pub use self::{
@@ -61,12 +61,6 @@ impl Environment {
     fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
-}
-
-/// Reads the file that `--cloud-config` names.
-pub fn load(flags: &Flags) -> anyhow::Result<Config> {
-    let path = flags.file().context("say where azure.json is, with --cloud-config FILE")?;
-    parse(&input::read_file(path, MAX_FILE)?, flags, &Environment::of_process()).context(path.display().to_string())
 }
 
 /// Like [`parse`], with no variables set.

@@ -29,7 +29,7 @@ use crate::{
 
 #[derive(Clone)]
 pub struct Context {
-    pub client: kube::Client,
+    pub client: cluster::Client,
     /// Changes when azure.json does.
     pub azure: watch::Receiver<(Arc<Settings>, Arm)>,
     pub fence: Fence,

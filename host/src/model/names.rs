@@ -83,7 +83,7 @@ fn without_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
 }
 
 pub fn md5_hex(text: &str) -> String {
-    Md5::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Md5::digest(text))
 }
 
 /// Whether a policy may give this as `PoolChoice::Named`.

@@ -99,17 +99,6 @@ impl World {
         .await;
     }
 
-    /// Waits until a pool, named `load-balancer/pool`, holds exactly these machines.
-    pub async fn expect_members(&self, pool: &str, hosts: &[impl AsRef<str>]) {
-        let path = format!("loadBalancers/{}", pool.replace('/', "/backendAddressPools/"));
-        self.eventually_in_azure(|cloud| {
-            let members = cloud.members(&path);
-            ensure!(members == sorted(hosts), "{pool} holds {members:?}, not {:?}", sorted(hosts));
-            Ok(())
-        })
-        .await;
-    }
-
     /// Waits until a TCP port of the Service's first address is open to some sources and closed to others.
     pub async fn expect_access(&self, service: &str, port: u16, allowed: &[&str], denied: &[&str]) {
         let address = self.address(service).await;

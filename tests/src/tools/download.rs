@@ -32,7 +32,7 @@ impl<Folder: AsRef<str>> Release<Folder> {
         let checksums = String::from_utf8(get(format!("{folder}/{}", self.checksums.replace("{file}", &file)))?)?;
         let expected = digest_of(&file, &checksums).with_context(|| format!("no checksum is published for {file}"))?;
         let content = get(format!("{folder}/{file}"))?;
-        let actual: String = Sha256::digest(&content).iter().map(|byte| format!("{byte:02x}")).collect();
+        let actual = hex::encode(Sha256::digest(&content));
         ensure!(actual.eq_ignore_ascii_case(expected), "{file} has checksum {actual}, but {expected} is published");
         fs::create_dir_all(into)?;
         let mut partial = tempfile::NamedTempFile::new_in(into)?;
@@ -100,7 +100,7 @@ mod tests {
     const SCRIPT: &[u8] = b"#!/bin/sh\n";
 
     fn hex(content: &[u8]) -> String {
-        Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(Sha256::digest(content))
     }
 
     fn archive() -> Vec<u8> {

@@ -112,6 +112,5 @@ impl Candidate {
 }
 
 fn host_name() -> String {
-    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
-    name.map_or("poolkeeper".into(), |name| name.trim().into())
+    hostname::get().map_or("poolkeeper".into(), |name| name.to_string_lossy().into())
 }

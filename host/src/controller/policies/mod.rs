@@ -29,7 +29,7 @@ use self::{
 use super::Handle;
 use crate::{
     cluster::{
-        Recorder,
+        Client, Recorder,
         pool_policy::{Listing, Store},
     },
     policy::{Chain, Link},
@@ -40,7 +40,7 @@ use crate::{
 const START_PATIENCE: Duration = Duration::from_secs(20);
 
 /// The links that a controller starting now would add to those of its flags. Writes nothing.
-pub async fn read_once(client: &kube::Client) -> anyhow::Result<Vec<Link>> {
+pub async fn read_once(client: &Client) -> anyhow::Result<Vec<Link>> {
     let store = Store::new(client.clone());
     let mut policies = store.list().await?;
     policies.sort_by_key(|policy| (policy.spec.order, policy.name_any()));
@@ -58,7 +58,7 @@ pub async fn read_once(client: &kube::Client) -> anyhow::Result<Vec<Link>> {
 }
 
 /// Publishes the chain of `from_flags` followed by the cluster's policies, until the engine ends.
-pub async fn run(client: kube::Client, from_flags: Chain, chains: watch::Sender<Option<Arc<Chain>>>, engine: Handle) {
+pub async fn run(client: Client, from_flags: Chain, chains: watch::Sender<Option<Arc<Chain>>>, engine: Handle) {
     let store = Store::new(client.clone());
     let (listing, listed) = watch::channel(Listing::Unknown);
     let (statuses, to_write) = watch::channel(Statuses::new());

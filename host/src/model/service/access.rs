@@ -22,8 +22,6 @@ pub struct Access {
     pub deny_rest: bool,
     /// That was asked for, rather than caused by a range that cannot be read.
     pub deny_asked: bool,
-    /// Ranges stand in both the spec and an annotation.
-    pub conflicting: bool,
 }
 
 impl Access {
@@ -36,8 +34,7 @@ impl Access {
                     .map(|text| (format!("annotation {ANNOTATION_PREFIX}{key}"), text)),
             );
         }
-        let conflicting = !given.is_empty() && !spec.load_balancer_source_ranges.is_empty();
-        if conflicting {
+        if !given.is_empty() && !spec.load_balancer_source_ranges.is_empty() {
             annotations
                 .problem(format!("spec.loadBalancerSourceRanges and {} are both set; keep one of them", given[0].0));
         }
@@ -80,7 +77,6 @@ impl Access {
             deny_asked: deny_asked && !given.is_empty(),
             ranges: IpNet::aggregate(&ranges),
             service_tags: service_tags.into_iter().map(String::from).collect(),
-            conflicting,
         }
     }
 }
