@@ -34,7 +34,7 @@ pub async fn connect(connection: &Connection) -> anyhow::Result<Client> {
         })?;
         Config::from_custom_kubeconfig(file, &options)
             .await
-            .map_err(|error| anyhow::anyhow!("cannot use {name}: {error}"))?
+            .map_err(|error| anyhow::anyhow!("cannot use {name}: {error}; see `kubectl config get-contexts`"))?
     } else {
         Config::incluster().ok().context(
             "no cluster to connect to: pass --kubeconfig, set KUBECONFIG, or run in a pod with a service account",

@@ -62,15 +62,16 @@ impl ServiceFacts {
             warnings: decided.warnings.clone(),
         });
         let placement = evaluation.decision.placements.get(&service.key);
+        let describe = |placement: &Placement| describe_placement(topology, &service.key, placement);
         let decided = |placement: &Placement| {
             let (Placement::Placed(_, why) | Placement::Refused(why)) = placement;
-            format!("{} (policy {})", describe_placement(placement), why.policy)
+            format!("{} (policy {})", describe(placement), why.policy)
         };
         Self {
             not_served: placement.is_none().then(|| why_not_served(topology, service)),
             internal: service.options.internal,
             addresses: service.ingress().collect(),
-            policies: Said::by_each(evaluation, |report| report.placements.get(&service.key).map(describe_placement)),
+            policies: Said::by_each(evaluation, |report| report.placements.get(&service.key).map(describe)),
             placement: placement.map(decided),
             frontends: topology
                 .attachments(&service.prefix)

@@ -118,7 +118,7 @@ impl Report {
             time: survey.snapshot.now,
             changes: writes(&survey.forecast),
             pools: evaluation.decision.pools.values().map(|pool| PoolSummary::new(topology, pool)).collect(),
-            policies: evaluation.reports.iter().map(PolicySummary::new).collect(),
+            policies: evaluation.reports.iter().map(|report| PolicySummary::new(topology, report)).collect(),
             warnings: warnings(&survey.forecast),
             problems: problems(survey, evaluation),
         }
@@ -224,7 +224,7 @@ impl PoolSummary {
 }
 
 impl PolicySummary {
-    fn new(report: &policy::Report) -> Self {
+    fn new(topology: &Topology, report: &policy::Report) -> Self {
         let pools = report.effects.iter().map(|effect| PolicyEffect {
             name: effect.pool.short_name(),
             adds: effect.joins.clone(),
@@ -234,7 +234,7 @@ impl PolicySummary {
         });
         let placements = report.moves.iter().map(|(service, placement)| Reason {
             subject: Some(Subject::Service(service.clone())),
-            reason: describe_placement(placement),
+            reason: describe_placement(topology, service, placement),
         });
         Self {
             name: report.name.clone(),
@@ -247,7 +247,7 @@ impl PolicySummary {
     }
 }
 
-pub fn describe_placement(placement: &Placement) -> String {
+pub fn describe_placement(topology: &Topology, service: &str, placement: &Placement) -> String {
     match placement {
         Placement::Placed(target, why) => {
             let pool = match &target.pool {
@@ -255,7 +255,9 @@ pub fn describe_placement(placement: &Placement) -> String {
                 PoolChoice::PerService => "a pool of its own".into(),
                 PoolChoice::Named(label) => format!("the pool named {label}"),
             };
-            format!("load balancer {}, {pool}: {}", target.load_balancer, why.reason)
+            let internal = topology.snapshot.cluster.services.get(service).is_some_and(|found| found.options.internal);
+            let load_balancer = topology.snapshot.settings.load_balancer_id(&target.load_balancer, internal);
+            format!("{}, {pool}: {}", load_balancer.describe(), why.reason)
         }
         Placement::Refused(why) => format!("refused: {}", why.reason),
     }
