@@ -10,9 +10,9 @@ use crate::json::Json;
 #[test]
 fn the_fixed_seeds_keep_every_promise() {
     // The later ones have each found a fault.
-    for seed in (0..24)
-        .chain([150, 194, 222, 272, 285, 302, 352, 405, 510, 792, 1034, 1367, 1548, 1692, 1889, 1927, 3064, 4105])
-    {
+    for seed in (0..24).chain([
+        150, 194, 222, 272, 285, 302, 352, 405, 510, 792, 1034, 1367, 1548, 1692, 1889, 1927, 3064, 4105, 10049,
+    ]) {
         if let Err(failure) = History::from_seed(seed).run() {
             panic!("{failure}\nReplay it with `cargo xtask simulate --replay {seed}`.");
         }

@@ -126,8 +126,16 @@ impl Builder<'_, '_> {
         rule.pools.iter().flat_map(|pool| self.members(&attachment.load_balancer.id().child(POOLS, pool))).collect()
     }
 
+    /// While the public IP cannot be read, the pool tells.
+    fn family_of(&self, attachment: &Attachment) -> Option<Family> {
+        self.scene.topology.family_of(attachment.frontend).or_else(|| {
+            let pool = attachment.rules.iter().flat_map(|rule| &rule.pools).next()?;
+            Some(self.scene.decision.pools.get(&attachment.load_balancer.id().child(POOLS, pool))?.pool.family)
+        })
+    }
+
     fn keep_working(&mut self, service: &Service, goal: Option<&Goal>, attachment: &Attachment) {
-        let Some(family) = self.scene.topology.family_of(attachment.frontend) else { return };
+        let Some(family) = self.family_of(attachment) else { return };
         let (subject, internal) = (service.subject(), attachment.load_balancer.is_internal());
         let front = goal.and_then(|goal| goal.front_on(attachment));
         let address = self.scene.topology.address_of(attachment.frontend);
