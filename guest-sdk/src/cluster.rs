@@ -159,7 +159,9 @@ pub struct VmSet {
 impl Cluster {
     /// The load balancer of this name and type, if it exists.
     pub fn load_balancer(&self, name: &str, internal: bool) -> Option<&'static LoadBalancer> {
-        self.load_balancers.iter().find(|found| found.internal == internal && found.name.eq_ignore_ascii_case(name))
+        self.load_balancers
+            .iter()
+            .find(|found| found.internal == internal && found.name.eq_ignore_ascii_case(name))
     }
 
     pub(crate) fn read(facts: &'static types::Facts, table: Table) -> &'static Self {
@@ -192,8 +194,18 @@ impl Cluster {
             primary_availability_set: table.optional(cluster.primary_availability_set),
             exclude_control_plane: cluster.exclude_control_plane,
             maximum_rule_count: cluster.maximum_rule_count,
-            profiles: leak(cluster.profiles.iter().map(|profile| Profile::read(profile, table))),
-            services: leak(facts.services.iter().map(|service| Service::read(service, table))),
+            profiles: leak(
+                cluster
+                    .profiles
+                    .iter()
+                    .map(|profile| Profile::read(profile, table)),
+            ),
+            services: leak(
+                facts
+                    .services
+                    .iter()
+                    .map(|service| Service::read(service, table)),
+            ),
             load_balancers: leak(load_balancers),
             vm_sets: leak(vm_sets),
             extensions: table.pairs(cluster.extensions),
@@ -203,7 +215,11 @@ impl Cluster {
 
 impl Profile {
     fn read(profile: &types::Profile, table: Table) -> Self {
-        let selector = |terms: &Option<Vec<_>>| terms.as_deref().map(|terms| LabelSelector::read(terms, table));
+        let selector = |terms: &Option<Vec<_>>| {
+            terms
+                .as_deref()
+                .map(|terms| LabelSelector::read(terms, table))
+        };
         Self {
             name: table.text(profile.name),
             load_balancer: table.text(profile.load_balancer),

@@ -14,11 +14,14 @@ impl Table {
     pub fn read(table: &'static types::Table) -> Self {
         let all = str::from_utf8(&table.bytes).unwrap_or_default();
         let mut start = 0;
-        let texts = table
-            .ends
-            .iter()
-            .map(|end| all.get(std::mem::replace(&mut start, *end as usize)..*end as usize).unwrap_or_default());
-        Self { texts: leak(texts), items: &table.items }
+        let texts = table.ends.iter().map(|end| {
+            all.get(std::mem::replace(&mut start, *end as usize)..*end as usize)
+                .unwrap_or_default()
+        });
+        Self {
+            texts: leak(texts),
+            items: &table.items,
+        }
     }
 
     pub fn text(self, text: u32) -> &'static str {
@@ -30,12 +33,27 @@ impl Table {
     }
 
     pub fn texts(self, span: types::Span) -> Texts {
-        Texts(Self { items: part(self.items, span), ..self })
+        Texts(Self {
+            items: part(self.items, span),
+            ..self
+        })
     }
 
-    pub fn pairs(self, types::Pairs { keys, values, count }: types::Pairs) -> Labels {
-        let [keys, values] = [keys, values].map(|start| part(self.items, types::Span { start, count }));
-        Labels { texts: self.texts, keys, values }
+    pub fn pairs(
+        self,
+        types::Pairs {
+            keys,
+            values,
+            count,
+        }: types::Pairs,
+    ) -> Labels {
+        let [keys, values] =
+            [keys, values].map(|start| part(self.items, types::Span { start, count }));
+        Labels {
+            texts: self.texts,
+            keys,
+            values,
+        }
     }
 }
 
@@ -59,7 +77,10 @@ pub struct Labels {
 impl Labels {
     /// The value of `key`.
     pub fn get(self, key: &str) -> Option<&'static str> {
-        let at = self.keys.iter().position(|candidate| self.texts[*candidate as usize] == key)?;
+        let at = self
+            .keys
+            .iter()
+            .position(|candidate| self.texts[*candidate as usize] == key)?;
         Some(self.texts[self.values[at] as usize])
     }
 
@@ -70,17 +91,32 @@ impl Labels {
 
     /// Every key and value.
     pub fn iter(self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let Self { texts, keys, values } = self;
-        keys.iter().zip(values).map(|(key, value)| (texts[*key as usize], texts[*value as usize]))
+        let Self {
+            texts,
+            keys,
+            values,
+        } = self;
+        keys.iter()
+            .zip(values)
+            .map(|(key, value)| (texts[*key as usize], texts[*value as usize]))
     }
 }
 
 /// For unit tests, which run outside the sandbox. The strings are never freed.
 impl<'a> FromIterator<(&'a str, &'a str)> for Labels {
     fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
-        let texts = leak(pairs.into_iter().flat_map(|(key, value)| [key, value]).map(|text| &*text.to_owned().leak()));
+        let texts = leak(
+            pairs
+                .into_iter()
+                .flat_map(|(key, value)| [key, value])
+                .map(|text| &*text.to_owned().leak()),
+        );
         let positions = |first| leak((first..texts.len() as u32).step_by(2));
-        Self { texts, keys: positions(0), values: positions(1) }
+        Self {
+            texts,
+            keys: positions(0),
+            values: positions(1),
+        }
     }
 }
 
@@ -102,7 +138,8 @@ impl Texts {
 
     /// Whether `text` is among them. Letter case is ignored, as it is in Azure.
     pub fn contains(self, text: &str) -> bool {
-        self.iter().any(|candidate| candidate.eq_ignore_ascii_case(text))
+        self.iter()
+            .any(|candidate| candidate.eq_ignore_ascii_case(text))
     }
 
     /// Whether there are none.

@@ -104,7 +104,12 @@ impl Node {
         let mut texts = self.condition_texts.iter();
         self.condition_times.iter().map_while(move |since| {
             let since = Some(*since).filter(|since| *since != 0);
-            Some(Condition { kind: texts.next()?, status: texts.next()?, reason: texts.next()?, since })
+            Some(Condition {
+                kind: texts.next()?,
+                status: texts.next()?,
+                reason: texts.next()?,
+                since,
+            })
         })
     }
 
@@ -115,7 +120,8 @@ impl Node {
 
     /// Whether its `Ready` condition is `True`.
     pub fn is_ready(&self) -> bool {
-        self.condition("Ready").is_some_and(|ready| ready.status == "True")
+        self.condition("Ready")
+            .is_some_and(|ready| ready.status == "True")
     }
 
     /// The first taint with this key.
@@ -130,17 +136,27 @@ impl Node {
             effect: table.text(taint.effect),
             added_at: taint.added_at,
         }));
-        let machines = leak(input.machines.iter().map(|machine| Machine::read(machine, table)));
+        let machines = leak(
+            input
+                .machines
+                .iter()
+                .map(|machine| Machine::read(machine, table)),
+        );
         leak(input.nodes.iter().enumerate().map(|(index, node)| Self {
             name: table.text(node.name),
             labels: table.pairs(node.labels),
             annotations: table.pairs(node.annotations),
             taints: part(taints, node.taints),
-            condition_texts:
-                table.texts(types::Span { start: node.conditions.texts, count: 3 * node.conditions.count }),
+            condition_texts: table.texts(types::Span {
+                start: node.conditions.texts,
+                count: 3 * node.conditions.count,
+            }),
             condition_times: part(
                 &input.times,
-                types::Span { start: node.conditions.times, count: node.conditions.count },
+                types::Span {
+                    start: node.conditions.times,
+                    count: node.conditions.count,
+                },
             ),
             addresses: table.pairs(node.addresses),
             cordoned: node.cordoned,

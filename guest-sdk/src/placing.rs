@@ -76,18 +76,28 @@ impl Placement {
     }
 
     fn decide(&mut self, target: Option<types::Target>, reason: &str) {
-        self.change = Some(types::Placement { service: self.position, target, reason: reason.into() });
+        self.change = Some(types::Placement {
+            service: self.position,
+            target,
+            reason: reason.into(),
+        });
     }
 }
 
 impl Target {
     /// A pool on a load balancer. Either is made if it does not exist.
     pub fn new(load_balancer: &str, pool: PoolKind) -> Self {
-        Self { load_balancer: load_balancer.into(), pool }
+        Self {
+            load_balancer: load_balancer.into(),
+            pool,
+        }
     }
 
     pub(crate) fn read(target: &types::Target) -> Self {
-        Self::new(&target.load_balancer, PoolKind::read(&target.pool_kind, &target.pool_name))
+        Self::new(
+            &target.load_balancer,
+            PoolKind::read(&target.pool_kind, &target.pool_name),
+        )
     }
 
     fn into_wire(self) -> types::Target {
@@ -97,7 +107,11 @@ impl Target {
             PoolKind::Named(name) => ("named".into(), name),
             PoolKind::Other(kind, name) => (kind, name),
         };
-        types::Target { load_balancer: self.load_balancer, pool_kind, pool_name }
+        types::Target {
+            load_balancer: self.load_balancer,
+            pool_kind,
+            pool_name,
+        }
     }
 }
 
@@ -115,16 +129,32 @@ impl PoolKind {
 impl Placing {
     pub(crate) fn read(input: &'static types::PlaceInput) -> Self {
         let cluster = Cluster::read(&input.facts, Table::read(&input.facts.table));
-        let undecided = |(service, position)| Placement { service, proposed: None, position, change: None };
+        let undecided = |(service, position)| Placement {
+            service,
+            proposed: None,
+            position,
+            change: None,
+        };
         let mut placements: Vec<_> = cluster.services.iter().zip(0..).map(undecided).collect();
         for proposed in &input.proposed {
-            placements[proposed.service as usize].proposed = proposed.target.as_ref().map(Target::read);
+            placements[proposed.service as usize].proposed =
+                proposed.target.as_ref().map(Target::read);
         }
-        Self { cluster, placements }
+        Self {
+            cluster,
+            placements,
+        }
     }
 
     pub(crate) fn into_output(self) -> types::PlaceOutput {
-        let placements = self.placements.into_iter().filter_map(|placement| placement.change).collect();
-        types::PlaceOutput { placements, extensions: Vec::new() }
+        let placements = self
+            .placements
+            .into_iter()
+            .filter_map(|placement| placement.change)
+            .collect();
+        types::PlaceOutput {
+            placements,
+            extensions: Vec::new(),
+        }
     }
 }

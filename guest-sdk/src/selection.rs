@@ -92,7 +92,10 @@ impl Selection {
 
     pub(crate) fn read(input: &'static types::SelectInput) -> Self {
         let table = Table::read(&input.facts.table);
-        let (cluster, nodes) = (Cluster::read(&input.facts, table), Node::read_all(input, table));
+        let (cluster, nodes) = (
+            Cluster::read(&input.facts, table),
+            Node::read_all(input, table),
+        );
         let verdicts = &*Box::leak(Box::default());
         let pools = input.pools.iter().zip(0..).map(|(own, pool)| Pool {
             name: table.text(own.name),
@@ -103,21 +106,37 @@ impl Selection {
             family: table.text(own.family),
             member_type: table.text(own.member_type),
             outbound: own.outbound,
-            services: leak(own.services.iter().map(|service| &cluster.services[*service as usize])),
+            services: leak(
+                own.services
+                    .iter()
+                    .map(|service| &cluster.services[*service as usize]),
+            ),
             extensions: table.pairs(own.extensions),
             input,
             own,
             nodes,
             verdicts,
-            changes: types::PoolVerdicts { pool, nodes: Vec::new(), rest: None },
+            changes: types::PoolVerdicts {
+                pool,
+                nodes: Vec::new(),
+                rest: None,
+            },
         });
-        Self { cluster, nodes, pools: pools.collect(), ask_again_at: None, verdicts }
+        Self {
+            cluster,
+            nodes,
+            pools: pools.collect(),
+            ask_again_at: None,
+            verdicts,
+        }
     }
 
     pub(crate) fn into_output(self) -> types::SelectOutput {
         let changes = self.pools.into_iter().map(|pool| pool.changes);
         types::SelectOutput {
-            pools: changes.filter(|changes| changes.rest.is_some() || !changes.nodes.is_empty()).collect(),
+            pools: changes
+                .filter(|changes| changes.rest.is_some() || !changes.nodes.is_empty())
+                .collect(),
             verdicts: self.verdicts.take(),
             ask_again_at: self.ask_again_at,
             extensions: Vec::new(),
@@ -129,7 +148,10 @@ impl Pool {
     /// The nodes that are in the pool now.
     pub fn members(&self) -> impl Iterator<Item = &'static Node> + use<> {
         let nodes = self.nodes;
-        self.own.members.iter().map(move |member| &nodes[*member as usize])
+        self.own
+            .members
+            .iter()
+            .map(move |member| &nodes[*member as usize])
     }
 
     /// Whether the node is in the pool now.
@@ -140,12 +162,18 @@ impl Pool {
     /// The nodes that its Services have endpoints on, ready or not. None if the controller may not list EndpointSlices.
     pub fn endpoint_nodes(&self) -> impl Iterator<Item = &'static Node> + use<> {
         let nodes = self.nodes;
-        self.services.iter().flat_map(|service| service.endpoint_nodes).map(move |node| &nodes[*node as usize])
+        self.services
+            .iter()
+            .flat_map(|service| service.endpoint_nodes)
+            .map(move |node| &nodes[*node as usize])
     }
 
     /// What earlier policies decided about the node.
     pub fn proposed(&self, node: &Node) -> Membership {
-        let found = self.own.proposed.binary_search_by_key(&node.index, |listed| listed.node);
+        let found = self
+            .own
+            .proposed
+            .binary_search_by_key(&node.index, |listed| listed.node);
         self.membership(found.map_or(self.own.proposed_rest, |at| self.own.proposed[at].verdict))
     }
 
@@ -156,7 +184,12 @@ impl Pool {
             other => other == Membership::Join,
         };
         if self.membership(self.own.proposed_rest) == Membership::Leave {
-            self.own.proposed.iter().map(|listed| &self.nodes[listed.node as usize]).filter(is_wanted).collect()
+            self.own
+                .proposed
+                .iter()
+                .map(|listed| &self.nodes[listed.node as usize])
+                .filter(is_wanted)
+                .collect()
         } else {
             self.nodes.iter().filter(is_wanted).collect()
         }
@@ -180,7 +213,10 @@ impl Pool {
     /// Gives the node any verdict.
     pub fn set(&mut self, node: &Node, membership: Membership, reason: &str) {
         let verdict = self.verdict(membership, reason);
-        self.changes.nodes.push(types::NodeVerdict { node: node.index, verdict });
+        self.changes.nodes.push(types::NodeVerdict {
+            node: node.index,
+            verdict,
+        });
     }
 
     /// Gives one verdict to every node that this policy gives no other, which replaces all that earlier policies
@@ -205,10 +241,15 @@ impl Pool {
         };
         let mut verdicts = self.verdicts.borrow_mut();
         let mut recent = verdicts.iter().enumerate().rev().take(RECENT_VERDICTS);
-        if let Some((at, _)) = recent.find(|(_, known)| known.membership == membership && known.reason == reason) {
+        if let Some((at, _)) =
+            recent.find(|(_, known)| known.membership == membership && known.reason == reason)
+        {
             return at as u32;
         }
-        verdicts.push(types::Verdict { membership, reason: reason.into() });
+        verdicts.push(types::Verdict {
+            membership,
+            reason: reason.into(),
+        });
         verdicts.len() as u32 - 1
     }
 }

@@ -41,7 +41,8 @@ impl LabelSelector {
     pub fn matches(&self, labels: Labels) -> bool {
         self.0.iter().all(|term| {
             let value = labels.get(&term.key);
-            let is_listed = || value.is_some_and(|value| term.values.iter().any(|listed| listed == value));
+            let is_listed =
+                || value.is_some_and(|value| term.values.iter().any(|listed| listed == value));
             match term.operator {
                 Operator::In => is_listed(),
                 Operator::NotIn => !is_listed(),
@@ -62,7 +63,11 @@ impl LabelSelector {
                 // Matches nothing.
                 _ => (Operator::In, Vec::new()),
             };
-            Requirement { key: table.text(term.key).into(), operator, values }
+            Requirement {
+                key: table.text(term.key).into(),
+                operator,
+                values,
+            }
         });
         Self(terms.collect())
     }
@@ -73,12 +78,21 @@ impl Requirement {
         let is_key = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
         let (key, rest) = term.split_at(term.find(|c| !is_key(c)).unwrap_or(term.len()));
         let rest = rest.trim();
-        let list = |word: &str| rest.strip_prefix(word)?.trim().strip_prefix('(')?.strip_suffix(')');
+        let list = |word: &str| {
+            rest.strip_prefix(word)?
+                .trim()
+                .strip_prefix('(')?
+                .strip_suffix(')')
+        };
         let (key, operator, values) = if let Some(key) = term.strip_prefix('!') {
             (key.trim(), Operator::DoesNotExist, None)
         } else if rest.is_empty() {
             (key, Operator::Exists, None)
-        } else if let Some(values) = rest.strip_prefix("==").or(rest.strip_prefix('=')).or(list("in")) {
+        } else if let Some(values) = rest
+            .strip_prefix("==")
+            .or(rest.strip_prefix('='))
+            .or(list("in"))
+        {
             (key, Operator::In, Some(values))
         } else if let Some(values) = rest.strip_prefix("!=").or(list("notin")) {
             (key, Operator::NotIn, Some(values))
@@ -87,22 +101,45 @@ impl Requirement {
                 "`{term}` is not one of key, !key, key=value, key!=value, key in (a,b), key notin (a,b)"
             ));
         };
-        let values = values.into_iter().flat_map(|values| values.split(',')).map(|value| value.trim().into());
-        Self { key: key.into(), operator, values: values.collect() }.checked()
+        let values = values
+            .into_iter()
+            .flat_map(|values| values.split(','))
+            .map(|value| value.trim().into());
+        Self {
+            key: key.into(),
+            operator,
+            values: values.collect(),
+        }
+        .checked()
     }
 
     fn checked(self) -> Result<Self, String> {
-        let is_name = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        let Self { key, operator, values } = &self;
-        if !key.splitn(2, '/').all(|part| !part.is_empty() && is_name(part)) {
+        let is_name = |text: &str| {
+            text.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        };
+        let Self {
+            key,
+            operator,
+            values,
+        } = &self;
+        if !key
+            .splitn(2, '/')
+            .all(|part| !part.is_empty() && is_name(part))
+        {
             return Err(format!("`{key}` is not a label key"));
         }
         if let Some(value) = values.iter().find(|value| !is_name(value)) {
             return Err(format!("`{value}` is not a label value"));
         }
-        match (matches!(operator, Operator::In | Operator::NotIn), values.is_empty()) {
+        match (
+            matches!(operator, Operator::In | Operator::NotIn),
+            values.is_empty(),
+        ) {
             (true, true) => Err(format!("`{key}` needs values with In and NotIn")),
-            (false, false) => Err(format!("`{key}` takes no values with Exists and DoesNotExist")),
+            (false, false) => Err(format!(
+                "`{key}` takes no values with Exists and DoesNotExist"
+            )),
             _ => Ok(self),
         }
     }
@@ -120,14 +157,25 @@ impl FromStr for LabelSelector {
             in_list = c == '(' || (in_list && c != ')');
             c == ',' && !in_list
         });
-        terms.map(|term| Requirement::parse(term.trim())).collect::<Result<_, _>>().map(Self)
+        terms
+            .map(|term| Requirement::parse(term.trim()))
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
 /// The form that `kubectl --selector` takes.
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, Requirement { key, operator, values }) in self.0.iter().enumerate() {
+        for (
+            position,
+            Requirement {
+                key,
+                operator,
+                values,
+            },
+        ) in self.0.iter().enumerate()
+        {
             f.write_str(if position == 0 { "" } else { "," })?;
             match (operator, &values[..]) {
                 (Operator::In, [value]) => write!(f, "{key}={value}"),
@@ -155,7 +203,9 @@ impl<'de> de::Visitor<'de> for EitherForm {
     type Value = LabelSelector;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a label selector: a string such as \"tier=edge\", or matchLabels and matchExpressions")
+        f.write_str(
+            "a label selector: a string such as \"tier=edge\", or matchLabels and matchExpressions",
+        )
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<LabelSelector, E> {
@@ -164,9 +214,21 @@ impl<'de> de::Visitor<'de> for EitherForm {
 
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<LabelSelector, A::Error> {
         let manifest = Manifest::deserialize(de::value::MapAccessDeserializer::new(map))?;
-        let equal = |(key, value)| Requirement { key, operator: Operator::In, values: vec![value] };
-        let terms = manifest.match_labels.into_iter().map(equal).chain(manifest.match_expressions);
-        terms.map(Requirement::checked).collect::<Result<_, _>>().map(LabelSelector).map_err(de::Error::custom)
+        let equal = |(key, value)| Requirement {
+            key,
+            operator: Operator::In,
+            values: vec![value],
+        };
+        let terms = manifest
+            .match_labels
+            .into_iter()
+            .map(equal)
+            .chain(manifest.match_expressions);
+        terms
+            .map(Requirement::checked)
+            .collect::<Result<_, _>>()
+            .map(LabelSelector)
+            .map_err(de::Error::custom)
     }
 }
 
@@ -198,10 +260,24 @@ mod tests {
     fn each_operator_matches_as_in_kubernetes() {
         let labels = Labels::from_iter([("example.com/tier", "edge"), ("empty", "")]);
         let matches = |text: &str| text.parse::<LabelSelector>().unwrap().matches(labels);
-        for text in ["", "empty", "empty=", "!gone", "gone!=a", "gone notin (a,b)", "example.com/tier == edge, empty"] {
+        for text in [
+            "",
+            "empty",
+            "empty=",
+            "!gone",
+            "gone!=a",
+            "gone notin (a,b)",
+            "example.com/tier == edge, empty",
+        ] {
             assert!(matches(text), "{text}");
         }
-        for text in ["gone", "gone=", "!empty", "example.com/tier!=edge", "example.com/tier in (a, b),empty"] {
+        for text in [
+            "gone",
+            "gone=",
+            "!empty",
+            "example.com/tier!=edge",
+            "example.com/tier in (a, b),empty",
+        ] {
             assert!(!matches(text), "{text}");
         }
     }
@@ -214,7 +290,9 @@ mod tests {
 
     #[test]
     fn malformed_strings_are_refused() {
-        for text in ["a=b,", "=b", "a b", "a in b", "a in (b", "!a=b", "a=b c", "a>1", "a/b/c", "a: b", "é"] {
+        for text in [
+            "a=b,", "=b", "a b", "a in b", "a in (b", "!a=b", "a=b c", "a>1", "a/b/c", "a: b", "é",
+        ] {
             assert!(text.parse::<LabelSelector>().is_err(), "{text}");
         }
     }
@@ -225,8 +303,14 @@ mod tests {
         assert_eq!(LabelSelector::parse(both).unwrap().to_string(), "a=b,c");
         for (json, cause) in [
             (r#"{"tier": "edge"}"#, "unknown key `tier`"),
-            (r#"{"matchExpressions": [{"key": "a", "operator": "In"}]}"#, "needs values"),
-            (r#"{"matchExpressions": [{"key": "a", "operator": "in"}]}"#, "matchExpressions[0].operator"),
+            (
+                r#"{"matchExpressions": [{"key": "a", "operator": "In"}]}"#,
+                "needs values",
+            ),
+            (
+                r#"{"matchExpressions": [{"key": "a", "operator": "in"}]}"#,
+                "matchExpressions[0].operator",
+            ),
         ] {
             let error = LabelSelector::parse(json).unwrap_err();
             assert!(error.contains(cause), "{error}");

@@ -33,15 +33,23 @@ impl<T: DeserializeOwned + JsonSchema> Settings for T {
         let mut note = |path: serde_ignored::Path| {
             unknown.get_or_insert_with(|| path.to_string().replace(".?", ""));
         };
-        let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut reader, &mut note));
+        let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(
+            &mut reader,
+            &mut note,
+        ));
         // A misspelt key also makes a required one missing, and is the better clue.
         if let Some(key) = unknown {
-            return Err(format!("unknown key `{key}`; `poolkeeper policy inspect` lists this policy's settings"));
+            return Err(format!(
+                "unknown key `{key}`; `poolkeeper policy inspect` lists this policy's settings"
+            ));
         }
         parsed.map_err(|error| {
             // The position is in JSON that the host wrote, and means nothing to the admin.
             let message = error.to_string();
-            message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).into()
+            message
+                .rsplit_once(" at line ")
+                .map_or(&*message, |(cause, _)| cause)
+                .into()
         })
     }
 
@@ -56,8 +64,15 @@ pub struct NoSettings;
 
 impl Settings for NoSettings {
     fn parse(json: &str) -> Result<Self, String> {
-        let is_empty = json.bytes().filter(|byte| !byte.is_ascii_whitespace()).eq(*b"{}");
-        if is_empty { Ok(Self) } else { Err("this policy takes no settings; remove them".into()) }
+        let is_empty = json
+            .bytes()
+            .filter(|byte| !byte.is_ascii_whitespace())
+            .eq(*b"{}");
+        if is_empty {
+            Ok(Self)
+        } else {
+            Err("this policy takes no settings; remove them".into())
+        }
     }
 
     fn schema() -> String {

@@ -5,6 +5,9 @@ use std::process::Command;
 
 #[test]
 fn the_binary_prints_its_help() {
-    let output = Command::new(env!("CARGO_BIN_EXE_poolkeeper")).arg("--help").output().unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_poolkeeper"))
+        .arg("--help")
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
 }

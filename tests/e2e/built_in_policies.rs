@@ -8,8 +8,10 @@ use poolkeeper::{cases, policy::BUILT_IN};
 fn every_built_in_policy_passes_its_cases() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     for (name, _) in BUILT_IN {
-        let report =
-            cases::run(root.join(format!("host/built-in/{name}.wasm")), root.join(format!("policies/{name}/cases")));
+        let report = cases::run(
+            root.join(format!("host/built-in/{name}.wasm")),
+            root.join(format!("policies/{name}/cases")),
+        );
         let report = report.unwrap();
         assert!(report.passed(), "{name}: {report}");
     }

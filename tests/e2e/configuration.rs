@@ -16,12 +16,19 @@ async fn serving(world: &World, launch: Launch) -> Controller {
 }
 
 async fn expect_log(world: &World, words: &str) {
-    world.until(&format!("the log says {words:?}"), async || world.controller().log().contains(words)).await;
+    world
+        .until(&format!("the log says {words:?}"), async || {
+            world.controller().log().contains(words)
+        })
+        .await;
 }
 
 async fn expect_team(world: &World, team: &str) {
-    let is_tagged = async || world.azure(|azure| azure.get("loadBalancers/alpha")["tags"]["team"] == team);
-    world.until(&format!("the load balancer is tagged {team}"), is_tagged).await;
+    let is_tagged =
+        async || world.azure(|azure| azure.get("loadBalancers/alpha")["tags"]["team"] == team);
+    world
+        .until(&format!("the load balancer is tagged {team}"), is_tagged)
+        .await;
 }
 
 #[tokio::test]
@@ -38,13 +45,22 @@ async fn a_changed_file_is_taken_up_and_a_bad_one_leaves_the_old_one_running() {
     world.expose(Service::new("api")).await;
     expect_team(&world, "red").await;
 
-    world.azure(|azure| azure.entra.secrets.insert(CLIENT_ID.into(), "a-rotated-secret".into()));
+    world.azure(|azure| {
+        azure
+            .entra
+            .secrets
+            .insert(CLIENT_ID.into(), "a-rotated-secret".into())
+    });
     world.configure(json!({"aadClientSecret": "a-rotated-secret"}));
     expect_team(&world, "blue").await;
     assert!(controller.terminate().await.success());
     let log = controller.log();
     assert_eq!(log.matches("useInstanceMetadata").count(), 1);
-    assert!(![CLIENT_SECRET, "a-wrong-secret", "a-rotated-secret"].iter().any(|secret| log.contains(secret)));
+    assert!(
+        ![CLIENT_SECRET, "a-wrong-secret", "a-rotated-secret"]
+            .iter()
+            .any(|secret| log.contains(secret))
+    );
 }
 
 #[tokio::test]
@@ -56,14 +72,24 @@ async fn a_secret_serves_in_place_of_the_file_and_can_switch_the_controllers_on(
         world.configure(changes);
         json!({"metadata": {"name": "azure"}, "stringData": {"cloud-config": world.config().to_string()}})
     };
-    world.kubernetes.create(SECRETS, &secret(json!({"disableCloudProvider": true}))).await;
+    world
+        .kubernetes
+        .create(SECRETS, &secret(json!({"disableCloudProvider": true})))
+        .await;
     world.create(Service::new("web")).await;
-    world.start_with(Launch::default().flag("--cloud-config=").flag("--cloud-config-secret-name=azure"));
+    world.start_with(
+        Launch::default()
+            .flag("--cloud-config=")
+            .flag("--cloud-config-secret-name=azure"),
+    );
     expect_log(&world, "no controller runs").await;
     world.assert_no_writes();
 
     let changed = secret(json!({"disableCloudProvider": false, "tags": "team=red"}));
-    world.kubernetes.patch(&format!("{SECRETS}/azure"), &changed).await;
+    world
+        .kubernetes
+        .patch(&format!("{SECRETS}/azure"), &changed)
+        .await;
     world.address("web").await;
     expect_team(&world, "red").await;
 }
@@ -74,13 +100,26 @@ async fn upstreams_flags_are_accepted_and_json_logs_hold_no_token() {
     let flags = "--route-reconciliation-period=10s --use-service-account-credentials --profiling=false \
         --concurrent-service-syncs=10 --leader-elect-resource-lock=leases --log_file=/dev/null --kube-api-qps=20 \
         --logging-format=json --v=10";
-    let controller = serving(&world, flags.split(' ').fold(Launch::default(), Launch::flag)).await;
+    let controller = serving(
+        &world,
+        flags.split(' ').fold(Launch::default(), Launch::flag),
+    )
+    .await;
     assert!(controller.terminate().await.success());
     let log = controller.log();
     let lines: Vec<Value> = log.lines().map(|line| line.parse().expect(line)).collect();
-    let saying = |words: &str| lines.iter().filter(|line| line["message"].text().contains(words)).count();
+    let saying = |words: &str| {
+        lines
+            .iter()
+            .filter(|line| line["message"].text().contains(words))
+            .count()
+    };
     assert_eq!(saying("--route-reconciliation-period"), 1);
-    assert!(saying("called ARM") > 0 && !log.contains("simulated-token") && !log.contains(CLIENT_SECRET));
+    assert!(
+        saying("called ARM") > 0
+            && !log.contains("simulated-token")
+            && !log.contains(CLIENT_SECRET)
+    );
 }
 
 #[tokio::test]
@@ -90,13 +129,20 @@ async fn the_variables_of_workload_and_managed_identity_reach_the_process() {
     world.configure(json!({"aadClientSecret": null, "aadClientId": null}));
     let token = world.write_file("token", "projected");
     let launch = Launch::default().env("AZURE_FEDERATED_TOKEN_FILE", token.to_str().unwrap());
-    serving(&world, launch.env("AZURE_CLIENT_ID", CLIENT_ID)).await.kill();
+    serving(&world, launch.env("AZURE_CLIENT_ID", CLIENT_ID))
+        .await
+        .kill();
     assert_eq!(last_sign_in()["client_assertion"], "projected");
 
     // Both variables are needed: with either alone, the instance metadata address would be asked.
     let endpoint = format!("{}{MANAGED_IDENTITY_PATH}", world.azure_url());
-    world.configure(json!({"useManagedIdentityExtension": true, "userAssignedIdentityID": "nodes"}));
-    world.start_with(Launch::default().env("IDENTITY_ENDPOINT", endpoint).env("IDENTITY_HEADER", "proof"));
+    world
+        .configure(json!({"useManagedIdentityExtension": true, "userAssignedIdentityID": "nodes"}));
+    world.start_with(
+        Launch::default()
+            .env("IDENTITY_ENDPOINT", endpoint)
+            .env("IDENTITY_HEADER", "proof"),
+    );
     world.expose(Service::new("api")).await;
     assert_eq!(last_sign_in()["client_id"], "nodes");
 }
@@ -108,7 +154,12 @@ async fn a_missing_right_is_named_in_the_services_event() {
     world.azure(|azure| azure.settings.allowed_actions = Some(vec!["*/read".into()]));
     world.start();
     world.create(Service::new("web")).await;
-    world.expect_warning("web", &["AuthorizationFailed", "lacks Microsoft.Network/", "/write"]).await;
+    world
+        .expect_warning(
+            "web",
+            &["AuthorizationFailed", "lacks Microsoft.Network/", "/write"],
+        )
+        .await;
 }
 
 #[tokio::test]
@@ -116,21 +167,34 @@ async fn a_start_that_cannot_work_ends_with_the_reason() {
     let world = World::new().await;
     let run = async |flag: &str| {
         let mut command = world.command(poolkeeper_binary());
-        command.args(["run", "--secure-port=0"]).args(world.connection_flags()).arg(flag);
+        command
+            .args(["run", "--secure-port=0"])
+            .args(world.connection_flags())
+            .arg(flag);
         let output = Output::of(command).await;
         (output.status.code().unwrap(), output.stderr)
     };
     for (flag, code, words) in [
         ("--cloud-config=", 1, "say where azure.json is"),
         ("--cloud-config=missing.json", 1, "cannot read missing.json"),
-        ("--leader-elect-renew-deadline=1m", 1, "--leader-elect-lease-duration must be longer"),
+        (
+            "--leader-elect-renew-deadline=1m",
+            1,
+            "--leader-elect-lease-duration must be longer",
+        ),
         ("--policy=missing.wasm", 1, "--policy missing.wasm"),
         ("--cluster-nam=alpha", 2, "--cluster-name"),
     ] {
         let (found, errors) = run(flag).await;
-        assert!(found == code && errors.contains(words), "{flag}: {found} {errors}");
+        assert!(
+            found == code && errors.contains(words),
+            "{flag}: {found} {errors}"
+        );
     }
     world.configure(json!({"loadBalancerBackendPoolConfigurationType": "podIP"}));
     let (code, errors) = run("--v=0").await;
-    assert!(code == 1 && errors.contains("ServiceGateway mode") && !errors.contains('\x1b'), "{errors}");
+    assert!(
+        code == 1 && errors.contains("ServiceGateway mode") && !errors.contains('\x1b'),
+        "{errors}"
+    );
 }

@@ -17,11 +17,16 @@ async fn serving() -> (Rig, Vec<String>) {
 }
 
 fn wipe_rules(rig: &Rig) {
-    rig.azure(|azure| azure.edit(SECURITY_GROUP, |group| group["properties"]["securityRules"] = json!([])));
+    rig.azure(|azure| {
+        azure.edit(SECURITY_GROUP, |group| {
+            group["properties"]["securityRules"] = json!([])
+        })
+    });
 }
 
 fn is_open(rig: &Rig) -> bool {
-    rig.cloud().reaches("192.0.2.9", &rig.address("web"), "Tcp", 80)
+    rig.cloud()
+        .reaches("192.0.2.9", &rig.address("web"), "Tcp", 80)
 }
 
 #[tokio::test(start_paused = true)]
@@ -32,9 +37,13 @@ async fn an_outside_change_is_repaired_within_a_minute_whenever_it_is_made() {
         wipe_rules(&rig);
         rig.azure(|azure| {
             let nic = "/properties/networkProfileConfiguration/networkInterfaceConfigurations/0";
-            let pools = format!("{nic}/properties/ipConfigurations/0/properties/loadBalancerBackendAddressPools");
+            let pools = format!(
+                "{nic}/properties/ipConfigurations/0/properties/loadBalancerBackendAddressPools"
+            );
             let id = azure.machine_id(&hosts[1]);
-            azure.edit(&id, |instance| *instance.pointer_mut(&pools).unwrap() = json!([]));
+            azure.edit(&id, |instance| {
+                *instance.pointer_mut(&pools).unwrap() = json!([])
+            });
         });
         assert!(!is_open(&rig) && rig.serving("web") != hosts);
         rig.run_for(MINUTE).await;
@@ -54,7 +63,10 @@ async fn a_tug_of_war_is_reported_and_backed_off_and_won_once_the_rival_stops() 
     }
     rig.assert_warned("web", &["ResourceContested", "security group alpha-nsg"]);
     let repairs = rig.take_writes().len();
-    assert!((4..=9).contains(&repairs), "{repairs} repairs in half an hour");
+    assert!(
+        (4..=9).contains(&repairs),
+        "{repairs} repairs in half an hour"
+    );
     rig.run_for(11 * MINUTE).await;
     assert!(is_open(&rig));
 }
@@ -65,7 +77,11 @@ async fn a_user_who_keeps_changing_their_mind_is_no_rival() {
     rig.add(Machines::standalone("solo", 1));
     for _ in 0..4 {
         for port in [81, 80] {
-            rig.patch_service("web", json!({"spec": {"ports": [{"port": port, "protocol": "TCP"}]}})).await;
+            rig.patch_service(
+                "web",
+                json!({"spec": {"ports": [{"port": port, "protocol": "TCP"}]}}),
+            )
+            .await;
         }
         rig.delete_service("web").await;
         rig.create(Service::new("web")).await;
@@ -78,12 +94,25 @@ async fn a_list_that_leaves_out_a_known_resource_removes_nothing() {
     let (mut rig, _) = serving().await;
     rig.azure(|azure| azure.add_group("empty"));
     rig.tamper(Some(|request| {
-        if ["/loadBalancers", "/publicIPAddresses"].iter().any(|list| request.uri().path().ends_with(list)) {
-            *request.uri_mut() = request.uri().to_string().replace("/alpha-rg/", "/empty/").parse().unwrap();
+        if ["/loadBalancers", "/publicIPAddresses"]
+            .iter()
+            .any(|list| request.uri().path().ends_with(list))
+        {
+            *request.uri_mut() = request
+                .uri()
+                .to_string()
+                .replace("/alpha-rg/", "/empty/")
+                .parse()
+                .unwrap();
         }
     }));
     rig.run_for(5 * MINUTE).await;
-    assert!(rig.azure(|azure| azure.calls.iter().any(|call| call.is("GET", "/loadBalancers/alpha$"))));
+    assert!(rig.azure(|azure| {
+        azure
+            .calls
+            .iter()
+            .any(|call| call.is("GET", "/loadBalancers/alpha$"))
+    }));
     assert!(rig.take_writes().is_empty());
 }
 
@@ -91,7 +120,9 @@ async fn a_list_that_leaves_out_a_known_resource_removes_nothing() {
 async fn a_failed_read_is_never_an_absence() {
     let (mut rig, hosts) = serving().await;
     let error = Refusal::new(503, "ServiceUnavailable", "Try later.");
-    rig.azure(|azure| azure.inject(Fault::on("GET", "/providers/", Effect::Refuse(error)).always()));
+    rig.azure(|azure| {
+        azure.inject(Fault::on("GET", "/providers/", Effect::Refuse(error)).always())
+    });
     rig.run_for(20 * MINUTE).await;
     rig.start().await;
     rig.run_for(20 * MINUTE).await;

@@ -16,7 +16,12 @@ fn count(rig: &Rig, role: Role) -> usize {
 
 fn reasons(rig: &Rig, subject: &str) -> Vec<&'static str> {
     rig.kubernetes(|store| {
-        store.events.iter().filter(|event| event.subject.to_string().starts_with(subject)).map(|e| e.reason).collect()
+        store
+            .events
+            .iter()
+            .filter(|event| event.subject.to_string().starts_with(subject))
+            .map(|e| e.reason)
+            .collect()
     })
 }
 
@@ -36,7 +41,11 @@ async fn an_idle_cluster_runs_no_policy_and_reads_little() {
     rig.run_for(30 * MINUTE).await;
     assert_eq!(rig.handle().progress().borrow().policy_runs, policy_runs);
     assert_eq!(count(&rig, Role::Write), 0);
-    assert!(count(&rig, Role::Read) <= 30 * 8, "{} reads", count(&rig, Role::Read));
+    assert!(
+        count(&rig, Role::Read) <= 30 * 8,
+        "{} reads",
+        count(&rig, Role::Read)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -46,11 +55,21 @@ async fn services_made_together_share_their_writes_and_reads() {
     rig.start().await;
     rig.create(Service::new("old")).await;
     rig.take_writes();
-    rig.kubernetes(|store| (0..50).for_each(|number| store.create_service(Service::new(&format!("web-{number}")).0)));
+    rig.kubernetes(|store| {
+        (0..50).for_each(|number| store.create_service(Service::new(&format!("web-{number}")).0))
+    });
     rig.settle().await;
     (0..50).for_each(|number| assert_eq!(rig.serving(&format!("web-{number}")).len(), 2));
-    assert!(count(&rig, Role::Read) <= 15, "{} reads", count(&rig, Role::Read));
-    assert!(count(&rig, Role::Write) <= 50 + 4, "{} writes", count(&rig, Role::Write));
+    assert!(
+        count(&rig, Role::Read) <= 15,
+        "{} reads",
+        count(&rig, Role::Read)
+    );
+    assert!(
+        count(&rig, Role::Write) <= 50 + 4,
+        "{} writes",
+        count(&rig, Role::Write)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -61,11 +80,25 @@ async fn instances_are_written_once_each_and_not_read_one_by_one() {
     rig.start().await;
     rig.create(Service::new("web")).await;
     rig.create(Service::new("api").internal()).await;
-    assert_eq!([rig.serving("web").len(), rig.serving("api").len()], [120, 120]);
+    assert_eq!(
+        [rig.serving("web").len(), rig.serving("api").len()],
+        [120, 120]
+    );
     assert!(rig.azure(|azure| azure.calls.iter().all(|call| call.status / 100 == 2)));
-    assert!(count(&rig, Role::Read) <= 40, "{} reads", count(&rig, Role::Read));
-    assert!(count(&rig, Role::Write) <= 2 * 120 + 8, "{} writes", count(&rig, Role::Write));
-    assert!((50..120).contains(&reasons(&rig, "node").len()), "events on nodes are limited");
+    assert!(
+        count(&rig, Role::Read) <= 40,
+        "{} reads",
+        count(&rig, Role::Read)
+    );
+    assert!(
+        count(&rig, Role::Write) <= 2 * 120 + 8,
+        "{} writes",
+        count(&rig, Role::Write)
+    );
+    assert!(
+        (50..120).contains(&reasons(&rig, "node").len()),
+        "events on nodes are limited"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,7 +109,11 @@ async fn writes_to_a_scale_set_thin_out_when_azure_reports_conflicts() {
     rig.start().await;
     rig.create(Service::new("web")).await;
     assert_eq!(rig.serving("web").len(), 100);
-    let conflicts = rig.take_writes().iter().filter(|call| call.status == 409).count();
+    let conflicts = rig
+        .take_writes()
+        .iter()
+        .filter(|call| call.status == 409)
+        .count();
     assert!(conflicts < 150, "{conflicts} conflicts");
     assert_eq!(rig.warnings(), [""; 0]);
 }
@@ -84,7 +121,9 @@ async fn writes_to_a_scale_set_thin_out_when_azure_reports_conflicts() {
 #[tokio::test(start_paused = true)]
 async fn a_new_service_is_not_starved_by_a_long_run_of_joins() {
     let mut rig = Rig::default();
-    rig.azure(|azure| azure.settings.latency = Latency::between(Duration::from_secs(1), Duration::from_secs(5)));
+    rig.azure(|azure| {
+        azure.settings.latency = Latency::between(Duration::from_secs(1), Duration::from_secs(5))
+    });
     rig.set_delay(Latency::fixed(Duration::from_millis(500)));
     rig.flag("--scale-set-concurrency=12");
     rig.add(Machines::scale_set("pool", 200));
@@ -93,7 +132,11 @@ async fn a_new_service_is_not_starved_by_a_long_run_of_joins() {
     rig.run_for(Duration::from_secs(25)).await;
     rig.kubernetes(|store| store.create_service(Service::new("api").internal().0));
     rig.run_for(Duration::from_secs(40)).await;
-    assert!((1..200).contains(&rig.serving("api").len()), "{} have joined", rig.serving("api").len());
+    assert!(
+        (1..200).contains(&rig.serving("api").len()),
+        "{} have joined",
+        rig.serving("api").len()
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -104,7 +147,12 @@ async fn events_follow_the_work_and_a_restart_brings_none() {
     rig.create(Service::new("web")).await;
     rig.assert_restart_writes_nothing().await;
     rig.delete_service("web").await;
-    let life = ["EnsuringLoadBalancer", "EnsuredLoadBalancer", "DeletingLoadBalancer", "DeletedLoadBalancer"];
+    let life = [
+        "EnsuringLoadBalancer",
+        "EnsuredLoadBalancer",
+        "DeletingLoadBalancer",
+        "DeletedLoadBalancer",
+    ];
     assert_eq!(reasons(&rig, "service"), life);
     assert_eq!(reasons(&rig, "node"), ["JoinedPool", "LeftPool"]);
 }

@@ -34,7 +34,10 @@ async fn expect_unharmed(world: &World, hosts: &[String]) {
     world.assert_no_writes();
     world.expose(Service::new("after")).await;
     world.expect_serving("after", hosts).await;
-    assert!(world.controller().log().len() < 1 << 20, "the policy flooded the log");
+    assert!(
+        world.controller().log().len() < 1 << 20,
+        "the policy flooded the log"
+    );
 }
 
 #[tokio::test]
@@ -42,9 +45,19 @@ async fn a_policy_that_fails_its_trial_never_joins_the_chain() {
     let world = World::new().await;
     let (hosts, source) = settled(&world).await;
     for (fault, cause) in FAILURES {
-        world.set_policy(fault, json!({"source": source, "settings": {"fault": fault}})).await;
-        let status = world.expect_policy(fault, "TrialFailed", "not in use").await;
-        assert!(status["lastError"]["message"].text().contains(cause), "{fault}: {status:#}");
+        world
+            .set_policy(
+                fault,
+                json!({"source": source, "settings": {"fault": fault}}),
+            )
+            .await;
+        let status = world
+            .expect_policy(fault, "TrialFailed", "not in use")
+            .await;
+        assert!(
+            status["lastError"]["message"].text().contains(cause),
+            "{fault}: {status:#}"
+        );
         assert_eq!(condition(&status, "Frozen")["status"], "False");
         world.expect_warning(fault, &["PolicyFailed", cause]).await;
     }
@@ -56,7 +69,12 @@ async fn a_policy_that_fails_in_service_freezes_pools_until_it_recovers() {
     let world = World::new().await;
     let (hosts, source) = settled(&world).await;
     for (fault, cause) in FAILURES {
-        world.set_policy("late", json!({"source": source, "settings": {"fault": fault, "whenLabel": TRIGGER}})).await;
+        world
+            .set_policy(
+                "late",
+                json!({"source": source, "settings": {"fault": fault, "whenLabel": TRIGGER}}),
+            )
+            .await;
         world.expect_policy("late", "Enforcing", "").await;
         world.label_node(&hosts[0], TRIGGER, Some("true")).await;
         let status = world.expect_policy("late", "RunFailed", cause).await;
@@ -71,24 +89,56 @@ async fn a_policy_that_fails_in_service_freezes_pools_until_it_recovers() {
 async fn a_policy_that_excludes_everyone_is_held_even_with_an_allowance() {
     let world = World::new().await;
     let (hosts, source) = settled(&world).await;
-    world.set_policy("greedy", json!({"source": source, "settings": {"fault": "exclude-everyone"}})).await;
-    let status = world.expect_policy("greedy", "GuardRail", "excludeMajority").await;
-    assert_eq!([&status["changes"]["leaves"], &status["changes"]["held"]], [0, 3]);
-    world.set_policy("greedy", json!({"allow": {"excludeMajority": true}})).await;
-    world.expect_policy("greedy", "GuardRail", "never emptied").await;
+    world
+        .set_policy(
+            "greedy",
+            json!({"source": source, "settings": {"fault": "exclude-everyone"}}),
+        )
+        .await;
+    let status = world
+        .expect_policy("greedy", "GuardRail", "excludeMajority")
+        .await;
+    assert_eq!(
+        [&status["changes"]["leaves"], &status["changes"]["held"]],
+        [0, 3]
+    );
+    world
+        .set_policy("greedy", json!({"allow": {"excludeMajority": true}}))
+        .await;
+    world
+        .expect_policy("greedy", "GuardRail", "never emptied")
+        .await;
     expect_unharmed(&world, &hosts).await;
 }
 
 #[tokio::test]
 async fn a_policy_that_cuts_egress_is_held_until_it_is_allowed() {
     let world = World::new().await;
-    world.add(LoadBalancer::new("alpha", "alpha").outbound()).await;
+    world
+        .add(LoadBalancer::new("alpha", "alpha").outbound())
+        .await;
     let (hosts, source) = settled(&world).await;
-    world.set_policy("greedy", json!({"source": source, "settings": {"fault": "cut-egress"}})).await;
-    world.expect_policy("greedy", "GuardRail", "cutEgress").await;
+    world
+        .set_policy(
+            "greedy",
+            json!({"source": source, "settings": {"fault": "cut-egress"}}),
+        )
+        .await;
+    world
+        .expect_policy("greedy", "GuardRail", "cutEgress")
+        .await;
     expect_unharmed(&world, &hosts).await;
 
-    world.set_policy("greedy", json!({"allow": {"cutEgress": true}})).await;
-    let first_has_left = || !world.cloud().members("loadBalancers/alpha/backendAddressPools/alpha").contains(&hosts[0]);
-    world.until("the first node leaves", async || first_has_left()).await;
+    world
+        .set_policy("greedy", json!({"allow": {"cutEgress": true}}))
+        .await;
+    let first_has_left = || {
+        !world
+            .cloud()
+            .members("loadBalancers/alpha/backendAddressPools/alpha")
+            .contains(&hosts[0])
+    };
+    world
+        .until("the first node leaves", async || first_has_left())
+        .await;
 }

@@ -28,17 +28,30 @@ fn read(path: &str) -> Value {
 /// Each query of the dashboard, with its legend.
 fn panel_queries() -> Vec<(String, String)> {
     let dashboard = read("deploy/dashboard.json");
-    let targets = dashboard["panels"].items().iter().flat_map(|panel| panel["targets"].items());
-    targets.map(|target| (target["expr"].text().into(), target["legendFormat"].text().into())).collect()
+    let targets = dashboard["panels"]
+        .items()
+        .iter()
+        .flat_map(|panel| panel["targets"].items());
+    targets
+        .map(|target| {
+            (
+                target["expr"].text().into(),
+                target["legendFormat"].text().into(),
+            )
+        })
+        .collect()
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty())
 }
 
 /// The words between each `open` and the next `close`.
 fn between<'a>(text: &'a str, open: &'a str, close: &'a str) -> impl Iterator<Item = &'a str> {
-    text.split(open).skip(1).flat_map(move |rest| words(rest.split(close).next().unwrap()))
+    text.split(open)
+        .skip(1)
+        .flat_map(move |rest| words(rest.split(close).next().unwrap()))
 }
 
 /// Each series' name, with its labels.
@@ -54,10 +67,20 @@ fn real_series() -> BTreeMap<String, BTreeSet<String>> {
     all.arm_waited("reads", second);
     all.set_arm_remaining("reads", 1);
     let series = |line: &str| {
-        let labels = line.split(['{', ',']).skip(1).filter_map(|pair| Some(pair.split_once('=')?.0.into()));
-        (words(line).next().unwrap().into(), labels.chain(["job".into()]).collect())
+        let labels = line
+            .split(['{', ','])
+            .skip(1)
+            .filter_map(|pair| Some(pair.split_once('=')?.0.into()));
+        (
+            words(line).next().unwrap().into(),
+            labels.chain(["job".into()]).collect(),
+        )
     };
-    all.render().lines().filter(|line| !line.starts_with('#')).map(series).collect()
+    all.render()
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .map(series)
+        .collect()
 }
 
 #[tokio::test]
@@ -77,7 +100,11 @@ async fn the_dashboard_is_valid_promql() {
         })
         .collect();
     let folder = scratch_folder().unwrap();
-    fs::write(folder.path().join("rules.yaml"), json!({"groups": groups}).to_string()).unwrap();
+    fs::write(
+        folder.path().join("rules.yaml"),
+        json!({"groups": groups}).to_string(),
+    )
+    .unwrap();
     promtool("check", &folder.path().join("rules.yaml")).await;
 }
 
@@ -85,21 +112,38 @@ async fn the_dashboard_is_valid_promql() {
 fn queries_use_real_metrics_and_labels_and_the_manual_lists_every_metric() {
     let (real, alerts) = (real_series(), read("deploy/chart/alerts.yaml"));
     let alerts = alerts["groups"][0]["rules"].items();
-    let alert_queries = alerts.iter().map(|rule| (rule["expr"].text().into(), rule["annotations"].to_string()));
+    let alert_queries = alerts
+        .iter()
+        .map(|rule| (rule["expr"].text().into(), rule["annotations"].to_string()));
     for (query, text) in panel_queries().into_iter().chain(alert_queries) {
-        let names: Vec<&str> = words(&query).filter(|word| word.starts_with("poolkeeper_")).collect();
+        let names: Vec<&str> = words(&query)
+            .filter(|word| word.starts_with("poolkeeper_"))
+            .collect();
         assert!(!names.is_empty(), "{query} uses no metric");
         for name in names {
-            let labels = real.get(name).unwrap_or_else(|| panic!("there is no metric {name}"));
+            let labels = real
+                .get(name)
+                .unwrap_or_else(|| panic!("there is no metric {name}"));
             for label in between(&query, "by (", ")").chain(between(&text, "{{", "}}")) {
-                assert!(label == "labels" || labels.contains(label), "{name} has no label {label}");
+                assert!(
+                    label == "labels" || labels.contains(label),
+                    "{name} has no label {label}"
+                );
             }
         }
     }
     let manual = fs::read_to_string(checkout("docs/observability.md")).unwrap();
-    let metrics = real.keys().filter(|name| !name.ends_with("_sum") && !name.ends_with("_count"));
-    let metrics = metrics.map(|name| name.trim_start_matches("poolkeeper_").trim_end_matches("_bucket"));
+    let metrics = real
+        .keys()
+        .filter(|name| !name.ends_with("_sum") && !name.ends_with("_count"));
+    let metrics = metrics.map(|name| {
+        name.trim_start_matches("poolkeeper_")
+            .trim_end_matches("_bucket")
+    });
     for name in metrics.chain(alerts.iter().map(|rule| rule["alert"].text())) {
-        assert!(manual.contains(&format!("`{name}`")), "docs/observability.md does not list {name}");
+        assert!(
+            manual.contains(&format!("`{name}`")),
+            "docs/observability.md does not list {name}"
+        );
     }
 }

@@ -53,7 +53,8 @@ impl Json for Value {
     }
 
     fn is(&self, text: &str) -> bool {
-        self.as_str().is_some_and(|own| own.eq_ignore_ascii_case(text))
+        self.as_str()
+            .is_some_and(|own| own.eq_ignore_ascii_case(text))
     }
 
     fn prop(&self, name: &str) -> &Value {
@@ -69,7 +70,9 @@ impl Json for Value {
     }
 
     fn list_mut(&mut self, name: &str) -> &mut [Value] {
-        self.get_mut("properties").and_then(|properties| properties.get_mut(name)).map_or(&mut [], Json::items_mut)
+        self.get_mut("properties")
+            .and_then(|properties| properties.get_mut(name))
+            .map_or(&mut [], Json::items_mut)
     }
 
     fn child(&self, list: &str, name: &str) -> Option<&Value> {
@@ -95,11 +98,15 @@ impl Json for Value {
 
 /// Applies a JSON merge patch (RFC 7396).
 pub fn merge(target: &mut Value, patch: &Value) {
-    let Value::Object(changes) = patch else { return *target = patch.clone() };
+    let Value::Object(changes) = patch else {
+        return *target = patch.clone();
+    };
     if !target.is_object() {
         *target = Value::Object(Map::new());
     }
-    let Value::Object(fields) = target else { return };
+    let Value::Object(fields) = target else {
+        return;
+    };
     for (name, change) in changes {
         if change.is_null() {
             fields.remove(name);
@@ -111,5 +118,7 @@ pub fn merge(target: &mut Value, patch: &Value) {
 
 /// `[{"id": …}, …]`
 pub fn references<T: AsRef<str>>(ids: impl IntoIterator<Item = T>) -> Value {
-    ids.into_iter().map(|id| json!({"id": id.as_ref()})).collect()
+    ids.into_iter()
+        .map(|id| json!({"id": id.as_ref()}))
+        .collect()
 }

@@ -18,6 +18,9 @@ pub mod prelude {
         harness::{Launch, Service, World, ingress},
         json::Json,
         rig::Rig,
-        simulator::{Cloud, Effect, Fault, Fleet, Kind, LoadBalancer, Machines, Power, PublicIp, Refusal, Site},
+        simulator::{
+            Cloud, Effect, Fault, Fleet, Kind, LoadBalancer, Machines, Power, PublicIp, Refusal,
+            Site,
+        },
     };
 }

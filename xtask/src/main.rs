@@ -28,20 +28,30 @@ demo, bench, simulate and simulator take --help.";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let Err(error) = dispatch(&arguments) else { return ExitCode::SUCCESS };
+    let Err(error) = dispatch(&arguments) else {
+        return ExitCode::SUCCESS;
+    };
     eprintln!("error: {error:#}");
     ExitCode::FAILURE
 }
 
 fn dispatch(arguments: &[String]) -> Result<()> {
-    let has = |flags: &[&str]| arguments.iter().any(|argument| flags.contains(&argument.as_str()));
+    let has = |flags: &[&str]| {
+        arguments
+            .iter()
+            .any(|argument| flags.contains(&argument.as_str()))
+    };
     match arguments.first().map_or("help", String::as_str) {
         "test" => test(&arguments[1..]),
         "lint" => lint(),
         "policies" if has(&["--check"]) => policies::check(),
         "policies" => policies::build(),
-        "bench" | "simulate" if !has(&["--debug", "--help", "-h"]) => cargo::launch(Profile::Release, arguments),
-        "bench" | "demo" | "simulate" | "simulator" | "tools" => cargo::launch(Profile::Debug, arguments),
+        "bench" | "simulate" if !has(&["--debug", "--help", "-h"]) => {
+            cargo::launch(Profile::Release, arguments)
+        }
+        "bench" | "demo" | "simulate" | "simulator" | "tools" => {
+            cargo::launch(Profile::Debug, arguments)
+        }
         "help" | "--help" | "-h" => {
             println!("{HELP}");
             Ok(())
@@ -57,12 +67,20 @@ fn test(filters: &[String]) -> Result<()> {
     for workspace in cargo::workspaces() {
         let mut command = cargo(&workspace);
         // For the tests that build a policy.
-        command.envs(guest_toolchain.iter().map(|folder| ("POOLKEEPER_WASM_TOOLCHAIN", folder)));
+        command.envs(
+            guest_toolchain
+                .iter()
+                .map(|folder| ("POOLKEEPER_WASM_TOOLCHAIN", folder)),
+        );
         // End-to-end tests mostly wait, so four at a time suit even two cores.
-        if env::var_os("RUST_TEST_THREADS").is_none() && std::thread::available_parallelism()?.get() < 4 {
+        if env::var_os("RUST_TEST_THREADS").is_none()
+            && std::thread::available_parallelism()?.get() < 4
+        {
             command.env("RUST_TEST_THREADS", "4");
         }
-        run(command.args(["test", "--workspace", "--no-fail-fast", "--"]).args(filters))?;
+        run(command
+            .args(["test", "--workspace", "--no-fail-fast", "--"])
+            .args(filters))?;
     }
     Ok(())
 }
@@ -70,7 +88,14 @@ fn test(filters: &[String]) -> Result<()> {
 fn lint() -> Result<()> {
     for workspace in cargo::workspaces() {
         run(cargo(&workspace).args(["fmt", "--all", "--check"]))?;
-        run(cargo(&workspace).args(["clippy", "--workspace", "--all-targets", "--", "--deny", "warnings"]))?;
+        run(cargo(&workspace).args([
+            "clippy",
+            "--workspace",
+            "--all-targets",
+            "--",
+            "--deny",
+            "warnings",
+        ]))?;
     }
     Ok(())
 }

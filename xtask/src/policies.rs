@@ -31,27 +31,56 @@ pub fn build() -> Result<()> {
         command.env("RUSTC", toolchain.join("rustc"));
     }
     // Panic messages name source files, which must not give away where they were built.
-    let home = env::var_os("CARGO_HOME").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".cargo")));
-    let registries = home.and_then(|home| fs::read_dir(home.join("registry/src")).ok()).into_iter().flatten().flatten();
-    let prefixes = registries.map(|registry| registry.path()).chain([root.clone()]);
-    let flags: Vec<_> = prefixes.map(|prefix| format!("--remap-path-prefix={}/=", prefix.display())).collect();
+    let home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or(env::home_dir().map(|home| home.join(".cargo")));
+    let registries = home
+        .and_then(|home| fs::read_dir(home.join("registry/src")).ok())
+        .into_iter()
+        .flatten()
+        .flatten();
+    let prefixes = registries
+        .map(|registry| registry.path())
+        .chain([root.clone()]);
+    let flags: Vec<_> = prefixes
+        .map(|prefix| format!("--remap-path-prefix={}/=", prefix.display()))
+        .collect();
     command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     // A developer's own Cargo configuration outranks the manifest, and these would make the components larger.
-    command.env("CARGO_INCREMENTAL", "0").env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1");
-    command.args(["build", "--release", "--target", TARGET, "--target-dir", "target"]);
+    command
+        .env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1");
+    command.args([
+        "build",
+        "--release",
+        "--target",
+        TARGET,
+        "--target-dir",
+        "target",
+    ]);
     run(command.args(COMPONENTS.iter().flat_map(|(name, _)| ["--package", name])))?;
     for (name, folder) in COMPONENTS {
-        let (module, component) =
-            (format!("target/{TARGET}/release/{name}.wasm"), root.join(format!("{folder}/{name}.wasm")));
-        run(cargo(&workspace).args(["run", "--quiet", "--package", "wrap", "--", &module]).arg(&component))?;
-        println!("{folder}/{name}.wasm: {} KiB", fs::metadata(&component)?.len().div_ceil(1024));
+        let (module, component) = (
+            format!("target/{TARGET}/release/{name}.wasm"),
+            root.join(format!("{folder}/{name}.wasm")),
+        );
+        run(cargo(&workspace)
+            .args(["run", "--quiet", "--package", "wrap", "--", &module])
+            .arg(&component))?;
+        println!(
+            "{folder}/{name}.wasm: {} KiB",
+            fs::metadata(&component)?.len().div_ceil(1024)
+        );
     }
     fs::write(root.join(STAMP), stamp()?).with_context(|| format!("cannot write {STAMP}"))
 }
 
 pub fn check() -> Result<()> {
     let recorded = fs::read_to_string(root().join(STAMP)).unwrap_or_default();
-    ensure!(recorded == stamp()?, "the committed components are older than their source: run `cargo xtask policies`");
+    ensure!(
+        recorded == stamp()?,
+        "the committed components are older than their source: run `cargo xtask policies`"
+    );
     Ok(())
 }
 
@@ -66,7 +95,11 @@ fn stamp() -> Result<String> {
         "policies/common",
     ];
     let own = COMPONENTS.iter().flat_map(|(name, folder)| {
-        [format!("policies/{name}/Cargo.toml"), format!("policies/{name}/src"), format!("{folder}/{name}.wasm")]
+        [
+            format!("policies/{name}/Cargo.toml"),
+            format!("policies/{name}/src"),
+            format!("{folder}/{name}.wasm"),
+        ]
     });
     let mut hash = Fnv(0xcbf2_9ce4_8422_2325);
     for path in shared.map(String::from).into_iter().chain(own) {
@@ -80,8 +113,15 @@ fn add(path: &Path, hash: &mut Fnv) -> Result<()> {
         hash.write(&fs::read(path)?);
         return Ok(());
     }
-    let mut entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    entries.retain(|entry| entry.is_dir() || entry.extension().is_some_and(|end| end == "rs" || end == "wit"));
+    let mut entries = fs::read_dir(path)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    entries.retain(|entry| {
+        entry.is_dir()
+            || entry
+                .extension()
+                .is_some_and(|end| end == "rs" || end == "wit")
+    });
     entries.sort();
     entries.iter().try_for_each(|entry| add(entry, hash))
 }
@@ -91,7 +131,9 @@ struct Fnv(u64);
 
 impl Hasher for Fnv {
     fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3));
+        self.0 = bytes.iter().fold(self.0, |hash, byte| {
+            (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3)
+        });
     }
 
     fn finish(&self) -> u64 {

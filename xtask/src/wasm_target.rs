@@ -15,7 +15,9 @@ pub const TARGET: &str = "wasm32-unknown-unknown";
 const CONDA_PACKAGES: [&str; 2] = ["rust=1.96.0", "rust-std-wasm32-unknown-unknown=1.96.0"];
 
 fn has_target(rustc: &Path) -> bool {
-    let output = Command::new(rustc).args(["--print", "target-libdir", "--target", TARGET]).output();
+    let output = Command::new(rustc)
+        .args(["--print", "target-libdir", "--target", TARGET])
+        .output();
     output.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir())
 }
 
@@ -31,11 +33,14 @@ pub fn ensure() -> Result<Option<PathBuf>> {
         return Ok(Some(programs));
     }
     eprintln!("Adding the {TARGET} target");
-    let added = Command::new("rustup").args(["target", "add", TARGET]).status();
+    let added = Command::new("rustup")
+        .args(["target", "add", TARGET])
+        .status();
     if added.is_ok_and(|status| status.success()) && has_target(Path::new("rustc")) {
         return Ok(None);
     }
-    conda::install(&prefix, &CONDA_PACKAGES)
-        .with_context(|| format!("cannot get the {TARGET} target from rustup or conda-forge: install either"))?;
+    conda::install(&prefix, &CONDA_PACKAGES).with_context(|| {
+        format!("cannot get the {TARGET} target from rustup or conda-forge: install either")
+    })?;
     Ok(Some(programs))
 }

@@ -26,11 +26,27 @@ pub struct Started {
 
 impl Executor {
     /// Starts every change that can go now. `snapshot` is what they were planned from.
-    pub fn start(&mut self, changes: Vec<Change>, snapshot: &Snapshot, reader: &mut Reader) -> Started {
-        let mut started = Started { plan_again: self.forget_past_troubles(&changes, snapshot), ..Started::default() };
-        let outrun: Vec<ResourceId> =
-            self.troubles.values().filter(|trouble| trouble.is_outrun()).map(|trouble| trouble.lock.clone()).collect();
-        let mut holder_writes = self.flights.values().filter(|f| matches!(f.effect, Effect::EditPools(_))).count();
+    pub fn start(
+        &mut self,
+        changes: Vec<Change>,
+        snapshot: &Snapshot,
+        reader: &mut Reader,
+    ) -> Started {
+        let mut started = Started {
+            plan_again: self.forget_past_troubles(&changes, snapshot),
+            ..Started::default()
+        };
+        let outrun: Vec<ResourceId> = self
+            .troubles
+            .values()
+            .filter(|trouble| trouble.is_outrun())
+            .map(|trouble| trouble.lock.clone())
+            .collect();
+        let mut holder_writes = self
+            .flights
+            .values()
+            .filter(|f| matches!(f.effect, Effect::EditPools(_)))
+            .count();
         for change in changes {
             let lock = change.lock();
             if self.is_locked(&lock)
@@ -42,8 +58,13 @@ impl Executor {
             if let Action::EditPools(edits) = &change.action {
                 // Each member that joins or leaves changes the load balancer's ETag, so a long run of them would make
                 // every write to it stale.
-                let gives_way = edits.iter().any(|edit| outrun.iter().any(|held| edited_pool(edit).is_under(held)));
-                if gives_way || holder_writes >= MOST_HOLDER_WRITES || !self.lanes.has_room(&lock, snapshot) {
+                let gives_way = edits
+                    .iter()
+                    .any(|edit| outrun.iter().any(|held| edited_pool(edit).is_under(held)));
+                if gives_way
+                    || holder_writes >= MOST_HOLDER_WRITES
+                    || !self.lanes.has_room(&lock, snapshot)
+                {
                     continue;
                 }
                 holder_writes += 1;
@@ -53,7 +74,9 @@ impl Executor {
                 started.plan_again |= is_news;
                 continue;
             }
-            let Some((write, flight)) = request::prepare(change, &snapshot.azure, fingerprint, self.clock.now()) else {
+            let Some((write, flight)) =
+                request::prepare(change, &snapshot.azure, fingerprint, self.clock.now())
+            else {
                 continue;
             };
             debug!("writing {}", flight.target.describe());
@@ -62,15 +85,24 @@ impl Executor {
             self.lanes.enter(&lock);
             self.flights.insert(lock.clone(), flight);
             let arm = self.arm.clone();
-            self.tasks.spawn(async move { Ended { lock, result: arm.write(write).await } });
+            self.tasks.spawn(async move {
+                Ended {
+                    lock,
+                    result: arm.write(write).await,
+                }
+            });
         }
         started
     }
 
     /// Returns whether anything was forgotten.
     fn forget_past_troubles(&mut self, changes: &[Change], snapshot: &Snapshot) -> bool {
-        let troubled = changes.iter().filter(|change| self.troubles.contains_key(&change.target));
-        let planned: BTreeMap<_, _> = troubled.map(|change| (&change.target, change.subjects())).collect();
+        let troubled = changes
+            .iter()
+            .filter(|change| self.troubles.contains_key(&change.target));
+        let planned: BTreeMap<_, _> = troubled
+            .map(|change| (&change.target, change.subjects()))
+            .collect();
         let mut troubles = std::mem::take(&mut self.troubles);
         let mut forgot = false;
         troubles.retain(|target, trouble| {
@@ -86,10 +118,15 @@ impl Executor {
 
     fn is_backing_off(&self, change: &Change, lock: &ResourceId, snapshot: &Snapshot) -> bool {
         let is_left_out = |subject: &Option<Subject>| {
-            subject.as_ref().is_some_and(|subject| snapshot.activity.left_out(lock, subject).is_some())
+            subject
+                .as_ref()
+                .is_some_and(|subject| snapshot.activity.left_out(lock, subject).is_some())
         };
-        self.troubles.get(&change.target).is_some_and(|trouble| trouble.is_pausing(snapshot.now))
-            || (!change.parts.is_empty() && change.parts.iter().all(|part| is_left_out(&part.subject)))
+        self.troubles
+            .get(&change.target)
+            .is_some_and(|trouble| trouble.is_pausing(snapshot.now))
+            || (!change.parts.is_empty()
+                && change.parts.iter().all(|part| is_left_out(&part.subject)))
     }
 }
 

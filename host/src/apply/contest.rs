@@ -42,16 +42,22 @@ pub(super) fn fingerprint(change: &Change, cluster: &Cluster) -> u64 {
         // The other writer's tags may differ each time.
         Action::Create(body) | Action::Update(body) => FxBuildHasher.hash_one(&body["properties"]),
         Action::EditPools(edits) => {
-            let edits = edits.iter().map(|edit| (matches!(edit, PoolEdit::Join { .. }), edited_pool(edit)));
+            let edits = edits
+                .iter()
+                .map(|edit| (matches!(edit, PoolEdit::Join { .. }), edited_pool(edit)));
             FxBuildHasher.hash_one(edits.collect::<Vec<_>>())
         }
         Action::MigratePools(pools) => FxBuildHasher.hash_one(pools),
         Action::Delete => 0,
     };
-    let parts = change
-        .parts
-        .iter()
-        .map(|part| (&part.reason, part.subject.as_ref().map(|subject| (subject, Version::of(subject, cluster)))));
+    let parts = change.parts.iter().map(|part| {
+        (
+            &part.reason,
+            part.subject
+                .as_ref()
+                .map(|subject| (subject, Version::of(subject, cluster))),
+        )
+    });
     FxBuildHasher.hash_one((content, parts.collect::<Vec<_>>()))
 }
 
@@ -59,18 +65,33 @@ impl Contests {
     pub fn landed(&mut self, flight: &Flight, now: Timestamp, random: &mut fastrand::Rng) {
         if flight.drops_pools {
             // Its members go with a pool, so filling it once more is nobody's fault.
-            self.last_writes.retain(|id, _| !matches!(id.kind(), Kind::Nic | Kind::Pool));
+            self.last_writes
+                .retain(|id, _| !matches!(id.kind(), Kind::Nic | Kind::Pool));
         }
-        let same = self.last_writes.get(&flight.target).filter(|last| last.fingerprint == flight.fingerprint);
+        let same = self
+            .last_writes
+            .get(&flight.target)
+            .filter(|last| last.fingerprint == flight.fingerprint);
         let repeats = same.map_or(1, |last| last.repeats + 1);
-        let pause = repeats.checked_sub(REPEATS_BEFORE_HOLDING).map(|extra| HOLD.after(extra + 1, random));
+        let pause = repeats
+            .checked_sub(REPEATS_BEFORE_HOLDING)
+            .map(|extra| HOLD.after(extra + 1, random));
         let not_again_before = later(now, pause.unwrap_or_default());
-        let last = LastWrite { fingerprint: flight.fingerprint, repeats, not_again_before };
+        let last = LastWrite {
+            fingerprint: flight.fingerprint,
+            repeats,
+            not_again_before,
+        };
         self.last_writes.insert(flight.target.clone(), last);
     }
 
     /// `Some` if the change must wait: with true the first time.
-    pub fn holds(&mut self, change: &Change, fingerprint: u64, snapshot: &Snapshot) -> Option<bool> {
+    pub fn holds(
+        &mut self,
+        change: &Change,
+        fingerprint: u64,
+        snapshot: &Snapshot,
+    ) -> Option<bool> {
         let last = self.last_writes.get(&change.target)?;
         if last.fingerprint != fingerprint || last.not_again_before <= snapshot.now {
             return None;
@@ -79,24 +100,34 @@ impl Contests {
             let version = Version::of(&subject, &snapshot.cluster);
             (subject, version)
         });
-        let hold = Hold { until: last.not_again_before, subjects: versions.collect() };
+        let hold = Hold {
+            until: last.not_again_before,
+            subjects: versions.collect(),
+        };
         let is_news = self.holds.insert(change.lock(), hold).is_none();
         if is_news {
-            warn!("something else keeps undoing a change to {}; backing off", change.target.describe());
+            warn!(
+                "something else keeps undoing a change to {}; backing off",
+                change.target.describe()
+            );
         }
         Some(is_news)
     }
 
     pub fn expire(&mut self, now: Timestamp, cluster: &Cluster) {
-        self.last_writes.retain(|_, last| later(last.not_again_before, MEMORY) > now);
+        self.last_writes
+            .retain(|_, last| later(last.not_again_before, MEMORY) > now);
         self.holds.retain(|_, hold| {
-            hold.subjects.retain(|subject, version| Version::of(subject, cluster) == *version);
+            hold.subjects
+                .retain(|subject, version| Version::of(subject, cluster) == *version);
             hold.until > now
         });
     }
 
     pub fn held(&self) -> impl Iterator<Item = (&ResourceId, &Subject)> {
-        self.holds.iter().flat_map(|(target, hold)| hold.subjects.keys().map(move |subject| (target, subject)))
+        self.holds
+            .iter()
+            .flat_map(|(target, hold)| hold.subjects.keys().map(move |subject| (target, subject)))
     }
 
     pub fn release_times(&self) -> impl Iterator<Item = Timestamp> {

@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use crate::model::{ResourceId, Snapshot, Subject, service::Pin};
 
 /// The one subject that the message names, if it names just one.
-pub(super) fn named_in(message: &str, subjects: &BTreeSet<Subject>, snapshot: &Snapshot) -> Option<Subject> {
+pub(super) fn named_in(
+    message: &str,
+    subjects: &BTreeSet<Subject>,
+    snapshot: &Snapshot,
+) -> Option<Subject> {
     let message = message.to_lowercase();
     let words = words(&message);
     let is_word = |text: String| words.contains(text.to_lowercase().as_str());
@@ -25,8 +29,14 @@ pub(super) fn named_in(message: &str, subjects: &BTreeSet<Subject>, snapshot: &S
         Subject::Node(name) => {
             let node = snapshot.cluster.nodes.get(name);
             let addresses = node.iter().flat_map(|node| node.internal_ips());
-            let ranges = node.iter().flat_map(|node| &node.spec.pod_ranges).map(|range| range.addr());
-            is_word(name.to_string()) || addresses.chain(ranges).any(|address| is_word(address.to_string()))
+            let ranges = node
+                .iter()
+                .flat_map(|node| &node.spec.pod_ranges)
+                .map(|range| range.addr());
+            is_word(name.to_string())
+                || addresses
+                    .chain(ranges)
+                    .any(|address| is_word(address.to_string()))
         }
     });
     named.next().filter(|_| named.next().is_none()).cloned()
@@ -35,7 +45,9 @@ pub(super) fn named_in(message: &str, subjects: &BTreeSet<Subject>, snapshot: &S
 /// Whole names and addresses, so that 10.0.0.1 is not found in 10.0.0.17.
 fn words(message: &str) -> BTreeSet<&str> {
     let words = message.split(|c: char| !c.is_alphanumeric() && !"-_.:".contains(c));
-    words.flat_map(|word| [word, word.trim_end_matches(['.', ':'])]).collect()
+    words
+        .flat_map(|word| [word, word.trim_end_matches(['.', ':'])])
+        .collect()
 }
 
 /// The top-level resources whose ids, or whose parts' ids, are in the message.
@@ -60,16 +72,30 @@ mod tests {
                 "spec": {"type": "LoadBalancer", "loadBalancerIP": address},
             }))
             .unwrap();
-            snapshot.cluster.services.insert(service.key.clone(), service.into());
+            snapshot
+                .cluster
+                .services
+                .insert(service.key.clone(), service.into());
         }
-        let subjects = snapshot.cluster.services.values().map(|service| service.subject()).collect();
+        let subjects = snapshot
+            .cluster
+            .services
+            .values()
+            .map(|service| service.subject())
+            .collect();
         named_in(message, &subjects, &snapshot).map(|subject| subject.to_string())
     }
 
     #[test]
     fn an_address_matches_only_whole() {
-        assert_eq!(culprit("10.0.0.17 is taken.").as_deref(), Some("service default/b"));
-        assert_eq!(culprit("Already allocated: 10.0.0.1.").as_deref(), Some("service default/a"));
+        assert_eq!(
+            culprit("10.0.0.17 is taken.").as_deref(),
+            Some("service default/b")
+        );
+        assert_eq!(
+            culprit("Already allocated: 10.0.0.1.").as_deref(),
+            Some("service default/a")
+        );
         assert_eq!(culprit("10.0.0.170 is taken."), None);
     }
 

@@ -27,8 +27,13 @@ struct Narrowed {
 
 impl Lanes {
     pub fn has_room(&self, id: &ResourceId, snapshot: &Snapshot) -> bool {
-        let Some((set, lane)) = scale_set(id).and_then(|set| self.0.get_key_value(&set)) else { return true };
-        let narrowed = lane.narrowed.as_ref().map_or(usize::MAX, |narrowed| narrowed.width);
+        let Some((set, lane)) = scale_set(id).and_then(|set| self.0.get_key_value(&set)) else {
+            return true;
+        };
+        let narrowed = lane
+            .narrowed
+            .as_ref()
+            .map_or(usize::MAX, |narrowed| narrowed.width);
         lane.in_flight < narrowed.min(configured_width(set, snapshot))
     }
 
@@ -47,13 +52,30 @@ impl Lanes {
         snapshot: &Snapshot,
     ) {
         let Some(set) = scale_set(id) else { return };
-        let Some(lane) = self.0.get_mut(&set) else { return };
+        let Some(lane) = self.0.get_mut(&set) else {
+            return;
+        };
         match (failure, &mut lane.narrowed) {
             // Writes that were sent together conflict together, which is one sign and not many.
-            (Some(Class::Busy), narrowed) if narrowed.as_ref().is_none_or(|narrowed| narrowed.since < began) => {
-                let width = (narrowed.as_ref().map_or(lane.in_flight, |narrowed| narrowed.width) / 2).max(1);
-                info!("Azure reports conflicts in {}; writing {width} of its instances at a time", set.describe());
-                *narrowed = Some(Narrowed { width, since: now, successes: 0 });
+            (Some(Class::Busy), narrowed)
+                if narrowed
+                    .as_ref()
+                    .is_none_or(|narrowed| narrowed.since < began) =>
+            {
+                let width = (narrowed
+                    .as_ref()
+                    .map_or(lane.in_flight, |narrowed| narrowed.width)
+                    / 2)
+                .max(1);
+                info!(
+                    "Azure reports conflicts in {}; writing {width} of its instances at a time",
+                    set.describe()
+                );
+                *narrowed = Some(Narrowed {
+                    width,
+                    since: now,
+                    successes: 0,
+                });
             }
             (None, Some(narrowed)) => {
                 narrowed.successes += 1;
@@ -64,8 +86,11 @@ impl Lanes {
             _ => {}
         }
         lane.in_flight -= 1;
-        lane.narrowed.take_if(|narrowed| narrowed.width >= configured_width(&set, snapshot));
-        self.0.retain(|set, lane| lane.in_flight > 0 || (lane.narrowed.is_some() && snapshot.azure.contains(set)));
+        lane.narrowed
+            .take_if(|narrowed| narrowed.width >= configured_width(&set, snapshot));
+        self.0.retain(|set, lane| {
+            lane.in_flight > 0 || (lane.narrowed.is_some() && snapshot.azure.contains(set))
+        });
     }
 }
 
@@ -74,7 +99,16 @@ fn scale_set(id: &ResourceId) -> Option<ResourceId> {
 }
 
 fn configured_width(set: &ResourceId, snapshot: &Snapshot) -> usize {
-    let is_coordinated = snapshot.azure.scale_sets.get(set).is_some_and(|set| set.is_coordinated());
-    let coordinated = snapshot.settings.coordinated_scale_set_concurrency.filter(|_| is_coordinated);
-    coordinated.unwrap_or(snapshot.settings.scale_set_concurrency).max(1)
+    let is_coordinated = snapshot
+        .azure
+        .scale_sets
+        .get(set)
+        .is_some_and(|set| set.is_coordinated());
+    let coordinated = snapshot
+        .settings
+        .coordinated_scale_set_concurrency
+        .filter(|_| is_coordinated);
+    coordinated
+        .unwrap_or(snapshot.settings.scale_set_concurrency)
+        .max(1)
 }

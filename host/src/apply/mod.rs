@@ -26,7 +26,8 @@ use crate::{
         inventory::{Clock, Reader},
     },
     model::{
-        Activity, Cluster, Kind, LeftOut, Notice, Part, PoolEdit, Read, ResourceId, Snapshot, Subject,
+        Activity, Cluster, Kind, LeftOut, Notice, Part, PoolEdit, Read, ResourceId, Snapshot,
+        Subject,
         time::{later, soonest},
     },
     tasks::{joined, next_ended},
@@ -68,8 +69,15 @@ struct Flight {
 
 impl Flight {
     fn leaving(&self) -> impl Iterator<Item = &ResourceId> {
-        let edits = if let Effect::EditPools(edits) = &self.effect { edits.as_slice() } else { &[] };
-        edits.iter().filter(|edit| matches!(edit, PoolEdit::Leave { .. })).map(edited_pool)
+        let edits = if let Effect::EditPools(edits) = &self.effect {
+            edits.as_slice()
+        } else {
+            &[]
+        };
+        edits
+            .iter()
+            .filter(|edit| matches!(edit, PoolEdit::Leave { .. }))
+            .map(edited_pool)
     }
 }
 
@@ -104,10 +112,16 @@ struct Version {
 impl Version {
     fn of(subject: &Subject, cluster: &Cluster) -> Self {
         let is_wanted = match subject {
-            Subject::Service(key) => cluster.services.get(key).is_some_and(|service| service.wants_load_balancer()),
+            Subject::Service(key) => cluster
+                .services
+                .get(key)
+                .is_some_and(|service| service.wants_load_balancer()),
             Subject::Node(name) => cluster.nodes.contains_key(name),
         };
-        Self { arrived: cluster.arrival(subject), is_wanted }
+        Self {
+            arrived: cluster.arrival(subject),
+            is_wanted,
+        }
     }
 }
 
@@ -147,25 +161,49 @@ impl Executor {
     pub fn review(&mut self, snapshot: &mut Snapshot, reader: &Reader) {
         let mut activity = Activity::default();
         let read_error = |lock: &ResourceId| snapshot.azure.error(&Read::Get(lock.clone()));
-        self.unread.retain(|lock, unread| reader.owes(lock) && !(unread.is_untouched && read_error(lock).is_some()));
-        let flying = self.flights.iter().map(|(lock, flight)| (lock, &flight.target, &flight.subjects));
-        let unread = self.unread.iter().map(|(lock, unread)| (lock, &unread.target, &unread.subjects));
+        self.unread.retain(|lock, unread| {
+            reader.owes(lock) && !(unread.is_untouched && read_error(lock).is_some())
+        });
+        let flying = self
+            .flights
+            .iter()
+            .map(|(lock, flight)| (lock, &flight.target, &flight.subjects));
+        let unread = self
+            .unread
+            .iter()
+            .map(|(lock, unread)| (lock, &unread.target, &unread.subjects));
         for (lock, target, subjects) in flying.chain(unread) {
-            activity.writing.extend([lock, target].map(|id| (id.clone(), subjects.clone())));
+            activity
+                .writing
+                .extend([lock, target].map(|id| (id.clone(), subjects.clone())));
         }
-        activity.joining.extend(self.flights.values().flat_map(|flight| &flight.joining).cloned());
-        activity.leaving.extend(self.flights.values().flat_map(Flight::leaving).cloned());
+        activity.joining.extend(
+            self.flights
+                .values()
+                .flat_map(|flight| &flight.joining)
+                .cloned(),
+        );
+        activity
+            .leaving
+            .extend(self.flights.values().flat_map(Flight::leaving).cloned());
 
         self.contests.expire(snapshot.now, &snapshot.cluster);
         for (lock, subject) in self.contests.held() {
-            activity.left_out.entry(lock.clone()).or_default().insert(subject.clone(), LeftOut::Contested);
+            activity
+                .left_out
+                .entry(lock.clone())
+                .or_default()
+                .insert(subject.clone(), LeftOut::Contested);
         }
         for trouble in self.troubles.values_mut() {
             trouble.notice_new_versions(&snapshot.cluster);
             trouble.describe(snapshot.now, &mut activity);
         }
         for id in self.stuck(snapshot) {
-            activity.failing.entry(id).or_insert_with(|| "an operation on it has not ended".into());
+            activity
+                .failing
+                .entry(id)
+                .or_insert_with(|| "an operation on it has not ended".into());
         }
         snapshot.activity = activity;
     }
@@ -174,15 +212,23 @@ impl Executor {
     fn stuck(&mut self, Snapshot { azure, now, .. }: &Snapshot) -> Vec<ResourceId> {
         let documents = azure.documents.values().map(Arc::as_ref);
         let documents = documents.chain(azure.load_balancers.values().map(|found| &found.document));
-        let busy = documents.filter(|document| document.provisioning().is_transient()).map(|document| &document.id);
-        let nics =
-            azure.holders.values().filter(|held| held.provisioning.is_transient() && held.id.kind() == Kind::Nic);
+        let busy = documents
+            .filter(|document| document.provisioning().is_transient())
+            .map(|document| &document.id);
+        let nics = azure
+            .holders
+            .values()
+            .filter(|held| held.provisioning.is_transient() && held.id.kind() == Kind::Nic);
         let busy: BTreeSet<&ResourceId> = busy.chain(nics.map(|nic| &nic.id)).collect();
-        self.busy_since.retain(|id, _| busy.contains(id) || self.unread.contains_key(id));
+        self.busy_since
+            .retain(|id, _| busy.contains(id) || self.unread.contains_key(id));
         for id in busy {
             self.busy_since.entry(id.clone()).or_insert(*now);
         }
-        let overdue = self.busy_since.iter().filter(|(_, since)| later(**since, LONGEST_OPERATION) <= *now);
+        let overdue = self
+            .busy_since
+            .iter()
+            .filter(|(_, since)| later(**since, LONGEST_OPERATION) <= *now);
         overdue.map(|(id, _)| id.clone()).collect()
     }
 
@@ -190,21 +236,41 @@ impl Executor {
     pub fn notices(&self, snapshot: &Snapshot) -> Vec<Notice> {
         let failed = |subject: &Subject, target: &ResourceId, message: String| {
             let reason = match subject {
-                Subject::Service(_) if Version::of(subject, &snapshot.cluster).is_wanted => "SyncLoadBalancerFailed",
+                Subject::Service(_) if Version::of(subject, &snapshot.cluster).is_wanted => {
+                    "SyncLoadBalancerFailed"
+                }
                 Subject::Service(_) => "DeleteLoadBalancerFailed",
                 Subject::Node(_) if target.kind() == Kind::RouteTable => "FailedToCreateRoute",
                 Subject::Node(_) => "UpdatePoolFailed",
             };
-            Notice { subject: subject.clone(), reason, message }
+            Notice {
+                subject: subject.clone(),
+                reason,
+                message,
+            }
         };
         let mut notices = Vec::new();
         for (target, trouble) in &self.troubles {
-            notices.extend(trouble.complaints(target).map(|(subject, message)| failed(subject, target, message)));
+            notices.extend(
+                trouble
+                    .complaints(target)
+                    .map(|(subject, message)| failed(subject, target, message)),
+            );
         }
         for (lock, unread) in &self.unread {
-            let Some(error) = snapshot.azure.error(&Read::Get(lock.clone())) else { continue };
-            let message = format!("Cannot read {} after writing it, and trying again. {error}", lock.describe());
-            notices.extend(unread.subjects.iter().map(|subject| failed(subject, lock, message.clone())));
+            let Some(error) = snapshot.azure.error(&Read::Get(lock.clone())) else {
+                continue;
+            };
+            let message = format!(
+                "Cannot read {} after writing it, and trying again. {error}",
+                lock.describe()
+            );
+            notices.extend(
+                unread
+                    .subjects
+                    .iter()
+                    .map(|subject| failed(subject, lock, message.clone())),
+            );
         }
         notices.extend(self.contests.held().map(|(target, subject)| Notice {
             subject: subject.clone(),
@@ -220,7 +286,13 @@ impl Executor {
 
     /// When something that is being held back may go, judged from a plan made at `planned`.
     pub fn next_retry(&self, planned: Timestamp) -> Option<Timestamp> {
-        soonest(planned, self.troubles.values().flat_map(Trouble::retry_times).chain(self.contests.release_times()))
+        soonest(
+            planned,
+            self.troubles
+                .values()
+                .flat_map(Trouble::retry_times)
+                .chain(self.contests.release_times()),
+        )
     }
 
     /// Nothing is under way, failing or held back.

@@ -20,12 +20,23 @@ const REASONS_IN_LOG: usize = 3;
 
 impl Executor {
     /// Updates the inventory, and returns the parts of the write if it landed.
-    pub fn finish(&mut self, ended: Ended, snapshot: &mut Snapshot, reader: &mut Reader) -> Option<Vec<Part>> {
+    pub fn finish(
+        &mut self,
+        ended: Ended,
+        snapshot: &mut Snapshot,
+        reader: &mut Reader,
+    ) -> Option<Vec<Part>> {
         let Ended { lock, result } = ended;
         let flight = self.flights.remove(&lock)?;
         let now = self.clock.now();
         reader.write_ended(&lock);
-        self.lanes.leave(&lock, flight.began, now, result.as_ref().err().map(|error| error.class), snapshot);
+        self.lanes.leave(
+            &lock,
+            flight.began,
+            now,
+            result.as_ref().err().map(|error| error.class),
+            snapshot,
+        );
         let (landed, is_untouched) = match &result {
             Ok(_) => (true, false),
             Err(error) => (false, !error.accepted && error.class != Class::Unavailable),
@@ -38,9 +49,27 @@ impl Executor {
             }
         };
         if !is_known {
-            let alike = self.flights.keys().filter(|other| other.kind() == lock.kind()).count();
-            reader.read_again(&lock, if alike >= FEWEST_TO_GATHER { GATHER } else { Duration::ZERO });
-            self.unread.insert(lock, Unread { target: flight.target, subjects: flight.subjects, is_untouched });
+            let alike = self
+                .flights
+                .keys()
+                .filter(|other| other.kind() == lock.kind())
+                .count();
+            reader.read_again(
+                &lock,
+                if alike >= FEWEST_TO_GATHER {
+                    GATHER
+                } else {
+                    Duration::ZERO
+                },
+            );
+            self.unread.insert(
+                lock,
+                Unread {
+                    target: flight.target,
+                    subjects: flight.subjects,
+                    is_untouched,
+                },
+            );
         }
         landed.then_some(flight.parts)
     }
@@ -59,12 +88,20 @@ impl Executor {
             Effect::Delete => "deleted",
             Effect::Update | Effect::EditPools(_) | Effect::MigratePools => "updated",
         };
-        info!("{verb} {}: {}", flight.target.describe(), summary(&flight.parts));
+        info!(
+            "{verb} {}: {}",
+            flight.target.describe(),
+            summary(&flight.parts)
+        );
         if let Some(trouble) = self.troubles.get_mut(&flight.target) {
             trouble.landed(&flight.subjects);
         }
-        self.contests.landed(flight, self.clock.now(), &mut self.random);
-        flight.bystanders.iter().for_each(|id| reader.read_again(id, Duration::ZERO));
+        self.contests
+            .landed(flight, self.clock.now(), &mut self.random);
+        flight
+            .bystanders
+            .iter()
+            .for_each(|id| reader.read_again(id, Duration::ZERO));
         match &flight.effect {
             _ if flight.target != *lock => false,
             Effect::Delete => {
@@ -73,17 +110,29 @@ impl Executor {
             }
             Effect::EditPools(edits) => {
                 for load_balancer in edits.iter().filter_map(|edit| edited_pool(edit).parent()) {
-                    if !self.is_editing_pools_of(&load_balancer) && inventory.contains(&load_balancer) {
+                    if !self.is_editing_pools_of(&load_balancer)
+                        && inventory.contains(&load_balancer)
+                    {
                         reader.read_again(&load_balancer, GATHER);
                     }
                 }
                 reader.outdate(lock);
-                inventory.readings.entry(Read::Get(lock.clone())).or_default().answered = Some(self.clock.now());
+                inventory
+                    .readings
+                    .entry(Read::Get(lock.clone()))
+                    .or_default()
+                    .answered = Some(self.clock.now());
                 edit_locally(lock, edits, inventory)
             }
             Effect::Create | Effect::Update => {
-                let last_word = written.resource.filter(|_| written.is_final).and_then(Resource::from_arm);
-                last_word.filter(|resource| resource.id() == lock).map(|resource| inventory.insert(resource)).is_some()
+                let last_word = written
+                    .resource
+                    .filter(|_| written.is_final)
+                    .and_then(Resource::from_arm);
+                last_word
+                    .filter(|resource| resource.id() == lock)
+                    .map(|resource| inventory.insert(resource))
+                    .is_some()
             }
             Effect::MigratePools => false,
         }
@@ -91,18 +140,29 @@ impl Executor {
 
     fn is_editing_pools_of(&self, load_balancer: &ResourceId) -> bool {
         self.flights.values().any(|flight| match &flight.effect {
-            Effect::EditPools(edits) => edits.iter().any(|edit| edited_pool(edit).is_under(load_balancer)),
+            Effect::EditPools(edits) => edits
+                .iter()
+                .any(|edit| edited_pool(edit).is_under(load_balancer)),
             _ => false,
         })
     }
 
-    fn fail(&mut self, lock: &ResourceId, flight: &Flight, error: &ArmError, snapshot: &Snapshot, reader: &mut Reader) {
+    fn fail(
+        &mut self,
+        lock: &ResourceId,
+        flight: &Flight,
+        error: &ArmError,
+        snapshot: &Snapshot,
+        reader: &mut Reader,
+    ) {
         let what = flight.target.describe();
         if error.accepted {
             self.busy_since.insert(lock.clone(), flight.began);
         }
         match error.class {
-            Class::Precondition | Class::Busy => info!("another writer got to {what} first: {error}"),
+            Class::Precondition | Class::Busy => {
+                info!("another writer got to {what} first: {error}")
+            }
             _ => warn!("cannot write {what} ({}): {error}", summary(&flight.parts)),
         }
         // The plan may have relied on something that is no longer so.
@@ -118,20 +178,34 @@ impl Executor {
             cluster: &snapshot.cluster,
             now: self.clock.now(),
         };
-        let trouble = self.troubles.entry(flight.target.clone()).or_insert_with(|| Trouble::new(lock.clone()));
+        let trouble = self
+            .troubles
+            .entry(flight.target.clone())
+            .or_insert_with(|| Trouble::new(lock.clone()));
         trouble.failed(&failure, &mut self.random);
     }
 }
 
 /// Saves a read for each of thousands of members. Returns false if the write may have done more than the edits.
 fn edit_locally(id: &ResourceId, edits: &[PoolEdit], inventory: &mut Inventory) -> bool {
-    let Some(holder) = inventory.holders.get_mut(id) else { return false };
+    let Some(holder) = inventory.holders.get_mut(id) else {
+        return false;
+    };
     *holder = holder.edited(edits).into();
     let was_healthy = holder.provisioning == Provisioning::Succeeded;
     for edit in edits.iter().filter(|_| id.kind() != Kind::ScaleSet) {
         let pool = edited_pool(edit);
-        let Some(load_balancer) = pool.parent().and_then(|id| inventory.load_balancers.get_mut(&id)) else { continue };
-        for listed in Arc::make_mut(load_balancer).pools.iter_mut().filter(|listed| listed.id == *pool) {
+        let Some(load_balancer) = pool
+            .parent()
+            .and_then(|id| inventory.load_balancers.get_mut(&id))
+        else {
+            continue;
+        };
+        for listed in Arc::make_mut(load_balancer)
+            .pools
+            .iter_mut()
+            .filter(|listed| listed.id == *pool)
+        {
             match edit {
                 PoolEdit::Join { .. } => listed.nic_members.insert(id.clone()),
                 PoolEdit::Leave { .. } => listed.nic_members.remove(id),

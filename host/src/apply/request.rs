@@ -9,7 +9,10 @@ use serde_json::{Value, json};
 use super::{Effect, Flight};
 use crate::{
     azure::{Condition, Write},
-    model::{Action, ArmJson, Change, FRONTENDS, Inventory, Kind, POOL_ADDRESSES, POOLS, PoolEdit, ResourceId},
+    model::{
+        Action, ArmJson, Change, FRONTENDS, Inventory, Kind, POOL_ADDRESSES, POOLS, PoolEdit,
+        ResourceId,
+    },
 };
 
 /// `None` if the holder to edit is not in the inventory.
@@ -20,9 +23,17 @@ pub(super) fn prepare(
     began: Timestamp,
 ) -> Option<(Write, Flight)> {
     let subjects = change.subjects();
-    let (joining, bystanders, drops_pools) =
-        (joining(&change, inventory), bystanders(&change, inventory), drops_pools(&change, inventory));
-    let Change { target, action, etag, parts } = change;
+    let (joining, bystanders, drops_pools) = (
+        joining(&change, inventory),
+        bystanders(&change, inventory),
+        drops_pools(&change, inventory),
+    );
+    let Change {
+        target,
+        action,
+        etag,
+        parts,
+    } = change;
     let mut write = Write {
         method: Method::PUT,
         path: target.to_string(),
@@ -51,12 +62,33 @@ pub(super) fn prepare(
             Effect::EditPools(edits)
         }
         Action::MigratePools(pools) => {
-            let (path, body) = (format!("{target}/migrateToIpBased"), Some(json!({"pools": pools})));
-            write = Write { method: Method::POST, path, body, condition: Condition::None };
+            let (path, body) = (
+                format!("{target}/migrateToIpBased"),
+                Some(json!({"pools": pools})),
+            );
+            write = Write {
+                method: Method::POST,
+                path,
+                body,
+                condition: Condition::None,
+            };
             Effect::MigratePools
         }
     };
-    Some((write, Flight { target, effect, parts, subjects, fingerprint, began, joining, bystanders, drops_pools }))
+    Some((
+        write,
+        Flight {
+            target,
+            effect,
+            parts,
+            subjects,
+            fingerprint,
+            began,
+            joining,
+            bystanders,
+            drops_pools,
+        },
+    ))
 }
 
 fn body(change: &Change) -> &Value {
@@ -68,40 +100,70 @@ fn body(change: &Change) -> &Value {
 
 fn joining(change: &Change, inventory: &Inventory) -> Vec<ResourceId> {
     let gains = |id: &ResourceId, wanted: &Value| {
-        let held = inventory.load_balancers.get(&change.lock()).and_then(|found| found.pool(id.name()));
+        let held = inventory
+            .load_balancers
+            .get(&change.lock())
+            .and_then(|found| found.pool(id.name()));
         let held: BTreeSet<_> = held.iter().flat_map(|pool| &pool.ip_members).collect();
-        wanted.property(POOL_ADDRESSES).items().iter().filter_map(ArmJson::ip_address).any(|new| !held.contains(&new))
+        wanted
+            .property(POOL_ADDRESSES)
+            .items()
+            .iter()
+            .filter_map(ArmJson::ip_address)
+            .any(|new| !held.contains(&new))
     };
     match (&change.action, change.target.kind()) {
         // A scale set's model is no member.
         (Action::EditPools(edits), Kind::Nic | Kind::Instance) => {
-            let joins = edits.iter().filter(|edit| matches!(edit, PoolEdit::Join { .. }));
+            let joins = edits
+                .iter()
+                .filter(|edit| matches!(edit, PoolEdit::Join { .. }));
             joins.map(super::edited_pool).cloned().collect()
         }
         (_, Kind::Pool) if gains(&change.target, body(change)) => vec![change.target.clone()],
         (_, Kind::LoadBalancer) => {
             let pools = body(change).property(POOLS).items().iter();
             let pools = pools.map(|pool| (change.target.child(POOLS, pool["name"].text()), pool));
-            pools.filter(|(id, pool)| gains(id, pool)).map(|(id, _)| id).collect()
+            pools
+                .filter(|(id, pool)| gains(id, pool))
+                .map(|(id, _)| id)
+                .collect()
         }
         _ => Vec::new(),
     }
 }
 
 fn bystanders(change: &Change, inventory: &Inventory) -> Vec<ResourceId> {
-    if change.target.kind() != Kind::LoadBalancer || matches!(change.action, Action::MigratePools(_)) {
+    if change.target.kind() != Kind::LoadBalancer
+        || matches!(change.action, Action::MigratePools(_))
+    {
         return Vec::new();
     }
-    let held = inventory.load_balancers.get(&change.target).into_iter().flat_map(|found| &found.frontends);
-    let before: BTreeSet<_> = held.filter_map(|frontend| frontend.public_ip.clone()).collect();
+    let held = inventory
+        .load_balancers
+        .get(&change.target)
+        .into_iter()
+        .flat_map(|found| &found.frontends);
+    let before: BTreeSet<_> = held
+        .filter_map(|frontend| frontend.public_ip.clone())
+        .collect();
     let wanted = body(change).property(FRONTENDS).items().iter();
-    let after = wanted.filter_map(|frontend| frontend.property("publicIPAddress").reference()).collect();
-    before.symmetric_difference(&after).filter(|id| inventory.contains(id)).cloned().collect()
+    let after = wanted
+        .filter_map(|frontend| frontend.property("publicIPAddress").reference())
+        .collect();
+    before
+        .symmetric_difference(&after)
+        .filter(|id| inventory.contains(id))
+        .cloned()
+        .collect()
 }
 
 fn drops_pools(change: &Change, inventory: &Inventory) -> bool {
     let kept = body(change).property(POOLS).items();
-    let is_kept = |name: &str| kept.iter().any(|pool| pool["name"].text().eq_ignore_ascii_case(name));
+    let is_kept = |name: &str| {
+        kept.iter()
+            .any(|pool| pool["name"].text().eq_ignore_ascii_case(name))
+    };
     match inventory.load_balancers.get(&change.target) {
         Some(found) => !found.pools.iter().all(|pool| is_kept(pool.id.name())),
         None => change.target.kind() == Kind::Pool && matches!(change.action, Action::Delete),

@@ -41,7 +41,10 @@ struct State {
 impl State {
     fn refill(&mut self) -> Instant {
         let now = Instant::now();
-        self.level = self.rate.burst.min(self.level + (now - self.filled).as_secs_f64() * self.rate.per_second);
+        self.level = self
+            .rate
+            .burst
+            .min(self.level + (now - self.filled).as_secs_f64() * self.rate.per_second);
         self.filled = now;
         now
     }
@@ -49,14 +52,20 @@ impl State {
     /// How long until a request may go, unless a reply comes first.
     fn wait(&mut self) -> Option<Duration> {
         let now = self.refill();
-        let reserve = if now < self.shared_until { RESERVE_SECONDS * self.rate.per_second } else { 0.0 };
+        let reserve = if now < self.shared_until {
+            RESERVE_SECONDS * self.rate.per_second
+        } else {
+            0.0
+        };
         let lacking = (self.out + 1) as f64 + reserve.min(self.rate.burst / 2.0) - self.level;
         if now < self.closed_until {
             Some(self.closed_until - now)
         } else if !self.informed && self.out >= BLIND_REQUESTS {
             Some(Duration::from_secs_f64(LONGEST_NAP))
         } else {
-            (lacking > 0.0).then(|| Duration::from_secs_f64((lacking / self.rate.per_second).clamp(0.001, LONGEST_NAP)))
+            (lacking > 0.0).then(|| {
+                Duration::from_secs_f64((lacking / self.rate.per_second).clamp(0.001, LONGEST_NAP))
+            })
         }
     }
 }
@@ -74,7 +83,11 @@ impl Bucket {
             out: 0,
             returned: 0,
         };
-        Self { turnstile: Default::default(), changed: Notify::new(), state: Mutex::new(state) }
+        Self {
+            turnstile: Default::default(),
+            changed: Notify::new(),
+            state: Mutex::new(state),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -89,7 +102,13 @@ impl Bucket {
                 let Some(wait) = state.wait() else {
                     state.out += 1;
                     let (issued, returned_before) = (state.filled, state.returned);
-                    return Ticket { bucket: self.clone(), issued, returned_before, spent: false, remaining: None };
+                    return Ticket {
+                        bucket: self.clone(),
+                        issued,
+                        returned_before,
+                        spent: false,
+                        remaining: None,
+                    };
                 };
                 wait
             };
@@ -136,8 +155,10 @@ impl Drop for Ticket {
         state.level -= f64::from(u8::from(self.spent));
         if let Some(remaining) = self.remaining.map(f64::from) {
             // Azure's figure may already count requests that are still out, and may miss those answered meanwhile.
-            let at_most =
-                remaining + 1.0 + state.out as f64 + (now - self.issued).as_secs_f64() * state.rate.per_second;
+            let at_most = remaining
+                + 1.0
+                + state.out as f64
+                + (now - self.issued).as_secs_f64() * state.rate.per_second;
             let at_least = remaining - (state.returned - self.returned_before) as f64;
             if state.level > at_most {
                 (state.level, state.shared_until) = (remaining, now + SHARING_MEMORY);

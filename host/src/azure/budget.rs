@@ -27,7 +27,10 @@ use crate::{
 
 /// The most reads, and the most writes, that await a reply at one time.
 const CONNECTIONS: usize = 32;
-const UNLIMITED: Rate = Rate { burst: 1e9, per_second: 1e9 };
+const UNLIMITED: Rate = Rate {
+    burst: 1e9,
+    per_second: 1e9,
+};
 /// How many buckets are made between two sweeps for those at rest.
 const SWEEP_EVERY: usize = 512;
 
@@ -57,7 +60,10 @@ pub struct Budget {
 }
 
 fn rate(burst: u32, refill: u32, seconds: u32) -> Rate {
-    Rate { burst: burst.into(), per_second: f64::from(refill) / f64::from(seconds) }
+    Rate {
+        burst: burst.into(),
+        per_second: f64::from(refill) / f64::from(seconds),
+    }
 }
 
 /// Compute's buckets hold three minutes' refill.
@@ -125,11 +131,23 @@ impl Budget {
             _ if verb.is_write() => ("writes", self.configured.of(route.resource_type, true)),
             _ => ("reads", self.configured.of(route.resource_type, false)),
         };
-        let wanted =
-            resource_rate.map(|rate| (Layer::Resource, route.path.as_str(), policy, rate)).into_iter().chain([
-                (Layer::Configured, route.resource_type, calls, configured.unwrap_or(UNLIMITED)),
+        let wanted = resource_rate
+            .map(|rate| (Layer::Resource, route.path.as_str(), policy, rate))
+            .into_iter()
+            .chain([
+                (
+                    Layer::Configured,
+                    route.resource_type,
+                    calls,
+                    configured.unwrap_or(UNLIMITED),
+                ),
                 (Layer::Provider, &route.subscription, policy, provider_rate),
-                (Layer::Subscription, &route.subscription, quota(verb), self.subscription_rate(verb)),
+                (
+                    Layer::Subscription,
+                    &route.subscription,
+                    quota(verb),
+                    self.subscription_rate(verb),
+                ),
             ]);
         let (buckets, sweep_at) = &mut *self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
         if buckets.len() >= *sweep_at {
@@ -140,7 +158,13 @@ impl Budget {
         }
         let find = |(layer, scope, calls, rate): (Layer, &str, &'static str, Rate)| {
             let new = || Arc::new(Bucket::new(rate, layer != Layer::Subscription));
-            (layer, buckets.entry((layer, scope.into(), calls)).or_insert_with(new).clone())
+            (
+                layer,
+                buckets
+                    .entry((layer, scope.into(), calls))
+                    .or_insert_with(new)
+                    .clone(),
+            )
         };
         wanted.map(find).collect()
     }
@@ -154,13 +178,21 @@ impl Budget {
         for (layer, bucket) in &buckets {
             // The last token is taken just before sending, so that it reflects the newest replies.
             if *layer == Layer::Subscription {
-                connection = self.connections[usize::from(verb.is_write())].acquire().await.ok();
+                connection = self.connections[usize::from(verb.is_write())]
+                    .acquire()
+                    .await
+                    .ok();
             }
             turns.push(bucket.turnstile.lock().await);
             tickets.push((*layer, bucket.take().await));
         }
         metrics().arm_waited(quota(verb), began.elapsed());
-        Pass { budget: self, quota: quota(verb), tickets, _connection: connection }
+        Pass {
+            budget: self,
+            quota: quota(verb),
+            tickets,
+            _connection: connection,
+        }
     }
 }
 
@@ -175,34 +207,56 @@ pub struct Pass<'a> {
 impl Pass<'_> {
     /// Waits out a `Retry-After` that came since the pass was given.
     pub async fn still_open(&self) {
-        while let Some(until) = self.tickets.iter().filter_map(|(_, ticket)| ticket.closed_until()).max() {
+        while let Some(until) = self
+            .tickets
+            .iter()
+            .filter_map(|(_, ticket)| ticket.closed_until())
+            .max()
+        {
             tokio::time::sleep_until(until).await;
         }
     }
 
     pub fn sent(&mut self) {
         let metered = self.budget.metered.load(Ordering::Relaxed);
-        self.tickets.iter_mut().for_each(|(layer, ticket)| ticket.spent = metered || *layer == Layer::Configured);
+        self.tickets
+            .iter_mut()
+            .for_each(|(layer, ticket)| ticket.spent = metered || *layer == Layer::Configured);
     }
 
     /// Learns from a reply's remaining-quota headers.
     pub fn answered(&mut self, headers: &HeaderMap) {
         let number = |scope: &str| {
-            let name = format!("x-ms-ratelimit-remaining-subscription-{scope}{}", self.quota);
+            let name = format!(
+                "x-ms-ratelimit-remaining-subscription-{scope}{}",
+                self.quota
+            );
             headers.get(name)?.to_str().ok()?.trim().parse::<u32>().ok()
         };
         let subscription = number("").into_iter().chain(number("global-")).min();
-        let lists = headers.get_all("x-ms-ratelimit-remaining-resource").iter().filter_map(|value| value.to_str().ok());
-        let policies: Vec<(&str, &str)> =
-            lists.flat_map(|list| list.split(',')).filter_map(|item| item.split_once(';')).collect();
+        let lists = headers
+            .get_all("x-ms-ratelimit-remaining-resource")
+            .iter()
+            .filter_map(|value| value.to_str().ok());
+        let policies: Vec<(&str, &str)> = lists
+            .flat_map(|list| list.split(','))
+            .filter_map(|item| item.split_once(';'))
+            .collect();
         let least = |of_resource: bool| {
-            let matching = policies.iter().filter(|(name, _)| name.ends_with("Resource") == of_resource);
-            matching.filter_map(|(_, left)| left.trim().parse::<u32>().ok()).min()
+            let matching = policies
+                .iter()
+                .filter(|(name, _)| name.ends_with("Resource") == of_resource);
+            matching
+                .filter_map(|(_, left)| left.trim().parse::<u32>().ok())
+                .min()
         };
         if let Some(left) = subscription {
             metrics().set_arm_remaining(self.quota, left);
         }
-        if headers.keys().any(|name| name.as_str().starts_with("x-ms-ratelimit-remaining-")) {
+        if headers
+            .keys()
+            .any(|name| name.as_str().starts_with("x-ms-ratelimit-remaining-"))
+        {
             self.budget.metered.store(true, Ordering::Relaxed);
             self.sent();
         }
@@ -220,15 +274,20 @@ impl Pass<'_> {
     pub fn throttled(&mut self, error: &ArmError, wait: Duration) {
         self.budget.metered.store(true, Ordering::Relaxed);
         metrics().arm_throttled(self.quota);
-        let is_empty =
-            |wanted| self.tickets.iter().any(|(layer, ticket)| *layer == wanted && ticket.remaining == Some(0));
+        let is_empty = |wanted| {
+            self.tickets
+                .iter()
+                .any(|(layer, ticket)| *layer == wanted && ticket.remaining == Some(0))
+        };
         let narrowest = match () {
             () if error.code.ends_with("RequestsThrottled") => Layer::Subscription,
             () if is_empty(Layer::Provider) => Layer::Provider,
             () => Layer::Resource,
         };
-        let mut candidates =
-            self.tickets.iter().filter(|(layer, _)| *layer >= narrowest && *layer != Layer::Configured);
+        let mut candidates = self
+            .tickets
+            .iter()
+            .filter(|(layer, _)| *layer >= narrowest && *layer != Layer::Configured);
         if let Some((_, ticket)) = candidates.next() {
             ticket.close_for(wait);
         }

@@ -81,7 +81,11 @@ impl Arm {
     }
 
     /// Like `connect`, but every request, those for tokens too, goes to `transport`.
-    pub async fn with_transport(config: &Config, transport: Arc<dyn Transport>, seed: u64) -> anyhow::Result<Self> {
+    pub async fn with_transport(
+        config: &Config,
+        transport: Arc<dyn Transport>,
+        seed: u64,
+    ) -> anyhow::Result<Self> {
         let access = &config.access;
         let endpoints = discovery::endpoints(&access.cloud.location, &*transport).await?;
         let shared = Shared {
@@ -94,12 +98,18 @@ impl Arm {
             operations: Mutex::default(),
             azure_stack: access.cloud.is_stack,
         };
-        Ok(Self { shared: Arc::new(shared), fence: Fence::open() })
+        Ok(Self {
+            shared: Arc::new(shared),
+            fence: Fence::open(),
+        })
     }
 
     /// A client that sends no write while the fence is closed.
     pub fn fenced(&self, fence: Fence) -> Self {
-        Self { shared: self.shared.clone(), fence }
+        Self {
+            shared: self.shared.clone(),
+            fence,
+        }
     }
 
     pub fn read_only(&self) -> Self {
@@ -118,29 +128,50 @@ impl Arm {
 
     fn locate(&self, path: &str, query: &[(&str, &str)]) -> Result<(Route, Url), ArmError> {
         let route = Route::of(path)?;
-        let url = route::url(self.endpoint(), path, route.api_version(self.shared.azure_stack), query);
+        let url = route::url(
+            self.endpoint(),
+            path,
+            route.api_version(self.shared.azure_stack),
+            query,
+        );
         Ok((route, url))
     }
 
     pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Value, ArmError> {
         let (route, url) = self.locate(path, query)?;
         let reply = self.exchange(&Call::read(&route, Verb::Get, url)).await?;
-        serde_json::from_slice(reply.body()).map(Value::Object).map_err(ArmError::unreadable)
+        serde_json::from_slice(reply.body())
+            .map(Value::Object)
+            .map_err(ArmError::unreadable)
     }
 
     /// Gives each item to `each`. The list is complete only if this returns `Ok`.
-    pub async fn list(&self, path: &str, query: &[(&str, &str)], mut each: impl FnMut(Value)) -> Result<(), ArmError> {
+    pub async fn list(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        mut each: impl FnMut(Value),
+    ) -> Result<(), ArmError> {
         let (route, url) = self.locate(path, query)?;
         let mut call = Call::read(&route, Verb::List, url);
         for number in 0..MAX_PAGES {
-            let reply =
-                self.exchange(&call).await.map_err(|error| if number > 0 { error.without_absence() } else { error })?;
+            let reply = self.exchange(&call).await.map_err(|error| {
+                if number > 0 {
+                    error.without_absence()
+                } else {
+                    error
+                }
+            })?;
             let page: Page = serde_json::from_slice(reply.body()).map_err(ArmError::unreadable)?;
             for item in page.value {
                 each(serde_json::from_str(item.get()).map_err(ArmError::unreadable)?);
             }
-            let Some(link) = page.next_link.filter(|link| !link.is_empty()) else { return Ok(()) };
-            let next = self.own_url(&link).ok_or_else(|| ArmError::unreadable("its next page is on another host"))?;
+            let Some(link) = page.next_link.filter(|link| !link.is_empty()) else {
+                return Ok(());
+            };
+            let next = self
+                .own_url(&link)
+                .ok_or_else(|| ArmError::unreadable("its next page is on another host"))?;
             if std::mem::replace(&mut call.url, next) == call.url {
                 break;
             }
@@ -150,10 +181,22 @@ impl Arm {
 
     /// Returns when the write's operation has ended. A write that may have been applied is never sent twice.
     pub async fn write(&self, write: Write) -> Result<Written, ArmError> {
-        let Write { method, path, body, condition } = write;
+        let Write {
+            method,
+            path,
+            body,
+            condition,
+        } = write;
         let (route, url) = self.locate(&path, &[])?;
         let body = body.map_or_else(Bytes::new, |body| body.to_string().into());
-        let mut call = Call { route: &route, verb: Verb::of_write(&method), method, url, body, condition };
+        let mut call = Call {
+            route: &route,
+            verb: Verb::of_write(&method),
+            method,
+            url,
+            body,
+            condition,
+        };
         let reply = self.exchange(&call).await?;
         call.body = Bytes::new();
         self.finish(call, reply).await

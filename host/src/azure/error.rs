@@ -48,16 +48,27 @@ pub struct ArmError {
 impl ArmError {
     pub(super) fn unavailable(code: &str, message: impl AsRef<str>) -> Self {
         let (code, message) = (code.into(), one_line(message.as_ref()));
-        Self { class: Class::Unavailable, status: 0, code, message, retry_after: None, accepted: false }
+        Self {
+            class: Class::Unavailable,
+            status: 0,
+            code,
+            message,
+            retry_after: None,
+            accepted: false,
+        }
     }
 
     pub(super) fn unreadable(what: impl fmt::Display) -> Self {
-        Self::unavailable("UnreadableReply", format!("ARM's reply cannot be used: {what}"))
+        Self::unavailable(
+            "UnreadableReply",
+            format!("ARM's reply cannot be used: {what}"),
+        )
     }
 
     pub(super) fn from_reply(reply: &Response<Bytes>) -> Self {
         let status = reply.status();
-        let (code, message) = code_and_message(&serde_json::from_slice(reply.body()).unwrap_or_default());
+        let (code, message) =
+            code_and_message(&serde_json::from_slice(reply.body()).unwrap_or_default());
         let class = match status.as_u16() {
             // A 404 without a code comes from something in between, and is no proof of absence.
             404 if !code.is_empty() && code != "SubscriptionNotFound" => Class::NotFound,
@@ -69,10 +80,19 @@ impl ArmError {
             _ => Class::Unavailable,
         };
         let message = match missing_action(&message).filter(|_| class == Class::Forbidden) {
-            Some((action, scope)) => format!("the identity lacks {action} on {scope}; add that action to its role"),
+            Some((action, scope)) => {
+                format!("the identity lacks {action} on {scope}; add that action to its role")
+            }
             None => message,
         };
-        let code = if code.is_empty() { status.canonical_reason().unwrap_or("Error").replace(' ', "") } else { code };
+        let code = if code.is_empty() {
+            status
+                .canonical_reason()
+                .unwrap_or("Error")
+                .replace(' ', "")
+        } else {
+            code
+        };
         Self {
             class,
             status: status.as_u16(),
@@ -85,48 +105,89 @@ impl ArmError {
     pub(super) fn from_operation(state: &str, body: &Value) -> Self {
         let (code, message) = code_and_message(body);
         let class = match code.as_str() {
-            _ if state.eq_ignore_ascii_case("Canceled") || BUSY.contains(&code.as_str()) => Class::Busy,
+            _ if state.eq_ignore_ascii_case("Canceled") || BUSY.contains(&code.as_str()) => {
+                Class::Busy
+            }
             "PreconditionFailed" => Class::Precondition,
             "" => Class::Unavailable,
             code if code.contains("Internal") && code.ends_with("Error") => Class::Unavailable,
             _ => Class::Refused,
         };
-        let message = if message.is_empty() { format!("the operation ended as {state}") } else { message };
-        Self { class, accepted: true, ..Self::unavailable(if code.is_empty() { state } else { &code }, message) }
+        let message = if message.is_empty() {
+            format!("the operation ended as {state}")
+        } else {
+            message
+        };
+        Self {
+            class,
+            accepted: true,
+            ..Self::unavailable(if code.is_empty() { state } else { &code }, message)
+        }
     }
 
     /// For a 404 that speaks of a later page or an operation, not of the resource.
     pub(super) fn without_absence(self) -> Self {
-        Self { class: if self.class == Class::NotFound { Class::Unavailable } else { self.class }, ..self }
+        Self {
+            class: if self.class == Class::NotFound {
+                Class::Unavailable
+            } else {
+                self.class
+            },
+            ..self
+        }
     }
 }
 
 impl fmt::Display for ArmError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.message.is_empty() { f.write_str(&self.code) } else { write!(f, "{}: {}", self.code, self.message) }
+        if self.message.is_empty() {
+            f.write_str(&self.code)
+        } else {
+            write!(f, "{}: {}", self.code, self.message)
+        }
     }
 }
 
 impl std::error::Error for ArmError {}
 
 pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let seconds = headers.get("retry-after")?.to_str().ok()?.trim().parse().ok()?;
+    let seconds = headers
+        .get("retry-after")?
+        .to_str()
+        .ok()?
+        .trim()
+        .parse()
+        .ok()?;
     Some(Duration::from_secs(seconds).min(MAX_RETRY_AFTER))
 }
 
 /// Some providers capitalise the keys of an error.
 fn member<'a>(object: &'a Value, name: &str) -> &'a Value {
-    let found = object.as_object().into_iter().flatten().find(|(key, _)| key.eq_ignore_ascii_case(name));
+    let found = object
+        .as_object()
+        .into_iter()
+        .flatten()
+        .find(|(key, _)| key.eq_ignore_ascii_case(name));
     found.map_or(&Value::Null, |(_, value)| value)
 }
 
 fn code_and_message(body: &Value) -> (String, String) {
-    let error = Some(member(body, "error")).filter(|error| error.is_object()).unwrap_or(body);
+    let error = Some(member(body, "error"))
+        .filter(|error| error.is_object())
+        .unwrap_or(body);
     let text = |object, name| member(object, name).as_str().unwrap_or_default();
     let mut message = text(error, "message").to_owned();
-    for detail in member(error, "details").as_array().into_iter().flatten().take(5) {
+    for detail in member(error, "details")
+        .as_array()
+        .into_iter()
+        .flatten()
+        .take(5)
+    {
         let parts = [text(detail, "code"), text(detail, "message")];
-        let new: Vec<&str> = parts.into_iter().filter(|part| !message.contains(part)).collect();
+        let new: Vec<&str> = parts
+            .into_iter()
+            .filter(|part| !message.contains(part))
+            .collect();
         if !new.is_empty() {
             message += &format!(" ({})", new.join(": "));
         }
@@ -138,10 +199,20 @@ fn code_and_message(body: &Value) -> (String, String) {
 fn missing_action(message: &str) -> Option<(&str, &str)> {
     let (_, lacking) = message.split_once("does not have")?;
     let mut quoted = lacking.split('\'').skip(1).step_by(2);
-    quoted.next().filter(|action| action.contains('/')).zip(quoted.next())
+    quoted
+        .next()
+        .filter(|action| action.contains('/'))
+        .zip(quoted.next())
 }
 
 fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join(" ").chars().take(MAX_MESSAGE).collect()
+    let words = text
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty());
+    words
+        .collect::<Vec<_>>()
+        .join(" ")
+        .chars()
+        .take(MAX_MESSAGE)
+        .collect()
 }

@@ -30,7 +30,14 @@ pub(super) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn read(route: &'a Route, verb: Verb, url: Url) -> Self {
-        Self { route, verb, method: Method::GET, url, body: Bytes::new(), condition: Condition::None }
+        Self {
+            route,
+            verb,
+            method: Method::GET,
+            url,
+            body: Bytes::new(),
+            condition: Condition::None,
+        }
     }
 }
 
@@ -52,12 +59,23 @@ impl Arm {
                 Ok(reply) => return Ok(reply),
                 Err(Setback::Throttled) => (throttles, renewed) = (throttles + 1, false),
                 Err(Setback::TokenRefused(_)) if !renewed => renewed = true,
-                Err(Setback::Repeatable(error)) if failures < RETRIES && error.retry_after <= Some(LONGEST_PAUSE) => {
-                    sleep(error.retry_after.unwrap_or_default().max(self.jitter(FIRST_PAUSE * 2u32.pow(failures))))
-                        .await;
+                Err(Setback::Repeatable(error))
+                    if failures < RETRIES && error.retry_after <= Some(LONGEST_PAUSE) =>
+                {
+                    sleep(
+                        error
+                            .retry_after
+                            .unwrap_or_default()
+                            .max(self.jitter(FIRST_PAUSE * 2u32.pow(failures))),
+                    )
+                    .await;
                     (failures, renewed) = (failures + 1, false);
                 }
-                Err(Setback::TokenRefused(error) | Setback::Repeatable(error) | Setback::Final(error)) => {
+                Err(
+                    Setback::TokenRefused(error)
+                    | Setback::Repeatable(error)
+                    | Setback::Final(error),
+                ) => {
                     return Err(error);
                 }
             }
@@ -69,15 +87,26 @@ impl Arm {
         self.check_fence(is_write)?;
         let mut pass = shared.budget.admit(call.route, call.verb).await;
         pass.still_open().await;
-        let tokens = shared.sign_in.tokens(&call.route.subscription).await.map_err(Setback::Final)?;
-        let request = self.request(call, tokens.headers()).map_err(Setback::Final)?;
+        let tokens = shared
+            .sign_in
+            .tokens(&call.route.subscription)
+            .await
+            .map_err(Setback::Final)?;
+        let request = self
+            .request(call, tokens.headers())
+            .map_err(Setback::Final)?;
         // Nothing waits between this look at the fence and the sending.
         self.check_fence(is_write)?;
         pass.sent();
         let began = Instant::now();
         let outcome = send_in_time(&*shared.transport, request).await;
         let status = outcome.as_ref().map_or(0, |reply| reply.status().as_u16());
-        metrics().arm_request(call.verb.label(), call.route.resource_type, result_label(status), began.elapsed());
+        metrics().arm_request(
+            call.verb.label(),
+            call.route.resource_type,
+            result_label(status),
+            began.elapsed(),
+        );
         tracing::trace!(method = %call.method, path = call.url.path(), status, took = ?began.elapsed(), "called ARM");
         let reply = outcome.map_err(|failure| {
             let error = ArmError::unavailable("NoReply", failure.to_string());
@@ -99,8 +128,16 @@ impl Arm {
             }
             429 if error.class != Class::Busy => {
                 let guess = || self.jitter(Duration::from_secs(2 << throttles.min(5)));
-                let wait = error.retry_after.filter(|wait| !wait.is_zero()).unwrap_or_else(guess);
-                tracing::warn!(code = error.code, path = call.url.path(), ?wait, "ARM's quota is spent; waiting");
+                let wait = error
+                    .retry_after
+                    .filter(|wait| !wait.is_zero())
+                    .unwrap_or_else(guess);
+                tracing::warn!(
+                    code = error.code,
+                    path = call.url.path(),
+                    ?wait,
+                    "ARM's quota is spent; waiting"
+                );
                 pass.throttled(&error, wait);
                 Setback::Throttled
             }
@@ -111,15 +148,25 @@ impl Arm {
 
     fn check_fence(&self, is_write: bool) -> Result<(), Setback> {
         match is_write && !self.fence.is_open() {
-            true => Err(Setback::Final(ArmError::unavailable("Fenced", "this process may not write to Azure"))),
+            true => Err(Setback::Final(ArmError::unavailable(
+                "Fenced",
+                "this process may not write to Azure",
+            ))),
             false => Ok(()),
         }
     }
 
-    fn request(&self, call: &Call, tokens: Vec<(&'static str, HeaderValue)>) -> Result<Request<Bytes>, ArmError> {
-        let mut request = Request::builder().method(&call.method).uri(call.url.as_str());
-        request =
-            request.header(header::USER_AGENT, &self.shared.user_agent).header(header::ACCEPT, "application/json");
+    fn request(
+        &self,
+        call: &Call,
+        tokens: Vec<(&'static str, HeaderValue)>,
+    ) -> Result<Request<Bytes>, ArmError> {
+        let mut request = Request::builder()
+            .method(&call.method)
+            .uri(call.url.as_str());
+        request = request
+            .header(header::USER_AGENT, &self.shared.user_agent)
+            .header(header::ACCEPT, "application/json");
         for (name, token) in tokens {
             request = request.header(name, token);
         }
@@ -131,19 +178,31 @@ impl Arm {
             Condition::Matches(etag) => request.header(header::IF_MATCH, etag),
             Condition::Absent => request.header(header::IF_NONE_MATCH, "*"),
         };
-        request.body(call.body.clone()).map_err(|error| ArmError::unavailable("InvalidRequest", error.to_string()))
+        request
+            .body(call.body.clone())
+            .map_err(|error| ArmError::unavailable("InvalidRequest", error.to_string()))
     }
 
     /// A URL out of a reply, if the token may be sent to it.
     pub(super) fn own_url(&self, link: &str) -> Option<Url> {
         let url = self.endpoint().join(link).ok()?;
-        (url.origin() == self.endpoint().origin() && url.username().is_empty() && url.password().is_none())
-            .then_some(url)
+        (url.origin() == self.endpoint().origin()
+            && url.username().is_empty()
+            && url.password().is_none())
+        .then_some(url)
     }
 
     /// From the pause to one and a half times as much.
     pub(super) fn jitter(&self, pause: Duration) -> Duration {
-        pause.mul_f64(1.0 + self.shared.random.lock().unwrap_or_else(PoisonError::into_inner).f64() / 2.0)
+        pause.mul_f64(
+            1.0 + self
+                .shared
+                .random
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .f64()
+                / 2.0,
+        )
     }
 }
 

@@ -43,17 +43,32 @@ enum Progress {
 }
 
 impl Arm {
-    pub(super) async fn finish(&self, write: Call<'_>, reply: Response<Bytes>) -> Result<Written, ArmError> {
+    pub(super) async fn finish(
+        &self,
+        write: Call<'_>,
+        reply: Response<Bytes>,
+    ) -> Result<Written, ArmError> {
         // A link to another host is not followed: the resource tells the same, without the cause of a failure.
-        let link = |name| reply.headers().get(name).and_then(|link| self.own_url(link.to_str().ok()?));
-        let is_pending = reply.status() == StatusCode::ACCEPTED || reply.headers().contains_key("azure-asyncoperation");
+        let link = |name| {
+            reply
+                .headers()
+                .get(name)
+                .and_then(|link| self.own_url(link.to_str().ok()?))
+        };
+        let is_pending = reply.status() == StatusCode::ACCEPTED
+            || reply.headers().contains_key("azure-asyncoperation");
         let monitor = match (link("azure-asyncoperation"), link("location")) {
             (Some(url), _) => Monitor::Status(url),
             (None, Some(url)) => Monitor::Location(url),
             (None, None) if is_pending => Monitor::Resource,
             (None, None) => match progress_of(resource_in(reply.body())) {
                 Progress::Running => Monitor::Resource,
-                Progress::Done(resource) => return Ok(Written { resource, is_final: true }),
+                Progress::Done(resource) => {
+                    return Ok(Written {
+                        resource,
+                        is_final: true,
+                    });
+                }
                 Progress::Failed(error) => return Err(error),
             },
         };
@@ -61,14 +76,35 @@ impl Arm {
         let (hint, accepted) = (retry_after(reply.headers()), reply.into_body());
         let (route, deletes, mut resource) = (write.route, write.verb == Verb::Delete, write.url);
         if write.method == http::Method::POST {
-            resource.path_segments_mut().into_iter().for_each(|mut segments| _ = segments.pop());
+            resource
+                .path_segments_mut()
+                .into_iter()
+                .for_each(|mut segments| _ = segments.pop());
         }
-        let ending = timeout(PATIENCE, self.follow(route, &monitor, &resource, deletes, hint)).await;
-        let late = |_| ArmError::unavailable("OperationTimedOut", "Azure has not finished the operation in 15 minutes");
+        let ending = timeout(
+            PATIENCE,
+            self.follow(route, &monitor, &resource, deletes, hint),
+        )
+        .await;
+        let late = |_| {
+            ArmError::unavailable(
+                "OperationTimedOut",
+                "Azure has not finished the operation in 15 minutes",
+            )
+        };
         match ending.map_err(late).flatten() {
-            Ok(Some(resource)) => Ok(Written { resource: Some(resource), is_final: true }),
-            Ok(None) => Ok(Written { resource: resource_in(&accepted), is_final: deletes }),
-            Err(error) => Err(ArmError { accepted: true, ..error.without_absence() }),
+            Ok(Some(resource)) => Ok(Written {
+                resource: Some(resource),
+                is_final: true,
+            }),
+            Ok(None) => Ok(Written {
+                resource: resource_in(&accepted),
+                is_final: deletes,
+            }),
+            Err(error) => Err(ArmError {
+                accepted: true,
+                ..error.without_absence()
+            }),
         }
     }
 
@@ -92,29 +128,49 @@ impl Arm {
         mut hint: Option<Duration>,
     ) -> Result<Option<Value>, ArmError> {
         let poll = match monitor {
-            Monitor::Status(url) | Monitor::Location(url) => Call::read(route, Verb::Poll, url.clone()),
+            Monitor::Status(url) | Monitor::Location(url) => {
+                Call::read(route, Verb::Poll, url.clone())
+            }
             Monitor::Resource => Call::read(route, Verb::Get, resource.clone()),
         };
         let (began, mut failures) = (Instant::now(), 0);
         let running = self.running(route);
         loop {
-            sleep(pause(hint, began.elapsed(), Arc::strong_count(&running) - 1)).await;
+            sleep(pause(
+                hint,
+                began.elapsed(),
+                Arc::strong_count(&running) - 1,
+            ))
+            .await;
             let progress = match (self.exchange(&poll).await, monitor) {
                 (Ok(reply), _) => {
                     (hint, failures) = (retry_after(reply.headers()), 0);
                     read_poll(monitor, &reply, deletes)
                 }
-                (Err(error), Monitor::Resource) if deletes && error.class == Class::NotFound => Progress::Done(None),
+                (Err(error), Monitor::Resource) if deletes && error.class == Class::NotFound => {
+                    Progress::Done(None)
+                }
                 // A Location answers for a failed operation with that failure.
-                (Err(error), Monitor::Location(_) | Monitor::Resource) if error.class != Class::Unavailable => {
+                (Err(error), Monitor::Location(_) | Monitor::Resource)
+                    if error.class != Class::Unavailable =>
+                {
                     Progress::Failed(error)
                 }
                 (Err(error), _) if failures >= FAILED_POLLS => {
                     let message = format!("the operation's end is unknown: {}", error.message);
-                    Progress::Failed(ArmError { class: Class::Unavailable, message, ..error })
+                    Progress::Failed(ArmError {
+                        class: Class::Unavailable,
+                        message,
+                        ..error
+                    })
                 }
                 (Err(error), _) => {
-                    (hint, failures) = (error.retry_after.max(Some(self.jitter(Duration::from_secs(1)))), failures + 1);
+                    (hint, failures) = (
+                        error
+                            .retry_after
+                            .max(Some(self.jitter(Duration::from_secs(1)))),
+                        failures + 1,
+                    );
                     Progress::Running
                 }
             };
@@ -130,10 +186,14 @@ impl Arm {
 /// Azure's hint is obeyed. The longer an operation has run, the less a late look costs, so pauses grow with its age.
 fn pause(hint: Option<Duration>, age: Duration, running: usize) -> Duration {
     match hint.filter(|hint| !hint.is_zero()) {
-        Some(hint) => hint.min(LONGEST_ASKED_PAUSE).max((age / 4).min(LONGEST_OWN_PAUSE)),
+        Some(hint) => hint
+            .min(LONGEST_ASKED_PAUSE)
+            .max((age / 4).min(LONGEST_OWN_PAUSE)),
         None => {
             let alone = FIRST_PAUSE + age.min(Duration::from_secs(1)).max(age / 2);
-            alone.max(PAUSE_PER_OPERATION * running as u32).min(LONGEST_OWN_PAUSE)
+            alone
+                .max(PAUSE_PER_OPERATION * running as u32)
+                .min(LONGEST_OWN_PAUSE)
         }
     }
 }
@@ -154,11 +214,15 @@ fn read_poll(monitor: &Monitor, reply: &Response<Bytes>, deletes: bool) -> Progr
 }
 
 fn resource_in(body: &[u8]) -> Option<Value> {
-    serde_json::from_slice::<Value>(body).ok().filter(|resource| resource["id"].is_string())
+    serde_json::from_slice::<Value>(body)
+        .ok()
+        .filter(|resource| resource["id"].is_string())
 }
 
 fn progress_of(resource: Option<Value>) -> Progress {
-    let state = resource.as_ref().and_then(|resource| resource["properties"]["provisioningState"].as_str());
+    let state = resource
+        .as_ref()
+        .and_then(|resource| resource["properties"]["provisioningState"].as_str());
     match ending(state.unwrap_or("Succeeded"), &Value::Null) {
         Progress::Done(_) => Progress::Done(resource),
         progress => progress,

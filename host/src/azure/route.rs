@@ -32,7 +32,11 @@ pub enum Verb {
 
 impl Verb {
     pub fn of_write(method: &Method) -> Self {
-        if method == Method::DELETE { Self::Delete } else { Self::Write }
+        if method == Method::DELETE {
+            Self::Delete
+        } else {
+            Self::Write
+        }
     }
 
     pub fn is_write(self) -> bool {
@@ -65,14 +69,39 @@ impl Route {
         let lower = path.to_lowercase();
         let parts: Vec<&str> = lower.split('/').collect();
         let (subscription, provider, rest) = match &parts[..] {
-            _ if parts.iter().skip(1).any(|part| matches!(*part, "" | "." | "..")) => return Err(bad_path(path)),
+            _ if parts
+                .iter()
+                .skip(1)
+                .any(|part| matches!(*part, "" | "." | "..")) =>
+            {
+                return Err(bad_path(path));
+            }
             // URL parsers drop tabs and line breaks, which could leave a segment of dots.
             _ if path.contains(char::is_control) => return Err(bad_path(path)),
-            ["", "subscriptions", subscription, "resourcegroups", _, "providers", provider, rest @ ..]
-            | ["", "subscriptions", subscription, "providers", provider, rest @ ..] => (subscription, provider, rest),
+            [
+                "",
+                "subscriptions",
+                subscription,
+                "resourcegroups",
+                _,
+                "providers",
+                provider,
+                rest @ ..,
+            ]
+            | [
+                "",
+                "subscriptions",
+                subscription,
+                "providers",
+                provider,
+                rest @ ..,
+            ] => (subscription, provider, rest),
             _ => return Err(bad_path(path)),
         };
-        let is_first = |name: &&str| rest.first().is_some_and(|first| name.eq_ignore_ascii_case(first));
+        let is_first = |name: &&str| {
+            rest.first()
+                .is_some_and(|first| name.eq_ignore_ascii_case(first))
+        };
         Ok(Self {
             subscription: (*subscription).into(),
             is_compute: *provider == "microsoft.compute",
@@ -84,8 +113,12 @@ impl Route {
 
     pub fn api_version(&self, azure_stack: bool) -> &'static str {
         let is_scale_set = self.resource_type == "virtualMachineScaleSets";
-        let is_network =
-            is_scale_set && self.path.rsplit('/').take(self.depth).any(|part| NETWORK_VIEWS.contains(&part));
+        let is_network = is_scale_set
+            && self
+                .path
+                .rsplit('/')
+                .take(self.depth)
+                .any(|part| NETWORK_VIEWS.contains(&part));
         let (current, on_stack) = match self.is_compute {
             _ if self.depth == 0 => ("2021-04-01", "2018-05-01"),
             true if is_network => ("2018-10-01", "2017-03-30"),
@@ -103,10 +136,16 @@ pub fn url(endpoint: &Url, path: &str, api_version: &str, query: &[(&str, &str)]
     if let Ok(mut segments) = url.path_segments_mut() {
         segments.clear().extend(path.split('/').skip(1));
     }
-    url.query_pairs_mut().clear().append_pair("api-version", api_version).extend_pairs(query);
+    url.query_pairs_mut()
+        .clear()
+        .append_pair("api-version", api_version)
+        .extend_pairs(query);
     url
 }
 
 fn bad_path(path: &str) -> ArmError {
-    ArmError { class: Class::Refused, ..ArmError::unavailable("InvalidPath", format!("{path:?} is not a path in ARM")) }
+    ArmError {
+        class: Class::Refused,
+        ..ArmError::unavailable("InvalidPath", format!("{path:?} is not a path in ARM"))
+    }
 }

@@ -13,7 +13,10 @@ use crate::input;
 pub const MAX_REPLY: usize = 32 << 20;
 /// ARM itself gives up on a silent provider after 60 s.
 const PATIENCE: Duration = Duration::from_secs(70);
-const SYSTEM_BUNDLES: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
+const SYSTEM_BUNDLES: [&str; 2] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+];
 
 #[async_trait]
 pub trait Transport: Send + Sync {
@@ -34,7 +37,9 @@ pub(super) async fn send_in_time(
     request: Request<Bytes>,
 ) -> Result<Response<Bytes>, TransportError> {
     let late = |_| TransportError::Lost(format!("no reply within {} s", PATIENCE.as_secs()));
-    tokio::time::timeout(PATIENCE, transport.send(request)).await.map_err(late)?
+    tokio::time::timeout(PATIENCE, transport.send(request))
+        .await
+        .map_err(late)?
 }
 
 pub(super) struct Network {
@@ -45,7 +50,10 @@ pub(super) struct Network {
 
 impl Network {
     pub fn new() -> anyhow::Result<Self> {
-        let secure = builder().tls_certs_merge(displaced_roots()).build().or_else(|_| builder().build());
+        let secure = builder()
+            .tls_certs_merge(displaced_roots())
+            .build()
+            .or_else(|_| builder().build());
         Ok(Self {
             secure: secure
                 .context("cannot load the trusted certificates; install ca-certificates or set SSL_CERT_FILE")?,
@@ -66,7 +74,10 @@ fn displaced_roots() -> Vec<Certificate> {
     if env::var_os("SSL_CERT_FILE").is_none() || env::var_os("SSL_CERT_DIR").is_some() {
         return Vec::new();
     }
-    let bundle = SYSTEM_BUNDLES.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default();
+    let bundle = SYSTEM_BUNDLES
+        .iter()
+        .find_map(|path| fs::read(path).ok())
+        .unwrap_or_default();
     Certificate::from_pem_bundle(&bundle).unwrap_or_default()
 }
 
@@ -74,13 +85,24 @@ fn displaced_roots() -> Vec<Certificate> {
 impl Transport for Network {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
         let host = request.uri().host().unwrap_or_default().to_owned();
-        let client = if request.uri().scheme_str() == Some("http") { &self.plain } else { &self.secure };
+        let client = if request.uri().scheme_str() == Some("http") {
+            &self.plain
+        } else {
+            &self.secure
+        };
         let failed = |error| describe(&host, error);
-        let mut reply = client.execute(request.try_into().map_err(failed)?).await.map_err(failed)?;
-        let mut body = Vec::with_capacity(reply.content_length().unwrap_or(0).min(MAX_REPLY as u64) as usize);
+        let mut reply = client
+            .execute(request.try_into().map_err(failed)?)
+            .await
+            .map_err(failed)?;
+        let mut body =
+            Vec::with_capacity(reply.content_length().unwrap_or(0).min(MAX_REPLY as u64) as usize);
         while let Some(chunk) = reply.chunk().await.map_err(failed)? {
             if body.len() + chunk.len() > MAX_REPLY {
-                return Err(TransportError::Lost(format!("the reply is over the limit of {}", input::size(MAX_REPLY))));
+                return Err(TransportError::Lost(format!(
+                    "the reply is over the limit of {}",
+                    input::size(MAX_REPLY)
+                )));
             }
             body.extend_from_slice(&chunk);
         }
@@ -124,15 +146,30 @@ mod tests {
             .route("/larger", get(async || vec![0u8; MAX_REPLY + 1]))
             .route("/moved", get(async || Redirect::temporary("/largest")));
         tokio::spawn(axum::serve(listener, routes).into_future());
-        let network =
-            Network { secure: builder().no_proxy().tls_certs_only([]).build().unwrap(), ..Network::new().unwrap() };
-        let send = |scheme, path| {
-            network.send(Request::get(format!("{scheme}://{address}/{path}?s=signed")).body(Bytes::new()).unwrap())
+        let network = Network {
+            secure: builder().no_proxy().tls_certs_only([]).build().unwrap(),
+            ..Network::new().unwrap()
         };
-        assert_eq!(send("http", "largest").await.unwrap().body().len(), MAX_REPLY);
-        assert_eq!(send("http", "larger").await.unwrap_err().to_string(), "the reply is over the limit of 32 MiB");
+        let send = |scheme, path| {
+            network.send(
+                Request::get(format!("{scheme}://{address}/{path}?s=signed"))
+                    .body(Bytes::new())
+                    .unwrap(),
+            )
+        };
+        assert_eq!(
+            send("http", "largest").await.unwrap().body().len(),
+            MAX_REPLY
+        );
+        assert_eq!(
+            send("http", "larger").await.unwrap_err().to_string(),
+            "the reply is over the limit of 32 MiB"
+        );
         assert_eq!(send("http", "moved").await.unwrap().status(), 307);
         let no_tls = send("https", "moved").await.unwrap_err();
-        assert!(matches!(&no_tls, TransportError::NotSent(cause) if !cause.contains("signed")), "{no_tls:?}");
+        assert!(
+            matches!(&no_tls, TransportError::NotSent(cause) if !cause.contains("signed")),
+            "{no_tls:?}"
+        );
     }
 }

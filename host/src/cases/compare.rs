@@ -13,16 +13,46 @@ use crate::{
 /// The most lines that one difference takes.
 const MAX_LINES: usize = 20;
 
-pub fn failures(expect: &Expectations, topology: &Topology, evaluation: &Evaluation) -> Result<Vec<String>> {
-    let actual = Actual { topology, decision: &evaluation.decision };
+pub fn failures(
+    expect: &Expectations,
+    topology: &Topology,
+    evaluation: &Evaluation,
+) -> Result<Vec<String>> {
+    let actual = Actual {
+        topology,
+        decision: &evaluation.decision,
+    };
     let mut checks = Vec::new();
-    checks.extend(expect.members.iter().map(|(pool, names)| actual.members(pool, names)));
-    checks.extend(expect.member_count.iter().map(|(pool, count)| actual.member_count(pool, *count)));
-    checks.extend(expect.placement.iter().map(|(service, place)| actual.placement(service, place)));
-    checks.extend(expect.reasons.iter().map(|(name, text)| actual.reason(name, text)));
+    checks.extend(
+        expect
+            .members
+            .iter()
+            .map(|(pool, names)| actual.members(pool, names)),
+    );
+    checks.extend(
+        expect
+            .member_count
+            .iter()
+            .map(|(pool, count)| actual.member_count(pool, *count)),
+    );
+    checks.extend(
+        expect
+            .placement
+            .iter()
+            .map(|(service, place)| actual.placement(service, place)),
+    );
+    checks.extend(
+        expect
+            .reasons
+            .iter()
+            .map(|(name, text)| actual.reason(name, text)),
+    );
     checks.extend(expect.held.iter().map(|names| actual.held(names)));
     checks.extend(expect.ask_again_in.map(|wait| actual.ask_again(wait)));
-    ensure!(!checks.is_empty() || expect.error.is_some(), "`expect` is empty, so the case would check nothing");
+    ensure!(
+        !checks.is_empty() || expect.error.is_some(),
+        "`expect` is empty, so the case would check nothing"
+    );
     match errors(expect.error.as_deref(), evaluation) {
         // The other differences only follow from this one.
         Err(failure) => Ok(vec![failure]),
@@ -33,7 +63,10 @@ pub fn failures(expect: &Expectations, topology: &Topology, evaluation: &Evaluat
 type Check = Result<(), String>;
 
 fn errors(expected: Option<&str>, evaluation: &Evaluation) -> Check {
-    let found = evaluation.reports.iter().find_map(|report| Some((&report.name, report.error.as_ref()?)));
+    let found = evaluation
+        .reports
+        .iter()
+        .find_map(|report| Some((&report.name, report.error.as_ref()?)));
     match (expected, found) {
         (None, None) => Ok(()),
         (None, Some((name, error))) => Err(format!("policy {name} failed: {error}")),
@@ -43,12 +76,17 @@ fn errors(expected: Option<&str>, evaluation: &Evaluation) -> Check {
 }
 
 fn differ(what: &str, expected: &str, actual: &str) -> Check {
-    Err(format!("{what} (- expected, + actual)\n  - {expected}\n  + {actual}"))
+    Err(format!(
+        "{what} (- expected, + actual)\n  - {expected}\n  + {actual}"
+    ))
 }
 
 fn explain(verdict: &Verdict) -> String {
     let said = format!("{}: {}", verdict.why.policy, verdict.why.reason);
-    verdict.held.as_ref().map_or(said.clone(), |held| format!("{said}; held: {held}"))
+    verdict
+        .held
+        .as_ref()
+        .map_or(said.clone(), |held| format!("{said}; held: {held}"))
 }
 
 struct Actual<'a> {
@@ -58,13 +96,30 @@ struct Actual<'a> {
 
 impl Actual<'_> {
     fn pool(&self, name: &str) -> Result<&PoolDecision, String> {
-        let named = self.decision.pools.iter().find(|(id, _)| id.short_name().eq_ignore_ascii_case(name));
+        let named = self
+            .decision
+            .pools
+            .iter()
+            .find(|(id, _)| id.short_name().eq_ignore_ascii_case(name));
         named.map(|(_, pool)| pool).ok_or_else(|| {
-            let pools: Vec<String> = self.decision.pools.keys().take(MAX_LINES).map(|id| id.short_name()).collect();
-            let mut message = format!("no Service uses pool {name}; the pools in use are [{}]", pools.join(", "));
+            let pools: Vec<String> = self
+                .decision
+                .pools
+                .keys()
+                .take(MAX_LINES)
+                .map(|id| id.short_name())
+                .collect();
+            let mut message = format!(
+                "no Service uses pool {name}; the pools in use are [{}]",
+                pools.join(", ")
+            );
             for (service, placement) in self.decision.placements.iter().take(MAX_LINES) {
                 if let Placement::Refused(why) = placement {
-                    let _ = write!(message, "\n  {service} is refused by {}: {}", why.policy, why.reason);
+                    let _ = write!(
+                        message,
+                        "\n  {service} is refused by {}: {}",
+                        why.policy, why.reason
+                    );
                 }
             }
             message
@@ -76,11 +131,19 @@ impl Actual<'_> {
     }
 
     fn position(&self, name: &str) -> Result<u32, String> {
-        self.topology.host_position(name).ok_or_else(|| format!("`expect` names {name}, but there is no such node"))
+        self.topology
+            .host_position(name)
+            .ok_or_else(|| format!("`expect` names {name}, but there is no such node"))
     }
 
     /// A line for each node that is in only one of the two sets.
-    fn diff(&self, what: &str, expected: &BTreeSet<u32>, actual: &BTreeSet<u32>, why: impl Fn(u32) -> String) -> Check {
+    fn diff(
+        &self,
+        what: &str,
+        expected: &BTreeSet<u32>,
+        actual: &BTreeSet<u32>,
+        why: impl Fn(u32) -> String,
+    ) -> Check {
         let different: Vec<u32> = expected.symmetric_difference(actual).copied().collect();
         if different.is_empty() {
             return Ok(());
@@ -88,7 +151,12 @@ impl Actual<'_> {
         let mut message = format!("{what} (- expected, + actual)");
         for node in different.iter().take(MAX_LINES) {
             let sign = if expected.contains(node) { '-' } else { '+' };
-            let _ = write!(message, "\n  {sign} {}  ({})", self.topology.hosts[*node as usize].node.name(), why(*node));
+            let _ = write!(
+                message,
+                "\n  {sign} {}  ({})",
+                self.topology.hosts[*node as usize].node.name(),
+                why(*node)
+            );
         }
         if different.len() > MAX_LINES {
             let _ = write!(message, "\n  and {} more", different.len() - MAX_LINES);
@@ -98,14 +166,25 @@ impl Actual<'_> {
 
     fn members(&self, name: &str, expected: &[String]) -> Check {
         let pool = self.pool(name)?;
-        let actual: BTreeSet<u32> = pool.members_after(&self.topology.hosts).into_iter().collect();
+        let actual: BTreeSet<u32> = pool
+            .members_after(&self.topology.hosts)
+            .into_iter()
+            .collect();
         let why = |node| match pool.verdict(node) {
             verdict if verdict.membership == Membership::Join && !actual.contains(&node) => {
-                format!("{}; but it has no machine or address to join with", explain(verdict))
+                format!(
+                    "{}; but it has no machine or address to join with",
+                    explain(verdict)
+                )
             }
             verdict => explain(verdict),
         };
-        self.diff(&format!("members of {name}"), &self.positions(expected)?, &actual, why)
+        self.diff(
+            &format!("members of {name}"),
+            &self.positions(expected)?,
+            &actual,
+            why,
+        )
     }
 
     fn member_count(&self, name: &str, expected: usize) -> Check {
@@ -113,12 +192,18 @@ impl Actual<'_> {
         if actual == expected {
             return Ok(());
         }
-        differ(&format!("number of members of {name}"), &expected.to_string(), &actual.to_string())
+        differ(
+            &format!("number of members of {name}"),
+            &expected.to_string(),
+            &actual.to_string(),
+        )
     }
 
     fn placement_of(&self, name: &str) -> Result<&Placement, String> {
         let placement = self.decision.placements.get(&service_key(name));
-        placement.ok_or_else(|| format!("`expect` names {name}, but there is no such Service of type LoadBalancer"))
+        placement.ok_or_else(|| {
+            format!("`expect` names {name}, but there is no such Service of type LoadBalancer")
+        })
     }
 
     fn placement(&self, name: &str, expected: &str) -> Check {
@@ -126,27 +211,46 @@ impl Actual<'_> {
         let (actual, why) = match self.placement_of(name)? {
             Placement::Refused(why) => ("refused".into(), why),
             Placement::Placed(target, why) => {
-                let (settings, service) = (&snapshot.settings, &snapshot.cluster.services[&service_key(name)]);
-                let balancer = settings.load_balancer_id(&target.load_balancer, service.options.internal);
+                let (settings, service) = (
+                    &snapshot.settings,
+                    &snapshot.cluster.services[&service_key(name)],
+                );
+                let balancer =
+                    settings.load_balancer_id(&target.load_balancer, service.options.internal);
                 (
-                    format!("{}/{}", balancer.name(), settings.pool_name(&target.pool, service, service.families()[0])),
+                    format!(
+                        "{}/{}",
+                        balancer.name(),
+                        settings.pool_name(&target.pool, service, service.families()[0])
+                    ),
                     why,
                 )
             }
         };
         let balancer = actual.split('/').next().unwrap_or_default();
-        if [&actual, balancer].iter().any(|form| form.eq_ignore_ascii_case(expected)) {
+        if [&actual, balancer]
+            .iter()
+            .any(|form| form.eq_ignore_ascii_case(expected))
+        {
             return Ok(());
         }
-        differ(&format!("placement of {name}"), expected, &format!("{actual}  ({}: {})", why.policy, why.reason))
+        differ(
+            &format!("placement of {name}"),
+            expected,
+            &format!("{actual}  ({}: {})", why.policy, why.reason),
+        )
     }
 
     fn verdicts(&self, node: u32) -> impl Iterator<Item = &Verdict> {
-        self.decision.pools.values().map(move |pool| pool.verdict(node))
+        self.decision
+            .pools
+            .values()
+            .map(move |pool| pool.verdict(node))
     }
 
     fn reason(&self, name: &str, expected: &str) -> Check {
-        let is_service = self.topology.host_position(name).is_none() && self.placement_of(name).is_ok();
+        let is_service =
+            self.topology.host_position(name).is_none() && self.placement_of(name).is_ok();
         let reasons: BTreeSet<String> = if is_service || name.contains('/') {
             let (Placement::Placed(_, why) | Placement::Refused(why)) = self.placement_of(name)?;
             [format!("{}: {}", why.policy, why.reason)].into()
@@ -157,20 +261,45 @@ impl Actual<'_> {
             return Ok(());
         }
         let actual: Vec<String> = reasons.into_iter().take(MAX_LINES).collect();
-        differ(&format!("reason for {name}"), expected, &actual.join("\n  + "))
+        differ(
+            &format!("reason for {name}"),
+            expected,
+            &actual.join("\n  + "),
+        )
     }
 
     fn held(&self, expected: &[String]) -> Check {
         let held = |node: u32| self.verdicts(node).find(|verdict| verdict.held.is_some());
-        let actual = (0..self.topology.hosts.len() as u32).filter(|node| held(*node).is_some()).collect();
-        let why = |node| held(node).or_else(|| self.verdicts(node).next()).map_or("no pool is in use".into(), explain);
-        self.diff("nodes held by a guard rail", &self.positions(expected)?, &actual, why)
+        let actual = (0..self.topology.hosts.len() as u32)
+            .filter(|node| held(*node).is_some())
+            .collect();
+        let why = |node| {
+            held(node)
+                .or_else(|| self.verdicts(node).next())
+                .map_or("no pool is in use".into(), explain)
+        };
+        self.diff(
+            "nodes held by a guard rail",
+            &self.positions(expected)?,
+            &actual,
+            why,
+        )
     }
 
     fn ask_again(&self, Wait(expected): Wait) -> Check {
-        let actual = self.decision.ask_again_at.map(|at| at.duration_since(self.topology.snapshot.now).unsigned_abs());
-        let show =
-            |wait: Option<Duration>| wait.map_or("never".into(), |wait| humantime::format_duration(wait).to_string());
-        if actual == expected { Ok(()) } else { differ("askAgainIn", &show(expected), &show(actual)) }
+        let actual = self
+            .decision
+            .ask_again_at
+            .map(|at| at.duration_since(self.topology.snapshot.now).unsigned_abs());
+        let show = |wait: Option<Duration>| {
+            wait.map_or("never".into(), |wait| {
+                humantime::format_duration(wait).to_string()
+            })
+        };
+        if actual == expected {
+            Ok(())
+        } else {
+            differ("askAgainIn", &show(expected), &show(actual))
+        }
     }
 }

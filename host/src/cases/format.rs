@@ -35,7 +35,9 @@ fn parse(text: &str) -> Result<Vec<Case>> {
     match input::parse::<Header>(text)?.version {
         Some(VERSION) => {}
         Some(other) => bail!("this poolkeeper reads cases of version {VERSION}, not {other}"),
-        None => bail!("a case file begins with `version: {VERSION}`; keep manifests in a folder below the cases"),
+        None => bail!(
+            "a case file begins with `version: {VERSION}`; keep manifests in a folder below the cases"
+        ),
     }
     let cases = input::parse::<File>(text)?.cases;
     ensure!(!cases.is_empty(), "`cases` is empty");
@@ -171,7 +173,11 @@ pub struct Expectations {
 
 /// `namespace/name`, from a name that may lack its namespace.
 pub fn service_key(name: &str) -> Text {
-    if name.contains('/') { name.into() } else { format!("default/{name}").into() }
+    if name.contains('/') {
+        name.into()
+    } else {
+        format!("default/{name}").into()
+    }
 }
 
 /// A mapping in the order written, in which a key without a value takes the default.
@@ -211,8 +217,12 @@ pub struct Status(pub Text);
 impl TryFrom<String> for Status {
     type Error = &'static str;
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let known = ["True", "False", "Unknown"].into_iter().find(|status| status.eq_ignore_ascii_case(&text));
-        known.map(|status| Self(status.into())).ok_or("expected true, false or unknown")
+        let known = ["True", "False", "Unknown"]
+            .into_iter()
+            .find(|status| status.eq_ignore_ascii_case(&text));
+        known
+            .map(|status| Self(status.into()))
+            .ok_or("expected true, false or unknown")
     }
 }
 
@@ -223,7 +233,9 @@ pub struct Span(pub Duration);
 impl TryFrom<String> for Span {
     type Error = &'static str;
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        humantime::parse_duration(&text).map(Self).map_err(|_| "expected a time with a unit, such as 90s, 5m or 2d")
+        humantime::parse_duration(&text)
+            .map(Self)
+            .map_err(|_| "expected a time with a unit, such as 90s, 5m or 2d")
     }
 }
 
@@ -234,7 +246,11 @@ pub struct Wait(pub Option<Duration>);
 impl TryFrom<String> for Wait {
     type Error = &'static str;
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        if text == "never" { Ok(Self(None)) } else { Span::try_from(text).map(|span| Self(Some(span.0))) }
+        if text == "never" {
+            Ok(Self(None))
+        } else {
+            Span::try_from(text).map(|span| Self(Some(span.0)))
+        }
     }
 }
 
@@ -245,13 +261,20 @@ pub struct ShortTaint(pub Taint);
 impl TryFrom<String> for ShortTaint {
     type Error = &'static str;
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let is_effect = |(_, effect): &(&str, &str)| ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(effect);
+        let is_effect = |(_, effect): &(&str, &str)| {
+            ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(effect)
+        };
         let (pair, effect) = text
             .rsplit_once(':')
             .filter(is_effect)
             .ok_or("expected KEY[=VALUE]:EFFECT, with the effect NoSchedule, PreferNoSchedule or NoExecute")?;
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        Ok(Self(Taint { key: key.into(), value: value.into(), effect: effect.into(), time_added: None }))
+        Ok(Self(Taint {
+            key: key.into(),
+            value: value.into(),
+            effect: effect.into(),
+            time_added: None,
+        }))
     }
 }
 
@@ -264,7 +287,9 @@ impl TryFrom<String> for ShortPort {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let (number, protocol) = text.split_once('/').unwrap_or((&text, "TCP"));
         let protocols = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
-        let protocol = protocols.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(protocol));
+        let protocol = protocols
+            .into_iter()
+            .find(|known| known.to_string().eq_ignore_ascii_case(protocol));
         let number = number.parse().ok().filter(|number| *number > 0);
         number
             .zip(protocol)

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::format::{MachineSketch, NodeSketch, Os};
 use crate::model::{
-    Family, Holder, Kind, Machine, MachineKind, Node, NodeAddress, ProviderId, Resource, ResourceId, Snapshot,
+    Family, Holder, Kind, Machine, MachineKind, Node, NodeAddress, ProviderId, Resource,
+    ResourceId, Snapshot,
 };
 
 const DEFAULT_VM_SET: &str = "nodes";
@@ -19,14 +20,21 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
         ProviderId::Foreign(_) if sketch.machine.is_none() => return,
         _ => None,
     };
-    let families = sketch.families.clone().unwrap_or_else(|| match node.internal_ip(Family::IPv6) {
-        Some(_) => vec![Family::IPv4, Family::IPv6],
-        None => vec![Family::IPv4],
-    });
+    let families =
+        sketch
+            .families
+            .clone()
+            .unwrap_or_else(|| match node.internal_ip(Family::IPv6) {
+                Some(_) => vec![Family::IPv4, Family::IPv6],
+                None => vec![Family::IPv4],
+            });
     for family in &families {
         if node.internal_ip(*family).is_none() {
             let address = address(*family, serial).to_string();
-            node.status.addresses.push(NodeAddress { kind: "InternalIP".into(), address: address.into() });
+            node.status.addresses.push(NodeAddress {
+                kind: "InternalIP".into(),
+                address: address.into(),
+            });
         }
     }
     let kind = match sketch.machine {
@@ -53,15 +61,26 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
     }
     let holder = match kind {
         MachineKind::UniformScaleSet => id.clone(),
-        _ => ResourceId::new(id.subscription(), id.group(), Kind::Nic, &format!("{}-nic", id.name())),
+        _ => ResourceId::new(
+            id.subscription(),
+            id.group(),
+            Kind::Nic,
+            &format!("{}-nic", id.name()),
+        ),
     };
     let body = match kind {
-        MachineKind::UniformScaleSet => json!({"properties": {"networkProfileConfiguration": profile(&families)}}),
+        MachineKind::UniformScaleSet => {
+            json!({"properties": {"networkProfileConfiguration": profile(&families)}})
+        }
         _ => nic(&families),
     };
-    snapshot.azure.holders.extend(Holder::from_arm(holder.clone(), body).map(|found| (holder.clone(), found.into())));
+    snapshot
+        .azure
+        .holders
+        .extend(Holder::from_arm(holder.clone(), body).map(|found| (holder.clone(), found.into())));
     let label = |key: &str| node.metadata.labels.get(key);
-    let labelled_zone = label("topology.kubernetes.io/zone").and_then(|zone| Some(zone.rsplit_once('-')?.1.into()));
+    let labelled_zone =
+        label("topology.kubernetes.io/zone").and_then(|zone| Some(zone.rsplit_once('-')?.1.into()));
     let machine = Machine {
         id: id.clone(),
         kind,
@@ -69,7 +88,9 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
         vm_set,
         holder: Some(holder),
         location: snapshot.settings.location.as_str().into(),
-        size: label("node.kubernetes.io/instance-type").unwrap_or("Standard_D4s_v5").into(),
+        size: label("node.kubernetes.io/instance-type")
+            .unwrap_or("Standard_D4s_v5")
+            .into(),
         zone: sketch.zone.clone().or(labelled_zone),
         fault_domain: None,
         os: match sketch.os {
@@ -95,17 +116,35 @@ fn identify(
 ) -> (ResourceId, Option<ResourceId>) {
     let settings = &snapshot.settings;
     let subscription = known.map_or(&*settings.subscription, ResourceId::subscription);
-    let group = sketch.resource_group.as_deref().or(known.map(ResourceId::group)).unwrap_or(&settings.resource_group);
+    let group = sketch
+        .resource_group
+        .as_deref()
+        .or(known.map(ResourceId::group))
+        .unwrap_or(&settings.resource_group);
     let known_set = known.and_then(ResourceId::parent);
-    let set_name = sketch.vm_set.as_deref().or(known_set.as_ref().map(ResourceId::name)).unwrap_or(DEFAULT_VM_SET);
+    let set_name = sketch
+        .vm_set
+        .as_deref()
+        .or(known_set.as_ref().map(ResourceId::name))
+        .unwrap_or(DEFAULT_VM_SET);
     let named = |kind: Kind, name: &str| ResourceId::new(subscription, group, kind, name);
-    let vm = named(Kind::Vm, known.filter(|id| id.kind() == Kind::Vm).map_or(node.name(), |id| id.name()));
+    let vm = named(
+        Kind::Vm,
+        known
+            .filter(|id| id.kind() == Kind::Vm)
+            .map_or(node.name(), |id| id.name()),
+    );
     match kind {
         MachineKind::UniformScaleSet => {
             let set = named(Kind::ScaleSet, set_name);
-            let mut numbers = (serial..).map(|number| set.child("virtualMachines", &number.to_string()));
+            let mut numbers =
+                (serial..).map(|number| set.child("virtualMachines", &number.to_string()));
             let kept = known.filter(|id| id.is_under(&set)).cloned();
-            (kept.or_else(|| numbers.find(|id| !snapshot.azure.machines.contains_key(id))).unwrap_or(vm), Some(set))
+            (
+                kept.or_else(|| numbers.find(|id| !snapshot.azure.machines.contains_key(id)))
+                    .unwrap_or(vm),
+                Some(set),
+            )
         }
         MachineKind::FlexibleScaleSet => (vm, Some(named(Kind::ScaleSet, set_name))),
         MachineKind::AvailabilitySet => (vm, Some(named(Kind::AvailabilitySet, set_name))),
@@ -113,7 +152,13 @@ fn identify(
     }
 }
 
-fn add_scale_set(snapshot: &mut Snapshot, id: &ResourceId, kind: MachineKind, spot: bool, families: &[Family]) {
+fn add_scale_set(
+    snapshot: &mut Snapshot,
+    id: &ResourceId,
+    kind: MachineKind,
+    spot: bool,
+    families: &[Family],
+) {
     if !snapshot.azure.scale_sets.contains_key(id) {
         let json = json!({"id": id, "properties": {
             "orchestrationMode": if kind == MachineKind::FlexibleScaleSet { "Flexible" } else { "Uniform" },

@@ -22,8 +22,9 @@ pub fn add(cluster: &mut Cluster, entry: &Value, folder: &Path) -> Result<Vec<Te
     };
     let text = input::read_file(&path, MAX_BYTES)?;
     for (first_line, document) in documents(&text) {
-        let added =
-            input::parse(document).map_err(Into::into).and_then(|object| add_object(cluster, &object, &mut nodes));
+        let added = input::parse(document)
+            .map_err(Into::into)
+            .and_then(|object| add_object(cluster, &object, &mut nodes));
         added.with_context(|| match first_line {
             1 => path.display().to_string(),
             _ => format!("{}, counting from line {first_line}", path.display()),
@@ -41,18 +42,33 @@ fn documents(text: &str) -> Vec<(usize, &str)> {
         }
         offset += line.len();
     }
-    let ends = starts.iter().skip(1).map(|(_, start)| *start).chain([text.len()]);
-    let has_content =
-        |line: &str| !matches!(line.trim_start_matches("---").trim().chars().next(), None | Some('#' | '%'));
-    let all = starts.iter().zip(ends).map(|((number, start), end)| (*number, &text[*start..end]));
-    all.filter(|(_, document)| document.lines().any(has_content)).collect()
+    let ends = starts
+        .iter()
+        .skip(1)
+        .map(|(_, start)| *start)
+        .chain([text.len()]);
+    let has_content = |line: &str| {
+        !matches!(
+            line.trim_start_matches("---").trim().chars().next(),
+            None | Some('#' | '%')
+        )
+    };
+    let all = starts
+        .iter()
+        .zip(ends)
+        .map(|((number, start), end)| (*number, &text[*start..end]));
+    all.filter(|(_, document)| document.lines().any(has_content))
+        .collect()
 }
 
 fn add_object(cluster: &mut Cluster, object: &Value, nodes: &mut Vec<Text>) -> Result<()> {
     let kind = object["kind"].text();
     ensure!(!kind.is_empty(), "an object has no `kind`");
     if kind == "List" {
-        return object["items"].items().iter().try_for_each(|item| add_object(cluster, item, nodes));
+        return object["items"]
+            .items()
+            .iter()
+            .try_for_each(|item| add_object(cluster, item, nodes));
     }
     let name = object["metadata"]["name"].text();
     ensure!(!name.is_empty(), "a {kind} has no metadata.name");
@@ -62,18 +78,38 @@ fn add_object(cluster: &mut Cluster, object: &Value, nodes: &mut Vec<Text>) -> R
             nodes.push(node.name().clone());
             cluster.nodes.insert(node.name().clone(), node.into());
         }
-        "Service" => add_service(cluster, convert(object).with_context(|| format!("Service {name}"))?),
+        "Service" => add_service(
+            cluster,
+            convert(object).with_context(|| format!("Service {name}"))?,
+        ),
         "Namespace" => {
-            let metadata: Metadata = convert(&object["metadata"]).with_context(|| format!("Namespace {name}"))?;
-            cluster.namespace_labels.insert(metadata.name, metadata.labels);
+            let metadata: Metadata =
+                convert(&object["metadata"]).with_context(|| format!("Namespace {name}"))?;
+            cluster
+                .namespace_labels
+                .insert(metadata.name, metadata.labels);
         }
         "EndpointSlice" => {
-            let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
-            let service = format!("{namespace}/{}", object["metadata"]["labels"]["kubernetes.io/service-name"].text());
-            let hosts = object["endpoints"].items().iter().filter_map(|endpoint| endpoint["nodeName"].as_str());
-            cluster.endpoints.entry(service.into()).or_default().insert(name.into(), hosts.map(Text::from).collect());
+            let namespace = object["metadata"]["namespace"]
+                .as_str()
+                .unwrap_or("default");
+            let service = format!(
+                "{namespace}/{}",
+                object["metadata"]["labels"]["kubernetes.io/service-name"].text()
+            );
+            let hosts = object["endpoints"]
+                .items()
+                .iter()
+                .filter_map(|endpoint| endpoint["nodeName"].as_str());
+            cluster
+                .endpoints
+                .entry(service.into())
+                .or_default()
+                .insert(name.into(), hosts.map(Text::from).collect());
         }
-        _ => bail!("policies do not see {kind} {name}; give only Nodes, Services, Namespaces and EndpointSlices"),
+        _ => bail!(
+            "policies do not see {kind} {name}; give only Nodes, Services, Namespaces and EndpointSlices"
+        ),
     }
     Ok(())
 }
@@ -89,5 +125,7 @@ pub fn add_service(cluster: &mut Cluster, mut manifest: ServiceManifest) {
     if metadata.uid.is_empty() {
         metadata.uid = names::md5_hex(&metadata.key());
     }
-    cluster.services.insert(metadata.key(), Arc::new(manifest.into()));
+    cluster
+        .services
+        .insert(metadata.key(), Arc::new(manifest.into()));
 }

@@ -44,13 +44,13 @@ pub fn run(component: impl AsRef<Path>, cases: impl AsRef<Path>) -> Result<Repor
 pub(crate) fn run_program(program: &Arc<Program>, cases: &Path) -> Result<Report> {
     let mut results = Vec::new();
     for file in files(cases)? {
-        let failed = |name: &str, error: anyhow::Error| CaseResult::unusable(&file, name, format!("{error:#}"));
+        let failed = |name: &str, error: anyhow::Error| {
+            CaseResult::unusable(&file, name, format!("{error:#}"))
+        };
         match format::read(&file) {
-            Ok(cases) => results.extend(
-                cases
-                    .iter()
-                    .map(|case| run_case(program, case, &file).unwrap_or_else(|error| failed(&case.name, error))),
-            ),
+            Ok(cases) => results.extend(cases.iter().map(|case| {
+                run_case(program, case, &file).unwrap_or_else(|error| failed(&case.name, error))
+            })),
             Err(error) => results.push(failed("the file cannot be read", error)),
         }
     }
@@ -62,14 +62,27 @@ fn files(cases: &Path) -> Result<Vec<PathBuf>> {
         return Ok(vec![cases.into()]);
     }
     let entries = fs::read_dir(cases).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let entries = entries.with_context(|| format!("cannot read the cases in {}", cases.display()))?;
+    let entries =
+        entries.with_context(|| format!("cannot read the cases in {}", cases.display()))?;
     let is_case = |path: &PathBuf| {
-        let is_yaml =
-            path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"));
-        is_yaml && !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        let is_yaml = path
+            .extension()
+            .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"));
+        is_yaml
+            && !path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
     };
-    let mut files: Vec<PathBuf> = entries.iter().map(fs::DirEntry::path).filter(is_case).collect();
-    ensure!(!files.is_empty(), "{} holds no .yaml file of cases", cases.display());
+    let mut files: Vec<PathBuf> = entries
+        .iter()
+        .map(fs::DirEntry::path)
+        .filter(is_case)
+        .collect();
+    ensure!(
+        !files.is_empty(),
+        "{} holds no .yaml file of cases",
+        cases.display()
+    );
     files.sort();
     Ok(files)
 }
@@ -79,7 +92,10 @@ fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResu
     let topology = Topology::new(&snapshot);
     let evaluation = chain(program, case)?.evaluate(&topology);
     let failures = compare::failures(&case.expect, &topology, &evaluation)?;
-    let own = evaluation.reports.last().context("the policy did not run")?;
+    let own = evaluation
+        .reports
+        .last()
+        .context("the policy did not run")?;
     Ok(CaseResult {
         file: file.into(),
         name: case.name.clone(),
@@ -94,7 +110,11 @@ fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResu
 fn chain(program: &Arc<Program>, case: &Case) -> Result<Chain> {
     let default = Link::default_policy()?;
     let mut links = match &case.after {
-        Some(entries) => entries.iter().map(built_in).collect::<Result<_>>().context("after")?,
+        Some(entries) => entries
+            .iter()
+            .map(built_in)
+            .collect::<Result<_>>()
+            .context("after")?,
         None if program.name == *default.name => Vec::new(),
         None => vec![default],
     };
@@ -114,9 +134,15 @@ fn built_in(entry: &Value) -> Result<Link> {
         settings: Value,
     }
     let Entry { builtin, settings } = match entry {
-        Value::String(name) => Entry { builtin: name.clone(), settings: Value::Null },
+        Value::String(name) => Entry {
+            builtin: name.clone(),
+            settings: Value::Null,
+        },
         Value::Object(_) => Entry::deserialize(entry)?,
         _ => bail!("expected a built-in policy's name, or `builtin` and `settings`"),
     };
-    Ok(Link { settings, ..Link::new(builtin.as_str(), Program::built_in(&builtin)?) })
+    Ok(Link {
+        settings,
+        ..Link::new(builtin.as_str(), Program::built_in(&builtin)?)
+    })
 }

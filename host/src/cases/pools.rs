@@ -10,8 +10,8 @@ use super::{
     machines,
 };
 use crate::model::{
-    ArmJson, FRONTENDS, Family, POOL_ADDRESSES, POOLS, PoolChoice, PoolEdit, PoolType, RULES, Resource, ResourceId,
-    Service, Sku, Snapshot, Topology, is_resource_name, names, service::Pin,
+    ArmJson, FRONTENDS, Family, POOL_ADDRESSES, POOLS, PoolChoice, PoolEdit, PoolType, RULES,
+    Resource, ResourceId, Service, Sku, Snapshot, Topology, is_resource_name, names, service::Pin,
 };
 
 /// Above the serials of nodes.
@@ -29,41 +29,71 @@ pub fn add(snapshot: &mut Snapshot, pools: &[(String, PoolSketch)]) -> Result<()
     let mut draft = Draft::default();
     let topology = Topology::new(snapshot);
     for (name, sketch) in pools {
-        draft.add(&topology, name, sketch).with_context(|| format!("pools: {name}"))?;
+        draft
+            .add(&topology, name, sketch)
+            .with_context(|| format!("pools: {name}"))?;
     }
-    for resource in draft.load_balancers.into_values().chain(draft.public_ips).filter_map(Resource::from_arm) {
+    for resource in draft
+        .load_balancers
+        .into_values()
+        .chain(draft.public_ips)
+        .filter_map(Resource::from_arm)
+    {
         snapshot.azure.insert(resource);
     }
     for (id, join) in draft.joins {
-        snapshot.azure.holders.entry(id).and_modify(|holder| *holder = holder.edited(&[join]).into());
+        snapshot
+            .azure
+            .holders
+            .entry(id)
+            .and_modify(|holder| *holder = holder.edited(&[join]).into());
     }
     Ok(())
 }
 
 impl Draft {
     fn add(&mut self, topology: &Topology, name: &str, sketch: &PoolSketch) -> Result<()> {
-        let Snapshot { settings, cluster, .. } = topology.snapshot;
+        let Snapshot {
+            settings, cluster, ..
+        } = topology.snapshot;
         let (balancer_name, pool_name) = name
             .split_once('/')
             .filter(|(balancer, pool)| is_resource_name(balancer) && is_resource_name(pool))
             .context("write a pool as LOAD-BALANCER/POOL, such as kubernetes/kubernetes")?;
         let balancer = settings.load_balancers().member(balancer_name);
         let pool = balancer.child(POOLS, pool_name);
-        let choice = topology.services.iter().find_map(|service| topology.pool_choice(service, pool_name));
+        let choice = topology
+            .services
+            .iter()
+            .find_map(|service| topology.pool_choice(service, pool_name));
         let (choice, family) = choice.unwrap_or((PoolChoice::Shared, Family::IPv4));
 
         let mut addresses = Vec::new();
         for member in &sketch.members {
-            let position = topology.host_position(member).with_context(|| format!("there is no node {member}"))?;
+            let position = topology
+                .host_position(member)
+                .with_context(|| format!("there is no node {member}"))?;
             let host = topology.hosts[position as usize];
             if settings.pool_type == PoolType::Ip || choice == PoolChoice::PerService {
-                let address =
-                    host.node.internal_ip(family).with_context(|| format!("{member} has no {family} address"))?;
+                let address = host
+                    .node
+                    .internal_ip(family)
+                    .with_context(|| format!("{member} has no {family} address"))?;
                 addresses.push(json!({"name": member, "properties": {"ipAddress": address}}));
             } else {
-                let holder = host.holder.filter(|holder| holder.config_for(family).is_some());
-                let holder = holder.with_context(|| format!("{member} has no machine with {family} to be a member"))?;
-                self.joins.push((holder.id.clone(), PoolEdit::Join { pool: pool.clone(), family }));
+                let holder = host
+                    .holder
+                    .filter(|holder| holder.config_for(family).is_some());
+                let holder = holder.with_context(|| {
+                    format!("{member} has no machine with {family} to be a member")
+                })?;
+                self.joins.push((
+                    holder.id.clone(),
+                    PoolEdit::Join {
+                        pool: pool.clone(),
+                        family,
+                    },
+                ));
             }
         }
 
@@ -74,26 +104,35 @@ impl Draft {
             Some(SkuSketch::Standard) => json["sku"]["name"] = json!(Sku::Standard),
             None => {}
         }
-        json.list_mut(POOLS).push(json!({"name": pool_name, "properties": {POOL_ADDRESSES: addresses}}));
+        json.list_mut(POOLS)
+            .push(json!({"name": pool_name, "properties": {POOL_ADDRESSES: addresses}}));
         for name in &sketch.services {
-            let service =
-                cluster.services.get(&service_key(name)).with_context(|| format!("there is no Service {name}"))?;
+            let service = cluster
+                .services
+                .get(&service_key(name))
+                .with_context(|| format!("there is no Service {name}"))?;
             self.attach(topology, &mut json, &pool, service, family);
         }
         if sketch.outbound {
-            let rule =
-                json!({"name": format!("outbound-{pool_name}"), "properties": {"backendAddressPool": {"id": pool}}});
+            let rule = json!({"name": format!("outbound-{pool_name}"), "properties": {"backendAddressPool": {"id": pool}}});
             json.list_mut("outboundRules").push(rule);
         }
-        let foreign =
-            |number| json!({"name": format!("other-{pool_name}-{number}"), "properties": {"protocol": "Tcp"}});
-        json.list_mut(RULES).extend((0..sketch.other_rules).map(foreign));
+        let foreign = |number| json!({"name": format!("other-{pool_name}-{number}"), "properties": {"protocol": "Tcp"}});
+        json.list_mut(RULES)
+            .extend((0..sketch.other_rules).map(foreign));
         self.load_balancers.insert(balancer, json);
         Ok(())
     }
 
     /// Gives a Service its frontend and rules on a load balancer.
-    fn attach(&mut self, topology: &Topology, json: &mut Value, pool: &ResourceId, service: &Service, family: Family) {
+    fn attach(
+        &mut self,
+        topology: &Topology,
+        json: &mut Value,
+        pool: &ResourceId,
+        service: &Service,
+        family: Family,
+    ) {
         let settings = &topology.snapshot.settings;
         self.frontends += 1;
         let address = match service.pin(family) {
@@ -104,17 +143,22 @@ impl Draft {
             let subnet = json!({"id": settings.subnet(service.named_subnet())});
             json!({"subnet": subnet, "privateIPAddress": address, "privateIPAddressVersion": family})
         } else {
-            let id = settings.public_ips(None).member(&match service.pin(family) {
-                Some(Pin::Name(name)) => name.clone(),
-                _ => settings.public_ip_name(service, None, family),
-            });
+            let id = settings
+                .public_ips(None)
+                .member(&match service.pin(family) {
+                    Some(Pin::Name(name)) => name.clone(),
+                    _ => settings.public_ip_name(service, None, family),
+                });
             let properties = json!({"ipAddress": address, "publicIPAddressVersion": family});
-            self.public_ips.push(json!({"id": id, "name": id.name(), "sku": json["sku"], "properties": properties}));
+            self.public_ips.push(
+                json!({"id": id, "name": id.name(), "sku": json["sku"], "properties": properties}),
+            );
             json!({"publicIPAddress": {"id": id}})
         };
         let name = names::frontend(service, family);
         let frontend = format!("{}/{FRONTENDS}/{name}", json["id"].text());
-        json.list_mut(FRONTENDS).push(json!({"name": name, "properties": properties}));
+        json.list_mut(FRONTENDS)
+            .push(json!({"name": name, "properties": properties}));
         for port in &service.spec.ports {
             let protocol = port.protocol.to_string();
             json.list_mut(RULES).push(

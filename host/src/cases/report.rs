@@ -36,7 +36,14 @@ pub struct CaseResult {
 
 impl CaseResult {
     pub(super) fn unusable(file: &Path, name: &str, cause: String) -> Self {
-        Self { file: file.into(), name: name.into(), failures: vec![cause], fuel: 0, memory: 0, log: Vec::new() }
+        Self {
+            file: file.into(),
+            name: name.into(),
+            failures: vec![cause],
+            fuel: 0,
+            memory: 0,
+            log: Vec::new(),
+        }
     }
 }
 
@@ -47,21 +54,41 @@ impl Report {
     }
 
     fn failed(&self) -> usize {
-        self.cases.iter().filter(|case| !case.failures.is_empty()).count()
+        self.cases
+            .iter()
+            .filter(|case| !case.failures.is_empty())
+            .count()
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let styles = [AnsiColor::Green.on_default(), AnsiColor::Red.on_default(), Style::new().dimmed()];
-        let [green, red, dim] = if f.alternate() { styles } else { [Style::new(); 3] };
+        let styles = [
+            AnsiColor::Green.on_default(),
+            AnsiColor::Red.on_default(),
+            Style::new().dimmed(),
+        ];
+        let [green, red, dim] = if f.alternate() {
+            styles
+        } else {
+            [Style::new(); 3]
+        };
         for cases in self.cases.chunk_by(|a, b| a.file == b.file) {
             writeln!(f, "{}", cases[0].file.display())?;
             for case in cases {
-                let (style, word) = if case.failures.is_empty() { (green, "ok    ") } else { (red, "FAILED") };
+                let (style, word) = if case.failures.is_empty() {
+                    (green, "ok    ")
+                } else {
+                    (red, "FAILED")
+                };
                 write!(f, "  {style}{word}{style:#} {}", case.name)?;
                 if case.fuel > 0 {
-                    write!(f, " {dim}(fuel {}, memory {} KiB){dim:#}", case.fuel, case.memory >> 10)?;
+                    write!(
+                        f,
+                        " {dim}(fuel {}, memory {} KiB){dim:#}",
+                        case.fuel,
+                        case.memory >> 10
+                    )?;
                 }
                 writeln!(f)?;
                 for line in case.failures.iter().flat_map(|failure| failure.lines()) {
@@ -77,6 +104,11 @@ impl fmt::Display for Report {
                 }
             }
         }
-        writeln!(f, "\n{} passed, {} failed", self.cases.len() - self.failed(), self.failed())
+        writeln!(
+            f,
+            "\n{} passed, {} failed",
+            self.cases.len() - self.failed(),
+            self.failed()
+        )
     }
 }

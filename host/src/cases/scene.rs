@@ -34,7 +34,11 @@ pub fn build(case: &Case, folder: &Path) -> Result<Snapshot> {
             );
             snapshot_file::read(&folder.join(name))?.snapshot
         }
-        None => Snapshot { now: DEFAULT_NOW, settings: settings(case).context("cloudConfig")?, ..Snapshot::default() },
+        None => Snapshot {
+            now: DEFAULT_NOW,
+            settings: settings(case).context("cloudConfig")?,
+            ..Snapshot::default()
+        },
     };
     snapshot.now = case.now.unwrap_or(snapshot.now);
 
@@ -46,7 +50,8 @@ pub fn build(case: &Case, folder: &Path) -> Result<Snapshot> {
     match &case.services {
         Some(services) => {
             for ((name, sketch), position) in services.0.iter().zip(0..) {
-                add_service(&mut snapshot, name, sketch, position).with_context(|| format!("services: {name}"))?;
+                add_service(&mut snapshot, name, sketch, position)
+                    .with_context(|| format!("services: {name}"))?;
             }
         }
         None if snapshot.cluster.services.is_empty() => {
@@ -54,7 +59,10 @@ pub fn build(case: &Case, folder: &Path) -> Result<Snapshot> {
         }
         None => {}
     }
-    let namespaces = case.namespaces.iter().map(|(name, labels)| (name.clone(), labels.clone().into()));
+    let namespaces = case
+        .namespaces
+        .iter()
+        .map(|(name, labels)| (name.clone(), labels.clone().into()));
     snapshot.cluster.namespace_labels.extend(namespaces);
     pools::add(&mut snapshot, &case.pools.0)?;
     Ok(snapshot)
@@ -83,24 +91,42 @@ fn settings(case: &Case) -> Result<Settings> {
 
 /// A sketch adds a node, or changes the one of that name from the manifests or the snapshot.
 fn add_nodes(snapshot: &mut Snapshot, case: &Case, from_manifests: Vec<Text>) -> Result<()> {
-    let sketched = case.nodes.0.iter().fold(0, |sum: usize, (_, sketch)| sum.saturating_add(sketch.count.unwrap_or(1)));
+    let sketched = case.nodes.0.iter().fold(0, |sum: usize, (_, sketch)| {
+        sum.saturating_add(sketch.count.unwrap_or(1))
+    });
     ensure!(
         sketched.saturating_add(snapshot.cluster.nodes.len()) <= MAX_NODES,
         "a case may have at most {MAX_NODES} nodes"
     );
     let plain = NodeSketch::default();
     // By name: the sketch, and whether the node still lacks a machine.
-    let mut work: BTreeMap<Text, _> = from_manifests.into_iter().map(|name| (name, (&plain, true))).collect();
+    let mut work: BTreeMap<Text, _> = from_manifests
+        .into_iter()
+        .map(|name| (name, (&plain, true)))
+        .collect();
     for (name, sketch) in &case.nodes.0 {
-        let numbered = |count| (1..=count).map(|number| format!("{name}-{number}").into()).collect();
-        for name in sketch.count.map_or_else(|| vec![Text::from(name.as_str())], numbered) {
-            let lacks_machine = work.contains_key(&name) || !snapshot.cluster.nodes.contains_key(&name);
+        let numbered = |count| {
+            (1..=count)
+                .map(|number| format!("{name}-{number}").into())
+                .collect()
+        };
+        for name in sketch
+            .count
+            .map_or_else(|| vec![Text::from(name.as_str())], numbered)
+        {
+            let lacks_machine =
+                work.contains_key(&name) || !snapshot.cluster.nodes.contains_key(&name);
             work.insert(name, (sketch, lacks_machine));
         }
     }
     for ((name, (sketch, lacks_machine)), serial) in work.into_iter().zip(0..) {
-        let known = snapshot.cluster.nodes.remove(&name).map(Arc::unwrap_or_clone);
-        let mut node = sketch_node(&name, known, sketch, snapshot.now).with_context(|| format!("nodes: {name}"))?;
+        let known = snapshot
+            .cluster
+            .nodes
+            .remove(&name)
+            .map(Arc::unwrap_or_clone);
+        let mut node = sketch_node(&name, known, sketch, snapshot.now)
+            .with_context(|| format!("nodes: {name}"))?;
         if lacks_machine || sketch.describes_machine() {
             machines::attach(snapshot, &mut node, sketch, serial);
         }
@@ -109,8 +135,17 @@ fn add_nodes(snapshot: &mut Snapshot, case: &Case, from_manifests: Vec<Text>) ->
     Ok(())
 }
 
-fn sketch_node(name: &Text, known: Option<Node>, sketch: &NodeSketch, now: Timestamp) -> Result<Node> {
-    let ago = |span: Duration| now.checked_sub(span).ok().context("`age` or `since` is too long");
+fn sketch_node(
+    name: &Text,
+    known: Option<Node>,
+    sketch: &NodeSketch,
+    now: Timestamp,
+) -> Result<Node> {
+    let ago = |span: Duration| {
+        now.checked_sub(span)
+            .ok()
+            .context("`age` or `since` is too long")
+    };
     let is_new = known.is_none();
     let mut node = known.unwrap_or_default();
     let born = ago(sketch.age.map_or(DEFAULT_AGE, |age| age.0))?;
@@ -125,30 +160,56 @@ fn sketch_node(name: &Text, known: Option<Node>, sketch: &NodeSketch, now: Times
         node.metadata.deletion_timestamp = since.filter(|_| deleting);
     }
     node.spec.unschedulable = sketch.cordoned.unwrap_or(node.spec.unschedulable);
-    node.spec.taints.extend(sketch.taints.iter().map(|taint| Taint { time_added: since, ..taint.0.clone() }));
+    node.spec
+        .taints
+        .extend(sketch.taints.iter().map(|taint| Taint {
+            time_added: since,
+            ..taint.0.clone()
+        }));
     let ready = sketch
         .ready
         .clone()
         .or_else(|| is_new.then(|| Status("True".into())))
         .map(|status| (Text::from("Ready"), status));
     for (kind, status) in ready.into_iter().chain(sketch.conditions.clone()) {
-        node.status.conditions.retain(|condition| condition.kind != kind);
-        node.status.conditions.push(Condition { kind, status: status.0, since, ..Condition::default() });
+        node.status
+            .conditions
+            .retain(|condition| condition.kind != kind);
+        node.status.conditions.push(Condition {
+            kind,
+            status: status.0,
+            since,
+            ..Condition::default()
+        });
     }
     Ok(node)
 }
 
-fn add_service(snapshot: &mut Snapshot, name: &str, sketch: &ServiceSketch, position: u64) -> Result<()> {
+fn add_service(
+    snapshot: &mut Snapshot,
+    name: &str,
+    sketch: &ServiceSketch,
+    position: u64,
+) -> Result<()> {
     let key = service_key(name);
     let mut manifest = match snapshot.cluster.services.get(&key) {
         Some(known) => known.manifest.clone(),
-        None => new_service(&key, snapshot.now.checked_sub(DEFAULT_AGE)?.checked_add(Duration::from_millis(position))?),
+        None => new_service(
+            &key,
+            snapshot
+                .now
+                .checked_sub(DEFAULT_AGE)?
+                .checked_add(Duration::from_millis(position))?,
+        ),
     };
     overlay(&mut manifest.metadata.labels, &sketch.labels);
     overlay(&mut manifest.metadata.annotations, &sketch.annotations);
     if let Some(internal) = sketch.internal {
         let key = format!("{ANNOTATION_PREFIX}azure-load-balancer-internal");
-        overlay(&mut manifest.metadata.annotations, &[(key.into(), internal.to_string().into())].into());
+        overlay(
+            &mut manifest.metadata.annotations,
+            &[(key.into(), internal.to_string().into())].into(),
+        );
     }
     let spec = &mut manifest.spec;
     if let Some(ports) = &sketch.ports {
@@ -163,9 +224,15 @@ fn add_service(snapshot: &mut Snapshot, name: &str, sketch: &ServiceSketch, posi
     }
     if let Some(nodes) = &sketch.endpoints {
         for node in nodes {
-            ensure!(snapshot.cluster.nodes.contains_key(node), "endpoints: there is no node {node}");
+            ensure!(
+                snapshot.cluster.nodes.contains_key(node),
+                "endpoints: there is no node {node}"
+            );
         }
-        snapshot.cluster.endpoints.insert(key, [(Text::default(), nodes.iter().cloned().collect())].into());
+        snapshot.cluster.endpoints.insert(
+            key,
+            [(Text::default(), nodes.iter().cloned().collect())].into(),
+        );
     }
     manifests::add_service(&mut snapshot.cluster, manifest);
     Ok(())
@@ -184,7 +251,12 @@ fn new_service(key: &str, created: Timestamp) -> ServiceManifest {
 }
 
 fn port(ShortPort(port, protocol): ShortPort) -> Port {
-    Port { port, protocol, node_port: 30_000 + port % 2000, ..Port::default() }
+    Port {
+        port,
+        protocol,
+        node_port: 30_000 + port % 2000,
+        ..Port::default()
+    }
 }
 
 fn overlay(labels: &mut Labels, added: &BTreeMap<Text, Text>) {

@@ -6,26 +6,42 @@ fn run_files(files: &[(&str, &str)]) -> Report {
     for (name, text) in files {
         fs::write(folder.path().join(name), text).unwrap();
     }
-    run_program(&Program::built_in("default").unwrap(), &folder.path().join(files[0].0)).unwrap()
+    run_program(
+        &Program::built_in("default").unwrap(),
+        &folder.path().join(files[0].0),
+    )
+    .unwrap()
 }
 
 fn run_case(case: &str) -> Report {
-    run_files(&[("case.yaml", &format!("version: 1\ncases:\n  - {{name: test, {case}}}\n"))])
+    run_files(&[(
+        "case.yaml",
+        &format!("version: 1\ncases:\n  - {{name: test, {case}}}\n"),
+    )])
 }
 
 #[track_caller]
 fn assert_fails(report: &Report, texts: &[&str]) {
     let printed = report.to_string();
-    assert!(!report.passed() && texts.iter().all(|text| printed.contains(text)), "expected {texts:?} in:\n{printed}");
+    assert!(
+        !report.passed() && texts.iter().all(|text| printed.contains(text)),
+        "expected {texts:?} in:\n{printed}"
+    );
 }
 
 #[test]
 fn wrong_members_are_shown_with_the_reason_for_each() {
-    let report =
-        run_case("nodes: {a: , b: , c: {machine: foreign}}, expect: {members: {kubernetes/kubernetes: [a, c]}}");
+    let report = run_case(
+        "nodes: {a: , b: , c: {machine: foreign}}, expect: {members: {kubernetes/kubernetes: [a, c]}}",
+    );
     assert_fails(
         &report,
-        &["members of kubernetes/kubernetes", "+ b  (default: ", "- c  (default: ", "0 passed, 1 failed"],
+        &[
+            "members of kubernetes/kubernetes",
+            "+ b  (default: ",
+            "- c  (default: ",
+            "0 passed, 1 failed",
+        ],
     );
     assert!(!report.to_string().contains(" a  ("), "{report}");
 }
@@ -34,8 +50,14 @@ fn wrong_members_are_shown_with_the_reason_for_each() {
 fn every_expectation_can_fail() {
     let wrong = [
         ("memberCount: {kubernetes/kubernetes: 3}", "+ 2"),
-        ("members: {other/pool: []}", "the pools in use are [kubernetes/kubernetes]"),
-        ("members: {kubernetes/kubernetes: [a-3]}", "names a-3, but there is no such node"),
+        (
+            "members: {other/pool: []}",
+            "the pools in use are [kubernetes/kubernetes]",
+        ),
+        (
+            "members: {kubernetes/kubernetes: [a-3]}",
+            "names a-3, but there is no such node",
+        ),
         ("placement: {web: refused}", "+ kubernetes/kubernetes"),
         ("placement: {shop/web: kubernetes}", "no such Service"),
         ("reasons: {a-1: eclipse}", "- eclipse"),
@@ -46,13 +68,21 @@ fn every_expectation_can_fail() {
         ("", "would check nothing"),
     ];
     for (expectation, text) in wrong {
-        assert_fails(&run_case(&format!("nodes: {{a: {{count: 2}}}}, expect: {{{expectation}}}")), &[text]);
+        assert_fails(
+            &run_case(&format!(
+                "nodes: {{a: {{count: 2}}}}, expect: {{{expectation}}}"
+            )),
+            &[text],
+        );
     }
 }
 
 #[test]
 fn a_policy_error_fails_the_case_unless_it_is_expected() {
-    assert_fails(&run_case("settings: {colour: red}, expect: {held: []}"), &["policy default failed", "no settings"]);
+    assert_fails(
+        &run_case("settings: {colour: red}, expect: {held: []}"),
+        &["policy default failed", "no settings"],
+    );
     let report = run_case("settings: {colour: red}, expect: {error: no settings}");
     assert!(report.passed(), "{report}");
 }
@@ -68,16 +98,25 @@ cases:
       members: {kubernetes-internal/kubernetes: [web000000]}
       placement: {shop/cart: kubernetes-internal}
 ";
-    let report =
-        run_files(&[("case.yaml", case), ("objects.yaml", include_str!("../../tests/fixtures/kubectl-get.yaml"))]);
+    let report = run_files(&[
+        ("case.yaml", case),
+        (
+            "objects.yaml",
+            include_str!("../../tests/fixtures/kubectl-get.yaml"),
+        ),
+    ]);
     assert!(report.passed(), "{report}");
 }
 
 #[test]
 fn a_stream_of_manifests_names_the_document_at_fault() {
     let case = "{version: 1, cases: [{name: a, manifests: [objects.yaml], expect: {held: []}}]}";
-    let objects = "# nodes\n---\nkind: Node\nmetadata: {name: a}\n---\nkind: Pod\nmetadata: {name: b}\n---\n";
-    assert_fails(&run_files(&[("case.yaml", case), ("objects.yaml", objects)]), &["from line 5", "Pod b"]);
+    let objects =
+        "# nodes\n---\nkind: Node\nmetadata: {name: a}\n---\nkind: Pod\nmetadata: {name: b}\n---\n";
+    assert_fails(
+        &run_files(&[("case.yaml", case), ("objects.yaml", objects)]),
+        &["from line 5", "Pod b"],
+    );
 }
 
 #[test]
@@ -93,8 +132,13 @@ cases:
     expect:
       members: {alpha/alpha: [added, web000000, web000001]}
 ";
-    let report =
-        run_files(&[("case.yaml", case), ("saved.json", include_str!("../../tests/fixtures/snapshot-v1.json"))]);
+    let report = run_files(&[
+        ("case.yaml", case),
+        (
+            "saved.json",
+            include_str!("../../tests/fixtures/snapshot-v1.json"),
+        ),
+    ]);
     assert!(report.passed(), "{report}");
 }
 
@@ -115,18 +159,35 @@ fn mistakes_in_a_case_are_named() {
         ("manifests: [missing.yaml]", "missing.yaml"),
     ];
     for (mistake, text) in mistakes {
-        assert_fails(&run_case(&format!("{mistake}, expect: {{held: []}}")), &[text]);
+        assert_fails(
+            &run_case(&format!("{mistake}, expect: {{held: []}}")),
+            &[text],
+        );
     }
 }
 
 #[test]
 fn files_past_the_limits_are_refused() {
-    let level = |at: usize| format!("      l{at}: &l{at} [{}]\n", format!("*l{},", at - 1).repeat(9));
+    let level = |at: usize| {
+        format!(
+            "      l{at}: &l{at} [{}]\n",
+            format!("*l{},", at - 1).repeat(9)
+        )
+    };
     let bomb = "version: 1\ncases:\n  - name: a\n    settings:\n      l0: &l0 [x]\n".to_owned();
     let files = [
-        (bomb + &(1..12).map(level).collect::<String>(), "aliases expand past the limit"),
-        (format!("version: 1\ncases: {}{}", "[".repeat(200), "]".repeat(200)), "limit of 64 levels"),
-        (format!("version: 1\n{}", "#".repeat(9 << 20)), "limit of 8 MiB"),
+        (
+            bomb + &(1..12).map(level).collect::<String>(),
+            "aliases expand past the limit",
+        ),
+        (
+            format!("version: 1\ncases: {}{}", "[".repeat(200), "]".repeat(200)),
+            "limit of 64 levels",
+        ),
+        (
+            format!("version: 1\n{}", "#".repeat(9 << 20)),
+            "limit of 8 MiB",
+        ),
         ("version: 2\nscenes: []".into(), "version 1, not 2"),
         ("cases: []".into(), "begins with `version: 1`"),
     ];

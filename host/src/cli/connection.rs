@@ -28,8 +28,18 @@ pub struct Connection {
 
 impl Connection {
     pub async fn client(&self) -> anyhow::Result<cluster::Client> {
-        let Self { kubeconfig, context, master, .. } = self.clone();
-        cluster::connect(&cluster::Connection { kubeconfig, context, master }).await
+        let Self {
+            kubeconfig,
+            context,
+            master,
+            ..
+        } = self.clone();
+        cluster::connect(&cluster::Connection {
+            kubeconfig,
+            context,
+            master,
+        })
+        .await
     }
 
     /// azure.json, from the file or the Secret.
@@ -44,7 +54,10 @@ impl Connection {
             Some(name) => Place::Secret(self.client().await?, name.into()),
             None => Place::File(self.flags.cloud_config.clone().unwrap_or_default()),
         };
-        Ok(Source { place, flags: self.flags.clone() })
+        Ok(Source {
+            place,
+            flags: self.flags.clone(),
+        })
     }
 }
 
@@ -68,9 +81,15 @@ impl Source {
         match &self.place {
             Place::File(path) => input::read_file(path, config::MAX_FILE),
             Place::Secret(client, name) => {
-                let Flags { cloud_config_secret_namespace: namespace, cloud_config_key: key, .. } = &self.flags;
+                let Flags {
+                    cloud_config_secret_namespace: namespace,
+                    cloud_config_key: key,
+                    ..
+                } = &self.flags;
                 let bytes = cluster::read_secret(client, namespace, name, key).await;
-                bytes.and_then(input::decode).with_context(|| format!("cannot read {}", self.name()))
+                bytes
+                    .and_then(input::decode)
+                    .with_context(|| format!("cannot read {}", self.name()))
             }
         }
     }
@@ -82,7 +101,9 @@ impl Source {
     fn name(&self) -> String {
         match &self.place {
             Place::File(path) => path.display().to_string(),
-            Place::Secret(_, name) => format!("Secret {}/{name}", self.flags.cloud_config_secret_namespace),
+            Place::Secret(_, name) => {
+                format!("Secret {}/{name}", self.flags.cloud_config_secret_namespace)
+            }
         }
     }
 }

@@ -30,15 +30,21 @@ impl Args {
             6.. => "trace",
         };
         // These libraries log failures that poolkeeper reports itself, in better words.
-        let usual =
-            format!("warn,kube_client=off,typespec_client_core=off,rustls_platform_verifier=off,poolkeeper={level}");
-        let chosen = std::env::var("RUST_LOG").ok().filter(|directives| !directives.is_empty());
-        let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(chosen.unwrap_or(usual)));
+        let usual = format!(
+            "warn,kube_client=off,typespec_client_core=off,rustls_platform_verifier=off,poolkeeper={level}"
+        );
+        let chosen = std::env::var("RUST_LOG")
+            .ok()
+            .filter(|directives| !directives.is_empty());
+        let logs =
+            tracing_subscriber::fmt().with_env_filter(EnvFilter::new(chosen.unwrap_or(usual)));
         let logs = logs.with_writer(std::io::stderr).log_internal_errors(false);
         if self.is_json() {
             logs.json().flatten_event(true).init();
         } else {
-            logs.with_target(false).with_ansi(AutoStream::choice(&std::io::stderr()) != ColorChoice::Never).init();
+            logs.with_target(false)
+                .with_ansi(AutoStream::choice(&std::io::stderr()) != ColorChoice::Never)
+                .init();
         }
     }
 }

@@ -105,8 +105,13 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<Outcome> {
-    let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, MAX_THREADS);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let threads = std::thread::available_parallelism()
+        .map_or(2, usize::from)
+        .clamp(2, MAX_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(dispatch(command));
     // A policy that is still running must not hold up the exit.
     runtime.shutdown_background();
@@ -120,12 +125,30 @@ mod tests {
     use super::*;
 
     fn check_examples(command: &clap::Command) {
-        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-        let examples: Vec<&str> = help.lines().filter(|line| line.starts_with("  poolkeeper ")).collect();
-        assert!(command.has_subcommands() || !examples.is_empty(), "{} has no example", command.get_name());
+        let help = command
+            .get_after_help()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let examples: Vec<&str> = help
+            .lines()
+            .filter(|line| line.starts_with("  poolkeeper "))
+            .collect();
+        assert!(
+            command.has_subcommands() || !examples.is_empty(),
+            "{} has no example",
+            command.get_name()
+        );
         for example in examples {
-            let words = example.split_whitespace().take_while(|word| !["|", ">"].contains(word));
-            assert_eq!(Cli::try_parse_from(words).err().map(|error| error.to_string()), None, "{example}");
+            let words = example
+                .split_whitespace()
+                .take_while(|word| !["|", ">"].contains(word));
+            assert_eq!(
+                Cli::try_parse_from(words)
+                    .err()
+                    .map(|error| error.to_string()),
+                None,
+                "{example}"
+            );
         }
         command.get_subcommands().for_each(check_examples);
     }

@@ -32,8 +32,15 @@ impl Output {
 /// Prints whole lines, with colour only on a terminal. A reader that has gone, such as `head`, is no error.
 pub fn print(text: impl Display) {
     let text = text.to_string();
-    let written = writeln!(anstream::stdout().lock(), "{}", text.strip_suffix('\n').unwrap_or(&text));
-    if let Some(error) = written.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
+    let written = writeln!(
+        anstream::stdout().lock(),
+        "{}",
+        text.strip_suffix('\n').unwrap_or(&text)
+    );
+    if let Some(error) = written
+        .err()
+        .filter(|error| error.kind() != ErrorKind::BrokenPipe)
+    {
         eprintln!("error: cannot write the output: {error}");
         std::process::exit(Outcome::Failed as i32);
     }

@@ -58,7 +58,11 @@ impl Display for Page {
 fn escaped(text: impl Display) -> String {
     let mut safe = String::new();
     for character in text.to_string().chars() {
-        if character.is_control() { safe.extend(character.escape_default()) } else { safe.push(character) }
+        if character.is_control() {
+            safe.extend(character.escape_default())
+        } else {
+            safe.push(character)
+        }
     }
     safe
 }
@@ -71,7 +75,12 @@ pub fn count(number: usize, noun: &str) -> String {
 /// The first few names, and how many more there are.
 pub fn some_of(names: &[impl Display]) -> String {
     const SHOWN: usize = 8;
-    let shown = names.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let shown = names
+        .iter()
+        .take(SHOWN)
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
     match names.len() {
         0 => "none".into(),
         1..=SHOWN => shown,

@@ -37,13 +37,23 @@ pub async fn run(Args { file, live }: Args) -> Result<Outcome> {
     } else {
         replace(&file, &text).with_context(|| format!("cannot write {}", file.display()))?;
         let cluster = &survey.snapshot.cluster;
-        let (nodes, services) = (count(cluster.nodes.len(), "node"), count(cluster.services.len(), "Service"));
-        page.line(format!("Saved {nodes} and {services} to {}", file.display()));
+        let (nodes, services) = (
+            count(cluster.nodes.len(), "node"),
+            count(cluster.services.len(), "Service"),
+        );
+        page.line(format!(
+            "Saved {nodes} and {services} to {}",
+            file.display()
+        ));
     }
     let gaps = survey.gaps();
     page.list("The snapshot is incomplete", &gaps);
     anstream::eprint!("{page}");
-    Ok(if gaps.is_empty() { Outcome::Done } else { Outcome::Failed })
+    Ok(if gaps.is_empty() {
+        Outcome::Done
+    } else {
+        Outcome::Failed
+    })
 }
 
 /// Writes a file in one step and for its owner alone, so that a failure leaves the old one whole.
@@ -55,5 +65,7 @@ fn replace(path: &Path, text: &str) -> std::io::Result<()> {
     let path = std::path::absolute(path)?;
     let mut file = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     file.write_all(text.as_bytes())?;
-    file.persist(&path).map(drop).map_err(|failure| failure.error)
+    file.persist(&path)
+        .map(drop)
+        .map_err(|failure| failure.error)
 }

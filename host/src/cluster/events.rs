@@ -75,7 +75,11 @@ impl Recorder {
     pub fn new(client: Client) -> Self {
         let (warnings, mut queued_warnings) = mpsc::channel(QUEUE);
         let (others, mut queued_others) = mpsc::channel(QUEUE);
-        let mut sender = Sender { client, recent: HashMap::new(), older: HashMap::new() };
+        let mut sender = Sender {
+            client,
+            recent: HashMap::new(),
+            older: HashMap::new(),
+        };
         tokio::spawn(async move {
             loop {
                 tokio::select! {
@@ -89,11 +93,30 @@ impl Recorder {
         Self { warnings, others }
     }
 
-    pub fn record(&self, object: ObjectReference, warning: bool, reason: &'static str, message: impl Into<String>) {
+    pub fn record(
+        &self,
+        object: ObjectReference,
+        warning: bool,
+        reason: &'static str,
+        message: impl Into<String>,
+    ) {
         let mut message = message.into();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        let queue = if warning { &self.warnings } else { &self.others };
-        if queue.try_send(Entry { object, warning, reason, message, time: Timestamp::now() }).is_err() {
+        let queue = if warning {
+            &self.warnings
+        } else {
+            &self.others
+        };
+        if queue
+            .try_send(Entry {
+                object,
+                warning,
+                reason,
+                message,
+                time: Timestamp::now(),
+            })
+            .is_err()
+        {
             debug!(reason, "dropped an event, because too many are waiting");
         }
     }
@@ -111,17 +134,30 @@ struct Sender {
 
 impl Sender {
     async fn deliver(&mut self, entry: Entry) {
-        let key = (entry.object.uid.clone(), entry.reason, entry.message.clone());
+        let key = (
+            entry.object.uid.clone(),
+            entry.reason,
+            entry.message.clone(),
+        );
         let known = self.recent.remove(&key).or_else(|| self.older.remove(&key));
-        let (name, count) = known.map_or_else(|| (event_name(&entry), 1), |(name, count)| (name, count + 1));
+        let (name, count) = known.map_or_else(
+            || (event_name(&entry), 1),
+            |(name, count)| (name, count + 1),
+        );
         for attempt in 1..=ATTEMPTS {
             match within(TIMEOUT, self.send(&entry, &name, count)).await {
-                Err(error) if attempt < ATTEMPTS && status_code(&error).is_none_or(|code| code >= 500) => {
+                Err(error)
+                    if attempt < ATTEMPTS && status_code(&error).is_none_or(|code| code >= 500) =>
+                {
                     sleep(Duration::from_secs(attempt.into())).await;
                     continue;
                 }
                 Err(error) if !is_harmless(&error) => {
-                    warn!(reason = entry.reason, "cannot record an event: {}", describe(&error));
+                    warn!(
+                        reason = entry.reason,
+                        "cannot record an event: {}",
+                        describe(&error)
+                    );
                 }
                 _ => {}
             }
@@ -146,7 +182,10 @@ impl Sender {
             }
         }
         let event = core::Event {
-            metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() },
+            metadata: ObjectMeta {
+                name: Some(name.into()),
+                ..ObjectMeta::default()
+            },
             involved_object: entry.object.clone(),
             type_: Some(if entry.warning { "Warning" } else { "Normal" }.into()),
             reason: Some(entry.reason.into()),
@@ -154,17 +193,25 @@ impl Sender {
             count: Some(count),
             first_timestamp: time.clone(),
             last_timestamp: time,
-            source: Some(EventSource { component: Some(COMPONENT.into()), host: None }),
+            source: Some(EventSource {
+                component: Some(COMPONENT.into()),
+                host: None,
+            }),
             reporting_component: Some(COMPONENT.into()),
             ..core::Event::default()
         };
-        events.create(&PostParams::default(), &event).await.map(drop)
+        events
+            .create(&PostParams::default(), &event)
+            .await
+            .map(drop)
     }
 }
 
 /// An earlier attempt got through, or the namespace is going or gone.
 fn is_harmless(error: &kube::Error) -> bool {
-    let kube::Error::Api(status) = error else { return false };
+    let kube::Error::Api(status) = error else {
+        return false;
+    };
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
     matches!(status.code, 404 | 409) || causes.any(|cause| cause.reason == "NamespaceTerminating")
 }
@@ -173,5 +220,9 @@ fn is_harmless(error: &kube::Error) -> bool {
 fn event_name(entry: &Entry) -> String {
     let object = entry.object.name.as_deref().unwrap_or(COMPONENT);
     let object = object[..object.floor_char_boundary(200)].trim_end_matches(['.', '-']);
-    format!("{object}.{:x}{:04x}", entry.time.as_nanosecond(), fastrand::u16(..))
+    format!(
+        "{object}.{:x}{:04x}",
+        entry.time.as_nanosecond(),
+        fastrand::u16(..)
+    )
 }

@@ -68,7 +68,13 @@ struct Parsed {
 
 impl<K: Watched> Feed<K> {
     pub fn new(client: Client, reports: mpsc::Sender<Observed>) -> Self {
-        Self { client, reports, known: FxHashMap::default(), version: String::new(), kind: PhantomData }
+        Self {
+            client,
+            reports,
+            known: FxHashMap::default(),
+            version: String::new(),
+            kind: PhantomData,
+        }
     }
 
     pub fn is_listed(&self) -> bool {
@@ -81,12 +87,16 @@ impl<K: Watched> Feed<K> {
         parameters.label_selector = K::LABEL_SELECTOR.map(String::from);
         let (mut seen, mut bytes) = (FxHashSet::default(), Vec::new());
         let version = loop {
-            let request = Request::new(K::PATH).list(&parameters).map_err(kube::Error::BuildRequest)?;
+            let request = Request::new(K::PATH)
+                .list(&parameters)
+                .map_err(kube::Error::BuildRequest)?;
             bytes.clear();
             within(PAGE_TIMEOUT, async {
                 // `read_to_end` would zero all the spare capacity again each time that it has to wait.
                 let body = self.client.request_stream(request).await?;
-                futures::io::copy_buf(body, &mut bytes).await.map_err(kube::Error::ReadEvents)
+                futures::io::copy_buf(body, &mut bytes)
+                    .await
+                    .map_err(kube::Error::ReadEvents)
             })
             .await?;
             let page: Page = serde_json::from_slice(&bytes).map_err(kube::Error::SerdeError)?;
@@ -100,7 +110,10 @@ impl<K: Watched> Feed<K> {
             }
             parameters.continue_token = Some(page.metadata.r#continue);
         };
-        let gone: Vec<_> = self.known.extract_if(|key, _| !seen.contains(key)).collect();
+        let gone: Vec<_> = self
+            .known
+            .extract_if(|key, _| !seen.contains(key))
+            .collect();
         for (_, last) in gone {
             self.send(last.into_gone()).await;
         }
@@ -124,14 +137,21 @@ impl<K: Watched> Feed<K> {
     }
 
     async fn read_events(&mut self) -> kube::Result<()> {
-        let parameters = WatchParams { label_selector: K::LABEL_SELECTOR.map(String::from), ..WatchParams::default() };
-        let request = Request::new(K::PATH).watch(&parameters, &self.version).map_err(kube::Error::BuildRequest)?;
+        let parameters = WatchParams {
+            label_selector: K::LABEL_SELECTOR.map(String::from),
+            ..WatchParams::default()
+        };
+        let request = Request::new(K::PATH)
+            .watch(&parameters, &self.version)
+            .map_err(kube::Error::BuildRequest)?;
         let client = self.client.clone();
         let mut body = pin!(within(PAGE_TIMEOUT, client.request_stream(request)).await?);
         let mut line = Vec::new();
         loop {
             line.clear();
-            let Ok(read) = timeout(SILENCE, body.read_until(b'\n', &mut line)).await else { return Ok(()) };
+            let Ok(read) = timeout(SILENCE, body.read_until(b'\n', &mut line)).await else {
+                return Ok(());
+            };
             read.map_err(kube::Error::ReadEvents)?;
             if !line.ends_with(b"\n") {
                 return Ok(());
@@ -148,19 +168,26 @@ impl<K: Watched> Feed<K> {
                 let Line::<&RawValue> { kind, object } =
                     serde_json::from_slice(line).map_err(kube::Error::SerdeError)?;
                 if kind == "ERROR" {
-                    let status: Status = serde_json::from_str(object.get()).map_err(kube::Error::SerdeError)?;
+                    let status: Status =
+                        serde_json::from_str(object.get()).map_err(kube::Error::SerdeError)?;
                     return Err(kube::Error::Api(status.boxed()));
                 }
                 (kind, self.parse(object)?)
             }
         };
-        let Parsed { key, version, report } = parsed;
+        let Parsed {
+            key,
+            version,
+            report,
+        } = parsed;
         match &*kind {
             "DELETED" => {
                 let last = self.known.remove(&key).unwrap_or(report);
                 self.send(last.into_gone()).await;
             }
-            "ADDED" | "MODIFIED" if self.known.get(&key) != Some(&report) => self.report(key, report).await,
+            "ADDED" | "MODIFIED" if self.known.get(&key) != Some(&report) => {
+                self.report(key, report).await
+            }
             _ => {}
         }
         if let Some(version) = version {
@@ -175,15 +202,27 @@ impl<K: Watched> Feed<K> {
             Ok(object) => return Ok(shrink(object)),
             Err(cause) => cause.to_string(),
         };
-        let OnlyMetadata { mut metadata } = serde_json::from_str(json.get()).map_err(kube::Error::SerdeError)?;
+        let OnlyMetadata { mut metadata } =
+            serde_json::from_str(json.get()).map_err(kube::Error::SerdeError)?;
         warn!(kind = K::PATH, name = %metadata.name, cause, "cannot read an object");
         let (key, version) = (metadata.key(), metadata.resource_version.take());
-        let report = self.known.get(&key).cloned().unwrap_or_else(|| K::unreadable(metadata, &cause));
-        Ok(Parsed { key, version, report })
+        let report = self
+            .known
+            .get(&key)
+            .cloned()
+            .unwrap_or_else(|| K::unreadable(metadata, &cause));
+        Ok(Parsed {
+            key,
+            version,
+            report,
+        })
     }
 
     async fn report(&mut self, key: Text, report: Observed) {
-        let last = self.known.insert(key, report.clone()).map(Observed::into_gone);
+        let last = self
+            .known
+            .insert(key, report.clone())
+            .map(Observed::into_gone);
         // An EndpointSlice may have been handed to another Service.
         if let Some(gone) = last.filter(|gone| *gone != report.clone().into_gone()) {
             self.send(gone).await;
@@ -200,7 +239,11 @@ impl<K: Watched> Feed<K> {
 fn shrink<K: Watched>(mut object: K) -> Parsed {
     let metadata = object.metadata();
     let (key, version) = (metadata.key(), metadata.resource_version.take());
-    Parsed { key, version, report: object.shrink() }
+    Parsed {
+        key,
+        version,
+        report: object.shrink(),
+    }
 }
 
 #[cfg(test)]
@@ -212,19 +255,30 @@ mod tests {
 
     /// What a feed reports for these watch events, and where it would resume.
     async fn reports<K: Watched>(events: &[(&str, Value)]) -> (Vec<Observed>, String) {
-        let client = Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
+        let client =
+            Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
         let (sender, mut receiver) = mpsc::channel(16);
         let mut feed = Feed::<K>::new(client, sender);
         for (kind, object) in events {
-            feed.take_event(json!({"type": kind, "object": object}).to_string().as_bytes()).await.unwrap();
+            feed.take_event(
+                json!({"type": kind, "object": object})
+                    .to_string()
+                    .as_bytes(),
+            )
+            .await
+            .unwrap();
         }
-        (std::iter::from_fn(|| receiver.try_recv().ok()).collect(), feed.version)
+        (
+            std::iter::from_fn(|| receiver.try_recv().ok()).collect(),
+            feed.version,
+        )
     }
 
     #[tokio::test]
     async fn an_object_that_cannot_be_parsed_is_never_taken_for_deleted() {
         let service = |name: &str, protocol: &str| {
-            let spec = json!({"type": "LoadBalancer", "ports": [{"port": 80, "protocol": protocol}]});
+            let spec =
+                json!({"type": "LoadBalancer", "ports": [{"port": 80, "protocol": protocol}]});
             json!({"metadata": {"name": name, "finalizers": ["ours"]}, "spec": spec})
         };
         let (reports, version) = reports::<ServiceManifest>(&[
@@ -234,16 +288,29 @@ mod tests {
             ("BOOKMARK", json!({"metadata": {"resourceVersion": "9"}})),
         ])
         .await;
-        let [Observed::Service(known), Observed::Service(new)] = &reports[..] else { panic!("{reports:?}") };
-        assert!(known.problems.is_empty() && new.is_load_balancer() && new.problems[0].contains("QUIC"));
+        let [Observed::Service(known), Observed::Service(new)] = &reports[..] else {
+            panic!("{reports:?}")
+        };
+        assert!(
+            known.problems.is_empty() && new.is_load_balancer() && new.problems[0].contains("QUIC")
+        );
         assert_eq!(version, "9");
     }
 
     #[tokio::test]
     async fn a_slice_that_moves_leaves_its_old_service() {
         let slice = |service| json!({"metadata": {"name": "slice", "labels": {"kubernetes.io/service-name": service}}});
-        let (reports, _) = reports::<EndpointSlice>(&[("ADDED", slice("a")), ("MODIFIED", slice("b"))]).await;
-        assert_eq!(reports[1], Observed::EndpointsGone { service: "default/a".into(), slice: "slice".into() });
-        assert!(matches!(&reports[2], Observed::Endpoints { service, .. } if service.as_str() == "default/b"));
+        let (reports, _) =
+            reports::<EndpointSlice>(&[("ADDED", slice("a")), ("MODIFIED", slice("b"))]).await;
+        assert_eq!(
+            reports[1],
+            Observed::EndpointsGone {
+                service: "default/a".into(),
+                slice: "slice".into()
+            }
+        );
+        assert!(
+            matches!(&reports[2], Observed::Endpoints { service, .. } if service.as_str() == "default/b")
+        );
     }
 }

@@ -23,16 +23,25 @@ pub fn node_patch(old: &Node, new: &Node, edit: &ClusterEdit, now: Timestamp) ->
         ClusterEdit::SetRouted(routed) => {
             let mut condition = json!(new.condition(NETWORK_UNAVAILABLE));
             condition["lastHeartbeatTime"] = json!(Time(now));
-            condition["message"] =
-                json!(if *routed { "Azure routes the node's pod ranges" } else { "A pod range has no route in Azure" });
+            condition["message"] = json!(if *routed {
+                "Azure routes the node's pod ranges"
+            } else {
+                "A pod range has no route in Azure"
+            });
             patch["status"]["conditions"] = json!([condition]);
             // A strategic patch merges conditions by type.
             return NodePatch::Status(Patch::Strategic(patch));
         }
         _ => {}
     }
-    let changed = new.metadata.labels.iter().filter(|(key, value)| old.metadata.labels.get(key) != Some(value));
-    let labels: Map<String, Value> = changed.map(|(key, value)| (key.to_string(), json!(value))).collect();
+    let changed = new
+        .metadata
+        .labels
+        .iter()
+        .filter(|(key, value)| old.metadata.labels.get(key) != Some(value));
+    let labels: Map<String, Value> = changed
+        .map(|(key, value)| (key.to_string(), json!(value)))
+        .collect();
     if !labels.is_empty() {
         patch["metadata"]["labels"] = labels.into();
     }

@@ -45,18 +45,32 @@ impl Observed {
             Self::Service(service) => apply_service(cluster, service, arrived),
             Self::ServiceGone(key) => {
                 cluster.arrivals.remove(&Subject::Service(key.clone()));
-                cluster.services.remove(&key).is_some_and(|old| concerns_azure(&old))
+                cluster
+                    .services
+                    .remove(&key)
+                    .is_some_and(|old| concerns_azure(&old))
             }
             Self::Namespace { name, uid, labels } => {
-                let is_new_id = name.as_str() == "kube-system" && cluster.id.replace(uid.clone()) != Some(uid);
-                let changed = cluster.namespace_labels.insert(name.clone(), labels.clone()) != Some(labels);
+                let is_new_id =
+                    name.as_str() == "kube-system" && cluster.id.replace(uid.clone()) != Some(uid);
+                let changed = cluster
+                    .namespace_labels
+                    .insert(name.clone(), labels.clone())
+                    != Some(labels);
                 is_new_id || (changed && has_load_balancers(cluster, &name))
             }
             Self::NamespaceGone(name) => {
-                cluster.namespace_labels.remove(&name).is_some() && has_load_balancers(cluster, &name)
+                cluster.namespace_labels.remove(&name).is_some()
+                    && has_load_balancers(cluster, &name)
             }
-            Self::Endpoints { service, slice, nodes } => set_endpoints(cluster, service, slice, nodes),
-            Self::EndpointsGone { service, slice } => set_endpoints(cluster, service, slice, BTreeSet::new()),
+            Self::Endpoints {
+                service,
+                slice,
+                nodes,
+            } => set_endpoints(cluster, service, slice, nodes),
+            Self::EndpointsGone { service, slice } => {
+                set_endpoints(cluster, service, slice, BTreeSet::new())
+            }
             Self::Synced => true,
         }
     }
@@ -87,7 +101,9 @@ fn apply_node(cluster: &mut Cluster, node: Arc<Node>, arrived: Option<Timestamp>
 }
 
 fn apply_service(cluster: &mut Cluster, service: Arc<Service>, arrived: Option<Timestamp>) -> bool {
-    let old = cluster.services.insert(service.key.clone(), service.clone());
+    let old = cluster
+        .services
+        .insert(service.key.clone(), service.clone());
     let asks_the_same = |old: &Arc<Service>| {
         old.metadata.uid == service.metadata.uid
             && old.spec == service.spec
@@ -106,11 +122,16 @@ fn concerns_azure(service: &Service) -> bool {
 fn has_load_balancers(cluster: &Cluster, namespace: &str) -> bool {
     let prefix = format!("{namespace}/");
     let services = cluster.services.range(Text::from(prefix.as_str())..);
-    services.take_while(|(key, _)| key.starts_with(&prefix)).any(|(_, service)| service.is_load_balancer())
+    services
+        .take_while(|(key, _)| key.starts_with(&prefix))
+        .any(|(_, service)| service.is_load_balancer())
 }
 
 fn set_endpoints(cluster: &mut Cluster, service: Text, slice: Text, nodes: BTreeSet<Text>) -> bool {
-    let is_load_balancer = cluster.services.get(&service).is_some_and(|found| found.is_load_balancer());
+    let is_load_balancer = cluster
+        .services
+        .get(&service)
+        .is_some_and(|found| found.is_load_balancer());
     let slices = cluster.endpoints.entry(service.clone()).or_default();
     let old = slices.remove(&slice).unwrap_or_default();
     let is_elsewhere = |node: &Text| slices.values().any(|others| others.contains(node));

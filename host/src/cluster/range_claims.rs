@@ -25,10 +25,11 @@ pub struct Claim {
 impl Claim {
     /// Whether the Node of that name, as it is now, has the range or may yet get it.
     pub fn stands(&self, range: &IpNet, node: Option<&Node>) -> bool {
-        node.filter(|node| node.metadata.uid == self.uid).is_some_and(|node| match node.spec.pod_ranges.as_slice() {
-            [] => self.made.elapsed() < IN_FLIGHT,
-            held => held.contains(range),
-        })
+        node.filter(|node| node.metadata.uid == self.uid)
+            .is_some_and(|node| match node.spec.pod_ranges.as_slice() {
+                [] => self.made.elapsed() < IN_FLIGHT,
+                held => held.contains(range),
+            })
     }
 }
 
@@ -40,13 +41,22 @@ impl RangeClaims {
     /// Claims all of the ranges, or returns another Node's claim that is in the way.
     pub fn claim(&self, node: &Node, ranges: &[IpNet]) -> Result<(), (IpNet, Claim)> {
         let mut claims = self.lock();
-        let overlaps = |held: &IpNet| ranges.iter().any(|range| range.contains(held) || held.contains(range));
-        if let Some((range, rival)) =
-            claims.iter().find(|(held, claim)| overlaps(held) && claim.uid != node.metadata.uid)
+        let overlaps = |held: &IpNet| {
+            ranges
+                .iter()
+                .any(|range| range.contains(held) || held.contains(range))
+        };
+        if let Some((range, rival)) = claims
+            .iter()
+            .find(|(held, claim)| overlaps(held) && claim.uid != node.metadata.uid)
         {
             return Err((*range, rival.clone()));
         }
-        let claim = Claim { node: node.name().clone(), uid: node.metadata.uid.clone(), made: Instant::now() };
+        let claim = Claim {
+            node: node.name().clone(),
+            uid: node.metadata.uid.clone(),
+            made: Instant::now(),
+        };
         claims.extend(ranges.iter().map(|range| (*range, claim.clone())));
         Ok(())
     }

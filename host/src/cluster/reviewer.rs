@@ -37,7 +37,10 @@ pub struct Reviewer {
 #[async_trait]
 impl Gate for Reviewer {
     async fn review(&self, token: Option<&str>, path: &str) -> Access {
-        let key = (Sha256::digest(token.unwrap_or_default()).to_vec(), path.to_owned());
+        let key = (
+            Sha256::digest(token.unwrap_or_default()).to_vec(),
+            path.to_owned(),
+        );
         if let Some((access, _)) = self.fresh_answers().get(&key) {
             return *access;
         }
@@ -59,7 +62,11 @@ impl Gate for Reviewer {
 
 impl Reviewer {
     pub fn new(client: Client) -> Self {
-        Self { client, answers: Mutex::default(), slots: Semaphore::new(CONCURRENCY) }
+        Self {
+            client,
+            answers: Mutex::default(),
+            slots: Semaphore::new(CONCURRENCY),
+        }
     }
 
     fn fresh_answers(&self) -> MutexGuard<'_, Answers> {
@@ -70,18 +77,32 @@ impl Reviewer {
 
     async fn ask(&self, token: Option<&str>, path: &str) -> kube::Result<Access> {
         let _slot = self.slots.acquire().await;
-        let Some(user) = self.identify(token).await? else { return Ok(Access::UnknownCaller) };
+        let Some(user) = self.identify(token).await? else {
+            return Ok(Access::UnknownCaller);
+        };
         let spec = SubjectAccessReviewSpec {
             user: user.username,
             uid: user.uid,
             groups: user.groups,
             extra: user.extra,
-            non_resource_attributes: Some(NonResourceAttributes { path: Some(path.into()), verb: Some("get".into()) }),
+            non_resource_attributes: Some(NonResourceAttributes {
+                path: Some(path.into()),
+                verb: Some("get".into()),
+            }),
             resource_attributes: None,
         };
-        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-        let answer = Api::all(self.client.clone()).create(&PostParams::default(), &review).await?;
-        Ok(if answer.status.is_some_and(|status| status.allowed) { Access::Allowed } else { Access::Forbidden })
+        let review = SubjectAccessReview {
+            spec,
+            ..SubjectAccessReview::default()
+        };
+        let answer = Api::all(self.client.clone())
+            .create(&PostParams::default(), &review)
+            .await?;
+        Ok(if answer.status.is_some_and(|status| status.allowed) {
+            Access::Allowed
+        } else {
+            Access::Forbidden
+        })
     }
 
     async fn identify(&self, token: Option<&str>) -> kube::Result<Option<UserInfo>> {
@@ -92,9 +113,20 @@ impl Reviewer {
                 ..UserInfo::default()
             }));
         };
-        let spec = TokenReviewSpec { token: Some(token.into()), audiences: None };
-        let review = TokenReview { spec, ..TokenReview::default() };
-        let answer = Api::all(self.client.clone()).create(&PostParams::default(), &review).await?;
-        Ok(answer.status.filter(|status| status.authenticated == Some(true)).and_then(|status| status.user))
+        let spec = TokenReviewSpec {
+            token: Some(token.into()),
+            audiences: None,
+        };
+        let review = TokenReview {
+            spec,
+            ..TokenReview::default()
+        };
+        let answer = Api::all(self.client.clone())
+            .create(&PostParams::default(), &review)
+            .await?;
+        Ok(answer
+            .status
+            .filter(|status| status.authenticated == Some(true))
+            .and_then(|status| status.user))
     }
 }

@@ -10,10 +10,23 @@ use super::api::{describe, within};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-pub async fn read_secret(client: &Client, namespace: &str, name: &str, key: &str) -> anyhow::Result<Vec<u8>> {
+pub async fn read_secret(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    key: &str,
+) -> anyhow::Result<Vec<u8>> {
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
-    let secret = within(TIMEOUT, secrets.get(name)).await.map_err(|error| anyhow!(describe(&error)))?;
+    let secret = within(TIMEOUT, secrets.get(name))
+        .await
+        .map_err(|error| anyhow!(describe(&error)))?;
     let mut data = secret.data.unwrap_or_default();
-    let keys = data.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-    data.remove(key).map(|bytes| bytes.0).with_context(|| format!("it has no key {key}; its keys are [{keys}]"))
+    let keys = data
+        .keys()
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(", ");
+    data.remove(key)
+        .map(|bytes| bytes.0)
+        .with_context(|| format!("it has no key {key}; its keys are [{keys}]"))
 }

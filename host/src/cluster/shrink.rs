@@ -38,7 +38,10 @@ impl Watched for Node {
     }
 
     fn unreadable(metadata: Metadata, _: &str) -> Observed {
-        let mut node = Self { metadata, ..Self::default() };
+        let mut node = Self {
+            metadata,
+            ..Self::default()
+        };
         node.spec.provider_id = ProviderId::Foreign("unreadable".into());
         node.shrink()
     }
@@ -57,10 +60,23 @@ impl Watched for ServiceManifest {
 
     fn unreadable(metadata: Metadata, cause: &str) -> Observed {
         // Without a finalizer it has nothing in Azure to protect.
-        let kind = if metadata.finalizers.is_empty() { "ClusterIP" } else { "LoadBalancer" };
-        let spec = ServiceSpec { kind: kind.into(), ..ServiceSpec::default() };
-        let mut service = Service::from(Self { metadata, spec, ..Self::default() });
-        service.problems = vec![format!("this version of poolkeeper cannot read the Service: {cause}")];
+        let kind = if metadata.finalizers.is_empty() {
+            "ClusterIP"
+        } else {
+            "LoadBalancer"
+        };
+        let spec = ServiceSpec {
+            kind: kind.into(),
+            ..ServiceSpec::default()
+        };
+        let mut service = Service::from(Self {
+            metadata,
+            spec,
+            ..Self::default()
+        });
+        service.problems = vec![format!(
+            "this version of poolkeeper cannot read the Service: {cause}"
+        )];
         Observed::Service(service.into())
     }
 }
@@ -78,7 +94,9 @@ impl Watched for Namespace {
     }
 
     fn shrink(self) -> Observed {
-        let Metadata { name, uid, labels, .. } = self.metadata;
+        let Metadata {
+            name, uid, labels, ..
+        } = self.metadata;
         Observed::Namespace { name, uid, labels }
     }
 
@@ -102,7 +120,8 @@ struct Endpoint {
 impl Watched for EndpointSlice {
     const PATH: &'static str = "/apis/discovery.k8s.io/v1/endpointslices";
     /// A headless Service can never have a load balancer.
-    const LABEL_SELECTOR: Option<&'static str> = Some("kubernetes.io/service-name,!service.kubernetes.io/headless");
+    const LABEL_SELECTOR: Option<&'static str> =
+        Some("kubernetes.io/service-name,!service.kubernetes.io/headless");
 
     fn metadata(&mut self) -> &mut Metadata {
         &mut self.metadata
@@ -110,15 +129,28 @@ impl Watched for EndpointSlice {
 
     fn shrink(self) -> Observed {
         let namespace = self.metadata.namespace.as_deref().unwrap_or("default");
-        let service = self.metadata.labels.get(SERVICE_NAME_LABEL).unwrap_or_default();
+        let service = self
+            .metadata
+            .labels
+            .get(SERVICE_NAME_LABEL)
+            .unwrap_or_default();
         Observed::Endpoints {
             service: format!("{namespace}/{service}").into(),
             slice: self.metadata.name,
-            nodes: self.endpoints.into_iter().flatten().filter_map(|endpoint| endpoint.node_name).collect(),
+            nodes: self
+                .endpoints
+                .into_iter()
+                .flatten()
+                .filter_map(|endpoint| endpoint.node_name)
+                .collect(),
         }
     }
 
     fn unreadable(metadata: Metadata, _: &str) -> Observed {
-        Self { metadata, endpoints: None }.shrink()
+        Self {
+            metadata,
+            endpoints: None,
+        }
+        .shrink()
     }
 }

@@ -63,7 +63,11 @@ pub fn watch(client: Client, settings: &Settings) -> mpsc::Receiver<Observed> {
 /// The cluster as it is now.
 pub async fn read_once(client: Client, settings: &Settings) -> anyhow::Result<Cluster> {
     let (reports, mut receiver) = mpsc::channel(QUEUE);
-    let lists = try_join_all(sources(&client, &reports, settings).into_iter().map(Source::list_once));
+    let lists = try_join_all(
+        sources(&client, &reports, settings)
+            .into_iter()
+            .map(Source::list_once),
+    );
     drop(reports);
     let gather = async {
         let mut cluster = Cluster::default();
@@ -75,8 +79,16 @@ pub async fn read_once(client: Client, settings: &Settings) -> anyhow::Result<Cl
     Ok(tokio::try_join!(lists, gather)?.1)
 }
 
-fn sources(client: &Client, reports: &mpsc::Sender<Observed>, settings: &Settings) -> Vec<Box<dyn Source>> {
-    fn source<K: Watched>(client: &Client, reports: &mpsc::Sender<Observed>, need: Need) -> Box<dyn Source> {
+fn sources(
+    client: &Client,
+    reports: &mpsc::Sender<Observed>,
+    settings: &Settings,
+) -> Vec<Box<dyn Source>> {
+    fn source<K: Watched>(
+        client: &Client,
+        reports: &mpsc::Sender<Observed>,
+        need: Need,
+    ) -> Box<dyn Source> {
         Box::new((Feed::<K>::new(client.clone(), reports.clone()), need))
     }
     let mut sources = vec![
@@ -85,10 +97,26 @@ fn sources(client: &Client, reports: &mpsc::Sender<Observed>, settings: &Setting
     ];
     if settings.controllers.services {
         let profiles = &settings.load_balancer_profiles;
-        let need = |required| if required { Need::Required } else { Need::IfAllowed };
-        let selects_namespaces = profiles.iter().any(|profile| profile.namespace_selector.is_some());
-        sources.push(source::<Namespace>(client, reports, need(selects_namespaces)));
-        sources.push(source::<EndpointSlice>(client, reports, need(!profiles.is_empty())));
+        let need = |required| {
+            if required {
+                Need::Required
+            } else {
+                Need::IfAllowed
+            }
+        };
+        let selects_namespaces = profiles
+            .iter()
+            .any(|profile| profile.namespace_selector.is_some());
+        sources.push(source::<Namespace>(
+            client,
+            reports,
+            need(selects_namespaces),
+        ));
+        sources.push(source::<EndpointSlice>(
+            client,
+            reports,
+            need(!profiles.is_empty()),
+        ));
     }
     sources
 }
@@ -105,7 +133,13 @@ impl<K: Watched> Source for (Feed<K>, Need) {
         Box::pin(async move {
             match feed.list().await {
                 Err(error) if need.excuses(&error) => warn_of_forbidden::<K>(&error),
-                Err(error) => return Err(anyhow!("cannot list {}: {}", plural::<K>(), describe(&error))),
+                Err(error) => {
+                    return Err(anyhow!(
+                        "cannot list {}: {}",
+                        plural::<K>(),
+                        describe(&error)
+                    ));
+                }
                 Ok(()) => {}
             }
             Ok(())
@@ -121,8 +155,16 @@ async fn keep_current<K: Watched>(mut feed: Feed<K>, need: Need, listed: oneshot
     let (mut listed, mut pause) = (Some(listed), FIRST_PAUSE);
     loop {
         let (began, is_watch) = (Instant::now(), feed.is_listed());
-        let outcome = if is_watch { feed.follow().await } else { feed.list().await };
-        if outcome.as_ref().err().is_none_or(|error| need.excuses(error)) {
+        let outcome = if is_watch {
+            feed.follow().await
+        } else {
+            feed.list().await
+        };
+        if outcome
+            .as_ref()
+            .err()
+            .is_none_or(|error| need.excuses(error))
+        {
             listed.take().map(|listed| listed.send(()));
         }
         if is_watch && began.elapsed() > LONGEST_PAUSE {
@@ -137,9 +179,16 @@ async fn keep_current<K: Watched>(mut feed: Feed<K>, need: Need, listed: oneshot
             }
             Err(error) => {
                 if status_code(&error) == Some(410) {
-                    debug!("the watch of {} expired, so they are listed again", plural::<K>());
+                    debug!(
+                        "the watch of {} expired, so they are listed again",
+                        plural::<K>()
+                    );
                 } else {
-                    warn!("cannot watch {}, and will try again: {}", plural::<K>(), describe(&error));
+                    warn!(
+                        "cannot watch {}, and will try again: {}",
+                        plural::<K>(),
+                        describe(&error)
+                    );
                 }
                 sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
                 pause = (pause * 2).min(LONGEST_PAUSE);
@@ -149,7 +198,11 @@ async fn keep_current<K: Watched>(mut feed: Feed<K>, need: Need, listed: oneshot
 }
 
 fn warn_of_forbidden<K: Watched>(error: &kube::Error) {
-    warn!("policies will not see the cluster's {}: {}", plural::<K>(), describe(error));
+    warn!(
+        "policies will not see the cluster's {}: {}",
+        plural::<K>(),
+        describe(error)
+    );
 }
 
 fn plural<K: Watched>() -> &'static str {

@@ -49,11 +49,18 @@ pub enum WriteError {
 
 impl From<kube::Error> for WriteError {
     fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = &error else { return Self::Failed(describe(&error)) };
+        let kube::Error::Api(status) = &error else {
+            return Self::Failed(describe(&error));
+        };
         // The object was made again, or is being deleted and takes no new finalizer.
         let mut causes = status.details.iter().flat_map(|details| &details.causes);
-        let was_replaced = causes.any(|cause| ["metadata.uid", "metadata.finalizers"].contains(&cause.field.as_str()));
-        if was_replaced || matches!(status.code, 404 | 409) { Self::Outdated } else { Self::Failed(describe(&error)) }
+        let was_replaced = causes
+            .any(|cause| ["metadata.uid", "metadata.finalizers"].contains(&cause.field.as_str()));
+        if was_replaced || matches!(status.code, 404 | 409) {
+            Self::Outdated
+        } else {
+            Self::Failed(describe(&error))
+        }
     }
 }
 
@@ -84,39 +91,69 @@ impl Sink for Writer {
     }
 
     fn event(&self, event: Event) {
-        self.recorder.record(event.object(), event.warning, event.reason, event.message);
+        self.recorder
+            .record(event.object(), event.warning, event.reason, event.message);
     }
 }
 
 impl Writer {
     pub fn new(client: Client, fence: Fence) -> Self {
         let recorder = Recorder::new(client.clone());
-        Self { client, fence, recorder, slots: Semaphore::new(CONCURRENCY).into(), claims: Arc::default() }
+        Self {
+            client,
+            fence,
+            recorder,
+            slots: Semaphore::new(CONCURRENCY).into(),
+            claims: Arc::default(),
+        }
     }
 
     /// Patches without reading first, which is all that upstream's role allows. A UID cannot be changed, so naming it
     /// makes the patch fail on any other object.
     async fn write_service(&self, key: &str, change: &ClusterChange) -> Result<(), WriteError> {
         let (namespace, name) = key.split_once('/').ok_or(WriteError::Outdated)?;
-        let (services, parameters) = (Api::<core::Service>::namespaced(self.client.clone(), namespace), parameters());
+        let (services, parameters) = (
+            Api::<core::Service>::namespaced(self.client.clone(), namespace),
+            parameters(),
+        );
         let set_ingress = async |ingress: Value| {
             let patch = json!({"metadata": {"uid": change.uid}, "status": {"loadBalancer": {"ingress": ingress}}});
-            within(TIMEOUT, services.patch_status(name, &parameters, &Patch::Merge(patch))).await
+            within(
+                TIMEOUT,
+                services.patch_status(name, &parameters, &Patch::Merge(patch)),
+            )
+            .await
         };
         let edit_finalizers = async |directive: &str, finalizer: &str| {
             let patch = json!({"metadata": {"uid": change.uid, directive: [finalizer]}});
-            within(TIMEOUT, services.patch(name, &parameters, &Patch::Strategic(patch))).await
+            within(
+                TIMEOUT,
+                services.patch(name, &parameters, &Patch::Strategic(patch)),
+            )
+            .await
         };
         match &change.edit {
-            ClusterEdit::AddFinalizer(finalizer) => edit_finalizers("finalizers", finalizer).await?,
+            ClusterEdit::AddFinalizer(finalizer) => {
+                edit_finalizers("finalizers", finalizer).await?
+            }
             ClusterEdit::SetIngress(addresses) => {
-                set_ingress(addresses.iter().map(|address| json!({"ip": address})).collect()).await?
+                set_ingress(
+                    addresses
+                        .iter()
+                        .map(|address| json!({"ip": address}))
+                        .collect(),
+                )
+                .await?
             }
             ClusterEdit::Release(finalizer) => {
                 set_ingress(Value::Null).await?;
                 edit_finalizers("$deleteFromPrimitiveList/finalizers", finalizer).await?
             }
-            other => return Err(WriteError::Failed(format!("{other:?} is not a change to a Service"))),
+            other => {
+                return Err(WriteError::Failed(format!(
+                    "{other:?} is not a change to a Service"
+                )));
+            }
         };
         Ok(())
     }
@@ -124,10 +161,16 @@ impl Writer {
     /// Judges the edit against the Node as it is now, and writes only if it is still that version.
     async fn write_node(&self, name: &str, change: &ClusterChange) -> Result<(), WriteError> {
         for _ in 0..CONFLICT_RETRIES {
-            let old = self.node(name).await?.filter(|node| node.metadata.uid == change.uid);
+            let old = self
+                .node(name)
+                .await?
+                .filter(|node| node.metadata.uid == change.uid);
             let old = old.ok_or(WriteError::Outdated)?;
             let now = Timestamp::now();
-            let new = change.edit.edited_node(&old, now).ok_or(WriteError::Outdated)?;
+            let new = change
+                .edit
+                .edited_node(&old, now)
+                .ok_or(WriteError::Outdated)?;
             if new == old {
                 return Ok(());
             }
@@ -142,18 +185,36 @@ impl Writer {
         Err(WriteError::Outdated)
     }
 
-    async fn send_node(&self, old: &Node, new: &Node, edit: &ClusterEdit, now: Timestamp) -> kube::Result<()> {
+    async fn send_node(
+        &self,
+        old: &Node,
+        new: &Node,
+        edit: &ClusterEdit,
+        now: Timestamp,
+    ) -> kube::Result<()> {
         let nodes = Api::<core::Node>::all(self.client.clone());
         if *edit == ClusterEdit::DeleteNode {
             let unchanged = Preconditions {
                 uid: Some(old.metadata.uid.clone()),
                 resource_version: old.metadata.resource_version.clone(),
             };
-            return nodes.delete(old.name(), &DeleteParams::default().preconditions(unchanged)).await.map(drop);
+            return nodes
+                .delete(
+                    old.name(),
+                    &DeleteParams::default().preconditions(unchanged),
+                )
+                .await
+                .map(drop);
         }
         match node_patch(old, new, edit, now) {
-            NodePatch::Object(patch) => nodes.patch(old.name(), &parameters(), &patch).await.map(drop),
-            NodePatch::Status(patch) => nodes.patch_status(old.name(), &parameters(), &patch).await.map(drop),
+            NodePatch::Object(patch) => nodes
+                .patch(old.name(), &parameters(), &patch)
+                .await
+                .map(drop),
+            NodePatch::Status(patch) => nodes
+                .patch_status(old.name(), &parameters(), &patch)
+                .await
+                .map(drop),
         }
     }
 
@@ -168,7 +229,9 @@ impl Writer {
     }
 
     async fn node(&self, name: &str) -> kube::Result<Option<Node>> {
-        let request = Request::new(Node::PATH).get(name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
+        let request = Request::new(Node::PATH)
+            .get(name, &GetParams::default())
+            .map_err(kube::Error::BuildRequest)?;
         match within(TIMEOUT, self.client.request(request)).await {
             Err(error) if status_code(&error) == Some(404) => Ok(None),
             outcome => outcome.map(Some),
@@ -177,5 +240,8 @@ impl Writer {
 }
 
 fn parameters() -> PatchParams {
-    PatchParams { field_manager: Some("poolkeeper".into()), ..PatchParams::default() }
+    PatchParams {
+        field_manager: Some("poolkeeper".into()),
+        ..PatchParams::default()
+    }
 }

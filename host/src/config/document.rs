@@ -30,7 +30,11 @@ impl Document {
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut document = Self::default();
-        document.values = Reader { shape: Shape::Object(KEYS), document: &mut document }.deserialize(deserializer)?;
+        document.values = Reader {
+            shape: Shape::Object(KEYS),
+            document: &mut document,
+        }
+        .deserialize(deserializer)?;
         Ok(document)
     }
 }
@@ -41,7 +45,9 @@ pub struct Section<'a>(&'a Value);
 
 impl<'a> Section<'a> {
     pub fn text(self, key: &str) -> Option<&'a str> {
-        self.verbatim(key).map(str::trim).filter(|text| !text.is_empty())
+        self.verbatim(key)
+            .map(str::trim)
+            .filter(|text| !text.is_empty())
     }
 
     /// For a password, whose spaces count.
@@ -52,7 +58,10 @@ impl<'a> Section<'a> {
     /// A text that becomes part of a resource id.
     pub fn name(self, key: &str) -> anyhow::Result<Option<&'a str>> {
         let name = self.text(key);
-        ensure!(name.is_none_or(is_resource_name), "{key} must be a plain name: letters, digits and - _ . ( )");
+        ensure!(
+            name.is_none_or(is_resource_name),
+            "{key} must be a plain name: letters, digits and - _ . ( )"
+        );
         Ok(name)
     }
 
@@ -62,10 +71,23 @@ impl<'a> Section<'a> {
 
     /// The value paired with the word that the key holds, in any letter case.
     pub fn choice<T: Copy>(self, key: &str, choices: &[(&str, T)]) -> anyhow::Result<Option<T>> {
-        let Some(text) = self.text(key) else { return Ok(None) };
-        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|(_, value)| *value);
-        let words = || choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ");
-        found.map(Some).with_context(|| format!("{key} must be one of {}", words()))
+        let Some(text) = self.text(key) else {
+            return Ok(None);
+        };
+        let found = choices
+            .iter()
+            .find(|(word, _)| word.eq_ignore_ascii_case(text))
+            .map(|(_, value)| *value);
+        let words = || {
+            choices
+                .iter()
+                .map(|(word, _)| *word)
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        found
+            .map(Some)
+            .with_context(|| format!("{key} must be one of {}", words()))
     }
 
     pub fn flag(self, key: &str) -> Option<bool> {
@@ -86,11 +108,15 @@ impl<'a> Section<'a> {
 
     pub fn map(self, key: &str) -> BTreeMap<String, String> {
         let pairs = self.0[key].as_object().into_iter().flatten();
-        pairs.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().into())).collect()
+        pairs
+            .map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().into()))
+            .collect()
     }
 
     pub fn texts(self, key: &str) -> Vec<String> {
-        self.sections(key).map(|item| item.0.as_str().unwrap_or_default().into()).collect()
+        self.sections(key)
+            .map(|item| item.0.as_str().unwrap_or_default().into())
+            .collect()
     }
 
     pub fn section(self, key: &str) -> Option<Self> {
@@ -115,14 +141,20 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
             return deserializer.deserialize_any(self);
         }
         // Taking every single value as text keeps the digits of a secret such as 0123 or 1e5.
-        let Some(text) = Option::<String>::deserialize(deserializer)? else { return Ok(Value::Null) };
-        single(self.shape, text).map_err(|expected| D::Error::custom(format!("expected {expected}")))
+        let Some(text) = Option::<String>::deserialize(deserializer)? else {
+            return Ok(Value::Null);
+        };
+        single(self.shape, text)
+            .map_err(|expected| D::Error::custom(format!("expected {expected}")))
     }
 }
 
 fn single(shape: Shape, text: String) -> Result<Value, &'static str> {
     let word = text.trim().to_lowercase();
-    let number = word.parse::<f64>().ok().filter(|number| (0.0..=u32::MAX.into()).contains(number));
+    let number = word
+        .parse::<f64>()
+        .ok()
+        .filter(|number| (0.0..=u32::MAX.into()).contains(number));
     Ok(match shape {
         Shape::Text => text.into(),
         _ if word.is_empty() => Value::Null,
@@ -132,9 +164,10 @@ fn single(shape: Shape, text: String) -> Result<Value, &'static str> {
             _ => return Err("true or false"),
         },
         _ if number == Some(0.0) => Value::Null,
-        Shape::Whole => {
-            (number.filter(|n| n.fract() == 0.0).ok_or("a whole number from 0 to 4294967295")? as u32).into()
-        }
+        Shape::Whole => (number
+            .filter(|n| n.fract() == 0.0)
+            .ok_or("a whole number from 0 to 4294967295")? as u32)
+            .into(),
         _ => number.ok_or("a number from 0 to 4294967295")?.into(),
     })
 }
@@ -143,7 +176,10 @@ impl Reader<'_> {
     fn object<'de, A: MapAccess<'de>>(self, keys: Keys, mut access: A) -> Result<Value, A::Error> {
         let (mut values, document) = (Map::new(), self.document);
         while let Some(key) = access.next_key::<String>()? {
-            match keys.iter().find(|(name, _)| name.eq_ignore_ascii_case(key.trim())) {
+            match keys
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(key.trim()))
+            {
                 Some((name, Shape::Ignored)) => {
                     access.next_value::<IgnoredAny>()?;
                     document.ignored.push(name);
@@ -172,7 +208,11 @@ impl Reader<'_> {
     }
 
     fn expected(&self) -> &'static str {
-        if matches!(self.shape, Shape::List(_)) { "a list" } else { "keys with values" }
+        if matches!(self.shape, Shape::List(_)) {
+            "a list"
+        } else {
+            "keys with values"
+        }
     }
 }
 
@@ -192,13 +232,22 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Value, E> {
-        if text.is_empty() { Ok(Value::Null) } else { Err(self.mismatch()) }
+        if text.is_empty() {
+            Ok(Value::Null)
+        } else {
+            Err(self.mismatch())
+        }
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let Shape::List(&shape) = self.shape else { return Err(self.mismatch()) };
+        let Shape::List(&shape) = self.shape else {
+            return Err(self.mismatch());
+        };
         let mut items = Vec::new();
-        while let Some(item) = access.next_element_seed(Reader { shape, document: self.document })? {
+        while let Some(item) = access.next_element_seed(Reader {
+            shape,
+            document: self.document,
+        })? {
             items.push(item);
         }
         Ok(items.into())

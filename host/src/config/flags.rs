@@ -30,7 +30,13 @@ pub struct Flags {
     #[arg(long, value_name = "CLASS")]
     pub load_balancer_class: Option<String>,
     /// Which of service, cloud-node, cloud-node-lifecycle, node-ipam and route run; * is all, -NAME leaves one out
-    #[arg(long, value_name = "LIST", default_value = "*", value_delimiter = ',', allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "LIST",
+        default_value = "*",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
     pub controllers: Vec<String>,
     /// How often Azure is read again to notice outside changes
     #[arg(long, value_name = "DURATION", default_value = "40s", value_parser = period)]
@@ -95,9 +101,16 @@ pub trait Switch {
 
 impl Switch for Arg {
     fn switch(self, default: bool) -> Self {
-        let flag = self.action(ArgAction::Set).value_name("BOOL").num_args(0..=1).require_equals(true);
-        let flag = flag.value_parser(BoolishValueParser::new()).hide_possible_values(true);
-        flag.default_missing_value("true").default_value(default.to_string())
+        let flag = self
+            .action(ArgAction::Set)
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true);
+        let flag = flag
+            .value_parser(BoolishValueParser::new())
+            .hide_possible_values(true);
+        flag.default_missing_value("true")
+            .default_value(default.to_string())
     }
 }
 
@@ -105,7 +118,10 @@ impl Switch for Arg {
 pub fn period(text: &str) -> anyhow::Result<Duration> {
     let period = humantime::parse_duration(text)?;
     let allowed = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 3600);
-    ensure!(allowed.contains(&period), "it must lie between 1ms and a year");
+    ensure!(
+        allowed.contains(&period),
+        "it must lie between 1ms and a year"
+    );
     Ok(period)
 }
 
@@ -123,15 +139,21 @@ impl Flags {
 
     /// Manifests pass an empty `--cloud-config` to choose the Secret.
     pub fn file(&self) -> Option<&PathBuf> {
-        self.cloud_config.as_ref().filter(|path| !path.as_os_str().is_empty())
+        self.cloud_config
+            .as_ref()
+            .filter(|path| !path.as_os_str().is_empty())
     }
 
     pub fn secret_name(&self) -> Option<&str> {
-        self.cloud_config_secret_name.as_deref().filter(|name| !name.is_empty() && self.file().is_none())
+        self.cloud_config_secret_name
+            .as_deref()
+            .filter(|name| !name.is_empty() && self.file().is_none())
     }
 
     pub fn class(&self) -> Option<&str> {
-        self.load_balancer_class.as_deref().filter(|class| !class.is_empty())
+        self.load_balancer_class
+            .as_deref()
+            .filter(|class| !class.is_empty())
     }
 
     /// Finds what is wrong with the flags alone.
@@ -144,9 +166,19 @@ impl Flags {
     }
 
     pub(super) fn resolve(&self) -> anyhow::Result<(Controllers, NodeSettings)> {
-        ensure!(is_resource_name(&self.cluster_name), "--cluster-name must be letters, digits and - _ .");
-        let is_class = |class: &str| class.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-        ensure!(self.class().is_none_or(is_class), "--load-balancer-class must be a name such as example.com/trial");
+        ensure!(
+            is_resource_name(&self.cluster_name),
+            "--cluster-name must be letters, digits and - _ ."
+        );
+        let is_class = |class: &str| {
+            class
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+        };
+        ensure!(
+            self.class().is_none_or(is_class),
+            "--load-balancer-class must be a name such as example.com/trial"
+        );
         let nodes = self.nodes()?;
         let [services, initialisation, lifecycle, pod_ranges, routes] = self.chosen()?;
         // With a class, the other controller still looks after the Nodes.
@@ -156,14 +188,25 @@ impl Flags {
             node_initialisation: owns_nodes && initialisation,
             node_lifecycle: owns_nodes && lifecycle,
             pod_ranges: owns_nodes && pod_ranges && self.allocate_node_cidrs,
-            routes: owns_nodes && routes && self.configure_cloud_routes && !nodes.cluster_ranges.is_empty(),
+            routes: owns_nodes
+                && routes
+                && self.configure_cloud_routes
+                && !nodes.cluster_ranges.is_empty(),
         };
         ensure!(
             !controllers.pod_ranges || !nodes.cluster_ranges.is_empty(),
             "--allocate-node-cidrs needs --cluster-cidr"
         );
-        for range in nodes.cluster_ranges.iter().filter(|_| controllers.pod_ranges) {
-            let size = if range.addr().is_ipv4() { nodes.mask_size_ipv4 } else { nodes.mask_size_ipv6 };
+        for range in nodes
+            .cluster_ranges
+            .iter()
+            .filter(|_| controllers.pod_ranges)
+        {
+            let size = if range.addr().is_ipv4() {
+                nodes.mask_size_ipv4
+            } else {
+                nodes.mask_size_ipv6
+            };
             ensure!(
                 (range.prefix_len()..=range.max_prefix_len()).contains(&size),
                 "a /{size} pod range does not fit in --cluster-cidr {range}; change --node-cidr-mask-size"
@@ -174,23 +217,37 @@ impl Flags {
 
     /// The first mention of a controller decides; `*` covers those that are not mentioned.
     fn chosen(&self) -> anyhow::Result<[bool; 5]> {
-        let words = || self.controllers.iter().map(|word| word.trim()).filter(|word| !word.is_empty());
-        let names = |names: &[&str; 2], word: &str| names.contains(&word.strip_prefix('-').unwrap_or(word));
-        if let Some(word) = words().find(|word| *word != "*" && !CONTROLLERS.iter().any(|known| names(known, word))) {
-            bail!("--controllers: {word:?} is not one of {}", CONTROLLERS.map(|[name, _]| name).join(", "));
+        let words = || {
+            self.controllers
+                .iter()
+                .map(|word| word.trim())
+                .filter(|word| !word.is_empty())
+        };
+        let names =
+            |names: &[&str; 2], word: &str| names.contains(&word.strip_prefix('-').unwrap_or(word));
+        if let Some(word) =
+            words().find(|word| *word != "*" && !CONTROLLERS.iter().any(|known| names(known, word)))
+        {
+            bail!(
+                "--controllers: {word:?} is not one of {}",
+                CONTROLLERS.map(|[name, _]| name).join(", ")
+            );
         }
-        Ok(CONTROLLERS.map(|known| match words().find(|word| names(&known, word)) {
-            Some(word) => !word.starts_with('-'),
-            None => words().any(|word| word == "*"),
-        }))
+        Ok(
+            CONTROLLERS.map(|known| match words().find(|word| names(&known, word)) {
+                Some(word) => !word.starts_with('-'),
+                None => words().any(|word| word == "*"),
+            }),
+        )
     }
 
     fn nodes(&self) -> anyhow::Result<NodeSettings> {
         let cluster_ranges = ranges("--cluster-cidr", self.cluster_cidr.as_deref())?;
         let given = |size: Option<u8>| size.filter(|size| *size > 0);
         let (either, defaults) = (given(self.node_cidr_mask_size), NodeSettings::default());
-        let size_for =
-            |ipv4: bool| either.filter(|_| matches!(cluster_ranges[..], [only] if only.addr().is_ipv4() == ipv4));
+        let size_for = |ipv4: bool| {
+            either.filter(|_| matches!(cluster_ranges[..], [only] if only.addr().is_ipv4() == ipv4))
+        };
         ensure!(
             either.is_none() || cluster_ranges.len() < 2,
             "with two IP families, use --node-cidr-mask-size-ipv4 and -ipv6 in place of --node-cidr-mask-size"
@@ -198,9 +255,16 @@ impl Flags {
         Ok(NodeSettings {
             address_refresh: self.node_status_update_frequency,
             monitor_period: self.node_monitor_period,
-            service_ranges: ranges("--service-cluster-ip-range", self.service_cluster_ip_range.as_deref())?,
-            mask_size_ipv4: given(self.node_cidr_mask_size_ipv4).or(size_for(true)).unwrap_or(defaults.mask_size_ipv4),
-            mask_size_ipv6: given(self.node_cidr_mask_size_ipv6).or(size_for(false)).unwrap_or(defaults.mask_size_ipv6),
+            service_ranges: ranges(
+                "--service-cluster-ip-range",
+                self.service_cluster_ip_range.as_deref(),
+            )?,
+            mask_size_ipv4: given(self.node_cidr_mask_size_ipv4)
+                .or(size_for(true))
+                .unwrap_or(defaults.mask_size_ipv4),
+            mask_size_ipv6: given(self.node_cidr_mask_size_ipv6)
+                .or(size_for(false))
+                .unwrap_or(defaults.mask_size_ipv6),
             cloud_allocator: self.cidr_allocator_type == "CloudAllocator",
             cluster_ranges,
             ..defaults
@@ -210,9 +274,18 @@ impl Flags {
 
 fn ranges(flag: &str, list: Option<&str>) -> anyhow::Result<Vec<IpNet>> {
     let mut ranges: Vec<IpNet> = Vec::new();
-    for text in list.unwrap_or_default().split(',').map(str::trim).filter(|text| !text.is_empty()) {
-        let Ok(range) = text.parse::<IpNet>() else { bail!("{flag}: {text:?} is not a range such as 10.244.0.0/16") };
-        let is_first = ranges.iter().all(|other| other.addr().is_ipv4() != range.addr().is_ipv4());
+    for text in list
+        .unwrap_or_default()
+        .split(',')
+        .map(str::trim)
+        .filter(|text| !text.is_empty())
+    {
+        let Ok(range) = text.parse::<IpNet>() else {
+            bail!("{flag}: {text:?} is not a range such as 10.244.0.0/16")
+        };
+        let is_first = ranges
+            .iter()
+            .all(|other| other.addr().is_ipv4() != range.addr().is_ipv4());
         ensure!(is_first, "{flag} takes one range for each IP family");
         ranges.push(range.trunc());
     }

@@ -32,13 +32,21 @@ impl PartialEq for Secret {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Credential {
     /// An application in Entra, and what proves it.
-    Application { tenant: String, client: String, proof: Proof },
+    Application {
+        tenant: String,
+        client: String,
+        proof: Proof,
+    },
     /// A client id or a resource id; with neither, the machine's own identity.
     ManagedIdentity(Option<String>),
     /// A file with the certificate of a user-assigned identity.
     IdentityFile(PathBuf),
     /// A token that something else keeps in a Key Vault, which a managed identity reads.
-    Vault { identity: Option<String>, vault: String, secret: String },
+    Vault {
+        identity: Option<String>,
+        vault: String,
+        secret: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,15 +63,29 @@ impl Credential {
         let proof = if token_file.is_some() || file.is_on("useFederatedWorkloadIdentityExtension") {
             let path = token_file.or(file.text("aadFederatedTokenFile"));
             Proof::FederatedToken(
-                path.context("aadFederatedTokenFile is missing (or set AZURE_FEDERATED_TOKEN_FILE)")?.into(),
+                path.context(
+                    "aadFederatedTokenFile is missing (or set AZURE_FEDERATED_TOKEN_FILE)",
+                )?
+                .into(),
             )
         } else if file.is_on("useManagedIdentityExtension") {
-            return Ok(Self::ManagedIdentity(file.text("userAssignedIdentityID").map(Into::into)));
-        } else if let Some(secret) = environment.get("AZURE_CLIENT_SECRET").or(file.text("aadClientSecret")) {
+            return Ok(Self::ManagedIdentity(
+                file.text("userAssignedIdentityID").map(Into::into),
+            ));
+        } else if let Some(secret) = environment
+            .get("AZURE_CLIENT_SECRET")
+            .or(file.text("aadClientSecret"))
+        {
             Proof::Secret(secret.into())
         } else if let Some(path) = file.text("aadClientCertPath") {
-            let password = file.verbatim("aadClientCertPassword").unwrap_or_default().into();
-            Proof::Certificate { path: path.into(), password }
+            let password = file
+                .verbatim("aadClientCertPassword")
+                .unwrap_or_default()
+                .into();
+            Proof::Certificate {
+                path: path.into(),
+                password,
+            }
         } else if let Some(path) = file.text("aadMSIDataPlaneIdentityPath") {
             return Ok(Self::IdentityFile(path.into()));
         } else {
@@ -77,13 +99,27 @@ impl Credential {
             value.with_context(|| format!("{key} is missing (or set {variable})"))
         };
         let tenant = tenant("tenantId", either("AZURE_TENANT_ID", "tenantId")?)?;
-        Ok(Self::Application { tenant, client: either("AZURE_CLIENT_ID", "aadClientId")?.into(), proof })
+        Ok(Self::Application {
+            tenant,
+            client: either("AZURE_CLIENT_ID", "aadClientId")?.into(),
+            proof,
+        })
     }
 
     /// The credential for the network's tenant, if that is another one.
-    pub(super) fn for_network(&self, file: Section, environment: &Environment) -> anyhow::Result<Option<Self>> {
-        let home = environment.get("AZURE_TENANT_ID").or(file.text("tenantId")).unwrap_or_default();
-        let Some(other) = file.text("networkResourceTenantID").filter(|other| !other.eq_ignore_ascii_case(home)) else {
+    pub(super) fn for_network(
+        &self,
+        file: Section,
+        environment: &Environment,
+    ) -> anyhow::Result<Option<Self>> {
+        let home = environment
+            .get("AZURE_TENANT_ID")
+            .or(file.text("tenantId"))
+            .unwrap_or_default();
+        let Some(other) = file
+            .text("networkResourceTenantID")
+            .filter(|other| !other.eq_ignore_ascii_case(home))
+        else {
             return Ok(None);
         };
         ensure!(
@@ -91,19 +127,31 @@ impl Credential {
             "networkResourceTenantID needs networkResourceSubscriptionID"
         );
         Ok(Some(match self.clone() {
-            Self::Application { client, proof, .. } => {
-                Self::Application { tenant: tenant("networkResourceTenantID", other)?, client, proof }
-            }
+            Self::Application { client, proof, .. } => Self::Application {
+                tenant: tenant("networkResourceTenantID", other)?,
+                client,
+                proof,
+            },
             Self::ManagedIdentity(identity) => {
                 let provider = file.section("auxiliaryTokenProvider");
-                let provider =
-                    provider.context("networkResourceTenantID with a managed identity needs auxiliaryTokenProvider")?;
+                let provider = provider.context(
+                    "networkResourceTenantID with a managed identity needs auxiliaryTokenProvider",
+                )?;
                 let label = |key| {
-                    let is_label = |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+                    let is_label =
+                        |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
                     let label = provider.text(key).filter(is_label).map(str::to_owned);
-                    label.with_context(|| format!("auxiliaryTokenProvider needs a {key} of letters, digits and dashes"))
+                    label.with_context(|| {
+                        format!(
+                            "auxiliaryTokenProvider needs a {key} of letters, digits and dashes"
+                        )
+                    })
                 };
-                Self::Vault { identity, vault: label("vaultName")?, secret: label("secretName")? }
+                Self::Vault {
+                    identity,
+                    vault: label("vaultName")?,
+                    secret: label("secretName")?,
+                }
             }
             _ => bail!("networkResourceTenantID does not work with aadMSIDataPlaneIdentityPath"),
         }))
@@ -112,9 +160,18 @@ impl Credential {
     /// The method's name, for people.
     pub fn method(&self) -> &'static str {
         match self {
-            Self::Application { proof: Proof::FederatedToken(_), .. } => "workload identity",
-            Self::Application { proof: Proof::Secret(_), .. } => "a client secret",
-            Self::Application { proof: Proof::Certificate { .. }, .. } => "a client certificate",
+            Self::Application {
+                proof: Proof::FederatedToken(_),
+                ..
+            } => "workload identity",
+            Self::Application {
+                proof: Proof::Secret(_),
+                ..
+            } => "a client secret",
+            Self::Application {
+                proof: Proof::Certificate { .. },
+                ..
+            } => "a client certificate",
             Self::ManagedIdentity(_) => "a managed identity",
             Self::IdentityFile(_) => "a managed identity's credential file",
             Self::Vault { .. } => "a token from Key Vault",
@@ -123,7 +180,12 @@ impl Credential {
 }
 
 fn tenant(key: &str, text: &str) -> anyhow::Result<String> {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '-');
-    ensure!(is_plain && !text.starts_with('.'), "{key} must be a tenant's id or domain name");
+    let is_plain = text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '-');
+    ensure!(
+        is_plain && !text.starts_with('.'),
+        "{key} must be a tenant's id or domain name"
+    );
     Ok(text.into())
 }

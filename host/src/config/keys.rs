@@ -28,7 +28,14 @@ const RATE_LIMIT: Shape = Object(&[
 
 const SELECTOR: Shape = Object(&[
     ("matchLabels", Map),
-    ("matchExpressions", List(&Object(&[("key", Text), ("operator", Text), ("values", List(&Text))]))),
+    (
+        "matchExpressions",
+        List(&Object(&[
+            ("key", Text),
+            ("operator", Text),
+            ("values", List(&Text)),
+        ])),
+    ),
 ]);
 
 const LOAD_BALANCER: Shape = Object(&[
@@ -40,8 +47,12 @@ const LOAD_BALANCER: Shape = Object(&[
     ("nodeSelector", SELECTOR),
 ]);
 
-const TOKEN_PROVIDER: Shape =
-    Object(&[("subscriptionID", Text), ("resourceGroup", Text), ("vaultName", Text), ("secretName", Text)]);
+const TOKEN_PROVIDER: Shape = Object(&[
+    ("subscriptionID", Text),
+    ("resourceGroup", Text),
+    ("vaultName", Text),
+    ("secretName", Text),
+]);
 
 pub const KEYS: Keys = &[
     ("cloud", Text),
@@ -92,7 +103,10 @@ pub const KEYS: Keys = &[
     ("clusterServiceLoadBalancerHealthProbeMode", Text),
     ("clusterServiceSharedLoadBalancerHealthProbePort", Whole),
     ("clusterServiceSharedLoadBalancerHealthProbePath", Text),
-    ("multipleStandardLoadBalancerConfigurations", List(&LOAD_BALANCER)),
+    (
+        "multipleStandardLoadBalancerConfigurations",
+        List(&LOAD_BALANCER),
+    ),
     ("enableMigrateToIPBasedBackendPoolAPI", Flag),
     ("enableIPTagMutationForExistingPublicIP", Flag),
     ("serviceGatewayEnabled", Flag),

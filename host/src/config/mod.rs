@@ -54,12 +54,16 @@ pub struct Environment(pub BTreeMap<String, String>);
 
 impl Environment {
     pub fn of_process() -> Self {
-        let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let all = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         Self(all.filter(|(name, _)| name.starts_with("AZURE_")).collect())
     }
 
     fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+        self.0
+            .get(name)
+            .map(|value| value.trim())
+            .filter(|value| !value.is_empty())
     }
 }
 
@@ -69,34 +73,64 @@ pub fn from_text(text: &str, flags: &Flags) -> anyhow::Result<Config> {
 }
 
 pub fn parse(text: &str, flags: &Flags, environment: &Environment) -> anyhow::Result<Config> {
-    ensure!(text.len() <= MAX_FILE, "it is larger than the limit of {}", input::size(MAX_FILE));
+    ensure!(
+        text.len() <= MAX_FILE,
+        "it is larger than the limit of {}",
+        input::size(MAX_FILE)
+    );
     ensure!(!text.trim().is_empty(), "it is empty");
     let document: Document = input::parse_allowing_repeats(text)?;
-    let misspelt =
-        |(key, meant): &(String, Option<&str>)| Some(format!("unknown key {key}; did you mean {}?", (*meant)?));
+    let misspelt = |(key, meant): &(String, Option<&str>)| {
+        Some(format!("unknown key {key}; did you mean {}?", (*meant)?))
+    };
     let mut warnings: Vec<String> = document.unknown.iter().filter_map(misspelt).collect();
-    let (settings, access) = interpret(&document, flags, environment).map_err(|error| match warnings.first() {
-        Some(warning) => anyhow::anyhow!("{error:#} ({warning})"),
-        None => error,
-    })?;
+    let (settings, access) =
+        interpret(&document, flags, environment).map_err(|error| match warnings.first() {
+            Some(warning) => anyhow::anyhow!("{error:#} ({warning})"),
+            None => error,
+        })?;
     if settings::has_malformed_tags(document.root()) {
         warnings.push("tags: an entry that is not key=value was skipped".into());
     }
     if document.root().is_on("disableCloudProvider") {
         warnings.push("disableCloudProvider is true, so no controller runs".into());
     }
-    let unknown = document.unknown.iter().filter(|(_, meant)| meant.is_none()).map(|(key, _)| key.as_str());
-    let ignored = document.ignored.iter().copied().chain(unknown).map(Into::into).collect();
-    Ok(Config { settings, access, ignored, warnings })
+    let unknown = document
+        .unknown
+        .iter()
+        .filter(|(_, meant)| meant.is_none())
+        .map(|(key, _)| key.as_str());
+    let ignored = document
+        .ignored
+        .iter()
+        .copied()
+        .chain(unknown)
+        .map(Into::into)
+        .collect();
+    Ok(Config {
+        settings,
+        access,
+        ignored,
+        warnings,
+    })
 }
 
-fn interpret(document: &Document, flags: &Flags, environment: &Environment) -> anyhow::Result<(Settings, Access)> {
+fn interpret(
+    document: &Document,
+    flags: &Flags,
+    environment: &Environment,
+) -> anyhow::Result<(Settings, Access)> {
     let file = document.root();
     let cloud = Cloud::read(file, environment)?;
     let settings = settings::read(file, flags, cloud.is_stack)?;
     let credential = Credential::read(file, environment)?;
-    let user_agent = file.text("userAgent").unwrap_or(concat!("poolkeeper/", env!("CARGO_PKG_VERSION")));
-    ensure!(user_agent.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "userAgent must be one line of ASCII");
+    let user_agent = file
+        .text("userAgent")
+        .unwrap_or(concat!("poolkeeper/", env!("CARGO_PKG_VERSION")));
+    ensure!(
+        user_agent.bytes().all(|byte| (b' '..=b'~').contains(&byte)),
+        "userAgent must be one line of ASCII"
+    );
     let access = Access {
         cloud,
         network_credential: credential.for_network(file, environment)?,

@@ -27,7 +27,11 @@ pub struct RateLimits(Vec<(&'static str, [Option<Rate>; 2])>);
 
 impl RateLimits {
     pub(super) fn read(file: Section) -> Self {
-        Self(OWN_LIMITS.map(|(resource_type, key)| (resource_type, rates(file.section(key), file))).into())
+        Self(
+            OWN_LIMITS
+                .map(|(resource_type, key)| (resource_type, rates(file.section(key), file)))
+                .into(),
+        )
     }
 
     pub fn of(&self, resource_type: &str, is_write: bool) -> Option<Rate> {
@@ -43,9 +47,15 @@ fn rates(own: Option<Section>, file: Section) -> [Option<Rate>; 2] {
     }
     let number = |name: &str, suffix: &str| {
         [suffix, ""].iter().find_map(|suffix| {
-            sections().find_map(|section| section.fraction(&format!("cloudProviderRateLimit{name}{suffix}")))
+            sections().find_map(|section| {
+                section.fraction(&format!("cloudProviderRateLimit{name}{suffix}"))
+            })
         })
     };
-    ["", "Write"]
-        .map(|suffix| Some(Rate { per_second: number("QPS", suffix)?, burst: number("Bucket", suffix).unwrap_or(5.0) }))
+    ["", "Write"].map(|suffix| {
+        Some(Rate {
+            per_second: number("QPS", suffix)?,
+            burst: number("Bucket", suffix).unwrap_or(5.0),
+        })
+    })
 }

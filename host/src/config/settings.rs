@@ -6,8 +6,8 @@ use anyhow::{Context, bail, ensure};
 
 use super::{Flags, document::Section};
 use crate::model::{
-    Controllers, EdgeZone, Kind, LabelRequirement, LabelSelector, LoadBalancerProfile, PoolType, ResourceId, Settings,
-    SharedProbe, Sku,
+    Controllers, EdgeZone, Kind, LabelRequirement, LabelSelector, LoadBalancerProfile, PoolType,
+    ResourceId, Settings, SharedProbe, Sku,
 };
 
 const POOL_TYPE: &str = "loadBalancerBackendPoolConfigurationType";
@@ -21,20 +21,41 @@ pub fn read(file: Section, flags: &Flags, azure_stack: bool) -> anyhow::Result<S
         nodes.not_found_grace = Duration::from_secs(seconds.into());
     }
     let subscription = file.required_name("subscriptionId")?;
-    let network_subscription = file.name("networkResourceSubscriptionID")?.unwrap_or(subscription);
+    let network_subscription = file
+        .name("networkResourceSubscriptionID")?
+        .unwrap_or(subscription);
     let resource_group = file.required_name("resourceGroup")?.to_lowercase();
     let group = |key| anyhow::Ok(file.name(key)?.unwrap_or(&resource_group).to_owned());
     let name = |key| anyhow::Ok(file.name(key)?.map(str::to_owned));
     let resource = |kind, name_key, group_key| {
         let group = group(group_key)?;
-        anyhow::Ok(file.name(name_key)?.map(|name| ResourceId::new(network_subscription, &group, kind, name)))
+        anyhow::Ok(
+            file.name(name_key)?
+                .map(|name| ResourceId::new(network_subscription, &group, kind, name)),
+        )
     };
-    let preconfigured = [("internal", (true, false)), ("external", (false, true)), ("all", (true, true))];
-    let (preconfigured_internal, preconfigured_public) =
-        file.choice("preConfiguredBackendPoolLoadBalancerTypes", &preconfigured)?.unwrap_or_default();
-    let edge_zone = file.text("extendedLocationName").zip(file.text("extendedLocationType"));
-    let pool_type = file.choice(POOL_TYPE, &[("nodeIPConfiguration", PoolType::Nic), ("nodeIP", PoolType::Ip)])?;
-    let sku = file.choice("loadBalancerSku", &[("standard", Sku::Standard), ("basic", Sku::Basic)])?;
+    let preconfigured = [
+        ("internal", (true, false)),
+        ("external", (false, true)),
+        ("all", (true, true)),
+    ];
+    let (preconfigured_internal, preconfigured_public) = file
+        .choice("preConfiguredBackendPoolLoadBalancerTypes", &preconfigured)?
+        .unwrap_or_default();
+    let edge_zone = file
+        .text("extendedLocationName")
+        .zip(file.text("extendedLocationType"));
+    let pool_type = file.choice(
+        POOL_TYPE,
+        &[
+            ("nodeIPConfiguration", PoolType::Nic),
+            ("nodeIP", PoolType::Ip),
+        ],
+    )?;
+    let sku = file.choice(
+        "loadBalancerSku",
+        &[("standard", Sku::Standard), ("basic", Sku::Basic)],
+    )?;
     let mut settings = Settings {
         cluster_name: flags.cluster_name.clone(),
         load_balancer_class: flags.class().map(Into::into),
@@ -47,22 +68,40 @@ pub fn read(file: Section, flags: &Flags, azure_stack: bool) -> anyhow::Result<S
         private_link_group: group("privateLinkServiceResourceGroup")?,
         virtual_network: resource(Kind::VirtualNetwork, "vnetName", "vnetResourceGroup")?,
         subnet_name: name("subnetName")?,
-        security_group: resource(Kind::SecurityGroup, "securityGroupName", "securityGroupResourceGroup")?,
-        route_table: resource(Kind::RouteTable, "routeTableName", "routeTableResourceGroup")?,
-        edge_zone: edge_zone.map(|(name, kind)| EdgeZone { name: name.into(), kind: kind.into() }),
+        security_group: resource(
+            Kind::SecurityGroup,
+            "securityGroupName",
+            "securityGroupResourceGroup",
+        )?,
+        route_table: resource(
+            Kind::RouteTable,
+            "routeTableName",
+            "routeTableResourceGroup",
+        )?,
+        edge_zone: edge_zone.map(|(name, kind)| EdgeZone {
+            name: name.into(),
+            kind: kind.into(),
+        }),
         azure_stack,
-        vm_type: file.text("vmType").map_or(defaults.vm_type, str::to_lowercase),
+        vm_type: file
+            .text("vmType")
+            .map_or(defaults.vm_type, str::to_lowercase),
         primary_scale_set: name("primaryScaleSetName")?,
         primary_availability_set: name("primaryAvailabilitySetName")?,
-        list_instances_without_power_state: file.is_on("listVmssVirtualMachinesWithoutInstanceView"),
+        list_instances_without_power_state: file
+            .is_on("listVmssVirtualMachinesWithoutInstanceView"),
         sku: sku.unwrap_or(defaults.sku),
         load_balancer_name: name("loadBalancerName")?,
         pool_type: pool_type.unwrap_or(defaults.pool_type),
         preconfigured_internal,
         preconfigured_public,
-        exclude_control_plane: file.flag("excludeMasterFromStandardLB").unwrap_or(defaults.exclude_control_plane),
+        exclude_control_plane: file
+            .flag("excludeMasterFromStandardLB")
+            .unwrap_or(defaults.exclude_control_plane),
         disable_outbound_snat: file.is_on("disableOutboundSNAT"),
-        maximum_rule_count: file.whole("maximumLoadBalancerRuleCount").unwrap_or(defaults.maximum_rule_count),
+        maximum_rule_count: file
+            .whole("maximumLoadBalancerRuleCount")
+            .unwrap_or(defaults.maximum_rule_count),
         shared_probe: shared_probe(file)?,
         load_balancer_profiles: profiles(file, &flags.cluster_name).context(PROFILES)?,
         use_pool_migration_api: file.is_on("enableMigrateToIPBasedBackendPoolAPI"),
@@ -71,25 +110,39 @@ pub fn read(file: Section, flags: &Flags, azure_stack: bool) -> anyhow::Result<S
         system_tags: list(file.text("systemTags")).map(Into::into).collect(),
         refresh_interval: flags.refresh_interval,
         scale_set_concurrency: flags.scale_set_concurrency.into(),
-        coordinated_scale_set_concurrency: file.whole("putVMSSVMBatchSize").map(|size| size as usize),
+        coordinated_scale_set_concurrency: file
+            .whole("putVMSSVMBatchSize")
+            .map(|size| size as usize),
         nodes,
     };
     if settings.load_balancer_class.is_some() {
         stand_aside(&mut settings)?;
     }
     if file.is_on("disableCloudProvider") {
-        settings.controllers = Controllers { services: false, ..Controllers::default() };
+        settings.controllers = Controllers {
+            services: false,
+            ..Controllers::default()
+        };
     }
     check_combination(&settings)?;
     Ok(settings)
 }
 
 fn refuse_service_gateway(file: Section) -> anyhow::Result<()> {
-    let is = |key, word: &str| file.text(key).is_some_and(|text| text.eq_ignore_ascii_case(word));
+    let is = |key, word: &str| {
+        file.text(key)
+            .is_some_and(|text| text.eq_ignore_ascii_case(word))
+    };
     let signs = [
-        (is(POOL_TYPE, "podIP"), "loadBalancerBackendPoolConfigurationType: podIP"),
+        (
+            is(POOL_TYPE, "podIP"),
+            "loadBalancerBackendPoolConfigurationType: podIP",
+        ),
         (is("loadBalancerSku", "service"), "loadBalancerSku: service"),
-        (file.is_on("serviceGatewayEnabled"), "serviceGatewayEnabled: true"),
+        (
+            file.is_on("serviceGatewayEnabled"),
+            "serviceGatewayEnabled: true",
+        ),
     ];
     match signs.iter().find(|(found, _)| *found) {
         Some((_, sign)) => bail!(
@@ -102,19 +155,40 @@ fn refuse_service_gateway(file: Section) -> anyhow::Result<()> {
 
 /// Beside another controller, azure.json's load balancers and the NICs are that controller's.
 fn stand_aside(settings: &mut Settings) -> anyhow::Result<()> {
-    ensure!(settings.sku == Sku::Standard, "--load-balancer-class needs loadBalancerSku: standard");
+    ensure!(
+        settings.sku == Sku::Standard,
+        "--load-balancer-class needs loadBalancerSku: standard"
+    );
     settings.pool_type = PoolType::Ip;
     settings.load_balancer_profiles.clear();
-    (settings.preconfigured_internal, settings.preconfigured_public) = (false, false);
+    (
+        settings.preconfigured_internal,
+        settings.preconfigured_public,
+    ) = (false, false);
     Ok(())
 }
 
 fn check_combination(settings: &Settings) -> anyhow::Result<()> {
-    let (standard, by_address) = (settings.sku == Sku::Standard, settings.pool_type == PoolType::Ip);
-    ensure!(standard || !settings.disable_outbound_snat, "disableOutboundSNAT needs loadBalancerSku: standard");
-    ensure!(standard || !by_address, "{POOL_TYPE}: nodeIP needs loadBalancerSku: standard");
-    ensure!(by_address || settings.load_balancer_profiles.is_empty(), "{PROFILES} needs {POOL_TYPE}: nodeIP");
-    ensure!(!by_address || settings.virtual_network.is_some(), "vnetName is missing, and pools of addresses need it");
+    let (standard, by_address) = (
+        settings.sku == Sku::Standard,
+        settings.pool_type == PoolType::Ip,
+    );
+    ensure!(
+        standard || !settings.disable_outbound_snat,
+        "disableOutboundSNAT needs loadBalancerSku: standard"
+    );
+    ensure!(
+        standard || !by_address,
+        "{POOL_TYPE}: nodeIP needs loadBalancerSku: standard"
+    );
+    ensure!(
+        by_address || settings.load_balancer_profiles.is_empty(),
+        "{PROFILES} needs {POOL_TYPE}: nodeIP"
+    );
+    ensure!(
+        !by_address || settings.virtual_network.is_some(),
+        "vnetName is missing, and pools of addresses need it"
+    );
     Ok(())
 }
 
@@ -124,18 +198,29 @@ fn shared_probe(file: Section) -> anyhow::Result<Option<SharedProbe>> {
         return Ok(None);
     }
     let key = "clusterServiceSharedLoadBalancerHealthProbePort";
-    let port =
-        file.whole(key).unwrap_or(10256).try_into().ok().with_context(|| format!("{key} must be up to 65535"))?;
-    let path = file.text("clusterServiceSharedLoadBalancerHealthProbePath").unwrap_or("/healthz").into();
+    let port = file
+        .whole(key)
+        .unwrap_or(10256)
+        .try_into()
+        .ok()
+        .with_context(|| format!("{key} must be up to 65535"))?;
+    let path = file
+        .text("clusterServiceSharedLoadBalancerHealthProbePath")
+        .unwrap_or("/healthz")
+        .into();
     Ok(Some(SharedProbe { port, path }))
 }
 
 fn list(text: Option<&str>) -> impl Iterator<Item = &str> {
-    text.unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
+    text.unwrap_or_default()
+        .split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
 }
 
 fn pair(item: &str) -> Option<(&str, &str)> {
-    item.split_once('=').filter(|(key, value)| !key.is_empty() && !value.contains('='))
+    item.split_once('=')
+        .filter(|(key, value)| !key.is_empty() && !value.contains('='))
 }
 
 pub fn has_malformed_tags(file: Section) -> bool {
@@ -144,8 +229,13 @@ pub fn has_malformed_tags(file: Section) -> bool {
 
 fn tags(file: Section) -> BTreeMap<String, String> {
     let (mut tags, map) = (BTreeMap::<String, String>::new(), file.map("tagsMap"));
-    let mapped = map.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-    for (key, value) in list(file.text("tags")).filter_map(pair).chain(mapped).filter(|(key, _)| !key.trim().is_empty())
+    let mapped = map
+        .iter()
+        .map(|(key, value)| (key.as_str(), value.as_str()));
+    for (key, value) in list(file.text("tags"))
+        .filter_map(pair)
+        .chain(mapped)
+        .filter(|(key, _)| !key.trim().is_empty())
     {
         tags.retain(|known, _| !known.eq_ignore_ascii_case(key.trim()));
         tags.insert(key.trim().into(), value.trim().into());
@@ -158,14 +248,24 @@ fn profiles(file: Section, cluster_name: &str) -> anyhow::Result<Vec<LoadBalance
     for (index, entry) in file.sections(PROFILES).enumerate() {
         let new = profile(entry).with_context(|| format!("entry {}", index + 1))?;
         for old in &profiles {
-            ensure!(!old.name.eq_ignore_ascii_case(&new.name), "two entries have the name {}", new.name);
+            ensure!(
+                !old.name.eq_ignore_ascii_case(&new.name),
+                "two entries have the name {}",
+                new.name
+            );
             let set = &new.primary_vm_set;
-            ensure!(!old.primary_vm_set.eq_ignore_ascii_case(set), "two entries have the primaryVMSet {set}");
+            ensure!(
+                !old.primary_vm_set.eq_ignore_ascii_case(set),
+                "two entries have the primaryVMSet {set}"
+            );
         }
         profiles.push(new);
     }
     ensure!(
-        profiles.is_empty() || profiles.iter().any(|profile| profile.name.eq_ignore_ascii_case(cluster_name)),
+        profiles.is_empty()
+            || profiles
+                .iter()
+                .any(|profile| profile.name.eq_ignore_ascii_case(cluster_name)),
         "one entry must be named {cluster_name}, after --cluster-name"
     );
     Ok(profiles)
@@ -186,9 +286,14 @@ fn profile(entry: Section) -> anyhow::Result<LoadBalancerProfile> {
 fn selector(section: Section) -> anyhow::Result<LabelSelector> {
     let requirement = |section: Section| {
         let operators = ["In", "NotIn", "Exists", "DoesNotExist"].map(|word| (word, word));
-        let operator = section.choice("operator", &operators)?.context("operator is missing")?;
+        let operator = section
+            .choice("operator", &operators)?
+            .context("operator is missing")?;
         let values = section.texts("values");
-        ensure!(operator.ends_with("In") != values.is_empty(), "In and NotIn need values; other operators take none");
+        ensure!(
+            operator.ends_with("In") != values.is_empty(),
+            "In and NotIn need values; other operators take none"
+        );
         Ok(LabelRequirement {
             key: section.text("key").context("key is missing")?.into(),
             operator: operator.into(),
@@ -197,6 +302,9 @@ fn selector(section: Section) -> anyhow::Result<LabelSelector> {
     };
     Ok(LabelSelector {
         match_labels: section.map("matchLabels"),
-        match_expressions: section.sections("matchExpressions").map(requirement).collect::<anyhow::Result<_>>()?,
+        match_expressions: section
+            .sections("matchExpressions")
+            .map(requirement)
+            .collect::<anyhow::Result<_>>()?,
     })
 }

@@ -49,7 +49,13 @@ struct Pause {
 impl ClusterWrites {
     pub fn new(sink: Arc<dyn Sink>, seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        Self { sink, random, tasks: JoinSet::new(), flights: BTreeMap::new(), pauses: BTreeMap::new() }
+        Self {
+            sink,
+            random,
+            tasks: JoinSet::new(),
+            flights: BTreeMap::new(),
+            pauses: BTreeMap::new(),
+        }
     }
 
     /// Returns the objects whose writes have just begun.
@@ -58,19 +64,32 @@ impl ClusterWrites {
         self.pauses.retain(|subject, _| planned.contains(subject));
         let is_node = |subject: &Subject| usize::from(matches!(subject, Subject::Node(_)));
         let mut in_flight = [0, 0];
-        self.flights.keys().for_each(|subject| in_flight[is_node(subject)] += 1);
+        self.flights
+            .keys()
+            .for_each(|subject| in_flight[is_node(subject)] += 1);
         let mut started = Vec::new();
         for change in changes {
             let subject = &change.subject;
-            let is_pausing = self.pauses.get(subject).is_some_and(|pause| pause.until > now);
-            if is_pausing || self.flights.contains_key(subject) || in_flight[is_node(subject)] >= MOST_IN_FLIGHT {
+            let is_pausing = self
+                .pauses
+                .get(subject)
+                .is_some_and(|pause| pause.until > now);
+            if is_pausing
+                || self.flights.contains_key(subject)
+                || in_flight[is_node(subject)] >= MOST_IN_FLIGHT
+            {
                 continue;
             }
             in_flight[is_node(subject)] += 1;
             self.flights.insert(subject.clone(), false);
             started.push(subject.clone());
             let sink = self.sink.clone();
-            self.tasks.spawn(async move { Written { result: sink.write(&change).await, change } });
+            self.tasks.spawn(async move {
+                Written {
+                    result: sink.write(&change).await,
+                    change,
+                }
+            });
         }
         started
     }
@@ -88,14 +107,24 @@ impl ClusterWrites {
             Observed::ServiceGone(key) => Subject::Service(key.clone()),
             _ => return,
         };
-        self.flights.entry(subject).and_modify(|has_news| *has_news = true);
+        self.flights
+            .entry(subject)
+            .and_modify(|has_news| *has_news = true);
     }
 
     /// Returns whether `cluster` changed.
-    pub fn finish(&mut self, Written { change, result }: Written, cluster: &mut Cluster, now: Timestamp) -> bool {
+    pub fn finish(
+        &mut self,
+        Written { change, result }: Written,
+        cluster: &mut Cluster,
+        now: Timestamp,
+    ) -> bool {
         let subject = &change.subject;
         let has_news = self.flights.remove(subject).unwrap_or_default();
-        let failures = self.pauses.remove(subject).map_or(1, |pause| pause.failures + 1);
+        let failures = self
+            .pauses
+            .remove(subject)
+            .map_or(1, |pause| pause.failures + 1);
         let notice = match result {
             Ok(()) => {
                 info!("updated {subject}: {}", change.reason);
@@ -103,13 +132,27 @@ impl ClusterWrites {
                 if !has_news && change.apply(cluster, now) {
                     return true;
                 }
-                self.pauses.insert(subject.clone(), Pause { until: later(now, ECHO), failures: 0, notice: None });
+                self.pauses.insert(
+                    subject.clone(),
+                    Pause {
+                        until: later(now, ECHO),
+                        failures: 0,
+                        notice: None,
+                    },
+                );
                 return false;
             }
             Err(WriteError::Failed(error)) => {
                 warn!("cannot update {subject}: {error}");
-                let message = format!("Cannot update this object ({}), and trying again. {error}", change.reason);
-                Some(Notice { subject: subject.clone(), reason: change.edit.events().1, message })
+                let message = format!(
+                    "Cannot update this object ({}), and trying again. {error}",
+                    change.reason
+                );
+                Some(Notice {
+                    subject: subject.clone(),
+                    reason: change.edit.events().1,
+                    message,
+                })
             }
             Err(error) => {
                 debug!("did not update {subject}: {error}");
@@ -117,12 +160,21 @@ impl ClusterWrites {
             }
         };
         let until = later(now, RETRY.after(failures, &mut self.random));
-        self.pauses.insert(subject.clone(), Pause { until, failures, notice });
+        self.pauses.insert(
+            subject.clone(),
+            Pause {
+                until,
+                failures,
+                notice,
+            },
+        );
         false
     }
 
     pub fn notices(&self) -> impl Iterator<Item = Notice> {
-        self.pauses.values().filter_map(|pause| pause.notice.clone())
+        self.pauses
+            .values()
+            .filter_map(|pause| pause.notice.clone())
     }
 
     pub fn next_retry(&self, planned: Timestamp) -> Option<Timestamp> {

@@ -65,12 +65,23 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(inputs: Inputs) -> (Self, Handle) {
-        let Inputs { observed, sink, mut azure, chain, clock, seed } = inputs;
+        let Inputs {
+            observed,
+            sink,
+            mut azure,
+            chain,
+            clock,
+            seed,
+        } = inputs;
         let (settings, arm) = azure.borrow_and_update().clone();
         let mut random = fastrand::Rng::with_seed(seed);
         let (snapshots, snapshot_requests) = mpsc::channel(1);
         let (decided, progress) = (watch::Sender::new(None), watch::Sender::default());
-        let handle = Handle { snapshots, decided: decided.subscribe(), progress: progress.subscribe() };
+        let handle = Handle {
+            snapshots,
+            decided: decided.subscribe(),
+            progress: progress.subscribe(),
+        };
         let engine = Self {
             observed,
             azure,
@@ -78,7 +89,10 @@ impl Engine {
             chain,
             decided,
             progress,
-            snapshot: Snapshot { settings: Settings::clone(&settings), ..Snapshot::default() },
+            snapshot: Snapshot {
+                settings: Settings::clone(&settings),
+                ..Snapshot::default()
+            },
             reader: Reader::new(arm.clone(), settings, clock.clone(), random.u64(..)),
             executor: Executor::new(arm, clock.clone(), random.u64(..)),
             cluster_writes: ClusterWrites::new(sink.clone(), random.u64(..)),
@@ -149,7 +163,11 @@ impl Engine {
         if matches!(observed, Observed::Synced) && !self.is_synced {
             self.is_synced = true;
             let cluster = &self.snapshot.cluster;
-            info!("watching {} nodes and {} Services", cluster.nodes.len(), cluster.services.len());
+            info!(
+                "watching {} nodes and {} Services",
+                cluster.nodes.len(),
+                cluster.services.len()
+            );
         }
         if observed.apply(&mut self.snapshot.cluster, arrived) {
             self.plan_soon(true);
@@ -162,17 +180,26 @@ impl Engine {
     }
 
     fn on_write(&mut self, ended: Ended) {
-        let landed = self.executor.finish(ended, &mut self.snapshot, &mut self.reader);
-        self.events.moved(landed.iter().flatten(), &self.snapshot.cluster, self.clock.now());
+        let landed = self
+            .executor
+            .finish(ended, &mut self.snapshot, &mut self.reader);
+        self.events.moved(
+            landed.iter().flatten(),
+            &self.snapshot.cluster,
+            self.clock.now(),
+        );
         self.plan_soon(landed.is_some());
     }
 
     fn on_cluster_write(&mut self, written: Written) {
         let now = self.clock.now();
         if written.result.is_ok() {
-            self.events.cluster_changed(&written.change, &self.snapshot.cluster, now);
+            self.events
+                .cluster_changed(&written.change, &self.snapshot.cluster, now);
         }
-        let changed = self.cluster_writes.finish(written, &mut self.snapshot.cluster, now);
+        let changed = self
+            .cluster_writes
+            .finish(written, &mut self.snapshot.cluster, now);
         self.plan_soon(changed);
     }
 
@@ -193,7 +220,8 @@ impl Engine {
         self.must_decide |= must_decide;
         if self.is_synced {
             self.plan_by(later(self.clock.now(), DEBOUNCE));
-            self.progress.send_if_modified(|progress| std::mem::take(&mut progress.settled));
+            self.progress
+                .send_if_modified(|progress| std::mem::take(&mut progress.settled));
         }
     }
 
@@ -206,8 +234,16 @@ impl Engine {
 /// Otherwise the inventory holds resources that are no longer the cluster's.
 fn reads_the_same_places(old: &Settings, new: &Settings) -> bool {
     let places = |settings: &Settings| {
-        let lists = [settings.load_balancers(), settings.public_ips(None), settings.private_link_services(None)];
-        (settings.subscription.clone(), settings.location.clone(), lists)
+        let lists = [
+            settings.load_balancers(),
+            settings.public_ips(None),
+            settings.private_link_services(None),
+        ];
+        (
+            settings.subscription.clone(),
+            settings.location.clone(),
+            lists,
+        )
     };
     places(old) == places(new)
 }

@@ -43,11 +43,17 @@ struct Allowance {
 
 impl Allowance {
     fn new(burst: f64, per_second: f64, at: Timestamp) -> Self {
-        Self { burst, per_second, left: burst, at }
+        Self {
+            burst,
+            per_second,
+            left: burst,
+            at,
+        }
     }
 
     fn take(&mut self, now: Timestamp) -> bool {
-        self.left = (self.left + between(self.at, now).as_secs_f64() * self.per_second).min(self.burst);
+        self.left =
+            (self.left + between(self.at, now).as_secs_f64() * self.per_second).min(self.burst);
         self.at = now;
         let is_allowed = self.left >= 1.0;
         self.left -= f64::from(u8::from(is_allowed));
@@ -67,28 +73,61 @@ impl Events {
     }
 
     /// A Service gets events only if something is written for it, so a restart brings none.
-    pub fn follow_services(&mut self, started: &BTreeSet<Subject>, unfinished: &BTreeSet<Text>, snapshot: &Snapshot) {
+    pub fn follow_services(
+        &mut self,
+        started: &BTreeSet<Subject>,
+        unfinished: &BTreeSet<Text>,
+        snapshot: &Snapshot,
+    ) {
         let services = &snapshot.cluster.services;
         for (key, (uid, is_deleting)) in std::mem::take(&mut self.working_on) {
-            let Some(service) = services.get(&key).filter(|service| service.metadata.uid == uid) else { continue };
+            let Some(service) = services
+                .get(&key)
+                .filter(|service| service.metadata.uid == uid)
+            else {
+                continue;
+            };
             if service.is_served(&snapshot.settings) == is_deleting {
                 continue;
             }
             if is_deleting || unfinished.contains(&key) || started.contains(&service.subject()) {
                 self.working_on.insert(key, (uid, is_deleting));
             } else {
-                self.normal(service.subject(), &uid, "EnsuredLoadBalancer", "Ensured load balancer");
+                self.normal(
+                    service.subject(),
+                    &uid,
+                    "EnsuredLoadBalancer",
+                    "Ensured load balancer",
+                );
             }
         }
         for subject in started {
-            let Subject::Service(key) = subject else { continue };
-            let Some(service) = services.get(key).filter(|_| !self.working_on.contains_key(key)) else { continue };
+            let Subject::Service(key) = subject else {
+                continue;
+            };
+            let Some(service) = services
+                .get(key)
+                .filter(|_| !self.working_on.contains_key(key))
+            else {
+                continue;
+            };
             let (uid, is_served) = (&service.metadata.uid, service.is_served(&snapshot.settings));
             match is_served {
-                true => self.normal(subject.clone(), uid, "EnsuringLoadBalancer", "Ensuring load balancer"),
-                false => self.normal(subject.clone(), uid, "DeletingLoadBalancer", "Deleting load balancer"),
+                true => self.normal(
+                    subject.clone(),
+                    uid,
+                    "EnsuringLoadBalancer",
+                    "Ensuring load balancer",
+                ),
+                false => self.normal(
+                    subject.clone(),
+                    uid,
+                    "DeletingLoadBalancer",
+                    "Deleting load balancer",
+                ),
             }
-            self.working_on.insert(key.clone(), (uid.clone(), !is_served));
+            self.working_on
+                .insert(key.clone(), (uid.clone(), !is_served));
         }
     }
 
@@ -98,7 +137,12 @@ impl Events {
         match (&change.edit, &change.subject) {
             (ClusterEdit::Release(_), Subject::Service(key)) => {
                 self.working_on.remove(key);
-                self.normal(subject, &change.uid, "DeletedLoadBalancer", "Deleted load balancer");
+                self.normal(
+                    subject,
+                    &change.uid,
+                    "DeletedLoadBalancer",
+                    "Deleted load balancer",
+                );
             }
             (ClusterEdit::SetIngress(addresses), _) if !addresses.is_empty() => {
                 if let Some(arrived) = cluster.arrivals.get(&subject) {
@@ -114,19 +158,36 @@ impl Events {
     }
 
     /// For the parts of a write that has just landed. Past the allowance, the log alone has them.
-    pub fn moved<'a>(&mut self, parts: impl Iterator<Item = &'a Part>, cluster: &Cluster, now: Timestamp) {
+    pub fn moved<'a>(
+        &mut self,
+        parts: impl Iterator<Item = &'a Part>,
+        cluster: &Cluster,
+        now: Timestamp,
+    ) {
         for part in parts {
-            let (Some(movement), Some(subject)) = (part.movement, &part.subject) else { continue };
+            let (Some(movement), Some(subject)) = (part.movement, &part.subject) else {
+                continue;
+            };
             if let Some(uid) = uid_of(subject, cluster).filter(|_| self.movements.take(now)) {
-                let reason = if movement == Movement::Joins { "JoinedPool" } else { "LeftPool" };
+                let reason = if movement == Movement::Joins {
+                    "JoinedPool"
+                } else {
+                    "LeftPool"
+                };
                 self.normal(subject.clone(), uid, reason, &part.reason);
             }
         }
     }
 
     /// Sends those of the standing notices that are due, Services' first. Returns when more will be.
-    pub fn warn(&mut self, notices: BTreeSet<Notice>, cluster: &Cluster, now: Timestamp) -> Option<Timestamp> {
-        self.warned.retain(|notice, (sent, _)| notices.contains(notice) || later(*sent, QUIET) > now);
+    pub fn warn(
+        &mut self,
+        notices: BTreeSet<Notice>,
+        cluster: &Cluster,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        self.warned
+            .retain(|notice, (sent, _)| notices.contains(notice) || later(*sent, QUIET) > now);
         let mut times = Vec::new();
         for notice in notices {
             let uid = uid_of(&notice.subject, cluster).unwrap_or_default();
@@ -137,11 +198,21 @@ impl Events {
             } else if !self.warnings.take(now) {
                 times.push(later(now, Duration::from_secs(5)));
             } else {
-                let Notice { subject, reason, message } = notice.clone();
+                let Notice {
+                    subject,
+                    reason,
+                    message,
+                } = notice.clone();
                 warn!("{subject}: {reason}: {message}");
                 // What a Service left behind has no object to bear an event.
                 if !uid.is_empty() {
-                    self.sink.event(Event { subject, uid: uid.into(), warning: true, reason, message });
+                    self.sink.event(Event {
+                        subject,
+                        uid: uid.into(),
+                        warning: true,
+                        reason,
+                        message,
+                    });
                 }
                 self.warned.insert(notice, (now, uid.into()));
                 times.push(later(now, REPEAT));
@@ -151,7 +222,13 @@ impl Events {
     }
 
     fn normal(&self, subject: Subject, uid: &str, reason: &'static str, message: &str) {
-        self.sink.event(Event { subject, uid: uid.into(), warning: false, reason, message: message.into() });
+        self.sink.event(Event {
+            subject,
+            uid: uid.into(),
+            warning: false,
+            reason,
+            message: message.into(),
+        });
     }
 }
 

@@ -39,24 +39,42 @@ pub struct Context {
 
 /// Runs the controllers against a real cluster, until the future is dropped or something fails for good.
 pub async fn run(context: Context) -> anyhow::Result<()> {
-    let Context { client, azure, fence, policy_flags, ready } = context;
+    let Context {
+        client,
+        azure,
+        fence,
+        policy_flags,
+        ready,
+    } = context;
     let observed = cluster::watch(client.clone(), &azure.borrow().0);
     let places_services = azure.borrow().0.controllers.services;
     let (chains, chain) = watch::channel(None);
     let sink = Arc::new(Writer::new(client.clone(), fence));
-    let (engine, handle) =
-        Engine::new(Inputs { observed, sink, azure, chain, clock: Clock::system(), seed: fastrand::u64(..) });
+    let (engine, handle) = Engine::new(Inputs {
+        observed,
+        sink,
+        azure,
+        chain,
+        clock: Clock::system(),
+        seed: fastrand::u64(..),
+    });
     // In a task of its own, so that a long plan cannot delay the renewal of the Lease.
     let mut running = JoinSet::new();
     running.spawn(engine.run());
 
-    let from_flags = joined(tokio::task::spawn_blocking(move || Chain::from_flags(&policy_flags)).await)?;
+    let from_flags =
+        joined(tokio::task::spawn_blocking(move || Chain::from_flags(&policy_flags)).await)?;
     if places_services {
         running.spawn(policies::run(client, from_flags, chains, handle.clone()));
     } else {
         chains.send_replace(Some(Arc::new(from_flags)));
     }
-    if handle.progress().wait_for(|progress| progress.rounds > 0).await.is_ok() {
+    if handle
+        .progress()
+        .wait_for(|progress| progress.rounds > 0)
+        .await
+        .is_ok()
+    {
         ready.set(true);
     }
     running.join_next().await.map(joined);
@@ -65,7 +83,10 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
 
 /// For one-shot commands: reads all that a plan for this cluster needs. Writes nothing.
 pub async fn survey(arm: &Arm, snapshot: &mut Snapshot, chain: &Chain) {
-    read_until_settled(arm, snapshot, |snapshot| plan::first_reads(&Topology::new(snapshot))).await;
+    read_until_settled(arm, snapshot, |snapshot| {
+        plan::first_reads(&Topology::new(snapshot))
+    })
+    .await;
     read_until_settled(arm, snapshot, |snapshot| {
         let topology = Topology::new(snapshot);
         round::computing(|| plan::plan(&topology, &chain.decide(&topology)).wants)

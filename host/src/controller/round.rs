@@ -32,7 +32,9 @@ impl Engine {
         self.plan_at = None;
         self.snapshot.now = self.clock.now();
         self.executor.review(&mut self.snapshot, &self.reader);
-        let Some(plan) = computing(|| self.plan()) else { return };
+        let Some(plan) = computing(|| self.plan()) else {
+            return;
+        };
         self.rest_until = later(self.clock.now(), (began.elapsed() * REST).min(LONGEST_REST));
         self.carry_out(plan);
     }
@@ -45,10 +47,18 @@ impl Engine {
         let first_reads = plan::first_reads(&topology);
         self.reader.request(&first_reads, &self.snapshot.azure);
 
-        let patience = if self.progress.borrow().rounds == 0 { PATIENCE_AT_START } else { PATIENCE };
-        let awaited_since = self.reader.awaited_since(&first_reads, &self.snapshot.azure);
+        let patience = if self.progress.borrow().rounds == 0 {
+            PATIENCE_AT_START
+        } else {
+            PATIENCE
+        };
+        let awaited_since = self
+            .reader
+            .awaited_since(&first_reads, &self.snapshot.azure);
         let put_off_since = *self.put_off_since.get_or_insert(now);
-        let wait_until = awaited_since.map(|since| later(since.min(put_off_since), patience)).filter(|end| *end > now);
+        let wait_until = awaited_since
+            .map(|since| later(since.min(put_off_since), patience))
+            .filter(|end| *end > now);
         let chain = self.chain.borrow_and_update().clone();
         let Some(chain) = chain.filter(|_| wait_until.is_none()) else {
             merge(&mut self.wants, first_reads);
@@ -58,32 +68,53 @@ impl Engine {
         self.put_off_since = None;
 
         let is_current = |last: &Arc<Decided>| {
-            Arc::ptr_eq(&last.chain, &chain) && last.decision.ask_again_at.is_none_or(|time| time > now)
+            Arc::ptr_eq(&last.chain, &chain)
+                && last.decision.ask_again_at.is_none_or(|time| time > now)
         };
-        let last = self.decided.borrow().clone().filter(|last| !self.must_decide && is_current(last));
+        let last = self
+            .decided
+            .borrow()
+            .clone()
+            .filter(|last| !self.must_decide && is_current(last));
         let decided = last.unwrap_or_else(|| {
             let decided = Arc::new(decide(chain, &topology));
             self.must_decide = false;
             self.decided.send_replace(Some(decided.clone()));
-            self.progress.send_modify(|progress| progress.policy_runs += 1);
+            self.progress
+                .send_modify(|progress| progress.policy_runs += 1);
             decided
         });
         let mut plan = plan::plan(&topology, &decided.decision);
-        plan.revisit_at = soonest(now, plan.revisit_at.into_iter().chain(decided.decision.ask_again_at));
+        plan.revisit_at = soonest(
+            now,
+            plan.revisit_at
+                .into_iter()
+                .chain(decided.decision.ask_again_at),
+        );
         metrics().plan_duration(began.elapsed());
         debug!(changes = plan.changes.len(), cluster_changes = plan.cluster_changes.len(), took = ?began.elapsed(), "planned");
         Some(plan)
     }
 
     fn carry_out(&mut self, plan: Plan) {
-        let Plan { changes, cluster_changes, mut notices, wants, unfinished, revisit_at } = plan;
+        let Plan {
+            changes,
+            cluster_changes,
+            mut notices,
+            wants,
+            unfinished,
+            revisit_at,
+        } = plan;
         let (snapshot, now) = (&self.snapshot, self.snapshot.now);
         let is_empty = changes.is_empty() && cluster_changes.is_empty();
         self.wants = wants;
 
         let mut started = self.executor.start(changes, snapshot, &mut self.reader);
-        started.subjects.extend(self.cluster_writes.start(cluster_changes, now));
-        self.events.follow_services(&started.subjects, &unfinished, snapshot);
+        started
+            .subjects
+            .extend(self.cluster_writes.start(cluster_changes, now));
+        self.events
+            .follow_services(&started.subjects, &unfinished, snapshot);
         notices.extend(self.executor.notices(snapshot));
         notices.extend(self.cluster_writes.notices());
         let warn_at = self.events.warn(notices, &snapshot.cluster, now);
@@ -91,13 +122,22 @@ impl Engine {
         metrics().set_failing_resources(snapshot.activity.failing.len());
 
         self.reader.request(&self.wants, &snapshot.azure);
-        let is_idle = self.reader.is_idle() && self.executor.is_idle() && self.cluster_writes.is_idle();
+        let is_idle =
+            self.reader.is_idle() && self.executor.is_idle() && self.cluster_writes.is_idle();
         self.progress.send_modify(|progress| {
             progress.rounds += 1;
             progress.settled = is_empty && is_idle;
         });
-        let times = [revisit_at, warn_at, self.executor.next_retry(now), self.cluster_writes.next_retry(now)];
-        times.into_iter().flatten().for_each(|time| self.plan_by(time));
+        let times = [
+            revisit_at,
+            warn_at,
+            self.executor.next_retry(now),
+            self.cluster_writes.next_retry(now),
+        ];
+        times
+            .into_iter()
+            .flatten()
+            .for_each(|time| self.plan_by(time));
         if started.plan_again {
             self.plan_soon(false);
         }
@@ -107,22 +147,45 @@ impl Engine {
 fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
     let Evaluation { decision, reports } = chain.evaluate(topology);
     measure(&decision, topology.hosts.len());
-    Decided { chain, decision, reports }
+    Decided {
+        chain,
+        decision,
+        reports,
+    }
 }
 
 fn measure(decision: &Decision, node_count: usize) {
     let pools = decision.pools.values().map(|decided| &decided.pool);
-    let sizes: Vec<_> = pools.map(|pool| (pool.load_balancer.name(), pool.id.name(), pool.members.len())).collect();
+    let sizes: Vec<_> = pools
+        .map(|pool| {
+            (
+                pool.load_balancer.name(),
+                pool.id.name(),
+                pool.members.len(),
+            )
+        })
+        .collect();
     metrics().set_pools(&sizes);
     let held = decision.pools.values().map(|pool| {
-        let listed = pool.listed.iter().filter(|(_, verdict)| verdict.held.is_some()).count();
-        listed + if pool.rest.held.is_some() { node_count.saturating_sub(pool.listed.len()) } else { 0 }
+        let listed = pool
+            .listed
+            .iter()
+            .filter(|(_, verdict)| verdict.held.is_some())
+            .count();
+        listed
+            + if pool.rest.held.is_some() {
+                node_count.saturating_sub(pool.listed.len())
+            } else {
+                0
+            }
     });
     metrics().set_held_changes(held.sum());
 }
 
 fn merge(wants: &mut Wants, more: Wants) {
-    more.0.into_iter().for_each(|(read, freshness)| wants.add(read, freshness));
+    more.0
+        .into_iter()
+        .for_each(|(read, freshness)| wants.add(read, freshness));
 }
 
 /// Lets other tasks move to another thread meanwhile, if there is one.

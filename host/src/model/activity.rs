@@ -36,19 +36,27 @@ impl Activity {
     }
 
     pub fn was_refused(&self, resource: &ResourceId, subject: &Subject) -> bool {
-        self.refused.get(resource).is_some_and(|subjects| subjects.contains(subject))
+        self.refused
+            .get(resource)
+            .is_some_and(|subjects| subjects.contains(subject))
     }
 
     /// The load balancer that is being written for this subject.
     pub fn load_balancer_written_for(&self, subject: &Subject) -> Option<&ResourceId> {
-        self.load_balancer_writes().find(|(_, subjects)| subjects.contains(subject)).map(|(id, _)| id)
+        self.load_balancer_writes()
+            .find(|(_, subjects)| subjects.contains(subject))
+            .map(|(id, _)| id)
     }
 
     pub fn load_balancer_writes(&self) -> impl Iterator<Item = (&ResourceId, &BTreeSet<Subject>)> {
-        self.writing.iter().filter(|(id, _)| id.kind() == Kind::LoadBalancer)
+        self.writing
+            .iter()
+            .filter(|(id, _)| id.kind() == Kind::LoadBalancer)
     }
 
     pub fn is_writing_for(&self, resource: &ResourceId, subject: &Subject) -> bool {
-        self.writing.get(resource).is_some_and(|subjects| subjects.contains(subject))
+        self.writing
+            .get(resource)
+            .is_some_and(|subjects| subjects.contains(subject))
     }
 }

@@ -27,27 +27,44 @@ pub struct InstanceAddresses {
 impl InstanceAddresses {
     /// Takes one entry of the set's `networkInterfaces`.
     pub fn add_nic(&mut self, nic: Value) {
-        let Some((id, instance)) = nic.reference().zip(nic.property("virtualMachine").reference()) else { return };
+        let Some((id, instance)) = nic
+            .reference()
+            .zip(nic.property("virtualMachine").reference())
+        else {
+            return;
+        };
         if nic.property("primary") == true || !self.instances.contains_key(&instance) {
-            self.instances.extend(Holder::from_arm(id, nic).map(|nic| (instance, addresses_of(&nic).into())));
+            self.instances
+                .extend(Holder::from_arm(id, nic).map(|nic| (instance, addresses_of(&nic).into())));
         }
     }
 
     /// Whether the set's `publicIPAddresses` must be listed too.
     pub fn has_public_ips(&self) -> bool {
-        self.instances.values().flatten().any(|address| address.public_ip.is_some())
+        self.instances
+            .values()
+            .flatten()
+            .any(|address| address.public_ip.is_some())
     }
 
     /// Takes one entry of that list.
     pub fn add_public_ip(&mut self, public_ip: &Value) {
-        self.public_ips.extend(public_ip.reference().zip(public_ip.ip_address()));
+        self.public_ips
+            .extend(public_ip.reference().zip(public_ip.ip_address()));
     }
 }
 
 fn addresses_of(nic: &Holder) -> Vec<NicAddress> {
-    let configs = [Family::IPv4, Family::IPv6].into_iter().filter_map(|family| nic.config_for(family));
+    let configs = [Family::IPv4, Family::IPv6]
+        .into_iter()
+        .filter_map(|family| nic.config_for(family));
     configs
-        .filter_map(|(_, config)| Some(NicAddress { private: config.address?, public_ip: config.public_ip.clone() }))
+        .filter_map(|(_, config)| {
+            Some(NicAddress {
+                private: config.address?,
+                public_ip: config.public_ip.clone(),
+            })
+        })
         .collect()
 }
 
@@ -55,22 +72,37 @@ impl Inventory {
     /// IPv4 first. Empty until they have been read.
     pub fn addresses(&self, machine: &Machine) -> Vec<NicAddress> {
         if machine.id.kind() == Kind::Instance {
-            let found = self.addresses_in_set(machine).and_then(|set| set.instances.get(&machine.id));
-            return found.map(|addresses| addresses.to_vec()).unwrap_or_default();
+            let found = self
+                .addresses_in_set(machine)
+                .and_then(|set| set.instances.get(&machine.id));
+            return found
+                .map(|addresses| addresses.to_vec())
+                .unwrap_or_default();
         }
-        machine.holder.as_ref().and_then(|id| self.holders.get(id)).map(|nic| addresses_of(nic)).unwrap_or_default()
+        machine
+            .holder
+            .as_ref()
+            .and_then(|id| self.holders.get(id))
+            .map(|nic| addresses_of(nic))
+            .unwrap_or_default()
     }
 
     /// The address of a public IP on this machine's NIC.
     pub fn public_address(&self, machine: &Machine, public_ip: &ResourceId) -> Option<IpAddr> {
         match self.documents.get(public_ip) {
             Some(document) => document.ip_address(),
-            None => self.addresses_in_set(machine)?.public_ips.get(public_ip).copied(),
+            None => self
+                .addresses_in_set(machine)?
+                .public_ips
+                .get(public_ip)
+                .copied(),
         }
     }
 
     fn addresses_in_set(&self, machine: &Machine) -> Option<&InstanceAddresses> {
-        self.instance_addresses.get(machine.vm_set.as_ref()?).map(AsRef::as_ref)
+        self.instance_addresses
+            .get(machine.vm_set.as_ref()?)
+            .map(AsRef::as_ref)
     }
 }
 
@@ -84,9 +116,12 @@ mod tests {
     fn an_instance_has_the_private_and_public_address_of_its_primary_nic() {
         let set = ResourceId::new("s", "g", Kind::ScaleSet, "pool");
         let instance = set.child("virtualMachines", "3");
-        let public_ip = instance.child("networkInterfaces", "main").child("publicIPAddresses", "outside");
+        let public_ip = instance
+            .child("networkInterfaces", "main")
+            .child("publicIPAddresses", "outside");
         let nic = |name: &str, address: &str| {
-            let configuration = json!({"privateIPAddress": address, "publicIPAddress": {"id": public_ip}});
+            let configuration =
+                json!({"privateIPAddress": address, "publicIPAddress": {"id": public_ip}});
             json!({"id": instance.child("networkInterfaces", name), "properties": {
                 "primary": name == "main",
                 "virtualMachine": {"id": instance},
@@ -94,15 +129,25 @@ mod tests {
             }})
         };
         let mut found = InstanceAddresses::default();
-        for (name, address) in [("before", "10.0.0.1"), ("main", "10.0.0.2"), ("after", "10.0.0.3")] {
+        for (name, address) in [
+            ("before", "10.0.0.1"),
+            ("main", "10.0.0.2"),
+            ("after", "10.0.0.3"),
+        ] {
             found.add_nic(nic(name, address));
         }
         assert!(found.has_public_ips());
         found.add_public_ip(&json!({"id": public_ip, "properties": {"ipAddress": "203.0.113.2"}}));
 
-        let azure = Inventory { instance_addresses: [(set, found.into())].into(), ..Inventory::default() };
+        let azure = Inventory {
+            instance_addresses: [(set, found.into())].into(),
+            ..Inventory::default()
+        };
         let machine = Machine::from_arm(instance, &json!({}));
         assert_eq!(azure.addresses(&machine)[0].private.to_string(), "10.0.0.2");
-        assert_eq!(azure.public_address(&machine, &public_ip), "203.0.113.2".parse().ok());
+        assert_eq!(
+            azure.public_address(&machine, &public_ip),
+            "203.0.113.2".parse().ok()
+        );
     }
 }

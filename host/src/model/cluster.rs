@@ -48,10 +48,18 @@ impl std::fmt::Display for Subject {
 
 impl Cluster {
     pub fn endpoint_nodes(&self, service: &str) -> BTreeSet<&Text> {
-        self.endpoints.get(service).into_iter().flat_map(BTreeMap::values).flatten().collect()
+        self.endpoints
+            .get(service)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .flatten()
+            .collect()
     }
 
     pub fn arrival(&self, subject: &Subject) -> Timestamp {
-        self.arrivals.get(subject).copied().unwrap_or(Timestamp::MIN)
+        self.arrivals
+            .get(subject)
+            .copied()
+            .unwrap_or(Timestamp::MIN)
     }
 }

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Cluster, Condition, NETWORK_UNAVAILABLE, Node, NodeAddress, ProviderId, Service, Subject, Taint, Text,
-    UNINITIALISED_TAINT, service::Ingress,
+    Cluster, Condition, NETWORK_UNAVAILABLE, Node, NodeAddress, ProviderId, Service, Subject,
+    Taint, Text, UNINITIALISED_TAINT, service::Ingress,
 };
 
 /// One write to Kubernetes.
@@ -50,24 +50,40 @@ pub enum ClusterEdit {
 
 impl ClusterChange {
     pub fn of_node(node: &Node, edit: ClusterEdit, reason: impl Into<String>) -> Self {
-        Self { subject: node.subject(), uid: node.metadata.uid.clone(), edit, reason: reason.into() }
+        Self {
+            subject: node.subject(),
+            uid: node.metadata.uid.clone(),
+            edit,
+            reason: reason.into(),
+        }
     }
 
     /// Does to `cluster` what the API server would. Returns whether anything changed.
     pub fn apply(&self, cluster: &mut Cluster, now: Timestamp) -> bool {
         match &self.subject {
             Subject::Service(key) => {
-                let Some(old) = cluster.services.get(key).filter(|old| old.metadata.uid == self.uid) else {
+                let Some(old) = cluster
+                    .services
+                    .get(key)
+                    .filter(|old| old.metadata.uid == self.uid)
+                else {
                     return false;
                 };
                 let new = self.edit.edited_service(old);
-                let is_gone = new.metadata.deletion_timestamp.is_some() && new.metadata.finalizers.is_empty();
+                let is_gone =
+                    new.metadata.deletion_timestamp.is_some() && new.metadata.finalizers.is_empty();
                 replace(&mut cluster.services, key, (!is_gone).then_some(new))
             }
             Subject::Node(name) => {
-                let old = cluster.nodes.get(name).filter(|old| old.metadata.uid == self.uid);
-                let Some(new) = old.and_then(|old| self.edit.edited_node(old, now)) else { return false };
-                let is_gone = new.metadata.deletion_timestamp.is_some() && new.metadata.finalizers.is_empty();
+                let old = cluster
+                    .nodes
+                    .get(name)
+                    .filter(|old| old.metadata.uid == self.uid);
+                let Some(new) = old.and_then(|old| self.edit.edited_node(old, now)) else {
+                    return false;
+                };
+                let is_gone =
+                    new.metadata.deletion_timestamp.is_some() && new.metadata.finalizers.is_empty();
                 replace(&mut cluster.nodes, name, (!is_gone).then_some(new))
             }
         }
@@ -93,7 +109,9 @@ impl ClusterEdit {
             Self::Release(_) => (None, "DeleteLoadBalancerFailed"),
             Self::Initialise { .. } => (Some("Synced"), "UpdateNodeFailed"),
             Self::AddTaints(_) => (Some("MachineStopped"), "UpdateNodeFailed"),
-            Self::SetAddresses(_) | Self::RemoveTaints(_) | Self::SetRouted(_) => (None, "UpdateNodeFailed"),
+            Self::SetAddresses(_) | Self::RemoveTaints(_) | Self::SetRouted(_) => {
+                (None, "UpdateNodeFailed")
+            }
             Self::SetPodRanges(_) => (None, "CIDRAssignmentFailed"),
             Self::DeleteNode => (Some("DeletingNode"), "DeletingNodeFailed"),
         }
@@ -107,12 +125,19 @@ impl ClusterEdit {
                 manifest.metadata.finalizers.push(name.as_str().into());
             }
             Self::SetIngress(addresses) => {
-                manifest.status.load_balancer.ingress =
-                    addresses.iter().map(|address| Ingress { ip: address.to_string() }).collect();
+                manifest.status.load_balancer.ingress = addresses
+                    .iter()
+                    .map(|address| Ingress {
+                        ip: address.to_string(),
+                    })
+                    .collect();
             }
             Self::Release(name) => {
                 manifest.status.load_balancer.ingress.clear();
-                manifest.metadata.finalizers.retain(|held| held.as_str() != name);
+                manifest
+                    .metadata
+                    .finalizers
+                    .retain(|held| held.as_str() != name);
             }
             _ => {}
         }
@@ -122,25 +147,43 @@ impl ClusterEdit {
     /// The Node after this edit, or `None` if the Node has changed so that the edit no longer holds.
     pub fn edited_node(&self, node: &Node, now: Timestamp) -> Option<Node> {
         let mut edited = node.clone();
-        let Node { metadata, spec, status } = &mut edited;
+        let Node {
+            metadata,
+            spec,
+            status,
+        } = &mut edited;
         match self {
-            Self::Initialise { provider_id, labels } => {
+            Self::Initialise {
+                provider_id,
+                labels,
+            } => {
                 if spec.provider_id == ProviderId::Unset {
                     spec.provider_id = provider_id.clone();
                 }
                 metadata.labels = metadata.labels.with(labels.clone());
-                spec.taints.retain(|taint| taint.key.as_str() != UNINITIALISED_TAINT);
+                spec.taints
+                    .retain(|taint| taint.key.as_str() != UNINITIALISED_TAINT);
             }
             Self::SetAddresses(addresses) => status.addresses.clone_from(addresses),
             Self::AddTaints(taints) if !node.is_ready() => {
-                let missing = taints.iter().filter(|taint| node.taint(&taint.key).is_none());
-                spec.taints.extend(missing.map(|taint| Taint { time_added: Some(now), ..taint.clone() }));
+                let missing = taints
+                    .iter()
+                    .filter(|taint| node.taint(&taint.key).is_none());
+                spec.taints.extend(missing.map(|taint| Taint {
+                    time_added: Some(now),
+                    ..taint.clone()
+                }));
             }
             Self::RemoveTaints(taints) => {
-                spec.taints
-                    .retain(|held| !taints.iter().any(|ours| (&ours.key, &ours.value) == (&held.key, &held.value)));
+                spec.taints.retain(|held| {
+                    !taints
+                        .iter()
+                        .any(|ours| (&ours.key, &ours.value) == (&held.key, &held.value))
+                });
             }
-            Self::SetPodRanges(ranges) if spec.pod_ranges.is_empty() || spec.pod_ranges == *ranges => {
+            Self::SetPodRanges(ranges)
+                if spec.pod_ranges.is_empty() || spec.pod_ranges == *ranges =>
+            {
                 spec.pod_ranges.clone_from(ranges);
             }
             Self::SetRouted(routed) => set_routed(&mut status.conditions, *routed, now),
@@ -154,10 +197,21 @@ impl ClusterEdit {
 }
 
 fn set_routed(conditions: &mut Vec<Condition>, routed: bool, now: Timestamp) {
-    let (status, reason) = if routed { ("False", "RouteCreated") } else { ("True", "NoRouteCreated") };
-    let wanted =
-        Condition { kind: NETWORK_UNAVAILABLE.into(), status: status.into(), reason: reason.into(), since: Some(now) };
-    match conditions.iter_mut().find(|condition| condition.kind == wanted.kind) {
+    let (status, reason) = if routed {
+        ("False", "RouteCreated")
+    } else {
+        ("True", "NoRouteCreated")
+    };
+    let wanted = Condition {
+        kind: NETWORK_UNAVAILABLE.into(),
+        status: status.into(),
+        reason: reason.into(),
+        since: Some(now),
+    };
+    match conditions
+        .iter_mut()
+        .find(|condition| condition.kind == wanted.kind)
+    {
         Some(held) if held.status == wanted.status => held.reason = wanted.reason,
         Some(held) => *held = wanted,
         None => conditions.push(wanted),

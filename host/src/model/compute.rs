@@ -42,7 +42,11 @@ pub struct Machine {
 impl Machine {
     pub fn from_arm(id: ResourceId, json: &Value) -> Self {
         let scale_set = json.property("virtualMachineScaleSet").reference();
-        let (kind, vm_set) = match (id.kind(), scale_set, json.property("availabilitySet").reference()) {
+        let (kind, vm_set) = match (
+            id.kind(),
+            scale_set,
+            json.property("availabilitySet").reference(),
+        ) {
             (Kind::Instance, ..) => (MachineKind::UniformScaleSet, id.parent()),
             (_, Some(set), _) => (MachineKind::FlexibleScaleSet, Some(set)),
             (_, _, Some(set)) => (MachineKind::AvailabilitySet, Some(set)),
@@ -55,20 +59,43 @@ impl Machine {
         };
         let view = json.property("instanceView");
         // A VM made from a specialised disk has no OS profile.
-        let names = [&json.property("osProfile")["computerName"], &view["computerName"], &json["name"]];
-        let sizes = [&json.property("hardwareProfile")["vmSize"], &json["sku"]["name"]];
-        let power =
-            view["statuses"].items().iter().find_map(|status| status["code"].text().strip_prefix("PowerState/"));
+        let names = [
+            &json.property("osProfile")["computerName"],
+            &view["computerName"],
+            &json["name"],
+        ];
+        let sizes = [
+            &json.property("hardwareProfile")["vmSize"],
+            &json["sku"]["name"],
+        ];
+        let power = view["statuses"]
+            .items()
+            .iter()
+            .find_map(|status| status["code"].text().strip_prefix("PowerState/"));
         Self {
             kind,
-            computer_name: names.iter().find_map(|name| name.as_str()).unwrap_or(id.name()).to_lowercase().into(),
+            computer_name: names
+                .iter()
+                .find_map(|name| name.as_str())
+                .unwrap_or(id.name())
+                .to_lowercase()
+                .into(),
             vm_set,
             holder,
             location: json["location"].text().into(),
-            size: sizes.iter().find_map(|size| size.as_str()).unwrap_or_default().into(),
+            size: sizes
+                .iter()
+                .find_map(|size| size.as_str())
+                .unwrap_or_default()
+                .into(),
             zone: json["zones"][0].as_str().map(Text::from),
-            fault_domain: view["platformFaultDomain"].as_u64().or(json.property("platformFaultDomain").as_u64()),
-            os: json.property("storageProfile")["osDisk"]["osType"].text().to_lowercase().into(),
+            fault_domain: view["platformFaultDomain"]
+                .as_u64()
+                .or(json.property("platformFaultDomain").as_u64()),
+            os: json.property("storageProfile")["osDisk"]["osType"]
+                .text()
+                .to_lowercase()
+                .into(),
             spot: is_spot(json.property("priority")),
             power: power.map(|state| state.to_lowercase().into()),
             provisioning: Provisioning::of(json),
@@ -98,11 +125,19 @@ pub struct ScaleSet {
 impl ScaleSet {
     pub fn from_arm(id: ResourceId, json: &Value) -> Self {
         let profile = json.property("virtualMachineProfile");
-        let image = profile["storageProfile"]["imageReference"]["id"].text().to_lowercase();
-        let tags =
-            json["tags"].as_object().into_iter().flatten().map(|(key, value)| (key.to_lowercase(), value.text()));
+        let image = profile["storageProfile"]["imageReference"]["id"]
+            .text()
+            .to_lowercase();
+        let tags = json["tags"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.to_lowercase(), value.text()));
         Self {
-            flexible: json.property("orchestrationMode").text().eq_ignore_ascii_case("Flexible"),
+            flexible: json
+                .property("orchestrationMode")
+                .text()
+                .eq_ignore_ascii_case("Flexible"),
             computer_name_prefix: profile["osProfile"]["computerNamePrefix"]
                 .as_str()
                 .unwrap_or(id.name())
@@ -110,10 +145,13 @@ impl ScaleSet {
                 .into(),
             capacity: json["sku"]["capacity"].as_u64().unwrap_or_default(),
             spot: is_spot(&profile["priority"]),
-            large_or_zonal: json["zones"].items().len() > 1 || json.property("singlePlacementGroup") == false,
+            large_or_zonal: json["zones"].items().len() > 1
+                || json.property("singlePlacementGroup") == false,
             windows_2019: image.contains("/galleries/") && image.contains("windows-2019"),
             tags: tags
-                .filter(|(key, _)| key == COORDINATION_TAG || key.starts_with("kubernetesnodecidrmask"))
+                .filter(|(key, _)| {
+                    key == COORDINATION_TAG || key.starts_with("kubernetesnodecidrmask")
+                })
                 .collect(),
             provisioning: Provisioning::of(json),
             id,
@@ -129,11 +167,16 @@ impl ScaleSet {
 const COORDINATION_TAG: &str = "aks-managed-coordination";
 
 fn is_spot(priority: &Value) -> bool {
-    ["Spot", "Low"].iter().any(|name| priority.text().eq_ignore_ascii_case(name))
+    ["Spot", "Low"]
+        .iter()
+        .any(|name| priority.text().eq_ignore_ascii_case(name))
 }
 
 /// The entry marked primary, else the first, with its position.
 pub(super) fn primary(entries: &[Value]) -> Option<(usize, &Value)> {
-    let position = entries.iter().position(|entry| entry.property("primary") == true).unwrap_or(0);
+    let position = entries
+        .iter()
+        .position(|entry| entry.property("primary") == true)
+        .unwrap_or(0);
     Some((position, entries.get(position)?))
 }

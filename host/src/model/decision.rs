@@ -91,14 +91,21 @@ pub struct PoolDecision {
 
 impl PoolDecision {
     pub fn verdict(&self, node: u32) -> &Verdict {
-        self.listed.binary_search_by_key(&node, |(listed, _)| *listed).map_or(&self.rest, |at| &self.listed[at].1)
+        self.listed
+            .binary_search_by_key(&node, |(listed, _)| *listed)
+            .map_or(&self.rest, |at| &self.listed[at].1)
     }
 
     /// The positions of the nodes that are to be members, ascending, out of `node_count`.
     pub fn wanted_members(&self, node_count: usize) -> Vec<u32> {
         let mut wanted: Vec<u32> = match self.rest.membership {
             Membership::Join => (0..node_count as u32).collect(),
-            _ => self.listed.iter().map(|(node, _)| *node).chain(self.pool.members.iter().copied()).collect(),
+            _ => self
+                .listed
+                .iter()
+                .map(|(node, _)| *node)
+                .chain(self.pool.members.iter().copied())
+                .collect(),
         };
         wanted.sort_unstable();
         wanted.dedup();
@@ -117,7 +124,9 @@ impl PoolDecision {
             PoolType::Ip => host.node.internal_ip(self.pool.family).is_some(),
         };
         let mut members = self.wanted_members(hosts.len());
-        members.retain(|node| can_join(&hosts[*node as usize]) || self.pool.members.binary_search(node).is_ok());
+        members.retain(|node| {
+            can_join(&hosts[*node as usize]) || self.pool.members.binary_search(node).is_ok()
+        });
         members
     }
 }

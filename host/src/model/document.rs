@@ -17,7 +17,10 @@ pub struct Document {
 impl TryFrom<Value> for Document {
     type Error = BadResourceId;
     fn try_from(json: Value) -> Result<Self, BadResourceId> {
-        Ok(Self { id: json["id"].text().parse()?, json })
+        Ok(Self {
+            id: json["id"].text().parse()?,
+            json,
+        })
     }
 }
 
@@ -60,7 +63,10 @@ impl Document {
     /// Tag keys match in any letter case.
     pub fn tag(&self, key: &str) -> Option<&str> {
         let tags = self.json["tags"].as_object()?;
-        tags.iter().find(|(name, _)| name.eq_ignore_ascii_case(key))?.1.as_str()
+        tags.iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(key))?
+            .1
+            .as_str()
     }
 
     /// A copy to edit and send back.
@@ -75,20 +81,57 @@ impl Document {
 pub fn strip_read_only(resource: &mut Value, kind: super::Kind) {
     use super::Kind;
     let (own, of_children): (&[&str], &[&str]) = match kind {
-        Kind::LoadBalancer => {
-            (&[], &["loadBalancingRules", "outboundRule", "outboundRules", "inboundNatRules", "inboundNatPools"])
-        }
-        Kind::Pool => (&["loadBalancingRules", "outboundRule", "outboundRules", "inboundNatRules"], &[]),
+        Kind::LoadBalancer => (
+            &[],
+            &[
+                "loadBalancingRules",
+                "outboundRule",
+                "outboundRules",
+                "inboundNatRules",
+                "inboundNatPools",
+            ],
+        ),
+        Kind::Pool => (
+            &[
+                "loadBalancingRules",
+                "outboundRule",
+                "outboundRules",
+                "inboundNatRules",
+            ],
+            &[],
+        ),
         Kind::PublicIp => (&["ipConfiguration"], &[]),
-        Kind::SecurityGroup => (&["defaultSecurityRules", "subnets", "networkInterfaces", "flowLogs"], &[]),
+        Kind::SecurityGroup => (
+            &[
+                "defaultSecurityRules",
+                "subnets",
+                "networkInterfaces",
+                "flowLogs",
+            ],
+            &[],
+        ),
         Kind::Nic => (&["virtualMachine", "macAddress", "primary"], &[]),
         Kind::RouteTable => (&["subnets"], &[]),
-        Kind::Subnet => (&["ipConfigurations", "ipConfigurationProfiles", "privateEndpoints"], &[]),
-        Kind::PrivateLinkService => (&["alias", "privateEndpointConnections", "networkInterfaces"], &[]),
+        Kind::Subnet => (
+            &[
+                "ipConfigurations",
+                "ipConfigurationProfiles",
+                "privateEndpoints",
+            ],
+            &[],
+        ),
+        Kind::PrivateLinkService => (
+            &["alias", "privateEndpointConnections", "networkInterfaces"],
+            &[],
+        ),
         _ => (&[], &[]),
     };
     strip(resource, own);
-    let lists = resource.get_mut("properties").and_then(Value::as_object_mut).into_iter().flat_map(|p| p.values_mut());
+    let lists = resource
+        .get_mut("properties")
+        .and_then(Value::as_object_mut)
+        .into_iter()
+        .flat_map(|p| p.values_mut());
     for child in lists.filter_map(Value::as_array_mut).flatten() {
         strip(child, of_children);
     }
@@ -97,7 +140,10 @@ pub fn strip_read_only(resource: &mut Value, kind: super::Kind) {
 fn strip(resource: &mut Value, properties: &[&str]) {
     resource.remove("etag");
     if let Some(found) = resource.get_mut("properties") {
-        for name in properties.iter().chain(&["provisioningState", "resourceGuid"]) {
+        for name in properties
+            .iter()
+            .chain(&["provisioningState", "resourceGuid"])
+        {
             found.remove(name);
         }
     }
@@ -115,7 +161,12 @@ pub enum Provisioning {
 
 impl Provisioning {
     pub fn of(resource: &Value) -> Self {
-        match resource.property("provisioningState").text().to_ascii_lowercase().as_str() {
+        match resource
+            .property("provisioningState")
+            .text()
+            .to_ascii_lowercase()
+            .as_str()
+        {
             "succeeded" | "" => Self::Succeeded,
             "creating" => Self::Creating,
             "deleting" => Self::Deleting,

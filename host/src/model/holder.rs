@@ -6,7 +6,9 @@ use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ArmJson, Family, Kind, Provisioning, ResourceId, Text, compute::primary, strip_read_only};
+use super::{
+    ArmJson, Family, Kind, Provisioning, ResourceId, Text, compute::primary, strip_read_only,
+};
 
 const POOLS: &str = "loadBalancerBackendAddressPools";
 
@@ -46,16 +48,26 @@ pub enum PoolEdit {
 impl Holder {
     /// From a NIC, an instance or a scale set. A flexible scale set may have no network profile.
     pub fn from_arm(id: ResourceId, mut json: Value) -> Option<Self> {
-        let (etag, provisioning) = (json["etag"].as_str().map(String::from), Provisioning::of(&json));
+        let (etag, provisioning) = (
+            json["etag"].as_str().map(String::from),
+            Provisioning::of(&json),
+        );
         let location = json["location"].clone();
         let body = match id.kind() {
             Kind::Instance => {
-                let profile = json.get_mut("properties")?.remove("networkProfileConfiguration")?;
+                let profile = json
+                    .get_mut("properties")?
+                    .remove("networkProfileConfiguration")?;
                 json!({"location": location, "properties": {"networkProfileConfiguration": profile}})
             }
             Kind::ScaleSet => {
-                let mut profile = json.pointer_mut("/properties/virtualMachineProfile")?.remove("networkProfile")?;
-                let flexible = json.property("orchestrationMode").text().eq_ignore_ascii_case("Flexible");
+                let mut profile = json
+                    .pointer_mut("/properties/virtualMachineProfile")?
+                    .remove("networkProfile")?;
+                let flexible = json
+                    .property("orchestrationMode")
+                    .text()
+                    .eq_ignore_ascii_case("Flexible");
                 if flexible && profile["networkApiVersion"].is_null() {
                     *profile.entry("networkApiVersion") = "2020-11-01".into();
                 }
@@ -66,7 +78,15 @@ impl Holder {
                 json
             }
         };
-        Some(Stored { id, etag, provisioning, body }.into())
+        Some(
+            Stored {
+                id,
+                etag,
+                provisioning,
+                body,
+            }
+            .into(),
+        )
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &ResourceId> {
@@ -79,7 +99,11 @@ impl Holder {
 
     /// The IP configuration that joins a pool of this family, with its position in `configs`.
     pub fn config_for(&self, family: Family) -> Option<(usize, &IpConfig)> {
-        let candidates = self.configs.iter().enumerate().filter(|(_, c)| c.on_primary_nic && c.family == family);
+        let candidates = self
+            .configs
+            .iter()
+            .enumerate()
+            .filter(|(_, c)| c.on_primary_nic && c.family == family);
         candidates.min_by_key(|(_, config)| !config.primary)
     }
 
@@ -90,33 +114,51 @@ impl Holder {
     /// This holder as it will be once the edits are written.
     pub fn edited(&self, edits: &[PoolEdit]) -> Self {
         let mut body = self.body();
-        let nics = body.pointer_mut(nics_pointer(self.id.kind())).map_or(&mut [][..], |nics| match nics {
-            Value::Array(nics) => nics.as_mut_slice(),
-            nic => std::slice::from_mut(nic),
-        });
-        for (position, config) in nics.iter_mut().flat_map(|nic| nic.list_mut("ipConfigurations")).enumerate() {
+        let nics = body
+            .pointer_mut(nics_pointer(self.id.kind()))
+            .map_or(&mut [][..], |nics| match nics {
+                Value::Array(nics) => nics.as_mut_slice(),
+                nic => std::slice::from_mut(nic),
+            });
+        for (position, config) in nics
+            .iter_mut()
+            .flat_map(|nic| nic.list_mut("ipConfigurations"))
+            .enumerate()
+        {
             for edit in edits {
                 match edit {
                     PoolEdit::Join { pool, family }
-                        if self.config_for(*family).is_some_and(|(at, _)| at == position) =>
+                        if self
+                            .config_for(*family)
+                            .is_some_and(|(at, _)| at == position) =>
                     {
                         config.list_mut(POOLS).push(json!({"id": pool}));
                     }
                     PoolEdit::Leave { pool } if self.configs[position].pools.contains(pool) => {
-                        config.list_mut(POOLS).retain(|held| held.reference().as_ref() != Some(pool));
+                        config
+                            .list_mut(POOLS)
+                            .retain(|held| held.reference().as_ref() != Some(pool));
                     }
                     _ => {}
                 }
             }
         }
-        Stored { id: self.id.clone(), etag: self.etag.clone(), provisioning: self.provisioning, body }.into()
+        Stored {
+            id: self.id.clone(),
+            etag: self.etag.clone(),
+            provisioning: self.provisioning,
+            body,
+        }
+        .into()
     }
 }
 
 fn nics_pointer(kind: Kind) -> &'static str {
     match kind {
         Kind::Instance => "/properties/networkProfileConfiguration/networkInterfaceConfigurations",
-        Kind::ScaleSet => "/properties/virtualMachineProfile/networkProfile/networkInterfaceConfigurations",
+        Kind::ScaleSet => {
+            "/properties/virtualMachineProfile/networkProfile/networkInterfaceConfigurations"
+        }
         _ => "",
     }
 }
@@ -130,30 +172,58 @@ struct Stored {
 }
 
 impl From<Stored> for Holder {
-    fn from(Stored { id, etag, provisioning, body }: Stored) -> Self {
-        let nics = body.pointer(nics_pointer(id.kind())).map_or(&[][..], |nics| match nics {
-            Value::Array(nics) => nics.as_slice(),
-            nic => std::slice::from_ref(nic),
-        });
+    fn from(
+        Stored {
+            id,
+            etag,
+            provisioning,
+            body,
+        }: Stored,
+    ) -> Self {
+        let nics = body
+            .pointer(nics_pointer(id.kind()))
+            .map_or(&[][..], |nics| match nics {
+                Value::Array(nics) => nics.as_slice(),
+                nic => std::slice::from_ref(nic),
+            });
         let primary_nic = primary(nics).map(|(position, _)| position);
         let configs = nics.iter().enumerate().flat_map(|(position, nic)| {
-            nic.property("ipConfigurations").items().iter().map(move |config| IpConfig {
-                family: Family::from_arm(config.property("privateIPAddressVersion").text()),
-                on_primary_nic: Some(position) == primary_nic,
-                primary: config.property("primary") == true,
-                pools: config.property(POOLS).items().iter().filter_map(Value::reference).collect(),
-                address: config.property("privateIPAddress").text().parse().ok(),
-                public_ip: config.property("publicIPAddress").reference(),
-            })
+            nic.property("ipConfigurations")
+                .items()
+                .iter()
+                .map(move |config| IpConfig {
+                    family: Family::from_arm(config.property("privateIPAddressVersion").text()),
+                    on_primary_nic: Some(position) == primary_nic,
+                    primary: config.property("primary") == true,
+                    pools: config
+                        .property(POOLS)
+                        .items()
+                        .iter()
+                        .filter_map(Value::reference)
+                        .collect(),
+                    address: config.property("privateIPAddress").text().parse().ok(),
+                    public_ip: config.property("publicIPAddress").reference(),
+                })
         });
         let mut configs: Vec<_> = configs.collect();
         configs.shrink_to_fit();
-        Self { id, etag, provisioning, configs: configs.into(), body: body.to_string().into() }
+        Self {
+            id,
+            etag,
+            provisioning,
+            configs: configs.into(),
+            body: body.to_string().into(),
+        }
     }
 }
 
 impl From<Holder> for Stored {
     fn from(holder: Holder) -> Self {
-        Self { body: holder.body(), id: holder.id, etag: holder.etag, provisioning: holder.provisioning }
+        Self {
+            body: holder.body(),
+            id: holder.id,
+            etag: holder.etag,
+            provisioning: holder.provisioning,
+        }
     }
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ArmJson, Collection, Document, Holder, InstanceAddresses, Kind, LoadBalancer, Machine, Provisioning, ResourceId,
-    ScaleSet,
+    ArmJson, Collection, Document, Holder, InstanceAddresses, Kind, LoadBalancer, Machine,
+    Provisioning, ResourceId, ScaleSet,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -52,7 +52,10 @@ impl Read {
         match self {
             Self::Get(id) | Self::Own(id) => id.describe(),
             Self::List(all) => {
-                let place = all.parent().map_or_else(|| format!("resource group {}", all.group()), |id| id.describe());
+                let place = all.parent().map_or_else(
+                    || format!("resource group {}", all.group()),
+                    |id| id.describe(),
+                );
                 format!("each {} of {place}", all.kind().noun())
             }
             Self::Addresses(set) => format!("the addresses of {}", set.describe()),
@@ -91,11 +94,20 @@ impl Resource {
         let id = json.reference()?;
         Some(match id.kind() {
             Kind::LoadBalancer => Self::LoadBalancer(LoadBalancer::from_arm(Document { id, json })),
-            Kind::ScaleSet => Self::ScaleSet(ScaleSet::from_arm(id.clone(), &json), Holder::from_arm(id, json)),
-            Kind::Instance => Self::Machine(Machine::from_arm(id.clone(), &json), Holder::from_arm(id, json)),
+            Kind::ScaleSet => Self::ScaleSet(
+                ScaleSet::from_arm(id.clone(), &json),
+                Holder::from_arm(id, json),
+            ),
+            Kind::Instance => Self::Machine(
+                Machine::from_arm(id.clone(), &json),
+                Holder::from_arm(id, json),
+            ),
             Kind::Vm => Self::Machine(Machine::from_arm(id, &json), None),
             Kind::Nic => Self::Nic(Holder::from_arm(id, json)?),
-            _ => Self::Document(Document { id, json: without_back_references(json) }),
+            _ => Self::Document(Document {
+                id,
+                json: without_back_references(json),
+            }),
         })
     }
 
@@ -113,7 +125,11 @@ impl Resource {
 /// A subnet or security group lists every NIC that uses it, which nothing here needs.
 fn without_back_references(mut json: Value) -> Value {
     let is_subnet = json.reference().is_some_and(|id| id.kind() == Kind::Subnet);
-    json.entry("properties").remove(if is_subnet { "ipConfigurations" } else { "networkInterfaces" });
+    json.entry("properties").remove(if is_subnet {
+        "ipConfigurations"
+    } else {
+        "networkInterfaces"
+    });
     json
 }
 
@@ -123,26 +139,46 @@ impl Inventory {
         let id = resource.id().clone();
         let (changed, holder) = match resource {
             Resource::LoadBalancer(new) => {
-                return differs(self.load_balancers.insert(id.clone(), new.into()), &self.load_balancers[&id]);
+                return differs(
+                    self.load_balancers.insert(id.clone(), new.into()),
+                    &self.load_balancers[&id],
+                );
             }
             Resource::Document(new) => {
-                return differs(self.documents.insert(id.clone(), new.into()), &self.documents[&id]);
+                return differs(
+                    self.documents.insert(id.clone(), new.into()),
+                    &self.documents[&id],
+                );
             }
-            Resource::ScaleSet(new, model) => {
-                (differs(self.scale_sets.insert(id.clone(), new.into()), &self.scale_sets[&id]), model)
-            }
+            Resource::ScaleSet(new, model) => (
+                differs(
+                    self.scale_sets.insert(id.clone(), new.into()),
+                    &self.scale_sets[&id],
+                ),
+                model,
+            ),
             Resource::Machine(mut new, holder) => {
                 // A list of VMs has no instance view, and must not erase what a fuller read found.
                 if let Some(old) = self.machines.get(&id).filter(|_| new.power.is_none()) {
-                    (new.power, new.fault_domain) = (old.power.clone(), new.fault_domain.or(old.fault_domain));
+                    (new.power, new.fault_domain) =
+                        (old.power.clone(), new.fault_domain.or(old.fault_domain));
                 }
-                (differs(self.machines.insert(id.clone(), new.into()), &self.machines[&id]), holder)
+                (
+                    differs(
+                        self.machines.insert(id.clone(), new.into()),
+                        &self.machines[&id],
+                    ),
+                    holder,
+                )
             }
             Resource::Nic(holder) => (false, Some(holder)),
         };
         changed
             | match holder {
-                Some(new) => differs(self.holders.insert(id.clone(), new.into()), &self.holders[&id]),
+                Some(new) => differs(
+                    self.holders.insert(id.clone(), new.into()),
+                    &self.holders[&id],
+                ),
                 None => self.holders.remove(&id).is_some(),
             }
     }
@@ -152,7 +188,8 @@ impl Inventory {
         if self.scale_sets.remove(id).is_some() {
             self.instance_addresses.remove(id);
             self.machines.retain(|machine, _| !machine.is_under(id));
-            self.holders.retain(|holder, _| holder != id && !holder.is_under(id));
+            self.holders
+                .retain(|holder, _| holder != id && !holder.is_under(id));
             return true;
         }
         self.load_balancers.remove(id).is_some()
@@ -188,7 +225,10 @@ impl Inventory {
     }
 
     pub fn documents_of(&self, kind: Kind) -> impl Iterator<Item = &Document> {
-        self.documents.values().map(Arc::as_ref).filter(move |document| document.id.kind() == kind)
+        self.documents
+            .values()
+            .map(Arc::as_ref)
+            .filter(move |document| document.id.kind() == kind)
     }
 
     /// When the newest read that answers this one began. A list also answers for each of its members.
@@ -218,11 +258,16 @@ fn differs<T: PartialEq>(old: Option<Arc<T>>, new: &Arc<T>) -> bool {
 mod pairs {
     use super::{BTreeMap, Deserialize, Read, Reading};
 
-    pub fn serialize<S: serde::Serializer>(map: &BTreeMap<Read, Reading>, serializer: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: serde::Serializer>(
+        map: &BTreeMap<Read, Reading>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(map)
     }
 
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<Read, Reading>, D::Error> {
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<BTreeMap<Read, Reading>, D::Error> {
         Ok(Vec::deserialize(deserializer)?.into_iter().collect())
     }
 }

@@ -17,7 +17,10 @@ pub struct Labels {
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        let index = self.keys.binary_search_by(|candidate| candidate.as_str().cmp(key)).ok()?;
+        let index = self
+            .keys
+            .binary_search_by(|candidate| candidate.as_str().cmp(key))
+            .ok()?;
         Some(&self.values[index])
     }
 
@@ -43,13 +46,19 @@ impl Labels {
 
     /// These labels, with others added or changed.
     pub fn with(&self, others: impl IntoIterator<Item = (Text, Text)>) -> Self {
-        BTreeMap::from(self.clone()).into_iter().chain(others).collect()
+        BTreeMap::from(self.clone())
+            .into_iter()
+            .chain(others)
+            .collect()
     }
 }
 
 impl From<BTreeMap<Text, Text>> for Labels {
     fn from(map: BTreeMap<Text, Text>) -> Self {
-        Self { keys: ArcIntern::new(map.keys().cloned().collect()), values: map.into_values().collect() }
+        Self {
+            keys: ArcIntern::new(map.keys().cloned().collect()),
+            values: map.into_values().collect(),
+        }
     }
 }
 
@@ -61,6 +70,10 @@ impl From<Labels> for BTreeMap<Text, Text> {
 
 impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect::<BTreeMap<_, _>>().into()
+        pairs
+            .into_iter()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect::<BTreeMap<_, _>>()
+            .into()
     }
 }

@@ -74,14 +74,28 @@ impl LoadBalancer {
     pub fn from_arm(mut document: Document) -> Self {
         let mut nic_members = BTreeMap::new();
         for pool in document.json.list_mut(POOLS) {
-            let members = pool.entry("properties").remove("backendIPConfigurations").unwrap_or_default();
-            nic_members.insert(lower(pool["name"].text()), members.items().iter().filter_map(holder_of).collect());
-            if let Some(addresses) = pool["properties"].get_mut(POOL_ADDRESSES).and_then(Value::as_array_mut) {
-                addresses.retain(|entry| entry.property("networkInterfaceIPConfiguration").is_null());
+            let members = pool
+                .entry("properties")
+                .remove("backendIPConfigurations")
+                .unwrap_or_default();
+            nic_members.insert(
+                lower(pool["name"].text()),
+                members.items().iter().filter_map(holder_of).collect(),
+            );
+            if let Some(addresses) = pool["properties"]
+                .get_mut(POOL_ADDRESSES)
+                .and_then(Value::as_array_mut)
+            {
+                addresses
+                    .retain(|entry| entry.property("networkInterfaceIPConfiguration").is_null());
                 addresses.shrink_to_fit();
             }
         }
-        Stored { document, nic_members }.into()
+        Stored {
+            document,
+            nic_members,
+        }
+        .into()
     }
 
     pub fn id(&self) -> &ResourceId {
@@ -90,24 +104,35 @@ impl LoadBalancer {
 
     /// By its frontends, which also tells for a load balancer that someone else named.
     pub fn is_internal(&self) -> bool {
-        self.frontends.first().map_or_else(|| names::is_internal(self.id().name()), |first| first.subnet.is_some())
+        self.frontends.first().map_or_else(
+            || names::is_internal(self.id().name()),
+            |first| first.subnet.is_some(),
+        )
     }
 
     pub fn frontend(&self, name: &Text) -> Option<&Frontend> {
-        self.frontends.iter().find(|frontend| frontend.name == *name)
+        self.frontends
+            .iter()
+            .find(|frontend| frontend.name == *name)
     }
 
     pub fn pool(&self, name: &str) -> Option<&BackendPool> {
-        self.pools.iter().find(|pool| pool.id.name().eq_ignore_ascii_case(name))
+        self.pools
+            .iter()
+            .find(|pool| pool.id.name().eq_ignore_ascii_case(name))
     }
 
     pub fn rules_using_pool<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Rule> + use<'a> {
         let name = lower(name);
-        self.rules.iter().filter(move |rule| rule.pools.contains(&name))
+        self.rules
+            .iter()
+            .filter(move |rule| rule.pools.contains(&name))
     }
 
     pub fn load_balancing_rules(&self) -> impl Iterator<Item = &Rule> {
-        self.rules.iter().filter(|rule| rule.kind == RuleKind::LoadBalancing)
+        self.rules
+            .iter()
+            .filter(|rule| rule.kind == RuleKind::LoadBalancing)
     }
 }
 
@@ -118,8 +143,15 @@ pub fn lower(name: &str) -> Text {
 /// The NIC or instance that an IP configuration belongs to.
 fn holder_of(ip_configuration: &Value) -> Option<ResourceId> {
     let path = ip_configuration["id"].as_str()?;
-    let ancestor = |levels: usize| path.rsplitn(2 * levels + 1, '/').last()?.parse::<ResourceId>().ok();
-    ancestor(2).filter(|id| id.kind() == Kind::Instance).or_else(|| ancestor(1))
+    let ancestor = |levels: usize| {
+        path.rsplitn(2 * levels + 1, '/')
+            .last()?
+            .parse::<ResourceId>()
+            .ok()
+    };
+    ancestor(2)
+        .filter(|id| id.kind() == Kind::Instance)
+        .or_else(|| ancestor(1))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -130,7 +162,12 @@ struct Stored {
 }
 
 impl From<Stored> for LoadBalancer {
-    fn from(Stored { document, mut nic_members }: Stored) -> Self {
+    fn from(
+        Stored {
+            document,
+            mut nic_members,
+        }: Stored,
+    ) -> Self {
         let list = |name: &str| document.property(name).items().iter();
         let frontends = list(FRONTENDS).map(|json| Frontend {
             name: lower(json["name"].text()),
@@ -142,8 +179,15 @@ impl From<Stored> for LoadBalancer {
         });
         let pools = list(POOLS).map(|json| BackendPool {
             id: document.id.child(POOLS, json["name"].text()),
-            nic_members: nic_members.remove(&lower(json["name"].text())).unwrap_or_default(),
-            ip_members: json.property(POOL_ADDRESSES).items().iter().filter_map(Value::ip_address).collect(),
+            nic_members: nic_members
+                .remove(&lower(json["name"].text()))
+                .unwrap_or_default(),
+            ip_members: json
+                .property(POOL_ADDRESSES)
+                .items()
+                .iter()
+                .filter_map(Value::ip_address)
+                .collect(),
         });
         let kinds = [
             (RULES, RuleKind::LoadBalancing),
@@ -151,15 +195,28 @@ impl From<Stored> for LoadBalancer {
             ("inboundNatRules", RuleKind::Nat),
             ("inboundNatPools", RuleKind::Nat),
         ];
-        let rules = kinds.into_iter().flat_map(|(field, kind)| list(field).map(move |json| Rule::from_arm(kind, json)));
-        Self { frontends: frontends.collect(), pools: pools.collect(), rules: rules.collect(), document }
+        let rules = kinds
+            .into_iter()
+            .flat_map(|(field, kind)| list(field).map(move |json| Rule::from_arm(kind, json)));
+        Self {
+            frontends: frontends.collect(),
+            pools: pools.collect(),
+            rules: rules.collect(),
+            document,
+        }
     }
 }
 
 impl From<LoadBalancer> for Stored {
     fn from(load_balancer: LoadBalancer) -> Self {
-        let members = load_balancer.pools.into_iter().map(|pool| (lower(pool.id.name()), pool.nic_members));
-        Self { document: load_balancer.document, nic_members: members.collect() }
+        let members = load_balancer
+            .pools
+            .into_iter()
+            .map(|pool| (lower(pool.id.name()), pool.nic_members));
+        Self {
+            document: load_balancer.document,
+            nic_members: members.collect(),
+        }
     }
 }
 
@@ -171,12 +228,17 @@ impl Rule {
             found.dedup();
             found
         };
-        let port = |name: &str| json.property(name).as_u64().and_then(|port| u16::try_from(port).ok());
+        let port = |name: &str| {
+            json.property(name)
+                .as_u64()
+                .and_then(|port| u16::try_from(port).ok())
+        };
         let single = port("frontendPort").unwrap_or_default();
         Self {
             kind,
             name: lower(json["name"].text()),
-            owner: names::owner_prefix(json["name"].text()).filter(|_| kind == RuleKind::LoadBalancing),
+            owner: names::owner_prefix(json["name"].text())
+                .filter(|_| kind == RuleKind::LoadBalancing),
             frontends: referenced("frontendIPConfiguration", FRONTENDS),
             pools: referenced("backendAddressPool", POOLS),
             probe: json.property("probe").referenced_name().map(lower),

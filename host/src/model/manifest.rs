@@ -21,7 +21,10 @@ pub struct Metadata {
     pub deletion_timestamp: Option<Timestamp>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
-    #[serde(skip_serializing_if = "Labels::is_empty", deserialize_with = "without_applied_copy")]
+    #[serde(
+        skip_serializing_if = "Labels::is_empty",
+        deserialize_with = "without_applied_copy"
+    )]
     pub annotations: Labels,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub finalizers: Vec<Text>,
@@ -30,7 +33,12 @@ pub struct Metadata {
 impl Metadata {
     /// `namespace/name`.
     pub fn key(&self) -> Text {
-        format!("{}/{}", self.namespace.as_deref().unwrap_or("default"), self.name).into()
+        format!(
+            "{}/{}",
+            self.namespace.as_deref().unwrap_or("default"),
+            self.name
+        )
+        .into()
     }
 }
 

@@ -29,9 +29,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    activity::*, addresses::*, cluster::*, cluster_change::*, compute::*, decision::*, document::*, fence::*,
-    holder::*, inventory::*, labels::*, load_balancer::*, manifest::*, node::*, plan::*, resource_id::*,
-    service::Service, settings::*, text::*, topology::*,
+    activity::*, addresses::*, cluster::*, cluster_change::*, compute::*, decision::*, document::*,
+    fence::*, holder::*, inventory::*, labels::*, load_balancer::*, manifest::*, node::*, plan::*,
+    resource_id::*, service::Service, settings::*, text::*, topology::*,
 };
 
 /// Everything that policies and planners may look at.

@@ -28,13 +28,16 @@ const STEM_LENGTH: usize = 75;
 
 /// What the names of a Service's frontends, rules and probes begin with.
 pub fn service_prefix(uid: &str) -> Text {
-    cut(&format!("a{}", uid.replace('-', "")), PREFIX_LENGTH).to_lowercase().into()
+    cut(&format!("a{}", uid.replace('-', "")), PREFIX_LENGTH)
+        .to_lowercase()
+        .into()
 }
 
 /// The Service prefix that a name begins with, if it has that form.
 pub fn owner_prefix(name: &str) -> Option<Text> {
     let prefix = name.get(..PREFIX_LENGTH)?.to_ascii_lowercase();
-    (prefix.starts_with('a') && prefix.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| prefix.into())
+    (prefix.starts_with('a') && prefix.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .then(|| prefix.into())
 }
 
 pub fn is_internal(load_balancer: &str) -> bool {
@@ -65,12 +68,19 @@ pub fn frontend(service: &Service, family: Family) -> String {
 pub fn rule(service: &Service, protocol: &str, port: u16, family: Family) -> String {
     let (prefix, tail) = (&service.prefix, format!("{protocol}-{port}"));
     let room = STEM_LENGTH.saturating_sub(prefix.len() + tail.len() + 2);
-    let subnet = service.named_subnet().map(|subnet| format!("{}-", cut(subnet, room))).unwrap_or_default();
+    let subnet = service
+        .named_subnet()
+        .map(|subnet| format!("{}-", cut(subnet, room)))
+        .unwrap_or_default();
     format!("{prefix}-{subnet}{tail}{}", family_suffix(service, family))
 }
 
 fn family_suffix(service: &Service, family: Family) -> &'static str {
-    if family == Family::IPv6 && service.families().len() > 1 { IPV6 } else { "" }
+    if family == Family::IPv6 && service.families().len() > 1 {
+        IPV6
+    } else {
+        ""
+    }
 }
 
 fn cut(text: &str, length: usize) -> &str {
@@ -88,7 +98,8 @@ pub fn md5_hex(text: &str) -> String {
 
 /// Whether a policy may give this as `PoolChoice::Named`.
 pub fn is_pool_label(label: &str) -> bool {
-    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_.".contains(&byte);
+    let allowed =
+        |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_.".contains(&byte);
     (1..=200).contains(&label.len())
         && label.bytes().all(allowed)
         && label.ends_with(|c: char| c.is_ascii_alphanumeric())
@@ -97,13 +108,17 @@ pub fn is_pool_label(label: &str) -> bool {
 impl Settings {
     /// The class as part of a name. Classes are often written `example.com/name`.
     pub fn class_label(&self) -> Option<String> {
-        let class =
-            self.load_balancer_class.as_deref()?.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let class = self
+            .load_balancer_class
+            .as_deref()?
+            .to_lowercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         Some(shortened(&class, 24))
     }
 
     pub fn with_class(&self, name: &str) -> String {
-        self.class_label().map_or_else(|| name.into(), |class| format!("{name}-{class}"))
+        self.class_label()
+            .map_or_else(|| name.into(), |class| format!("{name}-{class}"))
     }
 
     pub fn finalizer(&self) -> String {
@@ -115,11 +130,18 @@ impl Settings {
 
     /// The load balancer of a Standard cluster, and of a Basic cluster's primary VM set.
     pub fn default_load_balancer(&self) -> String {
-        self.with_class(self.load_balancer_name.as_deref().unwrap_or(&self.cluster_name))
+        self.with_class(
+            self.load_balancer_name
+                .as_deref()
+                .unwrap_or(&self.cluster_name),
+        )
     }
 
     pub fn load_balancer_id(&self, base_name: &str, internal: bool) -> ResourceId {
-        self.load_balancers().member(&format!("{base_name}{}", if internal { INTERNAL } else { "" }))
+        self.load_balancers().member(&format!(
+            "{base_name}{}",
+            if internal { INTERNAL } else { "" }
+        ))
     }
 
     pub fn pool_name(&self, choice: &PoolChoice, service: &Service, family: Family) -> String {
@@ -127,33 +149,56 @@ impl Settings {
         match choice {
             PoolChoice::Shared => self.with_class(&self.cluster_name) + suffix,
             PoolChoice::PerService => (service.key.replace('/', "-") + suffix).to_lowercase(),
-            PoolChoice::Named(label) => shortened(&(self.named_pool_prefix() + label), STEM_LENGTH) + suffix,
+            PoolChoice::Named(label) => {
+                shortened(&(self.named_pool_prefix() + label), STEM_LENGTH) + suffix
+            }
         }
     }
 
     fn named_pool_prefix(&self) -> String {
-        format!("{}.pool.", shortened(&self.with_class(&self.cluster_name), 40))
+        format!(
+            "{}.pool.",
+            shortened(&self.with_class(&self.cluster_name), 40)
+        )
     }
 
     /// The reverse of `pool_name`, for the pools that are this cluster's by name alone.
     pub fn pool_choice(&self, pool_name: &str) -> Option<(PoolChoice, Family)> {
-        let (stem, family) =
-            without_suffix(pool_name, IPV6).map_or((pool_name, Family::IPv4), |stem| (stem, Family::IPv6));
-        let (shared, prefix) = (self.with_class(&self.cluster_name), self.named_pool_prefix());
+        let (stem, family) = without_suffix(pool_name, IPV6)
+            .map_or((pool_name, Family::IPv4), |stem| (stem, Family::IPv6));
+        let (shared, prefix) = (
+            self.with_class(&self.cluster_name),
+            self.named_pool_prefix(),
+        );
         if pool_name.eq_ignore_ascii_case(&shared) {
             Some((PoolChoice::Shared, Family::IPv4))
         } else if stem.eq_ignore_ascii_case(&shared) {
             Some((PoolChoice::Shared, family))
         } else {
-            starts_with_ignoring_case(stem, &prefix)
-                .then(|| (PoolChoice::Named(stem[prefix.len()..].to_lowercase()), family))
+            starts_with_ignoring_case(stem, &prefix).then(|| {
+                (
+                    PoolChoice::Named(stem[prefix.len()..].to_lowercase()),
+                    family,
+                )
+            })
         }
     }
 
-    pub fn public_ip_name(&self, service: &Service, ip_prefix: Option<&ResourceId>, family: Family) -> String {
-        let from_prefix = ip_prefix.map(|id| format!("-{}", id.name())).unwrap_or_default();
+    pub fn public_ip_name(
+        &self,
+        service: &Service,
+        ip_prefix: Option<&ResourceId>,
+        family: Family,
+    ) -> String {
+        let from_prefix = ip_prefix
+            .map(|id| format!("-{}", id.name()))
+            .unwrap_or_default();
         let name = format!("{}-{}{from_prefix}", self.cluster_name, service.prefix);
-        format!("{}{}", cut(&name, STEM_LENGTH), family_suffix(service, family))
+        format!(
+            "{}{}",
+            cut(&name, STEM_LENGTH),
+            family_suffix(service, family)
+        )
     }
 
     /// The Service prefix in a public IP's name, if a controller of this cluster generated the name. A long cluster
@@ -169,11 +214,18 @@ impl Settings {
 
     /// What the names of this controller's security rules begin with.
     pub fn security_rule_prefix(&self) -> String {
-        self.class_label().map_or_else(|| "k8s-azure-lb".into(), |class| format!("poolkeeper-{class}_"))
+        self.class_label().map_or_else(
+            || "k8s-azure-lb".into(),
+            |class| format!("poolkeeper-{class}_"),
+        )
     }
 }
 
 /// Cuts a long name and keeps it unique.
 fn shortened(name: &str, length: usize) -> String {
-    if name.len() <= length { name.into() } else { format!("{}-{}", cut(name, length - 9), &md5_hex(name)[..8]) }
+    if name.len() <= length {
+        name.into()
+    } else {
+        format!("{}-{}", cut(name, length - 9), &md5_hex(name)[..8])
+    }
 }

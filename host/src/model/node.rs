@@ -105,7 +105,10 @@ impl Node {
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.status.conditions.iter().find(|condition| condition.kind.as_str() == kind)
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.kind.as_str() == kind)
     }
 
     pub fn subject(&self) -> Subject {
@@ -113,21 +116,30 @@ impl Node {
     }
 
     pub fn taint(&self, key: &str) -> Option<&Taint> {
-        self.spec.taints.iter().find(|taint| taint.key.as_str() == key)
+        self.spec
+            .taints
+            .iter()
+            .find(|taint| taint.key.as_str() == key)
     }
 
     /// From the condition, not the `not-ready` taint, which only a controller manager removes.
     pub fn is_ready(&self) -> bool {
-        self.condition("Ready").is_some_and(|ready| ready.status.as_str() == "True")
+        self.condition("Ready")
+            .is_some_and(|ready| ready.status.as_str() == "True")
     }
 
     pub fn internal_ips(&self) -> impl Iterator<Item = IpAddr> {
-        let internal = self.status.addresses.iter().filter(|address| address.kind.as_str() == "InternalIP");
+        let internal = self
+            .status
+            .addresses
+            .iter()
+            .filter(|address| address.kind.as_str() == "InternalIP");
         internal.filter_map(|address| address.address.parse().ok())
     }
 
     /// The address by which an IP-based pool of this family lists the node.
     pub fn internal_ip(&self, family: Family) -> Option<IpAddr> {
-        self.internal_ips().find(|address| Family::of(*address) == family)
+        self.internal_ips()
+            .find(|address| Family::of(*address) == family)
     }
 }

@@ -68,7 +68,11 @@ pub enum Movement {
 
 impl Part {
     pub fn new(subject: Option<Subject>, reason: impl Into<String>) -> Self {
-        Self { subject, reason: reason.into(), movement: None }
+        Self {
+            subject,
+            reason: reason.into(),
+            movement: None,
+        }
     }
 }
 
@@ -76,12 +80,20 @@ impl Change {
     /// The resource that allows one write at a time: a pool shares its load balancer's, and a connection its private
     /// link service's.
     pub fn lock(&self) -> ResourceId {
-        let holds = |parent: &ResourceId| matches!(parent.kind(), Kind::LoadBalancer | Kind::PrivateLinkService);
-        self.target.parent().filter(holds).unwrap_or_else(|| self.target.clone())
+        let holds = |parent: &ResourceId| {
+            matches!(parent.kind(), Kind::LoadBalancer | Kind::PrivateLinkService)
+        };
+        self.target
+            .parent()
+            .filter(holds)
+            .unwrap_or_else(|| self.target.clone())
     }
 
     pub fn subjects(&self) -> BTreeSet<Subject> {
-        self.parts.iter().filter_map(|part| part.subject.clone()).collect()
+        self.parts
+            .iter()
+            .filter_map(|part| part.subject.clone())
+            .collect()
     }
 }
 
@@ -103,14 +115,20 @@ pub struct Freshness {
 }
 
 impl Freshness {
-    pub const ONCE: Self = Self { after: Timestamp::MIN, every: None };
+    pub const ONCE: Self = Self {
+        after: Timestamp::MIN,
+        every: None,
+    };
 
     pub fn after(after: Timestamp) -> Self {
         Self { after, every: None }
     }
 
     pub fn every(period: Duration) -> Self {
-        Self { every: Some(period), ..Self::ONCE }
+        Self {
+            every: Some(period),
+            ..Self::ONCE
+        }
     }
 }
 
@@ -128,6 +146,10 @@ impl Wants {
 
 impl Plan {
     pub fn warn(&mut self, subject: Subject, reason: &'static str, message: impl Into<String>) {
-        self.notices.insert(Notice { subject, reason, message: message.into() });
+        self.notices.insert(Notice {
+            subject,
+            reason,
+            message: message.into(),
+        });
     }
 }

@@ -35,14 +35,26 @@ pub enum Kind {
 const TYPES: [(Kind, &str); 13] = [
     (Kind::PublicIp, "Microsoft.Network/publicIPAddresses"),
     (Kind::LoadBalancer, "Microsoft.Network/loadBalancers"),
-    (Kind::Pool, "Microsoft.Network/loadBalancers/backendAddressPools"),
-    (Kind::SecurityGroup, "Microsoft.Network/networkSecurityGroups"),
+    (
+        Kind::Pool,
+        "Microsoft.Network/loadBalancers/backendAddressPools",
+    ),
+    (
+        Kind::SecurityGroup,
+        "Microsoft.Network/networkSecurityGroups",
+    ),
     (Kind::VirtualNetwork, "Microsoft.Network/virtualNetworks"),
     (Kind::Subnet, "Microsoft.Network/virtualNetworks/subnets"),
-    (Kind::PrivateLinkService, "Microsoft.Network/privateLinkServices"),
+    (
+        Kind::PrivateLinkService,
+        "Microsoft.Network/privateLinkServices",
+    ),
     (Kind::RouteTable, "Microsoft.Network/routeTables"),
     (Kind::ScaleSet, "Microsoft.Compute/virtualMachineScaleSets"),
-    (Kind::Instance, "Microsoft.Compute/virtualMachineScaleSets/virtualMachines"),
+    (
+        Kind::Instance,
+        "Microsoft.Compute/virtualMachineScaleSets/virtualMachines",
+    ),
     (Kind::Nic, "Microsoft.Network/networkInterfaces"),
     (Kind::Vm, "Microsoft.Compute/virtualMachines"),
     (Kind::AvailabilitySet, "Microsoft.Compute/availabilitySets"),
@@ -51,7 +63,10 @@ const TYPES: [(Kind, &str); 13] = [
 impl Kind {
     /// ARM's name for the type, such as `Microsoft.Network/loadBalancers`.
     pub fn arm_type(self) -> &'static str {
-        TYPES.iter().find(|(kind, _)| *kind == self).map_or("", |(_, name)| name)
+        TYPES
+            .iter()
+            .find(|(kind, _)| *kind == self)
+            .map_or("", |(_, name)| name)
     }
 
     /// What people call it.
@@ -79,12 +94,20 @@ impl Kind {
         let namespace = segments.next();
         let types = namespace.into_iter().chain(segments.step_by(2));
         let mut names = [""; 4];
-        names.iter_mut().zip(types).for_each(|(name, segment)| *name = segment);
+        names
+            .iter_mut()
+            .zip(types)
+            .for_each(|(name, segment)| *name = segment);
         let is_it = |arm_type: &str| {
             let expected = arm_type.split('/').chain([""]);
-            expected.zip(names).all(|(expected, name)| expected.eq_ignore_ascii_case(name))
+            expected
+                .zip(names)
+                .all(|(expected, name)| expected.eq_ignore_ascii_case(name))
         };
-        TYPES.iter().find(|(_, name)| is_it(name)).map_or(Self::Other, |(kind, _)| *kind)
+        TYPES
+            .iter()
+            .find(|(_, name)| is_it(name))
+            .map_or(Self::Other, |(kind, _)| *kind)
     }
 }
 
@@ -108,7 +131,9 @@ impl Hash for Path {
 pub struct ResourceId(ArcIntern<Path>);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a resource id of the form /subscriptions/ID/resourceGroups/GROUP/providers/NAMESPACE/TYPE/NAME")]
+#[error(
+    "{0:?} is not a resource id of the form /subscriptions/ID/resourceGroups/GROUP/providers/NAMESPACE/TYPE/NAME"
+)]
 pub struct BadResourceId(String);
 
 /// Whether `name` is one whole path segment, so that it cannot redirect a request.
@@ -130,7 +155,12 @@ impl ResourceId {
     fn from_path(text: String) -> Self {
         let lower = text.to_lowercase();
         let hash = rustc_hash::FxBuildHasher.hash_one(&lower);
-        Self(ArcIntern::new(Path { kind: Kind::of(&text), text: text.into(), lower: lower.into(), hash }))
+        Self(ArcIntern::new(Path {
+            kind: Kind::of(&text),
+            text: text.into(),
+            lower: lower.into(),
+            hash,
+        }))
     }
 
     /// The id of a top-level resource.
@@ -156,12 +186,17 @@ impl ResourceId {
     /// The list that holds this resource.
     pub fn collection(&self) -> Collection {
         let text = self.as_str();
-        Collection(Self::from_path(text[..text.len() - self.name().len()].into()))
+        Collection(Self::from_path(
+            text[..text.len() - self.name().len()].into(),
+        ))
     }
 
     /// Whether this is a sub-resource of `ancestor`, at any depth.
     pub fn is_under(&self, ancestor: &Self) -> bool {
-        self.0.lower.strip_prefix(&*ancestor.0.lower).is_some_and(|rest| rest.starts_with('/'))
+        self.0
+            .lower
+            .strip_prefix(&*ancestor.0.lower)
+            .is_some_and(|rest| rest.starts_with('/'))
     }
 
     pub fn kind(&self) -> Kind {
@@ -186,7 +221,12 @@ impl ResourceId {
 
     /// The names from the top-level resource down, such as `kubernetes/pool-1`.
     pub fn short_name(&self) -> String {
-        self.as_str().split('/').skip(8).step_by(2).collect::<Vec<_>>().join("/")
+        self.as_str()
+            .split('/')
+            .skip(8)
+            .step_by(2)
+            .collect::<Vec<_>>()
+            .join("/")
     }
 
     /// The kind and name, for messages: `load balancer kubernetes`.
@@ -197,14 +237,20 @@ impl ResourceId {
     /// The machine that a Node's `spec.providerID` names, if it has one of Azure's forms.
     pub fn from_provider_id(provider_id: &str) -> Option<Self> {
         let scheme = "azure://";
-        let path = starts_with_ignoring_case(provider_id, scheme).then(|| &provider_id[scheme.len()..])?;
+        let path =
+            starts_with_ignoring_case(provider_id, scheme).then(|| &provider_id[scheme.len()..])?;
         let id: Self = format!("/{}", path.trim_start_matches('/')).parse().ok()?;
         match id.kind() {
             Kind::Vm => is_resource_name(id.name()).then_some(id),
             // Some installers write the instance's name, `<set>_<n>`, where its number belongs.
             Kind::Instance => {
-                let is_number = |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-                Some(id.collection().member(id.name().rsplit('_').next().filter(is_number)?))
+                let is_number = |text: &&str| {
+                    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+                };
+                Some(
+                    id.collection()
+                        .member(id.name().rsplit('_').next().filter(is_number)?),
+                )
             }
             _ => None,
         }
@@ -217,7 +263,9 @@ impl FromStr for ResourceId {
     fn from_str(text: &str) -> Result<Self, BadResourceId> {
         let parts: Vec<&str> = text.split('/').collect();
         let is = |index: usize, word: &str| parts[index].eq_ignore_ascii_case(word);
-        let is_segment = |part: &&str| !part.bytes().all(|byte| byte == b'.') && !part.contains(char::is_control);
+        let is_segment = |part: &&str| {
+            !part.bytes().all(|byte| byte == b'.') && !part.contains(char::is_control)
+        };
         let valid = parts.len() >= 9
             && parts.len() % 2 == 1
             && is(0, "")
@@ -225,7 +273,11 @@ impl FromStr for ResourceId {
             && is(3, "resourceGroups")
             && is(5, "providers")
             && parts[1..].iter().all(is_segment);
-        if valid { Ok(Self::from_path(text.into())) } else { Err(BadResourceId(text.into())) }
+        if valid {
+            Ok(Self::from_path(text.into()))
+        } else {
+            Err(BadResourceId(text.into()))
+        }
     }
 }
 
@@ -258,7 +310,11 @@ impl Hash for ResourceId {
 
 impl Ord for ResourceId {
     fn cmp(&self, other: &Self) -> Ordering {
-        if self.0 == other.0 { Ordering::Equal } else { self.0.lower.cmp(&other.0.lower) }
+        if self.0 == other.0 {
+            Ordering::Equal
+        } else {
+            self.0.lower.cmp(&other.0.lower)
+        }
     }
 }
 
@@ -287,7 +343,8 @@ pub struct Collection(ResourceId);
 
 impl Collection {
     pub fn new(subscription: &str, group: &str, kind: Kind) -> Self {
-        let (subscription, group, arm_type) = (segment(subscription), segment(group), kind.arm_type());
+        let (subscription, group, arm_type) =
+            (segment(subscription), segment(group), kind.arm_type());
         Self(ResourceId::from_path(format!(
             "/subscriptions/{subscription}/resourceGroups/{group}/providers/{arm_type}/"
         )))

@@ -109,25 +109,45 @@ impl Default for Settings {
 
 impl Settings {
     pub fn load_balancers(&self) -> Collection {
-        Collection::new(&self.network_subscription, &self.load_balancer_group, Kind::LoadBalancer)
+        Collection::new(
+            &self.network_subscription,
+            &self.load_balancer_group,
+            Kind::LoadBalancer,
+        )
     }
 
     /// The public IPs of `group`, or of the cluster's resource group.
     pub fn public_ips(&self, group: Option<&str>) -> Collection {
-        Collection::new(&self.network_subscription, group.unwrap_or(&self.resource_group), Kind::PublicIp)
+        Collection::new(
+            &self.network_subscription,
+            group.unwrap_or(&self.resource_group),
+            Kind::PublicIp,
+        )
     }
 
     pub fn private_link_services(&self, group: Option<&str>) -> Collection {
-        Collection::new(&self.network_subscription, group.unwrap_or(&self.private_link_group), Kind::PrivateLinkService)
+        Collection::new(
+            &self.network_subscription,
+            group.unwrap_or(&self.private_link_group),
+            Kind::PrivateLinkService,
+        )
     }
 
     /// The subnet with this name, or the configured one.
     pub fn subnet(&self, name: Option<&str>) -> Option<ResourceId> {
-        Some(self.virtual_network.as_ref()?.child("subnets", name.or(self.subnet_name.as_deref())?))
+        Some(
+            self.virtual_network
+                .as_ref()?
+                .child("subnets", name.or(self.subnet_name.as_deref())?),
+        )
     }
 
     pub fn is_preconfigured(&self, internal: bool) -> bool {
-        if internal { self.preconfigured_internal } else { self.preconfigured_public }
+        if internal {
+            self.preconfigured_internal
+        } else {
+            self.preconfigured_public
+        }
     }
 }
 
@@ -144,7 +164,13 @@ pub struct Controllers {
 
 impl Default for Controllers {
     fn default() -> Self {
-        Self { services: true, node_initialisation: false, node_lifecycle: false, pod_ranges: false, routes: false }
+        Self {
+            services: true,
+            node_initialisation: false,
+            node_lifecycle: false,
+            pod_ranges: false,
+            routes: false,
+        }
     }
 }
 
@@ -251,12 +277,20 @@ pub enum Family {
 
 impl Family {
     pub fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::IPv4 } else { Self::IPv6 }
+        if address.is_ipv4() {
+            Self::IPv4
+        } else {
+            Self::IPv6
+        }
     }
 
     /// Reads ARM's `...IPAddressVersion` fields, where absence means IPv4.
     pub fn from_arm(version: &str) -> Self {
-        if version.eq_ignore_ascii_case("IPv6") { Self::IPv6 } else { Self::IPv4 }
+        if version.eq_ignore_ascii_case("IPv6") {
+            Self::IPv6
+        } else {
+            Self::IPv4
+        }
     }
 }
 

@@ -105,5 +105,7 @@ impl<'de> Deserialize<'de> for Text {
 
 /// Whether `text` begins with `prefix` in any letter case.
 pub fn starts_with_ignoring_case(text: &str, prefix: &str) -> bool {
-    text.as_bytes().get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+    text.as_bytes()
+        .get(..prefix.len())
+        .is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
 }

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, net::IpAddr};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Family, Frontend, Holder, Kind, LoadBalancer, Machine, MachineKind, Node, POOLS, Placement, PoolChoice, PoolType,
-    ProviderId, ResourceId, Rule, RuleKind, ScaleSet, Service, Sku, Snapshot, Target, Text, names,
+    Family, Frontend, Holder, Kind, LoadBalancer, Machine, MachineKind, Node, POOLS, Placement,
+    PoolChoice, PoolType, ProviderId, ResourceId, Rule, RuleKind, ScaleSet, Service, Sku, Snapshot,
+    Target, Text, names,
 };
 
 pub struct Topology<'a> {
@@ -62,17 +63,32 @@ pub struct Pool {
 
 impl<'a> Topology<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let served =
-            |service: &&Service| snapshot.settings.controllers.services && service.is_served(&snapshot.settings);
-        let mut services: Vec<&Service> =
-            snapshot.cluster.services.values().map(AsRef::as_ref).filter(served).collect();
+        let served = |service: &&Service| {
+            snapshot.settings.controllers.services && service.is_served(&snapshot.settings)
+        };
+        let mut services: Vec<&Service> = snapshot
+            .cluster
+            .services
+            .values()
+            .map(AsRef::as_ref)
+            .filter(served)
+            .collect();
         services.sort_by_key(|service| service.metadata.creation_timestamp);
         let public_ips = snapshot.azure.documents_of(Kind::PublicIp);
-        let public_ips = public_ips.map(|found| (&found.id, (found.ip_address(), found.family()))).collect();
+        let public_ips = public_ips
+            .map(|found| (&found.id, (found.ip_address(), found.family())))
+            .collect();
         let attachments = attachments(snapshot);
         let mut prefixes: Vec<Text> = attachments.keys().cloned().collect();
         prefixes.sort_unstable();
-        Self { snapshot, hosts: hosts(snapshot), services, attachments, prefixes, public_ips }
+        Self {
+            snapshot,
+            hosts: hosts(snapshot),
+            services,
+            attachments,
+            prefixes,
+            public_ips,
+        }
     }
 
     pub fn attachments(&self, prefix: &str) -> &[Attachment<'a>] {
@@ -85,20 +101,36 @@ impl<'a> Topology<'a> {
     }
 
     pub fn address_of(&self, frontend: &Frontend) -> Option<IpAddr> {
-        frontend.public_ip.as_ref().map_or(frontend.private_address, |id| self.public_ips.get(id)?.0)
+        frontend
+            .public_ip
+            .as_ref()
+            .map_or(frontend.private_address, |id| self.public_ips.get(id)?.0)
     }
 
     /// Unknown while the frontend's public IP has not been read.
     pub fn family_of(&self, frontend: &Frontend) -> Option<Family> {
-        frontend.public_ip.as_ref().map_or(Some(frontend.private_family), |id| Some(self.public_ips.get(id)?.1))
+        frontend
+            .public_ip
+            .as_ref()
+            .map_or(Some(frontend.private_family), |id| {
+                Some(self.public_ips.get(id)?.1)
+            })
     }
 
     /// Where the Service is now. While it moves, the place with rules and of the wanted type counts.
     pub fn current_target(&self, service: &Service) -> Option<Target> {
-        let rank = |at: &&Attachment| (at.rules.is_empty(), at.load_balancer.is_internal() != service.options.internal);
+        let rank = |at: &&Attachment| {
+            (
+                at.rules.is_empty(),
+                at.load_balancer.is_internal() != service.options.internal,
+            )
+        };
         let attachment = self.attachments(&service.prefix).iter().min_by_key(rank)?;
-        let pool =
-            attachment.rules.iter().flat_map(|rule| &rule.pools).find_map(|name| self.pool_choice(service, name));
+        let pool = attachment
+            .rules
+            .iter()
+            .flat_map(|rule| &rule.pools)
+            .find_map(|name| self.pool_choice(service, name));
         Some(Target {
             load_balancer: names::base_name(attachment.load_balancer.id().name()).into(),
             pool: pool.map_or(PoolChoice::Shared, |(choice, _)| choice),
@@ -107,15 +139,24 @@ impl<'a> Topology<'a> {
 
     /// The load balancer, without `-internal`, that already has a frontend with an address that the Service pins.
     pub fn pinned_load_balancer(&self, service: &Service) -> Option<&'a str> {
-        let pins: Vec<_> = service.families().iter().filter_map(|family| service.pin(*family)).collect();
+        let pins: Vec<_> = service
+            .families()
+            .iter()
+            .filter_map(|family| service.pin(*family))
+            .collect();
         if pins.is_empty() {
             return None;
         }
         let is_pinned = |frontend: &Frontend| {
-            pins.iter().any(|pin| pin.names(self.address_of(frontend), frontend.public_ip.as_ref()))
+            pins.iter()
+                .any(|pin| pin.names(self.address_of(frontend), frontend.public_ip.as_ref()))
         };
-        let found =
-            self.snapshot.azure.load_balancers.values().find(|candidate| candidate.frontends.iter().any(is_pinned))?;
+        let found = self
+            .snapshot
+            .azure
+            .load_balancers
+            .values()
+            .find(|candidate| candidate.frontends.iter().any(is_pinned))?;
         Some(names::base_name(found.id().name()))
     }
 
@@ -124,9 +165,14 @@ impl<'a> Topology<'a> {
         let settings = &self.snapshot.settings;
         settings.pool_choice(pool_name).or_else(|| {
             let is_own = |family: &Family| {
-                settings.pool_name(&PoolChoice::PerService, service, *family).eq_ignore_ascii_case(pool_name)
+                settings
+                    .pool_name(&PoolChoice::PerService, service, *family)
+                    .eq_ignore_ascii_case(pool_name)
             };
-            [Family::IPv4, Family::IPv6].into_iter().find(is_own).map(|family| (PoolChoice::PerService, family))
+            [Family::IPv4, Family::IPv6]
+                .into_iter()
+                .find(is_own)
+                .map(|family| (PoolChoice::PerService, family))
         })
     }
 
@@ -135,24 +181,40 @@ impl<'a> Topology<'a> {
         let settings = &self.snapshot.settings;
         let mut pools = BTreeMap::<(String, String), Pool>::new();
         for service in &self.services {
-            let mut uses = |base_name: &str, internal: bool, choice: &PoolChoice, family: Family| {
-                let name = settings.pool_name(choice, service, family);
-                let key = (format!("{}/{internal}", base_name.to_lowercase()), name.clone());
-                let pool = pools.entry(key).or_insert_with(|| self.pool(base_name, internal, &name, choice, family));
-                if pool.services.last() != Some(&service.key) {
-                    pool.services.push(service.key.clone());
-                }
-            };
+            let mut uses =
+                |base_name: &str, internal: bool, choice: &PoolChoice, family: Family| {
+                    let name = settings.pool_name(choice, service, family);
+                    let key = (
+                        format!("{}/{internal}", base_name.to_lowercase()),
+                        name.clone(),
+                    );
+                    let pool = pools
+                        .entry(key)
+                        .or_insert_with(|| self.pool(base_name, internal, &name, choice, family));
+                    if pool.services.last() != Some(&service.key) {
+                        pool.services.push(service.key.clone());
+                    }
+                };
             if let Some(Placement::Placed(target, _)) = placements.get(&service.key) {
                 for family in service.families() {
-                    uses(&target.load_balancer, service.options.internal, &target.pool, *family);
+                    uses(
+                        &target.load_balancer,
+                        service.options.internal,
+                        &target.pool,
+                        *family,
+                    );
                 }
             }
             for attachment in self.attachments(&service.prefix) {
                 let name = attachment.load_balancer.id().name();
                 let used = attachment.rules.iter().flat_map(|rule| &rule.pools);
                 for (choice, family) in used.filter_map(|pool| self.pool_choice(service, pool)) {
-                    uses(names::base_name(name), names::is_internal(name), &choice, family);
+                    uses(
+                        names::base_name(name),
+                        names::is_internal(name),
+                        &choice,
+                        family,
+                    );
                 }
             }
         }
@@ -162,7 +224,14 @@ impl<'a> Topology<'a> {
         pools
     }
 
-    fn pool(&self, base_name: &str, internal: bool, name: &str, choice: &PoolChoice, family: Family) -> Pool {
+    fn pool(
+        &self,
+        base_name: &str,
+        internal: bool,
+        name: &str,
+        choice: &PoolChoice,
+        family: Family,
+    ) -> Pool {
         let settings = &self.snapshot.settings;
         let load_balancer = settings.load_balancer_id(base_name, internal);
         let existing = self.snapshot.azure.load_balancers.get(&load_balancer);
@@ -172,10 +241,17 @@ impl<'a> Topology<'a> {
             family,
             internal,
             sku: existing.map_or(settings.sku, |found| found.document.sku()),
-            pool_type: if *choice == PoolChoice::PerService { PoolType::Ip } else { settings.pool_type },
+            pool_type: if *choice == PoolChoice::PerService {
+                PoolType::Ip
+            } else {
+                settings.pool_type
+            },
             exists: existing.is_some_and(|found| found.pool(name).is_some()),
-            outbound: existing
-                .is_some_and(|found| found.rules_using_pool(name).any(|rule| rule.kind == RuleKind::Outbound)),
+            outbound: existing.is_some_and(|found| {
+                found
+                    .rules_using_pool(name)
+                    .any(|rule| rule.kind == RuleKind::Outbound)
+            }),
             services: Vec::new(),
             members: Vec::new(),
             load_balancer,
@@ -184,17 +260,37 @@ impl<'a> Topology<'a> {
 
     /// Members of either type count, so that a pool that is changing its type keeps them.
     fn fill_members(&self, pools: &mut [Pool]) {
-        let positions: FxHashMap<ResourceId, usize> = pools.iter().map(|pool| pool.id.clone()).zip(0..).collect();
+        let positions: FxHashMap<ResourceId, usize> =
+            pools.iter().map(|pool| pool.id.clone()).zip(0..).collect();
         for (host, position) in self.hosts.iter().zip(0..) {
-            for pool in host.holder.into_iter().flat_map(Holder::pools).filter_map(|id| positions.get(id)) {
+            for pool in host
+                .holder
+                .into_iter()
+                .flat_map(Holder::pools)
+                .filter_map(|id| positions.get(id))
+            {
                 pools[*pool].members.push(position);
             }
         }
         let mut by_address = None;
-        for listed in self.snapshot.azure.load_balancers.values().flat_map(|found| &found.pools) {
-            if let Some(pool) = positions.get(&listed.id).filter(|_| !listed.ip_members.is_empty()) {
+        for listed in self
+            .snapshot
+            .azure
+            .load_balancers
+            .values()
+            .flat_map(|found| &found.pools)
+        {
+            if let Some(pool) = positions
+                .get(&listed.id)
+                .filter(|_| !listed.ip_members.is_empty())
+            {
                 let by_address = by_address.get_or_insert_with(|| self.hosts_by_address());
-                pools[*pool].members.extend(listed.ip_members.iter().filter_map(|address| by_address.get(address)));
+                pools[*pool].members.extend(
+                    listed
+                        .ip_members
+                        .iter()
+                        .filter_map(|address| by_address.get(address)),
+                );
             }
         }
         for pool in pools {
@@ -212,7 +308,10 @@ impl<'a> Topology<'a> {
     }
 
     pub fn host_position(&self, node_name: &str) -> Option<u32> {
-        self.hosts.binary_search_by(|host| host.node.name().as_str().cmp(node_name)).ok().map(|at| at as u32)
+        self.hosts
+            .binary_search_by(|host| host.node.name().as_str().cmp(node_name))
+            .ok()
+            .map(|at| at as u32)
     }
 }
 
@@ -223,15 +322,20 @@ fn hosts(snapshot: &Snapshot) -> Vec<Host<'_>> {
         let (machine, ambiguous) = match &node.spec.provider_id {
             ProviderId::Azure(id) => (machine_by_id(snapshot, id), false),
             ProviderId::Foreign(_) => (None, false),
-            ProviderId::Unset => {
-                machine_by_name(by_name.get_or_insert_with(|| machines_by_name(snapshot)), node.name())
-            }
+            ProviderId::Unset => machine_by_name(
+                by_name.get_or_insert_with(|| machines_by_name(snapshot)),
+                node.name(),
+            ),
         };
         Host {
             node,
             machine,
-            holder: machine.and_then(|machine| azure.holders.get(machine.holder.as_ref()?)).map(AsRef::as_ref),
-            scale_set: machine.and_then(|machine| azure.scale_sets.get(machine.vm_set.as_ref()?)).map(AsRef::as_ref),
+            holder: machine
+                .and_then(|machine| azure.holders.get(machine.holder.as_ref()?))
+                .map(AsRef::as_ref),
+            scale_set: machine
+                .and_then(|machine| azure.scale_sets.get(machine.vm_set.as_ref()?))
+                .map(AsRef::as_ref),
             ambiguous,
         }
     });
@@ -240,30 +344,54 @@ fn hosts(snapshot: &Snapshot) -> Vec<Host<'_>> {
 
 fn machine_by_id<'a>(snapshot: &'a Snapshot, id: &ResourceId) -> Option<&'a Machine> {
     let machines = &snapshot.azure.machines;
-    machines.get(id).or_else(|| machines.get(&flexible_vm_id(snapshot, id)?)).map(AsRef::as_ref)
+    machines
+        .get(id)
+        .or_else(|| machines.get(&flexible_vm_id(snapshot, id)?))
+        .map(AsRef::as_ref)
 }
 
 /// The VM behind a provider ID that names a member of a flexible scale set as if it were an instance.
 pub fn flexible_vm_id(snapshot: &Snapshot, id: &ResourceId) -> Option<ResourceId> {
-    let set = snapshot.azure.scale_sets.get(&id.parent()?).filter(|set| set.flexible)?;
-    Some(ResourceId::new(id.subscription(), id.group(), Kind::Vm, &format!("{}_{}", set.id.name(), id.name())))
+    let set = snapshot
+        .azure
+        .scale_sets
+        .get(&id.parent()?)
+        .filter(|set| set.flexible)?;
+    Some(ResourceId::new(
+        id.subscription(),
+        id.group(),
+        Kind::Vm,
+        &format!("{}_{}", set.id.name(), id.name()),
+    ))
 }
 
 /// By computer name, and for plain VMs by resource name too: Windows cuts a computer name to 15 characters.
 fn machines_by_name(snapshot: &Snapshot) -> FxHashMap<String, Vec<&Machine>> {
     let mut by_name = FxHashMap::<_, Vec<_>>::default();
     for machine in snapshot.azure.machines.values() {
-        by_name.entry(machine.computer_name.to_string()).or_default().push(machine.as_ref());
+        by_name
+            .entry(machine.computer_name.to_string())
+            .or_default()
+            .push(machine.as_ref());
         if machine.kind != MachineKind::UniformScaleSet
-            && !machine.id.name().eq_ignore_ascii_case(&machine.computer_name)
+            && !machine
+                .id
+                .name()
+                .eq_ignore_ascii_case(&machine.computer_name)
         {
-            by_name.entry(machine.id.name().to_lowercase()).or_default().push(machine);
+            by_name
+                .entry(machine.id.name().to_lowercase())
+                .or_default()
+                .push(machine);
         }
     }
     by_name
 }
 
-fn machine_by_name<'a>(by_name: &FxHashMap<String, Vec<&'a Machine>>, name: &str) -> (Option<&'a Machine>, bool) {
+fn machine_by_name<'a>(
+    by_name: &FxHashMap<String, Vec<&'a Machine>>,
+    name: &str,
+) -> (Option<&'a Machine>, bool) {
     let without_domain = || by_name.get(name.split_once('.')?.0);
     match by_name.get(name).or_else(without_domain).map(Vec::as_slice) {
         Some([only]) => (Some(only), false),
@@ -274,17 +402,35 @@ fn machine_by_name<'a>(by_name: &FxHashMap<String, Vec<&'a Machine>>, name: &str
 fn attachments(snapshot: &Snapshot) -> FxHashMap<Text, Vec<Attachment<'_>>> {
     let mut all = FxHashMap::<Text, Vec<Attachment>>::default();
     for load_balancer in snapshot.azure.load_balancers.values() {
-        let frontends: FxHashMap<&Text, &Frontend> = load_balancer.frontends.iter().map(|f| (&f.name, f)).collect();
-        let made =
-            load_balancer.frontends.iter().filter_map(|frontend| Some((frontend.owner.as_ref()?, frontend, None)));
+        let frontends: FxHashMap<&Text, &Frontend> = load_balancer
+            .frontends
+            .iter()
+            .map(|f| (&f.name, f))
+            .collect();
+        let made = load_balancer
+            .frontends
+            .iter()
+            .filter_map(|frontend| Some((frontend.owner.as_ref()?, frontend, None)));
         let used = load_balancer.rules.iter();
-        let used =
-            used.filter_map(|rule| Some((rule.owner.as_ref()?, *frontends.get(rule.frontends.first()?)?, Some(rule))));
+        let used = used.filter_map(|rule| {
+            Some((
+                rule.owner.as_ref()?,
+                *frontends.get(rule.frontends.first()?)?,
+                Some(rule),
+            ))
+        });
         for (owner, frontend, rule) in made.chain(used) {
             let known = all.entry(owner.clone()).or_default();
-            match known.iter_mut().find(|attachment| std::ptr::eq(attachment.frontend, frontend)) {
+            match known
+                .iter_mut()
+                .find(|attachment| std::ptr::eq(attachment.frontend, frontend))
+            {
                 Some(attachment) => attachment.rules.extend(rule),
-                None => known.push(Attachment { load_balancer, frontend, rules: rule.into_iter().collect() }),
+                None => known.push(Attachment {
+                    load_balancer,
+                    frontend,
+                    rules: rule.into_iter().collect(),
+                }),
             }
         }
     }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::model::{Document, Freshness, Inventory, Plan, Provisioning, Read, ResourceId, Snapshot};
+use crate::model::{
+    Document, Freshness, Inventory, Plan, Provisioning, Read, ResourceId, Snapshot,
+};
 
 /// For what rarely changes, and is read again anyway when a write fails.
 pub const SELDOM: Duration = Duration::from_secs(600);
@@ -21,22 +23,36 @@ pub enum Blocked {
 }
 
 /// Asks for a read, and succeeds once one that began after `after` has been answered.
-pub fn require(azure: &Inventory, plan: &mut Plan, read: Read, after: Timestamp) -> Result<(), Blocked> {
+pub fn require(
+    azure: &Inventory,
+    plan: &mut Plan,
+    read: Read,
+    after: Timestamp,
+) -> Result<(), Blocked> {
     let outcome = answered_since(azure, &read, after);
     plan.wants.add(read, Freshness::after(after));
     outcome
 }
 
 pub fn answered_since(azure: &Inventory, read: &Read, after: Timestamp) -> Result<(), Blocked> {
-    if azure.answered(read).is_some_and(|answered| answered >= after) {
+    if azure
+        .answered(read)
+        .is_some_and(|answered| answered >= after)
+    {
         return Ok(());
     }
     let of_its_list = || match read {
         Read::Get(id) => azure.error(&Read::List(id.collection())),
         _ => None,
     };
-    let error = azure.error(read).or_else(of_its_list).ok_or(Blocked::Waiting)?;
-    Err(Blocked::By(format!("cannot read {}: {error}", read.describe())))
+    let error = azure
+        .error(read)
+        .or_else(of_its_list)
+        .ok_or(Blocked::Waiting)?;
+    Err(Blocked::By(format!(
+        "cannot read {}: {error}",
+        read.describe()
+    )))
 }
 
 /// Whether no operation is running on a network resource. A write now would cancel that operation.
@@ -44,9 +60,13 @@ pub fn is_at_rest(snapshot: &Snapshot, plan: &mut Plan, id: &ResourceId) -> bool
     if snapshot.activity.writing.contains_key(id) {
         return false;
     }
-    let busy = snapshot.azure.provisioning(id).is_some_and(Provisioning::is_transient);
+    let busy = snapshot
+        .azure
+        .provisioning(id)
+        .is_some_and(Provisioning::is_transient);
     if busy {
-        plan.wants.add(Read::Get(id.clone()), Freshness::every(WHILE_BUSY));
+        plan.wants
+            .add(Read::Get(id.clone()), Freshness::every(WHILE_BUSY));
     }
     // An operation of ours that never ended is only got rid of by another write.
     !busy || snapshot.activity.failing.contains_key(id)
@@ -56,7 +76,9 @@ pub fn is_at_rest(snapshot: &Snapshot, plan: &mut Plan, id: &ResourceId) -> bool
 pub fn is_broken(snapshot: &Snapshot, id: &ResourceId, state: Provisioning) -> bool {
     match state {
         Provisioning::Failed => true,
-        Provisioning::Creating | Provisioning::Updating => snapshot.activity.failing.contains_key(id),
+        Provisioning::Creating | Provisioning::Updating => {
+            snapshot.activity.failing.contains_key(id)
+        }
         Provisioning::Succeeded | Provisioning::Deleting => false,
     }
 }

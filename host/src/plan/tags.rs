@@ -13,7 +13,10 @@ pub struct Tags {
 impl Tags {
     pub fn of(document: Option<&Document>) -> Self {
         let values = document.and_then(|document| document.json["tags"].as_object());
-        Self { values: values.cloned().unwrap_or_default(), changed: false }
+        Self {
+            values: values.cloned().unwrap_or_default(),
+            changed: false,
+        }
     }
 
     pub fn changed(&self) -> bool {
@@ -21,8 +24,18 @@ impl Tags {
     }
 
     pub fn set(&mut self, key: &str, value: &str) {
-        match self.values.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(key)) {
-            Some((_, held)) if held.as_str().is_some_and(|held| held.eq_ignore_ascii_case(value)) => return,
+        match self
+            .values
+            .iter_mut()
+            .find(|(known, _)| known.eq_ignore_ascii_case(key))
+        {
+            Some((_, held))
+                if held
+                    .as_str()
+                    .is_some_and(|held| held.eq_ignore_ascii_case(value)) =>
+            {
+                return;
+            }
             Some((_, held)) => *held = value.into(),
             None => drop(self.values.insert(key.into(), value.into())),
         }
@@ -42,8 +55,16 @@ impl Tags {
     /// Adds the tags of azure.json and `extra`, which beat them. With `systemTags`, removes those that nobody asked for.
     pub fn configure(&mut self, settings: &Settings, extra: &[&(String, String)]) {
         let mut wanted: Vec<(&String, &String)> = Vec::new();
-        for (key, value) in extra.iter().map(|(key, value)| (key, value)).chain(&settings.tags) {
-            if !is_bookkeeping(key) && !wanted.iter().any(|(known, _)| known.eq_ignore_ascii_case(key)) {
+        for (key, value) in extra
+            .iter()
+            .map(|(key, value)| (key, value))
+            .chain(&settings.tags)
+        {
+            if !is_bookkeeping(key)
+                && !wanted
+                    .iter()
+                    .any(|(known, _)| known.eq_ignore_ascii_case(key))
+            {
                 wanted.push((key, value));
                 self.set(key, value);
             }
@@ -51,8 +72,13 @@ impl Tags {
         if !settings.system_tags.is_empty() {
             self.retain(|key| {
                 is_bookkeeping(key)
-                    || wanted.iter().any(|(known, _)| known.eq_ignore_ascii_case(key))
-                    || settings.system_tags.iter().any(|prefix| starts_with_ignoring_case(key, prefix))
+                    || wanted
+                        .iter()
+                        .any(|(known, _)| known.eq_ignore_ascii_case(key))
+                    || settings
+                        .system_tags
+                        .iter()
+                        .any(|prefix| starts_with_ignoring_case(key, prefix))
             });
         }
     }
@@ -66,17 +92,32 @@ impl Tags {
 
 /// The tags that record ownership, which no setting or annotation may change.
 fn is_bookkeeping(key: &str) -> bool {
-    ["k8s-azure-", "poolkeeper-"].iter().any(|prefix| starts_with_ignoring_case(key, prefix))
+    ["k8s-azure-", "poolkeeper-"]
+        .iter()
+        .any(|prefix| starts_with_ignoring_case(key, prefix))
 }
 
 /// A tag's value, under its present key or the one that older controllers wrote.
 pub fn read<'a>(document: &'a Document, key: &str) -> Option<&'a str> {
-    let older = names::LEGACY_TAGS.iter().find(|(_, present)| *present == key).map(|(older, _)| *older);
-    let value = |key: &str| document.tag(key).map(str::trim).filter(|value| !value.is_empty());
+    let older = names::LEGACY_TAGS
+        .iter()
+        .find(|(_, present)| *present == key)
+        .map(|(older, _)| *older);
+    let value = |key: &str| {
+        document
+            .tag(key)
+            .map(str::trim)
+            .filter(|value| !value.is_empty())
+    };
     value(key).or_else(|| value(older?))
 }
 
 /// The entries of a tag that holds a comma list.
 pub fn list<'a>(document: &'a Document, key: &str) -> Vec<&'a str> {
-    read(document, key).unwrap_or_default().split(',').map(str::trim).filter(|entry| !entry.is_empty()).collect()
+    read(document, key)
+        .unwrap_or_default()
+        .split(',')
+        .map(str::trim)
+        .filter(|entry| !entry.is_empty())
+        .collect()
 }

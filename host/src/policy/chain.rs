@@ -49,16 +49,27 @@ impl Link {
     /// Enforced, with no settings and no allowance.
     pub fn new(name: impl Into<Text>, program: Arc<Program>) -> Self {
         let (mode, allow) = Default::default();
-        Self { name: name.into(), program: Ok(program), settings: Value::Null, mode, allow }
+        Self {
+            name: name.into(),
+            program: Ok(program),
+            settings: Value::Null,
+            mode,
+            allow,
+        }
     }
 
     pub fn default_policy() -> anyhow::Result<Self> {
-        Ok(Self::new(DEFAULT, Program::built_in(DEFAULT).context("cannot load the default policy")?))
+        Ok(Self::new(
+            DEFAULT,
+            Program::built_in(DEFAULT).context("cannot load the default policy")?,
+        ))
     }
 
     /// By its bytes, so that no other policy can pass for it.
     pub fn is_default(&self) -> bool {
-        self.program.as_ref().is_ok_and(|program| program.built_in == Some(DEFAULT))
+        self.program
+            .as_ref()
+            .is_ok_and(|program| program.built_in == Some(DEFAULT))
     }
 }
 

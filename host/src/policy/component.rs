@@ -36,15 +36,21 @@ pub enum LoadError {
          --stub-wasi or jco's --disable all"
     )]
     Wasi(String),
-    #[error("it imports {0}, but a policy may import only the log; build it against the world `policy` of {INTERFACE}")]
+    #[error(
+        "it imports {0}, but a policy may import only the log; build it against the world `policy` of {INTERFACE}"
+    )]
     Import(String),
-    #[error("it is not a policy, since it exports {0}; build it against the world `policy` of {INTERFACE}")]
+    #[error(
+        "it is not a policy, since it exports {0}; build it against the world `policy` of {INTERFACE}"
+    )]
     WrongWorld(String),
     #[error(
         "it was built for version {0} of the interface, and this is {INTERFACE}; rebuild it, or upgrade poolkeeper"
     )]
     Version(String),
-    #[error("its types are not those of {INTERFACE} ({0}); rebuild it against the unchanged interface")]
+    #[error(
+        "its types are not those of {INTERFACE} ({0}); rebuild it against the unchanged interface"
+    )]
     Mismatch(String),
     #[error("it cannot be compiled: {0}")]
     Compile(String),
@@ -56,7 +62,12 @@ pub enum LoadError {
 
 /// Wraps a core module that was built with the SDK.
 pub fn componentize(module: &[u8]) -> anyhow::Result<Vec<u8>> {
-    let wrap = || wit_component::ComponentEncoder::default().validate(true).module(module)?.encode();
+    let wrap = || {
+        wit_component::ComponentEncoder::default()
+            .validate(true)
+            .module(module)?
+            .encode()
+    };
     wrap().context("cannot make a component; a policy may import nothing but the SDK's log")
 }
 
@@ -64,7 +75,8 @@ pub(super) fn compile(bytes: &[u8]) -> Result<Sandbox, LoadError> {
     check_outline(bytes)?;
     let engine = engine().map_err(LoadError::Compile)?;
     let words = |error: wasmtime::Error| printable(&format!("{error:#}"));
-    let component = compile_apart(engine, bytes).map_err(|error| LoadError::Compile(words(error)))?;
+    let component =
+        compile_apart(engine, bytes).map_err(|error| LoadError::Compile(words(error)))?;
     Sandbox::new(&component).map_err(|error| LoadError::Mismatch(words(error)))
 }
 
@@ -72,7 +84,8 @@ pub(super) fn compile(bytes: &[u8]) -> Result<Sandbox, LoadError> {
 #[expect(unsafe_code)]
 fn compile_apart(engine: &Engine, bytes: &[u8]) -> wasmtime::Result<Component> {
     // Each compiling thread costs memory, which only a large component repays in time.
-    let compiled = Engine::new(config().parallel_compilation(bytes.len() > 1 << 20))?.precompile_component(bytes)?;
+    let compiled = Engine::new(config().parallel_compilation(bytes.len() > 1 << 20))?
+        .precompile_component(bytes)?;
     // SAFETY: this is what wasmtime made on the line above, with the same configuration.
     unsafe { Component::deserialize(engine, compiled) }
 }
@@ -86,8 +99,8 @@ fn check_outline(bytes: &[u8]) -> Result<(), LoadError> {
         _ if Parser::is_core_wasm(bytes) => return Err(LoadError::CoreModule),
         _ => {}
     }
-    let (imports, exports) =
-        imports_and_exports(bytes).map_err(|error| LoadError::Damaged(printable(error.message())))?;
+    let (imports, exports) = imports_and_exports(bytes)
+        .map_err(|error| LoadError::Damaged(printable(error.message())))?;
     if let Some(import) = imports.iter().find(|name| name.starts_with("wasi:")) {
         return Err(LoadError::Wasi(printable(import)));
     }
@@ -97,7 +110,9 @@ fn check_outline(bytes: &[u8]) -> Result<(), LoadError> {
         }
         None if exports.is_empty() => return Err(LoadError::WrongWorld("nothing".into())),
         None => return Err(LoadError::WrongWorld(printable(&exports.join(", ")))),
-        Some(version) if !version.starts_with("0.1.") => return Err(LoadError::Version(printable(version))),
+        Some(version) if !version.starts_with("0.1.") => {
+            return Err(LoadError::Version(printable(version)));
+        }
         Some(_) => {}
     }
     imports
@@ -114,10 +129,14 @@ pub(super) fn imports_and_exports(bytes: &[u8]) -> wasmparser::Result<(Vec<&str>
             Payload::Version { .. } => depth += 1,
             Payload::End(_) => depth -= 1,
             Payload::ComponentImportSection(section) if depth == 1 => {
-                section.into_iter().try_for_each(|import| import.map(|import| imports.push(import.name.name)))?;
+                section
+                    .into_iter()
+                    .try_for_each(|import| import.map(|import| imports.push(import.name.name)))?;
             }
             Payload::ComponentExportSection(section) if depth == 1 => {
-                section.into_iter().try_for_each(|export| export.map(|export| exports.push(export.name.name)))?;
+                section
+                    .into_iter()
+                    .try_for_each(|export| export.map(|export| exports.push(export.name.name)))?;
             }
             _ => {}
         }

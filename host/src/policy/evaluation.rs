@@ -26,18 +26,27 @@ struct Run<'a> {
 }
 
 pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluation {
-    let current: Vec<_> = topology.services.iter().map(|service| topology.current_target(service)).collect();
+    let current: Vec<_> = topology
+        .services
+        .iter()
+        .map(|service| topology.current_target(service))
+        .collect();
     let mut input = PlaceInput::new(topology, &current);
     let mut reports: Vec<_> = links.iter().map(Report::new).collect();
-    let mut run = Run { topology, explain, current, ask_again_at: None };
+    let mut run = Run {
+        topology,
+        explain,
+        current,
+        ask_again_at: None,
+    };
 
     let mut proposed = run.place(links, &mut reports, &mut input);
     let failed_to_place = failure(&reports);
     if failed_to_place.is_some() {
         proposed.fill(None);
     }
-    let unplaced =
-        failed_to_place.unwrap_or_else(|| nobody("no policy placed it; add the default policy to the chain"));
+    let unplaced = failed_to_place
+        .unwrap_or_else(|| nobody("no policy placed it; add the default policy to the chain"));
     let mut placements = run.placements(proposed, &unplaced);
     rails::guard_placements(topology, &mut placements);
 
@@ -47,44 +56,93 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
     if let Some(why) = failure(&reports) {
         decisions = rails::freeze(topology, &run.current, &mut placements, &why);
     } else {
-        let default = links.iter().find(|link| link.is_default()).map(|link| &link.name);
-        rails::hold_moves_to_empty_pools(topology, &run.current, default, &mut placements, &mut decisions);
+        let default = links
+            .iter()
+            .find(|link| link.is_default())
+            .map(|link| &link.name);
+        rails::hold_moves_to_empty_pools(
+            topology,
+            &run.current,
+            default,
+            &mut placements,
+            &mut decisions,
+        );
         rails::rest_abandoned_pools(&placements, &mut decisions);
         rails::warn_of_empty_pools(topology, &mut decisions);
     }
     for report in &reports {
-        metrics().policy_run(&report.name, report.time, report.fuel, report.error.is_some());
+        metrics().policy_run(
+            &report.name,
+            report.time,
+            report.fuel,
+            report.error.is_some(),
+        );
     }
-    let pools = decisions.into_iter().map(|decision| (decision.pool.id.clone(), decision)).collect();
-    Evaluation { decision: Decision { placements, pools, ask_again_at: run.ask_again_at }, reports }
+    let pools = decisions
+        .into_iter()
+        .map(|decision| (decision.pool.id.clone(), decision))
+        .collect();
+    Evaluation {
+        decision: Decision {
+            placements,
+            pools,
+            ask_again_at: run.ask_again_at,
+        },
+        reports,
+    }
 }
 
 /// The first enforced link that has failed.
 fn failure(reports: &[Report]) -> Option<Why> {
-    reports.iter().filter(|report| report.mode == Mode::Enforce).find_map(|report| {
-        let reason = format!("policy {} failed: {}. Fix or remove it", report.name, report.error.as_ref()?);
-        Some(Why { policy: report.name.clone(), reason: reason.into() })
-    })
+    reports
+        .iter()
+        .filter(|report| report.mode == Mode::Enforce)
+        .find_map(|report| {
+            let reason = format!(
+                "policy {} failed: {}. Fix or remove it",
+                report.name,
+                report.error.as_ref()?
+            );
+            Some(Why {
+                policy: report.name.clone(),
+                reason: reason.into(),
+            })
+        })
 }
 
 fn nobody(reason: &str) -> Why {
-    Why { policy: "(none)".into(), reason: reason.into() }
+    Why {
+        policy: "(none)".into(),
+        reason: reason.into(),
+    }
 }
 
 impl Run<'_> {
-    fn place(&self, links: &[Link], reports: &mut [Report], input: &mut PlaceInput) -> Vec<Option<Placement>> {
+    fn place(
+        &self,
+        links: &[Link],
+        reports: &mut [Report],
+        input: &mut PlaceInput,
+    ) -> Vec<Option<Placement>> {
         let services = &self.topology.services;
         let mut proposed = vec![None; services.len()];
         for (link, report) in links.iter().zip(reports) {
             input.propose(&proposed);
-            let answer = call_place(link, report, input).map_err(|error| report.error = Some(error));
+            let answer =
+                call_place(link, report, input).map_err(|error| report.error = Some(error));
             for (at, placement) in answer.unwrap_or_default() {
-                let before = proposed[at].as_ref().map_or(self.current[at].as_ref(), Placement::target);
+                let before = proposed[at]
+                    .as_ref()
+                    .map_or(self.current[at].as_ref(), Placement::target);
                 if before != placement.target() {
-                    report.moves.push((services[at].key.clone(), placement.clone()));
+                    report
+                        .moves
+                        .push((services[at].key.clone(), placement.clone()));
                 }
                 if self.explain {
-                    report.placements.insert(services[at].key.clone(), placement.clone());
+                    report
+                        .placements
+                        .insert(services[at].key.clone(), placement.clone());
                 }
                 if link.mode == Mode::Enforce {
                     proposed[at] = Some(placement);
@@ -95,11 +153,29 @@ impl Run<'_> {
     }
 
     /// A Service that nothing was proposed for stays where it is, if it is anywhere.
-    fn placements(&self, proposed: Vec<Option<Placement>>, unplaced: &Why) -> BTreeMap<Text, Placement> {
-        let all =
-            self.topology.services.iter().zip(proposed).zip(&self.current).map(|((service, proposed), current)| {
-                let stays = || current.clone().map(|target| Placement::Placed(target, unplaced.clone()));
-                (service.key.clone(), proposed.or_else(stays).unwrap_or_else(|| Placement::Refused(unplaced.clone())))
+    fn placements(
+        &self,
+        proposed: Vec<Option<Placement>>,
+        unplaced: &Why,
+    ) -> BTreeMap<Text, Placement> {
+        let all = self
+            .topology
+            .services
+            .iter()
+            .zip(proposed)
+            .zip(&self.current)
+            .map(|((service, proposed), current)| {
+                let stays = || {
+                    current
+                        .clone()
+                        .map(|target| Placement::Placed(target, unplaced.clone()))
+                };
+                (
+                    service.key.clone(),
+                    proposed
+                        .or_else(stays)
+                        .unwrap_or_else(|| Placement::Refused(unplaced.clone())),
+                )
             });
         all.collect()
     }
@@ -113,26 +189,44 @@ impl Run<'_> {
         pools: Vec<Pool>,
     ) -> Vec<PoolDecision> {
         let undecided = keep(nobody("no policy decided about it"), None);
-        let mut proposed: Vec<_> = pools.into_iter().map(|pool| unchanged(pool, &undecided)).collect();
+        let mut proposed: Vec<_> = pools
+            .into_iter()
+            .map(|pool| unchanged(pool, &undecided))
+            .collect();
         let (mut default, mut removals) = (None, None);
         let mut guarded = proposed.clone();
-        for (link, report) in links.iter().zip(reports).filter(|(_, report)| report.error.is_none()) {
-            let answer = call_select(link, report, input, &proposed).map_err(|error| report.error = Some(error));
-            let Ok((opinions, ask_again_at)) = answer else { continue };
+        for (link, report) in links
+            .iter()
+            .zip(reports)
+            .filter(|(_, report)| report.error.is_none())
+        {
+            let answer = call_select(link, report, input, &proposed)
+                .map_err(|error| report.error = Some(error));
+            let Ok((opinions, ask_again_at)) = answer else {
+                continue;
+            };
             self.ask_again(ask_again_at);
             if self.explain {
-                report.verdicts =
-                    opinions.iter().map(|(at, one)| (proposed[*at].pool.id.clone(), one.clone())).collect();
+                report.verdicts = opinions
+                    .iter()
+                    .map(|(at, one)| (proposed[*at].pool.id.clone(), one.clone()))
+                    .collect();
             }
             let (mut next, mut held) = (proposed.clone(), BTreeMap::new());
             for (at, opinion) in opinions {
                 opinion.apply(&mut next[at]);
                 if !link.is_default() {
                     let removals = removals.get_or_insert_with(|| {
-                        let default = default.take().unwrap_or_else(|| default_verdicts(input, &proposed));
+                        let default = default
+                            .take()
+                            .unwrap_or_else(|| default_verdicts(input, &proposed));
                         Removals::new(self.topology, links, &default)
                     });
-                    held.extend(removals.guard(link, at, &proposed[at], &mut next[at]).map(|found| (at, found)));
+                    held.extend(
+                        removals
+                            .guard(link, at, &proposed[at], &mut next[at])
+                            .map(|found| (at, found)),
+                    );
                 }
             }
             if link.is_default() && links.len() > 1 {
@@ -140,8 +234,9 @@ impl Run<'_> {
             }
             let next_guarded = rails::guard_members(self.topology, next.clone());
             let changes = guarded.iter().zip(&next_guarded).enumerate();
-            report.effects =
-                changes.filter_map(|(at, (old, new))| self.effect(link, old, new, held.remove(&at))).collect();
+            report.effects = changes
+                .filter_map(|(at, (old, new))| self.effect(link, old, new, held.remove(&at)))
+                .collect();
             if link.mode == Mode::Enforce {
                 (proposed, guarded) = (next, next_guarded);
             }
@@ -164,10 +259,23 @@ impl Run<'_> {
         removals: Option<(usize, Text)>,
     ) -> Option<Effect> {
         let hosts = &self.topology.hosts;
-        let names = |nodes: Vec<u32>| nodes.into_iter().map(|at| hosts[at as usize].node.name().clone()).collect();
-        let (before, after) = (old.wanted_members(hosts.len()), new.wanted_members(hosts.len()));
-        let own = new.listed.iter().filter(|(_, verdict)| verdict.why.policy == link.name);
-        let holds: Vec<_> = own.filter_map(|(_, verdict)| verdict.held.as_ref()).collect();
+        let names = |nodes: Vec<u32>| {
+            nodes
+                .into_iter()
+                .map(|at| hosts[at as usize].node.name().clone())
+                .collect()
+        };
+        let (before, after) = (
+            old.wanted_members(hosts.len()),
+            new.wanted_members(hosts.len()),
+        );
+        let own = new
+            .listed
+            .iter()
+            .filter(|(_, verdict)| verdict.why.policy == link.name);
+        let holds: Vec<_> = own
+            .filter_map(|(_, verdict)| verdict.held.as_ref())
+            .collect();
         // A removal that was overruled, rather than put off, leaves no mark on the verdicts.
         let (overruled, because) = removals.unzip();
         let held = holds.len().max(overruled.unwrap_or(0));
@@ -184,20 +292,31 @@ impl Run<'_> {
 /// What the default policy would decide, for a chain that does not start with it.
 fn default_verdicts(input: &mut SelectInput, proposed: &[PoolDecision]) -> Vec<PoolDecision> {
     let mut decisions = proposed.to_vec();
-    let answer =
-        Link::default_policy().ok().and_then(|link| call_select(&link, &mut Report::default(), input, proposed).ok());
+    let answer = Link::default_policy()
+        .ok()
+        .and_then(|link| call_select(&link, &mut Report::default(), input, proposed).ok());
     for (at, opinion) in answer.into_iter().flat_map(|(opinions, _)| opinions) {
         opinion.apply(&mut decisions[at]);
     }
     decisions
 }
 
-fn call_place(link: &Link, report: &mut Report, input: &PlaceInput) -> Result<BTreeMap<usize, Placement>, String> {
+fn call_place(
+    link: &Link,
+    report: &mut Report,
+    input: &PlaceInput,
+) -> Result<BTreeMap<usize, Placement>, String> {
     let (program, settings) = (link.program.as_ref()?, settings_text(&link.settings));
     let bytes = input.bytes() + settings.len();
-    let (answer, usage) = program.sandbox.call(bytes, |hooks, store| hooks.call_place(store, &settings, &input.wire));
+    let (answer, usage) = program.sandbox.call(bytes, |hooks, store| {
+        hooks.call_place(store, &settings, &input.wire)
+    });
     report.add(usage);
-    answers::placements(&link.name, answer?.map_err(|error| printable(&error))?, input.wire.facts.services.len())
+    answers::placements(
+        &link.name,
+        answer?.map_err(|error| printable(&error))?,
+        input.wire.facts.services.len(),
+    )
 }
 
 fn call_select(
@@ -209,8 +328,13 @@ fn call_select(
     let (program, settings) = (link.program.as_ref()?, settings_text(&link.settings));
     input.propose(proposed);
     let bytes = input.bytes(proposed) + settings.len();
-    let (answer, usage) = program.sandbox.call(bytes, |hooks, store| hooks.call_select(store, &settings, &input.wire));
+    let (answer, usage) = program.sandbox.call(bytes, |hooks, store| {
+        hooks.call_select(store, &settings, &input.wire)
+    });
     report.add(usage);
     let output = answer?.map_err(|error| printable(&error))?;
-    Ok((answers::opinions(&link.name, &output, proposed.len(), input.wire.nodes.len())?, output.ask_again_at))
+    Ok((
+        answers::opinions(&link.name, &output, proposed.len(), input.wire.nodes.len())?,
+        output.ask_again_at,
+    ))
 }

@@ -30,7 +30,11 @@ pub struct PolicyFlags {
 impl Chain {
     /// Loads every policy and has it check its settings.
     pub fn from_flags(flags: &PolicyFlags) -> Result<Self> {
-        let mut links = Vec::from_iter((!flags.no_default_policy).then(Link::default_policy).transpose()?);
+        let mut links = Vec::from_iter(
+            (!flags.no_default_policy)
+                .then(Link::default_policy)
+                .transpose()?,
+        );
         for flag in &flags.policies {
             let link = link(flag).with_context(|| format!("--policy {flag}"))?;
             ensure!(
@@ -42,8 +46,13 @@ impl Chain {
         }
         for flag in &flags.settings {
             let (link, source) = addressee(&mut links, flag).context("--policy-settings")?;
-            ensure!(link.settings.is_null(), "--policy-settings is given twice for {}; merge the two", link.name);
-            link.settings = settings(source).with_context(|| format!("--policy-settings of {}", link.name))?;
+            ensure!(
+                link.settings.is_null(),
+                "--policy-settings is given twice for {}; merge the two",
+                link.name
+            );
+            link.settings =
+                settings(source).with_context(|| format!("--policy-settings of {}", link.name))?;
         }
         for flag in &flags.allowances {
             let (link, allowances) = addressee(&mut links, flag).context("--policy-allow")?;
@@ -51,14 +60,26 @@ impl Chain {
                 match allowance.trim() {
                     "cut-egress" | "cutEgress" => link.allow.cut_egress = true,
                     "exclude-majority" | "excludeMajority" => link.allow.exclude_majority = true,
-                    other => bail!("--policy-allow: {other:?} is neither cut-egress nor exclude-majority"),
+                    other => bail!(
+                        "--policy-allow: {other:?} is neither cut-egress nor exclude-majority"
+                    ),
                 }
             }
         }
-        for Link { name, program, settings, .. } in &links {
-            let checked = program.clone().and_then(|program| program.validate(settings));
+        for Link {
+            name,
+            program,
+            settings,
+            ..
+        } in &links
+        {
+            let checked = program
+                .clone()
+                .and_then(|program| program.validate(settings));
             checked.map_err(|problem| {
-                anyhow!("policy {name} refuses its settings (--policy-settings {name}=...): {problem}")
+                anyhow!(
+                    "policy {name} refuses its settings (--policy-settings {name}=...): {problem}"
+                )
             })?;
         }
         Ok(Self::new(links))
@@ -66,15 +87,21 @@ impl Chain {
 }
 
 fn link(flag: &str) -> Result<Link> {
-    let is_name = |name: &str| !name.is_empty() && !name.contains(['/', '\\']) && !Path::new(flag).exists();
-    let (name, source) = flag.split_once('=').filter(|(name, _)| is_name(name)).unzip();
+    let is_name =
+        |name: &str| !name.is_empty() && !name.contains(['/', '\\']) && !Path::new(flag).exists();
+    let (name, source) = flag
+        .split_once('=')
+        .filter(|(name, _)| is_name(name))
+        .unzip();
     let program = program(source.unwrap_or(flag))?;
     Ok(Link::new(name.unwrap_or(&program.name), program.clone()))
 }
 
 fn program(source: &str) -> Result<Arc<Program>> {
     let path = Path::new(source);
-    if BUILT_IN.iter().any(|(name, _)| *name == source) || (!source.contains(['/', '.']) && !path.exists()) {
+    if BUILT_IN.iter().any(|(name, _)| *name == source)
+        || (!source.contains(['/', '.']) && !path.exists())
+    {
         Ok(Program::built_in(source)?)
     } else if path.is_dir() {
         Program::read(&path.join("policy.wasm"))
@@ -85,11 +112,17 @@ fn program(source: &str) -> Result<Arc<Program>> {
 
 /// The link that `NAME=VALUE` is for, and the value.
 fn addressee<'a, 'b>(links: &'a mut [Link], flag: &'b str) -> Result<(&'a mut Link, &'b str)> {
-    let names = links.iter().map(|link| link.name.as_str()).collect::<Vec<_>>().join(", ");
-    let found = flag
-        .split_once('=')
-        .and_then(|(name, value)| Some((links.iter_mut().find(|link| *link.name == *name)?, value)));
-    found.with_context(|| format!("begin the value with a policy's name and `=`; the chain has: {names}"))
+    let names = links
+        .iter()
+        .map(|link| link.name.as_str())
+        .collect::<Vec<_>>()
+        .join(", ");
+    let found = flag.split_once('=').and_then(|(name, value)| {
+        Some((links.iter_mut().find(|link| *link.name == *name)?, value))
+    });
+    found.with_context(|| {
+        format!("begin the value with a policy's name and `=`; the chain has: {names}")
+    })
 }
 
 fn settings(source: &str) -> Result<Value> {
@@ -99,6 +132,9 @@ fn settings(source: &str) -> Result<Value> {
     let text = input::read_file(source, MAX_SETTINGS_SIZE)?;
     let settings: Value = input::parse(&text).with_context(|| format!("cannot read {source}"))?;
     // A failed export leaves such a file, and a policy without its settings may admit every node.
-    ensure!(!settings.is_null(), "{source} is empty; write {{}} in it if the policy is to have no settings");
+    ensure!(
+        !settings.is_null(),
+        "{source} is empty; write {{}} in it if the policy is to have no settings"
+    );
     Ok(settings)
 }

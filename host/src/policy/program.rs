@@ -10,7 +10,9 @@ use anyhow::Context;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{LoadError, MAX_COMPONENT_SIZE, answers::printable, component::compile, sandbox::Sandbox};
+use super::{
+    LoadError, MAX_COMPONENT_SIZE, answers::printable, component::compile, sandbox::Sandbox,
+};
 
 macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_bytes!(concat!("../../built-in/", $name, ".wasm")))),*] };
@@ -54,15 +56,25 @@ impl Program {
         }
         let (program, mut loaded) = (Self::compile(bytes, None)?, loaded());
         let is_spare = |known: &Arc<Self>| Arc::strong_count(known) == 1;
-        let excess = loaded.iter().filter(|known| is_spare(known)).count().saturating_sub(SPARE);
-        loaded.extract_if(.., |known| is_spare(known)).take(excess).for_each(drop);
+        let excess = loaded
+            .iter()
+            .filter(|known| is_spare(known))
+            .count()
+            .saturating_sub(SPARE);
+        loaded
+            .extract_if(.., |known| is_spare(known))
+            .take(excess)
+            .for_each(drop);
         loaded.push(program.clone());
         Ok(program)
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Arc<Self>> {
         let failed = || format!("cannot load {}", path.display());
-        if path.metadata().is_ok_and(|file| file.len() > MAX_COMPONENT_SIZE as u64) {
+        if path
+            .metadata()
+            .is_ok_and(|file| file.len() > MAX_COMPONENT_SIZE as u64)
+        {
             return Err(LoadError::TooLarge).with_context(failed);
         }
         Self::load(&crate::input::read_bytes(path, MAX_COMPONENT_SIZE)?).with_context(failed)
@@ -71,9 +83,13 @@ impl Program {
     pub fn built_in(name: &str) -> Result<Arc<Self>, LoadError> {
         type Slot = OnceLock<Result<Arc<Program>, LoadError>>;
         static COMPILED: [Slot; BUILT_IN.len()] = [const { Slot::new() }; BUILT_IN.len()];
-        let found = BUILT_IN.iter().zip(&COMPILED).find(|((known, _), _)| *known == name);
+        let found = BUILT_IN
+            .iter()
+            .zip(&COMPILED)
+            .find(|((known, _), _)| *known == name);
         let ((name, bytes), slot) = found.ok_or_else(|| LoadError::NoSuchBuiltIn(name.into()))?;
-        slot.get_or_init(|| Self::compile(bytes, Some(name))).clone()
+        slot.get_or_init(|| Self::compile(bytes, Some(name)))
+            .clone()
     }
 
     fn compile(bytes: &[u8], built_in: Option<&'static str>) -> Result<Arc<Self>, LoadError> {
@@ -81,11 +97,15 @@ impl Program {
         let (description, _) = sandbox.call(0, |hooks, store| hooks.call_describe(store));
         // Wasmtime compares the hooks' types only once there is an instance.
         let description = description.map_err(|cause| match cause.split_once(": ") {
-            Some(("failed to convert function to given type", detail)) => LoadError::Mismatch(detail.into()),
+            Some(("failed to convert function to given type", detail)) => {
+                LoadError::Mismatch(detail.into())
+            }
             _ => LoadError::Describe(cause),
         })?;
-        let settings_schema = serde_json::from_str(&description.settings_schema)
-            .map_err(|error| LoadError::Describe(format!("its settings schema is not JSON: {error}")))?;
+        let settings_schema =
+            serde_json::from_str(&description.settings_schema).map_err(|error| {
+                LoadError::Describe(format!("its settings schema is not JSON: {error}"))
+            })?;
         Ok(Arc::new(Self {
             digest: digest(bytes),
             size: bytes.len(),
@@ -104,13 +124,19 @@ impl Program {
             return Err("settings must be keys with values".into());
         }
         let settings = settings_text(settings);
-        let (answer, _) = self.sandbox.call(settings.len(), |hooks, store| hooks.call_validate(store, &settings));
+        let (answer, _) = self.sandbox.call(settings.len(), |hooks, store| {
+            hooks.call_validate(store, &settings)
+        });
         answer?.map_err(|problem| printable(&problem))
     }
 }
 
 pub(super) fn settings_text(settings: &Value) -> String {
-    if settings.is_null() { "{}".into() } else { settings.to_string() }
+    if settings.is_null() {
+        "{}".into()
+    } else {
+        settings.to_string()
+    }
 }
 
 impl fmt::Debug for Program {

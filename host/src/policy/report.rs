@@ -46,8 +46,17 @@ pub struct Effect {
 
 impl Report {
     pub(super) fn new(link: &Link) -> Self {
-        let digest = link.program.as_ref().ok().map(|program| program.digest.clone());
-        Self { name: link.name.clone(), digest, mode: link.mode, ..Self::default() }
+        let digest = link
+            .program
+            .as_ref()
+            .ok()
+            .map(|program| program.digest.clone());
+        Self {
+            name: link.name.clone(),
+            digest,
+            mode: link.mode,
+            ..Self::default()
+        }
     }
 
     pub(super) fn add(&mut self, usage: Usage) {

@@ -13,7 +13,9 @@ use wasmtime::{
 
 use super::{
     answers::printable,
-    bindings::{Policy, PolicyPre, exports::poolkeeper::policy::hooks::Guest, poolkeeper::policy::host},
+    bindings::{
+        Policy, PolicyPre, exports::poolkeeper::policy::hooks::Guest, poolkeeper::policy::host,
+    },
     wire,
 };
 use crate::input::size;
@@ -37,10 +39,18 @@ const MAX_LOG_BYTES: usize = 256 << 10;
 
 pub fn config() -> Config {
     let mut config = Config::new();
-    config.consume_fuel(true).epoch_interruption(true).max_wasm_stack(MAX_STACK);
+    config
+        .consume_fuel(true)
+        .epoch_interruption(true)
+        .max_wasm_stack(MAX_STACK);
     // The same input gives the same answer on any processor.
-    config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
-    config.wasm_backtrace_max_frames(None).generate_address_map(false).native_unwind_info(false);
+    config
+        .cranelift_nan_canonicalization(true)
+        .relaxed_simd_deterministic(true);
+    config
+        .wasm_backtrace_max_frames(None)
+        .generate_address_map(false)
+        .native_unwind_info(false);
     config
 }
 
@@ -54,10 +64,15 @@ pub fn engine() -> Result<&'static Engine, String> {
                 ticking.increment_epoch();
             }
         };
-        thread::Builder::new().name("policy-clock".into()).spawn(tick).map_err(|error| error.to_string())?;
+        thread::Builder::new()
+            .name("policy-clock".into())
+            .spawn(tick)
+            .map_err(|error| error.to_string())?;
         Ok(engine)
     });
-    ENGINE.as_ref().map_err(|error| format!("the sandbox cannot start: {error}"))
+    ENGINE
+        .as_ref()
+        .map_err(|error| format!("the sandbox cannot start: {error}"))
 }
 
 /// What one call used.
@@ -84,7 +99,10 @@ enum Overrun {
     Memory,
     #[error("it asked for a table of more than {MAX_TABLE_ELEMENTS} elements")]
     Table,
-    #[error("it flooded the log, which takes {MAX_LOG_LINES} lines or {} a call", size(MAX_LOG_BYTES))]
+    #[error(
+        "it flooded the log, which takes {MAX_LOG_LINES} lines or {} a call",
+        size(MAX_LOG_BYTES)
+    )]
     Log,
 }
 
@@ -101,17 +119,31 @@ impl Sandbox {
         input_bytes: usize,
         hook: impl FnOnce(&Guest, &mut Store<State>) -> wasmtime::Result<T>,
     ) -> (Result<T, String>, Usage) {
-        let (started, fuel) = (Instant::now(), BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64);
+        let (started, fuel) = (
+            Instant::now(),
+            BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64,
+        );
         let mut store = Store::new(self.0.engine(), State::default());
         store.limiter(|state| state);
         store.set_hostcall_fuel(MAX_OUTPUT);
         store.set_epoch_deadline((DEADLINE.as_millis() / TICK.as_millis()) as u64 + 1);
-        let instance = store.set_fuel(fuel).and_then(|()| self.0.instantiate(&mut store));
-        let result = instance.and_then(|instance| hook(instance.poolkeeper_policy_hooks(), &mut store));
+        let instance = store
+            .set_fuel(fuel)
+            .and_then(|()| self.0.instantiate(&mut store));
+        let result =
+            instance.and_then(|instance| hook(instance.poolkeeper_policy_hooks(), &mut store));
         let used = fuel - store.get_fuel().unwrap_or(0);
         let State { memory, log, .. } = store.into_data();
         let result = result.map_err(|error| cause(&error, fuel, &log));
-        (result, Usage { fuel: used, memory, time: started.elapsed(), log })
+        (
+            result,
+            Usage {
+                fuel: used,
+                memory,
+                time: started.elapsed(),
+                log,
+            },
+        )
     }
 }
 
@@ -120,15 +152,26 @@ fn cause(error: &wasmtime::Error, fuel: u64, log: &[String]) -> String {
         return overrun.to_string();
     }
     match (error.downcast_ref::<Trap>(), log.last()) {
-        (Some(Trap::OutOfFuel), _) => format!("it ran out of fuel after {fuel} units; look for a loop that never ends"),
-        (Some(Trap::Interrupt), _) => format!("it ran past the deadline of {} s", DEADLINE.as_secs()),
-        (Some(Trap::StackOverflow), _) => "it overflowed its stack; look for recursion that never ends".into(),
-        (Some(Trap::MemoryOutOfBounds), _) => "it reached outside its memory, as after a stack overflow".into(),
+        (Some(Trap::OutOfFuel), _) => {
+            format!("it ran out of fuel after {fuel} units; look for a loop that never ends")
+        }
+        (Some(Trap::Interrupt), _) => {
+            format!("it ran past the deadline of {} s", DEADLINE.as_secs())
+        }
+        (Some(Trap::StackOverflow), _) => {
+            "it overflowed its stack; look for recursion that never ends".into()
+        }
+        (Some(Trap::MemoryOutOfBounds), _) => {
+            "it reached outside its memory, as after a stack overflow".into()
+        }
         (Some(_), Some(line)) if line.starts_with("panicked") => format!("it {line}"),
         (Some(trap), Some(line)) => format!("it stopped on a {trap}, after logging: {line}"),
         (Some(trap), None) => format!("it stopped on a {trap}"),
         (None, _) => match format!("{error:#}") {
-            text if text.contains("fuel") => format!("its answer is larger than the limit of {}", size(MAX_OUTPUT)),
+            text if text.contains("fuel") => format!(
+                "its answer is larger than the limit of {}",
+                size(MAX_OUTPUT)
+            ),
             text => printable(&text),
         },
     }
@@ -149,7 +192,12 @@ impl host::Host for State {
 
 impl ResourceLimiter for State {
     /// The cap is on all memories together.
-    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         let total = self.memory.saturating_add(desired.saturating_sub(current));
         if total > MAX_MEMORY {
             return Err(Overrun::Memory.into());
@@ -158,8 +206,17 @@ impl ResourceLimiter for State {
         Ok(true)
     }
 
-    fn table_growing(&mut self, _: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        if desired > MAX_TABLE_ELEMENTS { Err(Overrun::Table.into()) } else { Ok(true) }
+    fn table_growing(
+        &mut self,
+        _: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        if desired > MAX_TABLE_ELEMENTS {
+            Err(Overrun::Table.into())
+        } else {
+            Ok(true)
+        }
     }
 
     fn instances(&self) -> usize {

@@ -19,10 +19,13 @@ pub fn sdk_files() -> Vec<(&'static str, &'static str)> {
         "src/settings.rs",
         "src/wire.rs"
     ];
-    [("Cargo.toml", manifest), ("wit/policy.wit", include_str!("../../wit/policy.wit"))]
-        .into_iter()
-        .chain(sources)
-        .collect()
+    [
+        ("Cargo.toml", manifest),
+        ("wit/policy.wit", include_str!("../../wit/policy.wit")),
+    ]
+    .into_iter()
+    .chain(sources)
+    .collect()
 }
 
 #[cfg(test)]
@@ -30,9 +33,18 @@ mod tests {
     #[test]
     fn every_module_of_the_sdk_is_embedded() {
         let files = super::sdk_files();
-        let text = |path: &str| files.iter().find(|(name, _)| *name == path).map(|(_, text)| *text);
+        let text = |path: &str| {
+            files
+                .iter()
+                .find(|(name, _)| *name == path)
+                .map(|(_, text)| *text)
+        };
         let lines = text("src/lib.rs").unwrap().lines();
-        for module in lines.filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';')) {
+        for module in lines.filter_map(|line| {
+            line.trim_start_matches("pub ")
+                .strip_prefix("mod ")?
+                .strip_suffix(';')
+        }) {
             assert!(text(&format!("src/{module}.rs")).is_some(), "{module}");
         }
         assert!(!text("Cargo.toml").unwrap().contains("workspace"));

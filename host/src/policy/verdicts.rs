@@ -18,8 +18,13 @@ pub struct Opinion {
 impl Opinion {
     /// `None` if the policy said nothing about this node.
     pub fn verdict(&self, node: u32) -> Option<&Verdict> {
-        let listed = self.listed.binary_search_by_key(&node, |(listed, _)| *listed).ok();
-        listed.map(|at| &*self.listed[at].1).or(self.rest.as_deref())
+        let listed = self
+            .listed
+            .binary_search_by_key(&node, |(listed, _)| *listed)
+            .ok();
+        listed
+            .map(|at| &*self.listed[at].1)
+            .or(self.rest.as_deref())
     }
 
     pub(super) fn apply(self, decision: &mut PoolDecision) {
@@ -32,15 +37,27 @@ impl Opinion {
 
 /// A decision to leave everything as it is.
 pub(super) fn unchanged(pool: Pool, rest: &Arc<Verdict>) -> PoolDecision {
-    PoolDecision { pool, listed: Vec::new(), rest: rest.clone(), warnings: Vec::new() }
+    PoolDecision {
+        pool,
+        listed: Vec::new(),
+        rest: rest.clone(),
+        warnings: Vec::new(),
+    }
 }
 
 pub(super) fn keep(why: Why, held: Option<Text>) -> Arc<Verdict> {
-    Arc::new(Verdict { membership: Membership::Keep, why, held })
+    Arc::new(Verdict {
+        membership: Membership::Keep,
+        why,
+        held,
+    })
 }
 
 /// Adds verdicts, in any order, to a sorted list. A node's last one counts.
-pub(super) fn overlay(listed: &mut Vec<(u32, Arc<Verdict>)>, changes: impl IntoIterator<Item = (u32, Arc<Verdict>)>) {
+pub(super) fn overlay(
+    listed: &mut Vec<(u32, Arc<Verdict>)>,
+    changes: impl IntoIterator<Item = (u32, Arc<Verdict>)>,
+) {
     listed.extend(changes);
     listed.sort_by_key(|(node, _)| *node);
     listed.dedup_by(|later, earlier| {
@@ -58,7 +75,11 @@ pub(super) fn hold(decision: &mut PoolDecision, nodes: &[u32], because: &str) {
     let held = nodes.iter().map(|node| {
         let why = &decision.verdict(*node).why;
         last.take_if(|last| last.why != *why);
-        (*node, last.get_or_insert_with(|| keep(why.clone(), Some(because.clone()))).clone())
+        (
+            *node,
+            last.get_or_insert_with(|| keep(why.clone(), Some(because.clone())))
+                .clone(),
+        )
     });
     let held: Vec<_> = held.collect();
     overlay(&mut decision.listed, held);
@@ -76,7 +97,11 @@ pub(super) fn without(all: &[u32], excluded: &[u32]) -> Vec<u32> {
 
 /// Such as `nodes a, b, c and 4 more`.
 pub(super) fn name_nodes(topology: &Topology, nodes: &[u32]) -> String {
-    let names: Vec<_> = nodes.iter().take(NAMED).map(|at| topology.hosts[*at as usize].node.name().as_str()).collect();
+    let names: Vec<_> = nodes
+        .iter()
+        .take(NAMED)
+        .map(|at| topology.hosts[*at as usize].node.name().as_str())
+        .collect();
     match (nodes.len(), names.join(", ")) {
         (1, name) => format!("node {name}"),
         (..=NAMED, names) => format!("nodes {names}"),

@@ -15,7 +15,15 @@ const FORMAT: &str = "poolkeeper-snapshot";
 const VERSION: u64 = 1;
 const MAX_BYTES: usize = 256 << 20;
 /// An annotation whose key holds one of these is saved without its value.
-const SECRET_WORDS: [&str; 7] = ["password", "passwd", "secret", "token", "credential", "apikey", "privatekey"];
+const SECRET_WORDS: [&str; 7] = [
+    "password",
+    "passwd",
+    "secret",
+    "token",
+    "credential",
+    "apikey",
+    "privatekey",
+];
 const REDACTED: &str = "<redacted>";
 
 #[derive(Deserialize)]
@@ -29,7 +37,11 @@ pub fn to_text(snapshot: &Snapshot, chain: &Chain) -> Result<String> {
     let mut snapshot = serde_json::to_value(snapshot)?;
     snapshot.sort_all_objects();
     for kind in ["nodes", "services"] {
-        snapshot["cluster"][kind].as_object_mut().into_iter().flat_map(|all| all.values_mut()).for_each(redact);
+        snapshot["cluster"][kind]
+            .as_object_mut()
+            .into_iter()
+            .flat_map(|all| all.values_mut())
+            .for_each(redact);
     }
     let policies: Vec<SavedLink> = chain.links().iter().map(SavedLink::from).collect();
     let mut file = json!({"format": FORMAT, "version": VERSION, "policies": policies});
@@ -38,7 +50,9 @@ pub fn to_text(snapshot: &Snapshot, chain: &Chain) -> Result<String> {
 }
 
 fn redact(object: &mut Value) {
-    let annotations = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+    let annotations = object
+        .pointer_mut("/metadata/annotations")
+        .and_then(Value::as_object_mut);
     for (key, value) in annotations.into_iter().flatten() {
         let key = key.to_lowercase().replace(['-', '_'], "");
         if SECRET_WORDS.iter().any(|word| key.contains(word)) {
@@ -48,7 +62,8 @@ fn redact(object: &mut Value) {
 }
 
 pub fn read(path: &Path) -> Result<Saved> {
-    parse(&input::read_file(path, MAX_BYTES)?).with_context(|| format!("cannot use {}", path.display()))
+    parse(&input::read_file(path, MAX_BYTES)?)
+        .with_context(|| format!("cannot use {}", path.display()))
 }
 
 fn parse(text: &str) -> Result<Saved> {
@@ -71,11 +86,18 @@ fn parse(text: &str) -> Result<Saved> {
     ensure!(header.format == FORMAT, "it is not a snapshot; {advice}");
     match header.version.as_u64() {
         Some(VERSION) => {}
-        Some(other) => bail!("it has version {other}, and this poolkeeper reads version {VERSION}; use a newer one"),
+        Some(other) => bail!(
+            "it has version {other}, and this poolkeeper reads version {VERSION}; use a newer one"
+        ),
         None => bail!("its `version` is not a whole number"),
     }
-    ensure!(depth(text) <= input::MAX_DEPTH, "it is nested deeper than the limit of {} levels", input::MAX_DEPTH);
-    let saved: Saved = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))?;
+    ensure!(
+        depth(text) <= input::MAX_DEPTH,
+        "it is nested deeper than the limit of {} levels",
+        input::MAX_DEPTH
+    );
+    let saved: Saved =
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))?;
     check_keys(&saved.snapshot)?;
     Ok(saved)
 }
@@ -100,17 +122,29 @@ fn depth(json: &str) -> usize {
 /// Lookups trust that each object is filed under its own name, which an edit by hand can undo.
 fn check_keys(Snapshot { cluster, azure, .. }: &Snapshot) -> Result<()> {
     let nodes = cluster.nodes.iter().map(|(key, node)| (key, node.name()));
-    let services = cluster.services.iter().map(|(key, service)| (key, &service.key));
+    let services = cluster
+        .services
+        .iter()
+        .map(|(key, service)| (key, &service.key));
     for (key, name) in nodes.chain(services) {
-        ensure!(key == name, "the entry {key} holds an object named {name:?}; give both the same name");
+        ensure!(
+            key == name,
+            "the entry {key} holds an object named {name:?}; give both the same name"
+        );
     }
-    let ids = (azure.load_balancers.iter().map(|(key, found)| (key, found.id())))
-        .chain(azure.documents.iter().map(|(key, found)| (key, &found.id)))
-        .chain(azure.scale_sets.iter().map(|(key, found)| (key, &found.id)))
-        .chain(azure.machines.iter().map(|(key, found)| (key, &found.id)))
-        .chain(azure.holders.iter().map(|(key, found)| (key, &found.id)));
+    let ids = (azure
+        .load_balancers
+        .iter()
+        .map(|(key, found)| (key, found.id())))
+    .chain(azure.documents.iter().map(|(key, found)| (key, &found.id)))
+    .chain(azure.scale_sets.iter().map(|(key, found)| (key, &found.id)))
+    .chain(azure.machines.iter().map(|(key, found)| (key, &found.id)))
+    .chain(azure.holders.iter().map(|(key, found)| (key, &found.id)));
     for (key, id) in ids {
-        ensure!(key == id, "the entry {key} holds the resource {id}; give both the same id");
+        ensure!(
+            key == id,
+            "the entry {key} holds the resource {id}; give both the same id"
+        );
     }
     Ok(())
 }

@@ -35,19 +35,41 @@ impl From<&Link> for SavedLink {
             },
             Err(error) => Source::Error(error.clone()),
         };
-        Self { name: link.name.clone(), source, settings: link.settings.clone(), mode: link.mode, allow: link.allow }
+        Self {
+            name: link.name.clone(),
+            source,
+            settings: link.settings.clone(),
+            mode: link.mode,
+            allow: link.allow,
+        }
     }
 }
 
 impl From<SavedLink> for Link {
-    fn from(SavedLink { name, source, settings, mode, allow }: SavedLink) -> Self {
+    fn from(
+        SavedLink {
+            name,
+            source,
+            settings,
+            mode,
+            allow,
+        }: SavedLink,
+    ) -> Self {
         let program = match source {
-            Source::Builtin(builtin) => Program::built_in(&builtin).map_err(|error| error.to_string()),
-            Source::Digest(digest) => {
-                Err(format!("a snapshot holds no components; give this one ({digest}) with --policy {name}=FILE"))
+            Source::Builtin(builtin) => {
+                Program::built_in(&builtin).map_err(|error| error.to_string())
             }
+            Source::Digest(digest) => Err(format!(
+                "a snapshot holds no components; give this one ({digest}) with --policy {name}=FILE"
+            )),
             Source::Error(error) => Err(error),
         };
-        Self { name, program, settings, mode, allow }
+        Self {
+            name,
+            program,
+            settings,
+            mode,
+            allow,
+        }
     }
 }

@@ -15,10 +15,24 @@ fn chain(policies: Vec<SavedLink>) -> Chain {
 fn the_stored_file_of_version_1_opens() {
     let Saved { snapshot, policies } = parse(VERSION_1).unwrap();
     let topology = Topology::new(&snapshot);
-    assert!(topology.hosts.iter().all(|host| host.machine.is_some() && host.holder.is_some()));
+    assert!(
+        topology
+            .hosts
+            .iter()
+            .all(|host| host.machine.is_some() && host.holder.is_some())
+    );
     let decision = chain(policies).decide(&topology);
-    let pool = &decision.pools.values().find(|decided| !decided.pool.internal).unwrap().pool;
-    let members: Vec<&str> = pool.members.iter().map(|at| topology.hosts[*at as usize].node.name().as_str()).collect();
+    let pool = &decision
+        .pools
+        .values()
+        .find(|decided| !decided.pool.internal)
+        .unwrap()
+        .pool;
+    let members: Vec<&str> = pool
+        .members
+        .iter()
+        .map(|at| topology.hosts[*at as usize].node.name().as_str())
+        .collect();
     assert_eq!(members, ["db-0", "web000000", "web000001"]);
     assert_eq!(snapshot.settings.cluster_name, "alpha");
 }
@@ -28,9 +42,9 @@ fn the_stored_file_of_version_1_opens() {
 fn nothing_in_the_stored_file_is_lost_by_reading_it() {
     fn assert_within(stored: &Value, again: &Value, path: &str) {
         match stored.as_object() {
-            Some(fields) => {
-                fields.iter().for_each(|(key, value)| assert_within(value, &again[key], &format!("{path}.{key}")))
-            }
+            Some(fields) => fields.iter().for_each(|(key, value)| {
+                assert_within(value, &again[key], &format!("{path}.{key}"))
+            }),
             None => assert_eq!(stored, again, "at {path}"),
         }
     }
@@ -46,7 +60,9 @@ fn annotations_that_may_hold_secrets_are_left_out() {
         "kubectl.kubernetes.io/last-applied-configuration": "hunter2",
         "example.com/team": "shop",
     });
-    let node: Node = serde_json::from_value(json!({"metadata": {"name": "a", "annotations": annotations}})).unwrap();
+    let node: Node =
+        serde_json::from_value(json!({"metadata": {"name": "a", "annotations": annotations}}))
+            .unwrap();
     let mut snapshot = Snapshot::default();
     snapshot.cluster.nodes.insert("a".into(), node.into());
     let text = to_text(&snapshot, &Chain::new(Vec::new())).unwrap();
@@ -60,11 +76,24 @@ fn a_file_that_cannot_be_used_says_why() {
         (String::new(), "not a snapshot"),
         ("{\"kind\": \"List\"}".into(), "not a snapshot"),
         (VERSION_1[..VERSION_1.len() / 2].into(), "ends too early"),
-        (json!({"format": FORMAT, "version": 2, "snapshot": 7}).to_string(), "use a newer one"),
-        (format!("{{\"format\": \"{FORMAT}\", \"version\": 1, \"snapshot\": {deep}}}"), "limit of 64 levels"),
-        (VERSION_1.replace("\"db-0\": {", "\"db-9\": {"), "give both the same name"),
+        (
+            json!({"format": FORMAT, "version": 2, "snapshot": 7}).to_string(),
+            "use a newer one",
+        ),
+        (
+            format!("{{\"format\": \"{FORMAT}\", \"version\": 1, \"snapshot\": {deep}}}"),
+            "limit of 64 levels",
+        ),
+        (
+            VERSION_1.replace("\"db-0\": {", "\"db-9\": {"),
+            "give both the same name",
+        ),
     ];
     for (text, cause) in faults {
-        assert!(refusal(&text).contains(cause), "{cause}: {}", refusal(&text));
+        assert!(
+            refusal(&text).contains(cause),
+            "{cause}: {}",
+            refusal(&text)
+        );
     }
 }

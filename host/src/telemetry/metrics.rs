@@ -19,7 +19,9 @@ const OTHER: &str = "(other)";
 
 const COMPUTING: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
 const CALLING: [f64; 9] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
-const CONVERGING: [f64; 11] = [1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0];
+const CONVERGING: [f64; 11] = [
+    1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0,
+];
 
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
 type Named<const N: usize> = [(&'static str, String); N];
@@ -65,11 +67,23 @@ impl Metrics {
         }
         let mut registry = Registry::with_prefix("poolkeeper");
         let r = &mut registry;
-        r.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        r.register(
+            "build",
+            "The running version",
+            Info::new([("version", env!("CARGO_PKG_VERSION"))]),
+        );
         Self {
             leader: new(r, "leader", "1 while this process runs the controllers"),
-            reloads: new(r, "config_reloads", "Attempts to take up a changed azure.json"),
-            configuration_stale: new(r, "config_stale", "1 while the newest azure.json is refused"),
+            reloads: new(
+                r,
+                "config_reloads",
+                "Attempts to take up a changed azure.json",
+            ),
+            configuration_stale: new(
+                r,
+                "config_stale",
+                "1 while the newest azure.json is refused",
+            ),
             time_to_address: add(
                 r,
                 "time_to_address_seconds",
@@ -77,10 +91,27 @@ impl Metrics {
                 Histogram::new(CONVERGING),
             ),
             pool_members: new(r, "pool_members", "Members of each backend pool"),
-            held_changes: new(r, "held_changes", "Changes that a guard rail is holding back"),
-            unfinished_services: new(r, "unfinished_services", "Services that Azure does not yet match"),
-            failing_resources: new(r, "failing_resources", "Azure resources whose last write failed"),
-            plan_duration: add(r, "plan_duration_seconds", "Time to make one plan", Histogram::new(COMPUTING)),
+            held_changes: new(
+                r,
+                "held_changes",
+                "Changes that a guard rail is holding back",
+            ),
+            unfinished_services: new(
+                r,
+                "unfinished_services",
+                "Services that Azure does not yet match",
+            ),
+            failing_resources: new(
+                r,
+                "failing_resources",
+                "Azure resources whose last write failed",
+            ),
+            plan_duration: add(
+                r,
+                "plan_duration_seconds",
+                "Time to make one plan",
+                Histogram::new(COMPUTING),
+            ),
             policy_names: Mutex::default(),
             policy_duration: add(
                 r,
@@ -89,9 +120,21 @@ impl Metrics {
                 Histograms::new_with_constructor(|| Histogram::new(COMPUTING)),
             ),
             policy_fuel: new(r, "policy_fuel", "Fuel that policies used"),
-            policy_failures: new(r, "policy_failures", "Policy calls that trapped, overran or answered nonsense"),
-            policy_frozen: new(r, "policy_frozen", "1 for each enforced policy that cannot run, and so freezes pools"),
-            policies_not_loaded: new(r, "policies_not_loaded", "PoolPolicy objects whose spec does not load"),
+            policy_failures: new(
+                r,
+                "policy_failures",
+                "Policy calls that trapped, overran or answered nonsense",
+            ),
+            policy_frozen: new(
+                r,
+                "policy_frozen",
+                "1 for each enforced policy that cannot run, and so freezes pools",
+            ),
+            policies_not_loaded: new(
+                r,
+                "policies_not_loaded",
+                "PoolPolicy objects whose spec does not load",
+            ),
             arm_requests: new(r, "arm_requests", "Requests sent to ARM"),
             arm_duration: add(
                 r,
@@ -99,9 +142,21 @@ impl Metrics {
                 "Time until ARM's reply",
                 Histograms::new_with_constructor(|| Histogram::new(CALLING)),
             ),
-            arm_throttled: new(r, "arm_throttled", "Requests that ARM refused for lack of quota"),
-            arm_wait: new(r, "arm_wait_seconds", "Time that requests waited for quota or a connection"),
-            arm_remaining: new(r, "arm_quota_remaining", "The subscription's quota, as ARM last reported it"),
+            arm_throttled: new(
+                r,
+                "arm_throttled",
+                "Requests that ARM refused for lack of quota",
+            ),
+            arm_wait: new(
+                r,
+                "arm_wait_seconds",
+                "Time that requests waited for quota or a connection",
+            ),
+            arm_remaining: new(
+                r,
+                "arm_quota_remaining",
+                "The subscription's quota, as ARM last reported it",
+            ),
             registry,
         }
     }
@@ -122,10 +177,18 @@ impl Metrics {
     pub fn set_pools(&self, pools: &[(impl AsRef<str>, impl AsRef<str>, usize)]) {
         self.pool_members.clear();
         for (index, (load_balancer, pool, members)) in pools.iter().enumerate() {
-            let (load_balancer, pool) =
-                if index < MAX_POOLS { (load_balancer.as_ref(), pool.as_ref()) } else { (OTHER, OTHER) };
-            let labels = [("load_balancer", label(load_balancer)), ("pool", label(pool))];
-            self.pool_members.get_or_create(&labels).inc_by(*members as i64);
+            let (load_balancer, pool) = if index < MAX_POOLS {
+                (load_balancer.as_ref(), pool.as_ref())
+            } else {
+                (OTHER, OTHER)
+            };
+            let labels = [
+                ("load_balancer", label(load_balancer)),
+                ("pool", label(pool)),
+            ];
+            self.pool_members
+                .get_or_create(&labels)
+                .inc_by(*members as i64);
         }
     }
 
@@ -146,21 +209,33 @@ impl Metrics {
     }
 
     pub fn policy_run(&self, name: &str, took: Duration, fuel: u64, failed: bool) {
-        let mut names = self.policy_names.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut names = self
+            .policy_names
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if names.len() < MAX_POLICIES {
             names.insert(name.into());
         }
-        let labels = [("policy", label(if names.contains(name) { name } else { OTHER }))];
-        self.policy_duration.get_or_create(&labels).observe(took.as_secs_f64());
+        let labels = [(
+            "policy",
+            label(if names.contains(name) { name } else { OTHER }),
+        )];
+        self.policy_duration
+            .get_or_create(&labels)
+            .observe(took.as_secs_f64());
         self.policy_fuel.get_or_create(&labels).inc_by(fuel);
-        self.policy_failures.get_or_create(&labels).inc_by(failed.into());
+        self.policy_failures
+            .get_or_create(&labels)
+            .inc_by(failed.into());
     }
 
     /// Replaces the set of policies that freeze pools.
     pub fn set_frozen_by<'a>(&self, policies: impl Iterator<Item = &'a str>) {
         self.policy_frozen.clear();
         for name in policies.take(MAX_POLICIES) {
-            self.policy_frozen.get_or_create(&[("policy", label(name))]).set(1);
+            self.policy_frozen
+                .get_or_create(&[("policy", label(name))])
+                .set(1);
         }
     }
 
@@ -175,23 +250,39 @@ impl Metrics {
             self.pool_members.clear();
             self.policy_frozen.clear();
             self.policies_not_loaded.set(0);
-            for gauge in [&self.held_changes, &self.unfinished_services, &self.failing_resources] {
+            for gauge in [
+                &self.held_changes,
+                &self.unfinished_services,
+                &self.failing_resources,
+            ] {
                 gauge.set(0);
             }
         }
     }
 
     pub fn config_reloaded(&self, accepted: bool) {
-        self.reloads.get_or_create(&[("result", if accepted { "accepted" } else { "refused" })]).inc();
+        self.reloads
+            .get_or_create(&[("result", if accepted { "accepted" } else { "refused" })])
+            .inc();
     }
 
     pub fn set_config_stale(&self, stale: bool) {
         self.configuration_stale.set(stale.into());
     }
 
-    pub fn arm_request(&self, call: &'static str, resource: &'static str, result: &'static str, took: Duration) {
-        self.arm_requests.get_or_create(&[("call", call), ("resource", resource), ("result", result)]).inc();
-        self.arm_duration.get_or_create(&[("call", call)]).observe(took.as_secs_f64());
+    pub fn arm_request(
+        &self,
+        call: &'static str,
+        resource: &'static str,
+        result: &'static str,
+        took: Duration,
+    ) {
+        self.arm_requests
+            .get_or_create(&[("call", call), ("resource", resource), ("result", result)])
+            .inc();
+        self.arm_duration
+            .get_or_create(&[("call", call)])
+            .observe(took.as_secs_f64());
     }
 
     pub fn arm_throttled(&self, quota: &'static str) {
@@ -199,15 +290,28 @@ impl Metrics {
     }
 
     pub fn arm_waited(&self, quota: &'static str, waited: Duration) {
-        self.arm_wait.get_or_create(&[("quota", quota)]).inc_by(waited.as_secs_f64());
+        self.arm_wait
+            .get_or_create(&[("quota", quota)])
+            .inc_by(waited.as_secs_f64());
     }
 
     pub fn set_arm_remaining(&self, quota: &'static str, remaining: u32) {
-        self.arm_remaining.get_or_create(&[("quota", quota)]).set(remaining.into());
+        self.arm_remaining
+            .get_or_create(&[("quota", quota)])
+            .set(remaining.into());
     }
 }
 
 /// Keeps a name from breaking out of its quotes, however the encoder treats it.
 fn label(name: &str) -> String {
-    name.chars().take(253).map(|c| if c.is_control() || c == '"' || c == '\\' { '_' } else { c }).collect()
+    name.chars()
+        .take(253)
+        .map(|c| {
+            if c.is_control() || c == '"' || c == '\\' {
+                '_'
+            } else {
+                c
+            }
+        })
+        .collect()
 }

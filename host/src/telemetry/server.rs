@@ -69,11 +69,20 @@ pub struct Server {
     _tasks: JoinSet<()>,
 }
 
-pub async fn start(options: Options, gate: Arc<dyn Gate>, readiness: Readiness) -> anyhow::Result<Server> {
-    let Options { address, certificate, open_paths } = options;
+pub async fn start(
+    options: Options,
+    gate: Arc<dyn Gate>,
+    readiness: Readiness,
+) -> anyhow::Result<Server> {
+    let Options {
+        address,
+        certificate,
+        open_paths,
+    } = options;
     let tls = tls(certificate.as_ref()).await?;
-    let listener = TcpListener::bind(address)
-        .with_context(|| format!("cannot listen on {address}; choose another --secure-port, or 0 for no server"))?;
+    let listener = TcpListener::bind(address).with_context(|| {
+        format!("cannot listen on {address}; choose another --secure-port, or 0 for no server")
+    })?;
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     let render = get(async || ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics().render()));
@@ -83,8 +92,12 @@ pub async fn start(options: Options, gate: Arc<dyn Gate>, readiness: Readiness) 
         .route("/readyz", get(ready).with_state(readiness))
         .route("/metrics", render.clone())
         .route("/metrics/v2", render)
-        .route_layer(middleware::from_fn_with_state(Arc::new(Protection { gate, open_paths }), protect));
-    let serving = axum_server::from_tcp_rustls(listener, tls.clone())?.serve(routes.into_make_service());
+        .route_layer(middleware::from_fn_with_state(
+            Arc::new(Protection { gate, open_paths }),
+            protect,
+        ));
+    let serving =
+        axum_server::from_tcp_rustls(listener, tls.clone())?.serve(routes.into_make_service());
     let mut tasks = JoinSet::new();
     tasks.spawn(async move {
         if let Err(cause) = serving.await {
@@ -95,24 +108,40 @@ pub async fn start(options: Options, gate: Arc<dyn Gate>, readiness: Readiness) 
         tasks.spawn(keep_certificate_current(tls, certificate, key));
     }
     info!(%address, "serving /healthz, /readyz and /metrics");
-    Ok(Server { address, _tasks: tasks })
+    Ok(Server {
+        address,
+        _tasks: tasks,
+    })
 }
 
 async fn tls(files: Option<&(PathBuf, PathBuf)>) -> anyhow::Result<RustlsConfig> {
     if let Some((certificate, key)) = files {
-        return RustlsConfig::from_pem_file(certificate, key).await.with_context(|| {
-            format!("cannot serve with the PEM certificate {} and key {}", certificate.display(), key.display())
-        });
+        return RustlsConfig::from_pem_file(certificate, key)
+            .await
+            .with_context(|| {
+                format!(
+                    "cannot serve with the PEM certificate {} and key {}",
+                    certificate.display(),
+                    key.display()
+                )
+            });
     }
     let made = rcgen::generate_simple_self_signed(["localhost".into(), "127.0.0.1".into()])?;
-    Ok(RustlsConfig::from_der(vec![made.cert.der().to_vec()], made.signing_key.serialize_der()).await?)
+    Ok(RustlsConfig::from_der(
+        vec![made.cert.der().to_vec()],
+        made.signing_key.serialize_der(),
+    )
+    .await?)
 }
 
 async fn keep_certificate_current(tls: RustlsConfig, certificate: PathBuf, key: PathBuf) {
     loop {
         tokio::time::sleep(CERTIFICATE_RELOAD).await;
         if let Err(cause) = tls.reload_from_pem_file(&certificate, &key).await {
-            warn!("cannot read {} again, so the last good certificate stays: {cause}", certificate.display());
+            warn!(
+                "cannot read {} again, so the last good certificate stays: {cause}",
+                certificate.display()
+            );
         }
     }
 }
@@ -130,13 +159,24 @@ struct Protection {
     open_paths: Vec<String>,
 }
 
-async fn protect(State(protection): State<Arc<Protection>>, request: Request, next: Next) -> Response {
+async fn protect(
+    State(protection): State<Arc<Protection>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let path = request.uri().path();
-    let opens = |pattern: &String| pattern.strip_suffix('*').map_or(pattern == path, |start| path.starts_with(start));
+    let opens = |pattern: &String| {
+        pattern
+            .strip_suffix('*')
+            .map_or(pattern == path, |start| path.starts_with(start))
+    };
     if PROBE_PATHS.contains(&path) || protection.open_paths.iter().any(opens) {
         return next.run(request).await;
     }
-    let credentials = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let credentials = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok());
     let token = credentials
         .and_then(|credentials| credentials.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
@@ -144,11 +184,18 @@ async fn protect(State(protection): State<Arc<Protection>>, request: Request, ne
         .filter(|token| !token.is_empty());
     let refusal = match protection.gate.review(token, path).await {
         Access::Allowed => return next.run(request).await,
-        Access::UnknownCaller => (StatusCode::UNAUTHORIZED, "the cluster does not know this token\n"),
-        Access::Forbidden => {
-            (StatusCode::FORBIDDEN, "send the token of an account whose role may get this non-resource URL\n")
-        }
-        Access::Undecided => (StatusCode::SERVICE_UNAVAILABLE, "cannot check access; the controller's log says why\n"),
+        Access::UnknownCaller => (
+            StatusCode::UNAUTHORIZED,
+            "the cluster does not know this token\n",
+        ),
+        Access::Forbidden => (
+            StatusCode::FORBIDDEN,
+            "send the token of an account whose role may get this non-resource URL\n",
+        ),
+        Access::Undecided => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "cannot check access; the controller's log says why\n",
+        ),
     };
     refusal.into_response()
 }

@@ -22,9 +22,18 @@ pub struct Pools {
 
 impl Pools {
     pub fn contains(&self, pool: &Pool) -> bool {
-        let is_named = |names: &Vec<String>| names.iter().any(|name| name.eq_ignore_ascii_case(pool.load_balancer));
-        let serves = |selector: &LabelSelector| pool.services.iter().any(|service| selector.matches(service.labels));
-        self.internal.is_none_or(|internal| internal == pool.internal)
+        let is_named = |names: &Vec<String>| {
+            names
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(pool.load_balancer))
+        };
+        let serves = |selector: &LabelSelector| {
+            pool.services
+                .iter()
+                .any(|service| selector.matches(service.labels))
+        };
+        self.internal
+            .is_none_or(|internal| internal == pool.internal)
             && self.load_balancers.as_ref().is_none_or(is_named)
             && self.services.as_ref().is_none_or(serves)
     }

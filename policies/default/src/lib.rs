@@ -5,7 +5,9 @@ mod profiles;
 mod usage;
 
 use common::Standing;
-use poolkeeper_sdk::{Cluster, Membership, NoSettings, Placing, Policy, Pool, PoolKind, Selection, Service, Target};
+use poolkeeper_sdk::{
+    Cluster, Membership, NoSettings, Placing, Policy, Pool, PoolKind, Selection, Service, Target,
+};
 
 use self::usage::Usage;
 
@@ -24,15 +26,28 @@ impl Policy for Rules {
             let service = placement.service;
             let (choice, pool) = if let Some(kept) = on_other_sku(cluster, service) {
                 (
-                    Ok((kept, "it stays on its load balancer, since another SKU would change its address")),
+                    Ok((
+                        kept,
+                        "it stays on its load balancer, since another SKU would change its address",
+                    )),
                     PoolKind::Shared,
                 )
             } else if cluster.sku == "basic" {
                 (sets.choose(service, &usage), PoolKind::Shared)
             } else if cluster.profiles.is_empty() {
-                (Ok((cluster.default_load_balancer, "the cluster has one Standard load balancer")), PoolKind::Shared)
+                (
+                    Ok((
+                        cluster.default_load_balancer,
+                        "the cluster has one Standard load balancer",
+                    )),
+                    PoolKind::Shared,
+                )
             } else {
-                let pool = if service.traffic_policy == "Local" { PoolKind::PerService } else { PoolKind::Shared };
+                let pool = if service.traffic_policy == "Local" {
+                    PoolKind::PerService
+                } else {
+                    PoolKind::Shared
+                };
                 (profiles::choose(cluster, service, &usage), pool)
             };
             match choice {
@@ -47,9 +62,18 @@ impl Policy for Rules {
 
     fn select(_: &NoSettings, selection: &mut Selection) {
         let (cluster, nodes) = (selection.cluster, selection.nodes);
-        let standings: Vec<_> = nodes.iter().map(|node| Standing::of(node, cluster)).collect();
-        let unusual: Vec<_> = nodes.iter().filter(|node| !standings[node.index()].is_ordinary()).collect();
-        let (sets, homes) = (basic::Sets::new(cluster), profiles::assign(selection, &standings));
+        let standings: Vec<_> = nodes
+            .iter()
+            .map(|node| Standing::of(node, cluster))
+            .collect();
+        let unusual: Vec<_> = nodes
+            .iter()
+            .filter(|node| !standings[node.index()].is_ordinary())
+            .collect();
+        let (sets, homes) = (
+            basic::Sets::new(cluster),
+            profiles::assign(selection, &standings),
+        );
         for pool in &mut selection.pools {
             if pool.kind == PoolKind::PerService {
                 select_endpoint_nodes(pool, &standings);
@@ -80,7 +104,10 @@ fn select_endpoint_nodes(pool: &mut Pool, standings: &[Standing]) {
 }
 
 fn current(service: &'static Service) -> Option<&'static str> {
-    service.current.as_ref().map(|target| target.load_balancer.as_str())
+    service
+        .current
+        .as_ref()
+        .map(|target| target.load_balancer.as_str())
 }
 
 /// The Service's load balancer, if `loadBalancerSku` has changed since it was made.

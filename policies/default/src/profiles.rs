@@ -1,7 +1,9 @@
 //! Several Standard load balancers. Every choice prefers what Azure has now, so a restart changes nothing.
 
 use common::Standing;
-use poolkeeper_sdk::{Cluster, LabelSelector, Labels, Membership, Node, Pool, PoolKind, Profile, Selection, Service};
+use poolkeeper_sdk::{
+    Cluster, LabelSelector, Labels, Membership, Node, Pool, PoolKind, Profile, Selection, Service,
+};
 
 use crate::{Choice, current, same, usage::Usage};
 
@@ -9,8 +11,12 @@ const CONFIGURATIONS: &str = "service.beta.kubernetes.io/azure-load-balancer-con
 
 pub fn choose(cluster: &Cluster, service: &'static Service, usage: &Usage) -> Choice {
     let eligible = eligible(cluster, service)?;
-    let find =
-        |name: Option<&str>| eligible.iter().copied().find(|candidate| Some(true) == name.map(|n| same(n, candidate)));
+    let find = |name: Option<&str>| {
+        eligible
+            .iter()
+            .copied()
+            .find(|candidate| Some(true) == name.map(|n| same(n, candidate)))
+    };
     let is_current = |name: &str| current(service).is_some_and(|current| same(current, name));
     // An address that only this Service uses moves with it.
     if let Some(pinned) = usage.pinned(service).filter(|pinned| !is_current(pinned)) {
@@ -20,13 +26,20 @@ pub fn choose(cluster: &Cluster, service: &'static Service, usage: &Usage) -> Ch
                  balancer's entry in multipleStandardLoadBalancerConfigurations"
             )
         })?;
-        return Ok((chosen, "this load balancer has the address that it asks for"));
+        return Ok((
+            chosen,
+            "this load balancer has the address that it asks for",
+        ));
     }
     if let Some(chosen) = find(current(service)) {
         return Ok((chosen, "it is on this load balancer and may stay"));
     }
     // One without rules, else one that is yet to be made, else the fewest rules.
-    let rank = |name: &&str| usage.rules(name, service.internal).map_or(1, |rules| 2 * rules);
+    let rank = |name: &&str| {
+        usage
+            .rules(name, service.internal)
+            .map_or(1, |rules| 2 * rules)
+    };
     let chosen = eligible.iter().copied().min_by_key(rank).ok_or(
         "no entry of multipleStandardLoadBalancerConfigurations takes it; check allowServicePlacement, \
          serviceLabelSelector and serviceNamespaceSelector",
@@ -34,7 +47,10 @@ pub fn choose(cluster: &Cluster, service: &'static Service, usage: &Usage) -> Ch
     if service.shares_frontend {
         return Err(cannot_move(chosen));
     }
-    Ok((chosen, "of the load balancers that may take it, this has the fewest rules"))
+    Ok((
+        chosen,
+        "of the load balancers that may take it, this has the fewest rules",
+    ))
 }
 
 pub fn cannot_move(load_balancer: &str) -> String {
@@ -46,26 +62,43 @@ pub fn cannot_move(load_balancer: &str) -> String {
 
 fn eligible(cluster: &Cluster, service: &'static Service) -> Result<Vec<&'static str>, String> {
     let mut profiles: Vec<&Profile> = cluster.profiles.iter().collect();
-    if let Some(names) = service.annotations.get(CONFIGURATIONS).filter(|names| !names.trim().is_empty()) {
+    if let Some(names) = service
+        .annotations
+        .get(CONFIGURATIONS)
+        .filter(|names| !names.trim().is_empty())
+    {
         if !service.pins.is_empty() {
-            return Err(format!("{CONFIGURATIONS} cannot be combined with a chosen address or public IP; remove one"));
+            return Err(format!(
+                "{CONFIGURATIONS} cannot be combined with a chosen address or public IP; remove one"
+            ));
         }
         profiles.retain(|profile| names.split(',').any(|name| same(name.trim(), profile.name)));
         if profiles.is_empty() {
-            let mut message = format!("{CONFIGURATIONS} is \"{names}\", but the configured load balancers are:");
-            cluster.profiles.iter().for_each(|profile| message.extend([" ", profile.name]));
+            let mut message =
+                format!("{CONFIGURATIONS} is \"{names}\", but the configured load balancers are:");
+            cluster
+                .profiles
+                .iter()
+                .for_each(|profile| message.extend([" ", profile.name]));
             return Err(message);
         }
     }
-    let admits = |selector: &Option<LabelSelector>, labels: Labels| selector.as_ref().is_none_or(|s| s.matches(labels));
+    let admits = |selector: &Option<LabelSelector>, labels: Labels| {
+        selector.as_ref().is_none_or(|s| s.matches(labels))
+    };
     profiles.retain(|profile| {
-        (profile.allow_service_placement || current(service).is_some_and(|name| same(name, profile.load_balancer)))
+        (profile.allow_service_placement
+            || current(service).is_some_and(|name| same(name, profile.load_balancer)))
             && admits(&profile.service_selector, service.labels)
             && admits(&profile.namespace_selector, service.namespace_labels)
     });
-    let is_choosy = |profile: &&Profile| profile.service_selector.is_some() || profile.namespace_selector.is_some();
+    let is_choosy = |profile: &&Profile| {
+        profile.service_selector.is_some() || profile.namespace_selector.is_some()
+    };
     let any_choosy = profiles.iter().any(is_choosy);
-    let best = profiles.into_iter().filter(|profile| is_choosy(profile) == any_choosy);
+    let best = profiles
+        .into_iter()
+        .filter(|profile| is_choosy(profile) == any_choosy);
     Ok(best.map(|profile| profile.load_balancer).collect())
 }
 
@@ -89,13 +122,22 @@ pub fn assign(selection: &Selection, standings: &[Standing]) -> Vec<Home> {
     // Nodes that stay are counted before any newcomer is balanced against them.
     for newcomers in [false, true] {
         for node in selection.nodes {
-            if homes[node.index()].is_some() || standings[node.index()].objection(false, false).is_some() {
+            if homes[node.index()].is_some()
+                || standings[node.index()].objection(false, false).is_some()
+            {
                 continue;
             }
-            let best = active.iter().filter_map(|candidate| claim(candidate.profile, node)).min();
-            let candidates = active.iter_mut().filter(|one| best.is_some() && claim(one.profile, node) == best);
+            let best = active
+                .iter()
+                .filter_map(|candidate| claim(candidate.profile, node))
+                .min();
+            let candidates = active
+                .iter_mut()
+                .filter(|one| best.is_some() && claim(one.profile, node) == best);
             let chosen = candidates
-                .filter(|one| newcomers || one.shared_pools.iter().any(|pool| pool.has_member(node)))
+                .filter(|one| {
+                    newcomers || one.shared_pools.iter().any(|pool| pool.has_member(node))
+                })
                 .min_by_key(|one| (one.shared_pools.is_empty(), one.nodes));
             if let Some((chosen, claim)) = chosen.zip(best) {
                 chosen.nodes += 1;
@@ -109,12 +151,22 @@ pub fn assign(selection: &Selection, standings: &[Standing]) -> Vec<Home> {
 fn active(selection: &Selection) -> Vec<Active<'_>> {
     let cluster = selection.cluster;
     let active = cluster.profiles.iter().filter_map(|profile| {
-        let mut pools: Vec<_> =
-            selection.pools.iter().filter(|pool| same(pool.load_balancer, profile.load_balancer)).collect();
-        let exists = cluster.load_balancers.iter().any(|found| same(found.name, profile.load_balancer));
+        let mut pools: Vec<_> = selection
+            .pools
+            .iter()
+            .filter(|pool| same(pool.load_balancer, profile.load_balancer))
+            .collect();
+        let exists = cluster
+            .load_balancers
+            .iter()
+            .any(|found| same(found.name, profile.load_balancer));
         (exists || !pools.is_empty()).then(|| {
             pools.retain(|pool| pool.kind == PoolKind::Shared);
-            Active { profile, shared_pools: pools, nodes: 0 }
+            Active {
+                profile,
+                shared_pools: pools,
+                nodes: 0,
+            }
         })
     });
     active.collect()
@@ -153,7 +205,9 @@ pub fn select(pool: &mut Pool, nodes: &[Node], standings: &[Standing], homes: &[
         "multipleStandardLoadBalancerConfigurations does not give it to this load balancer",
     );
     for node in nodes {
-        if let Some((_, reason)) = homes[node.index()].filter(|(home, _)| same(home, pool.load_balancer)) {
+        if let Some((_, reason)) =
+            homes[node.index()].filter(|(home, _)| same(home, pool.load_balancer))
+        {
             pool.join(node, reason);
         } else {
             standings[node.index()].apply(pool, node);

@@ -42,7 +42,9 @@ impl TryFrom<String> for Wait {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        humantime::parse_duration(&text).map(Self).map_err(|_| format!("`{text}` is not a time such as 90s or 5m"))
+        humantime::parse_duration(&text)
+            .map(Self)
+            .map_err(|_| format!("`{text}` is not a time such as 90s or 5m"))
     }
 }
 
@@ -60,22 +62,38 @@ impl Policy for Drain {
     fn validate(settings: &Self) -> Result<(), String> {
         let is_bad = |text: &&String| {
             let (key, _, effect) = parts(text);
-            key.is_empty() || text.contains([' ', ',']) || effect.is_some_and(|effect| !EFFECTS.contains(&effect))
+            key.is_empty()
+                || text.contains([' ', ','])
+                || effect.is_some_and(|effect| !EFFECTS.contains(&effect))
         };
         settings.taints.iter().find(is_bad).map_or(Ok(()), |text| {
-            Err(format!("taints: `{text}` is not key[=value][:effect], where effect is {}", EFFECTS.join(" or ")))
+            Err(format!(
+                "taints: `{text}` is not key[=value][:effect], where effect is {}",
+                EFFECTS.join(" or ")
+            ))
         })
     }
 
     fn select(settings: &Self, selection: &mut Selection) {
         let (cluster, nodes) = (selection.cluster, selection.nodes);
-        let reasons: Vec<_> = nodes.iter().map(|node| settings.reason(node, cluster.now)).collect();
-        let next = nodes.iter().filter_map(|node| settings.due(node)).filter(|due| *due > cluster.now).min();
+        let reasons: Vec<_> = nodes
+            .iter()
+            .map(|node| settings.reason(node, cluster.now))
+            .collect();
+        let next = nodes
+            .iter()
+            .filter_map(|node| settings.due(node))
+            .filter(|due| *due > cluster.now)
+            .min();
         if let Some(due) = next {
             selection.ask_again_after(Duration::from_secs(due.abs_diff(cluster.now)));
         }
         for pool in &mut selection.pools {
-            if !settings.pools.as_ref().is_none_or(|pools| pools.contains(pool)) {
+            if !settings
+                .pools
+                .as_ref()
+                .is_none_or(|pools| pools.contains(pool))
+            {
                 continue;
             }
             for node in pool.proposed_members() {
@@ -93,9 +111,14 @@ impl Policy for Drain {
 impl Drain {
     fn reason(&self, node: &Node, now: Timestamp) -> Option<String> {
         let is_listed = |taint: &&Taint| {
-            self.taints.iter().map(|text| parts(text)).any(|(key, value, effect)| {
-                key == taint.key && value.is_none_or(|v| v == taint.value) && effect.is_none_or(|e| e == taint.effect)
-            })
+            self.taints
+                .iter()
+                .map(|text| parts(text))
+                .any(|(key, value, effect)| {
+                    key == taint.key
+                        && value.is_none_or(|v| v == taint.value)
+                        && effect.is_none_or(|e| e == taint.effect)
+                })
         };
         if let Some(taint) = node.taints.iter().find(is_listed) {
             Some(format!("it is tainted {}", taint.key))
@@ -104,22 +127,32 @@ impl Drain {
         } else if self.cordoned && node.cordoned {
             Some("it is cordoned".into())
         } else {
-            self.due(node).filter(|due| *due <= now).map(|_| "it has been unready for longer than unreadyFor".into())
+            self.due(node)
+                .filter(|due| *due <= now)
+                .map(|_| "it has been unready for longer than unreadyFor".into())
         }
     }
 
     /// When an unready node is to leave.
     fn due(&self, node: &Node) -> Option<Timestamp> {
         let Wait(wait) = self.unready_for.as_ref().filter(|_| !node.is_ready())?;
-        let since = node.condition("Ready").and_then(|ready| ready.since).or(node.created_at)?;
+        let since = node
+            .condition("Ready")
+            .and_then(|ready| ready.since)
+            .or(node.created_at)?;
         Some(since.saturating_add_unsigned(wait.as_secs()))
     }
 }
 
 /// The key, value and effect of a taint as kubectl writes it.
 fn parts(text: &str) -> (&str, Option<&str>, Option<&str>) {
-    let (rest, effect) = text.split_once(':').map_or((text, None), |(rest, effect)| (rest, Some(effect)));
-    rest.split_once('=').map_or((rest, None, effect), |(key, value)| (key, Some(value), effect))
+    let (rest, effect) = text
+        .split_once(':')
+        .map_or((text, None), |(rest, effect)| (rest, Some(effect)));
+    rest.split_once('=')
+        .map_or((rest, None, effect), |(key, value)| {
+            (key, Some(value), effect)
+        })
 }
 
 poolkeeper_sdk::export_policy!(Drain);

@@ -2,7 +2,8 @@
 
 use common::{Pools, Standing, stable_hash};
 use poolkeeper_sdk::{
-    Cluster, LabelSelector, Membership, Node, Placing, Policy, Pool, PoolKind, Selection, Service, Target,
+    Cluster, LabelSelector, Membership, Node, Placing, Policy, Pool, PoolKind, Selection, Service,
+    Target,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -36,11 +37,16 @@ impl Policy for Selector {
 
     fn place(settings: &Self, placing: &mut Placing) {
         for placement in &mut placing.placements {
-            let Some(proposed) = placement.proposed().cloned() else { continue };
+            let Some(proposed) = placement.proposed().cloned() else {
+                continue;
+            };
             match settings.annotation(placement.service) {
-                Some(Err(problem)) => placement.refuse(&format!("{ANNOTATION} is not a label selector: {problem}")),
+                Some(Err(problem)) => {
+                    placement.refuse(&format!("{ANNOTATION} is not a label selector: {problem}"))
+                }
                 Some(Ok(nodes)) if proposed.pool != PoolKind::PerService => {
-                    let target = Target::new(&proposed.load_balancer, PoolKind::Named(pool_name(&nodes)));
+                    let target =
+                        Target::new(&proposed.load_balancer, PoolKind::Named(pool_name(&nodes)));
                     placement.place(target, &format!("its {ANNOTATION} is {nodes}"));
                 }
                 _ => {}
@@ -51,21 +57,40 @@ impl Policy for Selector {
     fn select(settings: &Self, selection: &mut Selection) {
         let control_plane = settings.control_plane(selection.cluster, selection.nodes);
         for pool in &mut selection.pools {
-            let in_scope = settings.pools.as_ref().is_none_or(|pools| pools.contains(pool));
+            let in_scope = settings
+                .pools
+                .as_ref()
+                .is_none_or(|pools| pools.contains(pool));
             let own = settings.own_selector(pool);
-            if own.is_none() && matches!(&pool.kind, PoolKind::Named(name) if name.starts_with(DEDICATED)) {
+            if own.is_none()
+                && matches!(&pool.kind, PoolKind::Named(name) if name.starts_with(DEDICATED))
+            {
                 if settings.dedicated_pools {
-                    pool.set_rest(Membership::Keep, "no Service names this pool's selector any more");
+                    pool.set_rest(
+                        Membership::Keep,
+                        "no Service names this pool's selector any more",
+                    );
                 }
                 continue;
             }
-            let nodes = own.as_ref().or(settings.nodes.as_ref().filter(|_| in_scope));
+            let nodes = own
+                .as_ref()
+                .or(settings.nodes.as_ref().filter(|_| in_scope));
             if in_scope {
-                admit(pool, control_plane.iter().filter(|node| nodes.is_none_or(|nodes| nodes.matches(node.labels))));
+                admit(
+                    pool,
+                    control_plane
+                        .iter()
+                        .filter(|node| nodes.is_none_or(|nodes| nodes.matches(node.labels))),
+                );
             }
             if let Some(nodes) = nodes {
                 let reason = format!("its labels do not match {nodes}");
-                for node in pool.proposed_members().into_iter().filter(|node| !nodes.matches(node.labels)) {
+                for node in pool
+                    .proposed_members()
+                    .into_iter()
+                    .filter(|node| !nodes.matches(node.labels))
+                {
                     pool.leave(node, &reason);
                 }
             }
@@ -75,13 +100,19 @@ impl Policy for Selector {
 
 impl Selector {
     fn annotation(&self, service: &Service) -> Option<Result<LabelSelector, String>> {
-        let text = service.annotations.get(ANNOTATION).filter(|text| self.dedicated_pools && !text.trim().is_empty());
+        let text = service
+            .annotations
+            .get(ANNOTATION)
+            .filter(|text| self.dedicated_pools && !text.trim().is_empty());
         text.map(str::parse)
     }
 
     /// The selector that the pool's own Services name.
     fn own_selector(&self, pool: &Pool) -> Option<LabelSelector> {
-        let mut named = pool.services.iter().filter_map(|service| self.annotation(service)?.ok());
+        let mut named = pool
+            .services
+            .iter()
+            .filter_map(|service| self.annotation(service)?.ok());
         match &pool.kind {
             PoolKind::PerService => named.next(),
             PoolKind::Named(name) => named.find(|nodes| pool_name(nodes) == *name),
@@ -95,7 +126,11 @@ impl Selector {
             let standing = Standing::of(node, cluster);
             standing.is_control_plane() && standing.without_role().is_ordinary()
         };
-        if self.include_control_plane { nodes.iter().filter(is_able).collect() } else { Vec::new() }
+        if self.include_control_plane {
+            nodes.iter().filter(is_able).collect()
+        } else {
+            Vec::new()
+        }
     }
 }
 
@@ -105,8 +140,15 @@ fn admit<'a>(pool: &mut Pool, control_plane: impl Iterator<Item = &'a &'static N
         return;
     }
     for node in control_plane {
-        if pool.kind != PoolKind::PerService || pool.endpoint_nodes().any(|other| other.index() == node.index()) {
-            pool.join(node, "it is a control-plane node and includeControlPlane is true");
+        if pool.kind != PoolKind::PerService
+            || pool
+                .endpoint_nodes()
+                .any(|other| other.index() == node.index())
+        {
+            pool.join(
+                node,
+                "it is a control-plane node and includeControlPlane is true",
+            );
         }
     }
 }

@@ -25,23 +25,43 @@ impl Policy for Spread {
     type Settings = Self;
 
     fn validate(settings: &Self) -> Result<(), String> {
-        if settings.max == 0 { Err("max: must be at least 1".into()) } else { Ok(()) }
+        if settings.max == 0 {
+            Err("max: must be at least 1".into())
+        } else {
+            Ok(())
+        }
     }
 
     fn select(settings: &Self, selection: &mut Selection) {
-        let reason = format!("the pool is limited to {} members, balanced over zones", settings.max);
+        let reason = format!(
+            "the pool is limited to {} members, balanced over zones",
+            settings.max
+        );
         for pool in &mut selection.pools {
-            if pool.kind == PoolKind::PerService || !settings.pools.as_ref().is_none_or(|pools| pools.contains(pool)) {
+            if pool.kind == PoolKind::PerService
+                || !settings
+                    .pools
+                    .as_ref()
+                    .is_none_or(|pools| pools.contains(pool))
+            {
                 continue;
             }
-            let local = pool.services.iter().find(|service| service.traffic_policy == "Local");
+            let local = pool
+                .services
+                .iter()
+                .find(|service| service.traffic_policy == "Local");
             match local.filter(|_| !settings.limit_local_traffic) {
                 Some(service) => {
                     let (namespace, name) = (service.namespace, service.name);
-                    let reason = format!("{namespace}/{name} has Local traffic and limitLocalTraffic is false");
-                    pool.proposed_members().into_iter().for_each(|node| pool.set(node, pool.proposed(node), &reason));
+                    let reason = format!(
+                        "{namespace}/{name} has Local traffic and limitLocalTraffic is false"
+                    );
+                    pool.proposed_members()
+                        .into_iter()
+                        .for_each(|node| pool.set(node, pool.proposed(node), &reason));
                 }
-                None => surplus(selection.cluster, pool, settings.max).for_each(|node| pool.leave(node, &reason)),
+                None => surplus(selection.cluster, pool, settings.max)
+                    .for_each(|node| pool.leave(node, &reason)),
             }
         }
     }
@@ -59,14 +79,26 @@ struct Rank {
 }
 
 /// The proposed members that are not among the best `max`.
-fn surplus(cluster: &Cluster, pool: &Pool, max: u32) -> impl Iterator<Item = &'static Node> + use<> {
+fn surplus(
+    cluster: &Cluster,
+    pool: &Pool,
+    max: u32,
+) -> impl Iterator<Item = &'static Node> + use<> {
     let rank = |node: &'static Node| {
         let can_join = pool.has_member(node) || pool.member_type == "ip" || node.machine.is_some();
         let is_fit = can_join
             && node.is_ready()
             && pool.proposed(node) == Membership::Join
             && !Standing::of(node, cluster).is_departing();
-        (Rank { unfit: !is_fit, turn: 0, outsider: !pool.has_member(node), hash: stable_hash(node.name) }, node)
+        (
+            Rank {
+                unfit: !is_fit,
+                turn: 0,
+                outsider: !pool.has_member(node),
+                hash: stable_hash(node.name),
+            },
+            node,
+        )
     };
     let mut ranked: Vec<_> = pool.proposed_members().into_iter().map(rank).collect();
     ranked.sort_unstable_by_key(|(rank, _)| *rank);
@@ -81,9 +113,17 @@ fn surplus(cluster: &Cluster, pool: &Pool, max: u32) -> impl Iterator<Item = &'s
 }
 
 fn zone(node: &Node) -> &'static str {
-    let by_machine = node.machine.map(|machine| machine.zone).filter(|zone| !zone.is_empty());
+    let by_machine = node
+        .machine
+        .map(|machine| machine.zone)
+        .filter(|zone| !zone.is_empty());
     // The label is `<region>-<zone>`, or a fault domain for a machine in no zone.
-    let by_label = || node.labels.get("topology.kubernetes.io/zone")?.rsplit('-').next();
+    let by_label = || {
+        node.labels
+            .get("topology.kubernetes.io/zone")?
+            .rsplit('-')
+            .next()
+    };
     by_machine.or_else(by_label).unwrap_or_default()
 }
 

@@ -47,7 +47,8 @@ impl Transport for Wire {
             return std::future::pending().await;
         }
         // Uneven delays make requests and replies overtake each other.
-        let [there, back] = [(); 2].map(|()| Duration::from_millis(self.delays.lock().unwrap().u64(1..40)));
+        let [there, back] =
+            [(); 2].map(|()| Duration::from_millis(self.delays.lock().unwrap().u64(1..40)));
         sleep(there).await;
         let mut outcome = self.azure().handle(&request);
         if let Ok(reply) = &mut outcome {
@@ -95,11 +96,20 @@ impl Wire {
     }
 
     fn urls(&self) -> Vec<String> {
-        self.requests.lock().unwrap().iter().map(|request| request.uri().to_string()).collect()
+        self.requests
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|request| request.uri().to_string())
+            .collect()
     }
 
     fn count(&self, role: Role) -> usize {
-        self.azure().calls.iter().filter(|call| call.role == role).count()
+        self.azure()
+            .calls
+            .iter()
+            .filter(|call| call.role == role)
+            .count()
     }
 
     async fn client(self: &Arc<Self>) -> Arm {
@@ -107,13 +117,24 @@ impl Wire {
     }
 
     async fn client_with(self: &Arc<Self>, patch: Value) -> Arm {
-        self.try_client(patch, &Environment::default()).await.unwrap()
+        self.try_client(patch, &Environment::default())
+            .await
+            .unwrap()
     }
 
-    async fn try_client(self: &Arc<Self>, patch: Value, environment: &Environment) -> anyhow::Result<Arm> {
+    async fn try_client(
+        self: &Arc<Self>,
+        patch: Value,
+        environment: &Environment,
+    ) -> anyhow::Result<Arm> {
         let mut file = self.azure().azure_json();
         merge(&mut file, &patch);
-        Arm::with_transport(&config::parse(&file.to_string(), &Flags::default(), environment)?, self.clone(), 0).await
+        Arm::with_transport(
+            &config::parse(&file.to_string(), &Flags::default(), environment)?,
+            self.clone(),
+            0,
+        )
+        .await
     }
 
     async fn read_group(&self, arm: &Arm) -> Result<Value, ArmError> {
@@ -125,13 +146,21 @@ impl Wire {
             "location": self.azure().site.location, "sku": {"name": "Standard"},
             "properties": {"publicIPAllocationMethod": "Static"},
         });
-        arm.write(Write { condition: Condition::Absent, ..put(self.id(&format!("publicIPAddresses/{name}")), body) })
-            .await
+        arm.write(Write {
+            condition: Condition::Absent,
+            ..put(self.id(&format!("publicIPAddresses/{name}")), body)
+        })
+        .await
     }
 }
 
 fn put(path: String, body: Value) -> Write {
-    Write { method: Method::PUT, path, body: Some(body), condition: Condition::None }
+    Write {
+        method: Method::PUT,
+        path,
+        body: Some(body),
+        condition: Condition::None,
+    }
 }
 
 fn seconds(count: u64) -> Duration {
@@ -139,5 +168,8 @@ fn seconds(count: u64) -> Duration {
 }
 
 fn reply(status: u16, body: Value) -> Response<Bytes> {
-    Response::builder().status(status).body(body.to_string().into()).unwrap()
+    Response::builder()
+        .status(status)
+        .body(body.to_string().into())
+        .unwrap()
 }

@@ -11,22 +11,39 @@ fn cluster() -> Rig {
 /// Returns the prefix's id and range.
 fn add_prefix(rig: &Rig, name: &str, version: &str, length: u8) -> (String, ipnet::IpNet) {
     let properties = json!({"publicIPAddressVersion": version, "prefixLength": length});
-    let body = json!({"sku": {"name": "Standard"}, "zones": ["1", "2", "3"], "properties": properties});
-    let prefix = rig.azure(|azure| azure.put(&format!("publicIPPrefixes/{name}"), body)).unwrap();
-    (prefix["id"].text().into(), prefix.prop("ipPrefix").text().parse().unwrap())
+    let body =
+        json!({"sku": {"name": "Standard"}, "zones": ["1", "2", "3"], "properties": properties});
+    let prefix = rig
+        .azure(|azure| azure.put(&format!("publicIPPrefixes/{name}"), body))
+        .unwrap();
+    (
+        prefix["id"].text().into(),
+        prefix.prop("ipPrefix").text().parse().unwrap(),
+    )
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_family_takes_its_address_from_its_prefix() {
     let mut rig = cluster();
-    let prefixes = [add_prefix(&rig, "four", "IPv4", 30), add_prefix(&rig, "six", "IPv6", 126)];
+    let prefixes = [
+        add_prefix(&rig, "four", "IPv4", 30),
+        add_prefix(&rig, "six", "IPv6", 126),
+    ];
     rig.start().await;
-    let service = Service::new("web").dual_stack().annotate("azure-pip-prefix-id", &prefixes[0].0);
-    rig.expose(service.annotate("azure-pip-prefix-id-ipv6", &prefixes[1].0)).await;
+    let service = Service::new("web")
+        .dual_stack()
+        .annotate("azure-pip-prefix-id", &prefixes[0].0);
+    rig.expose(service.annotate("azure-pip-prefix-id-ipv6", &prefixes[1].0))
+        .await;
     let addresses = rig.kubernetes(|store| store.ingress("web"));
     for (_, range) in &prefixes {
-        let within = |address: &&String| range.contains(&address.parse::<std::net::IpAddr>().unwrap());
-        assert_eq!(addresses.iter().filter(within).count(), 1, "{addresses:?} and {range}");
+        let within =
+            |address: &&String| range.contains(&address.parse::<std::net::IpAddr>().unwrap());
+        assert_eq!(
+            addresses.iter().filter(within).count(),
+            1,
+            "{addresses:?} and {range}"
+        );
     }
     rig.assert_restart_writes_nothing().await;
     rig.delete_service("web").await;
@@ -58,15 +75,28 @@ async fn other_ip_tags_never_replace_an_address() {
     let mut rig = cluster();
     rig.start().await;
     let address = rig.expose(Service::new("web")).await;
-    rig.annotate("web", "azure-pip-ip-tags", Some("RoutingPreference=Internet")).await;
+    rig.annotate(
+        "web",
+        "azure-pip-ip-tags",
+        Some("RoutingPreference=Internet"),
+    )
+    .await;
     rig.assert_warned("web", &["ip-tags"]);
     assert!(rig.cloud().reaches("203.0.113.9", &address, "Tcp", 80));
 
     rig.configure(json!({"enableIPTagMutationForExistingPublicIP": true}));
     rig.start().await;
     rig.settle().await;
-    let tags = rig.cloud().public_ip_at(&address).unwrap().prop("ipTags").clone();
-    assert_eq!(tags, json!([{"ipTagType": "RoutingPreference", "tag": "Internet"}]));
+    let tags = rig
+        .cloud()
+        .public_ip_at(&address)
+        .unwrap()
+        .prop("ipTags")
+        .clone();
+    assert_eq!(
+        tags,
+        json!([{"ipTagType": "RoutingPreference", "tag": "Internet"}])
+    );
     assert_eq!(rig.address("web"), address);
 }
 
@@ -89,15 +119,26 @@ async fn a_pin_that_cannot_be_met_leaves_the_working_address() {
 #[tokio::test(start_paused = true)]
 async fn in_an_edge_zone_everything_is_made_there_and_without_zones() {
     let mut rig = cluster();
-    rig.configure(json!({"extendedLocationName": "losangeles", "extendedLocationType": "EdgeZone"}));
+    rig.configure(
+        json!({"extendedLocationName": "losangeles", "extendedLocationType": "EdgeZone"}),
+    );
     rig.start().await;
     rig.expose(Service::new("web")).await;
-    rig.expose(Service::new("inner").internal().annotate("azure-pls-create", "true")).await;
-    let made =
-        [Kind::LoadBalancer, Kind::PublicIp, Kind::PrivateLinkService].map(|kind| rig.cloud().all(kind)).concat();
+    rig.expose(
+        Service::new("inner")
+            .internal()
+            .annotate("azure-pls-create", "true"),
+    )
+    .await;
+    let made = [Kind::LoadBalancer, Kind::PublicIp, Kind::PrivateLinkService]
+        .map(|kind| rig.cloud().all(kind))
+        .concat();
     assert_eq!(made.len(), 4);
     for resource in made {
-        assert_eq!(resource["extendedLocation"], json!({"name": "losangeles", "type": "EdgeZone"}));
+        assert_eq!(
+            resource["extendedLocation"],
+            json!({"name": "losangeles", "type": "EdgeZone"})
+        );
     }
     // The simulator refuses zones in an edge zone.
     rig.assert_nothing_refused();

@@ -15,7 +15,14 @@ async fn a_basic_load_balancer_and_its_address_are_never_deleted_unasked() {
     rig.start().await;
     rig.create(Service::new("shop")).await;
     assert!(!rig.take_writes().iter().any(|call| call.method == "DELETE"));
-    assert_eq!(rig.cloud().get("loadBalancers/alpha")["sku"]["name"], "Basic");
+    assert_eq!(
+        rig.cloud().get("loadBalancers/alpha")["sku"]["name"],
+        "Basic"
+    );
     assert_eq!((rig.address("web"), rig.serving("web")), (address, hosts));
-    assert!(rig.warnings().iter().any(|warning| warning.contains("Basic")));
+    assert!(
+        rig.warnings()
+            .iter()
+            .any(|warning| warning.contains("Basic"))
+    );
 }

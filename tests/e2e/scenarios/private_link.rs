@@ -5,7 +5,10 @@ use poolkeeper_tests::prelude::*;
 const LINK: &str = "privateLinkServices/shop-link";
 
 fn linked(name: &str) -> Service {
-    Service::new(name).internal().annotate("azure-pls-create", "true").annotate("azure-pls-name", "shop-link")
+    Service::new(name)
+        .internal()
+        .annotate("azure-pls-create", "true")
+        .annotate("azure-pls-name", "shop-link")
 }
 
 async fn started() -> Rig {
@@ -26,17 +29,38 @@ async fn a_link_follows_its_annotations_and_goes_with_its_service() {
         .annotate("azure-pls-visibility", "*");
     let address = rig.expose(service).await;
     let (cloud, link) = (rig.cloud(), rig.cloud().get(LINK));
-    assert!(link.list("loadBalancerFrontendIpConfigurations")[0]["id"].is(&cloud.frontend_at(&address).unwrap()));
-    let names: Vec<_> = link.list("ipConfigurations").iter().map(|nat| nat["name"].text()).collect();
-    assert_eq!(names, ["spare-shop-link-static-10.225.0.40", "spare-shop-link-dynamic-0"]);
+    assert!(
+        link.list("loadBalancerFrontendIpConfigurations")[0]["id"]
+            .is(&cloud.frontend_at(&address).unwrap())
+    );
+    let names: Vec<_> = link
+        .list("ipConfigurations")
+        .iter()
+        .map(|nat| nat["name"].text())
+        .collect();
+    assert_eq!(
+        names,
+        [
+            "spare-shop-link-static-10.225.0.40",
+            "spare-shop-link-dynamic-0"
+        ]
+    );
     assert_eq!(link.prop("fqdns"), &json!(["a.example", "b.example"]));
     assert_eq!(link.prop("visibility")["subscriptions"], json!(["*"]));
-    assert_eq!(link["tags"], json!({"k8s-azure-cluster-name": "alpha", "k8s-azure-owner-service": "default/shop"}));
+    assert_eq!(
+        link["tags"],
+        json!({"k8s-azure-cluster-name": "alpha", "k8s-azure-owner-service": "default/shop"})
+    );
     let policies = |subnet| cloud.get(&format!("virtualNetworks/alpha-vnet/subnets/{subnet}"));
-    let policies = ["spare", "nodes"].map(|name| policies(name).prop("privateLinkServiceNetworkPolicies").clone());
+    let policies = ["spare", "nodes"].map(|name| {
+        policies(name)
+            .prop("privateLinkServiceNetworkPolicies")
+            .clone()
+    });
     assert_eq!(policies, ["Disabled", "Enabled"]);
 
-    rig.annotate("shop", "azure-pls-proxy-protocol", Some("true")).await;
+    rig.annotate("shop", "azure-pls-proxy-protocol", Some("true"))
+        .await;
     assert_eq!(rig.cloud().get(LINK).prop("enableProxyProtocol"), true);
     rig.assert_nothing_refused();
     rig.assert_restart_writes_nothing().await;
@@ -51,10 +75,18 @@ async fn a_connected_link_outlives_restarts_and_changes_that_would_replace_its_f
     let address = rig.expose(linked("shop")).await;
     rig.azure(|azure| azure.connect_endpoint(LINK, "consumer"));
     rig.assert_restart_writes_nothing().await;
-    rig.annotate("shop", "azure-load-balancer-ipv4", Some(&address)).await;
-    rig.patch_service("shop", json!({"spec": {"ports": [{"port": 443}]}})).await;
+    rig.annotate("shop", "azure-load-balancer-ipv4", Some(&address))
+        .await;
+    rig.patch_service("shop", json!({"spec": {"ports": [{"port": 443}]}}))
+        .await;
     assert!(rig.cloud().rule_for(&address, "Tcp", 443).is_some());
-    assert_eq!(rig.cloud().get(LINK).list("privateEndpointConnections").len(), 1);
+    assert_eq!(
+        rig.cloud()
+            .get(LINK)
+            .list("privateEndpointConnections")
+            .len(),
+        1
+    );
     assert!(!rig.take_writes().iter().any(|call| call.method == "DELETE"));
 }
 
@@ -62,7 +94,8 @@ async fn a_connected_link_outlives_restarts_and_changes_that_would_replace_its_f
 async fn removing_the_annotation_removes_an_unused_link() {
     let mut rig = started().await;
     let address = rig.expose(linked("shop")).await;
-    rig.annotate("shop", "azure-pls-create", Some("false")).await;
+    rig.annotate("shop", "azure-pls-create", Some("false"))
+        .await;
     assert!(rig.cloud().find(LINK).is_none());
     assert_eq!(rig.address("shop"), address);
 }
@@ -85,7 +118,8 @@ async fn a_link_that_someone_else_made_is_never_changed_or_deleted() {
     rig.azure(|azure| azure.edit(LINK, |link| link["tags"] = json!({})));
     let before = rig.cloud().get(LINK);
     rig.start().await;
-    rig.annotate("shop", "azure-pls-fqdns", Some("new.example")).await;
+    rig.annotate("shop", "azure-pls-fqdns", Some("new.example"))
+        .await;
     rig.assert_warned("shop", &["shop-link"]);
     rig.kubernetes(|store| store.delete_service("shop"));
     rig.run_for(std::time::Duration::from_secs(300)).await;

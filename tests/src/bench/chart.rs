@@ -15,7 +15,10 @@ const ROW_HEIGHT: usize = 46;
 const SERIES: [(&str, &str); 2] = [("poolkeeper", "#0b6bcb"), ("upstream", "#a9b1ba")];
 
 pub fn render(costs: &[(&Scenario, Cost)]) -> String {
-    let (width, height) = (TITLE_WIDTH + PANELS.len() * PANEL_WIDTH, TOP + costs.len() * ROW_HEIGHT);
+    let (width, height) = (
+        TITLE_WIDTH + PANELS.len() * PANEL_WIDTH,
+        TOP + costs.len() * ROW_HEIGHT,
+    );
     let mut parts = vec![
         format!(
             r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" fill="#1f2328">"##
@@ -24,9 +27,16 @@ pub fn render(costs: &[(&Scenario, Cost)]) -> String {
         format!(r##"<rect width="{width}" height="{height}" fill="#fff"/>"##),
     ];
     for (index, (name, colour)) in SERIES.iter().enumerate() {
-        parts.extend([bar(12 + 110 * index, 12, 14.0, colour), text(32.0 + 110.0 * index as f64, 23, name)]);
+        parts.extend([
+            bar(12 + 110 * index, 12, 14.0, colour),
+            text(32.0 + 110.0 * index as f64, 23, name),
+        ]);
     }
-    parts.push(text(TITLE_WIDTH as f64, 23, "Azure is simulated. Shorter is better."));
+    parts.push(text(
+        TITLE_WIDTH as f64,
+        23,
+        "Azure is simulated. Shorter is better.",
+    ));
     for (row, (scenario, _)) in costs.iter().enumerate() {
         parts.push(text(12.0, TOP + row * ROW_HEIGHT + 19, scenario.title));
     }
@@ -37,11 +47,16 @@ pub fn render(costs: &[(&Scenario, Cost)]) -> String {
             TOP - 10,
             Cost::HEADINGS[measure]
         ));
-        let pairs = costs.iter().map(|(scenario, cost)| [cost.values()[measure], scenario.upstream.values()[measure]]);
+        let pairs = costs
+            .iter()
+            .map(|(scenario, cost)| [cost.values()[measure], scenario.upstream.values()[measure]]);
         let largest = pairs.clone().flatten().fold(f64::MIN_POSITIVE, f64::max);
         for (row, pair) in pairs.enumerate() {
             for (index, (value, (_, colour))) in pair.into_iter().zip(SERIES).enumerate() {
-                let (top, length) = (TOP + row * ROW_HEIGHT + 16 * index, (LONGEST_BAR * value / largest).max(1.0));
+                let (top, length) = (
+                    TOP + row * ROW_HEIGHT + 16 * index,
+                    (LONGEST_BAR * value / largest).max(1.0),
+                );
                 parts.extend([
                     bar(left, top, length, colour),
                     text(left as f64 + length + 5.0, top + 11, &number(value)),

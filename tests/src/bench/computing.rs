@@ -35,12 +35,21 @@ pub fn policy(size: Size) -> Result<Vec<Figure>> {
     let error = chain.evaluate(&topology).reports.swap_remove(0).error;
     ensure!(error.is_none(), "the default policy fails: {error:?}");
     let took = median_milliseconds(|| chain.decide(&topology));
-    Ok(vec![Figure::new("Default policy over 5,000 nodes", took, Unit::Milliseconds).at_most(15.0)])
+    Ok(vec![
+        Figure::new("Default policy over 5,000 nodes", took, Unit::Milliseconds).at_most(15.0),
+    ])
 }
 
 pub fn plan(size: Size) -> Result<Vec<Figure>> {
     let took = time_to_plan(size.of(5000), size.of(1000))?;
-    Ok(vec![Figure::new("Snapshot to plan, 5,000 nodes and 1,000 Services", took, Unit::Milliseconds).at_most(100.0)])
+    Ok(vec![
+        Figure::new(
+            "Snapshot to plan, 5,000 nodes and 1,000 Services",
+            took,
+            Unit::Milliseconds,
+        )
+        .at_most(100.0),
+    ])
 }
 
 /// Unlike a restart, this has no fixed cost that could hide a poor growth.
@@ -48,7 +57,12 @@ pub fn scaling(size: Size) -> Result<Vec<Figure>> {
     let (nodes, services) = (size.of(500), size.of(100));
     let base = time_to_plan(nodes, services)?;
     let figure = |what: &str, took: f64| {
-        Figure::new(format!("Ten times the {what}: snapshot to plan"), took / base, Unit::Times).at_most(12.0)
+        Figure::new(
+            format!("Ten times the {what}: snapshot to plan"),
+            took / base,
+            Unit::Times,
+        )
+        .at_most(12.0)
     };
     Ok(vec![
         figure("nodes", time_to_plan(10 * nodes, services)?),
@@ -57,7 +71,10 @@ pub fn scaling(size: Size) -> Result<Vec<Figure>> {
 }
 
 fn time_to_plan(nodes: usize, services: usize) -> Result<f64> {
-    let (snapshot, chain) = (virtual_time::run(spread_cluster(nodes, services))?, default_chain()?);
+    let (snapshot, chain) = (
+        virtual_time::run(spread_cluster(nodes, services))?,
+        default_chain()?,
+    );
     let to_plan = || {
         let topology = Topology::new(&snapshot);
         plan::plan(&topology, &chain.decide(&topology))
@@ -73,11 +90,24 @@ fn time_to_plan(nodes: usize, services: usize) -> Result<f64> {
 
 /// A scale set for each of several load balancers, with IP-based pools.
 async fn spread_cluster(nodes: usize, services: usize) -> Result<Snapshot> {
-    let set =
-        |set: usize| scenarios::like_real_nodes(Machines::scale_set(&set_name(set), nodes.div_ceil(LOAD_BALANCERS)));
-    let mut rig = Rig::of(&(0..LOAD_BALANCERS).map(set).fold(Fleet::default(), Fleet::with), 0);
+    let set = |set: usize| {
+        scenarios::like_real_nodes(Machines::scale_set(
+            &set_name(set),
+            nodes.div_ceil(LOAD_BALANCERS),
+        ))
+    };
+    let mut rig = Rig::of(
+        &(0..LOAD_BALANCERS)
+            .map(set)
+            .fold(Fleet::default(), Fleet::with),
+        0,
+    );
     let profile = |set: usize| {
-        let name = if set == 0 { CLUSTER_NAME.into() } else { format!("balancer{set}") };
+        let name = if set == 0 {
+            CLUSTER_NAME.into()
+        } else {
+            format!("balancer{set}")
+        };
         json!({"name": name, "primaryVMSet": set_name(set)})
     };
     rig.configure(json!({

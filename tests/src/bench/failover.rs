@@ -26,13 +26,22 @@ pub async fn takeovers() -> Result<Vec<Figure>> {
         let mut slowest = Duration::ZERO;
         for run in 0..RUNS {
             let standby = start();
-            world.until("the second process stands by", async || standby.log().contains("standing by")).await;
+            world
+                .until("the second process stands by", async || {
+                    standby.log().contains("standing by")
+                })
+                .await;
             tokio::time::sleep(RENEWAL_PERIOD * run / RUNS).await;
             slowest = slowest.max(time_to_serve(&world, &leader, signal, run).await);
             leader = standby;
         }
         figures.push(
-            Figure::new(format!("Failover after {signal}"), slowest.as_secs_f64(), Unit::Seconds).at_most(target),
+            Figure::new(
+                format!("Failover after {signal}"),
+                slowest.as_secs_f64(),
+                Unit::Seconds,
+            )
+            .at_most(target),
         );
     }
     world.retire();
@@ -45,6 +54,8 @@ async fn time_to_serve(world: &World, leader: &Controller, signal: Signal, run: 
     leader.may_exit();
     leader.signal(signal);
     leader.exit().await;
-    world.expose(Service::new(&format!("{signal}-{run}").to_lowercase())).await;
+    world
+        .expose(Service::new(&format!("{signal}-{run}").to_lowercase()))
+        .await;
     began.elapsed()
 }

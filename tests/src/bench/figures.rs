@@ -20,10 +20,22 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub const HEADINGS: [&str; 5] = ["Seconds", "ARM calls", "Throttled", "CPU seconds", "Peak MiB"];
+    pub const HEADINGS: [&str; 5] = [
+        "Seconds",
+        "ARM calls",
+        "Throttled",
+        "CPU seconds",
+        "Peak MiB",
+    ];
 
     pub fn values(&self) -> [f64; 5] {
-        [self.seconds, self.calls, self.throttled, self.cpu, self.peak_mib]
+        [
+            self.seconds,
+            self.calls,
+            self.throttled,
+            self.cpu,
+            self.peak_mib,
+        ]
     }
 }
 
@@ -46,11 +58,19 @@ pub enum Unit {
 
 impl Figure {
     pub fn new(title: impl Into<String>, value: f64, unit: Unit) -> Self {
-        Self { title: title.into(), value, unit, target: None }
+        Self {
+            title: title.into(),
+            value,
+            unit,
+            target: None,
+        }
     }
 
     pub fn at_most(self, target: f64) -> Self {
-        Self { target: Some(target), ..self }
+        Self {
+            target: Some(target),
+            ..self
+        }
     }
 
     pub fn value(&self) -> String {
@@ -74,15 +94,33 @@ impl Figure {
     }
 
     pub fn print(&self, judged: bool) {
-        let verdict = if self.target.is_some_and(|target| self.value > target) { "  MISSED" } else { "" };
-        let target = self.target().filter(|_| judged).map(|target| format!("  (target {target}){verdict}"));
-        println!("{:<68} {:>9}{}", self.title, self.value(), target.unwrap_or_default());
+        let verdict = if self.target.is_some_and(|target| self.value > target) {
+            "  MISSED"
+        } else {
+            ""
+        };
+        let target = self
+            .target()
+            .filter(|_| judged)
+            .map(|target| format!("  (target {target}){verdict}"));
+        println!(
+            "{:<68} {:>9}{}",
+            self.title,
+            self.value(),
+            target.unwrap_or_default()
+        );
     }
 }
 
 pub fn print_cost(scenario: &Scenario, cost: &Cost, judged: bool) {
-    for ((heading, value), target) in Cost::HEADINGS.iter().zip(cost.values()).zip(scenario.target.values()) {
-        Figure::new(format!("{}: {heading}", scenario.title), value, Unit::Count).at_most(target).print(judged);
+    for ((heading, value), target) in Cost::HEADINGS
+        .iter()
+        .zip(cost.values())
+        .zip(scenario.target.values())
+    {
+        Figure::new(format!("{}: {heading}", scenario.title), value, Unit::Count)
+            .at_most(target)
+            .print(judged);
     }
 }
 

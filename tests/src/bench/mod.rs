@@ -88,20 +88,40 @@ impl Options {
         };
         let all = Workload::value_variants().iter().copied();
         Ok(all
-            .filter(|one| named(one) || named(&Workload::All) || (self.workloads.is_empty() && is_usual(one)))
+            .filter(|one| {
+                named(one) || named(&Workload::All) || (self.workloads.is_empty() && is_usual(one))
+            })
             .collect())
     }
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    ensure!(!(options.record && cfg!(debug_assertions)), "only a release build's figures are recorded");
-    let (began, chosen, size) = (Instant::now(), options.chosen()?, Size(options.shrink.into()));
-    let command = options.controller.iter().flat_map(|command| command.split_whitespace()).map(String::from);
-    let mut bench =
-        Bench { launch: Launch::default().command(command.collect()), size, costs: BTreeMap::new(), stage: None };
+    ensure!(
+        !(options.record && cfg!(debug_assertions)),
+        "only a release build's figures are recorded"
+    );
+    let (began, chosen, size) = (
+        Instant::now(),
+        options.chosen()?,
+        Size(options.shrink.into()),
+    );
+    let command = options
+        .controller
+        .iter()
+        .flat_map(|command| command.split_whitespace())
+        .map(String::from);
+    let mut bench = Bench {
+        launch: Launch::default().command(command.collect()),
+        size,
+        costs: BTreeMap::new(),
+        stage: None,
+    };
     let judged = options.shrink == 1 && !cfg!(debug_assertions);
     let mut results = Results::default();
-    for workload in chosen.into_iter().filter(|workload| *workload != Workload::All) {
+    for workload in chosen
+        .into_iter()
+        .filter(|workload| *workload != Workload::All)
+    {
         eprintln!("[{:3} s] {workload:?}", began.elapsed().as_secs());
         match Scenario::of(workload) {
             Some(scenario) => {
@@ -128,7 +148,9 @@ pub async fn run(options: Options) -> Result<()> {
         );
     }
     if options.record {
-        println!("The figures are in docs/performance.md. Its chart is drawn by a run that has all the first five.");
+        println!(
+            "The figures are in docs/performance.md. Its chart is drawn by a run that has all the first five."
+        );
     }
     Ok(())
 }
@@ -151,13 +173,18 @@ impl Bench {
         if !self.costs.contains_key(scenario.title) {
             self.clear_stage();
             let stage = Stage::settled(scenario, self.size, &self.launch).await?;
-            self.costs.insert(scenario.title, self.stage.insert(stage).measure().await?);
+            self.costs
+                .insert(scenario.title, self.stage.insert(stage).measure().await?);
         }
         Ok(self.costs[scenario.title])
     }
 
     async fn stage_of(&mut self, scenario: &'static Scenario) -> Result<Stage> {
-        if self.stage.as_ref().is_none_or(|stage| stage.scenario.title != scenario.title) {
+        if self
+            .stage
+            .as_ref()
+            .is_none_or(|stage| stage.scenario.title != scenario.title)
+        {
             self.clear_stage();
         }
         match self.stage.take() {
@@ -184,12 +211,22 @@ impl Bench {
     async fn scaling(&mut self) -> Result<Vec<Figure>> {
         let base = self.cost(&scenarios::RESTART_BASE).await?;
         let mut figures = Vec::new();
-        for (what, scenario) in [("nodes", &scenarios::RESTART_5000), ("Services", &scenarios::RESTART_500)] {
+        for (what, scenario) in [
+            ("nodes", &scenarios::RESTART_5000),
+            ("Services", &scenarios::RESTART_500),
+        ] {
             let cost = self.cost(scenario).await?;
-            for (measure, ratio) in [("CPU", cost.cpu / base.cpu), ("memory", cost.peak_mib / base.peak_mib)] {
+            for (measure, ratio) in [
+                ("CPU", cost.cpu / base.cpu),
+                ("memory", cost.peak_mib / base.peak_mib),
+            ] {
                 figures.push(
-                    Figure::new(format!("Ten times the {what}: {measure} of a restart"), ratio, Unit::Times)
-                        .at_most(12.0),
+                    Figure::new(
+                        format!("Ten times the {what}: {measure} of a restart"),
+                        ratio,
+                        Unit::Times,
+                    )
+                    .at_most(12.0),
                 );
             }
         }
@@ -198,7 +235,10 @@ impl Bench {
     }
 
     /// On a thread of its own, which can have a runtime with a paused clock, and with no cluster running beside it.
-    async fn in_process(&mut self, workload: fn(Size) -> Result<Vec<Figure>>) -> Result<Vec<Figure>> {
+    async fn in_process(
+        &mut self,
+        workload: fn(Size) -> Result<Vec<Figure>>,
+    ) -> Result<Vec<Figure>> {
         self.clear_stage();
         let size = self.size;
         tokio::task::spawn_blocking(move || workload(size)).await?

@@ -15,8 +15,12 @@ const MACHINE: &str = "Machine";
 pub fn record(results: &Results) -> Result<()> {
     let docs = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("docs");
     let page = docs.join("performance.md");
-    let text = fs::read_to_string(&page).with_context(|| format!("cannot read {}", page.display()))?;
-    fs::write(&page, with_row(&with_results(text, results)?, MACHINE, &[machine()])?)?;
+    let text =
+        fs::read_to_string(&page).with_context(|| format!("cannot read {}", page.display()))?;
+    fs::write(
+        &page,
+        with_row(&with_results(text, results)?, MACHINE, &[machine()])?,
+    )?;
     if results.costs.len() == COMPARED.len() {
         fs::write(docs.join("performance.svg"), chart::render(&results.costs))?;
     }
@@ -26,12 +30,17 @@ pub fn record(results: &Results) -> Result<()> {
 fn with_results(mut text: String, results: &Results) -> Result<String> {
     for (scenario, cost) in &results.costs {
         let pairs = cost.values().into_iter().zip(scenario.upstream.values());
-        let cells: Vec<String> =
-            pairs.map(|(own, upstream)| format!("**{}** ({})", number(own), number(upstream))).collect();
+        let cells: Vec<String> = pairs
+            .map(|(own, upstream)| format!("**{}** ({})", number(own), number(upstream)))
+            .collect();
         text = with_row(&text, scenario.title, &cells)?;
     }
     for figure in &results.figures {
-        text = with_row(&text, &figure.title, &[figure.value(), figure.target().unwrap_or_default()])?;
+        text = with_row(
+            &text,
+            &figure.title,
+            &[figure.value(), figure.target().unwrap_or_default()],
+        )?;
     }
     Ok(text)
 }
@@ -39,17 +48,26 @@ fn with_results(mut text: String, results: &Results) -> Result<String> {
 fn with_row(text: &str, title: &str, cells: &[String]) -> Result<String> {
     let start = format!("| {title} |");
     let old = text.lines().find(|line| line.starts_with(&start));
-    let old = old.with_context(|| format!("docs/performance.md has no row that begins with `{start}`"))?;
+    let old =
+        old.with_context(|| format!("docs/performance.md has no row that begins with `{start}`"))?;
     Ok(text.replacen(old, &format!("{start} {} |", cells.join(" | ")), 1))
 }
 
 fn machine() -> String {
     let field = |file: &str, name: &str| {
         let text = fs::read_to_string(file).ok()?;
-        Some(text.lines().find(|line| line.starts_with(name))?.split_once(':')?.1.trim().to_owned())
+        Some(
+            text.lines()
+                .find(|line| line.starts_with(name))?
+                .split_once(':')?
+                .1
+                .trim()
+                .to_owned(),
+        )
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let processor = field("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.into());
+    let processor =
+        field("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.into());
     format!("{cores} cores of {processor}, Linux")
 }
 
@@ -64,14 +82,36 @@ mod tests {
     fn results_replace_their_own_rows_of_the_page_and_nothing_else() {
         let page = include_str!("../../../docs/performance.md");
         let results = Results {
-            costs: COMPARED.iter().map(|scenario| (*scenario, scenario.upstream)).collect(),
-            figures: vec![Figure::new("Default policy over 5,000 nodes", 1234.56, Unit::Milliseconds).at_most(15.0)],
+            costs: COMPARED
+                .iter()
+                .map(|scenario| (*scenario, scenario.upstream))
+                .collect(),
+            figures: vec![
+                Figure::new(
+                    "Default policy over 5,000 nodes",
+                    1234.56,
+                    Unit::Milliseconds,
+                )
+                .at_most(15.0),
+            ],
         };
         let written = with_results(page.into(), &results).unwrap();
-        assert!(written.contains("| 100 Services created together | **331** (331) | **1,802** (1,802) | **0** (0) |"));
+        assert!(written.contains(
+            "| 100 Services created together | **331** (331) | **1,802** (1,802) | **0** (0) |"
+        ));
         assert!(written.contains("| Default policy over 5,000 nodes | 1,235 ms | 15 ms |\n"));
-        assert_eq!(page.lines().zip(written.lines()).filter(|(old, new)| old != new).count(), 6);
-        assert!(with_row(page, MACHINE, &[machine()]).unwrap().contains(" cores of "));
+        assert_eq!(
+            page.lines()
+                .zip(written.lines())
+                .filter(|(old, new)| old != new)
+                .count(),
+            6
+        );
+        assert!(
+            with_row(page, MACHINE, &[machine()])
+                .unwrap()
+                .contains(" cores of ")
+        );
         assert!(with_row(page, "No such figure", &[]).is_err());
     }
 }

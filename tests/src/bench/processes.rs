@@ -31,10 +31,16 @@ impl Stage {
     pub async fn settled(scenario: &'static Scenario, size: Size, launch: &Launch) -> Result<Self> {
         let mut world = World::try_of(&scenario.fleet(size)).await?;
         world.patience = PATIENCE;
-        world.azure(|azure| (azure.settings.latency, azure.settings.log_bodies) = (Latency::NONE, false));
+        world.azure(|azure| {
+            (azure.settings.latency, azure.settings.log_bodies) = (Latency::NONE, false)
+        });
         // Another controller may need rights that poolkeeper's role lacks.
         world.azure(|azure| azure.settings.allowed_actions = None);
-        let stage = Self { world, scenario, size };
+        let stage = Self {
+            world,
+            scenario,
+            size,
+        };
         stage.create(scenario.old_services(size)).await;
         stage.world.start_with(launch.clone());
         stage.all_have_addresses().await;
@@ -52,13 +58,24 @@ impl Stage {
     }
 
     pub fn usage(&self) -> Result<Usage> {
-        self.world.controller().usage().context("cannot read the controller's usage from /proc; has it ended?")
+        self.world
+            .controller()
+            .usage()
+            .context("cannot read the controller's usage from /proc; has it ended?")
     }
 
     pub async fn measure(&self) -> Result<Cost> {
-        let Self { world, scenario, size } = self;
+        let Self {
+            world,
+            scenario,
+            size,
+        } = self;
         let restarts = scenario.event == Event::Restart;
-        let cpu_before = if restarts { Duration::ZERO } else { self.usage()?.cpu };
+        let cpu_before = if restarts {
+            Duration::ZERO
+        } else {
+            self.usage()?.cpu
+        };
         world.forget_calls();
         let began = Instant::now();
         match scenario.event {
@@ -68,18 +85,31 @@ impl Stage {
         }
         self.create(scenario.new_services(*size)).await;
         match scenario.event {
-            Event::Restart => self.poll(async || !ingress(&world.service("zz-new-0").await).is_empty()).await,
+            Event::Restart => {
+                self.poll(async || !ingress(&world.service("zz-new-0").await).is_empty())
+                    .await
+            }
             Event::NewServices(_) => self.all_have_addresses().await,
             Event::NewNode => {}
         }
         let members = scenario.nodes(*size) + usize::from(scenario.event == Event::NewNode);
-        let is_done = || world.azure(|azure| azure.member_count(POOL) == members && azure.busy_until().is_none());
+        let is_done = || {
+            world.azure(|azure| azure.member_count(POOL) == members && azure.busy_until().is_none())
+        };
         self.poll(async || restarts || is_done()).await;
         let seconds = began.elapsed().as_secs_f64();
 
-        let is_silent =
-            || world.azure(|azure| azure.calls.last().is_none_or(|last| azure.elapsed() > last.at + SILENCE));
-        world.until("the controller falls silent", async || is_silent()).await;
+        let is_silent = || {
+            world.azure(|azure| {
+                azure
+                    .calls
+                    .last()
+                    .is_none_or(|last| azure.elapsed() > last.at + SILENCE)
+            })
+        };
+        world
+            .until("the controller falls silent", async || is_silent())
+            .await;
         let (usage, calls) = (self.usage()?, world.calls());
         self.check_traffic(members).await?;
         Ok(Cost {
@@ -101,7 +131,10 @@ impl Stage {
         );
         for address in self.addresses().await {
             let address = address.context("a Service has no address")?;
-            ensure!(cloud.reaches("192.0.2.9", &address, "Tcp", 80), "{address} cannot be reached");
+            ensure!(
+                cloud.reaches("192.0.2.9", &address, "Tcp", 80),
+                "{address} cannot be reached"
+            );
         }
         Ok(())
     }
@@ -115,13 +148,19 @@ impl Stage {
     /// The first address of each Service of type LoadBalancer.
     async fn addresses(&self) -> Vec<Option<String>> {
         let services = self.world.kubernetes.list("/api/v1/services").await;
-        let served = services.iter().filter(|service| service["spec"]["type"] == "LoadBalancer");
-        served.map(|service| ingress(service).into_iter().next()).collect()
+        let served = services
+            .iter()
+            .filter(|service| service["spec"]["type"] == "LoadBalancer");
+        served
+            .map(|service| ingress(service).into_iter().next())
+            .collect()
     }
 
     async fn all_have_addresses(&self) {
         self.world
-            .until("every Service has an address", async || self.addresses().await.iter().all(Option::is_some))
+            .until("every Service has an address", async || {
+                self.addresses().await.iter().all(Option::is_some)
+            })
             .await;
     }
 
@@ -136,6 +175,8 @@ impl Stage {
             }
             false
         };
-        self.world.until("the workload ends", watch_for_a_while).await;
+        self.world
+            .until("the workload ends", watch_for_a_while)
+            .await;
     }
 }

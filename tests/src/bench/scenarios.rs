@@ -32,7 +32,13 @@ pub enum Event {
 }
 
 const fn cost(seconds: f64, calls: f64, throttled: f64, cpu: f64, peak_mib: f64) -> Cost {
-    Cost { seconds, calls, throttled, cpu, peak_mib }
+    Cost {
+        seconds,
+        calls,
+        throttled,
+        cpu,
+        peak_mib,
+    }
 }
 
 static BURST: Scenario = Scenario {
@@ -81,10 +87,19 @@ pub static RESTART_5000: Scenario = Scenario {
     target: cost(8.0, 100.0, 0.0, 5.0, 100.0),
 };
 /// A tenth of the nodes of one restart, and a tenth of the Services of the other. Only ratios are taken from it.
-pub static RESTART_BASE: Scenario =
-    Scenario { title: "Restart, 500 nodes and 20 Services", services: 20, ..RESTART_500 };
+pub static RESTART_BASE: Scenario = Scenario {
+    title: "Restart, 500 nodes and 20 Services",
+    services: 20,
+    ..RESTART_500
+};
 
-pub static COMPARED: [&Scenario; 5] = [&BURST, &FIRST_SERVICE, &NODE_JOINS, &RESTART_500, &RESTART_5000];
+pub static COMPARED: [&Scenario; 5] = [
+    &BURST,
+    &FIRST_SERVICE,
+    &NODE_JOINS,
+    &RESTART_500,
+    &RESTART_5000,
+];
 
 /// What the full sizes are divided by.
 #[derive(Clone, Copy)]
@@ -113,11 +128,20 @@ impl Scenario {
     pub fn fleet(&self, size: Size) -> Fleet {
         let mut fleet = Fleet::default();
         if self.services > 0 {
-            fleet.load_balancers.push(LoadBalancer::new(CLUSTER_NAME, CLUSTER_NAME));
+            fleet
+                .load_balancers
+                .push(LoadBalancer::new(CLUSTER_NAME, CLUSTER_NAME));
         }
         for set in 0..self.scale_sets {
-            let machines = like_real_nodes(Machines::scale_set(&set_name(set), size.of(self.nodes_per_set)));
-            fleet.machines.push(if self.services > 0 { machines.in_pool("alpha/alpha") } else { machines });
+            let machines = like_real_nodes(Machines::scale_set(
+                &set_name(set),
+                size.of(self.nodes_per_set),
+            ));
+            fleet.machines.push(if self.services > 0 {
+                machines.in_pool("alpha/alpha")
+            } else {
+                machines
+            });
         }
         fleet
     }
@@ -140,7 +164,9 @@ pub fn set_name(set: usize) -> String {
 }
 
 pub fn services(prefix: &str, count: usize) -> Vec<Service> {
-    (0..count).map(|number| Service::new(&format!("{prefix}-{number}"))).collect()
+    (0..count)
+        .map(|number| Service::new(&format!("{prefix}-{number}")))
+        .collect()
 }
 
 pub fn new_node() -> Machines {
@@ -150,7 +176,13 @@ pub fn new_node() -> Machines {
 /// With the five labels that every node has, 30 labels; and 30 images in its status.
 pub fn like_real_nodes(machines: Machines) -> Machines {
     let image = |n: usize| json!({"names": [format!("registry.example.com/team/app-{n}@sha256:{n:064x}")], "sizeBytes": 100_000_000});
-    let label =
-        |machines: Machines, n: usize| machines.label(&format!("example.com/label-{n}"), &format!("value-{}", n % 3));
-    (0..25).fold(machines, label).node(json!({"status": {"images": (0..30).map(image).collect::<Value>()}}))
+    let label = |machines: Machines, n: usize| {
+        machines.label(
+            &format!("example.com/label-{n}"),
+            &format!("value-{}", n % 3),
+        )
+    };
+    (0..25)
+        .fold(machines, label)
+        .node(json!({"status": {"images": (0..30).map(image).collect::<Value>()}}))
 }

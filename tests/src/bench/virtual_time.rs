@@ -22,7 +22,11 @@ const LIMIT: Duration = Duration::from_secs(3600);
 const SEED: u64 = 1;
 
 pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build()?.block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .start_paused(true)
+        .build()?
+        .block_on(work)
 }
 
 /// Starts the controller and lets it serve these Services, against an Azure without delay.
@@ -30,14 +34,24 @@ pub async fn settle(rig: &mut Rig, services: Vec<Service>) -> Result<()> {
     rig.azure(|azure| (azure.settings.latency, azure.settings.log_bodies) = (Latency::NONE, false));
     let names = create(rig, services);
     rig.start().await;
-    ensure!(rig.settles_within(LIMIT).await && have_addresses(rig, &names), "the cluster does not settle");
+    ensure!(
+        rig.settles_within(LIMIT).await && have_addresses(rig, &names),
+        "the cluster does not settle"
+    );
     Ok(())
 }
 
 /// Returns their names.
 fn create(rig: &Rig, services: Vec<Service>) -> Vec<String> {
-    let names = services.iter().map(|service| service.0["metadata"]["name"].text().into()).collect();
-    rig.kubernetes(|store| services.into_iter().for_each(|service| store.create_service(service.0)));
+    let names = services
+        .iter()
+        .map(|service| service.0["metadata"]["name"].text().into())
+        .collect();
+    rig.kubernetes(|store| {
+        services
+            .into_iter()
+            .for_each(|service| store.create_service(service.0))
+    });
     names
 }
 
@@ -49,8 +63,16 @@ pub fn delays(size: Size) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
     for scenario in COMPARED {
         let (took, calls) = run(measure(scenario, size))?;
-        figures.push(Figure::new(format!("Slow writes: {}: time", scenario.title), took.as_secs_f64(), Unit::Seconds));
-        figures.push(Figure::new(format!("Slow writes: {}: ARM calls", scenario.title), calls as f64, Unit::Count));
+        figures.push(Figure::new(
+            format!("Slow writes: {}: time", scenario.title),
+            took.as_secs_f64(),
+            Unit::Seconds,
+        ));
+        figures.push(Figure::new(
+            format!("Slow writes: {}: ARM calls", scenario.title),
+            calls as f64,
+            Unit::Count,
+        ));
     }
     Ok(figures)
 }
@@ -73,10 +95,18 @@ async fn measure(scenario: &Scenario, size: Size) -> Result<(Duration, usize)> {
     while !(have_addresses(&rig, &names)
         && rig.azure(|azure| azure.member_count(POOL) == members && azure.busy_until().is_none()))
     {
-        ensure!(began.elapsed() < LIMIT, "{} has not ended in an hour", scenario.title);
+        ensure!(
+            began.elapsed() < LIMIT,
+            "{} has not ended in an hour",
+            scenario.title
+        );
         rig.run_for(STEP).await;
     }
     let took = began.elapsed();
-    ensure!(rig.settles_within(LIMIT).await, "{} does not settle", scenario.title);
+    ensure!(
+        rig.settles_within(LIMIT).await,
+        "{} does not settle",
+        scenario.title
+    );
     Ok((took, rig.azure(|azure| azure.calls.len())))
 }

@@ -46,23 +46,36 @@ impl ControlPlane {
     async fn start() -> Result<Self> {
         let (folder, certificates) = (scratch_folder()?, Certificates::shared());
         let token = uuid::Uuid::new_v4().to_string();
-        fs::write(folder.path().join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+        fs::write(
+            folder.path().join("tokens.csv"),
+            format!("{token},admin,admin,system:masters\n"),
+        )?;
         fs::write(folder.path().join("server.crt"), &certificates.certificate)?;
         fs::write(folder.path().join("server.key"), &certificates.key)?;
         fs::write(folder.path().join("server.pub"), &certificates.public_key)?;
         fs::write(folder.path().join("audit.yaml"), AUDIT_POLICY)?;
-        let [etcd_url, peer_url] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let [etcd_url, peer_url] =
+            [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         let mut etcd = Command::new(tools::ETCD.path()?);
-        etcd.current_dir(folder.path()).env("ETCD_UNSAFE_NO_FSYNC", "true").args([
-            "--data-dir=etcd".into(),
-            format!("--listen-client-urls={etcd_url}"),
-            format!("--advertise-client-urls={etcd_url}"),
-            format!("--listen-peer-urls={peer_url}"),
-            format!("--initial-advertise-peer-urls={peer_url}"),
-            format!("--initial-cluster=default={peer_url}"),
-        ]);
+        etcd.current_dir(folder.path())
+            .env("ETCD_UNSAFE_NO_FSYNC", "true")
+            .args([
+                "--data-dir=etcd".into(),
+                format!("--listen-client-urls={etcd_url}"),
+                format!("--advertise-client-urls={etcd_url}"),
+                format!("--listen-peer-urls={peer_url}"),
+                format!("--initial-advertise-peer-urls={peer_url}"),
+                format!("--initial-cluster=default={peer_url}"),
+            ]);
         let etcd = Process::spawn(&mut etcd, &folder.path().join("etcd.log"))?;
-        let plane = Self { api_server: Mutex::new(None), etcd, etcd_url, port: free_port(), token, folder };
+        let plane = Self {
+            api_server: Mutex::new(None),
+            etcd,
+            etcd_url,
+            port: free_port(),
+            token,
+            folder,
+        };
         plane.start_api_server().await?;
         Ok(plane)
     }
@@ -72,38 +85,58 @@ impl ControlPlane {
     }
 
     fn api_server(&self) -> std::sync::MutexGuard<'_, Option<Process>> {
-        self.api_server.lock().unwrap_or_else(PoisonError::into_inner)
+        self.api_server
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn start_api_server(&self) -> Result<()> {
         let mut command = Command::new(tools::KUBE_APISERVER.path()?);
-        command.current_dir(self.folder.path()).env("GOGC", "200").args([
-            &format!("--etcd-servers={}", self.etcd_url),
-            &format!("--secure-port={}", self.port),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            "--cert-dir=.",
-            "--tls-cert-file=server.crt",
-            "--tls-private-key-file=server.key",
-            "--token-auth-file=tokens.csv",
-            "--authorization-mode=RBAC",
-            "--audit-policy-file=audit.yaml",
-            "--audit-log-path=audit.log",
-            "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-account-key-file=server.pub",
-            "--service-account-signing-key-file=server.key",
-            "--service-cluster-ip-range=10.0.0.0/16,fd01::/108",
-            "--enable-priority-and-fairness=false",
-            // These wait for controllers that do not run here.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-        ]);
-        *self.api_server() = Some(Process::spawn(&mut command, &self.folder.path().join("kube-apiserver.log"))?);
+        command
+            .current_dir(self.folder.path())
+            .env("GOGC", "200")
+            .args([
+                &format!("--etcd-servers={}", self.etcd_url),
+                &format!("--secure-port={}", self.port),
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                "--cert-dir=.",
+                "--tls-cert-file=server.crt",
+                "--tls-private-key-file=server.key",
+                "--token-auth-file=tokens.csv",
+                "--authorization-mode=RBAC",
+                "--audit-policy-file=audit.yaml",
+                "--audit-log-path=audit.log",
+                "--service-account-issuer=https://kubernetes.default.svc",
+                "--service-account-key-file=server.pub",
+                "--service-account-signing-key-file=server.key",
+                "--service-cluster-ip-range=10.0.0.0/16,fd01::/108",
+                "--enable-priority-and-fairness=false",
+                // These wait for controllers that do not run here.
+                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            ]);
+        *self.api_server() = Some(Process::spawn(
+            &mut command,
+            &self.folder.path().join("kube-apiserver.log"),
+        )?);
         let (client, began) = (self.client()?, Instant::now());
-        while !(client.is_up("/readyz").await && client.is_up("/api/v1/namespaces/default/services/kubernetes").await) {
-            let ended = self.etcd.status().is_some() || self.api_server().as_ref().is_none_or(|p| p.status().is_some());
+        while !(client.is_up("/readyz").await
+            && client
+                .is_up("/api/v1/namespaces/default/services/kubernetes")
+                .await)
+        {
+            let ended = self.etcd.status().is_some()
+                || self
+                    .api_server()
+                    .as_ref()
+                    .is_none_or(|p| p.status().is_some());
             if ended || began.elapsed() > Duration::from_secs(180) {
-                let log = self.api_server().as_ref().map(Process::log).unwrap_or_default();
+                let log = self
+                    .api_server()
+                    .as_ref()
+                    .map(Process::log)
+                    .unwrap_or_default();
                 bail!(
                     "the API server did not start.\netcd:\n{}\nkube-apiserver:\n{}",
                     tail(&self.etcd.log(), 10),
@@ -127,15 +160,24 @@ impl Lease {
         let permit = PERMITS.acquire().await?;
         let used = IDLE.lock().unwrap_or_else(PoisonError::into_inner).pop();
         if let Some(plane) = used
-            && let Ok(Ok(())) = tokio::time::timeout(Duration::from_secs(30), reset(&plane.client()?)).await
+            && let Ok(Ok(())) =
+                tokio::time::timeout(Duration::from_secs(30), reset(&plane.client()?)).await
         {
-            return Ok(Self { plane: Some(plane), _permit: permit });
+            return Ok(Self {
+                plane: Some(plane),
+                _permit: permit,
+            });
         }
-        Ok(Self { plane: Some(ControlPlane::start().await?), _permit: permit })
+        Ok(Self {
+            plane: Some(ControlPlane::start().await?),
+            _permit: permit,
+        })
     }
 
     fn plane(&self) -> &ControlPlane {
-        self.plane.as_ref().expect("a lease holds its control plane until it is dropped")
+        self.plane
+            .as_ref()
+            .expect("a lease holds its control plane until it is dropped")
     }
 
     pub fn client(&self) -> Result<Kubernetes> {
@@ -163,6 +205,8 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        IDLE.lock().unwrap_or_else(PoisonError::into_inner).extend(self.plane.take());
+        IDLE.lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(self.plane.take());
     }
 }

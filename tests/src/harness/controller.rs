@@ -24,9 +24,15 @@ pub fn poolkeeper_binary() -> PathBuf {
     if let Some(chosen) = env::var_os("POOLKEEPER_BIN") {
         return chosen.into();
     }
-    let sibling = env::var_os("CARGO_BIN_EXE_poolkeeper-tasks").map(PathBuf::from).or_else(|| env::current_exe().ok());
+    let sibling = env::var_os("CARGO_BIN_EXE_poolkeeper-tasks")
+        .map(PathBuf::from)
+        .or_else(|| env::current_exe().ok());
     let path = sibling.unwrap_or_default().with_file_name("poolkeeper");
-    assert!(path.is_file(), "{} is missing: use `cargo xtask test`, or set POOLKEEPER_BIN", path.display());
+    assert!(
+        path.is_file(),
+        "{} is missing: use `cargo xtask test`, or set POOLKEEPER_BIN",
+        path.display()
+    );
     path
 }
 
@@ -110,7 +116,8 @@ impl Controller {
     }
 
     pub(super) fn unexpected_exit(&self) -> Option<ExitStatus> {
-        self.status().filter(|_| !self.may_exit.load(Ordering::Relaxed))
+        self.status()
+            .filter(|_| !self.may_exit.load(Ordering::Relaxed))
     }
 }
 
@@ -131,16 +138,28 @@ impl Output {
         let program = command.get_program().to_owned();
         let mut command = tokio::process::Command::from(command);
         let output = tokio::time::timeout(limit, command.kill_on_drop(true).output()).await;
-        let output = output.unwrap_or_else(|_| panic!("{} is still running after {limit:?}", program.display()));
-        let output = output.unwrap_or_else(|error| panic!("cannot run {}: {error}", program.display()));
+        let output = output
+            .unwrap_or_else(|_| panic!("{} is still running after {limit:?}", program.display()));
+        let output =
+            output.unwrap_or_else(|error| panic!("cannot run {}: {error}", program.display()));
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            status: output.status,
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     /// The standard output of a command that must have succeeded.
     #[track_caller]
     pub fn success(self) -> String {
-        assert!(self.status.success(), "{}\n{}{}", self.status, self.stdout, self.stderr);
+        assert!(
+            self.status.success(),
+            "{}\n{}{}",
+            self.status,
+            self.stdout,
+            self.stderr
+        );
         self.stdout
     }
 }
@@ -150,9 +169,21 @@ impl World {
     pub fn command(&self, program: impl Into<PathBuf>) -> Command {
         let mut command = Command::new(program.into());
         command.env_clear();
-        let inherited = ["PATH", "TMPDIR", "RUST_BACKTRACE", "RUST_LOG", "LLVM_PROFILE_FILE"];
-        command.envs(inherited.into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
-        command.env("HOME", self.folder()).env("SSL_CERT_FILE", self.authority_file());
+        let inherited = [
+            "PATH",
+            "TMPDIR",
+            "RUST_BACKTRACE",
+            "RUST_LOG",
+            "LLVM_PROFILE_FILE",
+        ];
+        command.envs(
+            inherited
+                .into_iter()
+                .filter_map(|name| Some((name, env::var_os(name)?))),
+        );
+        command
+            .env("HOME", self.folder())
+            .env("SSL_CERT_FILE", self.authority_file());
         command
             .env("SSL_CERT_DIR", self.folder().join("no-certificates"))
             .env("AZURE_AUTHORITY_HOST", self.azure_url());
@@ -192,23 +223,46 @@ impl World {
             "--configure-cloud-routes=false",
         ];
         let name = |flag: &str| flag.split('=').next().map(str::to_owned);
-        let replaced = |flag: &String| launch.flags.iter().chain(&launch.omitted).any(|own| name(own) == name(flag));
+        let replaced = |flag: &String| {
+            launch
+                .flags
+                .iter()
+                .chain(&launch.omitted)
+                .any(|own| name(own) == name(flag))
+        };
         // Another controller needs other rights than the chart's.
-        let kubeconfig =
-            if launch.command.is_empty() { self.account_kubeconfig_file() } else { self.kubeconfig_file() };
-        let usual = self.flags_with(&kubeconfig).into_iter().chain(usual.map(Into::into));
+        let kubeconfig = if launch.command.is_empty() {
+            self.account_kubeconfig_file()
+        } else {
+            self.kubeconfig_file()
+        };
+        let usual = self
+            .flags_with(&kubeconfig)
+            .into_iter()
+            .chain(usual.map(Into::into));
         command.args(usual.filter(|flag| !replaced(flag)));
-        command.args(&launch.flags).envs(launch.environment.iter().cloned());
-        let log = self.folder().join(format!("controller-{}.log", self.controllers().len() + 1));
-        let process = Process::spawn(&mut command, &log).unwrap_or_else(|error| panic!("{error:#}"));
-        let controller = Controller { process: Arc::new(process), launch, may_exit: Arc::default() };
+        command
+            .args(&launch.flags)
+            .envs(launch.environment.iter().cloned());
+        let log = self
+            .folder()
+            .join(format!("controller-{}.log", self.controllers().len() + 1));
+        let process =
+            Process::spawn(&mut command, &log).unwrap_or_else(|error| panic!("{error:#}"));
+        let controller = Controller {
+            process: Arc::new(process),
+            launch,
+            may_exit: Arc::default(),
+        };
         self.remember(controller.clone());
         controller
     }
 
     /// The controller that was started last.
     pub fn controller(&self) -> Controller {
-        self.controllers().pop().expect("no controller has been started")
+        self.controllers()
+            .pop()
+            .expect("no controller has been started")
     }
 
     /// Kills the last controller and starts another like it, which reads the configuration afresh.
@@ -228,7 +282,9 @@ impl World {
     /// Runs a tool, such as Helm, as the cluster's administrator.
     pub async fn tool(&self, tool: &Tool, arguments: &[&str]) -> Output {
         let mut command = self.command(tool.path().unwrap_or_else(|error| panic!("{error:#}")));
-        command.args(arguments).env("KUBECONFIG", self.kubeconfig_file());
+        command
+            .args(arguments)
+            .env("KUBECONFIG", self.kubeconfig_file());
         Output::of(command).await
     }
 

@@ -26,24 +26,44 @@ impl World {
                 Ok(value) => return value,
                 Err(error) => error,
             };
-            if let Some(status) = self.controllers().iter().find_map(|controller| controller.unexpected_exit()) {
+            if let Some(status) = self
+                .controllers()
+                .iter()
+                .find_map(|controller| controller.unexpected_exit())
+            {
                 panic!("a controller ended ({status}) while: {error:#}");
             }
-            assert!(!self.server.has_panicked(), "the simulator, or a hook in it, panicked while: {error:#}");
+            assert!(
+                !self.server.has_panicked(),
+                "the simulator, or a hook in it, panicked while: {error:#}"
+            );
             if began.elapsed() > self.patience {
-                let warnings = self.events().await.into_iter().filter(|event| event.warning);
-                let warnings: String =
-                    warnings.map(|e| format!("\nWarning on {}: {}: {}", e.name, e.reason, e.message)).collect();
+                let warnings = self
+                    .events()
+                    .await
+                    .into_iter()
+                    .filter(|event| event.warning);
+                let warnings: String = warnings
+                    .map(|e| format!("\nWarning on {}: {}: {}", e.name, e.reason, e.message))
+                    .collect();
                 panic!("after {:?}: {error:#}{warnings}", self.patience);
             }
-            tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(200)))
-                .await;
+            tokio::time::sleep(
+                (began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(200)),
+            )
+            .await;
         }
     }
 
     /// Like [`World::eventually`], for a plain condition.
     pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> bool) {
-        self.eventually(async || holds().await.then_some(()).with_context(|| format!("waiting until {what}"))).await;
+        self.eventually(async || {
+            holds()
+                .await
+                .then_some(())
+                .with_context(|| format!("waiting until {what}"))
+        })
+        .await;
     }
 
     /// Like [`World::eventually`], for a look at Azure alone.
@@ -57,17 +77,33 @@ impl World {
     }
 
     pub async fn quiet_for(&self, period: Duration) {
-        let cpu = || self.controllers().iter().filter_map(|controller| Some(controller.usage()?.cpu)).sum::<Duration>();
+        let cpu = || {
+            self.controllers()
+                .iter()
+                .filter_map(|controller| Some(controller.usage()?.cpu))
+                .sum::<Duration>()
+        };
         self.eventually(async || {
             let before = cpu();
             tokio::time::sleep(period).await;
-            ensure!(cpu().saturating_sub(before) < period / 20, "the controller is still computing");
+            ensure!(
+                cpu().saturating_sub(before) < period / 20,
+                "the controller is still computing"
+            );
             self.azure(|azure| {
-                ensure!(!azure.entra.sign_ins.is_empty(), "the controller has not signed in");
-                ensure!(azure.busy_until().is_none(), "an operation is still running");
+                ensure!(
+                    !azure.entra.sign_ins.is_empty(),
+                    "the controller has not signed in"
+                );
+                ensure!(
+                    azure.busy_until().is_none(),
+                    "an operation is still running"
+                );
                 let last = azure.calls.iter().rfind(|call| call.role != Role::Read);
                 let recent = last.filter(|call| azure.elapsed() < call.at + period);
-                recent.map_or(Ok(()), |call| Err(anyhow::anyhow!("the controller is still writing: {call}")))
+                recent.map_or(Ok(()), |call| {
+                    Err(anyhow::anyhow!("the controller is still writing: {call}"))
+                })
             })
         })
         .await;
@@ -92,8 +128,14 @@ impl World {
     pub async fn expect_serving(&self, service: &str, hosts: &[impl AsRef<str>]) {
         self.eventually(async || {
             let address = ingress(&self.service(service).await).into_iter().next();
-            let serving = self.cloud().serving(&address.with_context(|| format!("{service} has no address"))?);
-            ensure!(serving == sorted(hosts), "{service} is served by {serving:?}, not {:?}", sorted(hosts));
+            let serving = self
+                .cloud()
+                .serving(&address.with_context(|| format!("{service} has no address"))?);
+            ensure!(
+                serving == sorted(hosts),
+                "{service} is served by {serving:?}, not {:?}",
+                sorted(hosts)
+            );
             Ok(())
         })
         .await;
@@ -118,7 +160,11 @@ impl World {
     /// Waits for an event with that reason on the object of that name.
     pub async fn expect_event(&self, name: &str, reason: &str) -> Event {
         self.eventually(async || {
-            let found = self.events().await.into_iter().rfind(|event| event.name == name && event.reason == reason);
+            let found = self
+                .events()
+                .await
+                .into_iter()
+                .rfind(|event| event.name == name && event.reason == reason);
             found.with_context(|| format!("{name} has no {reason} event"))
         })
         .await
@@ -128,10 +174,16 @@ impl World {
     pub async fn expect_warning(&self, name: &str, words: &[&str]) -> Event {
         let fits = |event: &Event| {
             let text = format!("{} {}", event.reason, event.message).to_lowercase();
-            event.warning && event.name == name && words.iter().all(|word| text.contains(&word.to_lowercase()))
+            event.warning
+                && event.name == name
+                && words.iter().all(|word| text.contains(&word.to_lowercase()))
         };
         self.eventually(async || {
-            self.events().await.into_iter().rfind(fits).with_context(|| format!("no Warning on {name} holds {words:?}"))
+            self.events()
+                .await
+                .into_iter()
+                .rfind(fits)
+                .with_context(|| format!("no Warning on {name} holds {words:?}"))
         })
         .await
     }
@@ -139,7 +191,10 @@ impl World {
     /// Deletes a Service and waits until it is gone.
     pub async fn delete_service(&self, service: &str) {
         self.begin_deleting(service).await;
-        self.until(&format!("{service} is gone"), async || self.find_service(service).await.is_none()).await;
+        self.until(&format!("{service} is gone"), async || {
+            self.find_service(service).await.is_none()
+        })
+        .await;
     }
 
     /// Waits until Azure has no load balancer, public IP, private link service or security rule.
@@ -158,8 +213,15 @@ impl World {
         self.controller().kill();
         self.forget_calls();
         self.restart();
-        let listed = || self.calls().iter().any(|call| call.is("GET", "/loadBalancers"));
-        self.until("the new controller reads the load balancers", async || listed()).await;
+        let listed = || {
+            self.calls()
+                .iter()
+                .any(|call| call.is("GET", "/loadBalancers"))
+        };
+        self.until("the new controller reads the load balancers", async || {
+            listed()
+        })
+        .await;
         self.quiet().await;
         self.assert_no_writes();
     }

@@ -15,7 +15,11 @@ pub struct Kubernetes {
 
 impl Kubernetes {
     pub(super) fn new(url: String, token: &str) -> Result<Self> {
-        Ok(Self { http: Certificates::shared().client()?, url, token: token.into() })
+        Ok(Self {
+            http: Certificates::shared().client()?,
+            url,
+            token: token.into(),
+        })
     }
 
     pub fn url(&self) -> &str {
@@ -29,7 +33,8 @@ impl Kubernetes {
     /// A kubeconfig for the holder of `token`.
     pub fn kubeconfig(&self, token: &str) -> Value {
         use base64::Engine;
-        let authority = base64::engine::general_purpose::STANDARD.encode(&Certificates::shared().authority);
+        let authority =
+            base64::engine::general_purpose::STANDARD.encode(&Certificates::shared().authority);
         json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
             "clusters": [{"name": "test", "cluster": {"server": self.url, "certificate-authority-data": authority}}],
@@ -39,22 +44,41 @@ impl Kubernetes {
     }
 
     fn builder(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
+        self.http
+            .request(method, format!("{}{path}", self.url))
+            .bearer_auth(&self.token)
     }
 
     pub(super) async fn is_up(&self, path: &str) -> bool {
-        self.builder(Method::GET, path).send().await.is_ok_and(|response| response.status().is_success())
+        self.builder(Method::GET, path)
+            .send()
+            .await
+            .is_ok_and(|response| response.status().is_success())
     }
 
     pub(super) async fn list_metadata(&self, path: &str) -> Result<Vec<Value>> {
         let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
-        let response = self.builder(Method::GET, path).header("accept", accept).send().await?.error_for_status()?;
+        let response = self
+            .builder(Method::GET, path)
+            .header("accept", accept)
+            .send()
+            .await?
+            .error_for_status()?;
         Ok(response.json::<Value>().await?["items"].items().to_vec())
     }
 
     /// `None` for 404, and an error for any other refusal. A PATCH is a JSON merge patch.
-    pub async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Option<Value>> {
-        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+    pub async fn request(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Option<Value>> {
+        let kind = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
         let mut request = self.builder(method.clone(), path);
         if let Some(body) = body {
             request = request.header("content-type", kind).body(body.to_string());
@@ -69,7 +93,9 @@ impl Kubernetes {
     }
 
     async fn must(&self, method: Method, path: &str, body: Option<&Value>) -> Option<Value> {
-        self.request(method, path, body).await.unwrap_or_else(|error| panic!("{error:#}"))
+        self.request(method, path, body)
+            .await
+            .unwrap_or_else(|error| panic!("{error:#}"))
     }
 
     pub async fn find(&self, path: &str) -> Option<Value> {
@@ -77,7 +103,9 @@ impl Kubernetes {
     }
 
     pub async fn get(&self, path: &str) -> Value {
-        self.find(path).await.unwrap_or_else(|| panic!("{path} does not exist"))
+        self.find(path)
+            .await
+            .unwrap_or_else(|| panic!("{path} does not exist"))
     }
 
     pub async fn list(&self, path: &str) -> Vec<Value> {
@@ -89,11 +117,15 @@ impl Kubernetes {
 
     /// Posts an object to a collection.
     pub async fn create(&self, path: &str, object: &Value) -> Value {
-        self.must(Method::POST, path, Some(object)).await.unwrap_or_else(|| panic!("{path} does not exist"))
+        self.must(Method::POST, path, Some(object))
+            .await
+            .unwrap_or_else(|| panic!("{path} does not exist"))
     }
 
     pub async fn patch(&self, path: &str, patch: &Value) -> Value {
-        self.must(Method::PATCH, path, Some(patch)).await.unwrap_or_else(|| panic!("{path} does not exist"))
+        self.must(Method::PATCH, path, Some(patch))
+            .await
+            .unwrap_or_else(|| panic!("{path} does not exist"))
     }
 
     pub async fn delete(&self, path: &str) {
@@ -103,6 +135,8 @@ impl Kubernetes {
     /// A token for an existing service account, to run something with that account's rights.
     pub async fn service_account_token(&self, namespace: &str, name: &str) -> String {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
-        self.create(&path, &json!({"spec": {}})).await["status"]["token"].text().into()
+        self.create(&path, &json!({"spec": {}})).await["status"]["token"]
+            .text()
+            .into()
     }
 }

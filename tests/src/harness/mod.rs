@@ -60,7 +60,9 @@ impl World {
     }
 
     pub async fn of(fleet: &Fleet) -> Self {
-        Self::try_of(fleet).await.unwrap_or_else(|error| panic!("{error:#}"))
+        Self::try_of(fleet)
+            .await
+            .unwrap_or_else(|error| panic!("{error:#}"))
     }
 
     pub async fn try_of(fleet: &Fleet) -> Result<Self> {
@@ -79,7 +81,13 @@ impl World {
             folder: scratch_folder()?,
         };
         world.write_file("ca.pem", &Certificates::shared().authority);
-        world.write_file("kubeconfig", world.kubernetes.kubeconfig(world.kubernetes.token()).to_string());
+        world.write_file(
+            "kubeconfig",
+            world
+                .kubernetes
+                .kubeconfig(world.kubernetes.token())
+                .to_string(),
+        );
         world.configure(world.azure(|azure| azure.azure_json()));
         world.grant_chart_rights().await?;
         world.register(&hosts).await;
@@ -117,7 +125,10 @@ impl World {
     }
 
     pub fn config(&self) -> Value {
-        self.config.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.config
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// Creates or replaces a file in this world's folder, in one step.
@@ -156,7 +167,10 @@ impl World {
 
     /// Starts the API server again on the same port, and waits until it is ready.
     pub async fn start_api_server(&self) {
-        self.cluster.start_api_server().await.unwrap_or_else(|error| panic!("{error:#}"));
+        self.cluster
+            .start_api_server()
+            .await
+            .unwrap_or_else(|error| panic!("{error:#}"));
     }
 
     /// Ends this world and stops its API server, for one that is too full to be worth emptying.
@@ -166,20 +180,36 @@ impl World {
 
     /// Every controller started so far, running or not.
     pub fn controllers(&self) -> Vec<Controller> {
-        self.controllers.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.controllers
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     fn remember(&self, controller: Controller) {
-        self.controllers.lock().unwrap_or_else(PoisonError::into_inner).push(controller);
+        self.controllers
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(controller);
     }
 
     fn report(&self) {
         for (index, controller) in self.controllers().iter().enumerate() {
-            eprintln!("--- controller {} ---\n{}", index + 1, process::tail(&controller.log(), 60));
+            eprintln!(
+                "--- controller {} ---\n{}",
+                index + 1,
+                process::tail(&controller.log(), 60)
+            );
         }
-        let notable = self.calls().into_iter().filter(|call| call.role == Role::Write || call.status / 100 != 2);
+        let notable = self
+            .calls()
+            .into_iter()
+            .filter(|call| call.role == Role::Write || call.status / 100 != 2);
         let lines: Vec<String> = notable.map(|call| call.to_string()).collect();
-        eprintln!("--- writes and refused calls ---\n{}", process::tail(&lines.join("\n"), 60));
+        eprintln!(
+            "--- writes and refused calls ---\n{}",
+            process::tail(&lines.join("\n"), 60)
+        );
     }
 }
 

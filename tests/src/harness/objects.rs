@@ -11,12 +11,20 @@ use crate::{
 
 /// Adds `service.beta.kubernetes.io/` to a key that has no prefix.
 pub fn annotation_key(key: &str) -> String {
-    if key.contains('/') { key.into() } else { format!("service.beta.kubernetes.io/{key}") }
+    if key.contains('/') {
+        key.into()
+    } else {
+        format!("service.beta.kubernetes.io/{key}")
+    }
 }
 
 /// The addresses in a Service's status.
 pub fn ingress(service: &Value) -> Vec<String> {
-    service["status"]["loadBalancer"]["ingress"].items().iter().map(|entry| entry["ip"].text().into()).collect()
+    service["status"]["loadBalancer"]["ingress"]
+        .items()
+        .iter()
+        .map(|entry| entry["ip"].text().into())
+        .collect()
 }
 
 pub(crate) fn split(service: &str) -> (&str, &str) {
@@ -58,7 +66,10 @@ impl Service {
     }
 
     pub fn ports(self, ports: &[u16]) -> Self {
-        let ports: Value = ports.iter().map(|port| json!({"name": format!("tcp-{port}"), "port": port})).collect();
+        let ports: Value = ports
+            .iter()
+            .map(|port| json!({"name": format!("tcp-{port}"), "port": port}))
+            .collect();
         self.spec(json!({"ports": ports}))
     }
 
@@ -88,13 +99,17 @@ pub struct Event {
 impl World {
     /// Creates something in Azure and registers the Nodes of its machines. Returns the machines' names.
     pub async fn add(&self, part: impl Part) -> Vec<String> {
-        let hosts = self.azure(|azure| part.build(azure)).unwrap_or_else(|refusal| panic!("{refusal}"));
+        let hosts = self
+            .azure(|azure| part.build(azure))
+            .unwrap_or_else(|refusal| panic!("{refusal}"));
         self.register(&hosts).await
     }
 
     /// Adds machines to a group and registers their Nodes. Returns the machines' names.
     pub async fn scale_out(&self, group: &str, count: usize) -> Vec<String> {
-        let hosts = self.azure(|azure| azure.scale_out(group, count)).unwrap_or_else(|refusal| panic!("{refusal}"));
+        let hosts = self
+            .azure(|azure| azure.scale_out(group, count))
+            .unwrap_or_else(|refusal| panic!("{refusal}"));
         self.register(&hosts).await
     }
 
@@ -106,8 +121,11 @@ impl World {
 
     /// Creates the Nodes of those machines that are meant to have one. Returns all their names.
     pub async fn register(&self, hosts: &[Host]) -> Vec<String> {
-        let create = async |host: &Host| drop(self.kubernetes.create("/api/v1/nodes", &host.node).await);
-        futures::stream::iter(hosts.iter().filter(|host| host.registered)).for_each_concurrent(8, create).await;
+        let create =
+            async |host: &Host| drop(self.kubernetes.create("/api/v1/nodes", &host.node).await);
+        futures::stream::iter(hosts.iter().filter(|host| host.registered))
+            .for_each_concurrent(8, create)
+            .await;
         hosts.iter().map(|host| host.name.clone()).collect()
     }
 
@@ -116,45 +134,74 @@ impl World {
     }
 
     pub async fn patch_node(&self, name: &str, patch: Value) {
-        self.kubernetes.patch(&format!("/api/v1/nodes/{name}"), &patch).await;
+        self.kubernetes
+            .patch(&format!("/api/v1/nodes/{name}"), &patch)
+            .await;
     }
 
     pub async fn patch_node_status(&self, name: &str, status: Value) {
-        self.kubernetes.patch(&format!("/api/v1/nodes/{name}/status"), &json!({"status": status})).await;
+        self.kubernetes
+            .patch(
+                &format!("/api/v1/nodes/{name}/status"),
+                &json!({"status": status}),
+            )
+            .await;
     }
 
     /// Sets a label, or removes it for `None`.
     pub async fn label_node(&self, name: &str, key: &str, value: Option<&str>) {
-        self.patch_node(name, json!({"metadata": {"labels": {key: value}}})).await;
+        self.patch_node(name, json!({"metadata": {"labels": {key: value}}}))
+            .await;
     }
 
     pub async fn set_ready(&self, name: &str, ready: bool) {
         let node = self.kubernetes.get(&format!("/api/v1/nodes/{name}")).await;
-        let others = node["status"]["conditions"].items().iter().filter(|condition| condition["type"] != "Ready");
+        let others = node["status"]["conditions"]
+            .items()
+            .iter()
+            .filter(|condition| condition["type"] != "Ready");
         let status = if ready { "True" } else { "False" };
-        let own =
-            json!({"type": "Ready", "status": status, "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())});
-        self.patch_node_status(name, json!({"conditions": others.cloned().chain([own]).collect::<Value>()})).await;
+        let own = json!({"type": "Ready", "status": status, "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())});
+        self.patch_node_status(
+            name,
+            json!({"conditions": others.cloned().chain([own]).collect::<Value>()}),
+        )
+        .await;
     }
 
     pub async fn delete_node(&self, name: &str) {
-        self.kubernetes.delete(&format!("/api/v1/nodes/{name}")).await;
+        self.kubernetes
+            .delete(&format!("/api/v1/nodes/{name}"))
+            .await;
     }
 
     pub async fn create_namespace(&self, name: &str, labels: Value) {
-        self.kubernetes.create("/api/v1/namespaces", &json!({"metadata": {"name": name, "labels": labels}})).await;
+        self.kubernetes
+            .create(
+                "/api/v1/namespaces",
+                &json!({"metadata": {"name": name, "labels": labels}}),
+            )
+            .await;
     }
 
     /// Creates a Service and returns it, with its UID and node ports.
     pub async fn create(&self, service: Service) -> Value {
-        let path = format!("/api/v1/namespaces/{}/services", service.0["metadata"]["namespace"].text());
+        let path = format!(
+            "/api/v1/namespaces/{}/services",
+            service.0["metadata"]["namespace"].text()
+        );
         self.kubernetes.create(&path, &service.0).await
     }
 
     /// Creates a Service and waits for its first address.
     pub async fn expose(&self, service: Service) -> String {
         let metadata = &self.create(service).await["metadata"];
-        self.address(&format!("{}/{}", metadata["namespace"].text(), metadata["name"].text())).await
+        self.address(&format!(
+            "{}/{}",
+            metadata["namespace"].text(),
+            metadata["name"].text()
+        ))
+        .await
     }
 
     pub async fn find_service(&self, service: &str) -> Option<Value> {
@@ -171,7 +218,11 @@ impl World {
 
     /// Sets an annotation, or removes it for `None`. See [`annotation_key`].
     pub async fn annotate(&self, service: &str, key: &str, value: Option<&str>) {
-        self.patch_service(service, json!({"metadata": {"annotations": {annotation_key(key): value}}})).await;
+        self.patch_service(
+            service,
+            json!({"metadata": {"annotations": {annotation_key(key): value}}}),
+        )
+        .await;
     }
 
     /// Asks for a Service's deletion without waiting for it.
@@ -193,7 +244,11 @@ impl World {
         });
         let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices");
         match self.kubernetes.find(&format!("{slices}/{name}")).await {
-            Some(_) => self.kubernetes.patch(&format!("{slices}/{name}"), &slice).await,
+            Some(_) => {
+                self.kubernetes
+                    .patch(&format!("{slices}/{name}"), &slice)
+                    .await
+            }
             None => self.kubernetes.create(&slices, &slice).await,
         };
     }
@@ -201,7 +256,12 @@ impl World {
     /// Every event in the cluster, in the order in which they were last written.
     pub async fn events(&self) -> Vec<Event> {
         let mut events = self.kubernetes.list("/api/v1/events").await;
-        events.sort_by_key(|event| event["metadata"]["resourceVersion"].text().parse::<u64>().ok());
+        events.sort_by_key(|event| {
+            event["metadata"]["resourceVersion"]
+                .text()
+                .parse::<u64>()
+                .ok()
+        });
         let convert = |event: &Value| Event {
             kind: event["involvedObject"]["kind"].text().into(),
             name: event["involvedObject"]["name"].text().into(),

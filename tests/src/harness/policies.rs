@@ -12,18 +12,29 @@ const POLICIES: &str = "/apis/poolkeeper.io/v1alpha1/poolpolicies";
 
 /// One condition of a status, or null.
 pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
-    status["conditions"].items().iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+    status["conditions"]
+        .items()
+        .iter()
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
 }
 
 impl World {
     pub async fn install_crd(&self) {
-        let definition =
-            std::fs::read_to_string(checkout("deploy/chart/crds/poolpolicy.yaml")).expect("the CRD exists");
+        let definition = std::fs::read_to_string(checkout("deploy/chart/crds/poolpolicy.yaml"))
+            .expect("the CRD exists");
         let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-        self.kubernetes.create(definitions, &documents(&definition)[0]).await;
+        self.kubernetes
+            .create(definitions, &documents(&definition)[0])
+            .await;
         for path in [POLICIES, "/apis/poolkeeper.io/v1alpha1"] {
-            self.eventually(async || self.kubernetes.request(Method::GET, path, None).await?.context("no CRD yet"))
-                .await;
+            self.eventually(async || {
+                self.kubernetes
+                    .request(Method::GET, path, None)
+                    .await?
+                    .context("no CRD yet")
+            })
+            .await;
         }
     }
 
@@ -40,7 +51,8 @@ impl World {
     /// Puts a component into a ConfigMap, and returns the source that names it.
     pub async fn store_component(&self, name: &str, component: &[u8]) -> Value {
         let object = json!({"metadata": {"name": name}, "binaryData": {"policy.wasm": STANDARD.encode(component)}});
-        self.upsert("/api/v1/namespaces/kube-system/configmaps", name, &object).await;
+        self.upsert("/api/v1/namespaces/kube-system/configmaps", name, &object)
+            .await;
         json!({"configMap": {"name": name}})
     }
 
@@ -58,7 +70,10 @@ impl World {
             let mut policy = self.kubernetes.get(&format!("{POLICIES}/{name}")).await;
             let status = policy["status"].take();
             let is_current = status["observedGeneration"] == policy["metadata"]["generation"];
-            ensure!(is_current && check(&status), "PoolPolicy {name} has status {status:#}");
+            ensure!(
+                is_current && check(&status),
+                "PoolPolicy {name} has status {status:#}"
+            );
             Ok(status)
         })
         .await
@@ -66,7 +81,10 @@ impl World {
 
     /// Waits until some condition has that reason and a message that holds `text`. Returns the status.
     pub async fn expect_policy(&self, name: &str, reason: &str, text: &str) -> Value {
-        let fits = |condition: &Value| condition["reason"] == reason && condition["message"].text().contains(text);
-        self.expect_policy_status(name, |status| status["conditions"].items().iter().any(fits)).await
+        let fits = |condition: &Value| {
+            condition["reason"] == reason && condition["message"].text().contains(text)
+        };
+        self.expect_policy_status(name, |status| status["conditions"].items().iter().any(fits))
+            .await
     }
 }

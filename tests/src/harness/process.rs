@@ -27,13 +27,27 @@ struct Undertakers {
 }
 
 static UNDERTAKERS: LazyLock<Undertakers> = LazyLock::new(|| {
-    let folder = TempDir::with_prefix("poolkeeper-").expect("the temporary folder is writable").keep();
+    let folder = TempDir::with_prefix("poolkeeper-")
+        .expect("the temporary folder is writable")
+        .keep();
     let wait_then = |script: &str| {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("read -r _; {script}"), "sh"]).arg(&folder).process_group(0);
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("sh is on PATH")
+        shell
+            .args(["-c", &format!("read -r _; {script}"), "sh"])
+            .arg(&folder)
+            .process_group(0);
+        shell
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .expect("sh is on PATH")
     };
-    Undertakers { killer: wait_then("kill -KILL 0"), _sweeper: wait_then("sleep 1; rm -rf \"$1\""), folder }
+    Undertakers {
+        killer: wait_then("kill -KILL 0"),
+        _sweeper: wait_then("sleep 1; rm -rf \"$1\""),
+        folder,
+    }
 });
 
 /// A new folder that goes away when dropped, or else with this process.
@@ -71,10 +85,20 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command, log: &Path) -> Result<Self> {
         let output = File::options().create(true).append(true).open(log)?;
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-        let child = command.process_group(UNDERTAKERS.killer.id() as i32).spawn();
-        let child = child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        Ok(Self { pid: child.id(), child: Mutex::new(child), log: log.into() })
+        command
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output);
+        let child = command
+            .process_group(UNDERTAKERS.killer.id() as i32)
+            .spawn();
+        let child =
+            child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        Ok(Self {
+            pid: child.id(),
+            child: Mutex::new(child),
+            log: log.into(),
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -88,7 +112,12 @@ impl Process {
 
     /// `None` while it runs.
     pub fn status(&self) -> Option<ExitStatus> {
-        self.child.lock().unwrap_or_else(PoisonError::into_inner).try_wait().ok().flatten()
+        self.child
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .try_wait()
+            .ok()
+            .flatten()
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -109,13 +138,23 @@ impl Process {
         let read = |file: &str| fs::read_to_string(format!("/proc/{}/{file}", self.pid)).ok();
         let (stat, status) = (read("stat")?, read("status")?);
         let user_and_system = stat.rsplit(')').next()?.split_whitespace().skip(11).take(2);
-        let ticks: f64 = user_and_system.filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
+        let ticks: f64 = user_and_system
+            .filter_map(|ticks| ticks.parse::<f64>().ok())
+            .sum();
         let mib = |field: &str| {
-            let kib = status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?;
+            let kib = status
+                .lines()
+                .find_map(|line| line.strip_prefix(field))?
+                .split_whitespace()
+                .next()?;
             Some(kib.parse::<f64>().ok()? / 1024.0)
         };
         let cpu = Duration::from_secs_f64(ticks / sysconf(SysconfVar::CLK_TCK).ok()?? as f64);
-        Some(Usage { cpu, resident_mib: mib("VmRSS:")?, peak_mib: mib("VmHWM:")? })
+        Some(Usage {
+            cpu,
+            resident_mib: mib("VmRSS:")?,
+            peak_mib: mib("VmHWM:")?,
+        })
     }
 }
 

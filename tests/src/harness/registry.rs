@@ -23,9 +23,17 @@ impl Registry {
 
     /// The body of a GET, as JSON.
     pub async fn get(&self, path: &str) -> anyhow::Result<Value> {
-        let request = Certificates::shared().client()?.get(format!("https://{}/v2/{path}", self.host));
+        let request = Certificates::shared()
+            .client()?
+            .get(format!("https://{}/v2/{path}", self.host));
         let request = request.header("accept", "application/vnd.oci.image.manifest.v1+json");
-        Ok(request.basic_auth(Self::USER, Some(Self::PASSWORD)).send().await?.error_for_status()?.json().await?)
+        Ok(request
+            .basic_auth(Self::USER, Some(Self::PASSWORD))
+            .send()
+            .await?
+            .error_for_status()?
+            .json()
+            .await?)
     }
 }
 
@@ -33,7 +41,10 @@ impl World {
     /// Starts a registry, and signs this world's commands in to it as `docker login` would.
     pub async fn start_registry(&self) -> Registry {
         let (host, certificates) = (format!("127.0.0.1:{}", free_port()), Certificates::shared());
-        let users = self.write_file("registry-users", format!("{}:{PASSWORD_HASH}\n", Registry::USER));
+        let users = self.write_file(
+            "registry-users",
+            format!("{}:{PASSWORD_HASH}\n", Registry::USER),
+        );
         let config = json!({
             "version": 0.1,
             "storage": {"inmemory": {}},
@@ -43,16 +54,29 @@ impl World {
                 "key": self.write_file("registry.key", &certificates.key),
             }},
         });
-        let mut command = Command::new(tools::REGISTRY.path().unwrap_or_else(|error| panic!("{error:#}")));
+        let mut command = Command::new(
+            tools::REGISTRY
+                .path()
+                .unwrap_or_else(|error| panic!("{error:#}")),
+        );
         command.env_clear().env("OTEL_TRACES_EXPORTER", "none");
-        command.arg("serve").arg(self.write_file("registry.yaml", config.to_string()));
+        command
+            .arg("serve")
+            .arg(self.write_file("registry.yaml", config.to_string()));
         let process = Process::spawn(&mut command, &self.folder().join("registry.log"));
-        let registry = Registry { host, _process: process.unwrap_or_else(|error| panic!("{error:#}")) };
+        let registry = Registry {
+            host,
+            _process: process.unwrap_or_else(|error| panic!("{error:#}")),
+        };
         self.eventually(async || registry.get("").await).await;
 
         let login = STANDARD.encode(format!("{}:{}", Registry::USER, Registry::PASSWORD));
-        std::fs::create_dir_all(self.folder().join(".docker")).expect("the world's folder is writable");
-        self.write_file(".docker/config.json", json!({"auths": {&registry.host: {"auth": login}}}).to_string());
+        std::fs::create_dir_all(self.folder().join(".docker"))
+            .expect("the world's folder is writable");
+        self.write_file(
+            ".docker/config.json",
+            json!({"auths": {&registry.host: {"auth": login}}}).to_string(),
+        );
         registry
     }
 }

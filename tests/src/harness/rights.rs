@@ -19,7 +19,8 @@ const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1";
 /// A path in the project's source.
 pub fn checkout(path: &str) -> PathBuf {
     // Cargo's variable stays right when a build is shared between checkouts.
-    let package = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    let package =
+        std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
     Path::new(&package).with_file_name(path)
 }
 
@@ -30,8 +31,14 @@ pub fn documents(yaml: &str) -> Vec<Value> {
 
 /// The actions of `deploy/azure-role.json`.
 pub fn azure_role() -> Vec<String> {
-    let role: Value = include_str!("../../../deploy/azure-role.json").parse().expect("the role is JSON");
-    role["Actions"].items().iter().map(|action| action.text().into()).collect()
+    let role: Value = include_str!("../../../deploy/azure-role.json")
+        .parse()
+        .expect("the role is JSON");
+    role["Actions"]
+        .items()
+        .iter()
+        .map(|action| action.text().into())
+        .collect()
 }
 
 static CHART_RIGHTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
@@ -39,23 +46,57 @@ static CHART_RIGHTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
         "controllers.nodeInitialization=true,controllers.podCIDRs=true,controllers.routes=true",
         "clusterCIDRs={10.244.0.0/16},policySources.pullSecrets[0].name=registry-login",
     ];
-    let mut helm = Command::new(tools::HELM.path().unwrap_or_else(|error| panic!("{error:#}")));
-    helm.args(["template", "tests", "--namespace=kube-system", "--show-only=templates/rbac.yaml"]);
-    let output = helm.arg(checkout("deploy/chart")).args(["--set", &values.join(",")]).output().expect("Helm runs");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let mut helm = Command::new(
+        tools::HELM
+            .path()
+            .unwrap_or_else(|error| panic!("{error:#}")),
+    );
+    helm.args([
+        "template",
+        "tests",
+        "--namespace=kube-system",
+        "--show-only=templates/rbac.yaml",
+    ]);
+    let output = helm
+        .arg(checkout("deploy/chart"))
+        .args(["--set", &values.join(",")])
+        .output()
+        .expect("Helm runs");
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     documents(&String::from_utf8_lossy(&output.stdout))
 });
 
 impl World {
     pub(super) async fn grant_chart_rights(&self) -> Result<()> {
         for object in CHART_RIGHTS.iter() {
-            let group = if object["apiVersion"] == "v1" { "/api/v1" } else { ROLES };
-            let namespace = object["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));
+            let group = if object["apiVersion"] == "v1" {
+                "/api/v1"
+            } else {
+                ROLES
+            };
+            let namespace = object["metadata"]["namespace"]
+                .as_str()
+                .map(|name| format!("/namespaces/{name}"));
             let plural = format!("{}s", object["kind"].text().to_lowercase());
-            self.kubernetes.create(&format!("{group}{}/{plural}", namespace.unwrap_or_default()), object).await;
+            self.kubernetes
+                .create(
+                    &format!("{group}{}/{plural}", namespace.unwrap_or_default()),
+                    object,
+                )
+                .await;
         }
-        let token = self.kubernetes.service_account_token("kube-system", ACCOUNT).await;
-        Ok(std::fs::write(self.account_kubeconfig_file(), self.kubernetes.kubeconfig(&token).to_string())?)
+        let token = self
+            .kubernetes
+            .service_account_token("kube-system", ACCOUNT)
+            .await;
+        Ok(std::fs::write(
+            self.account_kubeconfig_file(),
+            self.kubernetes.kubeconfig(&token).to_string(),
+        )?)
     }
 
     /// The kubeconfig that controllers start with.
@@ -73,6 +114,10 @@ impl World {
 
     /// Every request to this API server by the account of a Helm release named `poolkeeper`, as audit events.
     pub fn audited_requests(&self) -> Vec<Value> {
-        self.cluster.audit_log().lines().filter_map(|line| line.parse().ok()).collect()
+        self.cluster
+            .audit_log()
+            .lines()
+            .filter_map(|line| line.parse().ok())
+            .collect()
     }
 }

@@ -71,10 +71,17 @@ impl Rig {
         let mut azure = Simulator::new(cloud, seed);
         azure.settings.latency = Latency::fixed(Duration::from_secs(2));
         let clock = Clock::starting_at("2030-01-01T00:00:00Z".parse().expect("a timestamp"));
-        let usual = ["--controllers=service-lb-controller", "--configure-cloud-routes=false"];
+        let usual = [
+            "--controllers=service-lb-controller",
+            "--configure-cloud-routes=false",
+        ];
         let rig = Self {
             config: azure.azure_json(),
-            flags: usual.map(String::from).into_iter().chain([format!("--cluster-name={CLUSTER_NAME}")]).collect(),
+            flags: usual
+                .map(String::from)
+                .into_iter()
+                .chain([format!("--cluster-name={CLUSTER_NAME}")])
+                .collect(),
             shared: Arc::new(Shared::new(azure, Store::new(clock.clone(), seed), seed)),
             chain: watch::Sender::new(None),
             running: None,
@@ -105,8 +112,15 @@ impl Rig {
 
     /// What the running controller knows.
     pub async fn snapshot(&self) -> Snapshot {
-        let running = self.running.as_ref().expect("a controller has been started");
-        running.handle.snapshot().await.expect("the controller is running")
+        let running = self
+            .running
+            .as_ref()
+            .expect("a controller has been started");
+        running
+            .handle
+            .snapshot()
+            .await
+            .expect("the controller is running")
     }
 
     /// Applies a merge patch to `azure.json`, for the next start.
@@ -116,13 +130,15 @@ impl Rig {
 
     /// Adds `--name=value` for the next start, in place of any flag of that name.
     pub fn flag(&mut self, flag: &str) {
-        self.flags.retain(|held| held.split('=').next() != flag.split('=').next());
+        self.flags
+            .retain(|held| held.split('=').next() != flag.split('=').next());
         self.flags.push(flag.into());
     }
 
     /// Swaps the policies that run after the default one.
     pub fn set_policies(&self, links: Vec<Link>) {
-        static DEFAULT: LazyLock<Link> = LazyLock::new(|| Link::default_policy().expect("the default policy loads"));
+        static DEFAULT: LazyLock<Link> =
+            LazyLock::new(|| Link::default_policy().expect("the default policy loads"));
         let links = [DEFAULT.clone()].into_iter().chain(links).collect();
         self.chain.send_replace(Some(Arc::new(Chain::new(links))));
     }
@@ -144,16 +160,34 @@ impl Rig {
     /// Starts a controller that knows nothing, killing the one that runs.
     pub async fn start(&mut self) {
         self.stop();
-        let flags = CommandLine::try_parse_from(&self.flags).unwrap_or_else(|error| panic!("{error}")).flags;
-        let config = config::from_text(&self.config.to_string(), &flags).unwrap_or_else(|error| panic!("{error:#}"));
+        let flags = CommandLine::try_parse_from(&self.flags)
+            .unwrap_or_else(|error| panic!("{error}"))
+            .flags;
+        let config = config::from_text(&self.config.to_string(), &flags)
+            .unwrap_or_else(|error| panic!("{error:#}"));
         let run = self.shared.lock().run;
-        let (wire, seed) = (Arc::new(Wire { shared: self.shared.clone(), run }), self.seed.wrapping_add(run));
-        let arm = Arm::with_transport(&config, wire.clone(), seed).await.unwrap_or_else(|error| panic!("{error:#}"));
+        let (wire, seed) = (
+            Arc::new(Wire {
+                shared: self.shared.clone(),
+                run,
+            }),
+            self.seed.wrapping_add(run),
+        );
+        let arm = Arm::with_transport(&config, wire.clone(), seed)
+            .await
+            .unwrap_or_else(|error| panic!("{error:#}"));
         let (reloads, azure) = watch::channel((Arc::new(config.settings), arm));
         let mut tasks = JoinSet::new();
         let observed = self.kubernetes(|store| store.watch(&mut tasks));
         let (chain, clock) = (self.chain.subscribe(), self.clock.clone());
-        let (engine, handle) = Engine::new(Inputs { observed, sink: wire, azure, chain, clock, seed });
+        let (engine, handle) = Engine::new(Inputs {
+            observed,
+            sink: wire,
+            azure,
+            chain,
+            clock,
+            seed,
+        });
         tasks.spawn(async move {
             engine.run().await;
             drop(reloads);
@@ -194,8 +228,14 @@ impl Rig {
         let end = Instant::now() + limit;
         while Instant::now() < end {
             self.run_for(QUIET).await;
-            let settled = self.running.as_ref().is_some_and(|running| running.handle.progress().borrow().settled);
-            if settled && self.shared.lock().last_write.elapsed() >= QUIET && self.azure(|a| a.busy_until().is_none()) {
+            let settled = self
+                .running
+                .as_ref()
+                .is_some_and(|running| running.handle.progress().borrow().settled);
+            if settled
+                && self.shared.lock().last_write.elapsed() >= QUIET
+                && self.azure(|a| a.busy_until().is_none())
+            {
                 return true;
             }
         }

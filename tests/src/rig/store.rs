@@ -64,15 +64,29 @@ impl Store {
             uid: format!("{name}-uid"),
             labels: Default::default(),
         });
-        let endpoints = self.cluster.endpoints.keys().map(|service| self.endpoints_of(service));
+        let endpoints = self
+            .cluster
+            .endpoints
+            .keys()
+            .map(|service| self.endpoints_of(service));
         let first: Vec<Observed> = (namespaces.into_iter())
             .chain(self.cluster.nodes.values().cloned().map(Observed::Node))
-            .chain(self.cluster.services.values().cloned().map(Observed::Service))
+            .chain(
+                self.cluster
+                    .services
+                    .values()
+                    .cloned()
+                    .map(Observed::Service),
+            )
             .chain(endpoints)
             .chain([Observed::Synced])
             .collect();
         let (sender, receiver) = mpsc::channel(first.len());
-        first.into_iter().for_each(|observed| sender.try_send(observed).expect("the channel holds the first lists"));
+        first.into_iter().for_each(|observed| {
+            sender
+                .try_send(observed)
+                .expect("the channel holds the first lists")
+        });
         self.watches.clear();
         for _ in [Watch::Nodes, Watch::Services, Watch::Endpoints] {
             let ((watch, mut news), sender) = (mpsc::unbounded_channel(), sender.clone());
@@ -98,11 +112,15 @@ impl Store {
         match subject {
             Subject::Node(name) => {
                 let node = self.cluster.nodes.get(name).cloned();
-                self.report(Watch::Nodes, node.map_or_else(|| Observed::NodeGone(name.clone()), Observed::Node));
+                self.report(
+                    Watch::Nodes,
+                    node.map_or_else(|| Observed::NodeGone(name.clone()), Observed::Node),
+                );
             }
             Subject::Service(key) => {
                 let service = self.cluster.services.get(key).cloned();
-                let observed = service.map_or_else(|| Observed::ServiceGone(key.clone()), Observed::Service);
+                let observed =
+                    service.map_or_else(|| Observed::ServiceGone(key.clone()), Observed::Service);
                 self.report(Watch::Services, observed);
             }
         }
@@ -111,7 +129,9 @@ impl Store {
     fn stamp(&mut self, object: &mut Value) {
         let metadata = &mut object["metadata"];
         if metadata["uid"].is_null() {
-            metadata["uid"] = uuid::Uuid::from_u128(self.random.u128(..)).to_string().into();
+            metadata["uid"] = uuid::Uuid::from_u128(self.random.u128(..))
+                .to_string()
+                .into();
         }
         metadata["creationTimestamp"] = format!("{:.0}", self.clock.now()).into();
     }
@@ -135,17 +155,27 @@ impl Store {
 
     pub fn set_ready(&mut self, name: &str, ready: bool) {
         let Some(node) = self.node(name) else { return };
-        let others = node.status.conditions.iter().filter(|condition| condition.kind.as_str() != "Ready");
+        let others = node
+            .status
+            .conditions
+            .iter()
+            .filter(|condition| condition.kind.as_str() != "Ready");
         let status = if ready { "True" } else { "False" };
-        let own = json!({"type": "Ready", "status": status, "lastTransitionTime": self.clock.now()});
-        let conditions: Value = others.map(|condition| json!(condition)).chain([own]).collect();
+        let own =
+            json!({"type": "Ready", "status": status, "lastTransitionTime": self.clock.now()});
+        let conditions: Value = others
+            .map(|condition| json!(condition))
+            .chain([own])
+            .collect();
         self.patch_node(name, json!({"status": {"conditions": conditions}}));
     }
 
     fn put_node(&mut self, node: Value) {
         let node: Node = serde_json::from_value(node).expect("a Node's manifest");
         let subject = node.subject();
-        self.cluster.nodes.insert(node.name().clone(), Arc::new(node));
+        self.cluster
+            .nodes
+            .insert(node.name().clone(), Arc::new(node));
         self.report_change(&subject);
     }
 
@@ -161,7 +191,11 @@ impl Store {
 
     /// The addresses in a Service's status.
     pub fn ingress(&self, service: &str) -> Vec<String> {
-        self.service(service).into_iter().flat_map(Service::ingress).map(|address| address.to_string()).collect()
+        self.service(service)
+            .into_iter()
+            .flat_map(Service::ingress)
+            .map(|address| address.to_string())
+            .collect()
     }
 
     pub fn create_service(&mut self, mut service: Value) {
@@ -180,7 +214,9 @@ impl Store {
     /// The Service goes once it has no finalizer.
     pub fn delete_service(&mut self, service: &str) {
         let now = self.clock.now();
-        self.edit_service(service, |manifest| manifest["metadata"]["deletionTimestamp"] = json!(now));
+        self.edit_service(service, |manifest| {
+            manifest["metadata"]["deletionTimestamp"] = json!(now)
+        });
     }
 
     fn put_service(&mut self, mut manifest: Value) {
@@ -191,7 +227,10 @@ impl Store {
                 *port = self.last_node_port.into();
             }
         };
-        spec["ports"].items_mut().iter_mut().for_each(|port| allocate(&mut port["nodePort"]));
+        spec["ports"]
+            .items_mut()
+            .iter_mut()
+            .for_each(|port| allocate(&mut port["nodePort"]));
         if spec["externalTrafficPolicy"] == "Local" {
             allocate(&mut spec["healthCheckNodePort"]);
         }
@@ -203,21 +242,37 @@ impl Store {
         if service.metadata.deletion_timestamp.is_some() && service.metadata.finalizers.is_empty() {
             self.cluster.services.remove(&service.key);
         } else {
-            self.cluster.services.insert(service.key.clone(), Arc::new(service));
+            self.cluster
+                .services
+                .insert(service.key.clone(), Arc::new(service));
         }
         self.report_change(&subject);
     }
 
     /// Says that a Service has endpoints on these nodes.
     pub fn set_endpoints(&mut self, service: &str, nodes: &[impl AsRef<str>]) {
-        let (service, nodes) = (key(service), nodes.iter().map(|node| node.as_ref().into()).collect());
-        self.cluster.endpoints.insert(service.clone(), [(service.clone(), nodes)].into());
+        let (service, nodes) = (
+            key(service),
+            nodes.iter().map(|node| node.as_ref().into()).collect(),
+        );
+        self.cluster
+            .endpoints
+            .insert(service.clone(), [(service.clone(), nodes)].into());
         self.report(Watch::Endpoints, self.endpoints_of(&service));
     }
 
     fn endpoints_of(&self, service: &Text) -> Observed {
-        let nodes: BTreeSet<Text> = self.cluster.endpoint_nodes(service).into_iter().cloned().collect();
-        Observed::Endpoints { service: service.clone(), slice: service.clone(), nodes }
+        let nodes: BTreeSet<Text> = self
+            .cluster
+            .endpoint_nodes(service)
+            .into_iter()
+            .cloned()
+            .collect();
+        Observed::Endpoints {
+            service: service.clone(),
+            slice: service.clone(),
+            nodes,
+        }
     }
 
     /// One of the controller's writes, with the checks that its real writer and the API server make.
@@ -245,12 +300,24 @@ impl Store {
         if holds && change.apply(&mut self.cluster, now) {
             self.report_change(&change.subject);
         }
-        if holds { Ok(()) } else { Err(WriteError::Outdated) }
+        if holds {
+            Ok(())
+        } else {
+            Err(WriteError::Outdated)
+        }
     }
 
     fn takes_a_held_range(&self, name: &Text, edit: &ClusterEdit) -> bool {
-        let ClusterEdit::SetPodRanges(ranges) = edit else { return false };
-        let others = self.cluster.nodes.values().filter(|node| node.name() != name);
-        others.flat_map(|node| &node.spec.pod_ranges).any(|held| ranges.contains(held))
+        let ClusterEdit::SetPodRanges(ranges) = edit else {
+            return false;
+        };
+        let others = self
+            .cluster
+            .nodes
+            .values()
+            .filter(|node| node.name() != name);
+        others
+            .flat_map(|node| &node.spec.pod_ranges)
+            .any(|held| ranges.contains(held))
     }
 }

@@ -53,7 +53,10 @@ impl Shared {
             last_write: Instant::now(),
             random: fastrand::Rng::with_seed(seed),
         };
-        Self { state: Mutex::new(state), crashed: Notify::new() }
+        Self {
+            state: Mutex::new(state),
+            crashed: Notify::new(),
+        }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
@@ -88,7 +91,9 @@ impl Wire {
                     state.run += 1;
                     self.shared.crashed.notify_one();
                 }
-                state.writes_until_crash = state.writes_until_crash.and_then(|left| left.checked_sub(1));
+                state.writes_until_crash = state
+                    .writes_until_crash
+                    .and_then(|left| left.checked_sub(1));
             }
             serve(state)
         };
@@ -116,7 +121,8 @@ impl Transport for Wire {
 #[async_trait]
 impl Sink for Wire {
     async fn write(&self, change: &ClusterChange) -> Result<(), WriteError> {
-        self.round_trip(true, |state| state.store.write(change)).await
+        self.round_trip(true, |state| state.store.write(change))
+            .await
     }
 
     fn event(&self, event: Event) {

@@ -104,23 +104,30 @@ impl Driver {
             Step::DeleteService(slot) => self.delete_service(slot),
             Step::ForceDelete(slot) => {
                 self.delete_service(slot);
-                let release = |service: &mut serde_json::Value| service["metadata"]["finalizers"] = json!([]);
+                let release =
+                    |service: &mut serde_json::Value| service["metadata"]["finalizers"] = json!([]);
                 // Only the Service shows that a rule for a user's own address is the controller's.
                 if !self.have_pinned.contains(&slot) {
-                    self.rig.kubernetes(|store| store.edit_service(&service_name(slot), release));
+                    self.rig
+                        .kubernetes(|store| store.edit_service(&service_name(slot), release));
                 }
             }
             Step::Endpoints(slot, bits) => {
-                let chosen = self.hosts.iter().zip(0..8).filter(|(_, bit)| bits >> bit & 1 == 1);
+                let chosen = self
+                    .hosts
+                    .iter()
+                    .zip(0..8)
+                    .filter(|(_, bit)| bits >> bit & 1 == 1);
                 let nodes: Vec<&str> = chosen.map(|(host, _)| host.name.as_str()).collect();
-                self.rig.kubernetes(|store| store.set_endpoints(&service_name(slot), &nodes));
+                self.rig
+                    .kubernetes(|store| store.set_endpoints(&service_name(slot), &nodes));
             }
-            Step::ScaleOut(number) => {
-                nth(self.setup.groups(), number).into_iter().for_each(|name| self.scale_out(name))
-            }
-            Step::Node(number, event) => {
-                nth(self.hosts.clone(), number).into_iter().for_each(|h| self.befall(h, event))
-            }
+            Step::ScaleOut(number) => nth(self.setup.groups(), number)
+                .into_iter()
+                .for_each(|name| self.scale_out(name)),
+            Step::Node(number, event) => nth(self.hosts.clone(), number)
+                .into_iter()
+                .for_each(|h| self.befall(h, event)),
             Step::Policies(policies) => {
                 self.is_frozen = matches!(policies, Policies::Unloadable);
                 self.rig.set_policies(links(policies));
@@ -132,13 +139,23 @@ impl Driver {
                 excuses.lost_security_rules |= edit == Edit::DropSecurityRule;
             }
             Step::Race(writes) => self.judge().races = writes,
-            Step::Fault { writes, kind, ref effect, times } => {
-                let strikes = move |call: &Call| call.is_write() == writes && (kind.is_none() || call.kind() == kind);
-                self.rig.azure(|azure| azure.inject(Fault::when(strikes, effect.clone()).times(times)));
+            Step::Fault {
+                writes,
+                kind,
+                ref effect,
+                times,
+            } => {
+                let strikes = move |call: &Call| {
+                    call.is_write() == writes && (kind.is_none() || call.kind() == kind)
+                };
+                self.rig
+                    .azure(|azure| azure.inject(Fault::when(strikes, effect.clone()).times(times)));
             }
             Step::Poison(slot) => self.poison(slot),
             Step::ExpireTokens => self.rig.azure(|azure| azure.entra.expire_tokens()),
-            Step::FailKubernetesWrites(writes) => self.rig.kubernetes(|store| store.failing_writes = writes),
+            Step::FailKubernetesWrites(writes) => {
+                self.rig.kubernetes(|store| store.failing_writes = writes)
+            }
             Step::CrashAfter(writes) => self.rig.crash_after(Some(writes)),
             Step::Restart => self.rig.start().await,
             Step::SwitchPoolType if self.setup.layout == Layout::EitherPoolType => {
@@ -187,8 +204,10 @@ impl Driver {
         self.rig.run_for(DRIFT_PERIOD).await;
         self.settle().await?;
         let cloud = self.rig.cloud();
-        let served =
-            self.services.iter().filter(|(slot, _)| !self.is_frozen && self.check_served(&cloud, **slot).is_ok());
+        let served = self
+            .services
+            .iter()
+            .filter(|(slot, _)| !self.is_frozen && self.check_served(&cloud, **slot).is_ok());
         for live in served.map(|(_, live)| live).collect::<Vec<_>>() {
             if let Some(record) = self.judge().services.get_mut(&live.prefix) {
                 (record.versions, record.touched) = (vec![live.spec.clone()], false);
@@ -196,10 +215,20 @@ impl Driver {
             }
         }
         // A policy that admits no node puts off a change of pool type.
-        let mut pools = cloud.stored(Kind::LoadBalancer).flat_map(|balancer| balancer.list("backendAddressPools"));
-        let of_other_type = if self.setup.ip_pools { Cloud::nic_members } else { Cloud::ip_members };
-        let lost_members = pools.any(|pool| !is_foreign(pool) && !of_other_type(&cloud, pool["id"].text()).is_empty());
-        self.judge().excuses = Excuses { lost_members, ..Excuses::default() };
+        let mut pools = cloud
+            .stored(Kind::LoadBalancer)
+            .flat_map(|balancer| balancer.list("backendAddressPools"));
+        let of_other_type = if self.setup.ip_pools {
+            Cloud::nic_members
+        } else {
+            Cloud::ip_members
+        };
+        let lost_members = pools
+            .any(|pool| !is_foreign(pool) && !of_other_type(&cloud, pool["id"].text()).is_empty());
+        self.judge().excuses = Excuses {
+            lost_members,
+            ..Excuses::default()
+        };
         Ok(())
     }
 
@@ -213,15 +242,30 @@ impl Driver {
 
     pub fn change_service(&mut self, slot: usize, tweaks: &[Tweak]) {
         let allocated = |slot: usize| {
-            let other = self.services.get(&(slot % SLOTS)).filter(|other| !other.spec.has(Feature::SpareSubnet))?;
-            let address = self.rig.kubernetes(|store| store.ingress(&service_name(slot % SLOTS))).into_iter().next()?;
+            let other = self
+                .services
+                .get(&(slot % SLOTS))
+                .filter(|other| !other.spec.has(Feature::SpareSubnet))?;
+            let address = self
+                .rig
+                .kubernetes(|store| store.ingress(&service_name(slot % SLOTS)))
+                .into_iter()
+                .next()?;
             // While a Service moves, its status may hold an address of the kind that it has left.
             let internal = other.spec.has(Feature::Internal);
-            address.starts_with(if internal { "10.224." } else { "198.18." }).then_some((address, internal))
+            address
+                .starts_with(if internal { "10.224." } else { "198.18." })
+                .then_some((address, internal))
         };
-        let mut spec = self.services.get(&slot).map_or_else(|| Spec::new(slot), |live| live.spec.clone());
-        tweaks.iter().for_each(|tweak| spec.tweak(tweak, &self.setup, allocated));
-        self.have_pinned.extend(matches!(spec.pin, Pin::Chosen(_)).then_some(slot));
+        let mut spec = self
+            .services
+            .get(&slot)
+            .map_or_else(|| Spec::new(slot), |live| live.spec.clone());
+        tweaks
+            .iter()
+            .for_each(|tweak| spec.tweak(tweak, &self.setup, allocated));
+        self.have_pinned
+            .extend(matches!(spec.pin, Pin::Chosen(_)).then_some(slot));
         let name = service_name(slot);
         match self.services.get_mut(&slot) {
             Some(live) if live.spec != spec => {
@@ -229,8 +273,12 @@ impl Driver {
                 self.rig.kubernetes(|store| {
                     store.edit_service(&name, |service| {
                         service["spec"] = wanted["spec"].clone();
-                        service["metadata"]["annotations"] =
-                            json!(wanted["metadata"]["annotations"].as_object().cloned().unwrap_or_default());
+                        service["metadata"]["annotations"] = json!(
+                            wanted["metadata"]["annotations"]
+                                .as_object()
+                                .cloned()
+                                .unwrap_or_default()
+                        );
                     });
                 });
                 if let Some(record) = lock(&self.judge).services.get_mut(&live.prefix) {
@@ -250,26 +298,54 @@ impl Driver {
 
     pub fn create_service(&mut self, slot: usize, spec: Spec, serial: usize) {
         let (name, mut manifest) = (service_name(slot), spec.manifest(serial, &self.setup));
-        manifest["metadata"]["uid"] = format!("{serial:04}0000-0000-4000-8000-00000000000{slot}").into();
+        manifest["metadata"]["uid"] =
+            format!("{serial:04}0000-0000-4000-8000-00000000000{slot}").into();
         let prefix = format!("a{serial:04}000000004000800000000000000");
         self.rig.kubernetes(|store| store.create_service(manifest));
-        let record = Record { name, versions: vec![spec.clone()], touched: false, published: Vec::new() };
+        let record = Record {
+            name,
+            versions: vec![spec.clone()],
+            touched: false,
+            published: Vec::new(),
+        };
         self.judge().services.insert(prefix.clone(), record);
-        self.services.insert(slot, Live { spec, serial, prefix });
+        self.services.insert(
+            slot,
+            Live {
+                spec,
+                serial,
+                prefix,
+            },
+        );
     }
 
     pub fn delete_service(&mut self, slot: usize) {
         if let Some(live) = self.services.remove(&slot) {
-            self.judge().services.entry(live.prefix).and_modify(|record| record.touched = true);
-            self.rig.kubernetes(|store| store.delete_service(&service_name(slot)));
+            self.judge()
+                .services
+                .entry(live.prefix)
+                .and_modify(|record| record.touched = true);
+            self.rig
+                .kubernetes(|store| store.delete_service(&service_name(slot)));
         }
     }
 
     fn poison(&self, slot: usize) {
-        let Some(prefix) = self.services.get(&slot).map(|live| live.prefix.clone()) else { return };
-        let names_it = move |call: &Call| call.body.as_ref().is_some_and(|body| body.to_string().contains(&prefix));
-        let refusal = Refusal::new(400, "RequestDisallowedByPolicy", "A policy of the subscription forbids this.");
-        self.rig.azure(|azure| azure.inject(Fault::when(names_it, Effect::Refuse(refusal)).always()));
+        let Some(prefix) = self.services.get(&slot).map(|live| live.prefix.clone()) else {
+            return;
+        };
+        let names_it = move |call: &Call| {
+            call.body
+                .as_ref()
+                .is_some_and(|body| body.to_string().contains(&prefix))
+        };
+        let refusal = Refusal::new(
+            400,
+            "RequestDisallowedByPolicy",
+            "A policy of the subscription forbids this.",
+        );
+        self.rig
+            .azure(|azure| azure.inject(Fault::when(names_it, Effect::Refuse(refusal)).always()));
     }
 }
 
@@ -286,12 +362,24 @@ fn links(policies: Policies) -> Vec<Link> {
     let (name, settings) = match policies {
         Policies::Default => return Vec::new(),
         Policies::OwnPools => ("selector", json!({})),
-        Policies::FrontTier => ("selector", json!({"nodes": {"matchLabels": {"tier": "front"}}})),
+        Policies::FrontTier => (
+            "selector",
+            json!({"nodes": {"matchLabels": {"tier": "front"}}}),
+        ),
         Policies::Drain => ("drain", json!({"unreadyFor": "20s"})),
         Policies::Spread => ("spread", json!({"max": 1})),
         Policies::Unloadable => ("missing", json!({})),
     };
     let program = Program::built_in(name).map_err(|error| error.to_string());
-    let allow = Allowances { cut_egress: false, exclude_majority: true };
-    vec![Link { name: name.into(), program, settings, mode: Mode::Enforce, allow }]
+    let allow = Allowances {
+        cut_egress: false,
+        exclude_majority: true,
+    };
+    vec![Link {
+        name: name.into(),
+        program,
+        settings,
+        mode: Mode::Enforce,
+        allow,
+    }]
 }

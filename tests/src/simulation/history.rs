@@ -86,27 +86,46 @@ impl History {
     pub fn from_seed(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
         let setup = Setup::random(random);
-        let mut steps: Vec<Step> = (0..random.usize(1..3)).map(|slot| service(random, slot)).collect();
+        let mut steps: Vec<Step> = (0..random.usize(1..3))
+            .map(|slot| service(random, slot))
+            .collect();
         for _ in 0..random.usize(6..20) {
             let seconds = pick(random, &[0, 0, 0, 1, 3, 3, 10, 10, 50]);
             if seconds > 0 {
-                steps.push(Step::Wait(Duration::from_millis(random.u64(..seconds * 1000))));
+                steps.push(Step::Wait(Duration::from_millis(
+                    random.u64(..seconds * 1000),
+                )));
             }
-            if random.u8(..16) == 0 { steps.extend(episode(random)) } else { steps.push(step(random)) }
+            if random.u8(..16) == 0 {
+                steps.extend(episode(random))
+            } else {
+                steps.push(step(random))
+            }
         }
         Self { seed, setup, steps }
     }
 }
 
 fn service(random: &mut Rng, slot: usize) -> Step {
-    Step::Service(slot, (0..random.usize(1..4)).map(|_| Tweak::random(random)).collect())
+    Step::Service(
+        slot,
+        (0..random.usize(1..4))
+            .map(|_| Tweak::random(random))
+            .collect(),
+    )
 }
 
 fn step(random: &mut Rng) -> Step {
     use NodeEvent::*;
     use Policies::*;
     let (slot, number) = (random.usize(..SLOTS), random.usize(..60));
-    let changes = [ToggleExclusion, ToggleExclusion, ToggleTier, ToggleCordon, ToggleReady];
+    let changes = [
+        ToggleExclusion,
+        ToggleExclusion,
+        ToggleTier,
+        ToggleCordon,
+        ToggleReady,
+    ];
     match random.u8(..100) {
         0..26 => service(random, slot),
         26..32 => Step::DeleteService(slot),
@@ -114,8 +133,19 @@ fn step(random: &mut Rng) -> Step {
         33..35 => Step::Endpoints(slot, random.u8(..)),
         35..40 => Step::ScaleOut(number),
         40..50 => Step::Node(number, pick(random, &changes)),
-        50..55 => Step::Node(number, pick(random, &[Deallocate, Unregister, Register, LoseMachine, ScaleIn])),
-        55..61 => Step::Policies(pick(random, &[Default, OwnPools, OwnPools, FrontTier, Drain, Spread, Unloadable])),
+        50..55 => Step::Node(
+            number,
+            pick(
+                random,
+                &[Deallocate, Unregister, Register, LoseMachine, ScaleIn],
+            ),
+        ),
+        55..61 => Step::Policies(pick(
+            random,
+            &[
+                Default, OwnPools, OwnPools, FrontTier, Drain, Spread, Unloadable,
+            ],
+        )),
         61..69 => Step::Outside(number, pick(random, &Edit::ALL)),
         69..72 => Step::Race(random.usize(1..4)),
         72..83 => fault(random),
@@ -136,7 +166,10 @@ fn episode(random: &mut Rng) -> Vec<Step> {
         // Every member of the pool is replaced: at first only the third node is in the front tier.
         0 => {
             let swap = [0, 2].map(|node| Step::Node(node, NodeEvent::ToggleTier));
-            [Step::Policies(Policies::FrontTier), wait].into_iter().chain(swap).collect()
+            [Step::Policies(Policies::FrontTier), wait]
+                .into_iter()
+                .chain(swap)
+                .collect()
         }
         // A Service moves to another pool.
         1 => vec![
@@ -146,13 +179,30 @@ fn episode(random: &mut Rng) -> Vec<Step> {
         ],
         // A new controller meets a Node that is not Ready, and cannot read its machine.
         2 => {
-            let effect = Effect::Refuse(Refusal::new(403, "AuthorizationFailed", "The role was taken away."));
+            let effect = Effect::Refuse(Refusal::new(
+                403,
+                "AuthorizationFailed",
+                "The role was taken away.",
+            ));
             let kind = Some(pick(random, &[Kind::Vm, Kind::Instance, Kind::ScaleSet]));
-            let blind = Step::Fault { writes: false, kind, effect, times: 12 };
-            vec![Step::Node(node, NodeEvent::ToggleReady), blind, Step::Restart, wait]
+            let blind = Step::Fault {
+                writes: false,
+                kind,
+                effect,
+                times: 12,
+            };
+            vec![
+                Step::Node(node, NodeEvent::ToggleReady),
+                blind,
+                Step::Restart,
+                wait,
+            ]
         }
         // A working Service gets a mistake.
-        _ => vec![wait, Step::Service(slot, vec![Tweak::Toggle(Feature::BadAnnotation)])],
+        _ => vec![
+            wait,
+            Step::Service(slot, vec![Tweak::Toggle(Feature::BadAnnotation)]),
+        ],
     }
 }
 
@@ -161,20 +211,35 @@ fn fault(random: &mut Rng) -> Step {
     let effects = [
         Effect::Refuse(error()),
         Effect::Refuse(Refusal::throttled(random.u64(1..20))),
-        Effect::Refuse(Refusal::new(403, "AuthorizationFailed", "The role was taken away.")),
+        Effect::Refuse(Refusal::new(
+            403,
+            "AuthorizationFailed",
+            "The role was taken away.",
+        )),
         Effect::Hang,
         Effect::ResetBeforeApplying,
         // Only writes meet those that follow.
         Effect::Refuse(Refusal::busy(2)),
         Effect::Refuse(Refusal::new(400, "BadRequest", "The request is invalid.")),
-        Effect::RefuseAfterApplying(Refusal::new(504, "GatewayTimeout", "The provider did not answer.")),
+        Effect::RefuseAfterApplying(Refusal::new(
+            504,
+            "GatewayTimeout",
+            "The provider did not answer.",
+        )),
         Effect::ResetAfterApplying,
         Effect::FailLate(error()),
         Effect::LeaveFailed(error()),
         Effect::Cancel,
         Effect::NeverEnd,
     ];
-    let kinds = [Kind::LoadBalancer, Kind::PublicIp, Kind::SecurityGroup, Kind::Nic, Kind::ScaleSet, Kind::Instance];
+    let kinds = [
+        Kind::LoadBalancer,
+        Kind::PublicIp,
+        Kind::SecurityGroup,
+        Kind::Nic,
+        Kind::ScaleSet,
+        Kind::Instance,
+    ];
     let writes = random.u8(..3) > 0;
     Step::Fault {
         writes,

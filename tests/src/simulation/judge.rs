@@ -67,13 +67,26 @@ impl Judge {
         if !std::mem::take(&mut self.accepting) && call.method != Method::DELETE {
             return;
         }
-        let (cloud_before, before) =
-            (std::mem::replace(&mut self.cloud, cloud.clone()), std::mem::take(&mut self.paths));
+        let (cloud_before, before) = (
+            std::mem::replace(&mut self.cloud, cloud.clone()),
+            std::mem::take(&mut self.paths),
+        );
         self.paths = paths(cloud);
-        tracing::info!("{} {}{}", call.method, call.short_path(), self.describe_changes(&before));
-        let finding = foreign::check_unchanged(&cloud_before, cloud).and_then(|()| self.check_paths(&before));
+        tracing::info!(
+            "{} {}{}",
+            call.method,
+            call.short_path(),
+            self.describe_changes(&before)
+        );
+        let finding =
+            foreign::check_unchanged(&cloud_before, cloud).and_then(|()| self.check_paths(&before));
         if let (None, Err(failure)) = (&self.failure, finding) {
-            let detail = format!("after {} {}, {}", call.method, call.short_path(), failure.detail);
+            let detail = format!(
+                "after {} {}, {}",
+                call.method,
+                call.short_path(),
+                failure.detail
+            );
             tracing::error!("{detail}");
             self.failure = Some(Failure { detail, ..failure });
         }
@@ -82,32 +95,68 @@ impl Judge {
     pub fn check_cluster(&mut self, cluster: &Cluster) -> Finding {
         for node in &self.nodes {
             let exists = cluster.nodes.contains_key(node.as_str());
-            check!(LiveNodeKept, exists, "{node} was deleted although its machine exists");
+            check!(
+                LiveNodeKept,
+                exists,
+                "{node} was deleted although its machine exists"
+            );
         }
         for service in cluster.services.values() {
-            let Some(record) = self.services.get_mut(service.prefix.as_str()).filter(|record| !record.touched) else {
+            let Some(record) = self
+                .services
+                .get_mut(service.prefix.as_str())
+                .filter(|record| !record.touched)
+            else {
                 continue;
             };
-            let now: Vec<String> = service.ingress().map(|address| address.to_string()).collect();
+            let now: Vec<String> = service
+                .ingress()
+                .map(|address| address.to_string())
+                .collect();
             let was = std::mem::replace(&mut record.published, now);
             let is_kept = was.is_empty() || was == record.published;
-            check!(AddressKept, is_kept, "the status of {} went from {was:?} to {:?}", record.name, record.published);
+            check!(
+                AddressKept,
+                is_kept,
+                "the status of {} went from {was:?} to {:?}",
+                record.name,
+                record.published
+            );
         }
         Ok(())
     }
 
     fn check_paths(&self, before: &Paths) -> Finding {
         for (path, old) in before {
-            if let Some(service) = self.services.get(&path.prefix).filter(|service| !service.touched) {
+            if let Some(service) = self
+                .services
+                .get(&path.prefix)
+                .filter(|service| !service.touched)
+            {
                 self.check_kept(service, path, old)?;
             }
         }
-        for (path, new) in self.paths.iter().filter(|_| !self.excuses.lost_security_rules) {
-            let Some(service) = self.services.get(&path.prefix) else { continue };
-            let was_open = |source: &Source| before.get(path).is_some_and(|old| old.open_to.contains(source));
+        for (path, new) in self
+            .paths
+            .iter()
+            .filter(|_| !self.excuses.lost_security_rules)
+        {
+            let Some(service) = self.services.get(&path.prefix) else {
+                continue;
+            };
+            let was_open = |source: &Source| {
+                before
+                    .get(path)
+                    .is_some_and(|old| old.open_to.contains(source))
+            };
             for &source in new.open_to.iter().filter(|source| !was_open(source)) {
                 let is_wanted = service.versions.iter().any(|spec| spec.permits(source));
-                check!(NeverLooser, is_wanted, "{} is open to {source:?} at {path}", service.name);
+                check!(
+                    NeverLooser,
+                    is_wanted,
+                    "{} is open to {source:?} at {path}",
+                    service.name
+                );
             }
         }
         Ok(())
@@ -116,14 +165,30 @@ impl Judge {
     fn check_kept(&self, service: &Record, path: &Path, old: &Reach) -> Finding {
         let (name, new) = (&service.name, self.paths.get(path));
         check!(AddressKept, new.is_some(), "{name} has lost {path}");
-        let Some(new) = new.filter(|_| !self.excuses.lost_members) else { return Ok(()) };
-        let has_nodes = |reach: &Reach| reach.backends.iter().any(|machine| self.nodes.contains(machine));
-        check!(BackendsKept, has_nodes(new) || !has_nodes(old), "{name} has lost its last backends {:?}", old.backends);
+        let Some(new) = new.filter(|_| !self.excuses.lost_members) else {
+            return Ok(());
+        };
+        let has_nodes = |reach: &Reach| {
+            reach
+                .backends
+                .iter()
+                .any(|machine| self.nodes.contains(machine))
+        };
+        check!(
+            BackendsKept,
+            has_nodes(new) || !has_nodes(old),
+            "{name} has lost its last backends {:?}",
+            old.backends
+        );
         if !has_nodes(old) {
             return Ok(());
         }
         // The rule that shuts neighbours out covers the whole of a shared address.
-        for &source in old.open_to.difference(&new.open_to).filter(|source| **source != Source::Neighbour) {
+        for &source in old
+            .open_to
+            .difference(&new.open_to)
+            .filter(|source| **source != Source::Neighbour)
+        {
             let is_wanted = service.versions.iter().all(|spec| spec.permits(source));
             check!(
                 AccessKept,
@@ -135,12 +200,25 @@ impl Judge {
     }
 
     fn describe_changes(&self, before: &Paths) -> String {
-        let changed = before.keys().chain(self.paths.keys()).filter(|path| before.get(path) != self.paths.get(path));
+        let changed = before
+            .keys()
+            .chain(self.paths.keys())
+            .filter(|path| before.get(path) != self.paths.get(path));
         let line = |path: &Path| {
-            let name = self.services.get(&path.prefix).map_or(&path.prefix, |service| &service.name);
-            let now = self.paths.get(path).map(|now| format!("{:?}, open to {:?}", now.backends, now.open_to));
+            let name = self
+                .services
+                .get(&path.prefix)
+                .map_or(&path.prefix, |service| &service.name);
+            let now = self
+                .paths
+                .get(path)
+                .map(|now| format!("{:?}, open to {:?}", now.backends, now.open_to));
             format!("\n    {name} {path}: {}", now.as_deref().unwrap_or("gone"))
         };
-        changed.collect::<BTreeSet<_>>().into_iter().map(line).collect()
+        changed
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(line)
+            .collect()
     }
 }

@@ -87,19 +87,32 @@ impl History {
     }
 
     fn run_tampered(&self, tamper: Option<Tamper>) -> Finding<Tally> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build();
         let play = async {
             let mut driver = Driver::start(self, tamper).await;
             for step in &self.steps {
                 driver.take(step).await?;
             }
             driver.end().await?;
-            Ok(Tally { steps: self.steps.len(), ..driver.tally() })
+            Ok(Tally {
+                steps: self.steps.len(),
+                ..driver.tally()
+            })
         };
-        let run = || runtime.expect("a runtime without I/O starts").block_on(play);
+        let run = || {
+            runtime
+                .expect("a runtime without I/O starts")
+                .block_on(play)
+        };
         std::panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
             let detail = panic.downcast_ref::<String>().cloned().unwrap_or_default();
-            Err(Failure { check: Check::NoPanic, detail })
+            Err(Failure {
+                check: Check::NoPanic,
+                detail,
+            })
         })
     }
 

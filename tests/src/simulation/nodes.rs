@@ -9,7 +9,10 @@ pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load
 
 impl Driver {
     pub fn scale_out(&mut self, group: &str) {
-        for host in self.outside(|cloud| cloud.scale_out(group, 1)).unwrap_or_default() {
+        for host in self
+            .outside(|cloud| cloud.scale_out(group, 1))
+            .unwrap_or_default()
+        {
             self.hosts.push(host.clone());
             self.befall(host, NodeEvent::Register);
         }
@@ -17,16 +20,25 @@ impl Driver {
 
     pub fn befall(&mut self, host: Host, event: NodeEvent) {
         let name = host.name.as_str();
-        let node = self.rig.kubernetes(|store| store.node(name).cloned()).unwrap_or_default();
+        let node = self
+            .rig
+            .kubernetes(|store| store.node(name).cloned())
+            .unwrap_or_default();
         let patch = |patch| self.rig.kubernetes(|store| store.patch_node(name, patch));
         let toggle = |key: &str, value: &str| {
-            patch(json!({"metadata": {"labels": {key: node.metadata.labels.get(key).is_none().then_some(value)}}}));
+            patch(
+                json!({"metadata": {"labels": {key: node.metadata.labels.get(key).is_none().then_some(value)}}}),
+            );
         };
         match event {
             NodeEvent::ToggleExclusion => toggle(EXCLUSION_LABEL, "true"),
             NodeEvent::ToggleTier => toggle("tier", "front"),
-            NodeEvent::ToggleCordon => patch(json!({"spec": {"unschedulable": !node.spec.unschedulable}})),
-            NodeEvent::ToggleReady => self.rig.kubernetes(|store| store.set_ready(name, !node.is_ready())),
+            NodeEvent::ToggleCordon => {
+                patch(json!({"spec": {"unschedulable": !node.spec.unschedulable}}))
+            }
+            NodeEvent::ToggleReady => self
+                .rig
+                .kubernetes(|store| store.set_ready(name, !node.is_ready())),
             NodeEvent::Deallocate => {
                 self.outside(|cloud| cloud.set_power(name, Power::Deallocated));
                 self.rig.kubernetes(|store| store.set_ready(name, false));

@@ -50,8 +50,13 @@ impl Edit {
         let name = format!("foreign-{number}");
         let balancer = one_of(cloud, &[Kind::LoadBalancer], number);
         let drop_one = |body: &mut Value, list: &str| {
-            let ours = body.list(list).iter().filter(|child| !is_foreign(child) && !is_shared_rule(child));
-            if let (Some(chosen), Value::Array(all)) = (nth(ours, number).cloned(), body.prop_mut(list)) {
+            let ours = body
+                .list(list)
+                .iter()
+                .filter(|child| !is_foreign(child) && !is_shared_rule(child));
+            if let (Some(chosen), Value::Array(all)) =
+                (nth(ours, number).cloned(), body.prop_mut(list))
+            {
                 all.retain(|child| *child != chosen);
             }
         };
@@ -62,29 +67,53 @@ impl Edit {
             }
             Self::AddFrontend => {
                 let balancer = balancer?;
-                let frontend = json!({"name": name, "properties": frontend_for(cloud, &balancer, &name)?});
-                cloud.rewrite(&balancer, |body| body.prop_mut("frontendIPConfigurations").push(frontend))
+                let frontend =
+                    json!({"name": name, "properties": frontend_for(cloud, &balancer, &name)?});
+                cloud.rewrite(&balancer, |body| {
+                    body.prop_mut("frontendIPConfigurations").push(frontend)
+                })
             }
             Self::AddSecurityRule => {
                 let rule = foreign::security_rule(&name, 501 + number as u64 % 5, "*", "22");
-                cloud.rewrite(SECURITY_GROUP, |body| body.prop_mut("securityRules").push(rule))
+                cloud.rewrite(SECURITY_GROUP, |body| {
+                    body.prop_mut("securityRules").push(rule)
+                })
             }
-            Self::AddRoute => cloud.rewrite(ROUTE_TABLE, |body| body.prop_mut("routes").push(foreign::route(number))),
-            Self::DropRule => cloud.rewrite(&balancer?, |body| drop_one(body, "loadBalancingRules")),
-            Self::DropSecurityRule => cloud.rewrite(SECURITY_GROUP, |body| drop_one(body, "securityRules")),
+            Self::AddRoute => cloud.rewrite(ROUTE_TABLE, |body| {
+                body.prop_mut("routes").push(foreign::route(number))
+            }),
+            Self::DropRule => {
+                cloud.rewrite(&balancer?, |body| drop_one(body, "loadBalancingRules"))
+            }
+            Self::DropSecurityRule => {
+                cloud.rewrite(SECURITY_GROUP, |body| drop_one(body, "securityRules"))
+            }
             Self::DropRoute => cloud.rewrite(ROUTE_TABLE, |body| drop_one(body, "routes")),
             Self::ChangeProbe => cloud.rewrite(&balancer?, |body| {
-                if let Some(probe) = nth(body.list_mut("probes").iter_mut().filter(|probe| !is_foreign(probe)), number)
-                {
+                if let Some(probe) = nth(
+                    body.list_mut("probes")
+                        .iter_mut()
+                        .filter(|probe| !is_foreign(probe)),
+                    number,
+                ) {
                     *probe.prop_mut("port") = 9.into();
                 }
             }),
             Self::DropMember => {
-                let kinds = [Kind::Nic, Kind::Instance, Kind::ScaleSet, Kind::LoadBalancer];
+                let kinds = [
+                    Kind::Nic,
+                    Kind::Instance,
+                    Kind::ScaleSet,
+                    Kind::LoadBalancer,
+                ];
                 cloud.rewrite(&one_of(cloud, &kinds, number)?, empty_pools)
             }
-            Self::Mark => return one_of(cloud, &WRITTEN, number).map(|id| mark(cloud, &id, number)),
-            Self::Fail => return one_of(cloud, &WRITTEN, number).map(|id| cloud.set_state(&id, "Failed")),
+            Self::Mark => {
+                return one_of(cloud, &WRITTEN, number).map(|id| mark(cloud, &id, number));
+            }
+            Self::Fail => {
+                return one_of(cloud, &WRITTEN, number).map(|id| cloud.set_state(&id, "Failed"));
+            }
             Self::UpgradeInstances => {
                 cloud.upgrade_instances("web");
                 return Some(());
@@ -114,7 +143,8 @@ pub fn mark(cloud: &mut Cloud, id: &str, number: usize) {
 /// The id of a resource that the controller writes to, and that is at rest.
 fn one_of(cloud: &Cloud, kinds: &[Kind], number: usize) -> Option<String> {
     let all = kinds.iter().flat_map(|&kind| cloud.stored(kind));
-    let at_rest = all.filter(|body| !is_foreign(body) && body.prop("provisioningState") == "Succeeded");
+    let at_rest =
+        all.filter(|body| !is_foreign(body) && body.prop("provisioningState") == "Succeeded");
     Some(nth(at_rest, number)?["id"].text().into())
 }
 
@@ -128,16 +158,26 @@ fn frontend_for(cloud: &mut Cloud, balancer: &str, name: &str) -> Option<Value> 
         return Some(json!({"subnet": {"id": cloud.id(&cloud.site.subnet_path())}}));
     }
     let is_basic = cloud.get(balancer)["sku"]["name"] == "Basic";
-    if is_basic { PublicIp::new(name).basic() } else { PublicIp::new(name) }.create(cloud).ok()?;
+    if is_basic {
+        PublicIp::new(name).basic()
+    } else {
+        PublicIp::new(name)
+    }
+    .create(cloud)
+    .ok()?;
     Some(json!({"publicIPAddress": {"id": cloud.id(&format!("publicIPAddresses/{name}"))}}))
 }
 
 fn empty_pools(value: &mut Value) {
     match value {
-        Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| match name.as_str() {
-            "loadBalancerBackendAddressPools" | "loadBalancerBackendAddresses" => *field = json!([]),
-            _ => empty_pools(field),
-        }),
+        Value::Object(fields) => fields
+            .iter_mut()
+            .for_each(|(name, field)| match name.as_str() {
+                "loadBalancerBackendAddressPools" | "loadBalancerBackendAddresses" => {
+                    *field = json!([])
+                }
+                _ => empty_pools(field),
+            }),
         Value::Array(items) => items.iter_mut().for_each(empty_pools),
         _ => {}
     }

@@ -48,30 +48,51 @@ impl std::fmt::Display for Path {
 
 /// Every rule that leads from an address.
 pub fn rules(cloud: &Cloud) -> impl Iterator<Item = (Path, &Value)> {
-    cloud.stored(Kind::LoadBalancer).flat_map(|balancer| balancer.list("loadBalancingRules")).filter_map(|rule| {
-        let path = Path {
-            prefix: rule["name"].text().get(..32)?.into(),
-            address: cloud.frontend_address(rule.link("frontendIPConfiguration")?)?.into(),
-            protocol: rule.prop("protocol").text().into(),
-            port: rule.prop("frontendPort").as_u64()? as u16,
-        };
-        Some((path, rule))
-    })
+    cloud
+        .stored(Kind::LoadBalancer)
+        .flat_map(|balancer| balancer.list("loadBalancingRules"))
+        .filter_map(|rule| {
+            let path = Path {
+                prefix: rule["name"].text().get(..32)?.into(),
+                address: cloud
+                    .frontend_address(rule.link("frontendIPConfiguration")?)?
+                    .into(),
+                protocol: rule.prop("protocol").text().into(),
+                port: rule.prop("frontendPort").as_u64()? as u16,
+            };
+            Some((path, rule))
+        })
 }
 
 pub fn paths(cloud: &Cloud) -> Paths {
     let mut members = BTreeMap::new();
     let with_reach = |(path, rule)| {
         let (path, rule): (Path, &Value) = (path, rule);
-        let pool = rule.link("backendAddressPool").unwrap_or("loadBalancers/none");
+        let pool = rule
+            .link("backendAddressPool")
+            .unwrap_or("loadBalancers/none");
         let backends: &mut Vec<String> = members.entry(pool).or_insert_with(|| cloud.members(pool));
         // Without a floating IP the rule leads to a node port, which a neighbour has no need of a rule to reach.
-        let matters = |source: &Source| *source != Source::Neighbour || rule.prop("enableFloatingIP") == true;
+        let matters =
+            |source: &Source| *source != Source::Neighbour || rule.prop("enableFloatingIP") == true;
         let passes = |source: &Source| {
-            cloud.passes(rule, source.address(path.is_ipv6()), &path.address, &path.protocol, path.port)
+            cloud.passes(
+                rule,
+                source.address(path.is_ipv6()),
+                &path.address,
+                &path.protocol,
+                path.port,
+            )
         };
-        let open_to = Source::ALL.into_iter().filter(matters).filter(passes).collect();
-        let reach = Reach { backends: backends.clone(), open_to };
+        let open_to = Source::ALL
+            .into_iter()
+            .filter(matters)
+            .filter(passes)
+            .collect();
+        let reach = Reach {
+            backends: backends.clone(),
+            open_to,
+        };
         (path, reach)
     };
     rules(cloud).map(with_reach).collect()

@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use super::{foreign, history::SLOTS, pick};
 use crate::{
     rig::Rig,
-    simulator::{Fleet, Host, Latency, LoadBalancer, Machines, Part, Polling, PublicIp, Quirks, Sku, Throttling},
+    simulator::{
+        Fleet, Host, Latency, LoadBalancer, Machines, Part, Polling, PublicIp, Quirks, Sku,
+        Throttling,
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +48,16 @@ pub struct Setup {
 impl Setup {
     pub fn random(random: &mut Rng) -> Self {
         use Layout::*;
-        let layouts = [Plain, Plain, Plain, Provisioned, EitherPoolType, EitherPoolType, SeveralLoadBalancers, Basic];
+        let layouts = [
+            Plain,
+            Plain,
+            Plain,
+            Provisioned,
+            EitherPoolType,
+            EitherPoolType,
+            SeveralLoadBalancers,
+            Basic,
+        ];
         let layout = pick(random, &layouts);
         Self {
             layout,
@@ -60,7 +72,10 @@ impl Setup {
             page_size: pick(random, &[2, 1000, 1000, 1000]),
             empty_pages: random.u8(..10) == 0,
             refuse_overlapping_writes: random.bool(),
-            throttling: pick(random, &[Throttling::Off, Throttling::Off, Throttling::Public]),
+            throttling: pick(
+                random,
+                &[Throttling::Off, Throttling::Off, Throttling::Public],
+            ),
             quirks: Quirks {
                 membership_changes_load_balancer_etag: random.bool(),
                 ignore_inline_ip_members: random.u8(..4) == 0,
@@ -71,7 +86,11 @@ impl Setup {
 
     /// The groups of machines that serve Services.
     pub fn groups(&self) -> &'static [&'static str] {
-        if self.layout == Layout::Basic { &["web", "db"] } else { &["web", "db", "flex", "solo"] }
+        if self.layout == Layout::Basic {
+            &["web", "db"]
+        } else {
+            &["web", "db", "flex", "solo"]
+        }
     }
 
     /// Whether every Service of a type is on one load balancer, so that any two can share an address.
@@ -84,39 +103,71 @@ impl Setup {
         let mut rig = Rig::of(&self.network(), seed);
         let hosts = rig.azure(|azure| {
             let settings = &mut azure.settings;
-            settings.latency = Latency::between(Duration::ZERO, Duration::from_secs(self.longest_write));
+            settings.latency =
+                Latency::between(Duration::ZERO, Duration::from_secs(self.longest_write));
             (settings.polling, settings.throttling) = (self.polling, self.throttling);
             (settings.page_size, settings.empty_pages) = (self.page_size, self.empty_pages);
-            (settings.refuse_overlapping_writes, settings.log_bodies) = (self.refuse_overlapping_writes, false);
+            (settings.refuse_overlapping_writes, settings.log_bodies) =
+                (self.refuse_overlapping_writes, false);
             azure.quirks = self.quirks.clone();
             foreign::furnish(azure);
-            let built = self.machines().map(|machines| machines.build(azure).expect("Azure takes the fleet"));
+            let built = self
+                .machines()
+                .map(|machines| machines.build(azure).expect("Azure takes the fleet"));
             built.flatten().collect::<Vec<Host>>()
         });
         rig.register(hosts.clone());
-        rig.set_delay(Latency::between(Duration::from_millis(1), Duration::from_millis(200)));
-        rig.kubernetes(|store| store.lag = Latency::between(Duration::ZERO, Duration::from_secs(1)));
+        rig.set_delay(Latency::between(
+            Duration::from_millis(1),
+            Duration::from_millis(200),
+        ));
+        rig.kubernetes(|store| {
+            store.lag = Latency::between(Duration::ZERO, Duration::from_secs(1))
+        });
         rig.configure(self.config());
         if self.node_controllers {
-            let flags = ["--controllers=*", "--configure-cloud-routes=true", "--allocate-node-cidrs=true"];
-            flags.into_iter().chain(["--cluster-cidr=10.244.0.0/16"]).for_each(|flag| rig.flag(flag));
+            let flags = [
+                "--controllers=*",
+                "--configure-cloud-routes=true",
+                "--allocate-node-cidrs=true",
+            ];
+            flags
+                .into_iter()
+                .chain(["--cluster-cidr=10.244.0.0/16"])
+                .for_each(|flag| rig.flag(flag));
         }
         (rig, hosts)
     }
 
     fn network(&self) -> Fleet {
-        let sku = if self.layout == Layout::Basic { Sku::Basic } else { Sku::Standard };
-        let provisioned = (self.layout == Layout::Provisioned).then(|| LoadBalancer::new("alpha", "alpha").outbound());
+        let sku = if self.layout == Layout::Basic {
+            Sku::Basic
+        } else {
+            Sku::Standard
+        };
+        let provisioned = (self.layout == Layout::Provisioned)
+            .then(|| LoadBalancer::new("alpha", "alpha").outbound());
         Fleet {
-            public_ips: (0..SLOTS).map(|number| PublicIp { sku, ..PublicIp::new(&foreign::address(number)) }).collect(),
-            load_balancers: [LoadBalancer::new("foreign", "foreign")].into_iter().chain(provisioned).collect(),
+            public_ips: (0..SLOTS)
+                .map(|number| PublicIp {
+                    sku,
+                    ..PublicIp::new(&foreign::address(number))
+                })
+                .collect(),
+            load_balancers: [LoadBalancer::new("foreign", "foreign")]
+                .into_iter()
+                .chain(provisioned)
+                .collect(),
             ..Fleet::default()
         }
     }
 
     fn machines(&self) -> impl Iterator<Item = Machines> {
         let all = [
-            Machines { automatic_upgrades: self.automatic_upgrades, ..Machines::scale_set("web", 2) },
+            Machines {
+                automatic_upgrades: self.automatic_upgrades,
+                ..Machines::scale_set("web", 2)
+            },
             Machines::availability_set("db", 1).label("tier", "front"),
             Machines::flexible("flex", 0),
             Machines {
@@ -127,8 +178,16 @@ impl Setup {
             Machines::availability_set("control", 1).control_plane(),
         ];
         all.into_iter().map(|machines| {
-            let pools = if self.layout == Layout::Provisioned { vec!["alpha/alpha".into()] } else { Vec::new() };
-            Machines { dual_stack: self.dual_stack, pools, ..machines }
+            let pools = if self.layout == Layout::Provisioned {
+                vec!["alpha/alpha".into()]
+            } else {
+                Vec::new()
+            };
+            Machines {
+                dual_stack: self.dual_stack,
+                pools,
+                ..machines
+            }
         })
     }
 
@@ -143,8 +202,7 @@ impl Setup {
         match self.layout {
             Layout::Basic => config["loadBalancerSku"] = "basic".into(),
             Layout::SeveralLoadBalancers => {
-                config["multipleStandardLoadBalancerConfigurations"] =
-                    json!([{"name": "alpha", "primaryVMSet": "web"}, {"name": "second", "primaryVMSet": "db"}]);
+                config["multipleStandardLoadBalancerConfigurations"] = json!([{"name": "alpha", "primaryVMSet": "web"}, {"name": "second", "primaryVMSet": "db"}]);
             }
             _ => {}
         }

@@ -87,15 +87,38 @@ pub enum Tweak {
 impl Tweak {
     pub fn random(random: &mut Rng) -> Self {
         use Feature::*;
-        const PORTS: [&[(&str, u16)]; 4] =
-            [&[("TCP", 80)], &[("TCP", 443)], &[("TCP", 80), ("TCP", 443)], &[("TCP", 53), ("UDP", 53)]];
-        let common = [Internal, Internal, Internal, SpareSubnet, DualStack, Local, NoFloatingIp, Elsewhere, OwnPool];
+        const PORTS: [&[(&str, u16)]; 4] = [
+            &[("TCP", 80)],
+            &[("TCP", 443)],
+            &[("TCP", 80), ("TCP", 443)],
+            &[("TCP", 53), ("UDP", 53)],
+        ];
+        let common = [
+            Internal,
+            Internal,
+            Internal,
+            SpareSubnet,
+            DualStack,
+            Local,
+            NoFloatingIp,
+            Elsewhere,
+            OwnPool,
+        ];
         match random.u8(..20) {
             0..8 => Self::Toggle(pick(random, &common)),
-            8..11 => Self::Toggle(pick(random, &[Affinity, DnsLabel, PrivateLink, BadAnnotation, ClusterIp])),
+            8..11 => Self::Toggle(pick(
+                random,
+                &[Affinity, DnsLabel, PrivateLink, BadAnnotation, ClusterIp],
+            )),
             11..13 => Self::Ports(pick(random, &PORTS)),
             13..17 => {
-                let all = [Access::Open, Access::Office, Access::Partner, Access::OfficeAlone, Access::Mistyped];
+                let all = [
+                    Access::Open,
+                    Access::Office,
+                    Access::Partner,
+                    Access::OfficeAlone,
+                    Access::Mistyped,
+                ];
                 Self::Access(pick(random, &all))
             }
             17 => Self::PinChosen(random.usize(..2)),
@@ -120,7 +143,13 @@ pub fn service_name(slot: usize) -> String {
 
 impl Spec {
     pub fn new(slot: usize) -> Self {
-        Self { slot, features: Default::default(), ports: &[("TCP", 80)], access: Access::Open, pin: Pin::None }
+        Self {
+            slot,
+            features: Default::default(),
+            ports: &[("TCP", 80)],
+            access: Access::Open,
+            pin: Pin::None,
+        }
     }
 
     pub fn has(&self, feature: Feature) -> bool {
@@ -134,7 +163,12 @@ impl Spec {
     }
 
     /// Makes a change, then drops what cannot be had together. `allocated` gives a slot's address and if it is private.
-    pub fn tweak(&mut self, tweak: &Tweak, setup: &Setup, allocated: impl Fn(usize) -> Option<(String, bool)>) {
+    pub fn tweak(
+        &mut self,
+        tweak: &Tweak,
+        setup: &Setup,
+        allocated: impl Fn(usize) -> Option<(String, bool)>,
+    ) {
         use Feature::*;
         match *tweak {
             Tweak::Toggle(feature) => {
@@ -148,10 +182,22 @@ impl Spec {
             Tweak::Ports(ports) => self.ports = ports,
             Tweak::Access(access) => self.access = access,
             Tweak::Unpin => self.pin = Pin::None,
-            Tweak::PinChosen(number) => self.pin = Pin::Chosen(if setup.has_one_pair() { number } else { self.slot }),
+            Tweak::PinChosen(number) => {
+                self.pin = Pin::Chosen(if setup.has_one_pair() {
+                    number
+                } else {
+                    self.slot
+                })
+            }
             Tweak::PinAllocated(slot) => {
-                let found = allocated(if setup.has_one_pair() { slot } else { self.slot });
-                if let Some((address, _)) = found.filter(|(_, private)| *private == self.has(Internal)) {
+                let found = allocated(if setup.has_one_pair() {
+                    slot
+                } else {
+                    self.slot
+                });
+                if let Some((address, _)) =
+                    found.filter(|(_, private)| *private == self.has(Internal))
+                {
                     self.pin = Pin::Allocated(address);
                 }
             }
@@ -169,8 +215,14 @@ impl Spec {
 
     /// A Service that pins an address gets ports of its own, so that it can share that address.
     pub fn ports(&self) -> impl Iterator<Item = (&'static str, u16)> {
-        let offset = if self.pin == Pin::None { 0 } else { 1000 * (self.slot as u16 + 1) };
-        self.ports.iter().map(move |&(protocol, port)| (protocol, port + offset))
+        let offset = if self.pin == Pin::None {
+            0
+        } else {
+            1000 * (self.slot as u16 + 1)
+        };
+        self.ports
+            .iter()
+            .map(move |&(protocol, port)| (protocol, port + offset))
     }
 
     pub fn permits(&self, source: Source) -> bool {
@@ -191,31 +243,45 @@ impl Spec {
     pub fn manifest(&self, serial: usize, setup: &Setup) -> Value {
         let port = |(at, (protocol, port))| json!({"name": format!("port-{at}"), "protocol": protocol, "port": port, "nodePort": 31_000 + 10 * serial + at});
         let ports: Value = self.ports().enumerate().map(port).collect();
-        let mut service = Service::new(&service_name(self.slot)).spec(json!({"ports": ports, "ipFamilies": ["IPv4"]}));
+        let mut service = Service::new(&service_name(self.slot))
+            .spec(json!({"ports": ports, "ipFamilies": ["IPv4"]}));
         for feature in &self.features {
             service = match feature {
                 Feature::Internal => service.internal(),
-                Feature::SpareSubnet => service.annotate("azure-load-balancer-internal-subnet", "spare"),
+                Feature::SpareSubnet => {
+                    service.annotate("azure-load-balancer-internal-subnet", "spare")
+                }
                 Feature::DualStack => service.dual_stack(),
-                Feature::Local => service.local().spec(json!({"healthCheckNodePort": 31_009 + 10 * serial})),
+                Feature::Local => service
+                    .local()
+                    .spec(json!({"healthCheckNodePort": 31_009 + 10 * serial})),
                 Feature::Affinity => service.spec(json!({"sessionAffinity": "ClientIP"})),
-                Feature::NoFloatingIp => service.annotate("azure-disable-load-balancer-floating-ip", "true"),
-                Feature::DnsLabel => service.annotate("azure-dns-label-name", &format!("label-{serial}")),
+                Feature::NoFloatingIp => {
+                    service.annotate("azure-disable-load-balancer-floating-ip", "true")
+                }
+                Feature::DnsLabel => {
+                    service.annotate("azure-dns-label-name", &format!("label-{serial}"))
+                }
                 Feature::PrivateLink => service.annotate("azure-pls-create", "true"),
                 Feature::Elsewhere if setup.layout == Layout::Basic => {
                     service.annotate("azure-load-balancer-mode", "db")
                 }
-                Feature::Elsewhere => service.annotate("azure-load-balancer-configurations", "second"),
+                Feature::Elsewhere => {
+                    service.annotate("azure-load-balancer-configurations", "second")
+                }
                 Feature::OwnPool => service.annotate("poolkeeper.io/node-selector", "tier=front"),
-                Feature::BadAnnotation => service.annotate("azure-load-balancer-tcp-idle-timeout", "soon"),
+                Feature::BadAnnotation => {
+                    service.annotate("azure-load-balancer-tcp-idle-timeout", "soon")
+                }
                 Feature::ClusterIp => service.spec(json!({"type": "ClusterIP"})),
             };
         }
         service = match &self.pin {
             Pin::None => service,
-            Pin::Chosen(number) if self.has(Feature::Internal) => {
-                service.annotate("azure-load-balancer-ipv4", &Self::chosen_private_address(*number))
-            }
+            Pin::Chosen(number) if self.has(Feature::Internal) => service.annotate(
+                "azure-load-balancer-ipv4",
+                &Self::chosen_private_address(*number),
+            ),
             Pin::Chosen(number) => service.annotate("azure-pip-name", &foreign::address(*number)),
             Pin::Allocated(address) => service.spec(json!({"loadBalancerIP": address})),
         };
@@ -227,11 +293,14 @@ impl Spec {
         match self.access {
             Access::Open => service,
             Access::Office => service.annotate("azure-allowed-ip-ranges", OFFICE),
-            Access::Partner => service.spec(json!({"loadBalancerSourceRanges": ["192.0.2.0/24", "2001:db8:b::/64"]})),
+            Access::Partner => service
+                .spec(json!({"loadBalancerSourceRanges": ["192.0.2.0/24", "2001:db8:b::/64"]})),
             Access::OfficeAlone => service
                 .annotate("azure-allowed-ip-ranges", OFFICE)
                 .annotate("azure-deny-all-except-load-balancer-source-ranges", "true"),
-            Access::Mistyped => service.annotate("azure-allowed-ip-ranges", &format!("{OFFICE},192.0.2.9/24")),
+            Access::Mistyped => {
+                service.annotate("azure-allowed-ip-ranges", &format!("{OFFICE},192.0.2.9/24"))
+            }
         }
     }
 }

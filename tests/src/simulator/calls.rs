@@ -59,7 +59,9 @@ impl Call {
 
     /// The path after the provider, such as `loadBalancers/alpha`.
     pub fn short_path(&self) -> &str {
-        let Some(at) = self.path.to_ascii_lowercase().find("/providers/") else { return &self.path };
+        let Some(at) = self.path.to_ascii_lowercase().find("/providers/") else {
+            return &self.path;
+        };
         let rest = &self.path[at + "/providers/".len()..];
         rest.split_once('/').map_or(rest, |(_, short)| short)
     }
@@ -67,15 +69,27 @@ impl Call {
     /// Whether the method is that one (or `*`) and the path contains `fragment` in any letter case. A final `$`
     /// matches the end of the path.
     pub fn is(&self, method: &str, fragment: &str) -> bool {
-        let (path, fragment) = (self.path.to_ascii_lowercase(), fragment.to_ascii_lowercase());
+        let (path, fragment) = (
+            self.path.to_ascii_lowercase(),
+            fragment.to_ascii_lowercase(),
+        );
         (method == "*" || self.method == method)
-            && fragment.strip_suffix('$').map_or_else(|| path.contains(&fragment), |end| path.ends_with(end))
+            && fragment
+                .strip_suffix('$')
+                .map_or_else(|| path.contains(&fragment), |end| path.ends_with(end))
     }
 }
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:7.2}s {} {} -> {}", self.at.as_secs_f64(), self.method, self.short_path(), self.status)?;
+        write!(
+            f,
+            "{:7.2}s {} {} -> {}",
+            self.at.as_secs_f64(),
+            self.method,
+            self.short_path(),
+            self.status
+        )?;
         self.code.iter().try_for_each(|code| write!(f, " {code}"))
     }
 }

@@ -75,13 +75,16 @@ impl Entra {
     pub fn issue_token(&mut self) -> String {
         self.issued += 1;
         let token = format!("simulated-token-{}", self.issued);
-        self.expiries.insert(token.clone(), Instant::now() + self.token_lifetime);
+        self.expiries
+            .insert(token.clone(), Instant::now() + self.token_lifetime);
         token
     }
 
     /// Every token issued so far draws `ExpiredAuthenticationToken`, whatever its holder was told.
     pub fn expire_tokens(&mut self) {
-        self.expiries.values_mut().for_each(|expiry| *expiry = Instant::now());
+        self.expiries
+            .values_mut()
+            .for_each(|expiry| *expiry = Instant::now());
     }
 
     /// Every token issued so far draws `InvalidAuthenticationToken`.
@@ -93,9 +96,15 @@ impl Entra {
         let (code, message) = match token.map(|token| self.expiries.get(token)) {
             _ if self.allow_anonymous && token.is_none() => return Ok(()),
             Some(Some(expiry)) if Instant::now() < *expiry => return Ok(()),
-            Some(Some(_)) => ("ExpiredAuthenticationToken", "The access token has expired."),
+            Some(Some(_)) => (
+                "ExpiredAuthenticationToken",
+                "The access token has expired.",
+            ),
             Some(None) => ("InvalidAuthenticationToken", "The access token is invalid."),
-            None => ("AuthenticationFailed", "Authentication failed. The 'Authorization' header is missing."),
+            None => (
+                "AuthenticationFailed",
+                "Authentication failed. The 'Authorization' header is missing.",
+            ),
         };
         Err(Refusal::new(401, code, message))
     }
@@ -103,7 +112,10 @@ impl Entra {
     /// Answers the request if it is about signing in.
     pub(super) fn answer(&mut self, request: &Request<Bytes>, origin: &str) -> Option<Answer> {
         let path = request.uri().path();
-        let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+        let segments: Vec<&str> = path
+            .split('/')
+            .filter(|segment| !segment.is_empty())
+            .collect();
         Some(match (request.method().as_str(), segments.as_slice()) {
             ("GET", ["metadata", "endpoints"]) => Answer::ok(json!([{
                 "name": self.cloud_name,
@@ -115,7 +127,9 @@ impl Entra {
                 "authorization_endpoint": format!("{origin}/{tenant}/oauth2/v2.0/authorize"),
                 "token_endpoint": format!("{origin}/{tenant}/oauth2/v2.0/token"),
             })),
-            ("POST", [tenant, "oauth2", .., "token"]) => self.client_credentials(tenant, parse_form(request.body())),
+            ("POST", [tenant, "oauth2", .., "token"]) => {
+                self.client_credentials(tenant, parse_form(request.body()))
+            }
             ("GET", _) if path == MANAGED_IDENTITY_PATH => self.managed_identity(request),
             _ => return None,
         })
@@ -130,28 +144,56 @@ impl Entra {
             }
             None => {
                 let (token, seconds) = (self.issue_token(), self.token_lifetime.as_secs());
-                let body = json!({"token_type": "Bearer", "access_token": token, "expires_in": seconds});
+                let body =
+                    json!({"token_type": "Bearer", "access_token": token, "expires_in": seconds});
                 (Some(token), Answer::ok(body))
             }
         };
-        self.sign_ins.push(SignIn { tenant: tenant.into(), fields, token });
+        self.sign_ins.push(SignIn {
+            tenant: tenant.into(),
+            fields,
+            token,
+        });
         answer
     }
 
-    fn objection(&self, tenant: &str, fields: &BTreeMap<String, String>) -> Option<(&str, u32, &str)> {
+    fn objection(
+        &self,
+        tenant: &str,
+        fields: &BTreeMap<String, String>,
+    ) -> Option<(&str, u32, &str)> {
         let field = |name: &str| fields.get(name).map_or("", String::as_str);
-        let resource = field("scope").split(' ').find_map(|scope| scope.strip_suffix("/.default"));
+        let resource = field("scope")
+            .split(' ')
+            .find_map(|scope| scope.strip_suffix("/.default"));
         let Some(secret) = self.secrets.get(field("client_id")) else {
-            return Some(("unauthorized_client", 700_016, "Application was not found in the directory."));
+            return Some((
+                "unauthorized_client",
+                700_016,
+                "Application was not found in the directory.",
+            ));
         };
         if !self.tenants.contains(tenant) {
             Some(("invalid_request", 90_002, "Tenant not found."))
         } else if field("grant_type") != "client_credentials" {
-            Some(("unsupported_grant_type", 70_003, "The app requested an unsupported grant type."))
-        } else if resource.map(|resource| resource.trim_end_matches('/')) != Some(self.audience.trim_end_matches('/')) {
-            Some(("invalid_scope", 70_011, "The provided value for the input parameter 'scope' is not valid."))
+            Some((
+                "unsupported_grant_type",
+                70_003,
+                "The app requested an unsupported grant type.",
+            ))
+        } else if resource.map(|resource| resource.trim_end_matches('/'))
+            != Some(self.audience.trim_end_matches('/'))
+        {
+            Some((
+                "invalid_scope",
+                70_011,
+                "The provided value for the input parameter 'scope' is not valid.",
+            ))
         } else if let Some(assertion) = fields.get("client_assertion") {
-            let known = self.assertions.as_ref().is_none_or(|known| known.contains(assertion));
+            let known = self
+                .assertions
+                .as_ref()
+                .is_none_or(|known| known.contains(assertion));
             (!known || field("client_assertion_type") != JWT_BEARER).then_some((
                 "invalid_client",
                 700_027,
@@ -168,18 +210,27 @@ impl Entra {
 
     fn managed_identity(&mut self, request: &Request<Bytes>) -> Answer {
         let fields = parse_form(request.uri().query().unwrap_or_default().as_bytes());
-        let proven = header(request, "x-identity-header").or(header(request, "metadata")).is_some();
+        let proven = header(request, "x-identity-header")
+            .or(header(request, "metadata"))
+            .is_some();
         let token = proven.then(|| self.issue_token());
         // The protocol states the expiry as a date, so this one reply depends on the wall clock.
         let expires_on = jiff::Timestamp::now().as_second() + self.token_lifetime.as_secs() as i64;
         let answer = match &token {
-            None => Answer::new(400, json!({"error": "invalid_request", "error_description": "A header is missing."})),
+            None => Answer::new(
+                400,
+                json!({"error": "invalid_request", "error_description": "A header is missing."}),
+            ),
             Some(token) => Answer::ok(json!({
                 "token_type": "Bearer", "access_token": token,
                 "resource": fields.get("resource"), "expires_on": expires_on.to_string(),
             })),
         };
-        self.sign_ins.push(SignIn { tenant: String::new(), fields, token });
+        self.sign_ins.push(SignIn {
+            tenant: String::new(),
+            fields,
+            token,
+        });
         answer
     }
 }

@@ -44,7 +44,12 @@ impl Fault {
 
     /// Strikes the next call that matches.
     pub fn when(matches: impl FnMut(&Call) -> bool + Send + 'static, effect: Effect) -> Self {
-        Self { matches: Box::new(matches), effect, skip: 0, times: 1 }
+        Self {
+            matches: Box::new(matches),
+            effect,
+            skip: 0,
+            times: 1,
+        }
     }
 
     pub fn times(self, times: usize) -> Self {
@@ -82,7 +87,11 @@ pub enum NoReply {
 
 impl fmt::Display for NoReply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == NoReply::Hang { "the connection hung" } else { "the connection was reset" })
+        f.write_str(if *self == NoReply::Hang {
+            "the connection hung"
+        } else {
+            "the connection was reset"
+        })
     }
 }
 

@@ -22,20 +22,35 @@ pub(crate) type Verdict<T = ()> = Result<T, Refusal>;
 
 impl Refusal {
     pub fn new(status: u16, code: &str, message: impl Into<String>) -> Self {
-        Self { status, code: code.into(), message: message.into(), detail: None, target: None, retry_after: None }
+        Self {
+            status,
+            code: code.into(),
+            message: message.into(),
+            detail: None,
+            target: None,
+            retry_after: None,
+        }
     }
 
     pub fn detail(self, code: &'static str) -> Self {
-        Self { detail: Some(code), ..self }
+        Self {
+            detail: Some(code),
+            ..self
+        }
     }
 
     pub fn retry_after(self, seconds: u64) -> Self {
-        Self { retry_after: Some(seconds), ..self }
+        Self {
+            retry_after: Some(seconds),
+            ..self
+        }
     }
 
     /// The subscription's quota is spent.
     pub fn throttled(seconds: u64) -> Self {
-        let message = format!("Number of requests exceeded the limit. Please try again after '{seconds}' seconds.");
+        let message = format!(
+            "Number of requests exceeded the limit. Please try again after '{seconds}' seconds."
+        );
         Self::new(429, "SubscriptionRequestsThrottled", message).retry_after(seconds)
     }
 
@@ -47,9 +62,14 @@ impl Refusal {
     }
 
     pub(crate) fn missing(id: &str) -> Self {
-        let (kind, name, group) = (Kind::of(id).map(Kind::type_name), name_of(id), name_of(group_of(id)));
+        let (kind, name, group) = (
+            Kind::of(id).map(Kind::type_name),
+            name_of(id),
+            name_of(group_of(id)),
+        );
         let kind = kind.unwrap_or_default();
-        let message = format!("The Resource '{kind}/{name}' under resource group '{group}' was not found.");
+        let message =
+            format!("The Resource '{kind}/{name}' under resource group '{group}' was not found.");
         Self::new(404, "ResourceNotFound", message)
     }
 

@@ -34,25 +34,34 @@ pub struct Server {
 impl Server {
     /// Listens on `port` of 127.0.0.1, or on a free one for 0, with a certificate from [`Certificates::shared`].
     pub fn start(mut simulator: Simulator, port: u16) -> Result<Self> {
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| format!("cannot listen on port {port}"))?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+            .with_context(|| format!("cannot listen on port {port}"))?;
         listener.set_nonblocking(true)?;
         let url = format!("https://{}", listener.local_addr()?);
         simulator.origin.clone_from(&url);
         let simulator = Arc::new(Mutex::new(simulator));
-        let routes = Router::new().fallback(respond).with_state(simulator.clone());
+        let routes = Router::new()
+            .fallback(respond)
+            .with_state(simulator.clone());
         let tls = RustlsConfig::from_config(Arc::new(Certificates::shared().server_config()?));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let server = {
             let _inside = runtime.enter();
-            axum_server::from_tcp(listener)?.acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor))
+            axum_server::from_tcp(listener)?
+                .acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor))
         };
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::spawn(move || {
             runtime.spawn(server.serve(routes.into_make_service()));
             runtime.block_on(stopped).ok();
         });
-        Ok(Self { simulator, url, running: Some((stop, thread)) })
+        Ok(Self {
+            simulator,
+            url,
+            running: Some((stop, thread)),
+        })
     }
 
     pub fn url(&self) -> &str {
@@ -94,12 +103,14 @@ async fn respond(State(shared): State<Shared>, request: Request) -> Response {
         *response.status_mut() = http::StatusCode::PAYLOAD_TOO_LARGE;
         return response;
     };
-    match with(&shared, |simulator| simulator.handle(&http::Request::from_parts(head, body))) {
+    match with(&shared, |simulator| {
+        simulator.handle(&http::Request::from_parts(head, body))
+    }) {
         Ok(response) => response.map(Body::from),
         Err(NoReply::Hang) => std::future::pending().await,
         // A body that fails at once makes the server drop the connection before it has sent anything.
-        Err(reset @ NoReply::Reset) => {
-            Response::new(Body::from_stream(futures::stream::iter([Err::<Vec<u8>, _>(reset)])))
-        }
+        Err(reset @ NoReply::Reset) => Response::new(Body::from_stream(futures::stream::iter([
+            Err::<Vec<u8>, _>(reset),
+        ]))),
     }
 }

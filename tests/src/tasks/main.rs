@@ -29,13 +29,15 @@ async fn main() -> Result<()> {
         Task::Bench(options) => bench::run(options).await,
         Task::Demo(options) => demo::run(options).await,
         // Each history has a runtime of its own.
-        Task::Simulate(options) => {
-            std::thread::spawn(move || simulate::run(&options)).join().expect("no panic escapes")
-        }
+        Task::Simulate(options) => std::thread::spawn(move || simulate::run(&options))
+            .join()
+            .expect("no panic escapes"),
         Task::Simulator(options) => simulator::run(options).await,
         Task::Tools => {
             tools::python_programs()?;
-            tools::FOR_TESTS.iter().try_for_each(|tool| tool.path().map(|path| println!("{}", path.display())))
+            tools::FOR_TESTS
+                .iter()
+                .try_for_each(|tool| tool.path().map(|path| println!("{}", path.display())))
         }
     }
 }

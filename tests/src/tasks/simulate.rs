@@ -43,9 +43,15 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(seed) = options.replay {
         return replay(seed);
     }
-    let (next, results, began) = (AtomicU64::new(0), Mutex::new(Results::default()), Instant::now());
+    let (next, results, began) = (
+        AtomicU64::new(0),
+        Mutex::new(Results::default()),
+        Instant::now(),
+    );
     let play = || {
-        while let Some(offset) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|offset| *offset < options.count) {
+        while let Some(offset) =
+            Some(next.fetch_add(1, Ordering::Relaxed)).filter(|offset| *offset < options.count)
+        {
             let seed = options.from.wrapping_add(offset);
             let outcome = History::from_seed(seed).run();
             let mut results = results.lock().unwrap_or_else(PoisonError::into_inner);
@@ -58,15 +64,29 @@ pub fn run(options: &Options) -> Result<()> {
             }
             results.played += 1;
             if results.played % 500 == 0 {
-                eprintln!("{} of {} in {:.0?}", results.played, options.count, began.elapsed());
+                eprintln!(
+                    "{} of {} in {:.0?}",
+                    results.played,
+                    options.count,
+                    began.elapsed()
+                );
             }
         }
     };
-    let jobs = options.jobs.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?;
+    let jobs = options
+        .jobs
+        .map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)?;
     std::thread::scope(|scope| (0..jobs.max(1)).for_each(|_| drop(scope.spawn(play))));
 
-    let Results { played, tally, failures } = results.into_inner().unwrap_or_else(PoisonError::into_inner);
-    let (failed, hours) = (failures.values().sum::<u64>(), tally.virtual_time.as_secs() / 3600);
+    let Results {
+        played,
+        tally,
+        failures,
+    } = results.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let (failed, hours) = (
+        failures.values().sum::<u64>(),
+        tally.virtual_time.as_secs() / 3600,
+    );
     println!(
         "{} of {played} histories were clean: {} steps, {} ARM calls, {} writes and {hours} virtual hours, in {:.0?}",
         played - failed,
@@ -75,7 +95,10 @@ pub fn run(options: &Options) -> Result<()> {
         tally.writes,
         began.elapsed()
     );
-    ensure!(failed == 0, "{failures:?}. See one with `cargo xtask simulate --replay SEED`");
+    ensure!(
+        failed == 0,
+        "{failures:?}. See one with `cargo xtask simulate --replay SEED`"
+    );
     Ok(())
 }
 
@@ -84,12 +107,23 @@ fn replay(seed: u64) -> Result<()> {
     if let Err(failure) = history.run() {
         history.shrink(failure.check);
     }
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "poolkeeper=warn,poolkeeper_tests=info".into());
+    let filter = EnvFilter::try_from_default_env()
+        .unwrap_or_else(|_| "poolkeeper=warn,poolkeeper_tests=info".into());
     let timer: fn(&mut Writer) -> std::fmt::Result = |writer| {
         static BEGAN: OnceLock<tokio::time::Instant> = OnceLock::new();
-        write!(writer, "{:8.3}", BEGAN.get_or_init(tokio::time::Instant::now).elapsed().as_secs_f64())
+        write!(
+            writer,
+            "{:8.3}",
+            BEGAN
+                .get_or_init(tokio::time::Instant::now)
+                .elapsed()
+                .as_secs_f64()
+        )
     };
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_timer(timer).with_target(false);
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_timer(timer)
+        .with_target(false);
     log.with_ansi(false).init();
     match history.run() {
         Ok(_) => println!("seed {seed} is clean"),

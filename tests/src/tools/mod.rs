@@ -35,13 +35,21 @@ const KUBERNETES_RELEASE: &str = "https://dl.k8s.io/release/v1.34.3/bin/{os}/{ar
 pub const KUBE_APISERVER: Tool = Tool {
     programs: &["kube-apiserver"],
     conda_package: Some("kubernetes-server"),
-    release: Release { folder: KUBERNETES_RELEASE, file: "kube-apiserver", checksums: "{file}.sha256" },
+    release: Release {
+        folder: KUBERNETES_RELEASE,
+        file: "kube-apiserver",
+        checksums: "{file}.sha256",
+    },
 };
 
 pub const KUBECTL: Tool = Tool {
     programs: &["kubectl"],
     conda_package: Some("kubernetes-client"),
-    release: Release { folder: KUBERNETES_RELEASE, file: "kubectl", checksums: "{file}.sha256" },
+    release: Release {
+        folder: KUBERNETES_RELEASE,
+        file: "kubectl",
+        checksums: "{file}.sha256",
+    },
 };
 
 pub const HELM: Tool = Tool {
@@ -86,7 +94,15 @@ pub const ACTIONLINT: Tool = Tool {
 };
 
 /// What `cargo xtask test` sets up before the first test, while progress can still be seen.
-pub const FOR_TESTS: &[Tool] = &[ETCD, KUBE_APISERVER, KUBECTL, HELM, REGISTRY, PROMTOOL, ACTIONLINT];
+pub const FOR_TESTS: &[Tool] = &[
+    ETCD,
+    KUBE_APISERVER,
+    KUBECTL,
+    HELM,
+    REGISTRY,
+    PROMTOOL,
+    ACTIONLINT,
+];
 
 impl Tool {
     /// Looks in `KUBEBUILDER_ASSETS`, on `PATH` and in the cache; failing that, installs the tool from conda-forge, or
@@ -96,7 +112,8 @@ impl Tool {
         let (prefix, downloads) = (cache.join("kubernetes"), cache.join("downloads"));
         let find = || {
             self.programs.iter().find_map(|program| {
-                let within = |folder: PathBuf| Some(folder.join(program)).filter(|path| path.is_file());
+                let within =
+                    |folder: PathBuf| Some(folder.join(program)).filter(|path| path.is_file());
                 (env::var_os("KUBEBUILDER_ASSETS").and_then(|folder| within(folder.into())))
                     .or_else(|| conda::on_path(program))
                     .or_else(|| within(prefix.join("bin")))

@@ -23,20 +23,35 @@ pub fn python_programs() -> Result<PathBuf> {
     if fs::read_to_string(&installed).is_ok_and(|text| text == REQUIREMENTS) {
         return Ok(programs);
     }
-    eprintln!("Installing the example policy's Python tools into {}", environment.display());
-    let create = |python: PathBuf| succeed(Command::new(python).args(["-m", "venv", "--clear"]).arg(&environment));
+    eprintln!(
+        "Installing the example policy's Python tools into {}",
+        environment.display()
+    );
+    let create = |python: PathBuf| {
+        succeed(
+            Command::new(python)
+                .args(["-m", "venv", "--clear"])
+                .arg(&environment),
+        )
+    };
     create("python3".into())
         .or_else(|_| {
             conda::install(&cache.join("python"), &["python"]).and_then(|()| create(cache.join("python/bin/python3")))
         })
         .context("cannot make a virtual environment: install Python 3 with its venv module, or micromamba")?;
-    succeed(Command::new(programs.join("pip")).args(["install", "--quiet"]).args(REQUIREMENTS.lines()))?;
+    succeed(
+        Command::new(programs.join("pip"))
+            .args(["install", "--quiet"])
+            .args(REQUIREMENTS.lines()),
+    )?;
     fs::write(installed, REQUIREMENTS)?;
     Ok(programs)
 }
 
 fn succeed(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
+    let status = command
+        .status()
+        .with_context(|| format!("cannot run {command:?}"))?;
     ensure!(status.success(), "{command:?} failed ({status})");
     Ok(())
 }

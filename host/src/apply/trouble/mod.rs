@@ -80,8 +80,9 @@ impl Trouble {
     pub fn failed(&mut self, failure: &Failure, random: &mut fastrand::Rng) {
         let error = failure.error;
         let may_be_one_part = error.accepted || error.status == 500 || failure.named.is_some();
-        let is_repeat_offender =
-            |named: &Subject| self.conflicts >= REPEATS_BEFORE_SEARCH || self.refused.contains_key(named);
+        let is_repeat_offender = |named: &Subject| {
+            self.conflicts >= REPEATS_BEFORE_SEARCH || self.refused.contains_key(named)
+        };
         match error.class {
             Class::Busy if failure.named.as_ref().is_some_and(is_repeat_offender) => {
                 self.refusal(failure, random);
@@ -103,9 +104,16 @@ impl Trouble {
 
     fn conflict(&mut self, failure: &Failure, random: &mut fastrand::Rng) {
         self.conflicts += 1;
-        let free = if failure.error.class == Class::Busy { 0 } else { CONFLICTS_WITHOUT_PAUSE };
+        let free = if failure.error.class == Class::Busy {
+            0
+        } else {
+            CONFLICTS_WITHOUT_PAUSE
+        };
         if self.conflicts > free {
-            self.paused_until = Some(later(failure.now, CONFLICT.after(self.conflicts - free, random)));
+            self.paused_until = Some(later(
+                failure.now,
+                CONFLICT.after(self.conflicts - free, random),
+            ));
         }
         if self.conflicts >= CONFLICTS_BEFORE_WARNING {
             self.report(failure);
@@ -123,9 +131,12 @@ impl Trouble {
     fn refusal(&mut self, failure: &Failure, random: &mut fastrand::Rng) {
         let Failure { subjects, now, .. } = *failure;
         self.conflicts = self.conflicts.min(1);
-        self.search_budget = self.search_budget.max(3 + 2 * (subjects.len() + self.deferred.len()).max(1).ilog2());
+        self.search_budget = self
+            .search_budget
+            .max(3 + 2 * (subjects.len() + self.deferred.len()).max(1).ilog2());
         let alone = subjects.first().filter(|_| subjects.len() == 1);
-        let is_expected = failure.named.is_some() || alone.is_some_and(|subject| self.refused.contains_key(subject));
+        let is_expected = failure.named.is_some()
+            || alone.is_some_and(|subject| self.refused.contains_key(subject));
         match failure.named.as_ref().or(alone) {
             Some(culprit) => self.blame(culprit, failure, random),
             None if subjects.is_empty() => {
@@ -139,15 +150,20 @@ impl Trouble {
             self.refusals += 1;
             // Every half fails, so the fault probably lies with the resource. The search goes on, but slowly.
             if self.refusals > self.search_budget {
-                self.paused_until =
-                    Some(later(now, FRUITLESS_SEARCH.after(self.refusals - self.search_budget, random)));
+                self.paused_until = Some(later(
+                    now,
+                    FRUITLESS_SEARCH.after(self.refusals - self.search_budget, random),
+                ));
                 self.report(failure);
             }
         }
     }
 
     fn blame(&mut self, culprit: &Subject, failure: &Failure, random: &mut fastrand::Rng) {
-        let times = self.refused.get(culprit).map_or(1, |refusal| refusal.times + 1);
+        let times = self
+            .refused
+            .get(culprit)
+            .map_or(1, |refusal| refusal.times + 1);
         let refusal = Refusal {
             times,
             retry_at: later(failure.now, REFUSAL.after(times, random)),
@@ -162,8 +178,11 @@ impl Trouble {
     }
 
     fn defer_some(&mut self, subjects: &BTreeSet<Subject>, random: &mut fastrand::Rng) {
-        let mut suspects: Vec<Subject> =
-            subjects.iter().filter(|subject| self.refused.contains_key(subject)).cloned().collect();
+        let mut suspects: Vec<Subject> = subjects
+            .iter()
+            .filter(|subject| self.refused.contains_key(subject))
+            .cloned()
+            .collect();
         if suspects.is_empty() || suspects.len() == subjects.len() {
             // At random, in case some cannot be written without each other.
             suspects = subjects.iter().cloned().collect();
@@ -177,7 +196,12 @@ impl Trouble {
 
     fn report(&mut self, failure: &Failure) {
         self.failing = Some(failure.error.to_string());
-        self.affected = failure.subjects.iter().chain(&self.deferred).cloned().collect();
+        self.affected = failure
+            .subjects
+            .iter()
+            .chain(&self.deferred)
+            .cloned()
+            .collect();
     }
 
     pub fn landed(&mut self, subjects: &BTreeSet<Subject>) {
@@ -186,18 +210,34 @@ impl Trouble {
             self.retry_now();
             self.suspects = 0;
         }
-        self.refused.retain(|subject, _| !subjects.contains(subject));
+        self.refused
+            .retain(|subject, _| !subjects.contains(subject));
         // The culprit is among the suspects, so half of them go next. With none left, the fault has passed.
-        let released = if self.suspects == 0 { self.deferred.len() } else { self.suspects.div_ceil(2) };
-        self.deferred.truncate(self.deferred.len().saturating_sub(released));
+        let released = if self.suspects == 0 {
+            self.deferred.len()
+        } else {
+            self.suspects.div_ceil(2)
+        };
+        self.deferred
+            .truncate(self.deferred.len().saturating_sub(released));
         let suspects = self.suspects / 2;
-        let (deferred, refused) = (std::mem::take(&mut self.deferred), std::mem::take(&mut self.refused));
-        *self = Self { deferred, suspects, refused, ..Self::new(self.lock.clone()) };
+        let (deferred, refused) = (
+            std::mem::take(&mut self.deferred),
+            std::mem::take(&mut self.refused),
+        );
+        *self = Self {
+            deferred,
+            suspects,
+            refused,
+            ..Self::new(self.lock.clone())
+        };
     }
 
     pub fn retry_now(&mut self) {
         self.paused_until = None;
-        self.refused.values_mut().for_each(|refusal| refusal.retry_at = Timestamp::MIN);
+        self.refused
+            .values_mut()
+            .for_each(|refusal| refusal.retry_at = Timestamp::MIN);
     }
 
     /// A user who edits or deletes the object need not wait out the pause.
@@ -212,11 +252,19 @@ impl Trouble {
 
     /// Drops what a plan no longer asks for although it could. `planned` are the subjects of its change to the
     /// resource, if it has one. Returns whether anything was dropped.
-    pub fn forget_unplanned(&mut self, planned: Option<&BTreeSet<Subject>>, now: Timestamp) -> bool {
+    pub fn forget_unplanned(
+        &mut self,
+        planned: Option<&BTreeSet<Subject>>,
+        now: Timestamp,
+    ) -> bool {
         if self.is_pausing(now) {
             return false;
         }
-        let before = (self.refused.len(), self.deferred.len(), self.failing.is_some());
+        let before = (
+            self.refused.len(),
+            self.deferred.len(),
+            self.failing.is_some(),
+        );
         self.refused.retain(|subject, refusal| {
             refusal.retry_at > now
                 || self.deferred.contains(subject)
@@ -230,15 +278,24 @@ impl Trouble {
             self.deferred.clear();
             self.affected.clear();
         }
-        before != (self.refused.len(), self.deferred.len(), self.failing.is_some())
+        before
+            != (
+                self.refused.len(),
+                self.deferred.len(),
+                self.failing.is_some(),
+            )
     }
 
     fn is_refused(&self, subject: &Subject, now: Timestamp) -> bool {
-        self.refused.get(subject).is_some_and(|refusal| refusal.retry_at > now)
+        self.refused
+            .get(subject)
+            .is_some_and(|refusal| refusal.retry_at > now)
     }
 
     pub fn is_over(&self) -> bool {
-        self.conflicts + self.outages + self.refusals == 0 && self.deferred.is_empty() && self.refused.is_empty()
+        self.conflicts + self.outages + self.refusals == 0
+            && self.deferred.is_empty()
+            && self.refused.is_empty()
     }
 
     pub fn is_pausing(&self, now: Timestamp) -> bool {
@@ -251,17 +308,36 @@ impl Trouble {
     }
 
     pub fn retry_times(&self) -> impl Iterator<Item = Timestamp> {
-        self.refused.values().map(|refusal| refusal.retry_at).chain(self.paused_until)
+        self.refused
+            .values()
+            .map(|refusal| refusal.retry_at)
+            .chain(self.paused_until)
     }
 
     pub fn describe(&self, now: Timestamp, activity: &mut Activity) {
-        let deferred = self.deferred.iter().map(|subject| (subject.clone(), LeftOut::Deferred));
-        let refused = self.refused.keys().filter(|subject| self.is_refused(subject, now));
-        for (subject, why) in deferred.chain(refused.map(|subject| (subject.clone(), LeftOut::Refused))) {
-            activity.left_out.entry(self.lock.clone()).or_default().insert(subject, why);
+        let deferred = self
+            .deferred
+            .iter()
+            .map(|subject| (subject.clone(), LeftOut::Deferred));
+        let refused = self
+            .refused
+            .keys()
+            .filter(|subject| self.is_refused(subject, now));
+        for (subject, why) in
+            deferred.chain(refused.map(|subject| (subject.clone(), LeftOut::Refused)))
+        {
+            activity
+                .left_out
+                .entry(self.lock.clone())
+                .or_default()
+                .insert(subject, why);
         }
         if !self.refused.is_empty() {
-            activity.refused.entry(self.lock.clone()).or_default().extend(self.refused.keys().cloned());
+            activity
+                .refused
+                .entry(self.lock.clone())
+                .or_default()
+                .extend(self.refused.keys().cloned());
         }
         if let Some(answer) = &self.failing {
             activity.failing.insert(self.lock.clone(), answer.clone());
@@ -269,12 +345,31 @@ impl Trouble {
     }
 
     pub fn complaints(&self, target: &ResourceId) -> impl Iterator<Item = (&Subject, String)> {
-        let refused = self.refused.iter().map(move |(subject, Refusal { answer, .. })| {
-            (subject, format!("Azure refused the change to {}, which will be tried again. {answer}", target.describe()))
-        });
-        let affected = self.affected.iter().filter(|subject| !self.refused.contains_key(subject));
+        let refused = self
+            .refused
+            .iter()
+            .map(move |(subject, Refusal { answer, .. })| {
+                (
+                    subject,
+                    format!(
+                        "Azure refused the change to {}, which will be tried again. {answer}",
+                        target.describe()
+                    ),
+                )
+            });
+        let affected = self
+            .affected
+            .iter()
+            .filter(|subject| !self.refused.contains_key(subject));
         refused.chain(affected.filter_map(move |subject| {
-            Some((subject, format!("Cannot write {}, and trying again. {}", target.describe(), self.failing.as_ref()?)))
+            Some((
+                subject,
+                format!(
+                    "Cannot write {}, and trying again. {}",
+                    target.describe(),
+                    self.failing.as_ref()?
+                ),
+            ))
         }))
     }
 }

@@ -14,7 +14,10 @@ struct Search {
 }
 
 fn services(numbers: impl IntoIterator<Item = usize>) -> BTreeSet<Subject> {
-    numbers.into_iter().map(|number| Subject::Service(format!("default/web-{number}").into())).collect()
+    numbers
+        .into_iter()
+        .map(|number| Subject::Service(format!("default/web-{number}").into()))
+        .collect()
 }
 
 impl Search {
@@ -37,7 +40,10 @@ impl Search {
             self.trouble.describe(self.now, &mut activity);
             let mut subjects = self.pending.clone();
             subjects.retain(|subject| activity.left_out(&self.trouble.lock, subject).is_none());
-            self.trouble.forget_unplanned(Some(&subjects).filter(|subjects| !subjects.is_empty()), self.now);
+            self.trouble.forget_unplanned(
+                Some(&subjects).filter(|subjects| !subjects.is_empty()),
+                self.now,
+            );
             if !subjects.is_empty() && !self.trouble.is_pausing(self.now) {
                 self.write(&subjects);
             }
@@ -51,13 +57,29 @@ impl Search {
             return self.trouble.landed(subjects);
         }
         let (code, message) = ("Invalid".into(), "no hint".into());
-        let error = ArmError { class: Class::Refused, status: 400, code, message, retry_after: None, accepted: false };
-        let failure = Failure { error: &error, subjects, named: None, cluster: &Cluster::default(), now: self.now };
+        let error = ArmError {
+            class: Class::Refused,
+            status: 400,
+            code,
+            message,
+            retry_after: None,
+            accepted: false,
+        };
+        let failure = Failure {
+            error: &error,
+            subjects,
+            named: None,
+            cluster: &Cluster::default(),
+            now: self.now,
+        };
         self.trouble.failed(&failure, &mut self.random);
     }
 
     fn warned(&self) -> BTreeSet<Subject> {
-        self.trouble.complaints(&self.trouble.lock).map(|(subject, _)| subject.clone()).collect()
+        self.trouble
+            .complaints(&self.trouble.lock)
+            .map(|(subject, _)| subject.clone())
+            .collect()
     }
 }
 
@@ -66,8 +88,16 @@ fn one_culprit_in_a_hundred_is_found_in_a_few_writes_and_only_it_is_warned() {
     for seed in 0..20 {
         let mut search = Search::new(100, services([seed as usize]), seed);
         search.run_for(3);
-        assert_eq!((&search.pending, &search.warned()), (&search.bad, &search.bad), "seed {seed}");
-        assert!(search.writes <= 16, "seed {seed} took {} writes", search.writes);
+        assert_eq!(
+            (&search.pending, &search.warned()),
+            (&search.bad, &search.bad),
+            "seed {seed}"
+        );
+        assert!(
+            search.writes <= 16,
+            "seed {seed} took {} writes",
+            search.writes
+        );
     }
 }
 
@@ -84,7 +114,11 @@ fn several_culprits_are_all_found() {
 fn a_lasting_culprit_is_retried_seldom_and_delays_no_newcomer() {
     let mut search = Search::new(1, services([0]), 1);
     search.run_for(3600);
-    assert!((10..25).contains(&search.writes), "{} writes", search.writes);
+    assert!(
+        (10..25).contains(&search.writes),
+        "{} writes",
+        search.writes
+    );
     search.pending.extend(services([1]));
     search.run_for(1);
     assert_eq!(search.pending, search.bad);
@@ -95,10 +129,17 @@ fn a_fault_of_the_whole_resource_slows_the_search_and_all_land_once_it_passes() 
     for seed in 0..3 {
         let mut search = Search::new(30, services(0..30), seed);
         search.run_for(300);
-        assert!(search.writes < 60, "seed {seed} took {} writes", search.writes);
+        assert!(
+            search.writes < 60,
+            "seed {seed} took {} writes",
+            search.writes
+        );
         assert!(search.warned().len() >= 29);
         search.bad.clear();
         search.run_for(35);
-        assert!(search.pending.is_empty() && search.trouble.is_over(), "seed {seed}");
+        assert!(
+            search.pending.is_empty() && search.trouble.is_over(),
+            "seed {seed}"
+        );
     }
 }

@@ -20,10 +20,19 @@ pub(super) struct Beat {
 
 impl Beat {
     pub fn new(origin: Timestamp) -> Self {
-        Self { origin, turns: BTreeMap::new() }
+        Self {
+            origin,
+            turns: BTreeMap::new(),
+        }
     }
 
-    pub fn next(&mut self, read: &Read, answered: Timestamp, period: Duration, beat: Duration) -> Timestamp {
+    pub fn next(
+        &mut self,
+        read: &Read,
+        answered: Timestamp,
+        period: Duration,
+        beat: Duration,
+    ) -> Timestamp {
         let collection = match read {
             _ if period < beat || beat.is_zero() => return later(answered, period),
             Read::Get(id) | Read::Own(id) => id.collection(),
@@ -31,14 +40,23 @@ impl Beat {
             Read::List(collection) => collection.clone(),
             Read::Zones | Read::Survey(_) => return later(answered, period),
         };
-        let beats_per_period = u32::try_from(period.as_nanos() / beat.as_nanos()).unwrap_or(u32::MAX);
+        let beats_per_period =
+            u32::try_from(period.as_nanos() / beat.as_nanos()).unwrap_or(u32::MAX);
         let taken = self.turns.len() as u32;
-        let turn = if beats_per_period > 1 { *self.turns.entry(collection).or_insert(taken) } else { 0 };
+        let turn = if beats_per_period > 1 {
+            *self.turns.entry(collection).or_insert(taken)
+        } else {
+            0
+        };
         // An answer from just before a beat serves for that beat.
-        let next = ((between(self.origin, answered) + beat / 8).as_nanos() / beat.as_nanos()) as u64 + 1;
+        let next =
+            ((between(self.origin, answered) + beat / 8).as_nanos() / beat.as_nanos()) as u64 + 1;
         let cycle = u64::from(beats_per_period);
         let own = next + (u64::from(turn) % cycle + cycle - next % cycle) % cycle;
-        later(self.origin, beat.saturating_mul(u32::try_from(own).unwrap_or(u32::MAX)))
+        later(
+            self.origin,
+            beat.saturating_mul(u32::try_from(own).unwrap_or(u32::MAX)),
+        )
     }
 
     pub fn retain(&mut self, keep: impl Fn(&Collection) -> bool) {
@@ -54,13 +72,22 @@ mod tests {
     fn next(beat: &mut Beat, group: &str, answered: i64, period: u64) -> i64 {
         let read = Read::List(Collection::new("s", group, Kind::Vm));
         let answered = Timestamp::from_second(answered).unwrap();
-        beat.next(&read, answered, Duration::from_secs(period), Duration::from_secs(40)).as_second()
+        beat.next(
+            &read,
+            answered,
+            Duration::from_secs(period),
+            Duration::from_secs(40),
+        )
+        .as_second()
     }
 
     #[test]
     fn reads_answered_at_different_times_fall_due_together() {
         let beat = &mut Beat::new(Timestamp::UNIX_EPOCH);
-        assert_eq!([0, 17, 34, 36, 40].map(|answered| next(beat, "a", answered, 40)), [40, 40, 40, 80, 80]);
+        assert_eq!(
+            [0, 17, 34, 36, 40].map(|answered| next(beat, "a", answered, 40)),
+            [40, 40, 40, 80, 80]
+        );
     }
 
     #[test]
@@ -71,7 +98,10 @@ mod tests {
     #[test]
     fn slow_reads_take_turns_and_keep_their_period() {
         let beat = &mut Beat::new(Timestamp::UNIX_EPOCH);
-        assert_eq!(["a", "b", "c", "d"].map(|group| next(beat, group, 0, 160)), [160, 40, 80, 120]);
+        assert_eq!(
+            ["a", "b", "c", "d"].map(|group| next(beat, group, 0, 160)),
+            [160, 40, 80, 120]
+        );
         assert_eq!(next(beat, "c", 80, 160), 240);
     }
 }

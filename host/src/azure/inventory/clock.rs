@@ -27,13 +27,20 @@ impl Clock {
     }
 
     pub fn starting_at(origin: Timestamp) -> Self {
-        Self { origin, began: Instant::now(), last_nanos: Arc::default() }
+        Self {
+            origin,
+            began: Instant::now(),
+            last_nanos: Arc::default(),
+        }
     }
 
     pub fn now(&self) -> Timestamp {
         let elapsed = self.began.elapsed().as_nanos() as u64;
         self.last_nanos.fetch_max(elapsed, Ordering::Relaxed);
-        later(self.origin, Duration::from_nanos(self.last_nanos.fetch_add(1, Ordering::Relaxed)))
+        later(
+            self.origin,
+            Duration::from_nanos(self.last_nanos.fetch_add(1, Ordering::Relaxed)),
+        )
     }
 
     /// Never returns if there is no time to wait for.
@@ -54,12 +61,17 @@ pub struct Backoff {
 
 impl Backoff {
     pub const fn seconds(first: u64, longest: u64) -> Self {
-        Self { first: Duration::from_secs(first), longest: Duration::from_secs(longest) }
+        Self {
+            first: Duration::from_secs(first),
+            longest: Duration::from_secs(longest),
+        }
     }
 
     /// Up to a quarter is taken off at random, so that what failed together is not retried together.
     pub fn after(self, failures: u32, random: &mut fastrand::Rng) -> Duration {
-        let doubled = self.first.saturating_mul(1 << failures.saturating_sub(1).min(20));
+        let doubled = self
+            .first
+            .saturating_mul(1 << failures.saturating_sub(1).min(20));
         doubled.min(self.longest).mul_f64(1.0 - random.f64() / 4.0)
     }
 }
@@ -82,8 +94,13 @@ mod tests {
     fn pauses_double_up_to_the_longest() {
         let mut random = fastrand::Rng::with_seed(1);
         for (failures, most) in [(1, 2.0), (2, 4.0), (4, 16.0), (6, 60.0), (u32::MAX, 60.0)] {
-            let pause = Backoff::seconds(2, 60).after(failures, &mut random).as_secs_f64();
-            assert!((most * 0.75..=most).contains(&pause), "{pause} s after {failures} failures");
+            let pause = Backoff::seconds(2, 60)
+                .after(failures, &mut random)
+                .as_secs_f64();
+            assert!(
+                (most * 0.75..=most).contains(&pause),
+                "{pause} s after {failures} failures"
+            );
         }
     }
 }

@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use crate::{
     azure::{Arm, ArmError, Class},
-    model::{ArmJson, Collection, FRONTENDS, InstanceAddresses, Kind, Read, Resource, ResourceId, Settings},
+    model::{
+        ArmJson, Collection, FRONTENDS, InstanceAddresses, Kind, Read, Resource, ResourceId,
+        Settings,
+    },
 };
 
 const INSTANCE_VIEW: &[(&str, &str)] = &[("$expand", "instanceView")];
@@ -29,7 +32,10 @@ pub(super) struct Failure {
 
 impl From<ArmError> for Failure {
     fn from(error: ArmError) -> Self {
-        Self { message: error.to_string(), retry_after: error.retry_after }
+        Self {
+            message: error.to_string(),
+            retry_after: error.retry_after,
+        }
     }
 }
 
@@ -53,7 +59,11 @@ pub(super) async fn fetch(arm: &Arm, settings: &Settings, read: &Read) -> Result
 }
 
 async fn get(arm: &Arm, id: &ResourceId) -> Result<Found, Failure> {
-    let query = if matches!(id.kind(), Kind::Vm | Kind::Instance) { INSTANCE_VIEW } else { &[] };
+    let query = if matches!(id.kind(), Kind::Vm | Kind::Instance) {
+        INSTANCE_VIEW
+    } else {
+        &[]
+    };
     match arm.get(id.as_str(), query).await.map(Resource::from_arm) {
         Ok(Some(resource)) if resource.id() == id => Ok(Found::Resources(vec![resource])),
         Ok(_) => Err(Failure::unreadable(&id.describe())),
@@ -62,13 +72,21 @@ async fn get(arm: &Arm, id: &ResourceId) -> Result<Found, Failure> {
 }
 
 async fn list(arm: &Arm, settings: &Settings, collection: &Collection) -> Result<Found, Failure> {
-    let with_view = collection.kind() == Kind::Instance && !settings.list_instances_without_power_state;
+    let with_view =
+        collection.kind() == Kind::Instance && !settings.list_instances_without_power_state;
     let (mut resources, mut complete) = (Vec::new(), true);
     let keep = |item| match Resource::from_arm(item) {
         Some(resource) => resources.push(resource),
         None => complete = false,
     };
-    match arm.list(collection.as_str(), if with_view { INSTANCE_VIEW } else { &[] }, keep).await {
+    match arm
+        .list(
+            collection.as_str(),
+            if with_view { INSTANCE_VIEW } else { &[] },
+            keep,
+        )
+        .await
+    {
         Ok(()) if complete => Ok(Found::Resources(resources)),
         Ok(()) => Err(Failure::unreadable(collection.as_str())),
         Err(error) => absence(error),
@@ -77,28 +95,43 @@ async fn list(arm: &Arm, settings: &Settings, collection: &Collection) -> Result
 
 fn absence(error: ArmError) -> Result<Found, Failure> {
     match error.class {
-        Class::NotFound => {
-            Ok(Found::Absent { group_missing: error.code.eq_ignore_ascii_case("ResourceGroupNotFound") })
-        }
+        Class::NotFound => Ok(Found::Absent {
+            group_missing: error.code.eq_ignore_ascii_case("ResourceGroupNotFound"),
+        }),
         _ => Err(error.into()),
     }
 }
 
 async fn instance_addresses(arm: &Arm, set: &ResourceId) -> Result<Found, Failure> {
     let mut addresses = InstanceAddresses::default();
-    let nics = arm.list(set.children("networkInterfaces").as_str(), &[], |nic| addresses.add_nic(nic)).await;
+    let nics = arm
+        .list(set.children("networkInterfaces").as_str(), &[], |nic| {
+            addresses.add_nic(nic)
+        })
+        .await;
     nics.or_else(|error| absence(error).map(drop))?;
     if addresses.has_public_ips() {
-        arm.list(set.children("publicIPAddresses").as_str(), &[], |ip| addresses.add_public_ip(&ip)).await?;
+        arm.list(set.children("publicIPAddresses").as_str(), &[], |ip| {
+            addresses.add_public_ip(&ip)
+        })
+        .await?;
     }
     Ok(Found::Addresses(set.clone(), addresses))
 }
 
 async fn zones(arm: &Arm, settings: &Settings) -> Result<Found, Failure> {
-    let path = format!("/subscriptions/{}/providers/Microsoft.Compute", settings.subscription);
+    let path = format!(
+        "/subscriptions/{}/providers/Microsoft.Compute",
+        settings.subscription
+    );
     let provider = arm.get(&path, &[]).await?;
     // Regions are given by display name, such as `West Europe`.
-    let is = |value: &Value, name: &str| value.text().replace(' ', "").eq_ignore_ascii_case(&name.replace(' ', ""));
+    let is = |value: &Value, name: &str| {
+        value
+            .text()
+            .replace(' ', "")
+            .eq_ignore_ascii_case(&name.replace(' ', ""))
+    };
     let mut zones: Vec<String> = (provider["resourceTypes"].items().iter())
         .filter(|entry| is(&entry["resourceType"], "virtualMachines"))
         .flat_map(|entry| entry["zoneMappings"].items())
@@ -112,12 +145,22 @@ async fn zones(arm: &Arm, settings: &Settings) -> Result<Found, Failure> {
 }
 
 async fn survey(arm: &Arm, settings: &Settings, kind: Kind) -> Result<Found, Failure> {
-    let path = format!("/subscriptions/{}/providers/{}", settings.network_subscription, kind.arm_type());
+    let path = format!(
+        "/subscriptions/{}/providers/{}",
+        settings.network_subscription,
+        kind.arm_type()
+    );
     let mut holders = BTreeMap::new();
     let keep = |item: Value| {
         let Some(id) = item.reference() else { return };
-        let private = item.property(FRONTENDS).items().iter().map(|frontend| frontend.property("privateIPAddress"));
-        let addresses = private.chain([item.property("ipAddress")]).filter_map(|address| address.text().parse().ok());
+        let private = item
+            .property(FRONTENDS)
+            .items()
+            .iter()
+            .map(|frontend| frontend.property("privateIPAddress"));
+        let addresses = private
+            .chain([item.property("ipAddress")])
+            .filter_map(|address| address.text().parse().ok());
         holders.extend(addresses.map(|address: IpAddr| (address, id.clone())));
     };
     arm.list(&path, &[], keep).await?;

@@ -123,7 +123,11 @@ impl Reader {
     pub fn read_again(&mut self, id: &ResourceId, pause: Duration) {
         let after = self.clock.now();
         let due = later(after, pause);
-        let owed = self.owed.entry(id.clone()).or_insert(Owed { after, due, doubted: false });
+        let owed = self.owed.entry(id.clone()).or_insert(Owed {
+            after,
+            due,
+            doubted: false,
+        });
         (owed.after, owed.due) = (after, owed.due.min(due));
     }
 
@@ -154,10 +158,16 @@ impl Reader {
             return None;
         }
         let unmet = wants.0.iter().filter(|(read, freshness)| {
-            inventory.error(read).is_none() && inventory.answered(read).is_none_or(|at| at <= freshness.after)
+            inventory.error(read).is_none()
+                && inventory
+                    .answered(read)
+                    .is_none_or(|at| at <= freshness.after)
         });
         let flight = |read: &Read| match read {
-            Read::Get(id) => self.flights.get(read).or_else(|| self.flights.get(&Read::List(id.collection()))),
+            Read::Get(id) => self
+                .flights
+                .get(read)
+                .or_else(|| self.flights.get(&Read::List(id.collection()))),
             _ => self.flights.get(read),
         };
         unmet.filter_map(|(read, _)| flight(read)).max().copied()
@@ -171,16 +181,33 @@ impl Reader {
 /// For one-shot commands: reads until `wanted` asks for nothing new, and sets `snapshot.now`.
 ///
 /// Each read is made once. One that fails has its error in `snapshot.azure.readings`.
-pub async fn read_until_settled(arm: &Arm, snapshot: &mut Snapshot, mut wanted: impl FnMut(&Snapshot) -> Wants) {
-    let newest = snapshot.azure.readings.values().filter_map(|reading| reading.answered).max();
+pub async fn read_until_settled(
+    arm: &Arm,
+    snapshot: &mut Snapshot,
+    mut wanted: impl FnMut(&Snapshot) -> Wants,
+) {
+    let newest = snapshot
+        .azure
+        .readings
+        .values()
+        .filter_map(|reading| reading.answered)
+        .max();
     let clock = Clock::starting_at(Timestamp::now().max(newest.unwrap_or(Timestamp::MIN)));
-    let mut reader = Reader::new(arm.clone(), snapshot.settings.clone().into(), clock.clone(), 0);
+    let mut reader = Reader::new(
+        arm.clone(),
+        snapshot.settings.clone().into(),
+        clock.clone(),
+        0,
+    );
     let mut tried = FxHashSet::default();
     loop {
         snapshot.now = clock.now();
         let mut wants = wanted(snapshot);
         wants.0.retain(|read, _| !tried.contains(read));
-        wants.0.values_mut().for_each(|freshness| *freshness = Freshness::after(freshness.after));
+        wants
+            .0
+            .values_mut()
+            .for_each(|freshness| *freshness = Freshness::after(freshness.after));
         tried.extend(wants.0.keys().cloned());
         reader.request(&wants, &snapshot.azure);
         if reader.is_idle() {

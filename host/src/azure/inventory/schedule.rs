@@ -33,23 +33,37 @@ impl Reader {
         let mut foldable = BTreeMap::<Collection, Vec<Need>>::new();
         let mut alone = Vec::new();
         for (read, freshness) in &wants.0 {
-            let Some((due, after)) = self.due(read, *freshness, inventory) else { continue };
+            let Some((due, after)) = self.due(read, *freshness, inventory) else {
+                continue;
+            };
             match read {
                 _ if due > now => times.push(due),
                 Read::Get(id) if id.kind() != Kind::Other => {
-                    foldable.entry(id.collection()).or_default().push(Need { id, after, is_due: true });
+                    foldable.entry(id.collection()).or_default().push(Need {
+                        id,
+                        after,
+                        is_due: true,
+                    });
                 }
                 Read::Get(_) | Read::Own(_) => alone.push(read.clone()),
                 _ => self.start(read.clone()),
             }
         }
-        let owed: Vec<_> = self.owed.iter().map(|(id, owed)| (id.clone(), *owed)).collect();
+        let owed: Vec<_> = self
+            .owed
+            .iter()
+            .map(|(id, owed)| (id.clone(), *owed))
+            .collect();
         let mut doubted = Vec::new();
         for (id, owed) in &owed {
             let due = owed.due.max(self.retry_at(&Read::Get(id.clone())));
             times.push(due);
             if !owed.doubted {
-                foldable.entry(id.collection()).or_default().push(Need { id, after: owed.after, is_due: due <= now });
+                foldable.entry(id.collection()).or_default().push(Need {
+                    id,
+                    after: owed.after,
+                    is_due: due <= now,
+                });
             } else if due <= now {
                 doubted.push(id);
             }
@@ -67,20 +81,36 @@ impl Reader {
     }
 
     /// When the read is to be made, and what it must begin after.
-    fn due(&mut self, read: &Read, freshness: Freshness, inventory: &Inventory) -> Option<(Timestamp, Timestamp)> {
-        let (due, after) = match inventory.answered(read).filter(|answered| *answered > freshness.after) {
+    fn due(
+        &mut self,
+        read: &Read,
+        freshness: Freshness,
+        inventory: &Inventory,
+    ) -> Option<(Timestamp, Timestamp)> {
+        let (due, after) = match inventory
+            .answered(read)
+            .filter(|answered| *answered > freshness.after)
+        {
             // An error stands in the inventory until the read succeeds.
             Some(answered) if self.retries.contains_key(read) => (answered, answered),
-            Some(answered) => {
-                (self.beat.next(read, answered, freshness.every?, self.settings.refresh_interval), answered)
-            }
+            Some(answered) => (
+                self.beat.next(
+                    read,
+                    answered,
+                    freshness.every?,
+                    self.settings.refresh_interval,
+                ),
+                answered,
+            ),
             None => (freshness.after, freshness.after),
         };
         Some((due.max(self.retry_at(read)), after))
     }
 
     fn retry_at(&self, read: &Read) -> Timestamp {
-        self.retries.get(read).map_or(Timestamp::MIN, |retry| retry.at)
+        self.retries
+            .get(read)
+            .map_or(Timestamp::MIN, |retry| retry.at)
     }
 
     /// Lists the collection if that takes fewer calls. Returns the Gets to make otherwise.
@@ -109,19 +139,29 @@ impl Reader {
             self.start(list);
             return Vec::new();
         }
-        needs.iter().filter(|need| need.is_due).map(|need| Read::Get(need.id.clone())).collect()
+        needs
+            .iter()
+            .filter(|need| need.is_due)
+            .map(|need| Read::Get(need.id.clone()))
+            .collect()
     }
 
     fn start(&mut self, read: Read) {
-        let is_pointless = matches!(&read, Read::Get(id) | Read::Own(id) if self.is_being_written(id));
-        if is_pointless || self.flights.len() >= MOST_IN_FLIGHT || self.flights.contains_key(&read) {
+        let is_pointless =
+            matches!(&read, Read::Get(id) | Read::Own(id) if self.is_being_written(id));
+        if is_pointless || self.flights.len() >= MOST_IN_FLIGHT || self.flights.contains_key(&read)
+        {
             return;
         }
         let (arm, settings, began) = (self.arm.clone(), self.settings.clone(), self.clock.now());
         self.flights.insert(read.clone(), began);
         self.tasks.spawn(async move {
             let result = fetch(&arm, &settings, &read).await;
-            Answer { read, began, result }
+            Answer {
+                read,
+                began,
+                result,
+            }
         });
     }
 
@@ -137,25 +177,40 @@ impl Reader {
             wants.0.contains_key(read)
                 || match read {
                     Read::Get(id) => inventory.contains(id) || self.owed.contains_key(id),
-                    Read::List(collection) => collection.parent().is_none_or(|parent| inventory.contains(&parent)),
+                    Read::List(collection) => collection
+                        .parent()
+                        .is_none_or(|parent| inventory.contains(&parent)),
                     Read::Addresses(set) => inventory.contains(set),
                     Read::Own(_) => false,
                     Read::Zones | Read::Survey(_) => true,
                 }
         };
-        let dead: Vec<Read> = inventory.readings.keys().filter(|read| !is_live(read)).cloned().collect();
+        let dead: Vec<Read> = inventory
+            .readings
+            .keys()
+            .filter(|read| !is_live(read))
+            .cloned()
+            .collect();
         for read in dead {
             inventory.readings.remove(&read);
             self.retries.remove(&read);
         }
         self.outdated.retain(|id, _| inventory.contains(id));
-        self.beat.retain(|collection| collection.parent().is_none_or(|parent| inventory.contains(&parent)));
+        self.beat.retain(|collection| {
+            collection
+                .parent()
+                .is_none_or(|parent| inventory.contains(&parent))
+        });
 
-        let known = (inventory.load_balancers.keys().chain(inventory.documents.keys()))
-            .chain(inventory.scale_sets.keys())
-            .chain(inventory.machines.keys())
-            .chain(inventory.holders.keys());
-        for id in known.filter(|id| inventory.answered(&Read::Get((*id).clone())) < Some(last_time)) {
+        let known = (inventory
+            .load_balancers
+            .keys()
+            .chain(inventory.documents.keys()))
+        .chain(inventory.scale_sets.keys())
+        .chain(inventory.machines.keys())
+        .chain(inventory.holders.keys());
+        for id in known.filter(|id| inventory.answered(&Read::Get((*id).clone())) < Some(last_time))
+        {
             self.read_again(id, Duration::ZERO);
         }
     }

@@ -35,19 +35,35 @@ pub struct Tokens {
 
 impl Tokens {
     pub fn headers(&self) -> Vec<(&'static str, HeaderValue)> {
-        let auxiliary = self.auxiliary.clone().map(|token| ("x-ms-authorization-auxiliary", token));
-        [("authorization", self.own.clone())].into_iter().chain(auxiliary).collect()
+        let auxiliary = self
+            .auxiliary
+            .clone()
+            .map(|token| ("x-ms-authorization-auxiliary", token));
+        [("authorization", self.own.clone())]
+            .into_iter()
+            .chain(auxiliary)
+            .collect()
     }
 }
 
 impl SignIn {
     pub fn new(config: &Config, endpoints: Endpoints, transport: Arc<dyn Transport>) -> Self {
-        let keeper = |credential: &Credential| Keeper { credential: credential.clone(), held: Mutex::default() };
+        let keeper = |credential: &Credential| Keeper {
+            credential: credential.clone(),
+            held: Mutex::default(),
+        };
         let subscription = config.settings.network_subscription.to_lowercase();
         Self {
-            issuer: Issuer { endpoints, transport },
+            issuer: Issuer {
+                endpoints,
+                transport,
+            },
             home: keeper(&config.access.credential),
-            network: config.access.network_credential.as_ref().map(|credential| (subscription, keeper(credential))),
+            network: config
+                .access
+                .network_credential
+                .as_ref()
+                .map(|credential| (subscription, keeper(credential))),
         }
     }
 
@@ -55,18 +71,37 @@ impl SignIn {
     pub async fn tokens(&self, subscription: &str) -> Result<Tokens, ArmError> {
         let home = self.home.token(&self.issuer).await?;
         let Some((network_subscription, keeper)) = &self.network else {
-            return Ok(Tokens { own: home, auxiliary: None });
+            return Ok(Tokens {
+                own: home,
+                auxiliary: None,
+            });
         };
         let network = keeper.token(&self.issuer).await?;
-        let (own, auxiliary) = if subscription == network_subscription { (network, home) } else { (home, network) };
-        Ok(Tokens { own, auxiliary: Some(auxiliary) })
+        let (own, auxiliary) = if subscription == network_subscription {
+            (network, home)
+        } else {
+            (home, network)
+        };
+        Ok(Tokens {
+            own,
+            auxiliary: Some(auxiliary),
+        })
     }
 
     /// Forgets tokens that ARM refused, unless another call has already replaced them.
     pub async fn discard(&self, refused: &Tokens) {
-        for keeper in [&self.home].into_iter().chain(self.network.as_ref().map(|(_, keeper)| keeper)) {
-            let was_sent = |token: &HeaderValue| *token == refused.own || refused.auxiliary.as_ref() == Some(token);
-            keeper.held.lock().await.take_if(|held| held.token.as_ref().is_ok_and(was_sent));
+        for keeper in [&self.home]
+            .into_iter()
+            .chain(self.network.as_ref().map(|(_, keeper)| keeper))
+        {
+            let was_sent = |token: &HeaderValue| {
+                *token == refused.own || refused.auxiliary.as_ref() == Some(token)
+            };
+            keeper
+                .held
+                .lock()
+                .await
+                .take_if(|held| held.token.as_ref().is_ok_and(was_sent));
         }
     }
 }
@@ -90,23 +125,42 @@ impl Keeper {
         }
         // Boxed, because every call's future would otherwise be as large as a sign-in's.
         let signing_in = Box::pin(self.sign_in(issuer));
-        let outcome = if held.as_ref().is_some_and(|old| Instant::now() + PATIENCE_WITH_A_VALID_TOKEN < old.expires_at)
+        let outcome = if held
+            .as_ref()
+            .is_some_and(|old| Instant::now() + PATIENCE_WITH_A_VALID_TOKEN < old.expires_at)
         {
-            let late = |_| ArmError::unavailable("SignInFailed", "the renewal of the token is taking too long");
-            tokio::time::timeout(PATIENCE_WITH_A_VALID_TOKEN, signing_in).await.map_err(late).flatten()
+            let late = |_| {
+                ArmError::unavailable(
+                    "SignInFailed",
+                    "the renewal of the token is taking too long",
+                )
+            };
+            tokio::time::timeout(PATIENCE_WITH_A_VALID_TOKEN, signing_in)
+                .await
+                .map_err(late)
+                .flatten()
         } else {
             signing_in.await
         };
         let now = Instant::now();
         let new = match (outcome, held.take().filter(|old| now < old.expires_at)) {
-            (Ok((token, lifetime)), _) => {
-                Held { token: Ok(token), renew_at: now + PAUSE.max(lifetime / 2), expires_at: now + lifetime }
-            }
+            (Ok((token, lifetime)), _) => Held {
+                token: Ok(token),
+                renew_at: now + PAUSE.max(lifetime / 2),
+                expires_at: now + lifetime,
+            },
             (Err(error), Some(old)) => {
                 tracing::warn!("{error}; the old token is still valid");
-                Held { renew_at: old.expires_at.min(now + PAUSE_WITH_A_VALID_TOKEN), ..old }
+                Held {
+                    renew_at: old.expires_at.min(now + PAUSE_WITH_A_VALID_TOKEN),
+                    ..old
+                }
             }
-            (Err(error), None) => Held { token: Err(error), renew_at: now + PAUSE, expires_at: now },
+            (Err(error), None) => Held {
+                token: Err(error),
+                renew_at: now + PAUSE,
+                expires_at: now,
+            },
         };
         held.insert(new).token.clone()
     }
@@ -119,14 +173,19 @@ impl Keeper {
         signed_in.await.map_err(|error| {
             ArmError::unavailable(
                 "SignInFailed",
-                format!("cannot sign in with {}: {error:#}", self.credential.method()),
+                format!(
+                    "cannot sign in with {}: {error:#}",
+                    self.credential.method()
+                ),
             )
         })
     }
 }
 
 fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
-    let header = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| !token.is_empty());
+    let header = HeaderValue::try_from(format!("Bearer {token}"))
+        .ok()
+        .filter(|_| !token.is_empty());
     let mut header = header.context("the reply holds no usable token")?;
     header.set_sensitive(true);
     Ok(header)

@@ -35,10 +35,20 @@ pub(super) fn of(survey: &Survey) -> Vec<Finding> {
 }
 
 fn policies(evaluation: &Evaluation) -> Finding {
-    let names: Vec<&Text> = evaluation.reports.iter().map(|report| &report.name).collect();
-    let errors =
-        evaluation.reports.iter().filter_map(|report| Some(format!("{}: {}", report.name, report.error.as_ref()?)));
-    Finding::ok("policies", some_of(&names)).unless(errors.collect(), Level::Failed, "not every policy runs")
+    let names: Vec<&Text> = evaluation
+        .reports
+        .iter()
+        .map(|report| &report.name)
+        .collect();
+    let errors = evaluation
+        .reports
+        .iter()
+        .filter_map(|report| Some(format!("{}: {}", report.name, report.error.as_ref()?)));
+    Finding::ok("policies", some_of(&names)).unless(
+        errors.collect(),
+        Level::Failed,
+        "not every policy runs",
+    )
 }
 
 fn resources(survey: &Survey) -> Finding {
@@ -47,12 +57,23 @@ fn resources(survey: &Survey) -> Finding {
         if azure.contains(&id) {
             present.push(id.describe());
         } else {
-            let state =
-                if azure.answered(&Read::Get(id.clone())).is_some() { "does not exist" } else { "could not be read" };
-            faults.insert(format!("{} in resource group {} {state}; check {key}", id.describe(), id.group()));
+            let state = if azure.answered(&Read::Get(id.clone())).is_some() {
+                "does not exist"
+            } else {
+                "could not be read"
+            };
+            faults.insert(format!(
+                "{} in resource group {} {state}; check {key}",
+                id.describe(),
+                id.group()
+            ));
         }
     }
-    for (read, _) in azure.readings.iter().filter(|(_, reading)| reading.group_missing) {
+    for (read, _) in azure
+        .readings
+        .iter()
+        .filter(|(_, reading)| reading.group_missing)
+    {
         let group = match read {
             Read::Get(id) | Read::Own(id) | Read::Addresses(id) => id.group(),
             Read::List(collection) => collection.group(),
@@ -60,7 +81,10 @@ fn resources(survey: &Survey) -> Finding {
         };
         let settings = &survey.snapshot.settings;
         // Other groups come from one Node or Service, which gets its own warning.
-        if [&settings.resource_group, &settings.load_balancer_group].iter().any(|own| own.eq_ignore_ascii_case(group)) {
+        if [&settings.resource_group, &settings.load_balancer_group]
+            .iter()
+            .any(|own| own.eq_ignore_ascii_case(group))
+        {
             faults.insert(format!("resource group {group} does not exist"));
         }
     }
@@ -73,39 +97,62 @@ fn resources(survey: &Survey) -> Finding {
 
 fn machines(topology: &Topology) -> Finding {
     let lacking = topology.hosts.iter().filter(|host| host.machine.is_none());
-    let lacking: Vec<String> = lacking.map(|host| format!("{}: {}", host.node.name(), why_no_machine(host))).collect();
+    let lacking: Vec<String> = lacking
+        .map(|host| format!("{}: {}", host.node.name(), why_no_machine(host)))
+        .collect();
     let summary = format!("{} without a machine", count(lacking.len(), "node"));
-    Finding::ok("machines", format!("{}, each with its machine", count(topology.hosts.len(), "node"))).unless(
-        lacking,
-        Level::Warning,
-        summary,
+    Finding::ok(
+        "machines",
+        format!(
+            "{}, each with its machine",
+            count(topology.hosts.len(), "node")
+        ),
     )
+    .unless(lacking, Level::Warning, summary)
 }
 
 /// A NIC can be behind only one public and one internal load balancer, so another's hold may keep it out of ours.
 fn other_load_balancers(topology: &Topology, decision: &Decision) -> Finding {
-    let (settings, mut held) = (&topology.snapshot.settings, BTreeMap::<&ResourceId, Vec<&Text>>::new());
-    let mut ours: BTreeSet<ResourceId> =
-        decision.pools.values().map(|decided| decided.pool.load_balancer.clone()).collect();
+    let (settings, mut held) = (
+        &topology.snapshot.settings,
+        BTreeMap::<&ResourceId, Vec<&Text>>::new(),
+    );
+    let mut ours: BTreeSet<ResourceId> = decision
+        .pools
+        .values()
+        .map(|decided| decided.pool.load_balancer.clone())
+        .collect();
     let names = settings
         .load_balancer_profiles
         .iter()
         .map(|profile| profile.name.clone())
         .chain([settings.default_load_balancer()]);
-    ours.extend(names.flat_map(|name| [false, true].map(|internal| settings.load_balancer_id(&name, internal))));
+    ours.extend(
+        names.flat_map(|name| {
+            [false, true].map(|internal| settings.load_balancer_id(&name, internal))
+        }),
+    );
     for (host, position) in topology.hosts.iter().zip(0..) {
         let verdicts = || decision.pools.values().map(|pool| pool.verdict(position));
         let is_wanted = decision.pools.is_empty()
-            || verdicts().any(|verdict| verdict.membership == Membership::Join || verdict.held.is_some());
+            || verdicts()
+                .any(|verdict| verdict.membership == Membership::Join || verdict.held.is_some());
         let others = host
             .holder
             .into_iter()
             .flat_map(Holder::pools)
             .filter(|pool| pool.parent().is_none_or(|parent| !ours.contains(&parent)));
-        others.filter(|_| is_wanted).for_each(|pool| held.entry(pool).or_default().push(host.node.name()));
+        others
+            .filter(|_| is_wanted)
+            .for_each(|pool| held.entry(pool).or_default().push(host.node.name()));
     }
     let details = held.iter().map(|(pool, nodes)| {
-        format!("{} in resource group {} holds {}", pool.describe(), pool.group(), some_of(nodes))
+        format!(
+            "{} in resource group {} holds {}",
+            pool.describe(),
+            pool.group(),
+            some_of(nodes)
+        )
     });
     Finding::ok("nics", "no other load balancer holds a node that a pool wants").unless(
         details.collect(),
@@ -115,16 +162,35 @@ fn other_load_balancers(topology: &Topology, decision: &Decision) -> Finding {
 }
 
 fn events(survey: &Survey) -> Finding {
-    let warnings: Vec<String> = report::warnings(&survey.forecast).iter().map(text::warning_line).collect();
-    let summary = format!("the controller would record {}", count(warnings.len(), "Warning event"));
-    Finding::ok("events", "no Service or Node would get a Warning").unless(warnings, Level::Warning, summary)
+    let warnings: Vec<String> = report::warnings(&survey.forecast)
+        .iter()
+        .map(text::warning_line)
+        .collect();
+    let summary = format!(
+        "the controller would record {}",
+        count(warnings.len(), "Warning event")
+    );
+    Finding::ok("events", "no Service or Node would get a Warning").unless(
+        warnings,
+        Level::Warning,
+        summary,
+    )
 }
 
 fn takeover(survey: &Survey) -> Finding {
     let mut writes = report::writes(&survey.forecast);
-    let summary = format!("{} `poolkeeper plan` gives the reasons.", text::total(&writes));
+    let summary = format!(
+        "{} `poolkeeper plan` gives the reasons.",
+        text::total(&writes)
+    );
     // What can do harm comes first, in case the list is cut.
     writes.sort_by_key(|write| write.action != Verb::Delete);
-    let details = writes.iter().map(|write| format!("{} {} {}", write.action.word(), write.kind, write.name));
-    Finding::ok("takeover", "the controller would write nothing").unless(details.collect(), Level::Warning, summary)
+    let details = writes
+        .iter()
+        .map(|write| format!("{} {} {}", write.action.word(), write.kind, write.name));
+    Finding::ok("takeover", "the controller would write nothing").unless(
+        details.collect(),
+        Level::Warning,
+        summary,
+    )
 }

@@ -83,7 +83,10 @@ struct Said {
 }
 
 impl Said {
-    fn by_each(evaluation: &Evaluation, says: impl Fn(&crate::policy::Report) -> Option<String>) -> Vec<Self> {
+    fn by_each(
+        evaluation: &Evaluation,
+        says: impl Fn(&crate::policy::Report) -> Option<String>,
+    ) -> Vec<Self> {
         let said = |report| Self {
             says: says(report),
             policy: report.name.clone(),
@@ -94,9 +97,20 @@ impl Said {
     }
 
     fn show(&self, page: &mut Page) {
-        let mode = if self.mode == Mode::Monitor { " (monitor)" } else { "" };
-        let says = self.error.as_ref().map(|error| format!("fails: {error}")).or(self.says.clone());
-        page.field(&format!("policy {}{mode}", self.policy), says.as_deref().unwrap_or("says nothing"));
+        let mode = if self.mode == Mode::Monitor {
+            " (monitor)"
+        } else {
+            ""
+        };
+        let says = self
+            .error
+            .as_ref()
+            .map(|error| format!("fails: {error}"))
+            .or(self.says.clone());
+        page.field(
+            &format!("policy {}{mode}", self.policy),
+            says.as_deref().unwrap_or("says nothing"),
+        );
     }
 }
 
@@ -108,24 +122,45 @@ pub async fn run(command: Command) -> Result<Outcome> {
     let cluster = &survey.snapshot.cluster;
     match command {
         Command::Node { .. } => {
-            let position = topology.host_position(name).ok_or_else(|| not_found("node", name, cluster.nodes.keys()))?;
+            let position = topology
+                .host_position(name)
+                .ok_or_else(|| not_found("node", name, cluster.nodes.keys()))?;
             let facts = node::NodeFacts::new(&topology, &evaluation, position);
-            finish(&survey, &evaluation, Subject::Node(name.as_str().into()), facts, &common.output)
+            finish(
+                &survey,
+                &evaluation,
+                Subject::Node(name.as_str().into()),
+                facts,
+                &common.output,
+            )
         }
         Command::Service { .. } => {
-            let key = if name.contains('/') { name.clone() } else { format!("default/{name}") };
-            let found =
-                cluster.services.get(&*key).ok_or_else(|| not_found("Service", &key, cluster.services.keys()))?;
+            let key = if name.contains('/') {
+                name.clone()
+            } else {
+                format!("default/{name}")
+            };
+            let found = cluster
+                .services
+                .get(&*key)
+                .ok_or_else(|| not_found("Service", &key, cluster.services.keys()))?;
             let facts = service::ServiceFacts::new(&topology, &evaluation, found);
             finish(&survey, &evaluation, found.subject(), facts, &common.output)
         }
     }
 }
 
-fn not_found<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a Text> + Clone) -> anyhow::Error {
+fn not_found<'a>(
+    kind: &str,
+    name: &str,
+    known: impl Iterator<Item = &'a Text> + Clone,
+) -> anyhow::Error {
     let mut known = known.map(Text::as_str);
     let close = input::closest(name, known.clone());
-    match known.find(|other| other.rsplit('/').next() == name.rsplit('/').next()).or(close) {
+    match known
+        .find(|other| other.rsplit('/').next() == name.rsplit('/').next())
+        .or(close)
+    {
         Some(meant) => anyhow!("there is no {kind} {name}; did you mean {meant}?"),
         None => anyhow!("there is no {kind} {name}"),
     }
@@ -138,20 +173,36 @@ fn finish(
     facts: impl Facts,
     output: &Output,
 ) -> Result<Outcome> {
-    let (mut changes, mut warnings) = (report::writes(&survey.forecast), report::warnings(&survey.forecast));
+    let (mut changes, mut warnings) = (
+        report::writes(&survey.forecast),
+        report::warnings(&survey.forecast),
+    );
     changes.retain_mut(|write| {
-        write.reasons.retain(|reason| reason.subject.as_ref() == Some(&subject));
+        write
+            .reasons
+            .retain(|reason| reason.subject.as_ref() == Some(&subject));
         !write.reasons.is_empty()
     });
     warnings.retain(|warning| warning.subject == subject);
     let problems = report::problems(survey, evaluation);
-    let explanation = Explanation { version: report::VERSION, subject, facts, changes, warnings, problems };
+    let explanation = Explanation {
+        version: report::VERSION,
+        subject,
+        facts,
+        changes,
+        warnings,
+        problems,
+    };
     if output.is_json() {
         print_json(&explanation)?
     } else {
         print(explanation.page())
     }
-    Ok(if explanation.problems.is_empty() { Outcome::Done } else { Outcome::Failed })
+    Ok(if explanation.problems.is_empty() {
+        Outcome::Done
+    } else {
+        Outcome::Failed
+    })
 }
 
 impl<F: Facts> Explanation<F> {
@@ -160,7 +211,9 @@ impl<F: Facts> Explanation<F> {
         page.heading(&self.subject);
         self.facts.show(&mut page);
         page.heading("Pending changes");
-        self.changes.iter().for_each(|write| text::show_write(&mut page, write));
+        self.changes
+            .iter()
+            .for_each(|write| text::show_write(&mut page, write));
         if self.changes.is_empty() {
             page.line("  none");
         }

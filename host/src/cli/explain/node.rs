@@ -8,7 +8,9 @@ use crate::{
         page::{Page, some_of},
         survey::why_no_machine,
     },
-    model::{Holder, Machine, MachineKind, Membership, ProviderId, ResourceId, Text, Topology, Verdict},
+    model::{
+        Holder, Machine, MachineKind, Membership, ProviderId, ResourceId, Text, Topology, Verdict,
+    },
     policy::Evaluation,
 };
 
@@ -58,24 +60,51 @@ impl NodeFacts {
         let host = topology.hosts[position as usize];
         let (node, decided) = (host.node, &evaluation.decision.pools);
         let pools = decided.iter().map(|(id, pool)| {
-            let (verdict, member_now) = (pool.verdict(position), pool.pool.members.binary_search(&position).is_ok());
+            let (verdict, member_now) = (
+                pool.verdict(position),
+                pool.pool.members.binary_search(&position).is_ok(),
+            );
             Standing {
                 name: id.short_name(),
                 services: pool.pool.services.clone(),
                 member_now,
-                member_after: pool.members_after(&topology.hosts).binary_search(&position).is_ok(),
-                policies: Said::by_each(evaluation, |report| report.verdicts.get(id)?.verdict(position).map(describe)),
+                member_after: pool
+                    .members_after(&topology.hosts)
+                    .binary_search(&position)
+                    .is_ok(),
+                policies: Said::by_each(evaluation, |report| {
+                    report.verdicts.get(id)?.verdict(position).map(describe)
+                }),
                 held: verdict.held.clone(),
             }
         });
-        let other_pools = host.holder.into_iter().flat_map(Holder::pools).filter(|id| !decided.contains_key(id));
+        let other_pools = host
+            .holder
+            .into_iter()
+            .flat_map(Holder::pools)
+            .filter(|id| !decided.contains_key(id));
         Self {
             ready: node.is_ready(),
             cordoned: node.spec.unschedulable,
-            taints: node.spec.taints.iter().map(|taint| format!("{}:{}", taint.key, taint.effect)).collect(),
-            addresses: node.internal_ips().map(|address| address.to_string()).collect(),
-            pod_ranges: node.spec.pod_ranges.iter().map(ToString::to_string).collect(),
-            machine: host.machine.map(|machine| MachineFacts::new(machine, &node.spec.provider_id)),
+            taints: node
+                .spec
+                .taints
+                .iter()
+                .map(|taint| format!("{}:{}", taint.key, taint.effect))
+                .collect(),
+            addresses: node
+                .internal_ips()
+                .map(|address| address.to_string())
+                .collect(),
+            pod_ranges: node
+                .spec
+                .pod_ranges
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+            machine: host
+                .machine
+                .map(|machine| MachineFacts::new(machine, &node.spec.provider_id)),
             no_machine: host.machine.is_none().then(|| why_no_machine(&host)),
             pools: pools.collect(),
             other_pools: other_pools.map(ResourceId::short_name).collect(),
@@ -88,7 +117,11 @@ impl MachineFacts {
         Self {
             id: machine.id.clone(),
             kind: machine.kind,
-            found_by: if *provider_id == ProviderId::Unset { "name" } else { "provider ID" },
+            found_by: if *provider_id == ProviderId::Unset {
+                "name"
+            } else {
+                "provider ID"
+            },
             vm_set: machine.vm_set.as_ref().map(|set| set.name().into()),
             size: machine.size.clone(),
             zone: machine.zone.clone(),
@@ -129,19 +162,33 @@ fn describe(verdict: &Verdict) -> String {
 impl Facts for NodeFacts {
     fn show(&self, page: &mut Page) {
         let cordon = if self.cordoned { ", cordoned" } else { "" };
-        page.field("state", format_args!("{}{cordon}", if self.ready { "Ready" } else { "not Ready" }));
+        page.field(
+            "state",
+            format_args!("{}{cordon}", if self.ready { "Ready" } else { "not Ready" }),
+        );
         page.field("taints", some_of(&self.taints));
         page.field("addresses", some_of(&self.addresses));
         page.field("pod ranges", some_of(&self.pod_ranges));
         page.heading("Machine");
         self.machine.iter().for_each(|machine| machine.show(page));
-        self.no_machine.iter().for_each(|why| page.line(format_args!("  none: {why}")));
+        self.no_machine
+            .iter()
+            .for_each(|why| page.line(format_args!("  none: {why}")));
         for pool in &self.pools {
             page.heading(format_args!("Pool {}", pool.name));
             page.field("serves", some_of(&pool.services));
-            page.field("in Azure now", if pool.member_now { "a member" } else { "not a member" });
+            page.field(
+                "in Azure now",
+                if pool.member_now {
+                    "a member"
+                } else {
+                    "not a member"
+                },
+            );
             pool.policies.iter().for_each(|said| said.show(page));
-            pool.held.iter().for_each(|why| page.field("guard rail", why));
+            pool.held
+                .iter()
+                .for_each(|why| page.field("guard rail", why));
             page.field(
                 "outcome",
                 match (pool.member_now, pool.member_after) {

@@ -53,8 +53,17 @@ struct PoolFacts {
 
 impl ServiceFacts {
     pub fn new(topology: &Topology, evaluation: &Evaluation, service: &Service) -> Self {
-        let names = |nodes: &[u32]| nodes.iter().map(|at| topology.hosts[*at as usize].node.name().clone()).collect();
-        let used = evaluation.decision.pools.values().filter(|decided| decided.pool.services.contains(&service.key));
+        let names = |nodes: &[u32]| {
+            nodes
+                .iter()
+                .map(|at| topology.hosts[*at as usize].node.name().clone())
+                .collect()
+        };
+        let used = evaluation
+            .decision
+            .pools
+            .values()
+            .filter(|decided| decided.pool.services.contains(&service.key));
         let pools = used.map(|decided| PoolFacts {
             name: decided.pool.id.short_name(),
             members_now: names(&decided.pool.members),
@@ -62,16 +71,21 @@ impl ServiceFacts {
             warnings: decided.warnings.clone(),
         });
         let placement = evaluation.decision.placements.get(&service.key);
-        let describe = |placement: &Placement| describe_placement(topology, &service.key, placement);
+        let describe =
+            |placement: &Placement| describe_placement(topology, &service.key, placement);
         let decided = |placement: &Placement| {
             let (Placement::Placed(_, why) | Placement::Refused(why)) = placement;
             format!("{} (policy {})", describe(placement), why.policy)
         };
         Self {
-            not_served: placement.is_none().then(|| why_not_served(topology, service)),
+            not_served: placement
+                .is_none()
+                .then(|| why_not_served(topology, service)),
             internal: service.options.internal,
             addresses: service.ingress().collect(),
-            policies: Said::by_each(evaluation, |report| report.placements.get(&service.key).map(describe)),
+            policies: Said::by_each(evaluation, |report| {
+                report.placements.get(&service.key).map(describe)
+            }),
             placement: placement.map(decided),
             frontends: topology
                 .attachments(&service.prefix)
@@ -85,7 +99,11 @@ impl ServiceFacts {
 
 fn why_not_served(topology: &Topology, service: &Service) -> String {
     let settings = &topology.snapshot.settings;
-    let class = |class: &Option<String>| class.as_ref().map_or("no class".into(), |class| format!("class {class}"));
+    let class = |class: &Option<String>| {
+        class
+            .as_ref()
+            .map_or("no class".into(), |class| format!("class {class}"))
+    };
     if !service.is_load_balancer() {
         format!("its type is {}, not LoadBalancer", service.spec.kind)
     } else if !service.wants_load_balancer() {
@@ -102,11 +120,22 @@ fn why_not_served(topology: &Topology, service: &Service) -> String {
 }
 
 impl FrontendFacts {
-    fn new(topology: &Topology, Attachment { load_balancer, frontend, rules }: &Attachment) -> Self {
+    fn new(
+        topology: &Topology,
+        Attachment {
+            load_balancer,
+            frontend,
+            rules,
+        }: &Attachment,
+    ) -> Self {
         let address = topology.address_of(frontend);
         let rules = rules.iter().map(|rule| {
             let (protocol, port) = (rule.protocol.to_uppercase(), rule.frontend_ports.start());
-            format!("{protocol} {port} to port {} of pool {}", rule.backend_port, some_of(&rule.pools))
+            format!(
+                "{protocol} {port} to port {} of pool {}",
+                rule.backend_port,
+                some_of(&rule.pools)
+            )
         });
         Self {
             load_balancer: load_balancer.id().name().into(),
@@ -114,15 +143,23 @@ impl FrontendFacts {
             address,
             public_ip: frontend.public_ip.as_ref().map(|id| id.name().into()),
             rules: rules.collect(),
-            security_rules: address.map(|address| security_rules(topology, address)).unwrap_or_default(),
+            security_rules: address
+                .map(|address| security_rules(topology, address))
+                .unwrap_or_default(),
         }
     }
 }
 
 fn security_rules(topology: &Topology, address: IpAddr) -> Vec<String> {
     let snapshot = topology.snapshot;
-    let group = snapshot.settings.security_group.as_ref().and_then(|id| snapshot.azure.documents.get(id));
-    let rules = group.into_iter().flat_map(|group| group.property("securityRules").items());
+    let group = snapshot
+        .settings
+        .security_group
+        .as_ref()
+        .and_then(|id| snapshot.azure.documents.get(id));
+    let rules = group
+        .into_iter()
+        .flat_map(|group| group.property("securityRules").items());
     let described = rules.filter_map(|rule| {
         let values = |one: &str, many: &str| -> Vec<&str> {
             std::iter::once(rule.property(one))
@@ -131,16 +168,19 @@ fn security_rules(topology: &Topology, address: IpAddr) -> Vec<String> {
                 .collect()
         };
         let destinations = values("destinationAddressPrefix", "destinationAddressPrefixes");
-        destinations.iter().any(|destination| destination.parse() == Ok(address)).then(|| {
-            format!(
-                "{} {} {} from {} (priority {})",
-                rule.property("access").text(),
-                rule.property("protocol").text().to_uppercase(),
-                some_of(&values("destinationPortRange", "destinationPortRanges")),
-                some_of(&values("sourceAddressPrefix", "sourceAddressPrefixes")),
-                rule.property("priority"),
-            )
-        })
+        destinations
+            .iter()
+            .any(|destination| destination.parse() == Ok(address))
+            .then(|| {
+                format!(
+                    "{} {} {} from {} (priority {})",
+                    rule.property("access").text(),
+                    rule.property("protocol").text().to_uppercase(),
+                    some_of(&values("destinationPortRange", "destinationPortRanges")),
+                    some_of(&values("sourceAddressPrefix", "sourceAddressPrefixes")),
+                    rule.property("priority"),
+                )
+            })
     });
     described.collect()
 }
@@ -162,20 +202,40 @@ impl Facts for ServiceFacts {
                 "In Azure now: frontend {} of load balancer {}",
                 frontend.name, frontend.load_balancer
             ));
-            page.field("address", frontend.address.map_or("none yet".into(), |address| address.to_string()));
-            frontend.public_ip.iter().for_each(|name| page.field("public IP", name));
-            frontend.rules.iter().for_each(|rule| page.field("rule", rule));
-            frontend.security_rules.iter().for_each(|rule| page.field("security rule", rule));
+            page.field(
+                "address",
+                frontend
+                    .address
+                    .map_or("none yet".into(), |address| address.to_string()),
+            );
+            frontend
+                .public_ip
+                .iter()
+                .for_each(|name| page.field("public IP", name));
+            frontend
+                .rules
+                .iter()
+                .for_each(|rule| page.field("rule", rule));
+            frontend
+                .security_rules
+                .iter()
+                .for_each(|rule| page.field("security rule", rule));
         }
-        page.list("In Azure now", self.frontends.is_empty().then_some("no frontend"));
+        page.list(
+            "In Azure now",
+            self.frontends.is_empty().then_some("no frontend"),
+        );
         for pool in &self.pools {
-            let members = |names: &[Text]| format!("{}: {}", count(names.len(), "member"), some_of(names));
+            let members =
+                |names: &[Text]| format!("{}: {}", count(names.len(), "member"), some_of(names));
             page.heading(format_args!("Pool {}", pool.name));
             page.field("now", members(&pool.members_now));
             if pool.members_after != pool.members_now {
                 page.field("after", members(&pool.members_after));
             }
-            pool.warnings.iter().for_each(|warning| page.field("guard rail", warning));
+            pool.warnings
+                .iter()
+                .for_each(|warning| page.field("guard rail", warning));
         }
     }
 }

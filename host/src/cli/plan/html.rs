@@ -17,13 +17,19 @@ pub fn render(report: &Report, topology: &Topology, decision: &Decision) -> Stri
     // With no `<` in it, nothing in the data can end its element.
     let data = data.to_string().replace('<', "\\u003c");
     let hash = |text: &str| BASE64_STANDARD.encode(Sha256::digest(text));
-    let allowed =
-        format!("default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'", hash(STYLE), hash(SCRIPT));
-    let head = format!("<meta http-equiv=\"Content-Security-Policy\" content=\"{allowed}\">\n<style>{STYLE}</style>");
+    let allowed = format!(
+        "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'",
+        hash(STYLE),
+        hash(SCRIPT)
+    );
+    let head = format!(
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"{allowed}\">\n<style>{STYLE}</style>"
+    );
     let scripts = format!(
         "<script type=\"application/json\" id=\"data\">{data}</script>\n<script type=\"module\">{SCRIPT}</script>"
     );
-    PAGE.replacen("<!-- style -->", &head, 1).replacen("<!-- scripts -->", &scripts, 1)
+    PAGE.replacen("<!-- style -->", &head, 1)
+        .replacen("<!-- scripts -->", &scripts, 1)
 }
 
 /// Sparse like the decision, and with each distinct verdict given once.
@@ -31,7 +37,12 @@ fn grid<'a>(topology: &Topology, decision: &'a Decision) -> Value {
     let (mut verdicts, mut positions) = (Vec::new(), FxHashMap::default());
     let mut position = |verdict: &'a Verdict| {
         *positions
-            .entry((verdict.membership as u8, &verdict.why.policy, &verdict.why.reason, &verdict.held))
+            .entry((
+                verdict.membership as u8,
+                &verdict.why.policy,
+                &verdict.why.reason,
+                &verdict.held,
+            ))
             .or_insert_with(|| {
                 verdicts.push(verdict);
                 verdicts.len() - 1
@@ -47,7 +58,9 @@ fn grid<'a>(topology: &Topology, decision: &'a Decision) -> Value {
     });
     let pools: Value = pools.collect();
     let nodes = topology.hosts.iter().map(|host| {
-        let vm_set = host.machine.map_or("no machine", |machine| machine.vm_set.as_ref().map_or("", |set| set.name()));
+        let vm_set = host.machine.map_or("no machine", |machine| {
+            machine.vm_set.as_ref().map_or("", |set| set.name())
+        });
         json!([host.node.name(), vm_set])
     });
     json!({"nodes": nodes.collect::<Value>(), "pools": pools, "verdicts": verdicts})

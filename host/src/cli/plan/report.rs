@@ -6,8 +6,8 @@ use serde::Serialize;
 use crate::{
     cli::{page::some_of, survey::Survey},
     model::{
-        Action, Change, ClusterChange, ClusterEdit, Placement, PoolChoice, PoolDecision, ResourceId, Subject, Taint,
-        Text, Topology,
+        Action, Change, ClusterChange, ClusterEdit, Placement, PoolChoice, PoolDecision,
+        ResourceId, Subject, Taint, Text, Topology,
     },
     plan::forecast::{Forecast, without_placeholders},
     policy::{self, Evaluation, Mode},
@@ -117,8 +117,17 @@ impl Report {
             cluster: survey.snapshot.settings.cluster_name.clone(),
             time: survey.snapshot.now,
             changes: writes(&survey.forecast),
-            pools: evaluation.decision.pools.values().map(|pool| PoolSummary::new(topology, pool)).collect(),
-            policies: evaluation.reports.iter().map(|report| PolicySummary::new(topology, report)).collect(),
+            pools: evaluation
+                .decision
+                .pools
+                .values()
+                .map(|pool| PoolSummary::new(topology, pool))
+                .collect(),
+            policies: evaluation
+                .reports
+                .iter()
+                .map(|report| PolicySummary::new(topology, report))
+                .collect(),
             warnings: warnings(&survey.forecast),
             problems: problems(survey, evaluation),
         }
@@ -126,9 +135,16 @@ impl Report {
 }
 
 pub fn problems(survey: &Survey, evaluation: &Evaluation) -> Vec<String> {
-    let enforced = evaluation.reports.iter().filter(|report| report.mode == Mode::Enforce);
+    let enforced = evaluation
+        .reports
+        .iter()
+        .filter(|report| report.mode == Mode::Enforce);
     let failed = enforced.filter_map(|report| {
-        Some(format!("policy {} fails, so what it governs stays as it is: {}", report.name, report.error.as_ref()?))
+        Some(format!(
+            "policy {} fails, so what it governs stays as it is: {}",
+            report.name,
+            report.error.as_ref()?
+        ))
     });
     failed.chain(survey.gaps()).collect()
 }
@@ -137,8 +153,15 @@ pub fn writes(forecast: &Forecast) -> Vec<Write> {
     let steps = forecast.steps.iter().zip(1..).flat_map(|(step, number)| {
         let mut in_azure: Vec<&Change> = step.changes.iter().collect();
         in_azure.sort_by_key(|change| (change.target.kind(), &change.target));
-        let in_cluster = step.cluster_changes.iter().map(move |change| Write::to_cluster(number, change));
-        in_cluster.chain(in_azure.into_iter().map(move |change| Write::to_azure(number, change)))
+        let in_cluster = step
+            .cluster_changes
+            .iter()
+            .map(move |change| Write::to_cluster(number, change));
+        in_cluster.chain(
+            in_azure
+                .into_iter()
+                .map(move |change| Write::to_azure(number, change)),
+        )
     });
     steps.collect()
 }
@@ -154,10 +177,10 @@ pub fn warnings(forecast: &Forecast) -> Vec<Warning> {
 
 impl Write {
     fn to_azure(step: usize, change: &Change) -> Self {
-        let reasons = change
-            .parts
-            .iter()
-            .map(|part| Reason { subject: part.subject.clone(), reason: without_placeholders(&part.reason) });
+        let reasons = change.parts.iter().map(|part| Reason {
+            subject: part.subject.clone(),
+            reason: without_placeholders(&part.reason),
+        });
         Self {
             step,
             action: match change.action {
@@ -177,22 +200,46 @@ impl Write {
             Subject::Service(key) => ("Service", key),
             Subject::Node(name) => ("Node", name),
         };
-        let action = if change.edit == ClusterEdit::DeleteNode { Verb::Delete } else { Verb::Update };
-        let reason = without_placeholders(&format!("{}: {}", describe_edit(&change.edit), change.reason));
-        let reason = Reason { subject: Some(change.subject.clone()), reason };
-        Self { step, action, kind, name: name.to_string(), id: None, reasons: vec![reason] }
+        let action = if change.edit == ClusterEdit::DeleteNode {
+            Verb::Delete
+        } else {
+            Verb::Update
+        };
+        let reason = without_placeholders(&format!(
+            "{}: {}",
+            describe_edit(&change.edit),
+            change.reason
+        ));
+        let reason = Reason {
+            subject: Some(change.subject.clone()),
+            reason,
+        };
+        Self {
+            step,
+            action,
+            kind,
+            name: name.to_string(),
+            id: None,
+            reasons: vec![reason],
+        }
     }
 }
 
 fn describe_edit(edit: &ClusterEdit) -> String {
-    let keys = |taints: &[Taint]| some_of(&taints.iter().map(|taint| &taint.key).collect::<Vec<_>>());
+    let keys =
+        |taints: &[Taint]| some_of(&taints.iter().map(|taint| &taint.key).collect::<Vec<_>>());
     match edit {
         ClusterEdit::AddFinalizer(_) => "add the finalizer".into(),
         ClusterEdit::SetIngress(addresses) => format!("set the status to {}", some_of(addresses)),
         ClusterEdit::Release(_) => "clear the status and remove the finalizer".into(),
-        ClusterEdit::Initialise { .. } => "set the provider ID and labels, and remove the taint".into(),
+        ClusterEdit::Initialise { .. } => {
+            "set the provider ID and labels, and remove the taint".into()
+        }
         ClusterEdit::SetAddresses(all) => {
-            format!("set the addresses to {}", some_of(&all.iter().map(|one| &one.address).collect::<Vec<_>>()))
+            format!(
+                "set the addresses to {}",
+                some_of(&all.iter().map(|one| &one.address).collect::<Vec<_>>())
+            )
         }
         ClusterEdit::AddTaints(taints) => format!("add taint {}", keys(taints)),
         ClusterEdit::RemoveTaints(taints) => format!("remove taint {}", keys(taints)),
@@ -204,10 +251,18 @@ fn describe_edit(edit: &ClusterEdit) -> String {
 
 impl PoolSummary {
     fn new(topology: &Topology, decided: &PoolDecision) -> Self {
-        let (now, after) = (&decided.pool.members, decided.members_after(&topology.hosts));
+        let (now, after) = (
+            &decided.pool.members,
+            decided.members_after(&topology.hosts),
+        );
         let name = |node: u32| topology.hosts[node as usize].node.name().clone();
         let only_in = |these: &[u32], those: &[u32]| {
-            these.iter().filter(|node| those.binary_search(node).is_err()).copied().map(name).collect()
+            these
+                .iter()
+                .filter(|node| those.binary_search(node).is_err())
+                .copied()
+                .map(name)
+                .collect()
         };
         let is_held = |node: &u32| decided.verdict(*node).held.is_some();
         Self {
@@ -218,7 +273,10 @@ impl PoolSummary {
             members_after: after.len(),
             joins: only_in(&after, now),
             leaves: only_in(now, &after),
-            held: (0..topology.hosts.len() as u32).filter(is_held).map(name).collect(),
+            held: (0..topology.hosts.len() as u32)
+                .filter(is_held)
+                .map(name)
+                .collect(),
         }
     }
 }
@@ -255,8 +313,16 @@ pub fn describe_placement(topology: &Topology, service: &str, placement: &Placem
                 PoolChoice::PerService => "a pool of its own".into(),
                 PoolChoice::Named(label) => format!("the pool named {label}"),
             };
-            let internal = topology.snapshot.cluster.services.get(service).is_some_and(|found| found.options.internal);
-            let load_balancer = topology.snapshot.settings.load_balancer_id(&target.load_balancer, internal);
+            let internal = topology
+                .snapshot
+                .cluster
+                .services
+                .get(service)
+                .is_some_and(|found| found.options.internal);
+            let load_balancer = topology
+                .snapshot
+                .settings
+                .load_balancer_id(&target.load_balancer, internal);
             format!("{}, {pool}: {}", load_balancer.describe(), why.reason)
         }
         Placement::Refused(why) => format!("refused: {}", why.reason),

@@ -13,7 +13,10 @@ pub fn render(report: &Report) -> Page {
         step.iter().for_each(|write| show_write(&mut page, write));
     }
     page.list("Pools", report.pools.iter().map(pool_line));
-    page.list("Policies, each against those before it", report.policies.iter().skip(1).flat_map(policy_lines));
+    page.list(
+        "Policies, each against those before it",
+        report.policies.iter().skip(1).flat_map(policy_lines),
+    );
     page.list("Warnings", report.warnings.iter().map(warning_line));
     page.list("The plan is incomplete", &report.problems);
     page.gap();
@@ -41,14 +44,22 @@ pub fn show_write(page: &mut Page, write: &Write) {
 }
 
 pub fn warning_line(warning: &Warning) -> String {
-    format!("{}: {}: {}", warning.subject, warning.reason, warning.message)
+    format!(
+        "{}: {}: {}",
+        warning.subject, warning.reason, warning.message
+    )
 }
 
 pub fn total(writes: &[Write]) -> String {
-    let Some(last) = writes.last() else { return "No changes.".into() };
+    let Some(last) = writes.last() else {
+        return "No changes.".into();
+    };
     let in_azure = writes.iter().filter(|write| write.id.is_some()).count();
     let (steps, in_cluster) = (count(last.step, "step"), writes.len() - in_azure);
-    format!("{} to Azure and {in_cluster} to Kubernetes, in {steps}.", count(in_azure, "write"))
+    format!(
+        "{} to Azure and {in_cluster} to Kubernetes, in {steps}.",
+        count(in_azure, "write")
+    )
 }
 
 fn pool_line(pool: &PoolSummary) -> String {
@@ -56,7 +67,11 @@ fn pool_line(pool: &PoolSummary) -> String {
     if !(pool.joins.is_empty() && pool.leaves.is_empty()) {
         line += &format!(" now, {} after", pool.members_after);
     }
-    for (word, nodes) in [("joining", &pool.joins), ("leaving", &pool.leaves), ("held", &pool.held)] {
+    for (word, nodes) in [
+        ("joining", &pool.joins),
+        ("leaving", &pool.leaves),
+        ("held", &pool.held),
+    ] {
         if !nodes.is_empty() {
             line += &format!("; {word}: {}", some_of(nodes));
         }
@@ -65,26 +80,46 @@ fn pool_line(pool: &PoolSummary) -> String {
 }
 
 fn policy_lines(policy: &PolicySummary) -> Vec<String> {
-    let mut lines: Vec<String> = policy.error.iter().map(|error| format!("fails: {error}")).collect();
-    for pool in &policy.pools {
-        lines.extend((!pool.adds.is_empty()).then(|| format!("adds to {}: {}", pool.name, some_of(&pool.adds))));
-        lines.extend(
-            (!pool.removes.is_empty()).then(|| format!("removes from {}: {}", pool.name, some_of(&pool.removes))),
-        );
-        lines.extend(
-            pool.held_because
-                .iter()
-                .map(|why| format!("has {} to {} held: {why}", count(pool.held, "change"), pool.name)),
-        );
-    }
-    let placed = policy
-        .placements
+    let mut lines: Vec<String> = policy
+        .error
         .iter()
-        .filter_map(|placed| Some(format!("moves {}: {}", placed.subject.as_ref()?, placed.reason)));
+        .map(|error| format!("fails: {error}"))
+        .collect();
+    for pool in &policy.pools {
+        lines.extend(
+            (!pool.adds.is_empty())
+                .then(|| format!("adds to {}: {}", pool.name, some_of(&pool.adds))),
+        );
+        lines.extend(
+            (!pool.removes.is_empty())
+                .then(|| format!("removes from {}: {}", pool.name, some_of(&pool.removes))),
+        );
+        lines.extend(pool.held_because.iter().map(|why| {
+            format!(
+                "has {} to {} held: {why}",
+                count(pool.held, "change"),
+                pool.name
+            )
+        }));
+    }
+    let placed = policy.placements.iter().filter_map(|placed| {
+        Some(format!(
+            "moves {}: {}",
+            placed.subject.as_ref()?,
+            placed.reason
+        ))
+    });
     lines.extend(placed);
     if lines.is_empty() {
         lines.push("changes nothing".into());
     }
-    let mode = if policy.mode == Mode::Monitor { " (monitor)" } else { "" };
-    lines.into_iter().map(|line| format!("{}{mode} {line}", policy.name)).collect()
+    let mode = if policy.mode == Mode::Monitor {
+        " (monitor)"
+    } else {
+        ""
+    };
+    lines
+        .into_iter()
+        .map(|line| format!("{}{mode} {line}", policy.name))
+        .collect()
 }

@@ -32,9 +32,16 @@ pub struct Args {
 }
 
 pub fn run(Args { dir }: &Args) -> Result<Outcome> {
-    let manifest = dir.join("Cargo.toml").canonicalize().ok().with_context(|| {
-        format!("{0} has no Cargo.toml; start a policy with `poolkeeper policy new {0}`", dir.display())
-    })?;
+    let manifest = dir
+        .join("Cargo.toml")
+        .canonicalize()
+        .ok()
+        .with_context(|| {
+            format!(
+                "{0} has no Cargo.toml; start a policy with `poolkeeper policy new {0}`",
+                dir.display()
+            )
+        })?;
     check_target(dir)?;
     let module = input::read_bytes(compile(dir, &manifest)?, policy::MAX_COMPONENT_SIZE)?;
     let component = policy::componentize(&module)?;
@@ -42,7 +49,13 @@ pub fn run(Args { dir }: &Args) -> Result<Outcome> {
     let path = dir.join(COMPONENT);
     fs::write(&path, &component).with_context(|| format!("cannot write {}", path.display()))?;
     let size = component.len().div_ceil(1024);
-    print(format!("Built {} {}: {} ({size} KiB, {})\n", program.name, program.version, path.display(), program.digest));
+    print(format!(
+        "Built {} {}: {} ({size} KiB, {})\n",
+        program.name,
+        program.version,
+        path.display(),
+        program.digest
+    ));
     Ok(Outcome::Done)
 }
 
@@ -54,26 +67,56 @@ fn tool(variable: &str, usual: &str, dir: &Path) -> Command {
 }
 
 fn check_target(dir: &Path) -> Result<()> {
-    let output = tool("RUSTC", "rustc", dir).args(["--print", "target-libdir", "--target", TARGET]).output();
+    let output = tool("RUSTC", "rustc", dir)
+        .args(["--print", "target-libdir", "--target", TARGET])
+        .output();
     let output = output.context("cannot run rustc; install Rust from https://rustup.rs")?;
-    ensure!(output.status.success(), "rustc does not work in {}", dir.display());
+    ensure!(
+        output.status.success(),
+        "rustc does not work in {}",
+        dir.display()
+    );
     let library = PathBuf::from(String::from_utf8_lossy(&output.stdout).trim());
-    ensure!(library.is_dir(), "Rust's {TARGET} target is not installed; run `rustup target add {TARGET}`");
+    ensure!(
+        library.is_dir(),
+        "Rust's {TARGET} target is not installed; run `rustup target add {TARGET}`"
+    );
     Ok(())
 }
 
 /// Returns the core module's path.
 fn compile(dir: &Path, manifest: &Path) -> Result<PathBuf> {
     let mut cargo = tool("CARGO", "cargo", dir);
-    cargo.args(["build", "--release", "--lib", "--target", TARGET, "--message-format=json-render-diagnostics"]);
-    let output = cargo.output().context("cannot run cargo; install Rust from https://rustup.rs")?;
+    cargo.args([
+        "build",
+        "--release",
+        "--lib",
+        "--target",
+        TARGET,
+        "--message-format=json-render-diagnostics",
+    ]);
+    let output = cargo
+        .output()
+        .context("cannot run cargo; install Rust from https://rustup.rs")?;
     ensure!(output.status.success(), "the policy does not compile");
     let messages = String::from_utf8_lossy(&output.stdout);
-    for message in messages.lines().filter_map(|line| line.parse::<Value>().ok()) {
-        let module = message["filenames"].items().iter().map(Value::text).find(|name| name.ends_with(".wasm"));
-        if let Some(module) = module.filter(|_| Path::new(message["manifest_path"].text()) == manifest) {
+    for message in messages
+        .lines()
+        .filter_map(|line| line.parse::<Value>().ok())
+    {
+        let module = message["filenames"]
+            .items()
+            .iter()
+            .map(Value::text)
+            .find(|name| name.ends_with(".wasm"));
+        if let Some(module) =
+            module.filter(|_| Path::new(message["manifest_path"].text()) == manifest)
+        {
             return Ok(module.into());
         }
     }
-    bail!("Cargo built no Wasm module; {} needs `crate-type = [\"cdylib\"]` under [lib]", manifest.display())
+    bail!(
+        "Cargo built no Wasm module; {} needs `crate-type = [\"cdylib\"]` under [lib]",
+        manifest.display()
+    )
 }

@@ -29,7 +29,14 @@ pub struct Args {
 
 pub fn run(Args { file, output }: &Args) -> Result<Outcome> {
     let program = load(file)?;
-    let Program { name, version, digest, size, settings_schema, .. } = &*program;
+    let Program {
+        name,
+        version,
+        digest,
+        size,
+        settings_schema,
+        ..
+    } = &*program;
     let interface = policy::INTERFACE;
     if output.is_json() {
         print_json(&json!({
@@ -48,7 +55,10 @@ pub fn run(Args { file, output }: &Args) -> Result<Outcome> {
 
 /// A bare built-in name means that policy, as it does for `--policy`.
 pub(super) fn load(path: &Path) -> Result<Arc<Program>> {
-    match policy::BUILT_IN.iter().find(|(name, _)| path.as_os_str() == *name) {
+    match policy::BUILT_IN
+        .iter()
+        .find(|(name, _)| path.as_os_str() == *name)
+    {
         Some((name, _)) => Ok(Program::built_in(name)?),
         None => Program::read(&component_at(path)?),
     }

@@ -11,7 +11,8 @@ use super::component_at;
 use crate::{
     cli::{Outcome, print},
     cluster::pool_policy::{
-        ConfigMapKey, DEFAULT_KEY, DEFAULT_NAMESPACE, ObjectName, PoolPolicy, PoolPolicySpec, Source,
+        ConfigMapKey, DEFAULT_KEY, DEFAULT_NAMESPACE, ObjectName, PoolPolicy, PoolPolicySpec,
+        Source,
     },
     input,
     policy::{MAX_COMPONENT_SIZE, Mode, Program},
@@ -22,7 +23,9 @@ const CONFIG_MAP_LIMIT: usize = 1 << 20;
 const CLIENT_SIDE_LIMIT: usize = 190 << 10;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  poolkeeper policy manifest keep-out | kubectl apply --server-side -f -")]
+#[command(
+    after_help = "Example:\n  poolkeeper policy manifest keep-out | kubectl apply --server-side -f -"
+)]
 pub struct Args {
     #[command(flatten)]
     policy: PolicyArgs,
@@ -62,7 +65,8 @@ impl PolicyArgs {
     pub fn check(self) -> Result<Checked> {
         let path = component_at(&self.path)?;
         let component = input::read_bytes(&path, MAX_COMPONENT_SIZE)?;
-        let program = Program::load(&component).with_context(|| format!("cannot load {}", path.display()))?;
+        let program =
+            Program::load(&component).with_context(|| format!("cannot load {}", path.display()))?;
         let settings = match self.settings {
             Some(text) if text.trim_start().starts_with('{') => {
                 input::parse(&text).context("cannot read --settings")?
@@ -71,29 +75,51 @@ impl PolicyArgs {
                 .with_context(|| format!("cannot read {file}"))?,
             None => Value::Null,
         };
-        let refused = |cause| anyhow!("{} refuses its settings: {cause}; see --settings", program.name);
+        let refused = |cause| {
+            anyhow!(
+                "{} refuses its settings: {cause}; see --settings",
+                program.name
+            )
+        };
         program.validate(&settings).map_err(refused)?;
         let own_name = || object_name(&program.name.to_lowercase().replace('_', "-"));
-        let name = self.name.map_or_else(own_name, Ok).map_err(|cause| anyhow!("{cause}; give one with --name"))?;
+        let name = self
+            .name
+            .map_or_else(own_name, Ok)
+            .map_err(|cause| anyhow!("{cause}; give one with --name"))?;
         let spec = PoolPolicySpec {
             source: Source::default(),
             sha256: Some(program.digest.trim_start_matches("sha256:").into()),
             settings,
             order: self.order,
-            mode: if self.monitor { Mode::Monitor } else { Mode::Enforce },
+            mode: if self.monitor {
+                Mode::Monitor
+            } else {
+                Mode::Enforce
+            },
             allow: Default::default(),
         };
-        Ok(Checked { component, program, name, spec })
+        Ok(Checked {
+            component,
+            program,
+            name,
+            spec,
+        })
     }
 }
 
 impl Checked {
     /// The `PoolPolicy` as YAML. It leaves out `allow`, so that applying it keeps what an admin has allowed.
     pub fn object(&self, source: Source) -> Result<String> {
-        let mut spec = serde_json::to_value(PoolPolicySpec { source, ..self.spec.clone() })?;
+        let mut spec = serde_json::to_value(PoolPolicySpec {
+            source,
+            ..self.spec.clone()
+        })?;
         spec.as_object_mut().map(|spec| spec.remove("allow"));
         let (version, kind) = (PoolPolicy::api_version(&()), PoolPolicy::kind(&()));
-        yaml(&json!({"apiVersion": version, "kind": kind, "metadata": {"name": self.name}, "spec": spec}))
+        yaml(
+            &json!({"apiVersion": version, "kind": kind, "metadata": {"name": self.name}, "spec": spec}),
+        )
     }
 }
 
@@ -109,21 +135,33 @@ pub fn run(Args { policy, namespace }: Args) -> Result<Outcome> {
     if size > CLIENT_SIDE_LIMIT {
         eprintln!("A component of this size needs `kubectl apply --server-side`.");
     }
-    let object = ObjectName { name: format!("poolkeeper-policy-{}", checked.name), namespace };
+    let object = ObjectName {
+        name: format!("poolkeeper-policy-{}", checked.name),
+        namespace,
+    };
     let config_map = yaml(&json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {"name": object.name, "namespace": object.namespace},
         "binaryData": {DEFAULT_KEY: STANDARD.encode(&checked.component)},
     }))?;
-    let source = Source { config_map: Some(ConfigMapKey { object, key: DEFAULT_KEY.into() }), ..Source::default() };
+    let source = Source {
+        config_map: Some(ConfigMapKey {
+            object,
+            key: DEFAULT_KEY.into(),
+        }),
+        ..Source::default()
+    };
     print(format!("{config_map}---\n{}", checked.object(source)?));
     Ok(Outcome::Done)
 }
 
 fn yaml(object: &Value) -> Result<String> {
     // Folding would put line ends into a long value.
-    Ok(serde_saphyr::to_string_with_options(object, serde_saphyr::ser_options! { prefer_block_scalars: false })?)
+    Ok(serde_saphyr::to_string_with_options(
+        object,
+        serde_saphyr::ser_options! { prefer_block_scalars: false },
+    )?)
 }
 
 pub(super) fn object_name(text: &str) -> Result<String, String> {
@@ -132,5 +170,7 @@ pub(super) fn object_name(text: &str) -> Result<String, String> {
         !label.is_empty() && label.bytes().all(allowed) && label.trim_matches('-') == label
     };
     let is_name = text.len() <= 200 && text.split('.').all(is_label);
-    is_name.then(|| text.into()).ok_or_else(|| format!("{text:?} is not a Kubernetes name of a-z, 0-9, - and ."))
+    is_name
+        .then(|| text.into())
+        .ok_or_else(|| format!("{text:?} is not a Kubernetes name of a-z, 0-9, - and ."))
 }

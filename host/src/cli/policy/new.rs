@@ -16,7 +16,10 @@ const SDK_FOLDER: &str = "sdk";
 const TEMPLATE: [(&str, &str); 4] = [
     ("Cargo.toml", include_str!("template/manifest.toml")),
     ("src/lib.rs", include_str!("template/lib.rs")),
-    ("cases/keep-out.yaml", include_str!("template/keep-out.yaml")),
+    (
+        "cases/keep-out.yaml",
+        include_str!("template/keep-out.yaml"),
+    ),
     (".gitignore", "/target\n/policy.wasm\n"),
 ];
 /// The crate's name in the template.
@@ -40,8 +43,13 @@ pub fn run(Args { dir, name }: &Args) -> Result<Outcome> {
         None => name_from(&std::path::absolute(dir)?),
     };
     check_name(&name)?;
-    let is_free = !dir.exists() || fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_none());
-    ensure!(is_free, "{} exists and is not an empty folder; choose another", dir.display());
+    let is_free =
+        !dir.exists() || fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_none());
+    ensure!(
+        is_free,
+        "{} exists and is not an empty folder; choose another",
+        dir.display()
+    );
     for (path, text) in TEMPLATE {
         write(&dir.join(path), &text.replace(PLACEHOLDER, &name))?;
     }
@@ -58,7 +66,11 @@ pub fn run(Args { dir, name }: &Args) -> Result<Outcome> {
 }
 
 fn name_from(dir: &Path) -> String {
-    let name = dir.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = dir
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
     name.replace(['_', ' ', '.'], "-").trim_matches('-').into()
 }
 
@@ -67,17 +79,28 @@ fn check_name(name: &str) -> Result<()> {
     let is_label = name.len() <= 63
         && name.starts_with(|c: char| c.is_ascii_lowercase())
         && !name.ends_with('-')
-        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
     ensure!(
         is_label,
         "{name:?} cannot be a policy's name; give --name a letter, then up to 62 of a-z, 0-9 and hyphens"
     );
-    let is_taken = policy::BUILT_IN.iter().any(|(built_in, _)| *built_in == name) || name == "poolkeeper-sdk";
-    ensure!(!is_taken, "poolkeeper itself uses the name {name}; choose another with --name");
+    let is_taken = policy::BUILT_IN
+        .iter()
+        .any(|(built_in, _)| *built_in == name)
+        || name == "poolkeeper-sdk";
+    ensure!(
+        !is_taken,
+        "poolkeeper itself uses the name {name}; choose another with --name"
+    );
     Ok(())
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
-    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text));
+    let written = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::write(path, text));
     written.with_context(|| format!("cannot write {}", path.display()))
 }

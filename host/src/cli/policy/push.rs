@@ -28,19 +28,43 @@ pub struct Args {
     plain_http: bool,
 }
 
-pub async fn run(Args { policy, reference, pull_secret, plain_http }: Args) -> Result<Outcome> {
+pub async fn run(
+    Args {
+        policy,
+        reference,
+        pull_secret,
+        plain_http,
+    }: Args,
+) -> Result<Outcome> {
     let artifact = Artifact::at(&reference, plain_http)?.with_local_login()?;
     let checked = policy.check()?;
     let program = &checked.program;
-    eprintln!("Pushing {} {} ({} KiB)", program.name, program.version, program.size.div_ceil(1024));
-    let reference = artifact.push(checked.component.clone(), &program.name, &program.version).await?;
+    eprintln!(
+        "Pushing {} {} ({} KiB)",
+        program.name,
+        program.version,
+        program.size.div_ceil(1024)
+    );
+    let reference = artifact
+        .push(checked.component.clone(), &program.name, &program.version)
+        .await?;
     eprintln!("Pushed {reference}");
-    let oci = Some(OciSource { reference, pull_secret, plain_http });
-    print(checked.object(Source { oci, ..Source::default() })?);
+    let oci = Some(OciSource {
+        reference,
+        pull_secret,
+        plain_http,
+    });
+    print(checked.object(Source {
+        oci,
+        ..Source::default()
+    })?);
     Ok(Outcome::Done)
 }
 
 fn secret_name(text: &str) -> Result<ObjectName, String> {
     let (namespace, name) = text.split_once('/').unwrap_or((DEFAULT_NAMESPACE, text));
-    Ok(ObjectName { name: object_name(name)?, namespace: object_name(namespace)? })
+    Ok(ObjectName {
+        name: object_name(name)?,
+        namespace: object_name(namespace)?,
+    })
 }

@@ -33,19 +33,40 @@ pub struct Args {
     output: Output,
 }
 
-pub fn run(Args { dir, component, cases, output }: &Args) -> Result<Outcome> {
-    ensure!(dir.is_dir(), "{} is not a folder; give a single file with --component or --cases", dir.display());
+pub fn run(
+    Args {
+        dir,
+        component,
+        cases,
+        output,
+    }: &Args,
+) -> Result<Outcome> {
+    ensure!(
+        dir.is_dir(),
+        "{} is not a folder; give a single file with --component or --cases",
+        dir.display()
+    );
     let program = inspect::load(&component.clone().map_or_else(|| component_at(dir), Ok)?)?;
     if component.is_none() && last_change(&dir.join("src")) > last_change(&dir.join(COMPONENT)) {
-        eprintln!("warning: {COMPONENT} is older than its source; run `poolkeeper policy build {}`", dir.display());
+        eprintln!(
+            "warning: {COMPONENT} is older than its source; run `poolkeeper policy build {}`",
+            dir.display()
+        );
     }
-    let report = cases::run_program(&program, &cases.clone().unwrap_or_else(|| dir.join("cases")))?;
+    let report = cases::run_program(
+        &program,
+        &cases.clone().unwrap_or_else(|| dir.join("cases")),
+    )?;
     if output.is_json() {
         print_json(&report)?
     } else {
         print(format!("{report:#}"))
     }
-    Ok(if report.passed() { Outcome::Done } else { Outcome::Failed })
+    Ok(if report.passed() {
+        Outcome::Done
+    } else {
+        Outcome::Failed
+    })
 }
 
 /// When a file, or the newest file under a folder, was written.
@@ -54,5 +75,9 @@ fn last_change(path: &Path) -> Option<SystemTime> {
     if !metadata.is_dir() {
         return metadata.modified().ok();
     }
-    fs::read_dir(path).ok()?.flatten().filter_map(|entry| last_change(&entry.path())).max()
+    fs::read_dir(path)
+        .ok()?
+        .flatten()
+        .filter_map(|entry| last_change(&entry.path()))
+        .max()
 }

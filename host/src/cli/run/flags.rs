@@ -69,13 +69,25 @@ pub struct ServerFlags {
 
 impl ServerFlags {
     pub fn options(&self) -> anyhow::Result<Option<Options>> {
-        let given = |path: &Option<PathBuf>| path.clone().filter(|path| !path.as_os_str().is_empty());
-        let certificate = match (given(&self.tls_cert_file), given(&self.tls_private_key_file)) {
-            (Some(_), None) | (None, Some(_)) => bail!("give both --tls-cert-file and --tls-private-key-file"),
+        let given =
+            |path: &Option<PathBuf>| path.clone().filter(|path| !path.as_os_str().is_empty());
+        let certificate = match (
+            given(&self.tls_cert_file),
+            given(&self.tls_private_key_file),
+        ) {
+            (Some(_), None) | (None, Some(_)) => {
+                bail!("give both --tls-cert-file and --tls-private-key-file")
+            }
             (certificate, key) => certificate.zip(key),
         };
-        let (address, open_paths) =
-            ((self.bind_address, self.secure_port).into(), self.authorization_always_allow_paths.clone());
-        Ok((self.secure_port != 0).then_some(Options { address, certificate, open_paths }))
+        let (address, open_paths) = (
+            (self.bind_address, self.secure_port).into(),
+            self.authorization_always_allow_paths.clone(),
+        );
+        Ok((self.secure_port != 0).then_some(Options {
+            address,
+            certificate,
+            open_paths,
+        }))
     }
 }

@@ -30,10 +30,15 @@ pub struct IgnoredFlags(Vec<&'static str>);
 impl IgnoredFlags {
     pub fn log(&self) {
         if !self.0.is_empty() {
-            info!("these flags have no effect in poolkeeper: --{}", self.0.join(", --"));
+            info!(
+                "these flags have no effect in poolkeeper: --{}",
+                self.0.join(", --")
+            );
         }
         if self.0.contains(&"node-filter-requirements") {
-            warn!("every Node is watched despite --node-filter-requirements; choose pool members with a policy");
+            warn!(
+                "every Node is watched despite --node-filter-requirements; choose pool members with a policy"
+            );
         }
     }
 }
@@ -41,7 +46,11 @@ impl IgnoredFlags {
 impl FromArgMatches for IgnoredFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let names = SWITCHES.split(' ').chain(WITH_VALUES.split(' '));
-        Ok(Self(names.filter(|name| matches.value_source(name) == Some(ValueSource::CommandLine)).collect()))
+        Ok(Self(
+            names
+                .filter(|name| matches.value_source(name) == Some(ValueSource::CommandLine))
+                .collect(),
+        ))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -53,10 +62,17 @@ impl clap::Args for IgnoredFlags {
     fn augment_args(command: Command) -> Command {
         // Go's flags take underscores for dashes, and the logging flags are usually written so.
         let flag = |name: &'static str| {
-            Arg::new(name).long(name).aliases(name.contains('-').then(|| name.replace('-', "_"))).hide(true)
+            Arg::new(name)
+                .long(name)
+                .aliases(name.contains('-').then(|| name.replace('-', "_")))
+                .hide(true)
         };
         let switches = SWITCHES.split(' ').map(|name| flag(name).switch(false));
-        command.args(switches).args(WITH_VALUES.split(' ').map(|name| flag(name).action(ArgAction::Append)))
+        command.args(switches).args(
+            WITH_VALUES
+                .split(' ')
+                .map(|name| flag(name).action(ArgAction::Append)),
+        )
     }
 
     fn augment_args_for_update(command: Command) -> Command {

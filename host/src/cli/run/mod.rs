@@ -61,10 +61,21 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     args.ignored.log();
     let source = args.connection.source().await?;
     let client = args.connection.client().await?;
-    let fence = if args.election.leader_elect { Fence::closed() } else { Fence::open() };
+    let fence = if args.election.leader_elect {
+        Fence::closed()
+    } else {
+        Fence::open()
+    };
     let ready = Readiness::default();
     let _server = match args.server.options()? {
-        Some(options) => Some(server::start(options, Arc::new(Reviewer::new(client.clone())), ready.clone()).await?),
+        Some(options) => Some(
+            server::start(
+                options,
+                Arc::new(Reviewer::new(client.clone())),
+                ready.clone(),
+            )
+            .await?,
+        ),
         None => None,
     };
     let (reloader, azure) = tokio::select! {
@@ -74,9 +85,15 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     if args.enable_dynamic_reloading {
         tokio::spawn(reloader.run());
     }
-    let election = args.election.election().map(|election| election.for_class(&azure.borrow().0));
+    let election = args
+        .election
+        .election()
+        .map(|election| election.for_class(&azure.borrow().0));
     // A standby shows now, not at the failover, that its policies load.
-    let _compiled = election.as_ref().map(|_| Chain::from_flags(&args.policies)).transpose()?;
+    let _compiled = election
+        .as_ref()
+        .map(|_| Chain::from_flags(&args.policies))
+        .transpose()?;
     let context = Context {
         client: client.clone(),
         azure,
@@ -88,7 +105,10 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     match election {
         Some(election) => {
             ready.set(true);
-            election.lead(client, fence, stop, work).await?.transpose()?;
+            election
+                .lead(client, fence, stop, work)
+                .await?
+                .transpose()?;
         }
         None => {
             metrics().set_leader(true);
@@ -118,7 +138,10 @@ async fn control(context: Context) -> anyhow::Result<()> {
 #[cfg(unix)]
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -34,24 +34,44 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    pub async fn start(source: Source, fence: Fence) -> anyhow::Result<(Self, watch::Receiver<Azure>)> {
+    pub async fn start(
+        source: Source,
+        fence: Fence,
+    ) -> anyhow::Result<(Self, watch::Receiver<Azure>)> {
         let text = source.read().await?;
         let config = source.parse(&text)?;
         log_remarks(&config, None);
         let arm = Arm::connect(&config).await?.fenced(fence.clone());
         info!(endpoint = %arm.endpoint(), "signing in to Azure with {}", config.access.credential.method());
         let (published, receiver) = watch::channel((Arc::new(config.settings.clone()), arm));
-        Ok((Self { source, fence, text, config, published }, receiver))
+        Ok((
+            Self {
+                source,
+                fence,
+                text,
+                config,
+                published,
+            },
+            receiver,
+        ))
     }
 
     pub async fn run(mut self) {
         // The last version refused (none if it was unreadable), why, and when.
         let mut refused: Option<(Option<String>, String, Instant)> = None;
         loop {
-            sleep(if self.source.is_file() { FILE_PERIOD } else { SECRET_PERIOD }).await;
+            sleep(if self.source.is_file() {
+                FILE_PERIOD
+            } else {
+                SECRET_PERIOD
+            })
+            .await;
             let read = self.source.read().await;
             let text = read.as_ref().ok().cloned();
-            if refused.as_ref().is_some_and(|(old, _, when)| *old == text && when.elapsed() < RETRY) {
+            if refused
+                .as_ref()
+                .is_some_and(|(old, _, when)| *old == text && when.elapsed() < RETRY)
+            {
                 continue;
             }
             let outcome = match read {
@@ -61,8 +81,13 @@ impl Reloader {
                 Err(error) => Err(error),
             };
             let old_cause = refused.take().map(|(_, cause, _)| cause);
-            refused = outcome.err().map(|error| (text, format!("{error:#}"), Instant::now()));
-            if let Some((_, cause, _)) = refused.as_ref().filter(|(_, cause, _)| old_cause.as_ref() != Some(cause)) {
+            refused = outcome
+                .err()
+                .map(|error| (text, format!("{error:#}"), Instant::now()));
+            if let Some((_, cause, _)) = refused
+                .as_ref()
+                .filter(|(_, cause, _)| old_cause.as_ref() != Some(cause))
+            {
                 error!("keeping the previous configuration: {cause}");
                 metrics().config_reloaded(false);
             }
@@ -79,12 +104,15 @@ impl Reloader {
         let (new, old) = (self.source.parse(&text)?, &self.config);
         // The old client is kept where it can be, with its token and what it knows of the quota.
         let mut arm = self.published.borrow().1.clone();
-        if new.access != old.access || new.settings.network_subscription != old.settings.network_subscription {
+        if new.access != old.access
+            || new.settings.network_subscription != old.settings.network_subscription
+        {
             arm = Arm::connect(&new).await?.fenced(self.fence.clone());
             arm.sign_in().await?;
         }
         if new.access != old.access || new.settings != old.settings {
-            self.published.send_replace((Arc::new(new.settings.clone()), arm));
+            self.published
+                .send_replace((Arc::new(new.settings.clone()), arm));
         }
         log_remarks(&new, Some(old));
         info!("took up the changed configuration");
@@ -97,11 +125,23 @@ impl Reloader {
 /// Says each thing once.
 fn log_remarks(config: &Config, old: Option<&Config>) {
     let is_new = |key: &&String| old.is_none_or(|old| !old.ignored.contains(key));
-    let ignored: Vec<&str> = config.ignored.iter().filter(is_new).map(String::as_str).collect();
+    let ignored: Vec<&str> = config
+        .ignored
+        .iter()
+        .filter(is_new)
+        .map(String::as_str)
+        .collect();
     if !ignored.is_empty() {
-        info!("these keys of azure.json have no effect in poolkeeper: {}", ignored.join(", "));
+        info!(
+            "these keys of azure.json have no effect in poolkeeper: {}",
+            ignored.join(", ")
+        );
     }
-    for warning in config.warnings.iter().filter(|warning| old.is_none_or(|old| !old.warnings.contains(warning))) {
+    for warning in config
+        .warnings
+        .iter()
+        .filter(|warning| old.is_none_or(|old| !old.warnings.contains(warning)))
+    {
         warn!("azure.json: {warning}");
     }
 }

@@ -68,7 +68,11 @@ fn from_file(path: &Path, flags: &PolicyFlags) -> Result<Survey> {
     let chain = with_candidates(saved.policies.into_iter().map(Link::from).collect(), flags)?;
     progress.set("Planning");
     let forecast = Forecast::of(&saved.snapshot, |topology| chain.decide(topology));
-    Ok(Survey { snapshot: saved.snapshot, chain, forecast })
+    Ok(Survey {
+        snapshot: saved.snapshot,
+        chain,
+        forecast,
+    })
 }
 
 impl Live {
@@ -91,10 +95,19 @@ impl Live {
         in_force.extend(controller::policies::read_once(&client).await?);
         let chain = with_candidates(in_force, &self.policies)?;
 
-        let mut snapshot = Snapshot { settings: config.settings.clone(), cluster, ..Snapshot::default() };
-        progress.set(format!("Reading Azure for {} nodes", snapshot.cluster.nodes.len()));
+        let mut snapshot = Snapshot {
+            settings: config.settings.clone(),
+            cluster,
+            ..Snapshot::default()
+        };
+        progress.set(format!(
+            "Reading Azure for {} nodes",
+            snapshot.cluster.nodes.len()
+        ));
         controller::survey(&arm, &mut snapshot, &chain).await;
-        let named = named_resources(&config.settings).into_iter().map(|(_, id)| (Read::Get(id), Freshness::ONCE));
+        let named = named_resources(&config.settings)
+            .into_iter()
+            .map(|(_, id)| (Read::Get(id), Freshness::ONCE));
         let named = Wants(named.collect());
         read_until_settled(&arm, &mut snapshot, |_| named.clone()).await;
 
@@ -105,7 +118,11 @@ impl Live {
             forecast.wants()
         })
         .await;
-        Ok(Survey { snapshot, chain, forecast })
+        Ok(Survey {
+            snapshot,
+            chain,
+            forecast,
+        })
     }
 }
 
@@ -141,14 +158,26 @@ fn with_candidates(mut links: Vec<Link>, flags: &PolicyFlags) -> Result<Chain> {
 
 /// The resources that the configuration names and the controller cannot create, each with its key.
 pub fn named_resources(settings: &Settings) -> Vec<(&'static str, ResourceId)> {
-    let scale_set =
-        |name: &str| ResourceId::new(&settings.subscription, &settings.resource_group, Kind::ScaleSet, name);
+    let scale_set = |name: &str| {
+        ResourceId::new(
+            &settings.subscription,
+            &settings.resource_group,
+            Kind::ScaleSet,
+            name,
+        )
+    };
     let named = [
         ("vnetName and subnetName", settings.subnet(None)),
         ("securityGroupName", settings.security_group.clone()),
-        ("primaryScaleSetName", settings.primary_scale_set.as_deref().map(scale_set)),
+        (
+            "primaryScaleSetName",
+            settings.primary_scale_set.as_deref().map(scale_set),
+        ),
     ];
-    named.into_iter().filter_map(|(key, id)| Some((key, id?))).collect()
+    named
+        .into_iter()
+        .filter_map(|(key, id)| Some((key, id?)))
+        .collect()
 }
 
 impl Survey {
@@ -156,15 +185,21 @@ impl Survey {
     pub fn gaps(&self) -> Vec<String> {
         let readings = self.snapshot.azure.readings.iter();
         let failed = readings.filter_map(|(read, reading)| {
-            Some(format!("cannot read {}: {}", read.describe(), reading.error.as_ref()?))
+            Some(format!(
+                "cannot read {}: {}",
+                read.describe(),
+                reading.error.as_ref()?
+            ))
         });
-        let unread = self
-            .forecast
-            .unread
-            .iter()
-            .map(|read| format!("the snapshot lacks {}; run against the live cluster", read.describe()));
-        let endless = (!self.forecast.settles)
-            .then(|| "the changes never come to an end; does a policy keep changing its answer?".into());
+        let unread = self.forecast.unread.iter().map(|read| {
+            format!(
+                "the snapshot lacks {}; run against the live cluster",
+                read.describe()
+            )
+        });
+        let endless = (!self.forecast.settles).then(|| {
+            "the changes never come to an end; does a policy keep changing its answer?".into()
+        });
         failed.chain(unread).chain(endless).collect()
     }
 }
@@ -172,8 +207,12 @@ impl Survey {
 pub fn why_no_machine(host: &Host) -> String {
     match &host.node.spec.provider_id {
         ProviderId::Azure(id) => format!("its provider ID names {id}, which was not found"),
-        ProviderId::Foreign(other) => format!("its provider ID, {other}, is not an Azure machine's"),
-        ProviderId::Unset if host.ambiguous => "it has no provider ID, and several machines have its name".into(),
+        ProviderId::Foreign(other) => {
+            format!("its provider ID, {other}, is not an Azure machine's")
+        }
+        ProviderId::Unset if host.ambiguous => {
+            "it has no provider ID, and several machines have its name".into()
+        }
         ProviderId::Unset => "it has no provider ID, and no machine has its name".into(),
     }
 }

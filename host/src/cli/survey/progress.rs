@@ -18,14 +18,23 @@ pub struct Progress(Option<(Sender<String>, JoinHandle<()>)>);
 impl Progress {
     pub fn start(stage: impl Into<String>) -> Self {
         let (mut stage, began, (sender, stages)) = (stage.into(), Instant::now(), mpsc::channel());
-        let in_place = std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        let (period, start, end) = if in_place { (TERMINAL_PERIOD, ERASE_LINE, "") } else { (LOG_PERIOD, "", "\n") };
+        let in_place = std::io::stderr().is_terminal()
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        let (period, start, end) = if in_place {
+            (TERMINAL_PERIOD, ERASE_LINE, "")
+        } else {
+            (LOG_PERIOD, "", "\n")
+        };
         let report = move || {
             loop {
                 match stages.recv_timeout(period) {
                     Ok(next) => stage = next,
                     Err(RecvTimeoutError::Timeout) => {
-                        let _ = write!(std::io::stderr(), "{start}{stage} ({} s){end}", began.elapsed().as_secs());
+                        let _ = write!(
+                            std::io::stderr(),
+                            "{start}{stage} ({} s){end}",
+                            began.elapsed().as_secs()
+                        );
                     }
                     Err(RecvTimeoutError::Disconnected) => break,
                 }

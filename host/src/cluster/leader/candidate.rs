@@ -50,7 +50,9 @@ impl Candidate {
     pub async fn attempt(&mut self) -> kube::Result<Standing> {
         let found = self.leases.get_opt(&self.name).await?;
         // Deleting the Lease does not stop its holder, so what was last seen still counts.
-        if let Some(spec) = found.as_ref().map(|lease| lease.spec.clone().unwrap_or_default())
+        if let Some(spec) = found
+            .as_ref()
+            .map(|lease| lease.spec.clone().unwrap_or_default())
             && self.seen.as_ref().is_none_or(|(seen, _)| *seen != spec)
         {
             self.seen = Some((spec, Instant::now()));
@@ -61,11 +63,19 @@ impl Candidate {
         let written = match found {
             Some(mut lease) => {
                 lease.spec = Some(self.claimed(lease.spec.unwrap_or_default()));
-                self.leases.replace(&self.name, &PostParams::default(), &lease).await?
+                self.leases
+                    .replace(&self.name, &PostParams::default(), &lease)
+                    .await?
             }
             None => {
-                let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
-                let lease = Lease { metadata, spec: Some(self.claimed(LeaseSpec::default())) };
+                let metadata = ObjectMeta {
+                    name: Some(self.name.clone()),
+                    ..ObjectMeta::default()
+                };
+                let lease = Lease {
+                    metadata,
+                    spec: Some(self.claimed(LeaseSpec::default())),
+                };
                 self.leases.create(&PostParams::default(), &lease).await?
             }
         };
@@ -76,10 +86,18 @@ impl Candidate {
     /// Empties the Lease if this process holds it, so that a standby need not wait.
     pub async fn release(&self) -> kube::Result<()> {
         loop {
-            let Some(mut lease) = self.leases.get_opt(&self.name).await? else { return Ok(()) };
-            let Some(spec) = lease.spec.as_mut().filter(|spec| self.holds(spec)) else { return Ok(()) };
+            let Some(mut lease) = self.leases.get_opt(&self.name).await? else {
+                return Ok(());
+            };
+            let Some(spec) = lease.spec.as_mut().filter(|spec| self.holds(spec)) else {
+                return Ok(());
+            };
             (spec.holder_identity, spec.lease_duration_seconds) = (Some(String::new()), Some(1));
-            match self.leases.replace(&self.name, &PostParams::default(), &lease).await {
+            match self
+                .leases
+                .replace(&self.name, &PostParams::default(), &lease)
+                .await
+            {
                 // The last renewal was still on its way.
                 Err(error) if status_code(&error) == Some(409) => {}
                 outcome => return outcome.map(drop),
@@ -93,9 +111,13 @@ impl Candidate {
 
     fn rival(&self) -> Option<&str> {
         let (spec, since) = self.seen.as_ref().filter(|(spec, _)| !self.holds(spec))?;
-        let seconds = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
+        let seconds = spec
+            .lease_duration_seconds
+            .and_then(|seconds| seconds.try_into().ok());
         let is_live = since.elapsed() < seconds.map_or(self.duration, Duration::from_secs);
-        spec.holder_identity.as_deref().filter(|holder| is_live && !holder.is_empty())
+        spec.holder_identity
+            .as_deref()
+            .filter(|holder| is_live && !holder.is_empty())
     }
 
     fn claimed(&self, mut spec: LeaseSpec) -> LeaseSpec {
@@ -103,7 +125,10 @@ impl Candidate {
         if !self.holds(&spec) {
             spec.holder_identity = Some(self.identity.clone());
             spec.acquire_time.clone_from(&now);
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
         }
         spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
         spec.renew_time = now;

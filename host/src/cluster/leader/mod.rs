@@ -48,14 +48,20 @@ impl Default for Election {
 impl Election {
     /// A controller that serves one class runs beside upstream, so it must not take upstream's Lease.
     pub fn for_class(mut self, settings: &Settings) -> Self {
-        if let Some(class) = settings.class_label().filter(|_| self.name == UPSTREAM_LEASE) {
+        if let Some(class) = settings
+            .class_label()
+            .filter(|_| self.name == UPSTREAM_LEASE)
+        {
             self.name = format!("poolkeeper-{class}").trim_end_matches('-').into();
         }
         self
     }
 
     pub fn check(&self) -> anyhow::Result<()> {
-        ensure!(!self.retry_period.is_zero(), "--leader-elect-retry-period must be above zero");
+        ensure!(
+            !self.retry_period.is_zero(),
+            "--leader-elect-retry-period must be above zero"
+        );
         ensure!(
             self.renew_deadline > self.retry_period.saturating_add(self.retry_period / 5),
             "--leader-elect-renew-deadline must be more than 1.2 times --leader-elect-retry-period"
@@ -64,7 +70,10 @@ impl Election {
             self.lease_duration > self.renew_deadline,
             "--leader-elect-lease-duration must be longer than --leader-elect-renew-deadline"
         );
-        ensure!(self.lease_duration.as_secs() <= 86_400, "--leader-elect-lease-duration must be at most 24h");
+        ensure!(
+            self.lease_duration.as_secs() <= 86_400,
+            "--leader-elect-lease-duration must be at most 24h"
+        );
         Ok(())
     }
 
@@ -103,7 +112,10 @@ impl Election {
         fence.close();
         metrics().set_leader(false);
         if let Err(error) = within(RELEASE_TIMEOUT, candidate.release()).await {
-            warn!("cannot give up the Lease, so a standby must wait for it to expire: {}", describe(&error));
+            warn!(
+                "cannot give up the Lease, so a standby must wait for it to expire: {}",
+                describe(&error)
+            );
         }
         outcome
     }
@@ -114,14 +126,23 @@ impl Election {
         loop {
             let began = Instant::now();
             let lease = format!("{}/{}", self.namespace, self.name);
-            let (news, is_fault) = match within(self.renew_deadline / 2, candidate.attempt()).await {
+            let (news, is_fault) = match within(self.renew_deadline / 2, candidate.attempt()).await
+            {
                 Ok(Standing::Leader) => {
                     info!(lease, identity = candidate.identity(), "became the leader");
                     return began;
                 }
-                Ok(Standing::Behind(holder)) => (format!("standing by while {holder} leads"), false),
+                Ok(Standing::Behind(holder)) => {
+                    (format!("standing by while {holder} leads"), false)
+                }
                 Err(error) if status_code(&error) == Some(409) => (last_news.clone(), false),
-                Err(error) => (format!("cannot take the Lease, and will try again: {}", describe(&error)), true),
+                Err(error) => (
+                    format!(
+                        "cannot take the Lease, and will try again: {}",
+                        describe(&error)
+                    ),
+                    true,
+                ),
             };
             if news != last_news {
                 if is_fault {
@@ -143,7 +164,9 @@ impl Election {
             next = began + self.retry_period;
             match within(self.renew_deadline / 2, candidate.attempt()).await {
                 // After a gap another process may have led, so what this one knows is of no use.
-                Ok(Standing::Leader) if fence.is_open() => fence.open_until(began + self.renew_deadline),
+                Ok(Standing::Leader) if fence.is_open() => {
+                    fence.open_until(began + self.renew_deadline)
+                }
                 Ok(_) => return fence.close(),
                 Err(error) => {
                     warn!("cannot renew the Lease: {}", describe(&error));
@@ -160,16 +183,42 @@ mod tests {
 
     #[test]
     fn a_class_gets_its_own_lease_unless_one_is_named() {
-        let settings = Settings { load_balancer_class: Some("example.com/Trial".into()), ..Settings::default() };
-        assert_eq!(Election::default().for_class(&Settings::default()).name, "cloud-controller-manager");
-        assert_eq!(Election::default().for_class(&settings).name, "poolkeeper-example-com-trial");
-        assert_eq!(Election { name: "mine".into(), ..Election::default() }.for_class(&settings).name, "mine");
+        let settings = Settings {
+            load_balancer_class: Some("example.com/Trial".into()),
+            ..Settings::default()
+        };
+        assert_eq!(
+            Election::default().for_class(&Settings::default()).name,
+            "cloud-controller-manager"
+        );
+        assert_eq!(
+            Election::default().for_class(&settings).name,
+            "poolkeeper-example-com-trial"
+        );
+        assert_eq!(
+            Election {
+                name: "mine".into(),
+                ..Election::default()
+            }
+            .for_class(&settings)
+            .name,
+            "mine"
+        );
     }
 
     #[test]
     fn timings_that_would_let_two_leaders_write_are_refused() {
         assert!(Election::default().check().is_ok());
-        let election = Election { renew_deadline: Duration::from_secs(15), ..Election::default() };
-        assert!(election.check().unwrap_err().to_string().contains("--leader-elect-lease-duration"));
+        let election = Election {
+            renew_deadline: Duration::from_secs(15),
+            ..Election::default()
+        };
+        assert!(
+            election
+                .check()
+                .unwrap_err()
+                .to_string()
+                .contains("--leader-elect-lease-duration")
+        );
     }
 }

@@ -121,7 +121,12 @@ impl std::fmt::Display for ObjectName {
 impl PoolPolicySpec {
     /// The pin, in the form of a program's digest.
     pub fn pinned_digest(&self) -> Option<String> {
-        self.sha256.as_ref().map(|pin| format!("sha256:{}", pin.trim_start_matches("sha256:").to_lowercase()))
+        self.sha256.as_ref().map(|pin| {
+            format!(
+                "sha256:{}",
+                pin.trim_start_matches("sha256:").to_lowercase()
+            )
+        })
     }
 }
 

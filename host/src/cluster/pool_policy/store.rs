@@ -54,19 +54,35 @@ impl Store {
 
     /// Asks discovery, which needs no rights: a list is refused alike with and without the CRD.
     async fn is_installed(&self) -> kube::Result<bool> {
-        match within(TIMEOUT, self.client.list_api_group_resources(&PoolPolicy::api_version(&()))).await {
-            Ok(group) => Ok(group.resources.iter().any(|resource| resource.name == PoolPolicy::plural(&()))),
+        match within(
+            TIMEOUT,
+            self.client
+                .list_api_group_resources(&PoolPolicy::api_version(&())),
+        )
+        .await
+        {
+            Ok(group) => Ok(group
+                .resources
+                .iter()
+                .any(|resource| resource.name == PoolPolicy::plural(&()))),
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
             Err(error) => Err(error),
         }
     }
 
     pub async fn list(&self) -> Result<Vec<PoolPolicy>> {
-        if !self.is_installed().await.context("cannot tell whether the PoolPolicy CRD is installed")? {
+        if !self
+            .is_installed()
+            .await
+            .context("cannot tell whether the PoolPolicy CRD is installed")?
+        {
             return Ok(Vec::new());
         }
         let list = within(TIMEOUT, self.policies().list(&ListParams::default())).await;
-        Ok(list.map_err(briefly).context("cannot list PoolPolicy objects")?.items)
+        Ok(list
+            .map_err(briefly)
+            .context("cannot list PoolPolicy objects")?
+            .items)
     }
 
     /// Keeps `listing` current for ever, while the CRD comes and goes. No error replaces a known list.
@@ -88,7 +104,10 @@ impl Store {
                 }
                 Err(error) => {
                     last_installed = Instant::now();
-                    format!("cannot tell whether the PoolPolicy CRD is installed: {}", briefly(error))
+                    format!(
+                        "cannot tell whether the PoolPolicy CRD is installed: {}",
+                        briefly(error)
+                    )
                 }
             };
             if !complaint.is_empty() && complaint != last_complaint {
@@ -102,12 +121,17 @@ impl Store {
     /// Watches until the first error, and returns it.
     async fn follow(&self, listing: &watch::Sender<Listing>) -> String {
         let (policies, writer) = reflector::store();
-        let mut events = pin!(reflector(writer, watcher(self.policies(), watcher::Config::default())));
+        let mut events = pin!(reflector(
+            writer,
+            watcher(self.policies(), watcher::Config::default())
+        ));
         let error = loop {
             match events.try_next().await {
                 Ok(Some(watcher::Event::Init | watcher::Event::InitApply(_))) => {}
                 Ok(Some(_)) => {
-                    listing.send_replace(Listing::Known(policies.state().iter().map(|one| (**one).clone()).collect()));
+                    listing.send_replace(Listing::Known(
+                        policies.state().iter().map(|one| (**one).clone()).collect(),
+                    ));
                 }
                 Ok(None) => return String::new(),
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
@@ -116,11 +140,14 @@ impl Store {
             }
         };
         let cause = match &error {
-            kube::Error::SerdeError(error) => format!("{error}; install the CRD of the controller's version"),
+            kube::Error::SerdeError(error) => {
+                format!("{error}; install the CRD of the controller's version")
+            }
             other => describe(other),
         };
         let complaint = format!("cannot list PoolPolicy objects: {cause}");
-        let is_lasting = matches!(error, kube::Error::SerdeError(_)) || status_code(&error) == Some(403);
+        let is_lasting =
+            matches!(error, kube::Error::SerdeError(_)) || status_code(&error) == Some(403);
         if is_lasting && !matches!(*listing.borrow(), Listing::Known(_)) {
             listing.send_replace(Listing::Unreadable(complaint.clone()));
         }
@@ -129,7 +156,9 @@ impl Store {
 
     pub async fn component(&self, source: &ConfigMapKey) -> Result<Vec<u8>> {
         let ConfigMapKey { object, key } = source;
-        let config_map: ConfigMap = self.get(object, "policySources.configMapNamespaces").await?;
+        let config_map: ConfigMap = self
+            .get(object, "policySources.configMapNamespaces")
+            .await?;
         let bytes = config_map.binary_data.and_then(|mut data| data.remove(key)).with_context(|| {
             format!("ConfigMap {object} has no key {key} in its binaryData; make it with `poolkeeper policy manifest`")
         })?;
@@ -147,12 +176,22 @@ impl Store {
 
     async fn get<K>(&self, name: &ObjectName, chart_value: &str) -> Result<K>
     where
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+            + Clone
+            + Debug
+            + DeserializeOwned,
     {
         let kind = K::kind(&());
-        match within(TIMEOUT, Api::<K>::namespaced(self.client.clone(), &name.namespace).get(&name.name)).await {
+        match within(
+            TIMEOUT,
+            Api::<K>::namespaced(self.client.clone(), &name.namespace).get(&name.name),
+        )
+        .await
+        {
             Ok(object) => Ok(object),
-            Err(kube::Error::Api(status)) if status.code == 404 => bail!("{kind} {name} does not exist"),
+            Err(kube::Error::Api(status)) if status.code == 404 => {
+                bail!("{kind} {name} does not exist")
+            }
             Err(kube::Error::Api(status)) if status.code == 403 => {
                 bail!("not allowed to get {kind} {name}; grant it with the chart's {chart_value}")
             }
@@ -161,7 +200,12 @@ impl Store {
     }
 
     /// Replaces the status, unless the object has been replaced by another of its name.
-    pub async fn write_status(&self, name: &str, uid: &str, status: &PoolPolicyStatus) -> Result<()> {
+    pub async fn write_status(
+        &self,
+        name: &str,
+        uid: &str,
+        status: &PoolPolicyStatus,
+    ) -> Result<()> {
         let patch = json!({
             "apiVersion": PoolPolicy::api_version(&()),
             "kind": PoolPolicy::kind(&()),
@@ -169,10 +213,14 @@ impl Store {
             "status": status,
         });
         let params = PatchParams::apply("poolkeeper").force();
-        within(TIMEOUT, self.policies().patch_status(name, &params, &Patch::Apply(patch)))
-            .await
-            .map(drop)
-            .map_err(briefly)
+        within(
+            TIMEOUT,
+            self.policies()
+                .patch_status(name, &params, &Patch::Apply(patch)),
+        )
+        .await
+        .map(drop)
+        .map_err(briefly)
     }
 }
 

@@ -14,7 +14,9 @@ fn file(changes: Value) -> Value {
         "tenantId": "tenant", "subscriptionId": "home", "aadClientId": "client", "aadClientSecret": SECRET,
         "resourceGroup": "Cluster", "location": "westeurope", "vnetName": "net",
     });
-    file.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    file.as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
     file
 }
 

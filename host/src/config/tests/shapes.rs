@@ -17,7 +17,10 @@ vnetName: net
 
 /// The JSON text with these lines before its closing brace.
 fn json_with(lines: &str) -> String {
-    format!("{},\n{lines}\n}}", format!("{:#}", file(json!({}))).trim_end_matches(['}', '\n']))
+    format!(
+        "{},\n{lines}\n}}",
+        format!("{:#}", file(json!({}))).trim_end_matches(['}', '\n'])
+    )
 }
 
 #[test]
@@ -27,17 +30,27 @@ fn every_shape_that_distributions_write_means_the_same() {
         YAML.into(),
         format!("---\n# made by the installer\n{YAML}subnetName:\ntagsMap:\n"),
         json_with(""),
-        json_with("\"subnetName\": \"\", \"tagsMap\": \"\", \"disableOutboundSNAT\": null").replace("  ", "\t"),
+        json_with("\"subnetName\": \"\", \"tagsMap\": \"\", \"disableOutboundSNAT\": null")
+            .replace("  ", "\t"),
         json_with(
             "\"maximumLoadBalancerRuleCount\": 0, \"putVMSSVMBatchSize\": \"\", \"cloudProviderRateLimitQPS\": 0.0",
         ),
-        json_with("\"loadBalancerSKU\": \"Standard\", \"vmType\": \"VMSS\", \"excludeMasterFromStandardLB\": True"),
+        json_with(
+            "\"loadBalancerSKU\": \"Standard\", \"vmType\": \"VMSS\", \"excludeMasterFromStandardLB\": True",
+        ),
         json_with("\"subnetName\": ,\n\"disableOutboundSNAT\": \"false\"").replace('\n', "\r\n"),
-        format!("\u{feff}{}", json_with("// a comment\n/* another */ \"unheardOf\": {\"deep\": [1]}")),
+        format!(
+            "\u{feff}{}",
+            json_with("// a comment\n/* another */ \"unheardOf\": {\"deep\": [1]}")
+        ),
         json_with("\"location\": \"elsewhere\", \"LOCATION\": \" westeurope \""),
     ] {
         let config = read(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
-        assert_eq!((&config.settings, &config.access), (&plain.settings, &plain.access), "{text}");
+        assert_eq!(
+            (&config.settings, &config.access),
+            (&plain.settings, &plain.access),
+            "{text}"
+        );
     }
 }
 
@@ -54,22 +67,49 @@ fn a_text_that_looks_like_a_number_keeps_its_digits() {
 #[test]
 fn a_mistake_is_refused_with_its_key_or_line() {
     let bomb = (1..12).fold(format!("{YAML}a0: &a0 [x, x]\n"), |text, n| {
-        format!("{text}a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", "))
+        format!(
+            "{text}a{n}: &a{n} [{}]\n",
+            vec![format!("*a{}", n - 1); 9].join(", ")
+        )
     });
     for (text, expected) in [
-        (json_with("\"disableOutboundSNAT\": 7"), "disableOutboundSNAT: expected true or false"),
-        (json_with("\"putVMSSVMBatchSize\": -1"), "putVMSSVMBatchSize: expected a whole number"),
+        (
+            json_with("\"disableOutboundSNAT\": 7"),
+            "disableOutboundSNAT: expected true or false",
+        ),
+        (
+            json_with("\"putVMSSVMBatchSize\": -1"),
+            "putVMSSVMBatchSize: expected a whole number",
+        ),
         (json_with("\"subnetName\": [\"a\"]"), "subnetName: expected"),
-        (json_with("\"tagsMap\": \"a=b\""), "tagsMap: expected keys with values"),
-        (json_with("\"tagsMap\": 5"), "tagsMap: expected keys with values"),
-        (json_with("\"subnetName\": \"a\"\n\"vmType\": \"b\""), "line 10"),
-        (format!("{YAML}// a comment\nvmType: vmss\n"), "a comment begins with #"),
-        (YAML.replace("resourceGroup", "resourceGrup"), "resourceGroup is missing (unknown key resourceGrup; did you"),
+        (
+            json_with("\"tagsMap\": \"a=b\""),
+            "tagsMap: expected keys with values",
+        ),
+        (
+            json_with("\"tagsMap\": 5"),
+            "tagsMap: expected keys with values",
+        ),
+        (
+            json_with("\"subnetName\": \"a\"\n\"vmType\": \"b\""),
+            "line 10",
+        ),
+        (
+            format!("{YAML}// a comment\nvmType: vmss\n"),
+            "a comment begins with #",
+        ),
+        (
+            YAML.replace("resourceGroup", "resourceGrup"),
+            "resourceGroup is missing (unknown key resourceGrup; did you",
+        ),
         (" \n".into(), "it is empty"),
         (YAML.replace(' ', "\u{a0}"), "non-breaking space in line 1"),
         (format!("```yaml\n{YAML}```"), "remove the Markdown fence"),
         ("[]".into(), "expected keys with values"),
-        (json_with(&format!("\"a\": {}{}", "[".repeat(100), "]".repeat(100))), "limit of 64 levels"),
+        (
+            json_with(&format!("\"a\": {}{}", "[".repeat(100), "]".repeat(100))),
+            "limit of 64 levels",
+        ),
         (format!("{YAML}#{}", "x".repeat(MAX_FILE)), "limit of 1 MiB"),
         (bomb, "aliases expand past the limit"),
     ] {
@@ -80,9 +120,13 @@ fn a_mistake_is_refused_with_its_key_or_line() {
 
 #[test]
 fn keys_without_effect_are_listed_and_near_misses_are_pointed_out() {
-    let config = with(json!({"vmCacheTTLInSeconds": 60, "providerVaultName": "x", "subnetNmae": "nodes"}));
+    let config =
+        with(json!({"vmCacheTTLInSeconds": 60, "providerVaultName": "x", "subnetNmae": "nodes"}));
     assert_eq!(config.ignored, ["vmCacheTTLInSeconds", "providerVaultName"]);
-    assert_eq!(config.warnings, ["unknown key subnetNmae; did you mean subnetName?"]);
+    assert_eq!(
+        config.warnings,
+        ["unknown key subnetNmae; did you mean subnetName?"]
+    );
 }
 
 #[test]
@@ -95,7 +139,12 @@ fn utf16_and_byte_order_marks_decode() {
     ] {
         assert_eq!(input::decode(bytes).unwrap(), YAML);
     }
-    assert!(input::decode(b"a\n\xe9".into()).unwrap_err().to_string().starts_with("line 2 is not UTF-8"));
+    assert!(
+        input::decode(b"a\n\xe9".into())
+            .unwrap_err()
+            .to_string()
+            .starts_with("line 2 is not UTF-8")
+    );
 }
 
 fn any_value() -> impl Strategy<Value = Value> {
@@ -107,9 +156,17 @@ fn any_value() -> impl Strategy<Value = Value> {
         "\\PC{0,12}|shared|nodeIP|https://[a-z.:]{0,8}".prop_map(Value::from),
     ];
     single.prop_recursive(3, 12, 3, |inner| {
-        let members =
-            prop::collection::vec(("name|primaryVMSet|nodeSelector|matchExpressions|vaultName", inner.clone()), 0..3);
-        prop_oneof![prop::collection::vec(inner, 0..3).prop_map(Value::from), members.prop_map(Value::from_iter)]
+        let members = prop::collection::vec(
+            (
+                "name|primaryVMSet|nodeSelector|matchExpressions|vaultName",
+                inner.clone(),
+            ),
+            0..3,
+        );
+        prop_oneof![
+            prop::collection::vec(inner, 0..3).prop_map(Value::from),
+            members.prop_map(Value::from_iter)
+        ]
     })
 }
 

@@ -59,7 +59,11 @@ impl Entry {
             failures: 0,
         };
         if inherited && entry.spec.mode == Mode::Enforce {
-            entry.activate(unloaded(&entry.name, &entry.spec, "it is still loading".into()));
+            entry.activate(unloaded(
+                &entry.name,
+                &entry.spec,
+                "it is still loading".into(),
+            ));
         }
         entry
     }
@@ -69,7 +73,13 @@ impl Entry {
         (self.generation, self.spec, self.due) = (generation, spec, Some(Instant::now()));
         (self.judgement, self.unfetched, self.failures) = (None, None, 0);
         // Switching to monitor is the way out of trouble, so it must work even if nothing loads.
-        let Some(active) = self.active.as_mut().filter(|_| self.spec.mode == Mode::Monitor) else { return false };
+        let Some(active) = self
+            .active
+            .as_mut()
+            .filter(|_| self.spec.mode == Mode::Monitor)
+        else {
+            return false;
+        };
         std::mem::replace(&mut active.link.mode, Mode::Monitor) == Mode::Enforce
     }
 
@@ -78,8 +88,13 @@ impl Entry {
     }
 
     pub fn failure(&self) -> Option<&Failure> {
-        let rejection = self.judgement.as_ref().and_then(|judgement| judgement.rejection.as_ref());
-        self.unfetched.as_ref().or(rejection.map(|(failure, _)| failure))
+        let rejection = self
+            .judgement
+            .as_ref()
+            .and_then(|judgement| judgement.rejection.as_ref());
+        self.unfetched
+            .as_ref()
+            .or(rejection.map(|(failure, _)| failure))
     }
 
     /// Whether the first attempt at this spec has yet to end.
@@ -90,14 +105,24 @@ impl Entry {
     pub fn begin(&mut self) -> Attempt {
         self.due = None;
         let stands = |judgement: &&Judgement| {
-            judgement.rejection.as_ref().is_none_or(|(_, since)| since.elapsed() < REJECTION_LIFE)
+            judgement
+                .rejection
+                .as_ref()
+                .is_none_or(|(_, since)| since.elapsed() < REJECTION_LIFE)
         };
-        let same_source = self.active.as_ref().filter(|active| active.source == self.spec.source);
+        let same_source = self
+            .active
+            .as_ref()
+            .filter(|active| active.source == self.spec.source);
         Attempt {
             name: self.name.clone(),
             spec: self.spec.clone(),
             at_hand: same_source.and_then(|active| active.link.program.clone().ok()),
-            judged: self.judgement.as_ref().filter(stands).map(|judgement| judgement.digest.clone()),
+            judged: self
+                .judgement
+                .as_ref()
+                .filter(stands)
+                .map(|judgement| judgement.digest.clone()),
         }
     }
 
@@ -109,17 +134,40 @@ impl Entry {
             Outcome::Unchanged => {}
             Outcome::Unfetched(failure) => self.unfetched = Some(failure),
             Outcome::Rejected { digest, failure } => {
-                self.judgement = Some(Judgement { digest, rejection: Some((failure, Instant::now())) });
+                self.judgement = Some(Judgement {
+                    digest,
+                    rejection: Some((failure, Instant::now())),
+                });
             }
-            Outcome::Accepted { digest, link, report } => {
-                self.judgement = Some(Judgement { digest, rejection: None });
+            Outcome::Accepted {
+                digest,
+                link,
+                report,
+            } => {
+                self.judgement = Some(Judgement {
+                    digest,
+                    rejection: None,
+                });
                 self.activate(link);
                 (self.report, changed) = (report.map(|report| *report), true);
             }
         }
         let cause = self.failure().map(|failure| failure.message.clone());
-        self.failures = if cause.is_some() { self.failures.saturating_add(1) } else { 0 };
-        if let (Some(cause), Some(Active { link: Link { program: Err(told), .. }, .. })) = (cause, &mut self.active) {
+        self.failures = if cause.is_some() {
+            self.failures.saturating_add(1)
+        } else {
+            0
+        };
+        if let (
+            Some(cause),
+            Some(Active {
+                link: Link {
+                    program: Err(told), ..
+                },
+                ..
+            }),
+        ) = (cause, &mut self.active)
+        {
             changed = *told != cause;
             *told = cause;
         }
@@ -128,18 +176,36 @@ impl Entry {
     }
 
     fn activate(&mut self, link: Link) {
-        let (order, generation, source) = (self.spec.order, self.generation, self.spec.source.clone());
-        self.active = Some(Active { link, order, generation, source });
+        let (order, generation, source) =
+            (self.spec.order, self.generation, self.spec.source.clone());
+        self.active = Some(Active {
+            link,
+            order,
+            generation,
+            source,
+        });
     }
 
     fn pause(&self) -> Option<Duration> {
-        let Source { config_map, oci, .. } = &self.spec.source;
+        let Source {
+            config_map, oci, ..
+        } = &self.spec.source;
         if self.failures > 0 {
-            let longest = if config_map.is_some() { CONFIG_MAP_POLL } else { LONGEST_BACKOFF };
-            return Some(longest.min(Duration::from_millis(500) * 2_u32.pow(self.failures.min(10))));
+            let longest = if config_map.is_some() {
+                CONFIG_MAP_POLL
+            } else {
+                LONGEST_BACKOFF
+            };
+            return Some(
+                longest.min(Duration::from_millis(500) * 2_u32.pow(self.failures.min(10))),
+            );
         }
         let has_moving_tag = oci.as_ref().is_some_and(|oci| !oci.reference.contains('@'));
-        let poll = if config_map.is_some() { Some(CONFIG_MAP_POLL) } else { has_moving_tag.then_some(TAG_POLL) };
+        let poll = if config_map.is_some() {
+            Some(CONFIG_MAP_POLL)
+        } else {
+            has_moving_tag.then_some(TAG_POLL)
+        };
         poll.filter(|_| self.spec.sha256.is_none())
     }
 }

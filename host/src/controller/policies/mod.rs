@@ -45,7 +45,12 @@ pub async fn read_once(client: &Client) -> anyhow::Result<Vec<Link>> {
     let mut policies = store.list().await?;
     policies.sort_by_key(|policy| (policy.spec.order, policy.name_any()));
     let links = policies.iter().map(async |policy| {
-        let attempt = Attempt { name: policy.name_any(), spec: policy.spec.clone(), at_hand: None, judged: None };
+        let attempt = Attempt {
+            name: policy.name_any(),
+            spec: policy.spec.clone(),
+            at_hand: None,
+            judged: None,
+        };
         match attempt.run(&store, async { None }).await {
             Outcome::Accepted { link, .. } => Some(link),
             Outcome::Unfetched(failure) | Outcome::Rejected { failure, .. } => {
@@ -58,7 +63,12 @@ pub async fn read_once(client: &Client) -> anyhow::Result<Vec<Link>> {
 }
 
 /// Publishes the chain of `from_flags` followed by the cluster's policies, until the engine ends.
-pub async fn run(client: Client, from_flags: Chain, chains: watch::Sender<Option<Arc<Chain>>>, engine: Handle) {
+pub async fn run(
+    client: Client,
+    from_flags: Chain,
+    chains: watch::Sender<Option<Arc<Chain>>>,
+    engine: Handle,
+) {
     let store = Store::new(client.clone());
     let (listing, listed) = watch::channel(Listing::Unknown);
     let (statuses, to_write) = watch::channel(Statuses::new());
@@ -84,12 +94,24 @@ async fn keep(
         let can_try = decided.borrow().is_some();
         for (key, attempt, (before, after), registration) in roster.begin_due() {
             let trial = async move {
-                let snapshot = if can_try { engine.snapshot().await } else { None };
-                snapshot.map(|snapshot| Trial { snapshot, before, after })
+                let snapshot = if can_try {
+                    engine.snapshot().await
+                } else {
+                    None
+                };
+                snapshot.map(|snapshot| Trial {
+                    snapshot,
+                    before,
+                    after,
+                })
             };
-            attempts.push(Abortable::new(async move { (key, attempt.run(store, trial).await) }, registration));
+            attempts.push(Abortable::new(
+                async move { (key, attempt.run(store, trial).await) },
+                registration,
+            ));
         }
-        let is_waiting = chains.borrow().is_none() && Instant::now() < patience_ends && roster.awaits_enforced();
+        let is_waiting =
+            chains.borrow().is_none() && Instant::now() < patience_ends && roster.awaits_enforced();
         if !is_waiting {
             if let Some(chain) = roster.changed_chain() {
                 chains.send_replace(Some(chain));
@@ -98,7 +120,11 @@ async fn keep(
             statuses.send_if_modified(|current| std::mem::replace(current, wanted) != *current);
             metrics().set_policies_not_loaded(roster.not_loaded());
         }
-        let wake = roster.next_due().into_iter().chain(is_waiting.then_some(patience_ends)).min();
+        let wake = roster
+            .next_due()
+            .into_iter()
+            .chain(is_waiting.then_some(patience_ends))
+            .min();
         tokio::select! {
             Ok(()) = listed.changed() => roster.take_listing(&listed.borrow_and_update()),
             Some(ended) = attempts.next() => {

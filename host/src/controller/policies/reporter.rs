@@ -18,7 +18,11 @@ const RETRY: Duration = Duration::from_secs(5);
 /// By the object's name and UID.
 pub(super) type Statuses = BTreeMap<(String, String), PoolPolicyStatus>;
 
-pub(super) async fn report(store: &Store, recorder: Recorder, mut wanted: watch::Receiver<Statuses>) {
+pub(super) async fn report(
+    store: &Store,
+    recorder: Recorder,
+    mut wanted: watch::Receiver<Statuses>,
+) {
     let mut written = Statuses::new();
     loop {
         let statuses = wanted.borrow_and_update().clone();
@@ -30,7 +34,10 @@ pub(super) async fn report(store: &Store, recorder: Recorder, mut wanted: watch:
                 continue;
             }
             if let Err(error) = store.write_status(name, uid, &status).await {
-                tracing::warn!(policy = name, "cannot write the PoolPolicy's status: {error:#}");
+                tracing::warn!(
+                    policy = name,
+                    "cannot write the PoolPolicy's status: {error:#}"
+                );
                 failed = true;
                 continue;
             }
@@ -52,20 +59,37 @@ pub(super) async fn report(store: &Store, recorder: Recorder, mut wanted: watch:
 }
 
 /// Each event that a change of status deserves: whether it is a Warning, its reason and its message.
-fn news(old: Option<&PoolPolicyStatus>, new: &PoolPolicyStatus) -> Vec<(bool, &'static str, String)> {
-    let same_version = old.filter(|old| old.digest == new.digest && old.observed_generation == new.observed_generation);
-    let known = same_version.map_or(&[][..], |old| &old.conditions);
-    let fresh = (new.conditions.iter())
-        .filter(|new| !known.iter().any(|old| old.type_ == new.type_ && old.reason == new.reason));
-    let event = fresh.filter_map(|condition| match (&*condition.type_, condition.status == "True") {
-        ("Ready", true) => {
-            let (component, digest) = new.component.as_ref().zip(new.digest.as_ref())?;
-            Some((false, "PolicyLoaded", format!("{} with {component} ({digest})", condition.reason)))
-        }
-        ("Ready", false) if condition.reason != "Loading" => Some((true, "PolicyFailed", condition.message.clone())),
-        ("Held", true) => Some((true, "MembershipHeld", condition.message.clone())),
-        _ => None,
+fn news(
+    old: Option<&PoolPolicyStatus>,
+    new: &PoolPolicyStatus,
+) -> Vec<(bool, &'static str, String)> {
+    let same_version = old.filter(|old| {
+        old.digest == new.digest && old.observed_generation == new.observed_generation
     });
+    let known = same_version.map_or(&[][..], |old| &old.conditions);
+    let fresh = (new.conditions.iter()).filter(|new| {
+        !known
+            .iter()
+            .any(|old| old.type_ == new.type_ && old.reason == new.reason)
+    });
+    let event =
+        fresh.filter_map(
+            |condition| match (&*condition.type_, condition.status == "True") {
+                ("Ready", true) => {
+                    let (component, digest) = new.component.as_ref().zip(new.digest.as_ref())?;
+                    Some((
+                        false,
+                        "PolicyLoaded",
+                        format!("{} with {component} ({digest})", condition.reason),
+                    ))
+                }
+                ("Ready", false) if condition.reason != "Loading" => {
+                    Some((true, "PolicyFailed", condition.message.clone()))
+                }
+                ("Held", true) => Some((true, "MembershipHeld", condition.message.clone())),
+                _ => None,
+            },
+        );
     event.collect()
 }
 

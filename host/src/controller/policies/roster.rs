@@ -51,14 +51,24 @@ pub(super) struct Roster {
 
 impl Roster {
     pub fn new(from_flags: Chain) -> Self {
-        Self { from_flags, slots: BTreeMap::new(), listed: false, unreadable: None, chain: None }
+        Self {
+            from_flags,
+            slots: BTreeMap::new(),
+            listed: false,
+            unreadable: None,
+            chain: None,
+        }
     }
 
     pub fn take_listing(&mut self, listing: &Listing) {
         let changed = match listing {
             Listing::Unknown => false,
-            Listing::Unreadable(cause) => self.unreadable.replace(cause.clone()).as_ref() != Some(cause),
-            Listing::Known(policies) => self.take_policies(policies) | self.unreadable.take().is_some(),
+            Listing::Unreadable(cause) => {
+                self.unreadable.replace(cause.clone()).as_ref() != Some(cause)
+            }
+            Listing::Known(policies) => {
+                self.take_policies(policies) | self.unreadable.take().is_some()
+            }
         };
         self.chain.take_if(|_| changed);
     }
@@ -69,7 +79,12 @@ impl Roster {
             let key = (policy.name_any(), policy.uid().unwrap_or_default());
             let generation = policy.metadata.generation.unwrap_or_default();
             let mut slot = gone.remove(&key).unwrap_or_else(|| Slot {
-                entry: Entry::new(policy.name_any(), generation, policy.spec.clone(), !self.listed),
+                entry: Entry::new(
+                    policy.name_any(),
+                    generation,
+                    policy.spec.clone(),
+                    !self.listed,
+                ),
                 status: policy.status.clone().unwrap_or_default(),
                 attempt: None,
             });
@@ -85,10 +100,12 @@ impl Roster {
 
     /// The active links in the order in which they run, each after its rank.
     fn active(&self) -> Vec<((i32, &Key), &Link)> {
-        let ranked = self
-            .slots
-            .iter()
-            .filter_map(|(key, slot)| slot.entry.active.as_ref().map(|active| ((active.order, key), &active.link)));
+        let ranked = self.slots.iter().filter_map(|(key, slot)| {
+            slot.entry
+                .active
+                .as_ref()
+                .map(|active| ((active.order, key), &active.link))
+        });
         let mut ranked: Vec<_> = ranked.collect();
         ranked.sort_by_key(|(rank, _)| *rank);
         ranked
@@ -107,16 +124,29 @@ impl Roster {
             allow: Default::default(),
         });
         let own = self.active().into_iter().map(|(_, link)| link);
-        let links = self.from_flags.links().iter().chain(own).cloned().chain(unreadable).collect();
+        let links = self
+            .from_flags
+            .links()
+            .iter()
+            .chain(own)
+            .cloned()
+            .chain(unreadable)
+            .collect();
         Some(self.chain.insert(Arc::new(Chain::new(links))).clone())
     }
 
     pub fn begin_due(&mut self) -> Vec<(Key, Attempt, Neighbours, AbortRegistration)> {
         let now = Instant::now();
-        let due = self.slots.iter().filter(|(_, slot)| slot.entry.due().is_some_and(|due| due <= now));
-        let due: Vec<_> = due.map(|(key, slot)| (key.clone(), self.neighbours(key, slot.entry.spec.order))).collect();
+        let due = self
+            .slots
+            .iter()
+            .filter(|(_, slot)| slot.entry.due().is_some_and(|due| due <= now));
+        let due: Vec<_> = due
+            .map(|(key, slot)| (key.clone(), self.neighbours(key, slot.entry.spec.order)))
+            .collect();
         let begin = |(key, neighbours)| {
-            let (slot, (handle, registration)) = (self.slots.get_mut(&key)?, AbortHandle::new_pair());
+            let (slot, (handle, registration)) =
+                (self.slots.get_mut(&key)?, AbortHandle::new_pair());
             slot.attempt = Some(Running(handle));
             Some((key, slot.entry.begin(), neighbours, registration))
         };
@@ -125,25 +155,53 @@ impl Roster {
 
     fn neighbours(&self, key: &Key, order: i32) -> Neighbours {
         let (mut before, mut after) = (self.from_flags.links().to_vec(), Vec::new());
-        for (rank, link) in self.active().into_iter().filter(|((_, other), _)| *other != key) {
-            if rank < (order, key) { &mut before } else { &mut after }.push(link.clone());
+        for (rank, link) in self
+            .active()
+            .into_iter()
+            .filter(|((_, other), _)| *other != key)
+        {
+            if rank < (order, key) {
+                &mut before
+            } else {
+                &mut after
+            }
+            .push(link.clone());
         }
         (before, after)
     }
 
     pub fn finish(&mut self, key: &Key, outcome: Outcome) {
-        if self.slots.get_mut(key).is_some_and(|slot| slot.entry.finish(outcome)) {
+        if self
+            .slots
+            .get_mut(key)
+            .is_some_and(|slot| slot.entry.finish(outcome))
+        {
             self.chain = None;
         }
     }
 
     pub fn take_reports(&mut self, chain: &Arc<Chain>, reports: &[Report]) {
-        let frozen = reports.iter().filter(|report| report.mode == Mode::Enforce && report.error.is_some());
+        let frozen = reports
+            .iter()
+            .filter(|report| report.mode == Mode::Enforce && report.error.is_some());
         metrics().set_frozen_by(frozen.map(|report| &*report.name));
-        if self.chain.as_ref().is_some_and(|current| Arc::ptr_eq(current, chain)) {
-            let keys: Vec<Key> = self.active().into_iter().map(|((_, key), _)| key.clone()).collect();
-            for (key, report) in keys.into_iter().zip(reports.iter().skip(self.from_flags.links().len())) {
-                self.slots.entry(key).and_modify(|slot| slot.entry.report = Some(report.clone()));
+        if self
+            .chain
+            .as_ref()
+            .is_some_and(|current| Arc::ptr_eq(current, chain))
+        {
+            let keys: Vec<Key> = self
+                .active()
+                .into_iter()
+                .map(|((_, key), _)| key.clone())
+                .collect();
+            for (key, report) in keys
+                .into_iter()
+                .zip(reports.iter().skip(self.from_flags.links().len()))
+            {
+                self.slots
+                    .entry(key)
+                    .and_modify(|slot| slot.entry.report = Some(report.clone()));
             }
         }
     }
@@ -162,11 +220,14 @@ impl Roster {
     }
 
     pub fn awaits_enforced(&self) -> bool {
-        self.entries().any(|entry| entry.is_loading() && entry.spec.mode == Mode::Enforce)
+        self.entries()
+            .any(|entry| entry.is_loading() && entry.spec.mode == Mode::Enforce)
     }
 
     pub fn not_loaded(&self) -> usize {
-        self.entries().filter(|entry| entry.failure().is_some()).count()
+        self.entries()
+            .filter(|entry| entry.failure().is_some())
+            .count()
     }
 
     pub fn next_due(&self) -> Option<Instant> {

@@ -21,49 +21,91 @@ pub(super) fn describe(entry: &Entry, old: &PoolPolicyStatus, now: Timestamp) ->
     let run_error = report.and_then(|report| report.error.as_deref());
     let enforced = active.is_some_and(|active| active.link.mode == Mode::Enforce);
     let frozen = enforced && (program.is_none() || run_error.is_some());
-    let problem = (entry.failure().map(|failure| (failure.reason, &*failure.message)))
-        .or(run_error.map(|error| ("RunFailed", error)))
-        .map(|(reason, message)| (reason, message.chars().take(LONGEST_MESSAGE).collect::<String>()));
+    let problem = (entry
+        .failure()
+        .map(|failure| (failure.reason, &*failure.message)))
+    .or(run_error.map(|error| ("RunFailed", error)))
+    .map(|(reason, message)| {
+        (
+            reason,
+            message.chars().take(LONGEST_MESSAGE).collect::<String>(),
+        )
+    });
 
     let condition = |kind: &str, holds: bool, reason: &str, message: String| {
         let status = if holds { "True" } else { "False" };
-        let before = old.conditions.iter().find(|old| old.type_ == kind && old.status == status);
+        let before = old
+            .conditions
+            .iter()
+            .find(|old| old.type_ == kind && old.status == status);
         Condition {
             type_: kind.into(),
             status: status.into(),
             reason: reason.into(),
             message,
             observed_generation: Some(entry.generation),
-            last_transition_time: before.map_or(Time(now), |before| before.last_transition_time.clone()),
+            last_transition_time: before
+                .map_or(Time(now), |before| before.last_transition_time.clone()),
         }
     };
     let ready = match &problem {
         _ if entry.is_loading() => condition("Ready", false, "Loading", String::new()),
         Some((reason, message)) => {
             let consequence = match entry.spec.mode {
-                _ if frozen => "Pool membership is frozen until it is fixed, deleted or set to monitor",
+                _ if frozen => {
+                    "Pool membership is frozen until it is fixed, deleted or set to monitor"
+                }
                 Mode::Monitor => "It changes nothing, being in monitor mode",
-                Mode::Enforce if program.is_some() => "The last good version stays in use until a restart",
-                Mode::Enforce => "It is not in use, and would freeze pool membership after a restart",
+                Mode::Enforce if program.is_some() => {
+                    "The last good version stays in use until a restart"
+                }
+                Mode::Enforce => {
+                    "It is not in use, and would freeze pool membership after a restart"
+                }
             };
-            condition("Ready", false, reason, format!("{}. {consequence}.", message.trim_end_matches('.')))
+            condition(
+                "Ready",
+                false,
+                reason,
+                format!("{}. {consequence}.", message.trim_end_matches('.')),
+            )
         }
-        None => condition("Ready", true, if enforced { "Enforcing" } else { "Monitoring" }, String::new()),
+        None => condition(
+            "Ready",
+            true,
+            if enforced { "Enforcing" } else { "Monitoring" },
+            String::new(),
+        ),
     };
     let frozen = match (frozen, run_error) {
         (false, _) => condition("Frozen", false, "NotFrozen", String::new()),
         (true, None) => condition("Frozen", true, "NotLoaded", String::new()),
-        (true, Some(error)) => condition("Frozen", true, "RunFailed", error.chars().take(LONGEST_MESSAGE).collect()),
+        (true, Some(error)) => condition(
+            "Frozen",
+            true,
+            "RunFailed",
+            error.chars().take(LONGEST_MESSAGE).collect(),
+        ),
     };
     let held = match report.and_then(why_held) {
         Some(message) => condition("Held", true, "GuardRail", message),
         None => condition("Held", false, "NothingHeld", String::new()),
     };
 
-    let earlier = old.last_error.clone().filter(|_| old.observed_generation == Some(entry.generation));
+    let earlier = old
+        .last_error
+        .clone()
+        .filter(|_| old.observed_generation == Some(entry.generation));
     let last_error = match problem.filter(|_| !entry.is_loading()) {
-        Some((_, message)) if earlier.as_ref().is_none_or(|earlier| earlier.message != message) => {
-            Some(LastError { message, time: Time(now) })
+        Some((_, message))
+            if earlier
+                .as_ref()
+                .is_none_or(|earlier| earlier.message != message) =>
+        {
+            Some(LastError {
+                message,
+                time: Time(now),
+            })
         }
         _ => earlier,
     };
@@ -79,15 +121,27 @@ pub(super) fn describe(entry: &Entry, old: &PoolPolicyStatus, now: Timestamp) ->
 }
 
 fn why_held(report: &Report) -> Option<String> {
-    report
-        .effects
-        .iter()
-        .find_map(|effect| Some(format!("{}: {}", effect.pool.short_name(), effect.held_because.as_ref()?)))
+    report.effects.iter().find_map(|effect| {
+        Some(format!(
+            "{}: {}",
+            effect.pool.short_name(),
+            effect.held_because.as_ref()?
+        ))
+    })
 }
 
 fn changes(report: &Report) -> Changes {
-    let first = |nodes: &[_]| nodes.iter().take(EXAMPLES).map(ToString::to_string).collect();
-    let changed = report.effects.iter().filter(|effect| !effect.joins.is_empty() || !effect.leaves.is_empty());
+    let first = |nodes: &[_]| {
+        nodes
+            .iter()
+            .take(EXAMPLES)
+            .map(ToString::to_string)
+            .collect()
+    };
+    let changed = report
+        .effects
+        .iter()
+        .filter(|effect| !effect.joins.is_empty() || !effect.leaves.is_empty());
     Changes {
         joins: report.joins() as i64,
         leaves: report.leaves() as i64,
@@ -100,6 +154,11 @@ fn changes(report: &Report) -> Changes {
                 leaves: first(&effect.leaves),
             })
             .collect(),
-        services: report.moves.iter().take(EXAMPLES).map(|(service, _)| service.to_string()).collect(),
+        services: report
+            .moves
+            .iter()
+            .take(EXAMPLES)
+            .map(|(service, _)| service.to_string())
+            .collect(),
     }
 }

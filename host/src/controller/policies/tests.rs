@@ -30,7 +30,10 @@ fn started_with(policies: &[PoolPolicy]) -> Roster {
 fn end_attempts(roster: &mut Roster, outcome: impl Fn(Link) -> Outcome) -> Vec<Option<String>> {
     let attempts = roster.begin_due();
     let end = |(key, attempt, ..): (_, super::Attempt, _, _)| {
-        let link = Link { mode: attempt.spec.mode, ..Link::new(&*attempt.name, Program::built_in("default").unwrap()) };
+        let link = Link {
+            mode: attempt.spec.mode,
+            ..Link::new(&*attempt.name, Program::built_in("default").unwrap())
+        };
         roster.finish(&key, outcome(link));
         attempt.judged
     };
@@ -38,24 +41,49 @@ fn end_attempts(roster: &mut Roster, outcome: impl Fn(Link) -> Outcome) -> Vec<O
 }
 
 fn accepted(link: Link) -> Outcome {
-    Outcome::Accepted { digest: "good".into(), link, report: None }
+    Outcome::Accepted {
+        digest: "good".into(),
+        link,
+        report: None,
+    }
 }
 
 fn rejected(_: Link) -> Outcome {
-    Outcome::Rejected { digest: "bad".into(), failure: Failure { reason: "TrialFailed", message: "trap".into() } }
+    Outcome::Rejected {
+        digest: "bad".into(),
+        failure: Failure {
+            reason: "TrialFailed",
+            message: "trap".into(),
+        },
+    }
 }
 
 fn unfetched(_: Link) -> Outcome {
-    Outcome::Unfetched(Failure { reason: "FetchFailed", message: "no answer".into() })
+    Outcome::Unfetched(Failure {
+        reason: "FetchFailed",
+        message: "no answer".into(),
+    })
 }
 
 /// The new chain's links, each marked if it is not loaded or only monitors.
 fn new_chain(roster: &mut Roster) -> Option<String> {
     let describe = |link: &Link| {
         let unloaded = if link.program.is_err() { "!" } else { "" };
-        format!("{}{unloaded}{}", link.name, if link.mode == Mode::Monitor { "?" } else { "" })
+        format!(
+            "{}{unloaded}{}",
+            link.name,
+            if link.mode == Mode::Monitor { "?" } else { "" }
+        )
     };
-    Some(roster.changed_chain()?.links().iter().map(describe).collect::<Vec<_>>().join(" "))
+    Some(
+        roster
+            .changed_chain()?
+            .links()
+            .iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
 }
 
 fn pause(roster: &Roster) -> Option<Duration> {
@@ -75,7 +103,8 @@ fn there_is_no_chain_before_the_first_listing() {
 #[test]
 fn policies_run_by_order_and_then_by_name() {
     let orders = [("a", 1), ("c", 0), ("b", 0), ("d", -1)];
-    let mut roster = started_with(&orders.map(|(name, order)| policy(name, 1, json!({"order": order}))));
+    let mut roster =
+        started_with(&orders.map(|(name, order)| policy(name, 1, json!({"order": order}))));
     end_attempts(&mut roster, accepted);
     assert_eq!(new_chain(&mut roster).unwrap(), "d b c a");
     assert_eq!(new_chain(&mut roster), None);
@@ -83,13 +112,20 @@ fn policies_run_by_order_and_then_by_name() {
 
 #[test]
 fn only_an_inherited_enforced_policy_freezes_and_monitor_mode_lifts_that() {
-    let mut policies = vec![policy("old", 1, json!({})), policy("watcher", 1, json!({"mode": "monitor"}))];
+    let mut policies = vec![
+        policy("old", 1, json!({})),
+        policy("watcher", 1, json!({"mode": "monitor"})),
+    ];
     let mut roster = started_with(&policies);
     policies.push(policy("new", 1, json!({})));
     roster.take_listing(&Listing::Known(policies));
     end_attempts(&mut roster, unfetched);
     assert_eq!(new_chain(&mut roster).unwrap(), "old!");
-    roster.take_listing(&Listing::Known(vec![policy("old", 2, json!({"mode": "monitor"}))]));
+    roster.take_listing(&Listing::Known(vec![policy(
+        "old",
+        2,
+        json!({"mode": "monitor"}),
+    )]));
     assert_eq!(new_chain(&mut roster).unwrap(), "old!?");
 }
 
@@ -143,11 +179,20 @@ async fn an_outage_of_the_source_passes_without_a_reload() {
     let mut roster = started_with(&[policy("a", 1, json!({}))]);
     end_attempts(&mut roster, accepted);
     new_chain(&mut roster);
-    for (outcome, state) in [(unfetched as fn(_) -> _, "FetchFailed"), (|_| Outcome::Unchanged, "Enforcing")] {
+    for (outcome, state) in [
+        (unfetched as fn(_) -> _, "FetchFailed"),
+        (|_| Outcome::Unchanged, "Enforcing"),
+    ] {
         advance(pause(&roster).unwrap()).await;
         end_attempts(&mut roster, outcome);
         let status = roster.statuses().pop_first().unwrap().1;
-        assert_eq!((&*status.conditions[0].reason, &*status.last_error.unwrap().message), (state, "no answer"));
+        assert_eq!(
+            (
+                &*status.conditions[0].reason,
+                &*status.last_error.unwrap().message
+            ),
+            (state, "no answer")
+        );
     }
     assert_eq!(new_chain(&mut roster), None);
 }

@@ -35,11 +35,15 @@ impl Access {
             );
         }
         if !given.is_empty() && !spec.load_balancer_source_ranges.is_empty() {
-            annotations
-                .problem(format!("spec.loadBalancerSourceRanges and {} are both set; keep one of them", given[0].0));
+            annotations.problem(format!(
+                "spec.loadBalancerSourceRanges and {} are both set; keep one of them",
+                given[0].0
+            ));
         }
         given.extend(
-            spec.load_balancer_source_ranges.iter().map(|text| ("spec.loadBalancerSourceRanges".into(), text.trim())),
+            spec.load_balancer_source_ranges
+                .iter()
+                .map(|text| ("spec.loadBalancerSourceRanges".into(), text.trim())),
         );
 
         let mut ranges = Vec::new();
@@ -47,7 +51,8 @@ impl Access {
             match text.parse::<IpNet>() {
                 Ok(range) if range == range.trunc() => ranges.push(range),
                 unusable => {
-                    let example = unusable.map_or("203.0.113.0/24".into(), |range| range.trunc().to_string());
+                    let example =
+                        unusable.map_or("203.0.113.0/24".into(), |range| range.trunc().to_string());
                     annotations.hint(format!(
                         "{place} has {text:?}; it takes CIDR ranges without host bits, such as {example}, so that entry is \
                          skipped and all sources but the valid ones are denied"
@@ -57,17 +62,28 @@ impl Access {
         }
 
         let tags_key = "azure-allowed-service-tags";
-        let (mut service_tags, bad_tags): (Vec<_>, Vec<_>) =
-            entries(annotations, tags_key).into_iter().partition(|tag| is_source(tag));
+        let (mut service_tags, bad_tags): (Vec<_>, Vec<_>) = entries(annotations, tags_key)
+            .into_iter()
+            .partition(|tag| is_source(tag));
         for tag in &bad_tags {
-            annotations.tolerate(tags_key, tag, "Azure service tags separated by commas", "that entry is skipped");
+            annotations.tolerate(
+                tags_key,
+                tag,
+                "Azure service tags separated by commas",
+                "that entry is skipped",
+            );
         }
         service_tags.sort_unstable();
         service_tags.dedup();
 
         let deny_key = "azure-deny-all-except-load-balancer-source-ranges";
         let deny_asked = annotations.strict_flag(deny_key).unwrap_or_else(|value| {
-            annotations.tolerate(deny_key, value, "\"true\" or \"false\"", "it counts as true");
+            annotations.tolerate(
+                deny_key,
+                value,
+                "\"true\" or \"false\"",
+                "it counts as true",
+            );
             true
         });
         Self {
@@ -84,15 +100,23 @@ impl Access {
 /// A list of nothing but commas, as a template with empty values leaves, is one bad entry and not "no restriction".
 fn entries<'a>(annotations: &Annotations<'a>, key: &str) -> Vec<&'a str> {
     let entries = annotations.list(key, is_comma);
-    if entries.is_empty() { annotations.text(key).into_iter().collect() } else { entries }
+    if entries.is_empty() {
+        annotations.text(key).into_iter().collect()
+    } else {
+        entries
+    }
 }
 
 /// A tag such as `AzureFrontDoor.Backend`, or an address or range, which upstream lets through here too.
 fn is_source(text: &str) -> bool {
     let is_tag = text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
+        && text
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
     is_tag
         || text == "*"
         || text.parse::<std::net::IpAddr>().is_ok()
-        || text.parse::<IpNet>().is_ok_and(|range| range == range.trunc())
+        || text
+            .parse::<IpNet>()
+            .is_ok_and(|range| range == range.trunc())
 }

@@ -71,7 +71,9 @@ pub struct Annotations<'a> {
 
 impl<'a> Annotations<'a> {
     pub fn new(all: &'a Labels) -> Self {
-        let values = all.iter().filter_map(|(key, value)| Some((key.strip_prefix(ANNOTATION_PREFIX)?, value.trim())));
+        let values = all
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix(ANNOTATION_PREFIX)?, value.trim())));
         Self {
             values: values.collect(),
             problems: Vec::new(),
@@ -90,7 +92,10 @@ impl<'a> Annotations<'a> {
 
     /// The value, even an empty one.
     pub fn raw(&self, key: &str) -> Option<&'a str> {
-        self.values.iter().find(|(found, _)| *found == key).map(|(_, value)| *value)
+        self.values
+            .iter()
+            .find(|(found, _)| *found == key)
+            .map(|(_, value)| *value)
     }
 
     pub fn text(&self, key: &str) -> Option<&'a str> {
@@ -98,7 +103,12 @@ impl<'a> Annotations<'a> {
     }
 
     pub fn list(&self, key: &str, separator: impl Fn(char) -> bool) -> Vec<&'a str> {
-        self.raw(key).unwrap_or_default().split(separator).map(str::trim).filter(|item| !item.is_empty()).collect()
+        self.raw(key)
+            .unwrap_or_default()
+            .split(separator)
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+            .collect()
     }
 
     pub fn problem(&mut self, message: String) {
@@ -114,12 +124,17 @@ impl<'a> Annotations<'a> {
     }
 
     pub fn tolerate(&mut self, key: &str, value: &str, accepted: &str, outcome: &str) {
-        self.hint(format!("{}; it takes {accepted}, so {outcome}", quoted(key, value)));
+        self.hint(format!(
+            "{}; it takes {accepted}, so {outcome}",
+            quoted(key, value)
+        ));
     }
 
     /// `Err` holds a value that is neither true nor false.
     pub fn strict_flag(&self, key: &str) -> Result<bool, &'a str> {
-        self.text(key).map_or(Ok(false), |value| value.to_ascii_lowercase().parse().map_err(|_| value))
+        self.text(key).map_or(Ok(false), |value| {
+            value.to_ascii_lowercase().parse().map_err(|_| value)
+        })
     }
 
     pub fn flag(&mut self, key: &str) -> bool {
@@ -129,7 +144,12 @@ impl<'a> Annotations<'a> {
         })
     }
 
-    pub fn checked<T>(&mut self, key: &str, accepted: &str, check: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    pub fn checked<T>(
+        &mut self,
+        key: &str,
+        accepted: &str,
+        check: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
         let value = self.text(key)?;
         check(value).or_else(|| {
             self.refuse(key, value, accepted);
@@ -139,30 +159,53 @@ impl<'a> Annotations<'a> {
 
     pub fn number(&mut self, key: &str, range: RangeInclusive<u16>) -> Option<u16> {
         let accepted = format!("a whole number from {} to {}", range.start(), range.end());
-        self.checked(key, &accepted, |value| value.parse().ok().filter(|number| range.contains(number)))
+        self.checked(key, &accepted, |value| {
+            value.parse().ok().filter(|number| range.contains(number))
+        })
     }
 
     pub fn name(&mut self, key: &str) -> Option<String> {
         let accepted = "the name of an Azure resource, in letters, digits and -_.()";
-        self.checked(key, accepted, |value| is_resource_name(value).then(|| value.into()))
+        self.checked(key, accepted, |value| {
+            is_resource_name(value).then(|| value.into())
+        })
     }
 
-    pub fn parsed_list<T: FromStr>(&mut self, key: &str, separator: fn(char) -> bool, accepted: &str) -> Vec<T> {
+    pub fn parsed_list<T: FromStr>(
+        &mut self,
+        key: &str,
+        separator: fn(char) -> bool,
+        accepted: &str,
+    ) -> Vec<T> {
         let items = self.list(key, separator).into_iter();
-        items.filter_map(|item| item.parse().inspect_err(|_| self.refuse(key, item, accepted)).ok()).collect()
+        items
+            .filter_map(|item| {
+                item.parse()
+                    .inspect_err(|_| self.refuse(key, item, accepted))
+                    .ok()
+            })
+            .collect()
     }
 
     /// `key=value,...`, without the malformed pairs.
     pub fn pairs(&mut self, key: &str) -> Vec<(String, String)> {
-        let pairs = self.list(key, is_comma).into_iter().filter_map(|pair| match pair.split_once('=') {
-            Some((name, value)) if !name.is_empty() && !value.contains('=') => {
-                Some((name.trim().into(), value.trim().into()))
-            }
-            _ => {
-                self.tolerate(key, pair, "key=value pairs separated by commas", "that pair is skipped");
-                None
-            }
-        });
+        let pairs =
+            self.list(key, is_comma)
+                .into_iter()
+                .filter_map(|pair| match pair.split_once('=') {
+                    Some((name, value)) if !name.is_empty() && !value.contains('=') => {
+                        Some((name.trim().into(), value.trim().into()))
+                    }
+                    _ => {
+                        self.tolerate(
+                            key,
+                            pair,
+                            "key=value pairs separated by commas",
+                            "that pair is skipped",
+                        );
+                        None
+                    }
+                });
         pairs.collect()
     }
 }
@@ -172,27 +215,41 @@ pub fn is_comma(c: char) -> bool {
 }
 
 fn quoted(key: &str, value: &str) -> String {
-    format!("annotation {ANNOTATION_PREFIX}{key} has {:?}", &value[..value.floor_char_boundary(120)])
+    format!(
+        "annotation {ANNOTATION_PREFIX}{key} has {:?}",
+        &value[..value.floor_char_boundary(120)]
+    )
 }
 
 /// A hint for a key that looks meant for this controller but is none of its own.
 fn misspelling(full_key: &str) -> Option<String> {
     let (domain, key) = full_key.rsplit_once('/').unwrap_or(("", full_key));
     let right_domain = ANNOTATION_PREFIX.strip_suffix('/') == Some(domain);
-    let per_port = key.strip_prefix("port_").and_then(|rest| rest.split_once('_'));
+    let per_port = key
+        .strip_prefix("port_")
+        .and_then(|rest| rest.split_once('_'));
     let candidates: Vec<String> = match per_port {
-        Some((port, _)) => PORT_KEYS.iter().map(|known| format!("port_{port}_{known}")).collect(),
-        None if right_domain || key.starts_with("azure") => KEYS.iter().map(|known| known.to_string()).collect(),
+        Some((port, _)) => PORT_KEYS
+            .iter()
+            .map(|known| format!("port_{port}_{known}"))
+            .collect(),
+        None if right_domain || key.starts_with("azure") => {
+            KEYS.iter().map(|known| known.to_string()).collect()
+        }
         None => return None,
     };
     let lower = key.to_lowercase();
-    let (distance, nearest) =
-        candidates.iter().map(|known| (strsim::damerau_levenshtein(&lower, known), known)).min()?;
+    let (distance, nearest) = candidates
+        .iter()
+        .map(|known| (strsim::damerau_levenshtein(&lower, known), known))
+        .min()?;
     let claims_to_be_ours = right_domain && (lower.starts_with("azure") || per_port.is_some());
     if (right_domain && nearest == key) || RETIRED_KEYS.contains(&key) {
         None
     } else if distance <= 2 || (claims_to_be_ours && distance <= key.len() / 2) {
-        Some(format!("annotation {full_key} is unknown and has no effect; did you mean {ANNOTATION_PREFIX}{nearest}?"))
+        Some(format!(
+            "annotation {full_key} is unknown and has no effect; did you mean {ANNOTATION_PREFIX}{nearest}?"
+        ))
     } else {
         claims_to_be_ours.then(|| format!("annotation {full_key} is unknown and has no effect"))
     }

@@ -109,8 +109,19 @@ impl From<ServiceManifest> for Service {
         let options = Options::parse(&manifest.spec, &mut annotations);
         let access = Access::parse(&manifest.spec, &mut annotations);
         let (problems, hints) = annotations.finish();
-        let (key, prefix) = (manifest.metadata.key(), names::service_prefix(&manifest.metadata.uid));
-        Self { manifest, key, prefix, options, access, problems, hints }
+        let (key, prefix) = (
+            manifest.metadata.key(),
+            names::service_prefix(&manifest.metadata.uid),
+        );
+        Self {
+            manifest,
+            key,
+            prefix,
+            options,
+            access,
+            problems,
+            hints,
+        }
     }
 }
 
@@ -146,11 +157,18 @@ impl Service {
     }
 
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
-        self.metadata.finalizers.iter().any(|held| held.as_str() == finalizer)
+        self.metadata
+            .finalizers
+            .iter()
+            .any(|held| held.as_str() == finalizer)
     }
 
     pub fn families(&self) -> &[Family] {
-        if self.spec.ip_families.is_empty() { &[Family::IPv4] } else { &self.spec.ip_families }
+        if self.spec.ip_families.is_empty() {
+            &[Family::IPv4]
+        } else {
+            &self.spec.ip_families
+        }
     }
 
     pub fn has_local_traffic(&self) -> bool {
@@ -158,7 +176,11 @@ impl Service {
     }
 
     pub fn ingress(&self) -> impl Iterator<Item = IpAddr> {
-        self.status.load_balancer.ingress.iter().filter_map(|ingress| ingress.ip.parse().ok())
+        self.status
+            .load_balancer
+            .ingress
+            .iter()
+            .filter_map(|ingress| ingress.ip.parse().ok())
     }
 
     pub fn pin(&self, family: Family) -> Option<&Pin> {
@@ -167,7 +189,10 @@ impl Service {
 
     /// The subnet that its annotation names, which becomes part of its names.
     pub fn named_subnet(&self) -> Option<&str> {
-        self.options.subnet.as_deref().filter(|_| self.options.internal)
+        self.options
+            .subnet
+            .as_deref()
+            .filter(|_| self.options.internal)
     }
 
     pub fn uses_ha_ports(&self, sku: Sku) -> bool {
@@ -176,8 +201,15 @@ impl Service {
 
     /// How many load-balancing rules it takes.
     pub fn rule_count(&self, sku: Sku) -> usize {
-        let per_family =
-            if self.uses_ha_ports(sku) { 1 } else { self.options.ports.iter().filter(|port| port.has_rule).count() };
+        let per_family = if self.uses_ha_ports(sku) {
+            1
+        } else {
+            self.options
+                .ports
+                .iter()
+                .filter(|port| port.has_rule)
+                .count()
+        };
         per_family * self.families().len()
     }
 }

@@ -60,9 +60,15 @@ impl Options {
             annotations.refuse(key, value, "\"true\" or \"false\"");
             true
         });
-        let families = if spec.ip_families.is_empty() { &[Family::IPv4][..] } else { &spec.ip_families };
-        let pins =
-            families.iter().filter_map(|family| Some((*family, pin(spec, *family, internal, annotations)?))).collect();
+        let families = if spec.ip_families.is_empty() {
+            &[Family::IPv4][..]
+        } else {
+            &spec.ip_families
+        };
+        let pins = families
+            .iter()
+            .filter_map(|family| Some((*family, pin(spec, *family, internal, annotations)?)))
+            .collect();
         let ip_tags = annotations.raw("azure-pip-ip-tags").map(|_| {
             let mut tags = annotations.pairs("azure-pip-ip-tags");
             tags.sort();
@@ -70,7 +76,9 @@ impl Options {
         });
         Self {
             internal,
-            subnet: internal.then(|| annotations.name("azure-load-balancer-internal-subnet")).flatten(),
+            subnet: internal
+                .then(|| annotations.name("azure-load-balancer-internal-subnet"))
+                .flatten(),
             pins,
             public_ip_group: annotations.name("azure-load-balancer-resource-group"),
             dns_label: dns_label(annotations),
@@ -82,10 +90,16 @@ impl Options {
                 "IP addresses separated by commas",
             ),
             floating_ip: !annotations.flag("azure-disable-load-balancer-floating-ip"),
-            idle_timeout: annotations.number("azure-load-balancer-tcp-idle-timeout", 4..=100).unwrap_or(4),
+            idle_timeout: annotations
+                .number("azure-load-balancer-tcp-idle-timeout", 4..=100)
+                .unwrap_or(4),
             tcp_reset: !annotations.flag("azure-load-balancer-disable-tcp-reset"),
             ha_ports: annotations.flag("azure-load-balancer-enable-high-availability-ports"),
-            ports: spec.ports.iter().map(|port| PortOptions::parse(spec, port, annotations)).collect(),
+            ports: spec
+                .ports
+                .iter()
+                .map(|port| PortOptions::parse(spec, port, annotations))
+                .collect(),
             local_probe_timing: match spec.health_check_node_port {
                 0 => ProbeTiming::default(),
                 port => ProbeTiming::parse(port, annotations),
@@ -98,7 +112,11 @@ impl Options {
 fn dns_label(annotations: &mut Annotations) -> Option<String> {
     let key = "azure-dns-label-name";
     let label = annotations.raw(key)?.to_lowercase();
-    if label.len() > 63 || !label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+    if label.len() > 63
+        || !label
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    {
         annotations.refuse(key, &label, "up to 63 letters, digits and hyphens");
     }
     Some(label)
@@ -106,16 +124,25 @@ fn dns_label(annotations: &mut Annotations) -> Option<String> {
 
 fn prefix_id(text: &str) -> Option<ResourceId> {
     let id: ResourceId = text.parse().ok()?;
-    let is_prefix = id.collection().as_str().to_lowercase().ends_with("/microsoft.network/publicipprefixes");
+    let is_prefix = id
+        .collection()
+        .as_str()
+        .to_lowercase()
+        .ends_with("/microsoft.network/publicipprefixes");
     (is_prefix && is_resource_name(id.name())).then_some(id)
 }
 
-fn pin(spec: &ServiceSpec, family: Family, internal: bool, annotations: &mut Annotations) -> Option<Pin> {
+fn pin(
+    spec: &ServiceSpec,
+    family: Family,
+    internal: bool,
+    annotations: &mut Annotations,
+) -> Option<Pin> {
     // An IPv6-only Service may use the keys without a suffix.
     let key = |annotations: &Annotations, stem: &str| {
         let suffixed = format!("{stem}-ipv6");
-        let use_suffix =
-            family == Family::IPv6 && (spec.ip_families.len() > 1 || annotations.text(&suffixed).is_some());
+        let use_suffix = family == Family::IPv6
+            && (spec.ip_families.len() > 1 || annotations.text(&suffixed).is_some());
         if use_suffix { suffixed } else { stem.into() }
     };
     if !internal {
@@ -123,18 +150,26 @@ fn pin(spec: &ServiceSpec, family: Family, internal: bool, annotations: &mut Ann
             return Some(Pin::Name(name));
         }
         let accepted = "the resource id of a public IP prefix";
-        if let Some(id) = annotations.checked(&key(annotations, "azure-pip-prefix-id"), accepted, prefix_id) {
+        if let Some(id) = annotations.checked(
+            &key(annotations, "azure-pip-prefix-id"),
+            accepted,
+            prefix_id,
+        ) {
             return Some(Pin::Prefix(id));
         }
     }
     let of_family = |address: &IpAddr| Family::of(*address) == family;
     let key = format!("azure-load-balancer-{}", family.to_string().to_lowercase());
-    let annotated =
-        annotations.checked(&key, &format!("one {family} address"), |text| text.parse().ok().filter(of_family));
+    let annotated = annotations.checked(&key, &format!("one {family} address"), |text| {
+        text.parse().ok().filter(of_family)
+    });
     let in_spec = || {
         let text = Some(spec.load_balancer_ip.trim()).filter(|text| !text.is_empty())?;
-        let unreadable =
-            |_: &_| annotations.problem(format!("spec.loadBalancerIP has {text:?}; it takes one IP address"));
+        let unreadable = |_: &_| {
+            annotations.problem(format!(
+                "spec.loadBalancerIP has {text:?}; it takes one IP address"
+            ))
+        };
         text.parse().inspect_err(unreadable).ok().filter(of_family)
     };
     annotated.or_else(in_spec).map(Pin::Address)

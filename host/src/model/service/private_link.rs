@@ -33,14 +33,26 @@ impl PrivateLink {
         let count_key = "azure-pls-ip-configuration-ip-address-count";
         let address_count = annotations.number(count_key, 1..=8);
         let accepted = "IPv4 addresses separated by spaces";
-        let static_addresses =
-            annotations.parsed_list("azure-pls-ip-configuration-ip-address", char::is_whitespace, accepted);
+        let static_addresses = annotations.parsed_list(
+            "azure-pls-ip-configuration-ip-address",
+            char::is_whitespace,
+            accepted,
+        );
         let count = address_count.unwrap_or(1);
         if static_addresses.len() > count.into() {
-            let accepted = format!("at least {}, the number of static addresses", static_addresses.len());
+            let accepted = format!(
+                "at least {}, the number of static addresses",
+                static_addresses.len()
+            );
             annotations.refuse(count_key, &count.to_string(), &accepted);
         }
-        let words = |key: &str| annotations.list(key, char::is_whitespace).into_iter().map(String::from).collect();
+        let words = |key: &str| {
+            annotations
+                .list(key, char::is_whitespace)
+                .into_iter()
+                .map(String::from)
+                .collect()
+        };
         Some(Self {
             fqdns: words("azure-pls-fqdns"),
             visibility: words("azure-pls-visibility"),

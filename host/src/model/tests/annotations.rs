@@ -12,18 +12,29 @@ use crate::{
     seeded,
 };
 
-const PREFIXES: &str = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/publicIPPrefixes";
+const PREFIXES: &str =
+    "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/publicIPPrefixes";
 
 fn service<K: AsRef<str>, V: AsRef<str>>(annotations: impl IntoIterator<Item = (K, V)>) -> Service {
-    let pair = |(key, value): (K, V)| (format!("{ANNOTATION_PREFIX}{}", key.as_ref()), Value::from(value.as_ref()));
+    let pair = |(key, value): (K, V)| {
+        (
+            format!("{ANNOTATION_PREFIX}{}", key.as_ref()),
+            Value::from(value.as_ref()),
+        )
+    };
     let annotations: Map<_, _> = annotations.into_iter().map(pair).collect();
-    let spec =
-        json!({"type": "LoadBalancer", "ipFamilies": ["IPv4", "IPv6"], "ports": [{"port": 80, "nodePort": 30080}]});
-    serde_json::from_value(json!({"metadata": {"name": "web", "annotations": annotations}, "spec": spec})).unwrap()
+    let spec = json!({"type": "LoadBalancer", "ipFamilies": ["IPv4", "IPv6"], "ports": [{"port": 80, "nodePort": 30080}]});
+    serde_json::from_value(
+        json!({"metadata": {"name": "web", "annotations": annotations}, "spec": spec}),
+    )
+    .unwrap()
 }
 
 fn all_keys() -> Vec<String> {
-    KEYS.map(String::from).into_iter().chain(PORT_KEYS.map(|key| format!("port_80_{key}"))).collect()
+    KEYS.map(String::from)
+        .into_iter()
+        .chain(PORT_KEYS.map(|key| format!("port_80_{key}")))
+        .collect()
 }
 
 fn any_value() -> impl Strategy<Value = String> {
@@ -47,12 +58,16 @@ fn any_range() -> impl Strategy<Value = IpNet> {
         "fd00::",
         "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff",
     ];
-    (prop::sample::select(edges.to_vec()), prop::sample::select(vec![0, 1, 23, 24, 25, 32, 127, 128])).prop_map(
-        |(address, bits)| {
-            let address: IpAddr = address.parse().unwrap();
-            IpNet::new(address, bits.min(if address.is_ipv4() { 32 } else { 128 })).unwrap().trunc()
-        },
+    (
+        prop::sample::select(edges.to_vec()),
+        prop::sample::select(vec![0, 1, 23, 24, 25, 32, 127, 128]),
     )
+        .prop_map(|(address, bits)| {
+            let address: IpAddr = address.parse().unwrap();
+            IpNet::new(address, bits.min(if address.is_ipv4() { 32 } else { 128 }))
+                .unwrap()
+                .trunc()
+        })
 }
 
 proptest! {
@@ -111,7 +126,12 @@ fn each_key_is_known_and_is_suggested_when_a_letter_is_dropped() {
         let mut misspelt = key.clone();
         misspelt.remove(key.len() / 2 + 1);
         let hints = service([(&misspelt, "")]).hints;
-        assert!(hints.concat().ends_with(&format!("did you mean {ANNOTATION_PREFIX}{key}?")), "{misspelt}: {hints:?}");
+        assert!(
+            hints
+                .concat()
+                .ends_with(&format!("did you mean {ANNOTATION_PREFIX}{key}?")),
+            "{misspelt}: {hints:?}"
+        );
     }
 }
 
@@ -119,5 +139,8 @@ fn each_key_is_known_and_is_suggested_when_a_letter_is_dropped() {
 fn a_prefix_id_must_name_a_prefix() {
     let problems = |id: String| service([("azure-pip-prefix-id", id)]).problems.len();
     assert_eq!(problems(format!("{PREFIXES}/edge")), 0);
-    assert_eq!(problems(format!("{PREFIXES}/edge").replace("Prefixes", "Addresses")), 1);
+    assert_eq!(
+        problems(format!("{PREFIXES}/edge").replace("Prefixes", "Addresses")),
+        1
+    );
 }

@@ -66,7 +66,13 @@ proptest! {
 
 #[test]
 fn other_providers_ids_name_no_machine() {
-    for text in ["", "azure://", "aws:///eu-west-1a/i-0", "kind://docker/a/b", &format!("azure://{COMPUTE}/disks/a")] {
+    for text in [
+        "",
+        "azure://",
+        "aws:///eu-west-1a/i-0",
+        "kind://docker/a/b",
+        &format!("azure://{COMPUTE}/disks/a"),
+    ] {
         assert_eq!(ResourceId::from_provider_id(text), None);
     }
 }

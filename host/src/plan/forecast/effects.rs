@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::placeholders::Placeholders;
 use crate::model::{
-    Action, ArmJson, Change, Document, FRONTENDS, Family, Inventory, Kind, LoadBalancer, POOL_ADDRESSES, POOLS,
-    PoolEdit, Provisioning, Resource, ResourceId, Snapshot, Topology,
+    Action, ArmJson, Change, Document, FRONTENDS, Family, Inventory, Kind, LoadBalancer,
+    POOL_ADDRESSES, POOLS, PoolEdit, Provisioning, Resource, ResourceId, Snapshot, Topology,
 };
 
 #[derive(Default)]
@@ -35,37 +35,60 @@ impl Effects {
             (Kind::Pool, body) => put_pool(azure, target, body),
             (Kind::LoadBalancer, body) => self.put_load_balancer(azure, target, body),
             (Kind::PublicIp, Some(body)) => self.put_public_ip(azure, target, body),
-            (_, Some(body)) => drop(Resource::from_arm(body).map(|resource| azure.insert(resource))),
+            (_, Some(body)) => {
+                drop(Resource::from_arm(body).map(|resource| azure.insert(resource)))
+            }
             (_, None) => drop(azure.remove(target)),
         }
     }
 
     fn put_public_ip(&mut self, azure: &mut Inventory, id: &ResourceId, json: Value) {
-        let (old, mut new) = (azure.documents.get(id), Document { id: id.clone(), json });
+        let (old, mut new) = (
+            azure.documents.get(id),
+            Document {
+                id: id.clone(),
+                json,
+            },
+        );
         for derived in ["ipAddress", "ipConfiguration"] {
-            if let Some(value) = old.map(|old| old.property(derived)).filter(|value| !value.is_null()) {
+            if let Some(value) = old
+                .map(|old| old.property(derived))
+                .filter(|value| !value.is_null())
+            {
                 *new.json.entry("properties").entry(derived) = value.clone();
             }
         }
         if new.ip_address().is_none() {
-            *new.json.entry("properties").entry("ipAddress") = json!(self.placeholders.next(new.family()));
+            *new.json.entry("properties").entry("ipAddress") =
+                json!(self.placeholders.next(new.family()));
         }
         azure.insert(Resource::Document(new));
     }
 
     fn put_load_balancer(&mut self, azure: &mut Inventory, id: &ResourceId, json: Option<Value>) {
         let old = azure.load_balancers.remove(id);
-        for public_ip in old.iter().flat_map(|old| &old.frontends).filter_map(|frontend| frontend.public_ip.as_ref()) {
-            edit_document(azure, public_ip, |json| drop(json.entry("properties").remove("ipConfiguration")));
+        for public_ip in old
+            .iter()
+            .flat_map(|old| &old.frontends)
+            .filter_map(|frontend| frontend.public_ip.as_ref())
+        {
+            edit_document(azure, public_ip, |json| {
+                drop(json.entry("properties").remove("ipConfiguration"))
+            });
         }
         let Some(mut json) = json else { return };
         for frontend in json.list_mut(FRONTENDS) {
             if let Some(public_ip) = frontend.property("publicIPAddress").reference() {
                 let user = json!({"id": frontend["id"]});
-                edit_document(azure, &public_ip, |json| *json.entry("properties").entry("ipConfiguration") = user);
-            } else if frontend.property("privateIPAddress").is_null() && !frontend.property("subnet").is_null() {
+                edit_document(azure, &public_ip, |json| {
+                    *json.entry("properties").entry("ipConfiguration") = user
+                });
+            } else if frontend.property("privateIPAddress").is_null()
+                && !frontend.property("subnet").is_null()
+            {
                 let family = Family::from_arm(frontend.property("privateIPAddressVersion").text());
-                *frontend.entry("properties").entry("privateIPAddress") = json!(self.placeholders.next(family));
+                *frontend.entry("properties").entry("privateIPAddress") =
+                    json!(self.placeholders.next(family));
             }
         }
         store(azure, id, json, old.as_deref());
@@ -77,8 +100,18 @@ fn as_returned(id: &ResourceId, mut json: Value) -> Value {
     *json.entry("id") = json!(id);
     *json.entry("name") = id.name().into();
     *json.entry("properties").entry("provisioningState") = "Succeeded".into();
-    for (field, list) in json.entry("properties").as_object_mut().into_iter().flatten() {
-        for child in list.as_array_mut().into_iter().flatten().filter(|child| child["name"].is_string()) {
+    for (field, list) in json
+        .entry("properties")
+        .as_object_mut()
+        .into_iter()
+        .flatten()
+    {
+        for child in list
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .filter(|child| child["name"].is_string())
+        {
             *child.entry("id") = json!(id.child(field, child["name"].text()));
         }
     }
@@ -93,16 +126,27 @@ fn edit_document(azure: &mut Inventory, id: &ResourceId, edit: impl FnOnce(&mut 
 
 /// A load balancer's body never holds its NIC members, so they carry over from the old one.
 fn store(azure: &mut Inventory, id: &ResourceId, json: Value, old: Option<&LoadBalancer>) {
-    let mut new = LoadBalancer::from_arm(Document { id: id.clone(), json });
+    let mut new = LoadBalancer::from_arm(Document {
+        id: id.clone(),
+        json,
+    });
     for pool in &mut new.pools {
-        pool.nic_members =
-            old.and_then(|old| old.pool(pool.id.name())).map(|old| old.nic_members.clone()).unwrap_or_default();
+        pool.nic_members = old
+            .and_then(|old| old.pool(pool.id.name()))
+            .map(|old| old.nic_members.clone())
+            .unwrap_or_default();
     }
     azure.load_balancers.insert(id.clone(), new.into());
 }
 
 fn put_pool(azure: &mut Inventory, id: &ResourceId, body: Option<Value>) {
-    let Some(old) = id.parent().and_then(|parent| azure.load_balancers.get(&parent)).cloned() else { return };
+    let Some(old) = id
+        .parent()
+        .and_then(|parent| azure.load_balancers.get(&parent))
+        .cloned()
+    else {
+        return;
+    };
     let mut json = old.document.json.clone();
     let pools = json.list_mut(POOLS);
     pools.retain(|pool| !pool["name"].text().eq_ignore_ascii_case(id.name()));
@@ -119,8 +163,13 @@ fn edit_pools(azure: &mut Inventory, id: &ResourceId, edits: &[PoolEdit]) {
     // A model is no member itself.
     for edit in edits.iter().filter(|_| id.kind() != Kind::ScaleSet) {
         let (PoolEdit::Join { pool, .. } | PoolEdit::Leave { pool }) = edit;
-        let balancer = pool.parent().and_then(|parent| azure.load_balancers.get_mut(&parent)).map(Arc::make_mut);
-        if let Some(listed) = balancer.and_then(|found| found.pools.iter_mut().find(|listed| listed.id == *pool)) {
+        let balancer = pool
+            .parent()
+            .and_then(|parent| azure.load_balancers.get_mut(&parent))
+            .map(Arc::make_mut);
+        if let Some(listed) =
+            balancer.and_then(|found| found.pools.iter_mut().find(|listed| listed.id == *pool))
+        {
             match edit {
                 PoolEdit::Join { .. } => listed.nic_members.insert(id.clone()),
                 PoolEdit::Leave { .. } => listed.nic_members.remove(id),
@@ -141,8 +190,12 @@ fn migrate(snapshot: &mut Snapshot, balancer: &ResourceId, pools: &[String]) {
         let network = json!({"id": snapshot.settings.virtual_network});
         let body = json!({"properties": {"virtualNetwork": network, POOL_ADDRESSES: addresses.collect::<Value>()}});
         let azure = &mut snapshot.azure;
-        let members: Vec<ResourceId> =
-            azure.holders.values().filter(|held| held.is_in(&id)).map(|held| held.id.clone()).collect();
+        let members: Vec<ResourceId> = azure
+            .holders
+            .values()
+            .filter(|held| held.is_in(&id))
+            .map(|held| held.id.clone())
+            .collect();
         for member in members {
             edit_pools(azure, &member, &[PoolEdit::Leave { pool: id.clone() }]);
         }

@@ -14,7 +14,8 @@ use std::{
 use self::effects::Effects;
 pub use self::placeholders::without_placeholders;
 use crate::model::{
-    Change, ClusterChange, Decision, Freshness, Kind, Notice, Read, ResourceId, Snapshot, Text, Topology, Wants,
+    Change, ClusterChange, Decision, Freshness, Kind, Notice, Read, ResourceId, Snapshot, Text,
+    Topology, Wants,
 };
 
 /// Far more than any chain of dependent writes. Only a policy that keeps changing its mind gets here.
@@ -45,7 +46,8 @@ pub struct Step {
 impl Forecast {
     /// Assumes that Azure accepts every write, and that nothing else happens meanwhile.
     pub fn of(snapshot: &Snapshot, mut decide: impl FnMut(&Topology) -> Decision) -> Self {
-        let (mut forecast, mut future, mut effects) = (Self::default(), snapshot.clone(), Effects::default());
+        let (mut forecast, mut future, mut effects) =
+            (Self::default(), snapshot.clone(), Effects::default());
         let horizon = snapshot.now.saturating_add(HORIZON).unwrap_or(snapshot.now);
         for _ in 0..MAX_ROUNDS {
             let topology = Topology::new(&future);
@@ -53,12 +55,20 @@ impl Forecast {
             (forecast.notices, forecast.unfinished) = (plan.notices, plan.unfinished);
             future.now = future.now.saturating_add(TICK).unwrap_or(future.now);
             let reread = forecast.read_again(&mut future, plan.wants, &effects);
-            let step = Step { changes: independent(plan.changes), cluster_changes: plan.cluster_changes };
+            let step = Step {
+                changes: independent(plan.changes),
+                cluster_changes: plan.cluster_changes,
+            };
             if step.changes.is_empty() && step.cluster_changes.is_empty() {
                 match plan.revisit_at.filter(|at| *at <= horizon) {
                     _ if reread => {}
                     Some(soon) => future.now = future.now.max(soon),
-                    None => return Self { settles: true, ..forecast },
+                    None => {
+                        return Self {
+                            settles: true,
+                            ..forecast
+                        };
+                    }
                 }
                 continue;
             }
@@ -75,7 +85,12 @@ impl Forecast {
 
     /// What a live command must still read to complete the forecast.
     pub fn wants(&self) -> Wants {
-        Wants(self.unread.iter().map(|read| (read.clone(), Freshness::ONCE)).collect())
+        Wants(
+            self.unread
+                .iter()
+                .map(|read| (read.clone(), Freshness::ONCE))
+                .collect(),
+        )
     }
 
     /// Azure would answer a repeated read as before, apart from the changes applied here. Returns whether any was due.
@@ -83,7 +98,8 @@ impl Forecast {
         let mut any = false;
         for (read, freshness) in wants.0 {
             let answered = future.azure.answered(&read);
-            let is_known = answered.is_some() || matches!(&read, Read::Get(id) | Read::Own(id) if effects.wrote(id));
+            let is_known = answered.is_some()
+                || matches!(&read, Read::Get(id) | Read::Own(id) if effects.wrote(id));
             if is_known && answered <= Some(freshness.after) && freshness.after < future.now {
                 future.azure.readings.entry(read).or_default().answered = Some(future.now);
                 any = true;

@@ -15,8 +15,13 @@ impl Placeholders {
     pub fn next(&mut self, family: Family) -> IpAddr {
         self.0 += 2;
         match family {
-            Family::IPv4 => Ipv4Addr::from_bits((u32::from(IPV4_FIRST_OCTET) << 24) + self.0).into(),
-            Family::IPv6 => Ipv6Addr::from_bits((u128::from(IPV6_FIRST_SEGMENT) << 112) + u128::from(self.0)).into(),
+            Family::IPv4 => {
+                Ipv4Addr::from_bits((u32::from(IPV4_FIRST_OCTET) << 24) + self.0).into()
+            }
+            Family::IPv6 => {
+                Ipv6Addr::from_bits((u128::from(IPV6_FIRST_SEGMENT) << 112) + u128::from(self.0))
+                    .into()
+            }
         }
     }
 }
@@ -25,13 +30,19 @@ impl Placeholders {
 pub fn without_placeholders(text: &str) -> String {
     let ends_word = |c: char| !c.is_ascii_hexdigit() && c != '.' && c != ':';
     let replace = |piece: &str| {
-        let word = piece.trim_end_matches(ends_word).trim_end_matches(['.', ':']);
+        let word = piece
+            .trim_end_matches(ends_word)
+            .trim_end_matches(['.', ':']);
         let is_placeholder = match word.parse() {
             Ok(IpAddr::V4(address)) => address.octets()[0] == IPV4_FIRST_OCTET,
             Ok(IpAddr::V6(address)) => address.segments()[0] == IPV6_FIRST_SEGMENT,
             Err(_) => false,
         };
-        if is_placeholder { format!("<new address>{}", &piece[word.len()..]) } else { piece.into() }
+        if is_placeholder {
+            format!("<new address>{}", &piece[word.len()..])
+        } else {
+            piece.into()
+        }
     };
     text.split_inclusive(ends_word).map(replace).collect()
 }
@@ -43,7 +54,10 @@ mod tests {
     #[test]
     fn only_stand_ins_are_replaced() {
         let mut placeholders = Placeholders::default();
-        let (four, six) = (placeholders.next(Family::IPv4), placeholders.next(Family::IPv6));
+        let (four, six) = (
+            placeholders.next(Family::IPv4),
+            placeholders.next(Family::IPv6),
+        );
         assert_eq!(
             without_placeholders(&format!("allow 10.240.0.2 to {four}, ({six}) and {four}.")),
             "allow 10.240.0.2 to <new address>, (<new address>) and <new address>."

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::model::{
-    ClusterEdit, Controllers, Kind, Node, Plan, Read, Reading, Resource, ResourceId, Snapshot, Topology,
+    ClusterEdit, Controllers, Kind, Node, Plan, Read, Reading, Resource, ResourceId, Snapshot,
+    Topology,
 };
 
 pub fn id(kind: Kind, name: &str) -> ResourceId {
@@ -18,11 +19,22 @@ pub fn instance_id(number: u8) -> ResourceId {
 }
 
 pub fn edits(plan: &Plan) -> Vec<&ClusterEdit> {
-    plan.cluster_changes.iter().map(|change| &change.edit).collect()
+    plan.cluster_changes
+        .iter()
+        .map(|change| &change.edit)
+        .collect()
 }
 
 pub fn warnings(plan: &Plan) -> String {
-    plan.notices.iter().map(|notice| format!("{}: {}: {}\n", notice.subject, notice.reason, notice.message)).collect()
+    plan.notices
+        .iter()
+        .map(|notice| {
+            format!(
+                "{}: {}: {}\n",
+                notice.subject, notice.reason, notice.message
+            )
+        })
+        .collect()
 }
 
 pub struct Fixture {
@@ -32,10 +44,16 @@ pub struct Fixture {
 
 impl Fixture {
     pub fn new(planner: fn(&Topology, &mut Plan)) -> Self {
-        let mut snapshot = Snapshot { now: "2030-01-02T00:00:00Z".parse().unwrap(), ..Snapshot::default() };
+        let mut snapshot = Snapshot {
+            now: "2030-01-02T00:00:00Z".parse().unwrap(),
+            ..Snapshot::default()
+        };
         let settings = &mut snapshot.settings;
-        (settings.subscription, settings.resource_group, settings.location) =
-            ("s".into(), "cluster".into(), "westeurope".into());
+        (
+            settings.subscription,
+            settings.resource_group,
+            settings.location,
+        ) = ("s".into(), "cluster".into(), "westeurope".into());
         settings.controllers = Controllers {
             services: false,
             node_initialisation: true,
@@ -58,7 +76,10 @@ impl Fixture {
     pub fn step(&mut self) -> Plan {
         let plan = self.plan();
         for change in &plan.cluster_changes {
-            assert!(change.apply(&mut self.snapshot.cluster, self.snapshot.now), "{change:?} changes nothing");
+            assert!(
+                change.apply(&mut self.snapshot.cluster, self.snapshot.now),
+                "{change:?} changes nothing"
+            );
         }
         plan
     }
@@ -70,16 +91,27 @@ impl Fixture {
 
     /// Records that a read began a second from now and succeeded.
     pub fn answer(&mut self, read: Read) -> &mut Reading {
-        let reading = Reading { answered: Some(self.wait(1)), ..Reading::default() };
-        self.snapshot.azure.readings.entry(read).insert_entry(reading).into_mut()
+        let reading = Reading {
+            answered: Some(self.wait(1)),
+            ..Reading::default()
+        };
+        self.snapshot
+            .azure
+            .readings
+            .entry(read)
+            .insert_entry(reading)
+            .into_mut()
     }
 
     pub fn fail(&mut self, read: Read) {
-        self.snapshot.azure.readings.entry(read).or_default().error = Some("AuthorizationFailed".into());
+        self.snapshot.azure.readings.entry(read).or_default().error =
+            Some("AuthorizationFailed".into());
     }
 
     pub fn insert(&mut self, resource: Value) {
-        self.snapshot.azure.insert(Resource::from_arm(resource).unwrap());
+        self.snapshot
+            .azure
+            .insert(Resource::from_arm(resource).unwrap());
     }
 
     /// An instance whose computer name is `pool<number>`, just listed with its addresses.
@@ -96,7 +128,14 @@ impl Fixture {
         );
         let mut nic = nic(&instance.child("networkInterfaces", "nic"), addresses);
         nic["properties"]["virtualMachine"] = json!({"id": instance});
-        Arc::make_mut(self.snapshot.azure.instance_addresses.entry(set.clone()).or_default()).add_nic(nic);
+        Arc::make_mut(
+            self.snapshot
+                .azure
+                .instance_addresses
+                .entry(set.clone())
+                .or_default(),
+        )
+        .add_nic(nic);
         self.answer(Read::List(instance.collection()));
         self.answer(Read::Addresses(set));
     }
@@ -126,7 +165,11 @@ impl Fixture {
 
 pub fn nic(id: &ResourceId, addresses: &[&str]) -> Value {
     let configuration = |address: &&str| {
-        let version = if address.contains(':') { "IPv6" } else { "IPv4" };
+        let version = if address.contains(':') {
+            "IPv6"
+        } else {
+            "IPv4"
+        };
         json!({"properties": {"privateIPAddress": address, "privateIPAddressVersion": version}})
     };
     json!({"id": id, "properties": {"primary": true, "ipConfigurations": addresses.iter().map(configuration).collect::<Value>()}})

@@ -33,7 +33,10 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
 
 /// The admin's way to say that a Node has no machine for this controller to look after.
 fn is_disowned(node: &Node) -> bool {
-    node.metadata.labels.get("kubernetes.azure.com/managed").is_some_and(|value| value.eq_ignore_ascii_case("false"))
+    node.metadata
+        .labels
+        .get("kubernetes.azure.com/managed")
+        .is_some_and(|value| value.eq_ignore_ascii_case("false"))
 }
 
 pub(super) fn is_managed(node: &Node) -> bool {
@@ -57,7 +60,9 @@ fn unready_since(node: &Node) -> Option<Timestamp> {
 
 /// How often to look at something that has been waited for since `since`: less often as time goes on.
 fn slowing(since: Timestamp, now: Timestamp, shortest: Duration, longest: Duration) -> Duration {
-    Duration::from_secs(between(since, now).as_secs() / 4).min(longest).max(shortest)
+    Duration::from_secs(between(since, now).as_secs() / 4)
+        .min(longest)
+        .max(shortest)
 }
 
 fn revisit(plan: &mut Plan, at: Timestamp) {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{created, is_managed, revisit, slowing, unready_since};
 use crate::model::{
-    ClusterChange, ClusterEdit, Freshness, Kind, Machine, Node, Plan, Provisioning, Read, Snapshot, Taint, Topology,
-    time::later,
+    ClusterChange, ClusterEdit, Freshness, Kind, Machine, Node, Plan, Provisioning, Read, Snapshot,
+    Taint, Topology, time::later,
 };
 
 pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
@@ -30,37 +30,80 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     for host in &topology.hosts {
         match (unready_since(host.node), host.machine) {
             (None, _) => remove_taints(host.node, plan),
-            (Some(since), Some(machine)) if is_managed(host.node) => unready.push((host.node, machine, since)),
+            (Some(since), Some(machine)) if is_managed(host.node) => {
+                unready.push((host.node, machine, since))
+            }
             _ => {}
         }
     }
-    let own_reads =
-        unready.iter().filter(|(_, machine, _)| matches!(power_read(snapshot, machine), Read::Own(_))).count();
+    let own_reads = unready
+        .iter()
+        .filter(|(_, machine, _)| matches!(power_read(snapshot, machine), Read::Own(_)))
+        .count();
     for (node, machine, since) in unready {
         let read = power_read(snapshot, machine);
         let answered = snapshot.azure.answered(&read);
-        if answered.is_some_and(|answered| answered > since && later(answered, MAX_AGE) > snapshot.now) {
+        if answered
+            .is_some_and(|answered| answered > since && later(answered, MAX_AGE) > snapshot.now)
+        {
             add_taints(node, machine, plan);
         }
-        let spacing = if matches!(read, Read::Own(_)) { OWN_READ_SPACING * own_reads as u32 } else { Duration::ZERO };
+        let spacing = if matches!(read, Read::Own(_)) {
+            OWN_READ_SPACING * own_reads as u32
+        } else {
+            Duration::ZERO
+        };
         keep_watch(snapshot, node, since, read, spacing, plan);
     }
 }
 
 fn power_read(snapshot: &Snapshot, machine: &Machine) -> Read {
-    let is_listed = machine.id.kind() == Kind::Instance && !snapshot.settings.list_instances_without_power_state;
-    if is_listed { Read::Get(machine.id.clone()) } else { Read::Own(machine.id.clone()) }
+    let is_listed = machine.id.kind() == Kind::Instance
+        && !snapshot.settings.list_instances_without_power_state;
+    if is_listed {
+        Read::Get(machine.id.clone())
+    } else {
+        Read::Own(machine.id.clone())
+    }
 }
 
-fn keep_watch(snapshot: &Snapshot, node: &Node, since: Timestamp, read: Read, spacing: Duration, plan: &mut Plan) {
-    let kubelet_reports = node.condition("Ready").is_none_or(|ready| ready.status.as_str() == "False");
-    let from = if kubelet_reports { since.max(later(created(node), STARTING)) } else { since };
+fn keep_watch(
+    snapshot: &Snapshot,
+    node: &Node,
+    since: Timestamp,
+    read: Read,
+    spacing: Duration,
+    plan: &mut Plan,
+) {
+    let kubelet_reports = node
+        .condition("Ready")
+        .is_none_or(|ready| ready.status.as_str() == "False");
+    let from = if kubelet_reports {
+        since.max(later(created(node), STARTING))
+    } else {
+        since
+    };
     if from > snapshot.now {
         return revisit(plan, from);
     }
-    let slowest = if node.taint(OUT_OF_SERVICE).is_some() { SLOWEST_IF_TAINTED } else { SLOWEST_IF_RUNNING };
-    let period = slowing(since, snapshot.now, snapshot.settings.nodes.monitor_period.max(spacing), slowest);
-    plan.wants.add(read, Freshness { after: since, every: Some(period) });
+    let slowest = if node.taint(OUT_OF_SERVICE).is_some() {
+        SLOWEST_IF_TAINTED
+    } else {
+        SLOWEST_IF_RUNNING
+    };
+    let period = slowing(
+        since,
+        snapshot.now,
+        snapshot.settings.nodes.monitor_period.max(spacing),
+        slowest,
+    );
+    plan.wants.add(
+        read,
+        Freshness {
+            after: since,
+            every: Some(period),
+        },
+    );
 }
 
 fn add_taints(node: &Node, machine: &Machine, plan: &mut Plan) {
@@ -70,19 +113,30 @@ fn add_taints(node: &Node, machine: &Machine, plan: &mut Plan) {
         effect: effect.into(),
         time_added: None,
     };
-    let Some(power) = machine.power.as_deref().filter(|_| machine.provisioning == Provisioning::Succeeded) else {
+    let Some(power) = machine
+        .power
+        .as_deref()
+        .filter(|_| machine.provisioning == Provisioning::Succeeded)
+    else {
         return;
     };
     let mut taints = match power {
         // Out of service detaches disks by force, which is safe only once the machine is off.
-        "stopped" | "deallocated" => vec![taint(SHUTDOWN, "", "NoSchedule"), taint(OUT_OF_SERVICE, OURS, "NoExecute")],
+        "stopped" | "deallocated" => vec![
+            taint(SHUTDOWN, "", "NoSchedule"),
+            taint(OUT_OF_SERVICE, OURS, "NoExecute"),
+        ],
         "deallocating" => vec![taint(SHUTDOWN, "", "NoSchedule")],
         _ => return,
     };
     taints.retain(|taint| node.taint(&taint.key).is_none());
     if !taints.is_empty() {
         let reason = format!("{} is {power}", machine.id.describe());
-        plan.cluster_changes.push(ClusterChange::of_node(node, ClusterEdit::AddTaints(taints), reason));
+        plan.cluster_changes.push(ClusterChange::of_node(
+            node,
+            ClusterEdit::AddTaints(taints),
+            reason,
+        ));
     }
 }
 
@@ -94,6 +148,10 @@ fn remove_taints(node: &Node, plan: &mut Plan) {
     };
     let taints: Vec<Taint> = node.spec.taints.iter().filter(is_ours).cloned().collect();
     if !taints.is_empty() {
-        plan.cluster_changes.push(ClusterChange::of_node(node, ClusterEdit::RemoveTaints(taints), "it is Ready again"));
+        plan.cluster_changes.push(ClusterChange::of_node(
+            node,
+            ClusterEdit::RemoveTaints(taints),
+            "it is Ready again",
+        ));
     }
 }

@@ -12,7 +12,9 @@ use super::{
     machines::warn_missing,
     nodes::{appeared, is_managed},
 };
-use crate::model::{ClusterChange, ClusterEdit, Family, Freshness, Host, Plan, Read, Snapshot, Topology};
+use crate::model::{
+    ClusterChange, ClusterEdit, Family, Freshness, Host, Plan, Read, Snapshot, Topology,
+};
 
 const NOT_AVAILABLE: &str = "CIDRNotAvailable";
 
@@ -21,26 +23,42 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     if !snapshot.settings.controllers.pod_ranges || settings.cluster_ranges.is_empty() {
         return;
     }
-    let needs_ranges =
-        |host: &&Host| host.node.spec.pod_ranges.is_empty() && host.node.metadata.deletion_timestamp.is_none();
+    let needs_ranges = |host: &&Host| {
+        host.node.spec.pod_ranges.is_empty() && host.node.metadata.deletion_timestamp.is_none()
+    };
     let mut waiting: Vec<&Host> = topology.hosts.iter().filter(needs_ranges).collect();
     if waiting.is_empty() {
         return;
     }
     // Oldest first, so that a Node that arrives between two plans does not change what the others are offered.
     waiting.sort_by_key(|host| host.node.metadata.creation_timestamp);
-    let mut spaces: Vec<Space> = settings.cluster_ranges.iter().copied().map(Space::new).collect();
-    let held = topology.hosts.iter().flat_map(|host| &host.node.spec.pod_ranges);
-    held.chain(&settings.service_ranges).for_each(|range| take(&mut spaces, range));
+    let mut spaces: Vec<Space> = settings
+        .cluster_ranges
+        .iter()
+        .copied()
+        .map(Space::new)
+        .collect();
+    let held = topology
+        .hosts
+        .iter()
+        .flat_map(|host| &host.node.spec.pod_ranges);
+    held.chain(&settings.service_ranges)
+        .for_each(|range| take(&mut spaces, range));
 
     for host in waiting {
-        let offers: Result<Option<Vec<IpNet>>, String> =
-            spaces.iter().map(|space| offer(snapshot, host, space, plan)).collect();
+        let offers: Result<Option<Vec<IpNet>>, String> = spaces
+            .iter()
+            .map(|space| offer(snapshot, host, space, plan))
+            .collect();
         match offers {
             Ok(Some(ranges)) => {
                 ranges.iter().for_each(|range| take(&mut spaces, range));
                 let edit = ClusterEdit::SetPodRanges(ranges);
-                plan.cluster_changes.push(ClusterChange::of_node(host.node, edit, "it has no pod range"));
+                plan.cluster_changes.push(ClusterChange::of_node(
+                    host.node,
+                    edit,
+                    "it has no pod range",
+                ));
             }
             Ok(None) => {}
             Err(cause) => plan.warn(host.node.subject(), NOT_AVAILABLE, cause),
@@ -53,8 +71,15 @@ fn take(spaces: &mut [Space], range: &IpNet) {
 }
 
 /// `None` while the mask size is not known.
-fn offer(snapshot: &Snapshot, host: &Host, space: &Space, plan: &mut Plan) -> Result<Option<IpNet>, String> {
-    let Some(mask_size) = mask_size(snapshot, host, &space.range, plan)? else { return Ok(None) };
+fn offer(
+    snapshot: &Snapshot,
+    host: &Host,
+    space: &Space,
+    plan: &mut Plan,
+) -> Result<Option<IpNet>, String> {
+    let Some(mask_size) = mask_size(snapshot, host, &space.range, plan)? else {
+        return Ok(None);
+    };
     space.lowest_free(mask_size).map(Some).ok_or_else(|| {
         format!(
             "no /{mask_size} is free in {}; widen --cluster-cidr, delete unused Nodes, or give new nodes a longer mask",
@@ -63,7 +88,12 @@ fn offer(snapshot: &Snapshot, host: &Host, space: &Space, plan: &mut Plan) -> Re
     })
 }
 
-fn mask_size(snapshot: &Snapshot, host: &Host, within: &IpNet, plan: &mut Plan) -> Result<Option<u8>, String> {
+fn mask_size(
+    snapshot: &Snapshot,
+    host: &Host,
+    within: &IpNet,
+    plan: &mut Plan,
+) -> Result<Option<u8>, String> {
     let (azure, settings) = (&snapshot.azure, &snapshot.settings.nodes);
     let (usual, tag) = match Family::of(within.addr()) {
         Family::IPv4 => (settings.mask_size_ipv4, "kubernetesNodeCIDRMaskIPV4"),
@@ -77,23 +107,43 @@ fn mask_size(snapshot: &Snapshot, host: &Host, within: &IpNet, plan: &mut Plan) 
         warn_missing(snapshot, host, plan);
         return Ok(None);
     };
-    let Some(set) = &machine.vm_set else { return Ok(Some(usual)) };
+    let Some(set) = &machine.vm_set else {
+        return Ok(Some(usual));
+    };
     // The tag may be corrected while the Node waits.
-    plan.wants.add(Read::Get(set.clone()), Freshness::every(snapshot.settings.refresh_interval));
-    match require(azure, plan, Read::Get(set.clone()), appeared(snapshot, host.node)) {
+    plan.wants.add(
+        Read::Get(set.clone()),
+        Freshness::every(snapshot.settings.refresh_interval),
+    );
+    match require(
+        azure,
+        plan,
+        Read::Get(set.clone()),
+        appeared(snapshot, host.node),
+    ) {
         Ok(()) => {}
         Err(Blocked::Waiting) => return Ok(None),
         Err(Blocked::By(cause)) => return Err(cause),
     }
-    let of_scale_set = azure.scale_sets.get(set).and_then(|set| set.tags.get(&tag.to_lowercase()));
-    let Some(text) = of_scale_set.or_else(|| azure.documents.get(set)?.tag(tag)) else { return Ok(Some(usual)) };
+    let of_scale_set = azure
+        .scale_sets
+        .get(set)
+        .and_then(|set| set.tags.get(&tag.to_lowercase()));
+    let Some(text) = of_scale_set.or_else(|| azure.documents.get(set)?.tag(tag)) else {
+        return Ok(Some(usual));
+    };
     let sizes = within.prefix_len()..=within.max_prefix_len();
-    text.trim().parse().ok().filter(|size| sizes.contains(size)).map(Some).ok_or_else(|| {
-        format!(
-            "tag {tag} of {} is {text:?}, but must be a number from {} to {}",
-            set.describe(),
-            sizes.start(),
-            sizes.end()
-        )
-    })
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|size| sizes.contains(size))
+        .map(Some)
+        .ok_or_else(|| {
+            format!(
+                "tag {tag} of {} is {text:?}, but must be a number from {} to {}",
+                set.describe(),
+                sizes.start(),
+                sizes.end()
+            )
+        })
 }

@@ -16,8 +16,9 @@ use super::{
     tags::Tags,
 };
 use crate::model::{
-    Action, Change, ClusterChange, ClusterEdit, Document, Family, Freshness, Host, NETWORK_UNAVAILABLE, NicAddress,
-    Node, Part, Plan, Provisioning, Read, ResourceId, Snapshot, Subject, Topology,
+    Action, Change, ClusterChange, ClusterEdit, Document, Family, Freshness, Host,
+    NETWORK_UNAVAILABLE, NicAddress, Node, Part, Plan, Provisioning, Read, ResourceId, Snapshot,
+    Subject, Topology,
 };
 
 const FAILED: &str = "FailedToCreateRoute";
@@ -27,26 +28,43 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     if !snapshot.settings.controllers.routes {
         return;
     }
-    let hosts = || topology.hosts.iter().filter(|host| !host.node.spec.pod_ranges.is_empty() && is_managed(host.node));
+    let hosts = || {
+        topology
+            .hosts
+            .iter()
+            .filter(|host| !host.node.spec.pod_ranges.is_empty() && is_managed(host.node))
+    };
     let Some(id) = &snapshot.settings.route_table else {
-        let cause = "azure.json has no routeTableName; set it, or pass --configure-cloud-routes=false";
+        let cause =
+            "azure.json has no routeTableName; set it, or pass --configure-cloud-routes=false";
         return hosts().for_each(|host| plan.warn(host.node.subject(), FAILED, cause));
     };
     let read = Read::Get(id.clone());
-    plan.wants.add(read.clone(), Freshness::every(snapshot.settings.refresh_interval));
-    let hosts: Vec<_> = hosts().map(|host| (host.node, addresses(snapshot, host, plan))).collect();
+    plan.wants.add(
+        read.clone(),
+        Freshness::every(snapshot.settings.refresh_interval),
+    );
+    let hosts: Vec<_> = hosts()
+        .map(|host| (host.node, addresses(snapshot, host, plan)))
+        .collect();
     if snapshot.azure.answered(&read).is_none() {
         if let Some(error) = snapshot.azure.error(&read) {
             let cause = format!("cannot read {}: {error}", id.describe());
-            hosts.iter().for_each(|(node, _)| plan.warn(node.subject(), FAILED, &cause));
+            hosts
+                .iter()
+                .for_each(|(node, _)| plan.warn(node.subject(), FAILED, &cause));
         }
         return;
     }
     let mut draft = Draft::new(snapshot, id);
     draft.remove_stale();
     for (node, addresses) in &hosts {
-        let states: Vec<State> =
-            node.spec.pod_ranges.iter().map(|range| draft.route(node, range, addresses, plan)).collect();
+        let states: Vec<State> = node
+            .spec
+            .pod_ranges
+            .iter()
+            .map(|range| draft.route(node, range, addresses, plan))
+            .collect();
         draft.report(node, &states, plan);
     }
     if is_at_rest(snapshot, plan, id) {
@@ -85,9 +103,20 @@ struct Draft<'a> {
 impl<'a> Draft<'a> {
     fn new(snapshot: &'a Snapshot, id: &'a ResourceId) -> Self {
         let table = snapshot.azure.documents.get(id).map(AsRef::as_ref);
-        let existing =
-            table.into_iter().flat_map(|table| routes(&table.json)).map(|route| (route.range, route)).collect();
-        Self { snapshot, id, table, existing, added: FxHashSet::default(), edits: Edits::default(), parts: Vec::new() }
+        let existing = table
+            .into_iter()
+            .flat_map(|table| routes(&table.json))
+            .map(|route| (route.range, route))
+            .collect();
+        Self {
+            snapshot,
+            id,
+            table,
+            existing,
+            added: FxHashSet::default(),
+            edits: Edits::default(),
+            parts: Vec::new(),
+        }
     }
 
     fn is_left_out(&self, subject: &Subject) -> bool {
@@ -96,33 +125,56 @@ impl<'a> Draft<'a> {
 
     /// Clusters that share a table differ in their pod ranges, so the name alone does not make a route ours.
     fn remove_stale(&mut self) {
-        let (nodes, ours) = (&self.snapshot.cluster.nodes, &self.snapshot.settings.nodes.cluster_ranges);
+        let (nodes, ours) = (
+            &self.snapshot.cluster.nodes,
+            &self.snapshot.settings.nodes.cluster_ranges,
+        );
         for route in self.table.into_iter().flat_map(|table| routes(&table.json)) {
-            let Some(name) = route.node().filter(|_| ours.iter().any(|range| range.contains(&route.range))) else {
+            let Some(name) = route
+                .node()
+                .filter(|_| ours.iter().any(|range| range.contains(&route.range)))
+            else {
                 continue;
             };
             let reason = match nodes.get(name.as_str()) {
                 None => "its node is gone",
-                Some(node) if !node.spec.pod_ranges.contains(&route.range) => "its node no longer has that range",
+                Some(node) if !node.spec.pod_ranges.contains(&route.range) => {
+                    "its node no longer has that range"
+                }
                 Some(_) => continue,
             };
             let subject = Subject::Node(name.into());
             if !self.is_left_out(&subject) {
                 self.edits.remove(route.name);
-                self.parts.push(Part::new(Some(subject), format!("remove the route to {}: {reason}", route.range)));
+                self.parts.push(Part::new(
+                    Some(subject),
+                    format!("remove the route to {}: {reason}", route.range),
+                ));
             }
         }
     }
 
-    fn route(&mut self, node: &Node, range: &IpNet, addresses: &Lookup<Vec<NicAddress>>, plan: &mut Plan) -> State {
+    fn route(
+        &mut self,
+        node: &Node,
+        range: &IpNet,
+        addresses: &Lookup<Vec<NicAddress>>,
+        plan: &mut Plan,
+    ) -> State {
         let (range, subject) = (range.trunc(), node.subject());
         let name = route_name(node.name(), &range);
-        let existing = self.existing.get(&range).filter(|route| !self.edits.removes(route.name));
+        let existing = self
+            .existing
+            .get(&range)
+            .filter(|route| !self.edits.removes(route.name));
         // Early versions of upstream gave a route its node's bare name.
-        let is_own =
-            |route: &Route| route.name.eq_ignore_ascii_case(&name) || route.name.eq_ignore_ascii_case(node.name());
+        let is_own = |route: &Route| {
+            route.name.eq_ignore_ascii_case(&name) || route.name.eq_ignore_ascii_case(node.name())
+        };
         if existing.map_or(self.added.contains(&range), |route| !is_own(route)) {
-            let rival = existing.map_or("another node's route".into(), |route| format!("route {}", route.name));
+            let rival = existing.map_or("another node's route".into(), |route| {
+                format!("route {}", route.name)
+            });
             let table = self.id.describe();
             plan.warn(
                 subject,
@@ -133,9 +185,10 @@ impl<'a> Draft<'a> {
         }
         let family = Family::of(range.addr());
         let next_hop = match addresses {
-            Lookup::Found(found) => {
-                found.iter().map(|address| address.private).find(|address| Family::of(*address) == family)
-            }
+            Lookup::Found(found) => found
+                .iter()
+                .map(|address| address.private)
+                .find(|address| Family::of(*address) == family),
             Lookup::Failed(cause) if existing.is_none() => {
                 plan.warn(subject, FAILED, format!("no route to {range}: {cause}"));
                 return State::Open;
@@ -146,25 +199,45 @@ impl<'a> Draft<'a> {
             plan.warn(
                 subject,
                 FAILED,
-                format!("no route to {range}: add an {family} address to the machine's primary NIC"),
+                format!(
+                    "no route to {range}: add an {family} address to the machine's primary NIC"
+                ),
             );
-            return if existing.is_some() { State::Open } else { State::Unroutable };
+            return if existing.is_some() {
+                State::Open
+            } else {
+                State::Unroutable
+            };
         };
         if existing.is_some_and(|route| route.next_hop == Some(next_hop)) {
             return State::Routed;
         }
-        let was_refused = existing.is_none() && self.snapshot.activity.was_refused(self.id, &subject);
+        let was_refused =
+            existing.is_none() && self.snapshot.activity.was_refused(self.id, &subject);
         if !self.is_left_out(&subject) {
-            self.edits.write(existing.map_or(name, |route| route.name.to_lowercase()), range, next_hop);
+            self.edits.write(
+                existing.map_or(name, |route| route.name.to_lowercase()),
+                range,
+                next_hop,
+            );
             self.added.insert(range);
-            self.parts.push(Part::new(Some(subject), format!("route {range} to {next_hop}")));
+            self.parts.push(Part::new(
+                Some(subject),
+                format!("route {range} to {next_hop}"),
+            ));
         }
-        if was_refused { State::Unroutable } else { State::Open }
+        if was_refused {
+            State::Unroutable
+        } else {
+            State::Open
+        }
     }
 
     /// An unavailable network keeps pods off the node, so only a route that is known to be missing sets it.
     fn report(&self, node: &Node, states: &[State], plan: &mut Plan) {
-        let is_in_force = self.table.is_some_and(|table| table.provisioning() == Provisioning::Succeeded);
+        let is_in_force = self
+            .table
+            .is_some_and(|table| table.provisioning() == Provisioning::Succeeded);
         let (routed, status, reason) = if states.contains(&State::Unroutable) {
             (false, "True", "a pod range of its has no route")
         } else if is_in_force && states.iter().all(|state| *state == State::Routed) {
@@ -172,31 +245,51 @@ impl<'a> Draft<'a> {
         } else {
             return;
         };
-        if node.condition(NETWORK_UNAVAILABLE).is_none_or(|condition| condition.status.as_str() != status) {
-            plan.cluster_changes.push(ClusterChange::of_node(node, ClusterEdit::SetRouted(routed), reason));
+        if node
+            .condition(NETWORK_UNAVAILABLE)
+            .is_none_or(|condition| condition.status.as_str() != status)
+        {
+            plan.cluster_changes.push(ClusterChange::of_node(
+                node,
+                ClusterEdit::SetRouted(routed),
+                reason,
+            ));
         }
     }
 
     fn into_change(mut self) -> Option<Change> {
         let settings = &self.snapshot.settings;
-        let has_failed = self.table.is_some_and(|table| needs_repair(self.snapshot, table));
+        let has_failed = self
+            .table
+            .is_some_and(|table| needs_repair(self.snapshot, table));
         if has_failed && self.existing.values().any(|route| route.node().is_some()) {
             self.parts.push(Part::new(None, "it is in Failed state"));
         }
         if self.parts.is_empty() {
             return None;
         }
-        let mut body: Value = self.table.map_or_else(|| json!({"location": settings.location}), Document::writable);
+        let mut body: Value = self.table.map_or_else(
+            || json!({"location": settings.location}),
+            Document::writable,
+        );
         self.edits.apply(&mut body);
         // A table in another group is taken to be shared.
-        if self.id.group().eq_ignore_ascii_case(&settings.resource_group) {
+        if self
+            .id
+            .group()
+            .eq_ignore_ascii_case(&settings.resource_group)
+        {
             let mut tags = Tags::of(self.table);
             tags.configure(settings, &[]);
             tags.write_to(&mut body);
         }
         Some(Change {
             target: self.id.clone(),
-            action: if self.table.is_some() { Action::Update(body) } else { Action::Create(body) },
+            action: if self.table.is_some() {
+                Action::Update(body)
+            } else {
+                Action::Create(body)
+            },
             etag: self.table.and_then(Document::etag),
             parts: self.parts,
         })

@@ -13,7 +13,10 @@ const NEXT_HOP_TYPE: &str = "VirtualAppliance";
 
 /// Upstream's name, so that either controller knows the other's routes.
 pub fn route_name(node: &str, range: &IpNet) -> String {
-    format!("{node}{SEPARATOR}{}", range.to_string().replace(['.', ':', '/'], ""))
+    format!(
+        "{node}{SEPARATOR}{}",
+        range.to_string().replace(['.', ':', '/'], "")
+    )
 }
 
 pub struct Route<'a> {
@@ -27,18 +30,28 @@ impl Route<'_> {
     /// The node that it was made for, if it has the whole name that a controller would give it.
     pub fn node(&self) -> Option<String> {
         let (node, _) = self.name.rsplit_once(SEPARATOR)?;
-        route_name(node, &self.range).eq_ignore_ascii_case(self.name).then(|| node.to_lowercase())
+        route_name(node, &self.range)
+            .eq_ignore_ascii_case(self.name)
+            .then(|| node.to_lowercase())
     }
 }
 
 /// Routes to a service tag have no range, and are left out.
 pub fn routes(table: &Value) -> impl Iterator<Item = Route<'_>> {
     table.property("routes").items().iter().filter_map(|route| {
-        let is_to_address = route.property("nextHopType").text().eq_ignore_ascii_case(NEXT_HOP_TYPE);
+        let is_to_address = route
+            .property("nextHopType")
+            .text()
+            .eq_ignore_ascii_case(NEXT_HOP_TYPE);
         Some(Route {
             name: route["name"].text(),
             range: route.property("addressPrefix").text().parse().ok()?,
-            next_hop: route.property("nextHopIpAddress").text().parse().ok().filter(|_| is_to_address),
+            next_hop: route
+                .property("nextHopIpAddress")
+                .text()
+                .parse()
+                .ok()
+                .filter(|_| is_to_address),
         })
     })
 }
@@ -66,8 +79,11 @@ impl Edits {
     pub fn apply(self, table: &mut Value) {
         let routes = table.list_mut("routes");
         routes.retain(|route| !self.removes(route["name"].text()));
-        let positions: FxHashMap<String, usize> =
-            routes.iter().map(|route| route["name"].text().to_lowercase()).zip(0..).collect();
+        let positions: FxHashMap<String, usize> = routes
+            .iter()
+            .map(|route| route["name"].text().to_lowercase())
+            .zip(0..)
+            .collect();
         for (name, range, next_hop) in self.written {
             let position = positions.get(&name).copied().unwrap_or_else(|| {
                 routes.push(json!({"name": name}));

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use rustc_hash::FxHashMap;
 
 use crate::model::{
-    ArmJson, Document, FRONTENDS, Frontend, Kind, LoadBalancer, ResourceId, Rule, Snapshot, Text, lower,
+    ArmJson, Document, FRONTENDS, Frontend, Kind, LoadBalancer, ResourceId, Rule, Snapshot, Text,
+    lower,
 };
 
 /// A frontend, with every rule of any kind on it.
@@ -39,14 +40,19 @@ impl<'a> Index<'a> {
             index.add_seats(load_balancer, snapshot.settings.virtual_network.as_ref());
         }
         for address in snapshot.azure.documents_of(Kind::PublicIp) {
-            index.public_ips.extend(address.ip_address().map(|ip| (ip, address)));
+            index
+                .public_ips
+                .extend(address.ip_address().map(|ip| (ip, address)));
             if let Some(maker) = snapshot.settings.public_ip_maker(address.id.name()) {
                 index.generated.entry(maker).or_default().push(address);
             }
         }
         for link in snapshot.azure.documents_of(Kind::PrivateLinkService) {
             for key in linked_frontends(link) {
-                index.seats.entry(key).and_modify(|seat| seat.private_links.push(link));
+                index
+                    .seats
+                    .entry(key)
+                    .and_modify(|seat| seat.private_links.push(link));
             }
         }
         index
@@ -56,18 +62,36 @@ impl<'a> Index<'a> {
         let key = |name: &Text| (load_balancer.id().clone(), name.clone());
         for frontend in &load_balancer.frontends {
             // Another virtual network may use the same private addresses.
-            let in_our_network =
-                frontend.subnet.as_ref().zip(network).is_some_and(|(subnet, net)| subnet.is_under(net));
-            let private = frontend.private_address.filter(|_| in_our_network).map(AddressKey::Private);
-            if let Some(address) = frontend.public_ip.clone().map(AddressKey::Public).or(private) {
+            let in_our_network = frontend
+                .subnet
+                .as_ref()
+                .zip(network)
+                .is_some_and(|(subnet, net)| subnet.is_under(net));
+            let private = frontend
+                .private_address
+                .filter(|_| in_our_network)
+                .map(AddressKey::Private);
+            if let Some(address) = frontend
+                .public_ip
+                .clone()
+                .map(AddressKey::Public)
+                .or(private)
+            {
                 self.by_address.insert(address, key(&frontend.name));
             }
-            let seat = Seat { load_balancer, frontend, rules: Vec::new(), private_links: Vec::new() };
+            let seat = Seat {
+                load_balancer,
+                frontend,
+                rules: Vec::new(),
+                private_links: Vec::new(),
+            };
             self.seats.insert(key(&frontend.name), seat);
         }
         for rule in &load_balancer.rules {
             for frontend in &rule.frontends {
-                self.seats.entry(key(frontend)).and_modify(|seat| seat.rules.push(rule));
+                self.seats
+                    .entry(key(frontend))
+                    .and_modify(|seat| seat.rules.push(rule));
             }
         }
     }
@@ -91,7 +115,11 @@ impl<'a> Index<'a> {
 
 /// The load balancers and frontend names that a private link service leads to.
 pub fn linked_frontends(link: &Document) -> impl Iterator<Item = (ResourceId, Text)> {
-    let ids = link.property("loadBalancerFrontendIpConfigurations").items().iter().filter_map(ArmJson::reference);
+    let ids = link
+        .property("loadBalancerFrontendIpConfigurations")
+        .items()
+        .iter()
+        .filter_map(ArmJson::reference);
     ids.filter_map(|id| Some((id.parent()?, lower(id.name()))))
 }
 

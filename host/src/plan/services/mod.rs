@@ -19,7 +19,9 @@ use serde_json::{Value, json};
 pub use self::reads::first_reads;
 use self::{goals::Goal, index::Index, owners::Owners};
 use super::knowledge::{Blocked, answered_since};
-use crate::model::{Decision, Host, Plan, Read, ResourceId, Service, Settings, Snapshot, Subject, Text, Topology};
+use crate::model::{
+    Decision, Host, Plan, Read, ResourceId, Service, Settings, Snapshot, Subject, Text, Topology,
+};
 
 const SYNC_FAILED: &str = "SyncLoadBalancerFailed";
 const DELETE_FAILED: &str = "DeleteLoadBalancerFailed";
@@ -40,11 +42,27 @@ struct Scene<'a> {
 
 pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) {
     let snapshot = topology.snapshot;
-    let (settings, owners, index) = (&snapshot.settings, Owners::new(topology), Index::new(snapshot));
-    let mut scene = Scene { topology, snapshot, settings, decision, owners, index, goals: FxHashMap::default() };
+    let (settings, owners, index) = (
+        &snapshot.settings,
+        Owners::new(topology),
+        Index::new(snapshot),
+    );
+    let mut scene = Scene {
+        topology,
+        snapshot,
+        settings,
+        decision,
+        owners,
+        index,
+        goals: FxHashMap::default(),
+    };
     reads::keep_current(&scene, &mut plan.wants);
     status::add_finalizers(&scene, plan);
-    if let Err(blocked) = answered_since(&snapshot.azure, &Read::List(settings.load_balancers()), Timestamp::MIN) {
+    if let Err(blocked) = answered_since(
+        &snapshot.azure,
+        &Read::List(settings.load_balancers()),
+        Timestamp::MIN,
+    ) {
         for service in scene.topology.services.iter().chain(&scene.owners.leaving) {
             hold(plan, service, &blocked);
         }
@@ -65,7 +83,10 @@ pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) {
 impl<'a> Scene<'a> {
     /// Oldest Service first.
     fn goals(&self) -> impl Iterator<Item = &Goal<'a>> {
-        self.topology.services.iter().filter_map(|service| self.goals.get(&service.prefix))
+        self.topology
+            .services
+            .iter()
+            .filter_map(|service| self.goals.get(&service.prefix))
     }
 
     fn is_left_out(&self, resource: &ResourceId, subject: &Subject) -> bool {
@@ -74,7 +95,8 @@ impl<'a> Scene<'a> {
 
     /// Such a write may be taking the node out of a pool, on the word of an earlier verdict.
     fn is_being_written(&self, host: &Host) -> bool {
-        host.holder.is_some_and(|holder| self.snapshot.activity.writing.contains_key(&holder.id))
+        host.holder
+            .is_some_and(|holder| self.snapshot.activity.writing.contains_key(&holder.id))
     }
 
     /// The start of a network resource's body.
@@ -91,7 +113,11 @@ impl<'a> Scene<'a> {
 fn hold(plan: &mut Plan, service: &Service, blocked: &Blocked) {
     plan.unfinished.insert(service.key.clone());
     if let Blocked::By(cause) = blocked {
-        let reason = if service.wants_load_balancer() { SYNC_FAILED } else { DELETE_FAILED };
+        let reason = if service.wants_load_balancer() {
+            SYNC_FAILED
+        } else {
+            DELETE_FAILED
+        };
         plan.warn(service.subject(), reason, cause);
     }
 }

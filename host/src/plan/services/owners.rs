@@ -3,7 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::public_ip;
-use crate::model::{Attachment, LoadBalancer, Rule, Service, Settings, Snapshot, Subject, Text, Topology, names};
+use crate::model::{
+    Attachment, LoadBalancer, Rule, Service, Settings, Snapshot, Subject, Text, Topology, names,
+};
 
 #[derive(Clone, Copy)]
 pub enum Standing<'a> {
@@ -25,7 +27,10 @@ impl<'a> Owners<'a> {
     pub fn new(topology: &Topology<'a>) -> Self {
         let snapshot = topology.snapshot;
         let finalizer = snapshot.settings.finalizer();
-        let mut owners = Self { by_prefix: FxHashMap::default(), leaving: Vec::new() };
+        let mut owners = Self {
+            by_prefix: FxHashMap::default(),
+            leaving: Vec::new(),
+        };
         for service in snapshot.cluster.services.values() {
             let standing = if service.is_served(&snapshot.settings) {
                 Standing::Served(service)
@@ -41,8 +46,15 @@ impl<'a> Owners<'a> {
         }
         for prefix in topology.attached_prefixes() {
             owners.by_prefix.entry(prefix.clone()).or_insert_with(|| {
-                let ours = topology.attachments(prefix).iter().all(|attachment| is_ours(snapshot, attachment));
-                if ours { Standing::Abandoned } else { Standing::Foreign }
+                let ours = topology
+                    .attachments(prefix)
+                    .iter()
+                    .all(|attachment| is_ours(snapshot, attachment));
+                if ours {
+                    Standing::Abandoned
+                } else {
+                    Standing::Foreign
+                }
             });
         }
         owners
@@ -54,12 +66,17 @@ impl<'a> Owners<'a> {
     }
 
     pub fn standing(&self, prefix: Option<&Text>) -> Standing<'a> {
-        prefix.and_then(|prefix| self.known(prefix)).unwrap_or(Standing::Foreign)
+        prefix
+            .and_then(|prefix| self.known(prefix))
+            .unwrap_or(Standing::Foreign)
     }
 
     /// Whether all that bears this prefix is to be removed.
     pub fn is_departing(&self, prefix: Option<&Text>) -> bool {
-        matches!(self.standing(prefix), Standing::Leaving(_) | Standing::Abandoned)
+        matches!(
+            self.standing(prefix),
+            Standing::Leaving(_) | Standing::Abandoned
+        )
     }
 
     pub fn subject(&self, prefix: &Text) -> Subject {
@@ -73,7 +90,11 @@ impl<'a> Owners<'a> {
 fn is_ours(snapshot: &Snapshot, attachment: &Attachment) -> bool {
     let (settings, load_balancer) = (&snapshot.settings, attachment.load_balancer);
     if let Some(id) = &attachment.frontend.public_ip
-        && snapshot.azure.documents.get(id).is_none_or(|address| public_ip::is_another_clusters(snapshot, address))
+        && snapshot
+            .azure
+            .documents
+            .get(id)
+            .is_none_or(|address| public_ip::is_another_clusters(snapshot, address))
     {
         return false;
     }
@@ -81,13 +102,24 @@ fn is_ours(snapshot: &Snapshot, attachment: &Attachment) -> bool {
     if is_profile(settings, load_balancer) {
         return true;
     }
-    let uses_our_pools = |rule: &Rule| rule.pools.iter().all(|pool| settings.pool_choice(pool).is_some());
-    let has_our_pool = load_balancer.pools.iter().any(|pool| settings.pool_choice(pool.id.name()).is_some());
-    let has_our_name =
-        names::base_name(load_balancer.id().name()).eq_ignore_ascii_case(&settings.default_load_balancer());
+    let uses_our_pools = |rule: &Rule| {
+        rule.pools
+            .iter()
+            .all(|pool| settings.pool_choice(pool).is_some())
+    };
+    let has_our_pool = load_balancer
+        .pools
+        .iter()
+        .any(|pool| settings.pool_choice(pool.id.name()).is_some());
+    let has_our_name = names::base_name(load_balancer.id().name())
+        .eq_ignore_ascii_case(&settings.default_load_balancer());
     if attachment.rules.is_empty() {
         (has_our_pool || has_our_name)
-            && load_balancer.rules.iter().filter(|rule| rule.owner.is_some()).all(uses_our_pools)
+            && load_balancer
+                .rules
+                .iter()
+                .filter(|rule| rule.owner.is_some())
+                .all(uses_our_pools)
     } else {
         has_our_pool && attachment.rules.iter().all(|rule| uses_our_pools(rule))
     }
@@ -96,5 +128,8 @@ fn is_ours(snapshot: &Snapshot, attachment: &Attachment) -> bool {
 fn is_profile(settings: &Settings, load_balancer: &LoadBalancer) -> bool {
     let name = names::base_name(load_balancer.id().name());
     settings.load_balancer_class.is_none()
-        && settings.load_balancer_profiles.iter().any(|profile| profile.name.eq_ignore_ascii_case(name))
+        && settings
+            .load_balancer_profiles
+            .iter()
+            .any(|profile| profile.name.eq_ignore_ascii_case(name))
 }

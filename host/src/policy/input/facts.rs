@@ -8,20 +8,29 @@ use super::{
 };
 use crate::{
     model::{
-        LabelSelector, Labels, LoadBalancerProfile, PoolChoice, Service, Settings, Target, Topology, names,
-        service::Pin,
+        LabelSelector, Labels, LoadBalancerProfile, PoolChoice, Service, Settings, Target,
+        Topology, names, service::Pin,
     },
     policy::wire,
 };
 
-pub fn facts<'a>(topology: &Topology<'a>, current: &[Option<Target>], strings: &mut Strings<'a>) -> wire::Facts {
-    let load_balancers = topology.snapshot.azure.load_balancers.values().map(|found| wire::LoadBalancer {
-        name: strings.word(names::base_name(found.id().name())),
-        internal: found.is_internal(),
-        sku: strings.word(super::sku(found.document.sku())),
-        rule_count: found.load_balancing_rules().count() as u32,
-        extensions: NONE,
-    });
+pub fn facts<'a>(
+    topology: &Topology<'a>,
+    current: &[Option<Target>],
+    strings: &mut Strings<'a>,
+) -> wire::Facts {
+    let load_balancers = topology
+        .snapshot
+        .azure
+        .load_balancers
+        .values()
+        .map(|found| wire::LoadBalancer {
+            name: strings.word(names::base_name(found.id().name())),
+            internal: found.is_internal(),
+            sku: strings.word(super::sku(found.document.sku())),
+            rule_count: found.load_balancing_rules().count() as u32,
+            extensions: NONE,
+        });
     wire::Facts {
         load_balancers: load_balancers.collect(),
         cluster: cluster(topology, strings),
@@ -42,87 +51,161 @@ fn cluster<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> wire::Clus
         vm_type: strings.word(&settings.vm_type),
         default_load_balancer: strings.unique(&settings.default_load_balancer()),
         primary_scale_set: strings.word(settings.primary_scale_set.as_deref().unwrap_or_default()),
-        primary_availability_set: strings.word(settings.primary_availability_set.as_deref().unwrap_or_default()),
+        primary_availability_set: strings.word(
+            settings
+                .primary_availability_set
+                .as_deref()
+                .unwrap_or_default(),
+        ),
         exclude_control_plane: settings.exclude_control_plane,
         maximum_rule_count: settings.maximum_rule_count,
-        profiles: settings.load_balancer_profiles.iter().map(|one| profile(one, settings, strings)).collect(),
+        profiles: settings
+            .load_balancer_profiles
+            .iter()
+            .map(|one| profile(one, settings, strings))
+            .collect(),
         extensions: NONE,
     }
 }
 
-fn profile<'a>(profile: &'a LoadBalancerProfile, settings: &Settings, strings: &mut Strings<'a>) -> wire::Profile {
+fn profile<'a>(
+    profile: &'a LoadBalancerProfile,
+    settings: &Settings,
+    strings: &mut Strings<'a>,
+) -> wire::Profile {
     wire::Profile {
         name: strings.word(&profile.name),
         load_balancer: strings.unique(&settings.with_class(&profile.name)),
         primary_vm_set: strings.word(&profile.primary_vm_set),
         allow_service_placement: profile.allow_service_placement,
-        service_selector: profile.service_selector.as_ref().map(|selector| requirements(selector, strings)),
-        namespace_selector: profile.namespace_selector.as_ref().map(|selector| requirements(selector, strings)),
-        node_selector: profile.node_selector.as_ref().map(|selector| requirements(selector, strings)),
+        service_selector: profile
+            .service_selector
+            .as_ref()
+            .map(|selector| requirements(selector, strings)),
+        namespace_selector: profile
+            .namespace_selector
+            .as_ref()
+            .map(|selector| requirements(selector, strings)),
+        node_selector: profile
+            .node_selector
+            .as_ref()
+            .map(|selector| requirements(selector, strings)),
         extensions: NONE,
     }
 }
 
-fn requirements<'a>(selector: &'a LabelSelector, strings: &mut Strings<'a>) -> Vec<wire::Requirement> {
-    let equal = selector.match_labels.iter().map(|(key, value)| (key, "In", std::slice::from_ref(value)));
-    let others = selector.match_expressions.iter().map(|term| (&term.key, term.operator.as_str(), &term.values[..]));
-    let terms = equal.chain(others).map(|(key, operator, values)| wire::Requirement {
-        key: strings.word(key),
-        operator: strings.word(operator),
-        values: strings.list(values.iter().map(String::as_str), Strings::word),
-    });
+fn requirements<'a>(
+    selector: &'a LabelSelector,
+    strings: &mut Strings<'a>,
+) -> Vec<wire::Requirement> {
+    let equal = selector
+        .match_labels
+        .iter()
+        .map(|(key, value)| (key, "In", std::slice::from_ref(value)));
+    let others = selector
+        .match_expressions
+        .iter()
+        .map(|term| (&term.key, term.operator.as_str(), &term.values[..]));
+    let terms = equal
+        .chain(others)
+        .map(|(key, operator, values)| wire::Requirement {
+            key: strings.word(key),
+            operator: strings.word(operator),
+            values: strings.list(values.iter().map(String::as_str), Strings::word),
+        });
     terms.collect()
 }
 
-fn services<'a>(topology: &Topology<'a>, current: &[Option<Target>], strings: &mut Strings<'a>) -> Vec<wire::Service> {
+fn services<'a>(
+    topology: &Topology<'a>,
+    current: &[Option<Target>],
+    strings: &mut Strings<'a>,
+) -> Vec<wire::Service> {
     let cluster = &topology.snapshot.cluster;
     let mut frontend_users = FxHashMap::<_, usize>::default();
-    for attachment in topology.attached_prefixes().flat_map(|prefix| topology.attachments(prefix)) {
-        *frontend_users.entry(std::ptr::from_ref(attachment.frontend)).or_default() +=
-            usize::from(!attachment.rules.is_empty());
+    for attachment in topology
+        .attached_prefixes()
+        .flat_map(|prefix| topology.attachments(prefix))
+    {
+        *frontend_users
+            .entry(std::ptr::from_ref(attachment.frontend))
+            .or_default() += usize::from(!attachment.rules.is_empty());
     }
-    let services = topology.services.iter().zip(current).map(|(&service, current)| {
-        let namespace = service.metadata.namespace.as_deref().unwrap_or("default");
-        let ports = service.spec.ports.iter().map(|port| wire::Port {
-            name: strings.text(&port.name),
-            protocol: strings.unique(&port.protocol.to_string()),
-            port: port.port,
-            node_port: port.node_port,
+    let services = topology
+        .services
+        .iter()
+        .zip(current)
+        .map(|(&service, current)| {
+            let namespace = service.metadata.namespace.as_deref().unwrap_or("default");
+            let ports = service.spec.ports.iter().map(|port| wire::Port {
+                name: strings.text(&port.name),
+                protocol: strings.unique(&port.protocol.to_string()),
+                port: port.port,
+                node_port: port.node_port,
+            });
+            let pins = service.options.pins.values().filter_map(|pin| match pin {
+                Pin::Address(address) => Some(address.to_string()),
+                Pin::Name(name) => Some(name.clone()),
+                Pin::Prefix(_) => None,
+            });
+            let endpoint_nodes = cluster.endpoint_nodes(&service.key).into_iter();
+            let shares_frontend = topology
+                .attachments(&service.prefix)
+                .iter()
+                .any(|attachment| {
+                    frontend_users[&std::ptr::from_ref(attachment.frontend)]
+                        > usize::from(!attachment.rules.is_empty())
+                });
+            wire::Service {
+                ports: ports.collect(),
+                namespace: strings.word(namespace),
+                name: strings.unique(&service.metadata.name),
+                labels: strings.pairs(service.metadata.labels.iter()),
+                annotations: strings.pairs(service.metadata.annotations.iter()),
+                namespace_labels: strings.pairs(
+                    cluster
+                        .namespace_labels
+                        .get(namespace)
+                        .into_iter()
+                        .flat_map(Labels::iter),
+                ),
+                families: strings.list(
+                    service.families().iter().copied().map(super::family),
+                    |strings, name| strings.word(name),
+                ),
+                internal: service.options.internal,
+                traffic_policy: strings.word(if service.has_local_traffic() {
+                    "Local"
+                } else {
+                    "Cluster"
+                }),
+                endpoint_nodes: endpoint_nodes
+                    .filter_map(|name| topology.host_position(name))
+                    .collect(),
+                rule_count: service.rule_count(topology.snapshot.settings.sku) as u32,
+                pins: strings.list(pins, |strings, pin| strings.unique(&pin)),
+                pinned_load_balancer: strings
+                    .word(topology.pinned_load_balancer(service).unwrap_or_default()),
+                shares_frontend,
+                current: current
+                    .clone()
+                    .or_else(|| being_written(topology, service))
+                    .as_ref()
+                    .map(super::target),
+                extensions: NONE,
+            }
         });
-        let pins = service.options.pins.values().filter_map(|pin| match pin {
-            Pin::Address(address) => Some(address.to_string()),
-            Pin::Name(name) => Some(name.clone()),
-            Pin::Prefix(_) => None,
-        });
-        let endpoint_nodes = cluster.endpoint_nodes(&service.key).into_iter();
-        let shares_frontend = topology.attachments(&service.prefix).iter().any(|attachment| {
-            frontend_users[&std::ptr::from_ref(attachment.frontend)] > usize::from(!attachment.rules.is_empty())
-        });
-        wire::Service {
-            ports: ports.collect(),
-            namespace: strings.word(namespace),
-            name: strings.unique(&service.metadata.name),
-            labels: strings.pairs(service.metadata.labels.iter()),
-            annotations: strings.pairs(service.metadata.annotations.iter()),
-            namespace_labels: strings.pairs(cluster.namespace_labels.get(namespace).into_iter().flat_map(Labels::iter)),
-            families: strings
-                .list(service.families().iter().copied().map(super::family), |strings, name| strings.word(name)),
-            internal: service.options.internal,
-            traffic_policy: strings.word(if service.has_local_traffic() { "Local" } else { "Cluster" }),
-            endpoint_nodes: endpoint_nodes.filter_map(|name| topology.host_position(name)).collect(),
-            rule_count: service.rule_count(topology.snapshot.settings.sku) as u32,
-            pins: strings.list(pins, |strings, pin| strings.unique(&pin)),
-            pinned_load_balancer: strings.word(topology.pinned_load_balancer(service).unwrap_or_default()),
-            shares_frontend,
-            current: current.clone().or_else(|| being_written(topology, service)).as_ref().map(super::target),
-            extensions: NONE,
-        }
-    });
     services.collect()
 }
 
 /// Without this, a Service could be sent elsewhere while its first write is still in flight.
 fn being_written(topology: &Topology, service: &Service) -> Option<Target> {
-    let id = topology.snapshot.activity.load_balancer_written_for(&service.subject())?;
-    Some(Target { load_balancer: names::base_name(id.name()).into(), pool: PoolChoice::Shared })
+    let id = topology
+        .snapshot
+        .activity
+        .load_balancer_written_for(&service.subject())?;
+    Some(Target {
+        load_balancer: names::base_name(id.name()).into(),
+        pool: PoolChoice::Shared,
+    })
 }

@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 use self::strings::{NONE, Strings};
 use super::wire;
 use crate::model::{
-    Family, Membership, Placement, Pool, PoolChoice, PoolDecision, PoolType, Sku, Target, Text, Topology, Verdict,
-    names,
+    Family, Membership, Placement, Pool, PoolChoice, PoolDecision, PoolType, Sku, Target, Text,
+    Topology, Verdict, names,
 };
 
 /// Roughly what a record takes in the policy's memory.
@@ -35,17 +35,30 @@ impl<'a> PlaceInput<'a> {
     pub fn new(topology: &Topology<'a>, current: &[Option<Target>]) -> Self {
         let mut strings = Strings::new();
         let facts = facts::facts(topology, current, &mut strings);
-        Self { wire: wire::PlaceInput { facts, proposed: Vec::new() }, strings }
+        Self {
+            wire: wire::PlaceInput {
+                facts,
+                proposed: Vec::new(),
+            },
+            strings,
+        }
     }
 
     pub fn propose(&mut self, placements: &[Option<Placement>]) {
-        let proposed = placements.iter().zip(0..).filter_map(|(placement, service)| {
-            let (target, why) = match placement.as_ref()? {
-                Placement::Placed(placed, why) => (Some(target(placed)), why),
-                Placement::Refused(why) => (None, why),
-            };
-            Some(wire::Placement { service, target, reason: why.reason.to_string() })
-        });
+        let proposed = placements
+            .iter()
+            .zip(0..)
+            .filter_map(|(placement, service)| {
+                let (target, why) = match placement.as_ref()? {
+                    Placement::Placed(placed, why) => (Some(target(placed)), why),
+                    Placement::Refused(why) => (None, why),
+                };
+                Some(wire::Placement {
+                    service,
+                    target,
+                    reason: why.reason.to_string(),
+                })
+            });
         self.wire.proposed = proposed.collect();
     }
 
@@ -56,12 +69,38 @@ impl<'a> PlaceInput<'a> {
 
     /// Adds nodes and pools to the same facts.
     pub fn into_select(self, topology: &Topology<'a>, pools: &[Pool]) -> SelectInput {
-        let Self { wire: wire::PlaceInput { mut facts, .. }, mut strings } = self;
-        let positions = topology.services.iter().map(|service| service.key.identity()).zip(0..).collect();
-        let pools = pools.iter().map(|one| pool(one, &positions, &mut strings)).collect();
-        let nodes::Nodes { nodes, taints, times, machines } = nodes::nodes(topology, &mut strings);
+        let Self {
+            wire: wire::PlaceInput { mut facts, .. },
+            mut strings,
+        } = self;
+        let positions = topology
+            .services
+            .iter()
+            .map(|service| service.key.identity())
+            .zip(0..)
+            .collect();
+        let pools = pools
+            .iter()
+            .map(|one| pool(one, &positions, &mut strings))
+            .collect();
+        let nodes::Nodes {
+            nodes,
+            taints,
+            times,
+            machines,
+        } = nodes::nodes(topology, &mut strings);
         facts.table = strings.table;
-        SelectInput { wire: wire::SelectInput { facts, nodes, taints, times, machines, pools, verdicts: Vec::new() } }
+        SelectInput {
+            wire: wire::SelectInput {
+                facts,
+                nodes,
+                taints,
+                times,
+                machines,
+                pools,
+                verdicts: Vec::new(),
+            },
+        }
     }
 }
 
@@ -75,14 +114,21 @@ impl SelectInput {
                     Membership::Leave => wire::Membership::Leave,
                     Membership::Keep => wire::Membership::Keep,
                 };
-                verdicts.push(wire::Verdict { membership, reason: verdict.why.reason.to_string() });
+                verdicts.push(wire::Verdict {
+                    membership,
+                    reason: verdict.why.reason.to_string(),
+                });
                 verdicts.len() as u32 - 1
             })
         };
         for (pool, decision) in self.wire.pools.iter_mut().zip(decisions) {
             let listed = decision.listed.iter();
-            pool.proposed =
-                listed.map(|(node, verdict)| wire::NodeVerdict { node: *node, verdict: position(verdict) }).collect();
+            pool.proposed = listed
+                .map(|(node, verdict)| wire::NodeVerdict {
+                    node: *node,
+                    verdict: position(verdict),
+                })
+                .collect();
             pool.proposed_rest = position(&decision.rest);
         }
         self.wire.verdicts = verdicts;
@@ -101,10 +147,16 @@ impl SelectInput {
 
 fn facts_bytes(facts: &wire::Facts) -> usize {
     let table = &facts.table;
-    table.bytes.len() + 4 * (table.ends.len() + table.items.len()) + RECORD_BYTES * facts.services.len()
+    table.bytes.len()
+        + 4 * (table.ends.len() + table.items.len())
+        + RECORD_BYTES * facts.services.len()
 }
 
-fn pool(pool: &Pool, service_positions: &FxHashMap<usize, u32>, strings: &mut Strings) -> wire::Pool {
+fn pool(
+    pool: &Pool,
+    service_positions: &FxHashMap<usize, u32>,
+    strings: &mut Strings,
+) -> wire::Pool {
     let (kind, given_name) = pool_kind(&pool.choice);
     let position = |key: &Text| service_positions.get(&key.identity()).copied();
     wire::Pool {
@@ -115,7 +167,11 @@ fn pool(pool: &Pool, service_positions: &FxHashMap<usize, u32>, strings: &mut St
         kind: strings.word(kind),
         given_name: strings.unique(given_name),
         family: strings.word(family(pool.family)),
-        member_type: strings.word(if pool.pool_type == PoolType::Nic { "nic" } else { "ip" }),
+        member_type: strings.word(if pool.pool_type == PoolType::Nic {
+            "nic"
+        } else {
+            "ip"
+        }),
         outbound: pool.outbound,
         services: pool.services.iter().filter_map(position).collect(),
         members: pool.members.clone(),
@@ -127,7 +183,11 @@ fn pool(pool: &Pool, service_positions: &FxHashMap<usize, u32>, strings: &mut St
 
 fn target(target: &Target) -> wire::Target {
     let (kind, name) = pool_kind(&target.pool);
-    wire::Target { load_balancer: target.load_balancer.clone(), pool_kind: kind.into(), pool_name: name.into() }
+    wire::Target {
+        load_balancer: target.load_balancer.clone(),
+        pool_kind: kind.into(),
+        pool_name: name.into(),
+    }
 }
 
 fn pool_kind(choice: &PoolChoice) -> (&'static str, &str) {

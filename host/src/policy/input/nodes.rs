@@ -23,8 +23,13 @@ pub struct Nodes {
 /// Wasmtime writes a record field by field but copies a list of numbers whole, so what repeats is kept in the latter.
 pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
     let hosts = &topology.hosts;
-    let mut all = Nodes { nodes: Vec::with_capacity(hosts.len()), ..Nodes::default() };
-    let labels = hosts.first().map_or(0, |host| host.node.metadata.labels.keys().len());
+    let mut all = Nodes {
+        nodes: Vec::with_capacity(hosts.len()),
+        ..Nodes::default()
+    };
+    let labels = hosts
+        .first()
+        .map_or(0, |host| host.node.metadata.labels.keys().len());
     strings.table.items.reserve((labels + 10) * hosts.len());
     let (mut last_labels, mut last_annotations) = Default::default();
     let [mut last_conditions, mut last_address_kinds] = <[Last; 2]>::default();
@@ -32,16 +37,30 @@ pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
     for host in read_ahead(hosts, everything) {
         let (node, metadata, status) = (host.node, &host.node.metadata, &host.node.status);
         let (first_taint, first_time) = (all.taints.len(), all.times.len());
-        all.taints.extend(node.spec.taints.iter().map(|taint| wire::Taint {
-            key: strings.text(&taint.key),
-            value: strings.text(&taint.value),
-            effect: strings.text(&taint.effect),
-            added_at: taint.time_added.map(Timestamp::as_second),
-        }));
-        all.times.extend(status.conditions.iter().map(|condition| condition.since.map_or(0, Timestamp::as_second)));
-        let conditions = status.conditions.iter().flat_map(|one| [&one.kind, &one.status, &one.reason]);
-        let address_kinds = strings.list_like(status.addresses.iter().map(|one| &one.kind), &mut last_address_kinds);
-        let addresses = strings.list(&status.addresses, |strings, one| strings.unique(&one.address));
+        all.taints
+            .extend(node.spec.taints.iter().map(|taint| wire::Taint {
+                key: strings.text(&taint.key),
+                value: strings.text(&taint.value),
+                effect: strings.text(&taint.effect),
+                added_at: taint.time_added.map(Timestamp::as_second),
+            }));
+        all.times.extend(
+            status
+                .conditions
+                .iter()
+                .map(|condition| condition.since.map_or(0, Timestamp::as_second)),
+        );
+        let conditions = status
+            .conditions
+            .iter()
+            .flat_map(|one| [&one.kind, &one.status, &one.reason]);
+        let address_kinds = strings.list_like(
+            status.addresses.iter().map(|one| &one.kind),
+            &mut last_address_kinds,
+        );
+        let addresses = strings.list(&status.addresses, |strings, one| {
+            strings.unique(&one.address)
+        });
         all.nodes.push(wire::Node {
             name: strings.unique(node.name()),
             labels: strings.pairs_like(&metadata.labels, &mut last_labels),
@@ -52,15 +71,24 @@ pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
                 times: first_time as u32,
                 count: status.conditions.len() as u32,
             },
-            addresses: wire::Pairs { keys: address_kinds.start, values: addresses.start, count: addresses.count },
+            addresses: wire::Pairs {
+                keys: address_kinds.start,
+                values: addresses.start,
+                count: addresses.count,
+            },
             cordoned: node.spec.unschedulable,
             deleting: metadata.deletion_timestamp.is_some(),
             created_at: metadata.creation_timestamp.map(Timestamp::as_second),
-            machine: host.machine.map(|machine| machines.position(host, machine, strings)),
+            machine: host
+                .machine
+                .map(|machine| machines.position(host, machine, strings)),
             extensions: NONE,
         });
     }
-    Nodes { machines: machines.records, ..all }
+    Nodes {
+        machines: machines.records,
+        ..all
+    }
 }
 
 #[derive(Default)]
@@ -83,38 +111,59 @@ struct Likeness<'a> {
 }
 
 impl<'a> Machines<'a> {
-    fn position(&mut self, host: &Host<'a>, machine: &'a Machine, strings: &mut Strings<'a>) -> u32 {
-        let texts = [machine.zone.as_ref(), Some(&machine.size), Some(&machine.os), machine.power.as_ref()];
+    fn position(
+        &mut self,
+        host: &Host<'a>,
+        machine: &'a Machine,
+        strings: &mut Strings<'a>,
+    ) -> u32 {
+        let texts = [
+            machine.zone.as_ref(),
+            Some(&machine.size),
+            Some(&machine.os),
+            machine.power.as_ref(),
+        ];
         let likeness = Likeness {
             owner: machine.vm_set.as_ref().unwrap_or(&machine.id),
             texts: texts.map(|text| text.map(Text::identity)),
             spot: machine.spot || host.scale_set.is_some_and(|set| set.spot && !set.flexible),
             provisioning: provisioning(machine.provisioning),
-            families: [Family::IPv4, Family::IPv6].map(|family| host.holder?.config_for(family).map(|_| family)),
+            families: [Family::IPv4, Family::IPv6]
+                .map(|family| host.holder?.config_for(family).map(|_| family)),
             pools: host.holder.into_iter().flat_map(Holder::pools).collect(),
         };
-        *self.positions.entry(likeness).or_insert_with_key(|likeness| {
-            let [zone, size, os, power] = texts.map(|text| text.map_or(0, |text| strings.text(text)));
-            let mut load_balancers: Vec<_> = likeness.pools.iter().map(|pool| load_balancer_name(pool)).collect();
-            load_balancers.sort_unstable();
-            load_balancers.dedup();
-            let families = likeness.families.into_iter().flatten();
-            self.records.push(wire::Machine {
-                kind: strings.word(machine_kind(machine.kind)),
-                vm_set: strings.word(machine.vm_set.as_ref().map_or("", ResourceId::name)),
-                resource_group: strings.word(machine.id.group()),
-                zone,
-                size,
-                os,
-                spot: likeness.spot,
-                power,
-                provisioning: strings.word(likeness.provisioning),
-                families: strings.list(families, |strings, family| strings.word(super::family(family))),
-                load_balancers: strings.list(load_balancers, Strings::word),
-                extensions: NONE,
-            });
-            self.records.len() as u32 - 1
-        })
+        *self
+            .positions
+            .entry(likeness)
+            .or_insert_with_key(|likeness| {
+                let [zone, size, os, power] =
+                    texts.map(|text| text.map_or(0, |text| strings.text(text)));
+                let mut load_balancers: Vec<_> = likeness
+                    .pools
+                    .iter()
+                    .map(|pool| load_balancer_name(pool))
+                    .collect();
+                load_balancers.sort_unstable();
+                load_balancers.dedup();
+                let families = likeness.families.into_iter().flatten();
+                self.records.push(wire::Machine {
+                    kind: strings.word(machine_kind(machine.kind)),
+                    vm_set: strings.word(machine.vm_set.as_ref().map_or("", ResourceId::name)),
+                    resource_group: strings.word(machine.id.group()),
+                    zone,
+                    size,
+                    os,
+                    spot: likeness.spot,
+                    power,
+                    provisioning: strings.word(likeness.provisioning),
+                    families: strings.list(families, |strings, family| {
+                        strings.word(super::family(family))
+                    }),
+                    load_balancers: strings.list(load_balancers, Strings::word),
+                    extensions: NONE,
+                });
+                self.records.len() as u32 - 1
+            })
     }
 }
 

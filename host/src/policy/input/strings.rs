@@ -7,7 +7,11 @@ use crate::{
     policy::wire,
 };
 
-pub const NONE: wire::Pairs = wire::Pairs { keys: 0, values: 0, count: 0 };
+pub const NONE: wire::Pairs = wire::Pairs {
+    keys: 0,
+    values: 0,
+    count: 0,
+};
 
 /// The borrow keeps every `Text` alive, and so its identity unique.
 pub struct Strings<'a> {
@@ -25,8 +29,16 @@ pub struct Last<'a> {
 
 impl<'a> Strings<'a> {
     pub fn new() -> Self {
-        let table = wire::Table { bytes: Vec::new(), ends: vec![0], items: Vec::new() };
-        Self { table, by_identity: FxHashMap::default(), by_content: FxHashMap::default() }
+        let table = wire::Table {
+            bytes: Vec::new(),
+            ends: vec![0],
+            items: Vec::new(),
+        };
+        Self {
+            table,
+            by_identity: FxHashMap::default(),
+            by_content: FxHashMap::default(),
+        }
     }
 
     /// For a string that is unlikely to repeat.
@@ -35,15 +47,25 @@ impl<'a> Strings<'a> {
     }
 
     pub fn word(&mut self, text: &'a str) -> u32 {
-        *self.by_content.entry(text).or_insert_with(|| push(&mut self.table, text))
+        *self
+            .by_content
+            .entry(text)
+            .or_insert_with(|| push(&mut self.table, text))
     }
 
     pub fn text(&mut self, text: &'a Text) -> u32 {
-        *self.by_identity.entry(text.identity()).or_insert_with(|| push(&mut self.table, text))
+        *self
+            .by_identity
+            .entry(text.identity())
+            .or_insert_with(|| push(&mut self.table, text))
     }
 
     /// Makes a list of what `each` returns for each entry.
-    pub fn list<T>(&mut self, entries: impl IntoIterator<Item = T>, each: impl Fn(&mut Self, T) -> u32) -> wire::Span {
+    pub fn list<T>(
+        &mut self,
+        entries: impl IntoIterator<Item = T>,
+        each: impl Fn(&mut Self, T) -> u32,
+    ) -> wire::Span {
         let start = self.table.items.len();
         for entry in entries {
             let text = each(self, entry);
@@ -52,20 +74,35 @@ impl<'a> Strings<'a> {
         span(start, self.table.items.len())
     }
 
-    pub fn pairs(&mut self, pairs: impl Iterator<Item = (&'a Text, &'a Text)> + Clone) -> wire::Pairs {
+    pub fn pairs(
+        &mut self,
+        pairs: impl Iterator<Item = (&'a Text, &'a Text)> + Clone,
+    ) -> wire::Pairs {
         let keys = self.list(pairs.clone().map(|(key, _)| key), Self::text);
         let values = self.list(pairs.map(|(_, value)| value), Self::text);
-        wire::Pairs { keys: keys.start, values: values.start, count: keys.count }
+        wire::Pairs {
+            keys: keys.start,
+            values: values.start,
+            count: keys.count,
+        }
     }
 
     /// Lists texts like `list`. Neighbouring nodes have mostly the same in the same places: `last` remembers the
     /// neighbour's, so that only what differs is looked up, and a list that repeats is sent once.
-    pub fn list_like(&mut self, texts: impl Iterator<Item = &'a Text> + Clone, last: &mut Last<'a>) -> wire::Span {
+    pub fn list_like(
+        &mut self,
+        texts: impl Iterator<Item = &'a Text> + Clone,
+        last: &mut Last<'a>,
+    ) -> wire::Span {
         if !texts.clone().eq(last.texts.iter().copied()) {
             let start = self.table.items.len();
             for (at, text) in texts.clone().enumerate() {
                 let repeats = last.texts.get(at) == Some(&text);
-                let position = if repeats { self.table.items[last.start + at] } else { self.text(text) };
+                let position = if repeats {
+                    self.table.items[last.start + at]
+                } else {
+                    self.text(text)
+                };
                 self.table.items.push(position);
             }
             last.start = start;
@@ -76,18 +113,29 @@ impl<'a> Strings<'a> {
     }
 
     /// The same for labels.
-    pub fn pairs_like(&mut self, labels: &'a Labels, last: &mut Option<(&'a Labels, wire::Pairs)>) -> wire::Pairs {
+    pub fn pairs_like(
+        &mut self,
+        labels: &'a Labels,
+        last: &mut Option<(&'a Labels, wire::Pairs)>,
+    ) -> wire::Pairs {
         let pairs = match *last {
             Some((neighbour, pairs)) if neighbour == labels => pairs,
             Some((neighbour, pairs)) if neighbour.has_the_keys_of(labels) => {
                 let (from, start) = (pairs.values as usize, self.table.items.len());
-                self.table.items.extend_from_within(from..from + pairs.count as usize);
-                for (at, (own, theirs)) in labels.values().iter().zip(neighbour.values()).enumerate() {
+                self.table
+                    .items
+                    .extend_from_within(from..from + pairs.count as usize);
+                for (at, (own, theirs)) in
+                    labels.values().iter().zip(neighbour.values()).enumerate()
+                {
                     if own != theirs {
                         self.table.items[start + at] = self.text(own);
                     }
                 }
-                wire::Pairs { values: start as u32, ..pairs }
+                wire::Pairs {
+                    values: start as u32,
+                    ..pairs
+                }
             }
             _ => self.pairs(labels.iter()),
         };
@@ -96,7 +144,10 @@ impl<'a> Strings<'a> {
 }
 
 pub fn span(start: usize, end: usize) -> wire::Span {
-    wire::Span { start: start as u32, count: (end - start) as u32 }
+    wire::Span {
+        start: start as u32,
+        count: (end - start) as u32,
+    }
 }
 
 fn push(table: &mut wire::Table, text: &str) -> u32 {

@@ -23,30 +23,46 @@ struct VmSet<'a> {
 
 pub fn vm_sets<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Vec<wire::VmSet> {
     let mut sets = FxHashMap::default();
-    for (host, first) in read_ahead(&topology.hosts, membership).filter_map(|host| Some((host, host.machine?))) {
+    for (host, first) in
+        read_ahead(&topology.hosts, membership).filter_map(|host| Some((host, host.machine?)))
+    {
         let labels = &host.node.metadata.labels;
-        let new = || VmSet { first, node_count: 0, labels: SharedLabels::new(labels), pools: FxHashSet::default() };
+        let new = || VmSet {
+            first,
+            node_count: 0,
+            labels: SharedLabels::new(labels),
+            pools: FxHashSet::default(),
+        };
         let set = sets.entry(&first.vm_set).or_insert_with(new);
         set.node_count += 1;
-        set.pools.extend(host.holder.into_iter().flat_map(Holder::pools));
+        set.pools
+            .extend(host.holder.into_iter().flat_map(Holder::pools));
         set.labels.narrow(labels);
     }
-    let by_name = sets.into_iter().map(|(id, set)| ((id.as_ref().map_or("", ResourceId::name), id), set));
-    let sets = by_name.collect::<BTreeMap<_, _>>().into_iter().map(|((name, _), set)| {
-        let mut holders: Vec<_> =
-            set.pools.into_iter().map(|pool| names::base_name(load_balancer_name(pool))).collect();
-        holders.sort_unstable();
-        holders.dedup();
-        wire::VmSet {
-            name: strings.word(name),
-            kind: strings.word(machine_kind(set.first.kind)),
-            resource_group: strings.word(set.first.id.group()),
-            node_count: set.node_count,
-            labels: strings.pairs(set.labels.iter()),
-            load_balancers: strings.list(holders, Strings::word),
-            extensions: NONE,
-        }
-    });
+    let by_name = sets
+        .into_iter()
+        .map(|(id, set)| ((id.as_ref().map_or("", ResourceId::name), id), set));
+    let sets = by_name
+        .collect::<BTreeMap<_, _>>()
+        .into_iter()
+        .map(|((name, _), set)| {
+            let mut holders: Vec<_> = set
+                .pools
+                .into_iter()
+                .map(|pool| names::base_name(load_balancer_name(pool)))
+                .collect();
+            holders.sort_unstable();
+            holders.dedup();
+            wire::VmSet {
+                name: strings.word(name),
+                kind: strings.word(machine_kind(set.first.kind)),
+                resource_group: strings.word(set.first.id.group()),
+                node_count: set.node_count,
+                labels: strings.pairs(set.labels.iter()),
+                load_balancers: strings.list(holders, Strings::word),
+                extensions: NONE,
+            }
+        });
     sets.collect()
 }
 
@@ -58,19 +74,26 @@ struct SharedLabels<'a> {
 
 impl<'a> SharedLabels<'a> {
     fn new(first: &'a Labels) -> Self {
-        Self { first, positions: (0..first.keys().len()).collect() }
+        Self {
+            first,
+            positions: (0..first.keys().len()).collect(),
+        }
     }
 
     fn narrow(&mut self, other: &Labels) {
         let (keys, values) = (self.first.keys(), self.first.values());
         if other.has_the_keys_of(self.first) {
-            self.positions.retain(|at| other.values()[*at] == values[*at]);
+            self.positions
+                .retain(|at| other.values()[*at] == values[*at]);
         } else {
-            self.positions.retain(|at| other.iter().any(|pair| pair == (&keys[*at], &values[*at])));
+            self.positions
+                .retain(|at| other.iter().any(|pair| pair == (&keys[*at], &values[*at])));
         }
     }
 
     fn iter(&self) -> impl Iterator<Item = (&'a Text, &'a Text)> + Clone {
-        self.positions.iter().map(|at| (&self.first.keys()[*at], &self.first.values()[*at]))
+        self.positions
+            .iter()
+            .map(|at| (&self.first.keys()[*at], &self.first.values()[*at]))
     }
 }

@@ -11,7 +11,11 @@ const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";
 
 /// The blobs and the manifest. They hold no time, so that one component always gives one digest.
-pub(super) fn pack(component: Vec<u8>, title: &str, version: &str) -> Result<([Vec<u8>; 2], Vec<u8>)> {
+pub(super) fn pack(
+    component: Vec<u8>,
+    title: &str,
+    version: &str,
+) -> Result<([Vec<u8>; 2], Vec<u8>)> {
     let (imports, exports) = imports_and_exports(&component)?;
     let config = serde_json::to_vec(&json!({
         "created": "1970-01-01T00:00:00Z",
@@ -41,10 +45,17 @@ pub(super) fn layer_of(manifest: &OciManifest) -> Result<Layer> {
         OciManifest::ImageIndex(_) => &[],
     };
     // Tools from before the CNCF layout write the second type.
-    let mut wasm = layers.iter().filter(|layer| [LAYER_TYPE, WASM_LAYER_MEDIA_TYPE].contains(&&*layer.media_type));
+    let mut wasm = layers
+        .iter()
+        .filter(|layer| [LAYER_TYPE, WASM_LAYER_MEDIA_TYPE].contains(&&*layer.media_type));
     match (wasm.next(), wasm.next()) {
-        (Some(layer), None) => Ok(Layer { digest: layer.digest.clone(), size: layer.size.unsigned_abs() }),
-        _ => bail!("it does not have exactly one layer of type {LAYER_TYPE}; publish it with `poolkeeper policy push`"),
+        (Some(layer), None) => Ok(Layer {
+            digest: layer.digest.clone(),
+            size: layer.size.unsigned_abs(),
+        }),
+        _ => bail!(
+            "it does not have exactly one layer of type {LAYER_TYPE}; publish it with `poolkeeper policy push`"
+        ),
     }
 }
 
@@ -55,8 +66,7 @@ mod tests {
     use super::*;
 
     fn packed() -> ([Vec<u8>; 2], Value) {
-        let text =
-            r#"(component (import "log" (func)) (component (import "inner" (func))) (export "select" (func 0)))"#;
+        let text = r#"(component (import "log" (func)) (component (import "inner" (func))) (export "select" (func 0)))"#;
         let (blobs, manifest) = pack(wat::parse_str(text).unwrap(), "example", "1.0.0").unwrap();
         (blobs, serde_json::from_slice(&manifest).unwrap())
     }
@@ -64,7 +74,10 @@ mod tests {
     #[test]
     fn the_config_lists_the_outer_imports_and_exports() {
         let config: Value = serde_json::from_slice(&packed().0[1]).unwrap();
-        assert_eq!(config["component"], json!({"imports": ["log"], "exports": ["select"]}));
+        assert_eq!(
+            config["component"],
+            json!({"imports": ["log"], "exports": ["select"]})
+        );
     }
 
     #[test]

@@ -12,16 +12,28 @@ use serde::Deserialize;
 const TOKEN_USER: &str = "00000000-0000-0000-0000-000000000000";
 
 pub(super) fn from_this_machine(registry: &str) -> Result<RegistryAuth> {
-    use CredentialRetrievalError::{ConfigNotFound, ConfigReadError, HelperFailure, NoCredentialConfigured};
-    let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
+    use CredentialRetrievalError::{
+        ConfigNotFound, ConfigReadError, HelperFailure, NoCredentialConfigured,
+    };
+    let server = if registry == "docker.io" {
+        "https://index.docker.io/v1/"
+    } else {
+        registry
+    };
     match docker_credential::get_credential(server) {
-        Ok(DockerCredential::UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
-        Ok(DockerCredential::IdentityToken(token)) => Ok(RegistryAuth::Basic(TOKEN_USER.into(), token)),
+        Ok(DockerCredential::UsernamePassword(user, password)) => {
+            Ok(RegistryAuth::Basic(user, password))
+        }
+        Ok(DockerCredential::IdentityToken(token)) => {
+            Ok(RegistryAuth::Basic(TOKEN_USER.into(), token))
+        }
         // A helper also fails when it merely has no entry for this registry.
         Err(ConfigNotFound | ConfigReadError | NoCredentialConfigured | HelperFailure { .. }) => {
             Ok(RegistryAuth::Anonymous)
         }
-        Err(error) => bail!("cannot read Docker's login for {registry}: {error}; run `docker login {registry}`"),
+        Err(error) => bail!(
+            "cannot read Docker's login for {registry}: {error}; run `docker login {registry}`"
+        ),
     }
 }
 
@@ -42,15 +54,26 @@ pub(super) fn from_pull_secret(docker_config: &[u8], registry: &str) -> Result<R
     const FIX: &str = "make it with `kubectl create secret docker-registry`";
     // The parser's own error could quote a password.
     let secret = serde_json::from_slice::<PullSecret>(docker_config).ok();
-    let logins = secret.with_context(|| format!("it is not a Docker configuration; {FIX}"))?.auths;
-    let login = logins.into_iter().find(|(server, _)| host(server).eq_ignore_ascii_case(registry));
+    let logins = secret
+        .with_context(|| format!("it is not a Docker configuration; {FIX}"))?
+        .auths;
+    let login = logins
+        .into_iter()
+        .find(|(server, _)| host(server).eq_ignore_ascii_case(registry));
     let (_, login) = login.with_context(|| format!("it has no login for {registry}; {FIX}"))?;
     let encoded = login.auth.and_then(|auth| {
-        let text = String::from_utf8(STANDARD_NO_PAD.decode(auth.trim().trim_end_matches('=')).ok()?).ok()?;
-        text.split_once(':').map(|(user, password)| (user.into(), password.into()))
+        let text = String::from_utf8(
+            STANDARD_NO_PAD
+                .decode(auth.trim().trim_end_matches('='))
+                .ok()?,
+        )
+        .ok()?;
+        text.split_once(':')
+            .map(|(user, password)| (user.into(), password.into()))
     });
-    let (user, password) = (encoded.or(login.username.zip(login.password)))
-        .with_context(|| format!("its login for {registry} has no user name and password; {FIX}"))?;
+    let (user, password) = (encoded.or(login.username.zip(login.password))).with_context(|| {
+        format!("its login for {registry} has no user name and password; {FIX}")
+    })?;
     Ok(RegistryAuth::Basic(user, password))
 }
 
@@ -76,7 +99,8 @@ mod tests {
     fn a_login_is_read_in_either_form() {
         let expected = RegistryAuth::Basic("ci".into(), "a:bc".into());
         assert_eq!(
-            read(json!({"auths": {"https://registry.example/v2/": {"auth": "Y2k6YTpiYw=="}}})).unwrap(),
+            read(json!({"auths": {"https://registry.example/v2/": {"auth": "Y2k6YTpiYw=="}}}))
+                .unwrap(),
             expected
         );
         let plain = json!({"auths": {"registry.example": {"username": "ci", "password": "a:bc"}}});
@@ -92,7 +116,10 @@ mod tests {
             json!({"credsStore": "hunter2"}),
         ] {
             let error = format!("{:#}", read(config).unwrap_err());
-            assert!(error.contains("kubectl create secret") && !error.contains("hunter2"), "{error}");
+            assert!(
+                error.contains("kubectl create secret") && !error.contains("hunter2"),
+                "{error}"
+            );
         }
     }
 }

@@ -6,7 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::RULES_PER_NIC;
 use crate::{
-    model::{Family, Holder, Host, Pool, PoolDecision, PoolType, ResourceId, RuleKind, Sku, Topology, names},
+    model::{
+        Family, Holder, Host, Pool, PoolDecision, PoolType, ResourceId, RuleKind, Sku, Topology,
+        names,
+    },
     policy::verdicts::{hold, name_nodes},
 };
 
@@ -47,17 +50,28 @@ enum Obstacle {
 
 /// A NIC may be in one internal load balancer, and in one public one for each IP family.
 fn slot(internal: bool, family: Family) -> usize {
-    if internal { 0 } else { 1 + usize::from(family == Family::IPv6) }
+    if internal {
+        0
+    } else {
+        1 + usize::from(family == Family::IPv6)
+    }
 }
 
 fn vm_set<'a>(host: &Host<'a>) -> Option<&'a ResourceId> {
-    host.machine.map(|machine| machine.vm_set.as_ref().unwrap_or(&machine.id))
+    host.machine
+        .map(|machine| machine.vm_set.as_ref().unwrap_or(&machine.id))
 }
 
 impl<'a> Joins<'a> {
     pub fn new(topology: &'a Topology<'a>) -> Self {
         let (known, positions, admitted, served) = Default::default();
-        Self { topology, known, positions, admitted, served }
+        Self {
+            topology,
+            known,
+            positions,
+            admitted,
+            served,
+        }
     }
 
     /// Holds the joiners that cannot join, and returns whether any can.
@@ -67,17 +81,27 @@ impl<'a> Joins<'a> {
         }
         let pool = &decision.pool;
         let limit = if pool.sku == Sku::Basic { 300 } else { 5000 };
-        let listed =
-            self.topology.snapshot.azure.load_balancers.get(&pool.load_balancer).and_then(|lb| lb.pool(pool.id.name()));
-        let taken = pool.members.len().max(listed.map_or(0, |listed| listed.nic_members.len()));
+        let listed = self
+            .topology
+            .snapshot
+            .azure
+            .load_balancers
+            .get(&pool.load_balancer)
+            .and_then(|lb| lb.pool(pool.id.name()));
+        let taken = pool
+            .members
+            .len()
+            .max(listed.map_or(0, |listed| listed.nic_members.len()));
         let (mut admitted, mut blocked) = (0, Vec::<(Obstacle, Vec<u32>)>::new());
         for node in joiners {
             let host = self.topology.hosts[*node as usize];
             let outcome = match (pool.pool_type, host.holder) {
                 _ if taken + admitted >= limit => Err(Obstacle::Full(limit)),
-                (PoolType::Ip, _) => {
-                    host.node.internal_ip(pool.family).map(drop).ok_or(Obstacle::NoAddress(pool.family))
-                }
+                (PoolType::Ip, _) => host
+                    .node
+                    .internal_ip(pool.family)
+                    .map(drop)
+                    .ok_or(Obstacle::NoAddress(pool.family)),
                 (PoolType::Nic, Some(holder)) => self.admit(*node as usize, holder, pool),
                 // The planner looks for it, and reports a machine that is missing.
                 (PoolType::Nic, None) => continue,
@@ -92,19 +116,27 @@ impl<'a> Joins<'a> {
         }
         for (obstacle, nodes) in blocked {
             hold(decision, &nodes, &obstacle.to_string());
-            let (nodes, pool) = (name_nodes(self.topology, &nodes), decision.pool.id.describe());
-            decision.warnings.push(format!("{nodes} cannot join {pool}: {obstacle}"));
+            let (nodes, pool) = (
+                name_nodes(self.topology, &nodes),
+                decision.pool.id.describe(),
+            );
+            decision
+                .warnings
+                .push(format!("{nodes} cannot join {pool}: {obstacle}"));
         }
         admitted > 0
     }
 
     fn admit(&mut self, node: usize, holder: &Holder, pool: &Pool) -> Result<(), Obstacle> {
         let host = self.topology.hosts[node];
-        holder.config_for(pool.family).ok_or(Obstacle::NoIpConfiguration(pool.family))?;
+        holder
+            .config_for(pool.family)
+            .ok_or(Obstacle::NoIpConfiguration(pool.family))?;
         if pool.family == Family::IPv6 && host.scale_set.is_some_and(|set| set.windows_2019) {
             return Err(Obstacle::Windows2019);
         }
-        self.admitted.resize(self.topology.hosts.len(), Admissions::default());
+        self.admitted
+            .resize(self.topology.hosts.len(), Admissions::default());
         let (own, own_slot) = (self.learn(&pool.id), slot(pool.internal, pool.family));
         let mut rules = self.known[own].rules;
         for config in holder.configs.iter().filter(|config| config.on_primary_nic) {
@@ -136,10 +168,23 @@ impl<'a> Joins<'a> {
         if host.scale_set.is_some_and(|set| set.large_or_zonal) {
             return Err(Obstacle::LargeScaleSet);
         }
-        let is_behind =
-            |host: &&Host| host.holder.is_some_and(|h| h.pools().any(|id| id.is_under(&pool.load_balancer)));
-        let first = || self.topology.hosts.iter().find(is_behind).and_then(vm_set).or(vm_set(host));
-        match *self.served.entry(pool.load_balancer.clone()).or_insert_with(first) {
+        let is_behind = |host: &&Host| {
+            host.holder
+                .is_some_and(|h| h.pools().any(|id| id.is_under(&pool.load_balancer)))
+        };
+        let first = || {
+            self.topology
+                .hosts
+                .iter()
+                .find(is_behind)
+                .and_then(vm_set)
+                .or(vm_set(host))
+        };
+        match *self
+            .served
+            .entry(pool.load_balancer.clone())
+            .or_insert_with(first)
+        {
             Some(served) if Some(served) != vm_set(host) => Err(Obstacle::OtherSet(served.clone())),
             _ => Ok(()),
         }
@@ -150,12 +195,24 @@ impl<'a> Joins<'a> {
             return *position;
         }
         let load_balancer = pool.parent().unwrap_or_else(|| pool.clone());
-        let found = self.topology.snapshot.azure.load_balancers.get(&load_balancer);
-        let rules = found.into_iter().flat_map(|found| found.rules_using_pool(pool.name()));
+        let found = self
+            .topology
+            .snapshot
+            .azure
+            .load_balancers
+            .get(&load_balancer);
+        let rules = found
+            .into_iter()
+            .flat_map(|found| found.rules_using_pool(pool.name()));
         self.known.push(Known {
-            internal: found.map_or_else(|| names::is_internal(load_balancer.name()), |found| found.is_internal()),
+            internal: found.map_or_else(
+                || names::is_internal(load_balancer.name()),
+                |found| found.is_internal(),
+            ),
             sku: found.map(|found| found.document.sku()),
-            rules: rules.filter(|rule| rule.kind == RuleKind::LoadBalancing).count(),
+            rules: rules
+                .filter(|rule| rule.kind == RuleKind::LoadBalancing)
+                .count(),
             load_balancer,
         });
         self.positions.insert(pool.clone(), self.known.len() - 1);

@@ -11,7 +11,9 @@ pub use self::{
     removals::Removals,
 };
 use super::verdicts::{hold, keep, name_nodes, unchanged, without};
-use crate::model::{Placement, Pool, PoolChoice, PoolDecision, PoolType, Target, Text, Topology, Why};
+use crate::model::{
+    Placement, Pool, PoolChoice, PoolDecision, PoolType, Target, Text, Topology, Why,
+};
 
 /// Azure's limit on the load-balancing rules that reach one NIC.
 const RULES_PER_NIC: usize = 300;
@@ -36,7 +38,11 @@ fn hold_last_members(topology: &Topology, decision: &mut PoolDecision, has_repla
     match (has_replacements, decision.pool.pool_type) {
         // One write swaps old addresses for new.
         (true, PoolType::Ip) => {}
-        (true, PoolType::Nic) => hold(decision, &members, "the pool would be empty until another node has joined"),
+        (true, PoolType::Nic) => hold(
+            decision,
+            &members,
+            "the pool would be empty until another node has joined",
+        ),
         (false, _) => {
             let Why { policy, reason } = &decision.verdict(*first).why;
             decision.warnings.push(format!(
@@ -44,7 +50,11 @@ fn hold_last_members(topology: &Topology, decision: &mut PoolDecision, has_repla
                 decision.pool.id.describe(),
                 name_nodes(topology, &members),
             ));
-            hold(decision, &members, "a pool that serves a Service is never emptied; admit another node first");
+            hold(
+                decision,
+                &members,
+                "a pool that serves a Service is never emptied; admit another node first",
+            );
         }
     }
 }
@@ -56,28 +66,52 @@ fn why_empty(topology: &Topology, decision: &PoolDecision) -> Option<String> {
         return None;
     }
     let wanted = decision.wanted_members(topology.hosts.len());
-    let can_join = |at: &u32| decision.pool.pool_type == PoolType::Ip || topology.hosts[*at as usize].machine.is_some();
+    let can_join = |at: &u32| {
+        decision.pool.pool_type == PoolType::Ip || topology.hosts[*at as usize].machine.is_some()
+    };
     if wanted.iter().any(can_join) {
         return None;
     }
     // A node that was singled out tells more than the verdict on all the rest.
-    let held = decision.listed.iter().find(|(_, verdict)| verdict.held.is_some());
-    let example = held.or(decision.listed.first()).map_or(0, |(node, _)| *node);
-    let (node, verdict) =
-        (topology.hosts.get(example as usize).map(|host| host.node.name()), decision.verdict(example));
+    let held = decision
+        .listed
+        .iter()
+        .find(|(_, verdict)| verdict.held.is_some());
+    let example = held
+        .or(decision.listed.first())
+        .map_or(0, |(node, _)| *node);
+    let (node, verdict) = (
+        topology
+            .hosts
+            .get(example as usize)
+            .map(|host| host.node.name()),
+        decision.verdict(example),
+    );
     Some(match (node, &verdict.held) {
         (None, _) => "the cluster has no nodes".into(),
         (Some(node), Some(held)) => format!("node {node}, for one, cannot join: {held}"),
-        _ if !wanted.is_empty() => format!("no Azure machine was found for {}", name_nodes(topology, &wanted)),
+        _ if !wanted.is_empty() => format!(
+            "no Azure machine was found for {}",
+            name_nodes(topology, &wanted)
+        ),
         (Some(node), None) => {
-            format!("policy {} says of node {node}, for one: {}", verdict.why.policy, verdict.why.reason)
+            format!(
+                "policy {} says of node {node}, for one: {}",
+                verdict.why.policy, verdict.why.reason
+            )
         }
     })
 }
 
 /// Nothing joins a named pool that all its Services are leaving: the policy that narrowed it may be gone.
-pub fn rest_abandoned_pools(placements: &BTreeMap<Text, Placement>, decisions: &mut [PoolDecision]) {
-    for decision in decisions.iter_mut().filter(|decision| matches!(decision.pool.choice, PoolChoice::Named(_))) {
+pub fn rest_abandoned_pools(
+    placements: &BTreeMap<Text, Placement>,
+    decisions: &mut [PoolDecision],
+) {
+    for decision in decisions
+        .iter_mut()
+        .filter(|decision| matches!(decision.pool.choice, PoolChoice::Named(_)))
+    {
         let pool = &decision.pool;
         let leaves = |service: &Text| {
             placements
@@ -86,19 +120,25 @@ pub fn rest_abandoned_pools(placements: &BTreeMap<Text, Placement>, decisions: &
                 .is_some_and(|to| !matches!(to.pool, PoolChoice::Named(_)))
         };
         if !pool.members.is_empty() && pool.services.iter().all(leaves) {
-            let why =
-                Why { policy: decision.rest.why.policy.clone(), reason: "the pool's Services are leaving it".into() };
+            let why = Why {
+                policy: decision.rest.why.policy.clone(),
+                reason: "the pool's Services are leaving it".into(),
+            };
             *decision = unchanged(pool.clone(), &keep(why, None));
         }
     }
 }
 
 pub fn warn_of_empty_pools(topology: &Topology, decisions: &mut [PoolDecision]) {
-    for decision in decisions.iter_mut().filter(|decision| !may_have_unread_members(topology, &decision.pool)) {
+    for decision in decisions
+        .iter_mut()
+        .filter(|decision| !may_have_unread_members(topology, &decision.pool))
+    {
         if let Some(cause) = why_empty(topology, decision) {
-            decision
-                .warnings
-                .push(format!("{} has no member, so no traffic is served; {cause}", decision.pool.id.describe()));
+            decision.warnings.push(format!(
+                "{} has no member, so no traffic is served; {cause}",
+                decision.pool.id.describe()
+            ));
         }
     }
 }
@@ -106,9 +146,19 @@ pub fn warn_of_empty_pools(topology: &Topology, decisions: &mut [PoolDecision]) 
 /// Azure lists a member that has not been read, and it could be the machine of a Node.
 fn may_have_unread_members(topology: &Topology, pool: &Pool) -> bool {
     let azure = &topology.snapshot.azure;
-    let listed = || azure.load_balancers.get(&pool.load_balancer)?.pool(pool.id.name());
+    let listed = || {
+        azure
+            .load_balancers
+            .get(&pool.load_balancer)?
+            .pool(pool.id.name())
+    };
     pool.members.is_empty()
-        && listed().is_some_and(|listed| listed.nic_members.iter().any(|id| !azure.holders.contains_key(id)))
+        && listed().is_some_and(|listed| {
+            listed
+                .nic_members
+                .iter()
+                .any(|id| !azure.holders.contains_key(id))
+        })
         && topology.hosts.iter().any(|host| host.holder.is_none())
 }
 
@@ -120,7 +170,8 @@ pub fn freeze(
     why: &Why,
 ) -> Vec<PoolDecision> {
     for (service, current) in topology.services.iter().zip(current) {
-        if let (Some(Placement::Placed(target, reason)), Some(current)) = (placements.get_mut(&service.key), current)
+        if let (Some(Placement::Placed(target, reason)), Some(current)) =
+            (placements.get_mut(&service.key), current)
             && target != current
         {
             (*target, *reason) = (current.clone(), why.clone());
@@ -128,8 +179,15 @@ pub fn freeze(
     }
     let frozen = keep(why.clone(), Some(why.reason.clone()));
     let decisions = topology.pools(placements).into_iter().map(|pool| {
-        let warnings = vec![format!("the members of {} are frozen, because {}", pool.id.describe(), why.reason)];
-        PoolDecision { warnings, ..unchanged(pool, &frozen) }
+        let warnings = vec![format!(
+            "the members of {} are frozen, because {}",
+            pool.id.describe(),
+            why.reason
+        )];
+        PoolDecision {
+            warnings,
+            ..unchanged(pool, &frozen)
+        }
     });
     decisions.collect()
 }

@@ -22,10 +22,21 @@ impl<'a> Removals<'a> {
         let hosts = &topology.hosts;
         let baselines = default.iter().map(|decision| {
             let is_shared = decision.pool.choice == PoolChoice::Shared;
-            let admitted = if is_shared { decision.wanted_members(hosts.len()) } else { Vec::new() };
-            admitted.into_iter().filter(|node| hosts[*node as usize].node.is_ready()).collect()
+            let admitted = if is_shared {
+                decision.wanted_members(hosts.len())
+            } else {
+                Vec::new()
+            };
+            admitted
+                .into_iter()
+                .filter(|node| hosts[*node as usize].node.is_ready())
+                .collect()
         });
-        Self { topology, links, baselines: baselines.collect() }
+        Self {
+            topology,
+            links,
+            baselines: baselines.collect(),
+        }
     }
 
     /// Holds those of a link's removals from pool `at` that it may not make. Returns how many, and why.
@@ -36,7 +47,8 @@ impl<'a> Removals<'a> {
         before: &PoolDecision,
         after: &mut PoolDecision,
     ) -> Option<(usize, Text)> {
-        let (pool, baseline, nodes) = (&before.pool, &self.baselines[at], self.topology.hosts.len());
+        let (pool, baseline, nodes) =
+            (&before.pool, &self.baselines[at], self.topology.hosts.len());
         if !pool.outbound && baseline.is_empty() {
             return None;
         }
@@ -49,36 +61,48 @@ impl<'a> Removals<'a> {
         kept_out.retain(|node| !self.may_exclude_majority(&after.verdict(*node).why.policy));
         let is_majority = |nodes: &[u32]| 2 * nodes.len() > baseline.len();
 
-        let (held, deed, key, flag) = if !link.allow.exclude_majority && !removed.is_empty() && is_majority(&kept_out) {
-            // Leaving things as they are would let the policy starve a pool that is new or growing.
-            if is_majority(&without(&kept_out, &members)) {
-                overlay(
-                    &mut after.listed,
-                    outsiders.iter().map(|node| (*node, Arc::new(before.verdict(*node).clone()))),
-                );
-            }
-            (
-                &removed,
-                "keep more than half of the Ready nodes out of a shared pool",
-                "excludeMajority",
-                "exclude-majority",
-            )
-        } else if pool.outbound && !link.allow.cut_egress && !members.is_empty() {
-            (&members, "take a node out of a pool that gives it its way to the internet", "cutEgress", "cut-egress")
-        } else {
-            return None;
-        };
+        let (held, deed, key, flag) =
+            if !link.allow.exclude_majority && !removed.is_empty() && is_majority(&kept_out) {
+                // Leaving things as they are would let the policy starve a pool that is new or growing.
+                if is_majority(&without(&kept_out, &members)) {
+                    overlay(
+                        &mut after.listed,
+                        outsiders
+                            .iter()
+                            .map(|node| (*node, Arc::new(before.verdict(*node).clone()))),
+                    );
+                }
+                (
+                    &removed,
+                    "keep more than half of the Ready nodes out of a shared pool",
+                    "excludeMajority",
+                    "exclude-majority",
+                )
+            } else if pool.outbound && !link.allow.cut_egress && !members.is_empty() {
+                (
+                    &members,
+                    "take a node out of a pool that gives it its way to the internet",
+                    "cutEgress",
+                    "cut-egress",
+                )
+            } else {
+                return None;
+            };
         let name = &link.name;
         let because = format!(
             "policy {name} may not {deed}; to permit it, allow {key} in its PoolPolicy or pass --policy-allow {name}={flag}"
         );
         hold(after, &members, &because);
         let (names, pool) = (name_nodes(self.topology, held), pool.id.describe());
-        after.warnings.push(format!("the removal of {names} from {pool} is held: {because}"));
+        after.warnings.push(format!(
+            "the removal of {names} from {pool} is held: {because}"
+        ));
         Some((held.len(), because.into()))
     }
 
     fn may_exclude_majority(&self, policy: &Text) -> bool {
-        self.links.iter().any(|link| link.name == *policy && link.allow.exclude_majority)
+        self.links
+            .iter()
+            .any(|link| link.name == *policy && link.allow.exclude_majority)
     }
 }

@@ -11,23 +11,41 @@ use crate::{
 
 #[test]
 fn a_monitored_policy_reports_what_it_would_do_and_does_nothing() {
-    let fleet = Fleet::new(3).service("web").serving(0..3, false).label(1, "spot");
-    let outcome = fleet.run(vec![Link { mode: Mode::Monitor, ..built_in("selector", json!({"nodes": "!spot"})) }]);
+    let fleet = Fleet::new(3)
+        .service("web")
+        .serving(0..3, false)
+        .label(1, "spot");
+    let outcome = fleet.run(vec![Link {
+        mode: Mode::Monitor,
+        ..built_in("selector", json!({"nodes": "!spot"}))
+    }]);
     assert_eq!(fleet.members(&outcome, SHARED), [0, 1, 2]);
     assert_eq!(outcome.reports[0].effects, []);
-    assert_eq!(outcome.reports[1].effects[0].leaves, [Text::from("node-0001")]);
+    assert_eq!(
+        outcome.reports[1].effects[0].leaves,
+        [Text::from("node-0001")]
+    );
     assert!(outcome.reports[1].fuel > 0 && outcome.reports[1].memory > 0);
 }
 
 #[test]
 fn an_explanation_has_what_each_link_said() {
     let fleet = Fleet::new(3).service("web").label(1, "spot");
-    let chain = Chain::new(vec![Link::default_policy().unwrap(), built_in("selector", json!({"nodes": "!spot"}))]);
+    let chain = Chain::new(vec![
+        Link::default_policy().unwrap(),
+        built_in("selector", json!({"nodes": "!spot"})),
+    ]);
     let explained = chain.explain(&Topology::new(&fleet.0));
     let pool = &Fleet::pool(&explained, SHARED).pool.id;
-    let said =
-        |link: usize, node| explained.reports[link].verdicts[pool].verdict(node).map(|verdict| verdict.membership);
-    assert_eq!([said(0, 1), said(1, 1), said(1, 0)], [Some(Membership::Join), Some(Membership::Leave), None]);
+    let said = |link: usize, node| {
+        explained.reports[link].verdicts[pool]
+            .verdict(node)
+            .map(|verdict| verdict.membership)
+    };
+    assert_eq!(
+        [said(0, 1), said(1, 1), said(1, 0)],
+        [Some(Membership::Join), Some(Membership::Leave), None]
+    );
     assert_eq!(explained.decision, chain.decide(&Topology::new(&fleet.0)));
 }
 
@@ -43,23 +61,44 @@ fn a_pool_without_members_gets_a_warning_with_the_cause() {
     ] {
         let outcome = fleet.service("web").run(Vec::new());
         let warnings = &Fleet::pool(&outcome, SHARED).warnings;
-        assert!(warnings[0].contains("has no member") && warnings[0].contains(cause), "{warnings:?}");
+        assert!(
+            warnings[0].contains("has no member") && warnings[0].contains(cause),
+            "{warnings:?}"
+        );
     }
 }
 
 #[test]
 fn the_service_that_would_bring_a_301st_rule_to_the_nics_is_refused() {
-    let full =
-        (0..299).fold(Fleet::new(1), |fleet, number| fleet.service(&format!("old-{number}"))).serving([0], false);
-    let placements = full.service("x-fits").service("y-too-many").run(Vec::new()).decision.placements;
-    let refused = placements.iter().filter(|(_, placement)| placement.target().is_none());
-    assert_eq!(Vec::from_iter(refused.map(|(service, _)| service.as_str())), ["default/y-too-many"]);
+    let full = (0..299)
+        .fold(Fleet::new(1), |fleet, number| {
+            fleet.service(&format!("old-{number}"))
+        })
+        .serving([0], false);
+    let placements = full
+        .service("x-fits")
+        .service("y-too-many")
+        .run(Vec::new())
+        .decision
+        .placements;
+    let refused = placements
+        .iter()
+        .filter(|(_, placement)| placement.target().is_none());
+    assert_eq!(
+        Vec::from_iter(refused.map(|(service, _)| service.as_str())),
+        ["default/y-too-many"]
+    );
 }
 
 fn flags(policies: &[&str], settings: &[&str], allowances: &[&str]) -> anyhow::Result<Chain> {
     let [policies, settings, allowances] =
         [policies, settings, allowances].map(|all| all.iter().map(ToString::to_string).collect());
-    Chain::from_flags(&PolicyFlags { policies, settings, allowances, no_default_policy: false })
+    Chain::from_flags(&PolicyFlags {
+        policies,
+        settings,
+        allowances,
+        no_default_policy: false,
+    })
 }
 
 #[test]
@@ -73,21 +112,44 @@ fn flags_name_configure_and_allow_each_link() {
         &["edge=cut-egress,exclude-majority"],
     );
     let links = chain.unwrap().links().to_vec();
-    assert_eq!(Vec::from_iter(links.iter().map(|link| link.name.as_str())), ["default", "edge", "faulty"]);
-    assert_eq!([&links[1].settings, &links[2].settings], [&json!({"nodes": "tier=edge"}), &json!({"fault": "loop"})]);
-    assert!(links[1].allow.cut_egress && links[1].allow.exclude_majority && !links[2].allow.cut_egress);
+    assert_eq!(
+        Vec::from_iter(links.iter().map(|link| link.name.as_str())),
+        ["default", "edge", "faulty"]
+    );
+    assert_eq!(
+        [&links[1].settings, &links[2].settings],
+        [&json!({"nodes": "tier=edge"}), &json!({"fault": "loop"})]
+    );
+    assert!(
+        links[1].allow.cut_egress && links[1].allow.exclude_majority && !links[2].allow.cut_egress
+    );
 }
 
 #[test]
 fn mistakes_in_flags_say_the_fix() {
     for (result, fix) in [
-        (flags(&["drian"], &[], &[]), "there are default, drain, selector, spread"),
-        (flags(&["missing.wasm"], &[], &[]), "cannot read missing.wasm"),
+        (
+            flags(&["drian"], &[], &[]),
+            "there are default, drain, selector, spread",
+        ),
+        (
+            flags(&["missing.wasm"], &[], &[]),
+            "cannot read missing.wasm",
+        ),
         (flags(&["drain", "drain"], &[], &[]), "--policy NAME=drain"),
-        (flags(&["drain"], &["spread={}"], &[]), "the chain has: default, drain"),
-        (flags(&["drain"], &["drain={cordon: true}"], &[]), "unknown key `cordon`"),
+        (
+            flags(&["drain"], &["spread={}"], &[]),
+            "the chain has: default, drain",
+        ),
+        (
+            flags(&["drain"], &["drain={cordon: true}"], &[]),
+            "unknown key `cordon`",
+        ),
         (flags(&["drain"], &["drain=/dev/null"], &[]), "is empty"),
-        (flags(&["drain"], &[], &["drain=all"]), "neither cut-egress nor exclude-majority"),
+        (
+            flags(&["drain"], &[], &["drain=all"]),
+            "neither cut-egress nor exclude-majority",
+        ),
     ] {
         let error = format!("{:#}", result.unwrap_err());
         assert!(error.contains(fix), "{error}");

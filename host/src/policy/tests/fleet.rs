@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
-    model::{FRONTENDS, Kind, Node, POOLS, PoolDecision, RULES, Resource, ResourceId, Service, Snapshot, Topology},
+    model::{
+        FRONTENDS, Kind, Node, POOLS, PoolDecision, RULES, Resource, ResourceId, Service, Snapshot,
+        Topology,
+    },
     policy::{Chain, Evaluation, Link},
 };
 
@@ -35,11 +38,10 @@ impl Fleet {
                 "spec": {"providerID": format!("azure://{machine}")},
                 "status": {"conditions": [{"type": "Ready", "status": "True"}]},
             });
-            fleet
-                .0
-                .cluster
-                .nodes
-                .insert(name(node).into(), Arc::new(serde_json::from_value::<Node>(manifest).unwrap()));
+            fleet.0.cluster.nodes.insert(
+                name(node).into(),
+                Arc::new(serde_json::from_value::<Node>(manifest).unwrap()),
+            );
         }
         fleet
     }
@@ -51,8 +53,7 @@ impl Fleet {
     fn put_instance(&mut self, node: u32, pool: Option<&ResourceId>) -> ResourceId {
         let id = id(Kind::ScaleSet, "nodes").child("virtualMachines", &node.to_string());
         let pools = Vec::from_iter(pool.map(|pool| json!({"id": pool})));
-        let nic =
-            json!({"properties": {"ipConfigurations": [{"properties": {"loadBalancerBackendAddressPools": pools}}]}});
+        let nic = json!({"properties": {"ipConfigurations": [{"properties": {"loadBalancerBackendAddressPools": pools}}]}});
         self.put(
             json!({"id": id, "properties": {"networkProfileConfiguration": {"networkInterfaceConfigurations": [nic]}}}),
         );
@@ -60,7 +61,9 @@ impl Fleet {
     }
 
     pub fn label(mut self, node: u32, key: &str) -> Self {
-        let labels = &mut Arc::make_mut(self.0.cluster.nodes.get_mut(&*name(node)).unwrap()).metadata.labels;
+        let labels = &mut Arc::make_mut(self.0.cluster.nodes.get_mut(&*name(node)).unwrap())
+            .metadata
+            .labels;
         *labels = labels.with([(key.into(), "true".into())]);
         self
     }
@@ -71,7 +74,10 @@ impl Fleet {
             "spec": {"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": 30080}]},
         });
         let service: Service = serde_json::from_value(manifest).unwrap();
-        self.0.cluster.services.insert(service.key.clone(), service.into());
+        self.0
+            .cluster
+            .services
+            .insert(service.key.clone(), service.into());
         self
     }
 
@@ -79,7 +85,13 @@ impl Fleet {
     pub fn serving(mut self, members: impl IntoIterator<Item = u32>, outbound: bool) -> Self {
         let load_balancer = id(Kind::LoadBalancer, "kubernetes");
         let pool = load_balancer.child(POOLS, "kubernetes");
-        let prefixes = || self.0.cluster.services.values().map(|service| &service.prefix);
+        let prefixes = || {
+            self.0
+                .cluster
+                .services
+                .values()
+                .map(|service| &service.prefix)
+        };
         let rules = prefixes().map(|prefix| {
             let frontend = load_balancer.child(FRONTENDS, prefix);
             json!({"name": prefix, "properties": {"frontendIPConfiguration": {"id": frontend}, "backendAddressPool": {"id": pool}}})
@@ -90,7 +102,9 @@ impl Fleet {
             RULES: Vec::from_iter(rules),
             "outboundRules": Vec::from_iter(outbound.then(|| json!({"name": "out", "properties": {"backendAddressPool": {"id": pool}}}))),
         });
-        self.put(json!({"id": load_balancer, "sku": {"name": "Standard"}, "properties": properties}));
+        self.put(
+            json!({"id": load_balancer, "sku": {"name": "Standard"}, "properties": properties}),
+        );
         for member in members {
             self.put_instance(member, Some(&pool));
         }
@@ -99,11 +113,17 @@ impl Fleet {
 
     /// Runs the default policy, then these.
     pub fn run(&self, links: Vec<Link>) -> Evaluation {
-        Chain::new([vec![Link::default_policy().unwrap()], links].concat()).evaluate(&Topology::new(&self.0))
+        Chain::new([vec![Link::default_policy().unwrap()], links].concat())
+            .evaluate(&Topology::new(&self.0))
     }
 
     pub fn pool<'a>(outcome: &'a Evaluation, pool: &str) -> &'a PoolDecision {
-        outcome.decision.pools.values().find(|decision| decision.pool.id.short_name() == pool).unwrap()
+        outcome
+            .decision
+            .pools
+            .values()
+            .find(|decision| decision.pool.id.short_name() == pool)
+            .unwrap()
     }
 
     pub fn members(&self, outcome: &Evaluation, pool: &str) -> Vec<u32> {

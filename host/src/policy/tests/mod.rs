@@ -16,9 +16,15 @@ fn faulty_path() -> PathBuf {
 }
 
 fn faulty(settings: Value) -> Link {
-    Link { settings, ..Link::new("faulty", Program::read(&faulty_path()).unwrap()) }
+    Link {
+        settings,
+        ..Link::new("faulty", Program::read(&faulty_path()).unwrap())
+    }
 }
 
 fn built_in(name: &str, settings: Value) -> Link {
-    Link { settings, ..Link::new(name, Program::built_in(name).unwrap()) }
+    Link {
+        settings,
+        ..Link::new(name, Program::built_in(name).unwrap())
+    }
 }

@@ -35,7 +35,11 @@ impl Cloud {
     }
 
     /// Reads a resource, changes it and puts it back, as a careful client would.
-    pub fn rewrite(&mut self, path: &str, change: impl FnOnce(&mut Value)) -> Result<Value, Refusal> {
+    pub fn rewrite(
+        &mut self,
+        path: &str,
+        change: impl FnOnce(&mut Value),
+    ) -> Result<Value, Refusal> {
         let id = self.id(path);
         let mut body = self.body(&id).ok_or_else(|| Refusal::missing(&id))?.clone();
         change(&mut body);
@@ -54,11 +58,18 @@ impl Cloud {
     /// Changes a resource with no checks at all. Panics if it does not exist.
     pub fn edit(&mut self, path: &str, change: impl FnOnce(&mut Value)) {
         let id = self.id(path);
-        let mut entry = self.entry(&id).unwrap_or_else(|| panic!("{id} does not exist")).clone();
+        let mut entry = self
+            .entry(&id)
+            .unwrap_or_else(|| panic!("{id} does not exist"))
+            .clone();
         match child_list(entry.kind, &id) {
             None => change(&mut entry.body),
             Some(list) => {
-                let child = entry.body.list_mut(list).iter_mut().find(|child| child["name"].is(name_of(&id)));
+                let child = entry
+                    .body
+                    .list_mut(list)
+                    .iter_mut()
+                    .find(|child| child["name"].is(name_of(&id)));
                 change(child.unwrap_or_else(|| panic!("{id} does not exist")));
             }
         }
@@ -76,12 +87,18 @@ impl Cloud {
 
     /// Sets `provisioningState`, for example to `Failed` or `Deleting`.
     pub fn set_state(&mut self, path: &str, state: &str) {
-        self.edit(path, |body| *body.prop_mut("provisioningState") = state.into());
+        self.edit(path, |body| {
+            *body.prop_mut("provisioningState") = state.into()
+        });
     }
 
     /// The id of the VM or instance with that computer name. Panics if there is none.
     pub fn machine_id(&self, host: &str) -> String {
-        self.links.users(&host_key(host)).next().unwrap_or_else(|| panic!("no machine is named {host}")).to_owned()
+        self.links
+            .users(&host_key(host))
+            .next()
+            .unwrap_or_else(|| panic!("no machine is named {host}"))
+            .to_owned()
     }
 
     pub fn has_machine(&self, host: &str) -> bool {
@@ -96,15 +113,26 @@ impl Cloud {
 
     pub(crate) fn admit_put(&mut self, id: &str, mut body: Value) -> Verdict<Change> {
         let kind = Kind::of(id).ok_or_else(|| Refusal::missing(id))?;
-        require!(body.is_object() && is_well_formed(&body), "InvalidRequestFormat", "Cannot parse the request.");
+        require!(
+            body.is_object() && is_well_formed(&body),
+            "InvalidRequestFormat",
+            "Cannot parse the request."
+        );
         let Some(list) = child_list(kind, id) else {
             resources::prepare_whole(self, kind, id, &mut body)?;
             return self.admit(kind, id, body);
         };
-        let mut parent = self.body(parent_of(id)).ok_or_else(|| Refusal::missing(parent_of(id)))?.clone();
+        let mut parent = self
+            .body(parent_of(id))
+            .ok_or_else(|| Refusal::missing(parent_of(id)))?
+            .clone();
         body["name"] = name_of(id).into();
         resources::prepare_child(self, kind, id, &mut body)?;
-        match parent.list_mut(list).iter_mut().find(|child| child["name"].is(name_of(id))) {
+        match parent
+            .list_mut(list)
+            .iter_mut()
+            .find(|child| child["name"].is(name_of(id)))
+        {
             Some(child) => *child = body,
             None => parent.prop_mut(list).push(body),
         }
@@ -129,20 +157,29 @@ impl Cloud {
         let old = self.body(id).cloned();
         if let Some(old) = &old {
             if old.prop("provisioningState").is("Deleting") {
-                let message = format!("Operation is not allowed on {id} since it is marked for deletion.");
+                let message =
+                    format!("Operation is not allowed on {id} since it is marked for deletion.");
                 return Err(Refusal::new(409, "OperationNotAllowed", message));
             }
             require!(
-                same_place(old["location"].text(), body["location"].text()) || body["location"].is_null(),
+                same_place(old["location"].text(), body["location"].text())
+                    || body["location"].is_null(),
                 "InvalidResourceLocation",
                 "The resource '{}' already exists in location {}.",
                 name_of(id),
                 old["location"]
             );
         }
-        require!(body["location"].is_string(), "LocationRequired", "The location property is required.");
+        require!(
+            body["location"].is_string(),
+            "LocationRequired",
+            "The location property is required."
+        );
         body["id"] = old.as_ref().map_or(id, |old| old["id"].text()).into();
-        body["name"] = old.as_ref().map_or(name_of(id), |old| old["name"].text()).into();
+        body["name"] = old
+            .as_ref()
+            .map_or(name_of(id), |old| old["name"].text())
+            .into();
         body["type"] = kind.type_name().into();
         if let Value::Object(fields) = &mut body {
             fields.remove("etag");
@@ -150,7 +187,8 @@ impl Cloud {
         if !kind.is_compute() {
             resources::check_names(kind, &body)?;
             let known = old.as_ref().map(|old| old.prop("resourceGuid").clone());
-            *body.prop_mut("resourceGuid") = known.unwrap_or_else(|| guid(self.next_serial()).into());
+            *body.prop_mut("resourceGuid") =
+                known.unwrap_or_else(|| guid(self.next_serial()).into());
         }
         identify_children(kind, &mut body);
         resources::admit(self, kind, old.as_ref(), &mut body)?;
@@ -169,12 +207,23 @@ impl Cloud {
         let id = body["id"].text().to_owned();
         let old = self.entry(&id).cloned();
         let entry = match &old {
-            Some(old) => {
-                Entry { kind, body, revision: old.revision, power: old.power, addresses: old.addresses.clone() }
-            }
-            None => Entry { kind, body, revision: 0, power: Power::Running, addresses: Vec::new() },
+            Some(old) => Entry {
+                kind,
+                body,
+                revision: old.revision,
+                power: old.power,
+                addresses: old.addresses.clone(),
+            },
+            None => Entry {
+                kind,
+                body,
+                revision: 0,
+                power: Power::Running,
+                addresses: Vec::new(),
+            },
         };
-        let unchanged_model = kind == Kind::ScaleSet && old.as_ref().is_some_and(|old| same_model(old, &entry));
+        let unchanged_model =
+            kind == Kind::ScaleSet && old.as_ref().is_some_and(|old| same_model(old, &entry));
         self.store(entry);
         if !unchanged_model {
             self.touch(&id);
@@ -185,7 +234,9 @@ impl Cloud {
     /// Ends the operation on a resource, leaving it in `state`, or gone if it was being deleted.
     pub(crate) fn settle(&mut self, id: &str, state: &str) {
         let id = owner_of(id);
-        let Some(entry) = self.entry_mut(id) else { return };
+        let Some(entry) = self.entry_mut(id) else {
+            return;
+        };
         let kind = entry.kind;
         if entry.state() == "Deleting" && state == "Succeeded" {
             return self.remove(id);
@@ -204,7 +255,9 @@ impl Cloud {
     /// Refuses a reference to something that is absent or still changing.
     pub(crate) fn check_ready(&self, target: &str, from: &str) -> Verdict {
         let entry = self.entry(target).filter(|_| self.body(target).is_some());
-        let state = entry.ok_or_else(|| Refusal::bad_reference(target, from))?.state();
+        let state = entry
+            .ok_or_else(|| Refusal::bad_reference(target, from))?
+            .state();
         let message = || {
             format!(
                 "Cannot proceed with operation because resource {target} used by resource {from} is not in Succeeded \
@@ -212,10 +265,13 @@ impl Cloud {
             )
         };
         match state {
-            "Failed" => Err(Refusal::new(400, "ReferencedResourceNotProvisioned", message())),
-            "Updating" | "Deleting" => {
-                Err(Refusal::new(429, "RetryableError", message()).detail("ReferencedResourceNotProvisioned"))
-            }
+            "Failed" => Err(Refusal::new(
+                400,
+                "ReferencedResourceNotProvisioned",
+                message(),
+            )),
+            "Updating" | "Deleting" => Err(Refusal::new(429, "RetryableError", message())
+                .detail("ReferencedResourceNotProvisioned")),
             _ => Ok(()),
         }
     }
@@ -233,13 +289,22 @@ fn same_model(old: &Entry, new: &Entry) -> bool {
 
 /// Whether everything that the simulator writes into is an object.
 fn is_well_formed(value: &Value) -> bool {
-    const OBJECTS: [&str; 6] = ["properties", "sku", "tags", "dnsSettings", "virtualMachineProfile", "networkProfile"];
+    const OBJECTS: [&str; 6] = [
+        "properties",
+        "sku",
+        "tags",
+        "dnsSettings",
+        "virtualMachineProfile",
+        "networkProfile",
+    ];
     match value {
         Value::Object(fields) => fields.iter().all(|(name, field)| {
-            let objects_only =
-                name.ends_with("onfigurations") || Kind::ALL.iter().any(|k| k.children().contains(&&**name));
+            let objects_only = name.ends_with("onfigurations")
+                || Kind::ALL.iter().any(|k| k.children().contains(&&**name));
             let shaped = if objects_only {
-                field.as_array().is_some_and(|items| items.iter().all(Value::is_object))
+                field
+                    .as_array()
+                    .is_some_and(|items| items.iter().all(Value::is_object))
             } else {
                 field.is_object() || !OBJECTS.contains(&name.as_str())
             };

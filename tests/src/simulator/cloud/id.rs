@@ -55,7 +55,10 @@ impl Kind {
     }
 
     pub fn is_compute(self) -> bool {
-        matches!(self, Kind::Vm | Kind::AvailabilitySet | Kind::ScaleSet | Kind::Instance)
+        matches!(
+            self,
+            Kind::Vm | Kind::AvailabilitySet | Kind::ScaleSet | Kind::Instance
+        )
     }
 
     pub fn provider(self) -> &'static str {
@@ -88,14 +91,20 @@ impl Kind {
     }
 
     pub(crate) fn from_collection(collection: &str) -> Option<Kind> {
-        Kind::ALL.into_iter().find(|kind| kind.collection().eq_ignore_ascii_case(collection))
+        Kind::ALL
+            .into_iter()
+            .find(|kind| kind.collection().eq_ignore_ascii_case(collection))
     }
 
     /// The kind of the resource that `id` names or lies within.
     pub fn of(id: &str) -> Option<Kind> {
         let mut segments = id.split('/').skip(7);
         match Kind::from_collection(segments.next()?)? {
-            Kind::ScaleSet if segments.nth(1).is_some_and(|next| next.eq_ignore_ascii_case("virtualMachines")) => {
+            Kind::ScaleSet
+                if segments
+                    .nth(1)
+                    .is_some_and(|next| next.eq_ignore_ascii_case("virtualMachines")) =>
+            {
                 Some(Kind::Instance)
             }
             kind => Some(kind),
@@ -120,12 +129,21 @@ pub fn parent_of(id: &str) -> &str {
 
 /// The first `count` segments of an id.
 fn head(id: &str, count: usize) -> &str {
-    id.match_indices('/').nth(count).map_or(id, |(at, _)| &id[..at])
+    id.match_indices('/')
+        .nth(count)
+        .map_or(id, |(at, _)| &id[..at])
 }
 
 /// The stored resource that `id` names or lies within.
 pub fn owner_of(id: &str) -> &str {
-    head(id, if Kind::of(id) == Some(Kind::Instance) { 10 } else { 8 })
+    head(
+        id,
+        if Kind::of(id) == Some(Kind::Instance) {
+            10
+        } else {
+            8
+        },
+    )
 }
 
 /// `/subscriptions/{s}/resourceGroups/{g}`
@@ -141,5 +159,10 @@ pub(crate) fn subscription_of(id: &str) -> &str {
 pub(crate) fn with_capital_group(id: &str) -> String {
     let group = group_of(id);
     let name = name_of(group);
-    format!("{}{}{}", &group[..group.len() - name.len()], name.to_ascii_uppercase(), &id[group.len()..])
+    format!(
+        "{}{}{}",
+        &group[..group.len() - name.len()],
+        name.to_ascii_uppercase(),
+        &id[group.len()..]
+    )
 }

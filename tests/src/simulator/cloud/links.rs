@@ -24,7 +24,10 @@ pub(crate) struct Links {
 impl Links {
     /// The ids of whatever uses `target`.
     pub fn users<'a>(&'a self, target: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.users.get(&key(target)).into_iter().flat_map(|users| users.iter().map(String::as_str))
+        self.users
+            .get(&key(target))
+            .into_iter()
+            .flat_map(|users| users.iter().map(String::as_str))
     }
 
     pub fn count(&self, target: &str) -> usize {
@@ -38,7 +41,10 @@ impl Links {
 
     /// Returns the targets that gained or lost a user.
     pub fn replace(&mut self, old: Option<&Entry>, new: Option<&Entry>) -> Vec<String> {
-        let (old, new) = (old.map(links_of).unwrap_or_default(), new.map(links_of).unwrap_or_default());
+        let (old, new) = (
+            old.map(links_of).unwrap_or_default(),
+            new.map(links_of).unwrap_or_default(),
+        );
         for (target, user) in old.difference(&new) {
             if let Some(users) = self.users.get_mut(target) {
                 Arc::make_mut(users).remove(user);
@@ -50,7 +56,9 @@ impl Links {
         for (target, user) in new.difference(&old) {
             Arc::make_mut(self.users.entry(target.clone()).or_default()).insert(user.clone());
         }
-        old.symmetric_difference(&new).map(|(target, _)| target.clone()).collect()
+        old.symmetric_difference(&new)
+            .map(|(target, _)| target.clone())
+            .collect()
     }
 }
 
@@ -60,12 +68,19 @@ fn model_key(pool: &str) -> String {
 
 /// The key of a public address, or of a private one in any virtual network.
 pub(crate) fn address_key(address: &str) -> String {
-    address.parse::<IpAddr>().map_or_else(|_| format!("address {address}"), |parsed| format!("address {parsed}"))
+    address.parse::<IpAddr>().map_or_else(
+        |_| format!("address {address}"),
+        |parsed| format!("address {parsed}"),
+    )
 }
 
 pub(crate) fn dns_key(public_ip: &Value) -> Option<String> {
     let label = public_ip.prop("dnsSettings")["domainNameLabel"].as_str()?;
-    Some(format!("dns {label} {} {}", public_ip["location"].text(), public_ip.prop("publicIPAddressVersion").text()))
+    Some(format!(
+        "dns {label} {} {}",
+        public_ip["location"].text(),
+        public_ip.prop("publicIPAddressVersion").text()
+    ))
 }
 
 pub(crate) fn host_key(computer_name: &str) -> String {
@@ -75,13 +90,16 @@ pub(crate) fn host_key(computer_name: &str) -> String {
 /// Where a scale set or an instance keeps its NIC configurations.
 pub(crate) fn nic_configurations_pointer(kind: Kind) -> &'static str {
     match kind {
-        Kind::ScaleSet => "/properties/virtualMachineProfile/networkProfile/networkInterfaceConfigurations",
+        Kind::ScaleSet => {
+            "/properties/virtualMachineProfile/networkProfile/networkInterfaceConfigurations"
+        }
         _ => "/properties/networkProfileConfiguration/networkInterfaceConfigurations",
     }
 }
 
 pub(crate) fn nic_configurations(kind: Kind, body: &Value) -> &[Value] {
-    body.pointer(nic_configurations_pointer(kind)).map_or(&[], Json::items)
+    body.pointer(nic_configurations_pointer(kind))
+        .map_or(&[], Json::items)
 }
 
 /// The IP configurations of a NIC, a scale-set model or an instance, each with its id.
@@ -91,20 +109,31 @@ pub(crate) fn ip_configurations(kind: Kind, body: &Value) -> Vec<(String, &Value
         Kind::Nic => vec![(id.to_owned(), body)],
         _ => nic_configurations(kind, body)
             .iter()
-            .map(|nic| (format!("{id}/networkInterfaces/{}", nic["name"].text()), nic))
+            .map(|nic| {
+                (
+                    format!("{id}/networkInterfaces/{}", nic["name"].text()),
+                    nic,
+                )
+            })
             .collect(),
     };
     let mut found = Vec::new();
     for (nic_id, nic) in nics {
         for configuration in nic.list("ipConfigurations") {
-            found.push((format!("{nic_id}/ipConfigurations/{}", configuration["name"].text()), configuration));
+            found.push((
+                format!("{nic_id}/ipConfigurations/{}", configuration["name"].text()),
+                configuration,
+            ));
         }
     }
     found
 }
 
 pub(crate) fn pools_of(configuration: &Value) -> impl Iterator<Item = &str> {
-    configuration.list(POOLS).iter().map(|pool| pool["id"].text())
+    configuration
+        .list(POOLS)
+        .iter()
+        .map(|pool| pool["id"].text())
 }
 
 /// The scale set or availability set of the machine that owns an IP configuration.
@@ -115,7 +144,10 @@ pub(crate) fn vm_set_of(cloud: &super::Cloud, member: &str) -> Option<String> {
         Kind::Instance => Some(key(parent_of(owner))),
         _ => {
             let vm = cloud.body(cloud.links.users(owner).next()?)?;
-            vm.link("availabilitySet").or(vm.link("virtualMachineScaleSet")).or(vm["id"].as_str()).map(key)
+            vm.link("availabilitySet")
+                .or(vm.link("virtualMachineScaleSet"))
+                .or(vm["id"].as_str())
+                .map(key)
         }
     }
 }
@@ -129,7 +161,13 @@ fn links_of(entry: &Entry) -> BTreeSet<(String, String)> {
         }
     };
     let private_address = |part: &Value| part.prop("privateIPAddress").as_str().map(address_key);
-    link(body.prop("osProfile")["computerName"].as_str().map(host_key).as_deref(), id);
+    link(
+        body.prop("osProfile")["computerName"]
+            .as_str()
+            .map(host_key)
+            .as_deref(),
+        id,
+    );
     match entry.kind {
         Kind::LoadBalancer => {
             for frontend in body.list("frontendIPConfigurations") {
@@ -139,23 +177,37 @@ fn links_of(entry: &Entry) -> BTreeSet<(String, String)> {
         }
         Kind::PublicIp => {
             link(body.link("publicIPPrefix"), id);
-            link(body.prop("ipAddress").as_str().map(address_key).as_deref(), id);
+            link(
+                body.prop("ipAddress").as_str().map(address_key).as_deref(),
+                id,
+            );
             link(dns_key(body).as_deref(), id);
         }
         Kind::Nic | Kind::Instance => {
             link(body.link("networkSecurityGroup"), id);
-            for (index, (user, configuration)) in ip_configurations(entry.kind, body).into_iter().enumerate() {
+            for (index, (user, configuration)) in
+                ip_configurations(entry.kind, body).into_iter().enumerate()
+            {
                 pools_of(configuration).for_each(|pool| link(Some(pool), &user));
                 link(configuration.link("publicIPAddress"), &user);
-                let own = entry.addresses.get(index).map(|address| address_key(&address.to_string()));
-                link(own.or_else(|| private_address(configuration)).as_deref(), &user);
+                let own = entry
+                    .addresses
+                    .get(index)
+                    .map(|address| address_key(&address.to_string()));
+                link(
+                    own.or_else(|| private_address(configuration)).as_deref(),
+                    &user,
+                );
             }
         }
         Kind::ScaleSet => {
             for (_, configuration) in ip_configurations(entry.kind, body) {
                 pools_of(configuration).for_each(|pool| link(Some(&model_key(pool)), id));
             }
-            link(body.prop("virtualMachineProfile")["networkProfile"]["healthProbe"]["id"].as_str(), id);
+            link(
+                body.prop("virtualMachineProfile")["networkProfile"]["healthProbe"]["id"].as_str(),
+                id,
+            );
         }
         Kind::VirtualNetwork => {
             for subnet in body.list("subnets") {
@@ -168,7 +220,10 @@ fn links_of(entry: &Entry) -> BTreeSet<(String, String)> {
                 link(frontend["id"].as_str(), id);
             }
             for configuration in body.list("ipConfigurations") {
-                link(private_address(configuration).as_deref(), configuration["id"].text());
+                link(
+                    private_address(configuration).as_deref(),
+                    configuration["id"].text(),
+                );
             }
         }
         Kind::Vm => {

@@ -68,7 +68,10 @@ impl Entry {
 }
 
 pub(crate) fn guid(number: u64) -> String {
-    format!("{:08x}-0000-4000-8000-{number:012x}", number.wrapping_mul(0x9e37_79b9) & 0xffff_ffff)
+    format!(
+        "{:08x}-0000-4000-8000-{number:012x}",
+        number.wrapping_mul(0x9e37_79b9) & 0xffff_ffff
+    )
 }
 
 /// The resources of every subscription. A clone shares their bodies, so it serves as a snapshot.
@@ -114,18 +117,28 @@ impl Cloud {
             return path.into();
         }
         let kind = path.split('/').next().and_then(Kind::from_collection);
-        let kind = kind.unwrap_or_else(|| panic!("{path} does not start with a resource type, such as loadBalancers"));
+        let kind = kind.unwrap_or_else(|| {
+            panic!("{path} does not start with a resource type, such as loadBalancers")
+        });
         let subscription = match &self.site.network_subscription {
             Some(network) if !kind.is_compute() && kind != Kind::Nic => network,
             _ => &self.site.subscription,
         };
-        format!("/subscriptions/{subscription}/resourceGroups/{group}/providers/{}/{path}", kind.provider())
+        format!(
+            "/subscriptions/{subscription}/resourceGroups/{group}/providers/{}/{path}",
+            kind.provider()
+        )
     }
 
     /// Creates a resource group in the cluster's subscriptions.
     pub fn add_group(&mut self, name: &str) {
-        for subscription in [&self.site.subscription].into_iter().chain(&self.site.network_subscription) {
-            self.groups.insert(key(&format!("/subscriptions/{subscription}/resourceGroups/{name}")));
+        for subscription in [&self.site.subscription]
+            .into_iter()
+            .chain(&self.site.network_subscription)
+        {
+            self.groups.insert(key(&format!(
+                "/subscriptions/{subscription}/resourceGroups/{name}"
+            )));
         }
     }
 
@@ -134,7 +147,9 @@ impl Cloud {
     }
 
     pub(crate) fn has_subscription(&self, subscription: &str) -> bool {
-        self.groups.iter().any(|group| id::subscription_of(group).eq_ignore_ascii_case(subscription))
+        self.groups
+            .iter()
+            .any(|group| id::subscription_of(group).eq_ignore_ascii_case(subscription))
     }
 
     /// Every resource as stored, without derived fields or etags: cheap to walk and to compare between snapshots.
@@ -143,7 +158,10 @@ impl Cloud {
     }
 
     /// The resources that were written since `earlier` was cloned, as stored then and now.
-    pub fn changed_since<'a>(&'a self, earlier: &'a Self) -> Vec<(Kind, Option<&'a Value>, Option<&'a Value>)> {
+    pub fn changed_since<'a>(
+        &'a self,
+        earlier: &'a Self,
+    ) -> Vec<(Kind, Option<&'a Value>, Option<&'a Value>)> {
         let mut changed = Vec::new();
         for (&kind, entries) in &self.entries {
             let old = earlier.entries.get(&kind);
@@ -153,7 +171,10 @@ impl Cloud {
                     changed.push((kind, before.map(|before| &before.body), Some(&entry.body)));
                 }
             }
-            let gone = old.into_iter().flatten().filter(|(id, _)| !entries.contains_key(*id));
+            let gone = old
+                .into_iter()
+                .flatten()
+                .filter(|(id, _)| !entries.contains_key(*id));
             changed.extend(gone.map(|(_, entry)| (kind, Some(&entry.body), None)));
         }
         changed
@@ -161,11 +182,16 @@ impl Cloud {
 
     /// The names of every resource of a kind.
     pub fn names(&self, kind: Kind) -> Vec<String> {
-        self.stored(kind).map(|body| body["name"].text().to_owned()).collect()
+        self.stored(kind)
+            .map(|body| body["name"].text().to_owned())
+            .collect()
     }
 
     pub(crate) fn entries(&self, kind: Kind) -> impl Iterator<Item = &Entry> {
-        self.entries.get(&kind).into_iter().flat_map(|entries| entries.values().map(Arc::as_ref))
+        self.entries
+            .get(&kind)
+            .into_iter()
+            .flat_map(|entries| entries.values().map(Arc::as_ref))
     }
 
     /// Resources whose id starts with `prefix`, in the order of their ids, from just past `after`.
@@ -176,19 +202,34 @@ impl Cloud {
         after: Option<&str>,
     ) -> impl Iterator<Item = &'a Entry> + use<'a> {
         let prefix = key(prefix);
-        let start = after.map_or(Bound::Included(prefix.clone()), |after| Bound::Excluded(key(after)));
-        let range = self.entries.get(&kind).map(|entries| entries.range((start, Bound::Unbounded)));
-        range.into_iter().flatten().take_while(move |(id, _)| id.starts_with(&prefix)).map(|(_, entry)| entry.as_ref())
+        let start = after.map_or(Bound::Included(prefix.clone()), |after| {
+            Bound::Excluded(key(after))
+        });
+        let range = self
+            .entries
+            .get(&kind)
+            .map(|entries| entries.range((start, Bound::Unbounded)));
+        range
+            .into_iter()
+            .flatten()
+            .take_while(move |(id, _)| id.starts_with(&prefix))
+            .map(|(_, entry)| entry.as_ref())
     }
 
     /// The resource that `id` names or lies within.
     pub(crate) fn entry(&self, id: &str) -> Option<&Entry> {
-        self.entries.get(&Kind::of(id)?)?.get(&key(owner_of(id))).map(Arc::as_ref)
+        self.entries
+            .get(&Kind::of(id)?)?
+            .get(&key(owner_of(id)))
+            .map(Arc::as_ref)
     }
 
     /// For changes that leave the resource's references as they are.
     pub(crate) fn entry_mut(&mut self, id: &str) -> Option<&mut Entry> {
-        self.entries.get_mut(&Kind::of(id)?)?.get_mut(&key(owner_of(id))).map(Arc::make_mut)
+        self.entries
+            .get_mut(&Kind::of(id)?)?
+            .get_mut(&key(owner_of(id)))
+            .map(Arc::make_mut)
     }
 
     /// The stored body of a resource or of one of its children.
@@ -216,7 +257,11 @@ impl Cloud {
     pub(crate) fn touch(&mut self, id: &str) {
         let serial = self.next_serial();
         if let Some(entry) = self.entry_mut(id) {
-            entry.revision = if entry.kind.is_compute() { entry.revision + 1 } else { serial };
+            entry.revision = if entry.kind.is_compute() {
+                entry.revision + 1
+            } else {
+                serial
+            };
         }
     }
 
@@ -225,7 +270,11 @@ impl Cloud {
         let id = entry.id().to_owned();
         self.groups.insert(key(id::group_of(&id)));
         let entry = Arc::new(entry);
-        let old = self.entries.entry(entry.kind).or_default().insert(key(&id), entry.clone());
+        let old = self
+            .entries
+            .entry(entry.kind)
+            .or_default()
+            .insert(key(&id), entry.clone());
         self.relink(old.as_deref(), Some(&entry));
     }
 
@@ -241,7 +290,8 @@ impl Cloud {
             let shows_users = match Kind::of(&target) {
                 Some(Kind::PublicIp) => true,
                 Some(Kind::LoadBalancer) => {
-                    self.quirks.membership_changes_load_balancer_etag && holder != Some(Kind::PrivateLinkService)
+                    self.quirks.membership_changes_load_balancer_etag
+                        && holder != Some(Kind::PrivateLinkService)
                 }
                 _ => false,
             };
@@ -256,5 +306,8 @@ impl Cloud {
 pub(crate) fn child_list(kind: Kind, id: &str) -> Option<&'static str> {
     let list = id.rsplit('/').nth(1)?;
     let direct = parent_of(id).len() == owner_of(id).len();
-    kind.children().iter().copied().find(|known| direct && known.eq_ignore_ascii_case(list))
+    kind.children()
+        .iter()
+        .copied()
+        .find(|known| direct && known.eq_ignore_ascii_case(list))
 }

@@ -23,13 +23,16 @@ impl Cloud {
         if id.len() == owner_of(&id).len() {
             return Some(whole);
         }
-        whole.child(child_list(entry.kind, &id)?, name_of(&id)).cloned()
+        whole
+            .child(child_list(entry.kind, &id)?, name_of(&id))
+            .cloned()
     }
 
     /// Like [`Cloud::find`], for what must exist. Panics if it does not.
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
-        self.find(path).unwrap_or_else(|| panic!("{path} does not exist in Azure"))
+        self.find(path)
+            .unwrap_or_else(|| panic!("{path} does not exist in Azure"))
     }
 
     /// Every resource of a kind as ARM would return it.
@@ -49,7 +52,11 @@ impl Cloud {
             }
             body["etag"] = etag.into();
         }
-        let users = |kind| self.links.users(id).filter(move |user| Kind::of(user) == Some(kind));
+        let users = |kind| {
+            self.links
+                .users(id)
+                .filter(move |user| Kind::of(user) == Some(kind))
+        };
         match entry.kind {
             Kind::LoadBalancer => self.add_back_references(&mut body),
             Kind::PublicIp => set_one(&mut body, "ipConfiguration", self.links.users(id).next()),
@@ -62,12 +69,21 @@ impl Cloud {
             Kind::RouteTable => set_many(&mut body, "subnets", self.links.users(id)),
             Kind::Nic => set_one(&mut body, "virtualMachine", users(Kind::Vm).next()),
             Kind::AvailabilitySet => {
-                *body.prop_mut("virtualMachines") = references(users(Kind::Vm).map(|vm| self.as_compute_spells(vm)));
+                *body.prop_mut("virtualMachines") =
+                    references(users(Kind::Vm).map(|vm| self.as_compute_spells(vm)));
             }
             Kind::Vm => {
-                if let Some(set) = entry.body.link("availabilitySet").filter(|_| self.quirks.capitals_in_compute_ids) {
+                if let Some(set) = entry
+                    .body
+                    .link("availabilitySet")
+                    .filter(|_| self.quirks.capitals_in_compute_ids)
+                {
                     let (front, name) = set.split_at(set.len() - name_of(set).len());
-                    set_one(&mut body, "availabilitySet", Some(&format!("{front}{}", name.to_ascii_uppercase())));
+                    set_one(
+                        &mut body,
+                        "availabilitySet",
+                        Some(&format!("{front}{}", name.to_ascii_uppercase())),
+                    );
                 }
             }
             Kind::Instance => {
@@ -84,21 +100,36 @@ impl Cloud {
     }
 
     fn as_compute_spells(&self, id: &str) -> String {
-        if self.quirks.capitals_in_compute_ids { with_capital_group(id) } else { id.into() }
+        if self.quirks.capitals_in_compute_ids {
+            with_capital_group(id)
+        } else {
+            id.into()
+        }
     }
 
     fn add_back_references(&self, load_balancer: &mut Value) {
         let mut referrers: BTreeMap<String, Vec<(&str, String)>> = BTreeMap::new();
-        for list in ["loadBalancingRules", "outboundRules", "inboundNatRules", "inboundNatPools"] {
+        for list in [
+            "loadBalancingRules",
+            "outboundRules",
+            "inboundNatRules",
+            "inboundNatPools",
+        ] {
             for rule in load_balancer.list(list) {
                 for target in crate::simulator::resources::load_balancer::targets_of(rule) {
-                    referrers.entry(target).or_default().push((list, rule["id"].text().to_owned()));
+                    referrers
+                        .entry(target)
+                        .or_default()
+                        .push((list, rule["id"].text().to_owned()));
                 }
             }
         }
         for list in ["frontendIPConfigurations", "backendAddressPools", "probes"] {
             for child in load_balancer.list_mut(list) {
-                for (field, rule) in referrers.remove(&key(child["id"].text())).unwrap_or_default() {
+                for (field, rule) in referrers
+                    .remove(&key(child["id"].text()))
+                    .unwrap_or_default()
+                {
                     child.prop_mut(field).push(json!({"id": rule}));
                 }
             }
@@ -108,7 +139,12 @@ impl Cloud {
             let id = pool["id"].text().to_owned();
             set_many(pool, "backendIPConfigurations", self.links.users(&id));
             for member in self.links.users(&id).filter(|_| standard) {
-                let name = member.split('/').skip(8).step_by(2).collect::<Vec<_>>().join("_");
+                let name = member
+                    .split('/')
+                    .skip(8)
+                    .step_by(2)
+                    .collect::<Vec<_>>()
+                    .join("_");
                 let address = json!({"name": name, "properties": {"networkInterfaceIPConfiguration": {"id": member}}});
                 pool.prop_mut("loadBalancerBackendAddresses").push(address);
             }
@@ -136,8 +172,10 @@ impl Cloud {
             let mut nic = configured.clone();
             let id = format!("{}/networkInterfaces/{}", instance.id(), nic["name"].text());
             for configuration in nic.list_mut("ipConfigurations") {
-                configuration["id"] = format!("{id}/ipConfigurations/{}", configuration["name"].text()).into();
-                *configuration.prop_mut("privateIPAddress") = addresses.next().map(ToString::to_string).into();
+                configuration["id"] =
+                    format!("{id}/ipConfigurations/{}", configuration["name"].text()).into();
+                *configuration.prop_mut("privateIPAddress") =
+                    addresses.next().map(ToString::to_string).into();
                 configuration.fill("privateIPAllocationMethod", "Dynamic");
                 configuration.fill("provisioningState", "Succeeded");
                 if configuration.list(POOLS).is_empty() {
@@ -149,10 +187,16 @@ impl Cloud {
             set_one(&mut nic, "virtualMachine", Some(instance.id()));
             nic
         };
-        nic_configurations(Kind::Instance, &instance.body).iter().map(render).collect()
+        nic_configurations(Kind::Instance, &instance.body)
+            .iter()
+            .map(render)
+            .collect()
     }
 
-    pub(crate) fn instances<'a>(&'a self, scale_set: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {
+    pub(crate) fn instances<'a>(
+        &'a self,
+        scale_set: &str,
+    ) -> impl Iterator<Item = &'a Entry> + use<'a> {
         self.under(Kind::Instance, &format!("{scale_set}/"), None)
     }
 

@@ -55,7 +55,12 @@ pub struct Machines {
 
 impl Machines {
     fn new(kind: MachineKind, name: &str, count: usize) -> Self {
-        Self { name: name.into(), kind, count, ..Self::default() }
+        Self {
+            name: name.into(),
+            kind,
+            count,
+            ..Self::default()
+        }
     }
 
     pub fn scale_set(name: &str, count: usize) -> Self {
@@ -75,11 +80,17 @@ impl Machines {
     }
 
     pub fn in_group(self, group: &str) -> Self {
-        Self { resource_group: Some(group.into()), ..self }
+        Self {
+            resource_group: Some(group.into()),
+            ..self
+        }
     }
 
     pub fn in_zones(self, zones: &[&str]) -> Self {
-        Self { zones: zones.iter().map(|&zone| zone.into()).collect(), ..self }
+        Self {
+            zones: zones.iter().map(|&zone| zone.into()).collect(),
+            ..self
+        }
     }
 
     /// `pool` is `load-balancer/pool`.
@@ -99,11 +110,17 @@ impl Machines {
     }
 
     pub fn dual_stack(self) -> Self {
-        Self { dual_stack: true, ..self }
+        Self {
+            dual_stack: true,
+            ..self
+        }
     }
 
     pub fn windows(self) -> Self {
-        Self { windows: true, ..self }
+        Self {
+            windows: true,
+            ..self
+        }
     }
 
     pub fn spot(self) -> Self {
@@ -111,27 +128,47 @@ impl Machines {
     }
 
     pub fn automatic_upgrades(self) -> Self {
-        Self { automatic_upgrades: true, ..self }
+        Self {
+            automatic_upgrades: true,
+            ..self
+        }
     }
 
     pub fn control_plane(self) -> Self {
-        Self { control_plane: true, ..self }
+        Self {
+            control_plane: true,
+            ..self
+        }
     }
 
     pub fn without_provider_id(self) -> Self {
-        Self { without_provider_id: true, ..self }
+        Self {
+            without_provider_id: true,
+            ..self
+        }
     }
 
     pub fn uninitialised(self) -> Self {
-        Self { uninitialised: true, ..self }
+        Self {
+            uninitialised: true,
+            ..self
+        }
     }
 
     pub fn unregistered(self) -> Self {
-        Self { unregistered: true, ..self }
+        Self {
+            unregistered: true,
+            ..self
+        }
     }
 
     fn id(&self, cloud: &Cloud, collection: &str, name: &str) -> String {
-        cloud.id_in(self.resource_group.as_ref().unwrap_or(&cloud.site.resource_group), &format!("{collection}/{name}"))
+        cloud.id_in(
+            self.resource_group
+                .as_ref()
+                .unwrap_or(&cloud.site.resource_group),
+            &format!("{collection}/{name}"),
+        )
     }
 
     fn scale_set_id(&self, cloud: &Cloud) -> String {
@@ -140,15 +177,18 @@ impl Machines {
 
     fn nic(&self, cloud: &Cloud) -> Value {
         let subnet = json!({"id": cloud.id(&cloud.site.subnet_path())});
-        let pools = self
-            .pools
-            .iter()
-            .map(|pool| cloud.id(&format!("loadBalancers/{}", pool.replace('/', "/backendAddressPools/"))));
+        let pools = self.pools.iter().map(|pool| {
+            cloud.id(&format!(
+                "loadBalancers/{}",
+                pool.replace('/', "/backendAddressPools/")
+            ))
+        });
         let mut configurations = vec![json!({"name": "ipconfig1", "properties": {
             "primary": true, "subnet": subnet, "loadBalancerBackendAddressPools": references(pools),
         }})];
         if self.dual_stack {
-            let properties = json!({"primary": false, "subnet": subnet, "privateIPAddressVersion": "IPv6"});
+            let properties =
+                json!({"primary": false, "subnet": subnet, "privateIPAddressVersion": "IPv6"});
             configurations.push(json!({"name": "ipconfig-v6", "properties": properties}));
         }
         json!({"name": self.name, "properties": {
@@ -158,8 +198,11 @@ impl Machines {
 
     /// What a VM's properties and a scale set's model have in common.
     fn profile(&self) -> Value {
-        let (os, section) =
-            if self.windows { ("Windows", "windowsConfiguration") } else { ("Linux", "linuxConfiguration") };
+        let (os, section) = if self.windows {
+            ("Windows", "windowsConfiguration")
+        } else {
+            ("Linux", "linuxConfiguration")
+        };
         let mut profile = json!({
             "osProfile": {"adminUsername": "operator", section: {"provisionVMAgent": true}},
             "storageProfile": {
@@ -196,17 +239,23 @@ impl Machines {
     fn add_vm(&self, cloud: &mut Cloud) -> Result<String, Refusal> {
         let number = cloud.next_number(&self.name);
         let name = format!("{}-{number}", self.name);
-        let (id, nic_id) =
-            (self.id(cloud, "virtualMachines", &name), self.id(cloud, "networkInterfaces", &format!("{name}-nic")));
+        let (id, nic_id) = (
+            self.id(cloud, "virtualMachines", &name),
+            self.id(cloud, "networkInterfaces", &format!("{name}-nic")),
+        );
         let (mut body, mut nic) = (json!({"properties": self.profile()}), self.nic(cloud));
         match self.kind {
             MachineKind::AvailabilitySet => {
-                *body.prop_mut("availabilitySet") = json!({"id": self.id(cloud, "availabilitySets", &self.name)});
+                *body.prop_mut("availabilitySet") =
+                    json!({"id": self.id(cloud, "availabilitySets", &self.name)});
             }
             MachineKind::FlexibleScaleSet => {
                 let set = self.scale_set_id(cloud);
                 let model = cloud.body(&set).ok_or_else(|| Refusal::missing(&set))?;
-                nic = nic_configurations(Kind::ScaleSet, model).first().cloned().unwrap_or(nic);
+                nic = nic_configurations(Kind::ScaleSet, model)
+                    .first()
+                    .cloned()
+                    .unwrap_or(nic);
                 *body.prop_mut("virtualMachineScaleSet") = json!({"id": set});
             }
             MachineKind::ScaleSet | MachineKind::Standalone => {}
@@ -231,18 +280,25 @@ const SIZE: &str = "Standard_D2s_v3";
 impl Part for Machines {
     fn build(&self, cloud: &mut Cloud) -> Result<Vec<Host>, Refusal> {
         if self.name.is_empty() || cloud.recipes.contains_key(&self.name) {
-            let message = format!("Each group of machines needs a name of its own; '{}' is not one.", self.name);
+            let message = format!(
+                "Each group of machines needs a name of its own; '{}' is not one.",
+                self.name
+            );
             return Err(Refusal::new(400, "InvalidResourceName", message));
         }
         match self.kind {
-            MachineKind::ScaleSet | MachineKind::FlexibleScaleSet => self.create_scale_set(cloud)?,
+            MachineKind::ScaleSet | MachineKind::FlexibleScaleSet => {
+                self.create_scale_set(cloud)?
+            }
             MachineKind::AvailabilitySet => {
                 let body = json!({"sku": {"name": "Aligned"}, "properties": {"platformFaultDomainCount": 2}});
                 cloud.put(&self.id(cloud, "availabilitySets", &self.name), body)?;
             }
             MachineKind::Standalone => {}
         }
-        cloud.recipes.insert(self.name.clone(), Arc::new(self.clone()));
+        cloud
+            .recipes
+            .insert(self.name.clone(), Arc::new(self.clone()));
         cloud.scale_out(&self.name, self.count)
     }
 }
@@ -250,7 +306,11 @@ impl Part for Machines {
 impl Cloud {
     /// Adds machines to a group. Those of a scale set are made from its model as it is now.
     pub fn scale_out(&mut self, group: &str, count: usize) -> Result<Vec<Host>, Refusal> {
-        let recipe = self.recipes.get(group).cloned().ok_or_else(|| Refusal::missing_child(group))?;
+        let recipe = self
+            .recipes
+            .get(group)
+            .cloned()
+            .ok_or_else(|| Refusal::missing_child(group))?;
         let set = recipe.scale_set_id(self);
         let add = |_| {
             let id = match recipe.kind {
@@ -278,9 +338,17 @@ impl Cloud {
 
     /// Brings every instance of a scale set to its latest model, which resets their pools to the model's.
     pub fn upgrade_instances(&mut self, scale_set: &str) {
-        let set =
-            self.recipes.get(scale_set).unwrap_or_else(|| panic!("no set is named {scale_set}")).scale_set_id(self);
-        let instances: Vec<String> = self.instances(&set).map(|instance| instance.id().to_owned()).collect();
-        instances.iter().for_each(|instance| compute::upgrade(self, instance));
+        let set = self
+            .recipes
+            .get(scale_set)
+            .unwrap_or_else(|| panic!("no set is named {scale_set}"))
+            .scale_set_id(self);
+        let instances: Vec<String> = self
+            .instances(&set)
+            .map(|instance| instance.id().to_owned())
+            .collect();
+        instances
+            .iter()
+            .for_each(|instance| compute::upgrade(self, instance));
     }
 }

@@ -34,14 +34,24 @@ pub struct Fleet {
 
 impl Default for Fleet {
     fn default() -> Self {
-        Self { version: 1, site: Site::default(), public_ips: vec![], load_balancers: vec![], machines: vec![] }
+        Self {
+            version: 1,
+            site: Site::default(),
+            public_ips: vec![],
+            load_balancers: vec![],
+            machines: vec![],
+        }
     }
 }
 
 impl Fleet {
     pub fn from_yaml(text: &str) -> Result<Self> {
         let fleet: Self = serde_saphyr::from_str(text)?;
-        ensure!(fleet.version == 1, "fleet version {} is unknown: write `version: 1`", fleet.version);
+        ensure!(
+            fleet.version == 1,
+            "fleet version {} is unknown: write `version: 1`",
+            fleet.version
+        );
         Ok(fleet)
     }
 
@@ -55,7 +65,10 @@ impl Fleet {
         let mut hosts = self.site.build(&mut cloud)?;
         let addresses = self.public_ips.iter().map(|part| part as &dyn Part);
         let load_balancers = self.load_balancers.iter().map(|part| part as &dyn Part);
-        for part in addresses.chain(load_balancers).chain(self.machines.iter().map(|part| part as &dyn Part)) {
+        for part in addresses
+            .chain(load_balancers)
+            .chain(self.machines.iter().map(|part| part as &dyn Part))
+        {
             hosts.extend(part.build(&mut cloud)?);
         }
         Ok((cloud, hosts))

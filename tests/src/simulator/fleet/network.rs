@@ -68,7 +68,10 @@ impl Part for Site {
                 subnet("spare", ["10.225.0.0/24", "fd00:225::/64"]),
             ],
         });
-        cloud.put(&self.virtual_network_path(), json!({"properties": properties}))?;
+        cloud.put(
+            &self.virtual_network_path(),
+            json!({"properties": properties}),
+        )?;
         Ok(Vec::new())
     }
 }
@@ -94,11 +97,17 @@ pub struct PublicIp {
 
 impl PublicIp {
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
     }
 
     pub fn basic(self) -> Self {
-        Self { sku: Sku::Basic, ..self }
+        Self {
+            sku: Sku::Basic,
+            ..self
+        }
     }
 
     pub fn ipv6(self) -> Self {
@@ -106,16 +115,26 @@ impl PublicIp {
     }
 
     pub fn in_group(self, group: &str) -> Self {
-        Self { resource_group: Some(group.into()), ..self }
+        Self {
+            resource_group: Some(group.into()),
+            ..self
+        }
     }
 
     /// Creates it and returns its address.
     pub fn create(&self, cloud: &mut Cloud) -> Result<String, Refusal> {
-        let group = self.resource_group.as_ref().unwrap_or(&cloud.site.resource_group);
+        let group = self
+            .resource_group
+            .as_ref()
+            .unwrap_or(&cloud.site.resource_group);
         let id = cloud.id_in(group, &format!("publicIPAddresses/{}", self.name));
         let version = if self.ipv6 { "IPv6" } else { "IPv4" };
-        let properties = json!({"publicIPAllocationMethod": "Static", "publicIPAddressVersion": version});
-        let created = cloud.put(&id, json!({"sku": {"name": self.sku}, "properties": properties}))?;
+        let properties =
+            json!({"publicIPAllocationMethod": "Static", "publicIPAddressVersion": version});
+        let created = cloud.put(
+            &id,
+            json!({"sku": {"name": self.sku}, "properties": properties}),
+        )?;
         Ok(created.prop("ipAddress").text().into())
     }
 }
@@ -140,19 +159,32 @@ pub struct LoadBalancer {
 
 impl LoadBalancer {
     pub fn new(name: &str, pool: &str) -> Self {
-        Self { name: name.into(), pool: pool.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            pool: pool.into(),
+            ..Self::default()
+        }
     }
 
     pub fn basic(self) -> Self {
-        Self { sku: Sku::Basic, ..self }
+        Self {
+            sku: Sku::Basic,
+            ..self
+        }
     }
 
     pub fn internal(self) -> Self {
-        Self { internal: true, ..self }
+        Self {
+            internal: true,
+            ..self
+        }
     }
 
     pub fn outbound(self) -> Self {
-        Self { outbound: true, ..self }
+        Self {
+            outbound: true,
+            ..self
+        }
     }
 }
 
@@ -162,7 +194,10 @@ impl Part for LoadBalancer {
         let frontend = if self.internal {
             json!({"subnet": {"id": cloud.id(&cloud.site.subnet_path())}})
         } else {
-            let address = PublicIp { sku: self.sku, ..PublicIp::new(&format!("{}-ip", self.name)) };
+            let address = PublicIp {
+                sku: self.sku,
+                ..PublicIp::new(&format!("{}-ip", self.name))
+            };
             address.create(cloud)?;
             json!({"publicIPAddress": {"id": cloud.id(&format!("publicIPAddresses/{}", address.name))}})
         };

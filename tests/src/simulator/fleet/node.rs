@@ -28,11 +28,17 @@ impl Host {
     pub(super) fn describe(cloud: &Cloud, recipe: &Machines, id: &str) -> Self {
         let machine = cloud.body(id).unwrap_or(&Value::Null);
         let name = key(machine.prop("osProfile")["computerName"].text());
-        let holder =
-            machine.prop("networkProfile")["networkInterfaces"][0]["id"].as_str().and_then(|nic| cloud.body(nic));
-        let configurations =
-            holder.map_or_else(|| ip_configurations(Kind::Instance, machine), |nic| ip_configurations(Kind::Nic, nic));
-        let addresses: Vec<String> = configurations.iter().filter_map(|(member, _)| cloud.address_of(member)).collect();
+        let holder = machine.prop("networkProfile")["networkInterfaces"][0]["id"]
+            .as_str()
+            .and_then(|nic| cloud.body(nic));
+        let configurations = holder.map_or_else(
+            || ip_configurations(Kind::Instance, machine),
+            |nic| ip_configurations(Kind::Nic, nic),
+        );
+        let addresses: Vec<String> = configurations
+            .iter()
+            .filter_map(|(member, _)| cloud.address_of(member))
+            .collect();
         let os = if recipe.windows { "windows" } else { "linux" };
         let mut node = json!({
             "apiVersion": "v1",
@@ -48,15 +54,23 @@ impl Host {
         }
         if recipe.uninitialised {
             let taint = "node.cloudprovider.kubernetes.io/uninitialized";
-            node["spec"]["taints"] = json!([{"key": taint, "value": "true", "effect": "NoSchedule"}]);
+            node["spec"]["taints"] =
+                json!([{"key": taint, "value": "true", "effect": "NoSchedule"}]);
         } else {
             let location = &cloud.site.location;
-            let zone = machine["zones"][0].as_str().map_or("0".into(), |zone| format!("{location}-{zone}"));
+            let zone = machine["zones"][0]
+                .as_str()
+                .map_or("0".into(), |zone| format!("{location}-{zone}"));
             labels["topology.kubernetes.io/region"] = location.as_str().into();
             labels["topology.kubernetes.io/zone"] = zone.into();
-            labels["node.kubernetes.io/instance-type"] = machine.prop("hardwareProfile")["vmSize"].clone();
-            let internal = addresses.iter().map(|address| json!({"type": "InternalIP", "address": address}));
-            node["status"]["addresses"] = internal.chain([json!({"type": "Hostname", "address": name})]).collect();
+            labels["node.kubernetes.io/instance-type"] =
+                machine.prop("hardwareProfile")["vmSize"].clone();
+            let internal = addresses
+                .iter()
+                .map(|address| json!({"type": "InternalIP", "address": address}));
+            node["status"]["addresses"] = internal
+                .chain([json!({"type": "Hostname", "address": name})])
+                .collect();
             if !recipe.without_provider_id {
                 node["spec"]["providerID"] = format!("azure://{id}").into();
             }
@@ -64,6 +78,12 @@ impl Host {
         if let Some(patch) = &recipe.node {
             merge(&mut node, patch);
         }
-        Self { name, id: id.into(), addresses, registered: !recipe.unregistered, node }
+        Self {
+            name,
+            id: id.into(),
+            addresses,
+            registered: !recipe.unregistered,
+            node,
+        }
     }
 }

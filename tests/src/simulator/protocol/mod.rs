@@ -29,7 +29,11 @@ pub(super) struct Answer {
 
 impl Answer {
     pub fn new(status: u16, body: Value) -> Self {
-        Self { status, body, headers: Vec::new() }
+        Self {
+            status,
+            body,
+            headers: Vec::new(),
+        }
     }
 
     pub fn ok(body: Value) -> Self {
@@ -37,7 +41,8 @@ impl Answer {
     }
 
     fn with(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
-        self.headers.extend(value.map(|value| (name, value.to_string())));
+        self.headers
+            .extend(value.map(|value| (name, value.to_string())));
         self
     }
 
@@ -48,7 +53,9 @@ impl Answer {
         }
         let built = match self.body {
             Value::Null => response.body(Bytes::new()),
-            body => response.header("content-type", "application/json; charset=utf-8").body(body.to_string().into()),
+            body => response
+                .header("content-type", "application/json; charset=utf-8")
+                .body(body.to_string().into()),
         };
         built.expect("the simulator's statuses and headers are valid")
     }
@@ -56,7 +63,8 @@ impl Answer {
 
 impl From<Refusal> for Answer {
     fn from(refusal: Refusal) -> Self {
-        Answer::new(refusal.status, json!({"error": refusal.to_json()})).with("retry-after", refusal.retry_after)
+        Answer::new(refusal.status, json!({"error": refusal.to_json()}))
+            .with("retry-after", refusal.retry_after)
     }
 }
 
@@ -78,16 +86,29 @@ impl Simulator {
         let route = Route::parse(request.uri());
         let mut call = self.describe(request, route.as_ref().ok());
         let mut quota = Vec::new();
-        let admitted = self.entra.check(call.token.as_deref()).and(route).and_then(|route| {
-            self.buckets.spend(self.settings.throttling, &call, &route, &self.operations, &mut quota)?;
-            rbac::authorise(self.settings.allowed_actions.as_deref(), &call)?;
-            Ok(route)
-        });
+        let admitted = self
+            .entra
+            .check(call.token.as_deref())
+            .and(route)
+            .and_then(|route| {
+                self.buckets.spend(
+                    self.settings.throttling,
+                    &call,
+                    &route,
+                    &self.operations,
+                    &mut quota,
+                )?;
+                rbac::authorise(self.settings.allowed_actions.as_deref(), &call)?;
+                Ok(route)
+            });
         let outcome = match admitted {
             Ok(route) => self.serve(request, &route, &call),
             Err(refusal) => Ok(Err(refusal)),
         };
-        call.code = outcome.as_ref().ok().and_then(|verdict| Some(verdict.as_ref().err()?.code.clone()));
+        call.code = outcome
+            .as_ref()
+            .ok()
+            .and_then(|verdict| Some(verdict.as_ref().err()?.code.clone()));
         let outcome = outcome.map(|verdict| verdict.unwrap_or_else(Answer::from));
         call.status = outcome.as_ref().map_or(0, |answer| answer.status);
         if !self.settings.log_bodies {
@@ -113,10 +134,14 @@ impl Simulator {
             method: request.method().clone(),
             path: request.uri().path().to_owned(),
             query: request.uri().query().unwrap_or_default().to_owned(),
-            api_version: route.map(|route| route.parameter("api-version").unwrap_or_default()).unwrap_or("").into(),
+            api_version: route
+                .map(|route| route.parameter("api-version").unwrap_or_default())
+                .unwrap_or("")
+                .into(),
             role,
             if_match: text("if-match"),
-            token: header(request, "authorization").map(|value| value.trim_start_matches("Bearer ").to_owned()),
+            token: header(request, "authorization")
+                .map(|value| value.trim_start_matches("Bearer ").to_owned()),
             auxiliary_token: text("x-ms-authorization-auxiliary"),
             user_agent: text("user-agent"),
             action: route.and_then(|route| rbac::action(request.method(), route)),
@@ -131,7 +156,12 @@ impl Simulator {
     }
 
     /// Serves a call that is signed in, within quota and allowed, unless a fault strikes it.
-    fn serve(&mut self, request: &Request<Bytes>, route: &Route, call: &Call) -> Result<Verdict<Answer>, NoReply> {
+    fn serve(
+        &mut self,
+        request: &Request<Bytes>,
+        route: &Route,
+        call: &Call,
+    ) -> Result<Verdict<Answer>, NoReply> {
         let effect = self.faults.iter_mut().find_map(|fault| fault.strike(call));
         match &effect {
             Some(Effect::Refuse(refusal)) => return Ok(Err(refusal.clone())),
@@ -157,13 +187,19 @@ impl Simulator {
             return Err(Refusal::new(404, "SubscriptionNotFound", message));
         }
         if let Some(group) = &route.group
-            && !self.cloud.has_group(&format!("/subscriptions/{subscription}/resourceGroups/{group}"))
+            && !self.cloud.has_group(&format!(
+                "/subscriptions/{subscription}/resourceGroups/{group}"
+            ))
         {
             let message = format!("Resource group '{group}' could not be found.");
             return Err(Refusal::new(404, "ResourceGroupNotFound", message));
         }
         let version = route.parameter("api-version").unwrap_or_default();
-        require!(!version.is_empty(), "MissingApiVersionParameter", "The api-version query parameter is required.");
+        require!(
+            !version.is_empty(),
+            "MissingApiVersionParameter",
+            "The api-version query parameter is required."
+        );
         require!(
             route.accepts_version(version),
             "NoRegisteredProviderFound",

@@ -65,8 +65,13 @@ pub(crate) struct Route {
 impl Route {
     pub fn parse(uri: &Uri) -> Verdict<Self> {
         let path = uri.path().trim_end_matches('/');
-        Self::recognise(path, uri.query().unwrap_or_default())
-            .ok_or_else(|| Refusal::new(404, "InvalidResourceType", format!("No resource type is served at {path}.")))
+        Self::recognise(path, uri.query().unwrap_or_default()).ok_or_else(|| {
+            Refusal::new(
+                404,
+                "InvalidResourceType",
+                format!("No resource type is served at {path}."),
+            )
+        })
     }
 
     pub fn parameter(&self, name: &str) -> Option<&str> {
@@ -74,56 +79,145 @@ impl Route {
     }
 
     pub fn accepts_version(&self, version: &str) -> bool {
-        let foreign = if self.provider == COMPUTE { NETWORK_VERSIONS } else { COMPUTE_VERSIONS };
-        let dated = version.get(..10).is_some_and(|date| date.parse::<jiff::civil::Date>().is_ok());
+        let foreign = if self.provider == COMPUTE {
+            NETWORK_VERSIONS
+        } else {
+            COMPUTE_VERSIONS
+        };
+        let dated = version
+            .get(..10)
+            .is_some_and(|date| date.parse::<jiff::civil::Date>().is_ok());
         dated && (matches!(self.target, Target::Provider) || !foreign.contains(&version))
     }
 
     fn recognise(path: &str, query: &str) -> Option<Self> {
         let lower = path.to_ascii_lowercase();
-        let (words, spelt): (Vec<&str>, Vec<&str>) = (lower.split('/').collect(), path.split('/').collect());
+        let (words, spelt): (Vec<&str>, Vec<&str>) =
+            (lower.split('/').collect(), path.split('/').collect());
         let (group, provider, rest) = match words.as_slice() {
-            ["", "subscriptions", _, "resourcegroups", _, "providers", provider, rest @ ..] => {
-                (Some(spelt[4].to_owned()), provider, rest)
-            }
+            [
+                "",
+                "subscriptions",
+                _,
+                "resourcegroups",
+                _,
+                "providers",
+                provider,
+                rest @ ..,
+            ] => (Some(spelt[4].to_owned()), provider, rest),
             ["", "subscriptions", _, "providers", provider, rest @ ..] => (None, provider, rest),
             _ => return None,
         };
-        let provider = [NETWORK, COMPUTE].into_iter().find(|known| known.eq_ignore_ascii_case(provider))?;
-        let kind = rest.first().and_then(|word| Kind::from_collection(word)).filter(|kind| kind.provider() == provider);
+        let provider = [NETWORK, COMPUTE]
+            .into_iter()
+            .find(|known| known.eq_ignore_ascii_case(provider))?;
+        let kind = rest
+            .first()
+            .and_then(|word| Kind::from_collection(word))
+            .filter(|kind| kind.provider() == provider);
         let (resource_type, target) = match (&group, kind, rest) {
             (None, _, []) => (provider.into(), Target::Provider),
-            (None, _, ["locations", _, list @ ("operations" | "operationresults"), name]) => {
+            (
+                None,
+                _,
+                [
+                    "locations",
+                    _,
+                    list @ ("operations" | "operationresults"),
+                    name,
+                ],
+            ) => {
                 let number = usize::from_str_radix(name.rsplit('-').next()?, 16).ok()?;
                 (
                     format!("{provider}/locations/operations"),
-                    Target::Operation { number, result: *list != "operations" },
+                    Target::Operation {
+                        number,
+                        result: *list != "operations",
+                    },
                 )
             }
-            (None, Some(kind), [_]) => {
-                (kind.type_name(), Target::List { kind, prefix: format!("/subscriptions/{}/", spelt[2]) })
-            }
+            (None, Some(kind), [_]) => (
+                kind.type_name(),
+                Target::List {
+                    kind,
+                    prefix: format!("/subscriptions/{}/", spelt[2]),
+                },
+            ),
             (Some(_), Some(kind), [_, rest @ ..]) => within_group(kind, path, rest)?,
             _ => return None,
         };
-        let (path, subscription, query) = (path.into(), spelt[2].into(), parse_form(query.as_bytes()));
-        Some(Self { path, subscription, group, provider, resource_type, target, query })
+        let (path, subscription, query) =
+            (path.into(), spelt[2].into(), parse_form(query.as_bytes()));
+        Some(Self {
+            path,
+            subscription,
+            group,
+            provider,
+            resource_type,
+            target,
+            query,
+        })
     }
 }
 
 /// `rest` is what follows the collection, in lower case.
 fn within_group(kind: Kind, path: &str, rest: &[&str]) -> Option<(String, Target)> {
-    let without = |segments: usize| path.rsplitn(segments + 1, '/').last().unwrap_or_default().to_owned();
+    let without = |segments: usize| {
+        path.rsplitn(segments + 1, '/')
+            .last()
+            .unwrap_or_default()
+            .to_owned()
+    };
     let typed = |kind: Kind, tail: &str| format!("{}/{tail}", kind.type_name());
-    let whole = |kind: Kind| (kind.type_name(), Target::Resource { kind, id: path.into() });
-    let list = |kind: Kind| (kind.type_name(), Target::List { kind, prefix: format!("{path}/") });
-    let view = |kind: Kind| (typed(kind, "instanceView"), Target::InstanceView { id: without(1) });
-    let action = |name| (typed(kind, name), Target::Action { id: without(1), name });
+    let whole = |kind: Kind| {
+        (
+            kind.type_name(),
+            Target::Resource {
+                kind,
+                id: path.into(),
+            },
+        )
+    };
+    let list = |kind: Kind| {
+        (
+            kind.type_name(),
+            Target::List {
+                kind,
+                prefix: format!("{path}/"),
+            },
+        )
+    };
+    let view = |kind: Kind| {
+        (
+            typed(kind, "instanceView"),
+            Target::InstanceView { id: without(1) },
+        )
+    };
+    let action = |name| {
+        (
+            typed(kind, name),
+            Target::Action {
+                id: without(1),
+                name,
+            },
+        )
+    };
     let nics = |kind: Kind, name: Option<&str>| {
         let id = without(1 + usize::from(name.is_some()));
-        (typed(kind, "networkInterfaces"), Target::ScaleSetNics { id, name: name.map(str::to_owned) })
+        (
+            typed(kind, "networkInterfaces"),
+            Target::ScaleSetNics {
+                id,
+                name: name.map(str::to_owned),
+            },
+        )
     };
-    let child = |word: &str| kind.children().iter().copied().find(|list| list.eq_ignore_ascii_case(word));
+    let child = |word: &str| {
+        kind.children()
+            .iter()
+            .copied()
+            .find(|list| list.eq_ignore_ascii_case(word))
+    };
     Some(match (kind, rest) {
         (_, []) => list(kind),
         (_, [_]) => whole(kind),
@@ -134,10 +228,26 @@ fn within_group(kind: Kind, path: &str, rest: &[&str]) -> Option<(String, Target
         (Kind::ScaleSet, [_, "virtualmachines"]) => list(Kind::Instance),
         (Kind::ScaleSet, [_, "virtualmachines", _]) => whole(Kind::Instance),
         (Kind::ScaleSet, [_, "virtualmachines", _, "instanceview"]) => view(Kind::Instance),
-        (Kind::ScaleSet, [_, "virtualmachines", _, "networkinterfaces"]) => nics(Kind::Instance, None),
-        (Kind::ScaleSet, [_, "virtualmachines", _, "networkinterfaces", name]) => nics(Kind::Instance, Some(name)),
-        (_, [_, word]) => (typed(kind, child(word)?), Target::Children { parent: without(1), list: child(word)? }),
-        (_, [_, word, _]) => (typed(kind, child(word)?), Target::Resource { kind, id: path.into() }),
+        (Kind::ScaleSet, [_, "virtualmachines", _, "networkinterfaces"]) => {
+            nics(Kind::Instance, None)
+        }
+        (Kind::ScaleSet, [_, "virtualmachines", _, "networkinterfaces", name]) => {
+            nics(Kind::Instance, Some(name))
+        }
+        (_, [_, word]) => (
+            typed(kind, child(word)?),
+            Target::Children {
+                parent: without(1),
+                list: child(word)?,
+            },
+        ),
+        (_, [_, word, _]) => (
+            typed(kind, child(word)?),
+            Target::Resource {
+                kind,
+                id: path.into(),
+            },
+        ),
         _ => return None,
     })
 }

@@ -22,7 +22,10 @@ struct Limit {
 }
 
 fn limit(capacity: u32, refill: u32, seconds: u32) -> Limit {
-    Limit { capacity: capacity.into(), per_second: f64::from(refill) / f64::from(seconds) }
+    Limit {
+        capacity: capacity.into(),
+        per_second: f64::from(refill) / f64::from(seconds),
+    }
 }
 
 struct Bucket {
@@ -39,11 +42,18 @@ impl Buckets {
     /// Returns the tokens left, or the seconds to wait.
     fn take(&mut self, name: String, limit: Limit) -> Result<u64, u64> {
         let now = Instant::now();
-        let bucket = self.0.entry(name).or_insert(Bucket { tokens: limit.capacity, filled: now, closed_until: now });
-        bucket.tokens = limit.capacity.min(bucket.tokens + (now - bucket.filled).as_secs_f64() * limit.per_second);
+        let bucket = self.0.entry(name).or_insert(Bucket {
+            tokens: limit.capacity,
+            filled: now,
+            closed_until: now,
+        });
+        bucket.tokens = limit
+            .capacity
+            .min(bucket.tokens + (now - bucket.filled).as_secs_f64() * limit.per_second);
         bucket.filled = now;
         if now >= bucket.closed_until && bucket.tokens < 1.0 {
-            bucket.closed_until = now + Duration::from_secs_f64(((1.0 - bucket.tokens) / limit.per_second).ceil());
+            bucket.closed_until =
+                now + Duration::from_secs_f64(((1.0 - bucket.tokens) / limit.per_second).ceil());
         }
         if now < bucket.closed_until {
             return Err((bucket.closed_until - now).as_secs_f64().ceil() as u64);
@@ -80,22 +90,43 @@ impl Buckets {
             headers.push((global_header, (left + 14 * own.capacity as u64).to_string()));
         }
         if route.provider == NETWORK {
-            let (class, count) = if call.is_write() { ("writes", 1_000) } else { ("reads", 10_000) };
-            let left = self.take(format!("{subscription} network {class}"), limit(count, count, 300));
+            let (class, count) = if call.is_write() {
+                ("writes", 1_000)
+            } else {
+                ("reads", 10_000)
+            };
+            let left = self.take(
+                format!("{subscription} network {class}"),
+                limit(count, count, 300),
+            );
             return left.map(drop).map_err(|seconds| {
-                Refusal::new(429, "TooManyRequests", "The Network provider's limit is reached.").retry_after(seconds)
+                Refusal::new(
+                    429,
+                    "TooManyRequests",
+                    "The Network provider's limit is reached.",
+                )
+                .retry_after(seconds)
             });
         }
-        let Some(policy) = compute_policy(call, route, operations) else { return Ok(()) };
+        let Some(policy) = compute_policy(call, route, operations) else {
+            return Ok(());
+        };
         let mut remaining = Vec::new();
         let per_resource = policy.per_resource.map(|(id, limit)| (key(id), limit));
-        for (scope, limit) in per_resource.into_iter().chain([(subscription, policy.per_subscription)]) {
+        for (scope, limit) in per_resource
+            .into_iter()
+            .chain([(subscription, policy.per_subscription)])
+        {
             let left = self.take(format!("{scope} {}", policy.name), limit).map_err(|seconds| {
                 let message = "The server rejected the request because too many requests have been received.";
                 let refusal = Refusal::new(429, "OperationNotAllowed", message).detail("TooManyRequests");
                 Refusal { target: Some(policy.name), ..refusal.retry_after(seconds) }
             })?;
-            let level = if scope.starts_with('/') { "Resource" } else { "Subscription" };
+            let level = if scope.starts_with('/') {
+                "Resource"
+            } else {
+                "Subscription"
+            };
             remaining.push(format!("Microsoft.Compute/{}{level};{left}", policy.name));
         }
         headers.push(("x-ms-ratelimit-remaining-resource", remaining.join(",")));
@@ -117,24 +148,41 @@ struct Policy<'a> {
     per_subscription: Limit,
 }
 
-fn compute_policy<'a>(call: &Call, route: &'a Route, operations: &'a Operations) -> Option<Policy<'a>> {
+fn compute_policy<'a>(
+    call: &Call,
+    route: &'a Route,
+    operations: &'a Operations,
+) -> Option<Policy<'a>> {
     // Refills per minute. Each bucket holds three minutes' worth.
     let (name, per_resource, per_subscription) = match &route.target {
-        Target::Resource { id, .. } | Target::InstanceView { id } => match (Kind::of(id)?, call.is_write()) {
-            (Kind::Vm, true) => ("UpdateVM", Some((id.as_str(), 4)), 500),
-            (Kind::ScaleSet, true) => ("UpdateVMScaleSet", Some((id.as_str(), 4)), 500),
-            (Kind::Instance, true) => ("UpdateVMScaleSetVM", Some((id.as_str(), 4)), 500),
-            (Kind::Vm, false) => ("LowCostGet", Some((id.as_str(), 12)), 8_000),
-            (Kind::ScaleSet, false) => ("GetVMScaleSet", Some((id.as_str(), 12)), 800),
-            (Kind::Instance, false) => ("GetVMScaleSetVM", Some((id.as_str(), 12)), 2_000),
-            _ => return None,
-        },
+        Target::Resource { id, .. } | Target::InstanceView { id } => {
+            match (Kind::of(id)?, call.is_write()) {
+                (Kind::Vm, true) => ("UpdateVM", Some((id.as_str(), 4)), 500),
+                (Kind::ScaleSet, true) => ("UpdateVMScaleSet", Some((id.as_str(), 4)), 500),
+                (Kind::Instance, true) => ("UpdateVMScaleSetVM", Some((id.as_str(), 4)), 500),
+                (Kind::Vm, false) => ("LowCostGet", Some((id.as_str(), 12)), 8_000),
+                (Kind::ScaleSet, false) => ("GetVMScaleSet", Some((id.as_str(), 12)), 800),
+                (Kind::Instance, false) => ("GetVMScaleSetVM", Some((id.as_str(), 12)), 2_000),
+                _ => return None,
+            }
+        }
         Target::List { kind: Kind::Vm, .. } => ("HighCostGet", None, 300),
-        Target::List { kind: Kind::ScaleSet, .. } => ("HighCostGetVMScaleSet", None, 360),
-        Target::Operation { number, .. } => ("GetOperation", Some((operations.resource_of(*number)?, 15)), 5_000),
+        Target::List {
+            kind: Kind::ScaleSet,
+            ..
+        } => ("HighCostGetVMScaleSet", None, 360),
+        Target::Operation { number, .. } => (
+            "GetOperation",
+            Some((operations.resource_of(*number)?, 15)),
+            5_000,
+        ),
         _ => return None,
     };
     let bucket = |refill| limit(3 * refill, refill, 60);
     let per_resource = per_resource.map(|(id, refill)| (id, bucket(refill)));
-    Some(Policy { name, per_resource, per_subscription: bucket(per_subscription) })
+    Some(Policy {
+        name,
+        per_resource,
+        per_subscription: bucket(per_subscription),
+    })
 }

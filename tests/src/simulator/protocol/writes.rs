@@ -23,11 +23,21 @@ use crate::{
 };
 
 /// The children that have a PUT and a DELETE of their own.
-const WRITABLE_CHILDREN: [&str; 6] =
-    ["backendAddressPools", "inboundNatRules", "securityRules", "subnets", "routes", "privateEndpointConnections"];
+const WRITABLE_CHILDREN: [&str; 6] = [
+    "backendAddressPools",
+    "inboundNatRules",
+    "securityRules",
+    "subnets",
+    "routes",
+    "privateEndpointConnections",
+];
 
 fn not_allowed(call: &Call) -> Refusal {
-    Refusal::new(405, "MethodNotAllowed", format!("{} is not supported on {}.", call.method, call.path))
+    Refusal::new(
+        405,
+        "MethodNotAllowed",
+        format!("{} is not supported on {}.", call.method, call.path),
+    )
 }
 
 impl Simulator {
@@ -43,7 +53,9 @@ impl Simulator {
         }
         let answer = match &route.target {
             Target::Action { id, name } if call.method == Method::POST => self.act(id, name, call),
-            Target::Resource { kind, id } if child_list(*kind, id).is_none_or(|l| WRITABLE_CHILDREN.contains(&l)) => {
+            Target::Resource { kind, id }
+                if child_list(*kind, id).is_none_or(|l| WRITABLE_CHILDREN.contains(&l)) =>
+            {
                 self.change(request, *kind, id, call, effect)
             }
             _ => Err(not_allowed(call)),
@@ -60,9 +72,20 @@ impl Simulator {
         if name == "migrateToIpBased" {
             return membership::migrate_to_addresses(&mut self.cloud, id, body).map(Answer::ok);
         }
-        let wanted = |number: &Value| body["instanceIds"].items().iter().any(|asked| asked == number || asked == "*");
-        let instances = self.cloud.instances(id).filter(|instance| wanted(&instance.body["instanceId"]));
-        for instance in instances.map(|instance| instance.id().to_owned()).collect::<Vec<_>>() {
+        let wanted = |number: &Value| {
+            body["instanceIds"]
+                .items()
+                .iter()
+                .any(|asked| asked == number || asked == "*")
+        };
+        let instances = self
+            .cloud
+            .instances(id)
+            .filter(|instance| wanted(&instance.body["instanceId"]));
+        for instance in instances
+            .map(|instance| instance.id().to_owned())
+            .collect::<Vec<_>>()
+        {
             compute::upgrade(&mut self.cloud, &instance);
         }
         Ok(Answer::ok(Value::Null))
@@ -90,36 +113,61 @@ impl Simulator {
         self.check_overlap(kind, id)?;
         let body = || {
             let body = call.body.as_deref().cloned();
-            body.ok_or_else(|| Refusal::new(400, "InvalidRequestContent", "The request content is not valid JSON."))
+            body.ok_or_else(|| {
+                Refusal::new(
+                    400,
+                    "InvalidRequestContent",
+                    "The request content is not valid JSON.",
+                )
+            })
         };
         let change = match call.method.as_str() {
             "PUT" => self.cloud.admit_put(id, body()?),
             "DELETE" => self.cloud.admit_delete(id),
-            "PATCH" if id == owner_of(id) && !matches!(kind, Kind::Instance | Kind::PrivateLinkService) => {
+            "PATCH"
+                if id == owner_of(id)
+                    && !matches!(kind, Kind::Instance | Kind::PrivateLinkService) =>
+            {
                 self.admit_patch(kind, id, &body()?)
             }
             _ => Err(not_allowed(call)),
         }?;
         let ending = self.ending(kind, id, effect);
-        let polling = if ending.error.is_some() { Polling::AsyncOperation } else { self.polling(deleting) };
+        let polling = if ending.error.is_some() {
+            Polling::AsyncOperation
+        } else {
+            self.polling(deleting)
+        };
         let proposed = match &change {
             Change::Store(_, body) if !ending.applies && !existed => Some(body.clone()),
             _ => None,
         };
         let number = self.begin(id, call, change, ending);
-        let reply = if deleting { Value::Null } else { self.cloud.find(id).or(proposed).unwrap_or_default() };
-        let etag = self.cloud.entry(id).and_then(|entry| entry.etag()).filter(|_| kind.is_compute() && !deleting);
+        let reply = if deleting {
+            Value::Null
+        } else {
+            self.cloud.find(id).or(proposed).unwrap_or_default()
+        };
+        let etag = self
+            .cloud
+            .entry(id)
+            .and_then(|entry| entry.etag())
+            .filter(|_| kind.is_compute() && !deleting);
         let status = if existed { 200 } else { 201 };
         let url = |list| Some(self.operation_url(number, list));
         let answer = match polling {
-            Polling::Location => Answer::new(202, Value::Null).with("location", url("operationResults")),
+            Polling::Location => {
+                Answer::new(202, Value::Null).with("location", url("operationResults"))
+            }
             Polling::Resource => Answer::new(status, reply),
             _ if deleting => Answer::new(202, reply)
                 .with("azure-asyncoperation", url("operations"))
                 .with("location", url("operationResults")),
             _ => Answer::new(status, reply).with("azure-asyncoperation", url("operations")),
         };
-        Ok(answer.with("etag", etag).with("retry-after", self.settings.poll_hint))
+        Ok(answer
+            .with("etag", etag)
+            .with("retry-after", self.settings.poll_hint))
     }
 
     /// Network takes only tags from a PATCH; Compute takes a merge patch. Both replace the tags whole.
@@ -136,18 +184,37 @@ impl Simulator {
         self.cloud.admit(kind, id, body)
     }
 
-    fn check_preconditions(&self, request: &Request<Bytes>, kind: Kind, id: &str, existed: bool) -> Verdict {
+    fn check_preconditions(
+        &self,
+        request: &Request<Bytes>,
+        kind: Kind,
+        id: &str,
+        existed: bool,
+    ) -> Verdict {
         let current = self.cloud.entry(id).and_then(|entry| entry.etag());
-        let message = match (header(request, "if-match"), header(request, "if-none-match")) {
-            (Some(given), _) if current.as_ref().is_none_or(|etag| given != etag && given != "*") => {
+        let message = match (
+            header(request, "if-match"),
+            header(request, "if-none-match"),
+        ) {
+            (Some(given), _)
+                if current
+                    .as_ref()
+                    .is_none_or(|etag| given != etag && given != "*") =>
+            {
                 let current = current.as_deref().unwrap_or("(none)");
-                format!("Etag provided in if-match header {given} does not match etag {current} of resource {id}.")
+                format!(
+                    "Etag provided in if-match header {given} does not match etag {current} of resource {id}."
+                )
             }
             (_, Some("*")) if existed => format!("Resource {id} already exists."),
             _ => return Ok(()),
         };
         let refusal = Refusal::new(412, "PreconditionFailed", message);
-        Err(if kind.is_compute() { refusal } else { refusal.detail("PreconditionFailedEtagMismatch") })
+        Err(if kind.is_compute() {
+            refusal
+        } else {
+            refusal.detail("PreconditionFailedEtagMismatch")
+        })
     }
 
     fn check_overlap(&self, kind: Kind, id: &str) -> Verdict {
@@ -156,10 +223,17 @@ impl Simulator {
             && (self.settings.instance_writes_per_set)
                 .is_some_and(|limit| self.operations.running_under(parent_of(id)) >= limit);
         if running && kind == Kind::VirtualNetwork {
-            let message = format!("Another operation on this or dependent resource is in progress: {id}.");
+            let message =
+                format!("Another operation on this or dependent resource is in progress: {id}.");
             Err(Refusal::new(409, "AnotherOperationInProgress", message))
-        } else if crowded || (running && self.settings.refuse_overlapping_writes && kind.is_compute()) {
-            Err(Refusal::new(409, "Conflict", "The request failed due to conflict with a concurrent request."))
+        } else if crowded
+            || (running && self.settings.refuse_overlapping_writes && kind.is_compute())
+        {
+            Err(Refusal::new(
+                409,
+                "Conflict",
+                "The request failed due to conflict with a concurrent request.",
+            ))
         } else if running && self.settings.refuse_overlapping_writes {
             Err(Refusal::busy(1))
         } else {
@@ -169,26 +243,58 @@ impl Simulator {
 
     fn ending(&mut self, kind: Kind, id: &str, effect: Option<&Effect>) -> Ending {
         let after = Some(self.settings.latency.draw(&mut self.random));
-        let unapplied = |error| Ending { after, applies: false, error: Some(error) };
-        let vm = self.cloud.links.users(id).next().filter(|_| kind == Kind::Nic).and_then(|vm| self.cloud.entry(vm));
+        let unapplied = |error| Ending {
+            after,
+            applies: false,
+            error: Some(error),
+        };
+        let vm = self
+            .cloud
+            .links
+            .users(id)
+            .next()
+            .filter(|_| kind == Kind::Nic)
+            .and_then(|vm| self.cloud.entry(vm));
         match effect {
             Some(Effect::FailLate(refusal)) => unapplied(refusal.clone()),
             Some(Effect::Cancel) => unapplied(super::operations::cancellation(kind)),
-            Some(Effect::LeaveFailed(refusal)) => Ending { after, applies: true, error: Some(refusal.clone()) },
-            Some(Effect::NeverEnd) => Ending { after: None, applies: true, error: None },
+            Some(Effect::LeaveFailed(refusal)) => Ending {
+                after,
+                applies: true,
+                error: Some(refusal.clone()),
+            },
+            Some(Effect::NeverEnd) => Ending {
+                after: None,
+                applies: true,
+                error: None,
+            },
             _ if vm.is_some_and(|vm| vm.state() == "Deleting") => {
-                let message = format!("Operation is not allowed on the VM of {id} since it is marked for deletion.");
+                let message = format!(
+                    "Operation is not allowed on the VM of {id} since it is marked for deletion."
+                );
                 unapplied(Refusal::new(409, "OperationNotAllowed", message))
             }
-            _ => Ending { after, applies: true, error: None },
+            _ => Ending {
+                after,
+                applies: true,
+                error: None,
+            },
         }
     }
 
     fn polling(&mut self, deleting: bool) -> Polling {
         let style = match self.settings.polling {
-            Polling::Mixed => [Polling::AsyncOperation, Polling::Location, Polling::Resource][self.random.usize(0..3)],
+            Polling::Mixed => [
+                Polling::AsyncOperation,
+                Polling::Location,
+                Polling::Resource,
+            ][self.random.usize(0..3)],
             style => style,
         };
-        if deleting && style == Polling::Resource { Polling::Location } else { style }
+        if deleting && style == Polling::Resource {
+            Polling::Location
+        } else {
+            style
+        }
     }
 }

@@ -17,31 +17,55 @@ use crate::{
 };
 
 const FRONTENDS: &str = "frontendIPConfigurations";
-const RULE_LISTS: [&str; 4] = ["loadBalancingRules", "outboundRules", "inboundNatRules", "inboundNatPools"];
+const RULE_LISTS: [&str; 4] = [
+    "loadBalancingRules",
+    "outboundRules",
+    "inboundNatRules",
+    "inboundNatPools",
+];
 
 pub(crate) fn is_standard(load_balancer: &Value) -> bool {
     load_balancer["sku"]["name"].is("Standard")
 }
 
 pub(crate) fn is_internal(load_balancer: &Value) -> bool {
-    load_balancer.list(FRONTENDS).iter().any(|frontend| frontend.link("subnet").is_some())
+    load_balancer
+        .list(FRONTENDS)
+        .iter()
+        .any(|frontend| frontend.link("subnet").is_some())
 }
 
 /// The addresses that a stored pool lists.
 pub(crate) fn ip_members(pool: &Value) -> impl Iterator<Item = &str> {
-    pool.list("loadBalancerBackendAddresses").iter().filter_map(|member| member.prop("ipAddress").as_str())
+    pool.list("loadBalancerBackendAddresses")
+        .iter()
+        .filter_map(|member| member.prop("ipAddress").as_str())
 }
 
 pub(crate) fn pools_of_rule(rule: &Value) -> BTreeSet<String> {
-    let several = rule.list("backendAddressPools").iter().map(|pool| pool["id"].text());
-    several.chain(rule.link("backendAddressPool")).map(key).collect()
+    let several = rule
+        .list("backendAddressPools")
+        .iter()
+        .map(|pool| pool["id"].text());
+    several
+        .chain(rule.link("backendAddressPool"))
+        .map(key)
+        .collect()
 }
 
 /// The frontends, pools and probe that a rule of any kind uses.
 pub(crate) fn targets_of(rule: &Value) -> BTreeSet<String> {
     let mut targets = pools_of_rule(rule);
-    let frontends = rule.list(FRONTENDS).iter().map(|frontend| frontend["id"].text());
-    targets.extend(frontends.chain(rule.link("frontendIPConfiguration")).chain(rule.link("probe")).map(key));
+    let frontends = rule
+        .list(FRONTENDS)
+        .iter()
+        .map(|frontend| frontend["id"].text());
+    targets.extend(
+        frontends
+            .chain(rule.link("frontendIPConfiguration"))
+            .chain(rule.link("probe"))
+            .map(key),
+    );
     targets
 }
 
@@ -49,7 +73,10 @@ pub(super) fn admit(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) ->
     settle_sku(old, body, "LoadBalancerSkuCannotBeChanged")?;
     for list in [FRONTENDS, "backendAddressPools", "probes"] {
         for child in body.list_mut(list) {
-            RULE_LISTS.iter().chain(&["backendIPConfigurations", "outboundRule"]).for_each(|field| child.unset(field));
+            RULE_LISTS
+                .iter()
+                .chain(&["backendIPConfigurations", "outboundRule"])
+                .for_each(|field| child.unset(field));
         }
     }
     check_counts(body)?;
@@ -67,17 +94,29 @@ pub(super) fn admit(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) ->
 
 fn check_counts(body: &Value) -> Verdict {
     let id = body["id"].text();
-    let (max_rules, max_frontends) = if is_standard(body) { (1500, 600) } else { (250, 200) };
+    let (max_rules, max_frontends) = if is_standard(body) {
+        (1500, 600)
+    } else {
+        (250, 200)
+    };
     let rules = body.list("loadBalancingRules").len() + body.list("inboundNatRules").len();
     let frontends = body.list(FRONTENDS).len();
-    require!(rules <= max_rules, "LoadBalancerRuleCountLimitReached", "{id} may have at most {max_rules} rules.");
+    require!(
+        rules <= max_rules,
+        "LoadBalancerRuleCountLimitReached",
+        "{id} may have at most {max_rules} rules."
+    );
     require!(
         frontends <= max_frontends,
         "LoadBalancerFrontendIPConfigurationCountLimitReached",
         "{id} may have at most {max_frontends} frontends."
     );
     require!(
-        frontends > 0 || Kind::LoadBalancer.children().iter().all(|list| body.list(list).is_empty()),
+        frontends > 0
+            || Kind::LoadBalancer
+                .children()
+                .iter()
+                .all(|list| body.list(list).is_empty()),
         "LoadBalancerWithoutFrontendIPCantHaveChildResources",
         "Load balancer {id} does not have a frontend IP configuration, so it cannot have child resources."
     );
@@ -86,7 +125,9 @@ fn check_counts(body: &Value) -> Verdict {
 
 fn admit_frontends(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> Verdict {
     for frontend in body.list_mut(FRONTENDS) {
-        ["publicIPAddress", "subnet", "publicIPPrefix"].iter().for_each(|name| reduce_to_id(frontend, name));
+        ["publicIPAddress", "subnet", "publicIPPrefix"]
+            .iter()
+            .for_each(|name| reduce_to_id(frontend, name));
         frontend.fill("privateIPAllocationMethod", "Dynamic");
     }
     let (internal, mut attached) = (is_internal(body), BTreeSet::new());
@@ -100,8 +141,15 @@ fn admit_frontends(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> 
             "The zones of {id} cannot be changed."
         );
         let Some(address) = frontend.link("publicIPAddress") else {
-            let placed = frontend.link("subnet").or(frontend.link("publicIPPrefix")).is_some();
-            require!(placed, "FrontendIPConfigurationHasNoSubnetOrPublicIP", "{id} needs a subnet or a public IP.");
+            let placed = frontend
+                .link("subnet")
+                .or(frontend.link("publicIPPrefix"))
+                .is_some();
+            require!(
+                placed,
+                "FrontendIPConfigurationHasNoSubnetOrPublicIP",
+                "{id} needs a subnet or a public IP."
+            );
             continue;
         };
         require!(
@@ -109,11 +157,17 @@ fn admit_frontends(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> 
             "FrontendIPConfigHasBothSubnetAndPublicIP",
             "Frontend IP configuration {id} must not reference both a subnet and a public IP address."
         );
-        require!(!internal, "LoadBalancerHasBothPublicAndPrivateFrontends", "{id} is public but others are private.");
+        require!(
+            !internal,
+            "LoadBalancerHasBothPublicAndPrivateFrontends",
+            "{id} is public but others are private."
+        );
         if before.is_none_or(|before| !before.prop("publicIPAddress")["id"].is(address)) {
             cloud.check_ready(address, id)?;
         }
-        let public_ip = cloud.body(address).ok_or_else(|| Refusal::bad_reference(address, id))?;
+        let public_ip = cloud
+            .body(address)
+            .ok_or_else(|| Refusal::bad_reference(address, id))?;
         require!(
             public_ip["sku"]["name"] == body["sku"]["name"],
             "PublicIPAndLBSkuDoNotMatch",
@@ -122,7 +176,10 @@ fn admit_frontends(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> 
             owner_of(id),
             public_ip["sku"]["name"].text()
         );
-        let elsewhere = cloud.links.users(address).any(|user| !body["id"].is(owner_of(user)));
+        let elsewhere = cloud
+            .links
+            .users(address)
+            .any(|user| !body["id"].is(owner_of(user)));
         require!(
             attached.insert(key(address)) && !elsewhere,
             "PublicIPReferencedByMultipleIPConfigs",
@@ -144,8 +201,16 @@ fn admit_probes(body: &mut Value) -> Verdict {
         probe.fill("probeThreshold", 1);
         let (id, protocol) = (probe["id"].text(), probe.prop("protocol"));
         let known = protocol.is("Tcp") || protocol.is("Http") || (standard && protocol.is("Https"));
-        require!(known, "InvalidProbeProtocol", "Probe {id} cannot use protocol {protocol}.");
-        require!(in_range(probe.prop("port"), 1..=65535), "PortValueIsOutOfRange", "Probe {id} has an invalid port.");
+        require!(
+            known,
+            "InvalidProbeProtocol",
+            "Probe {id} cannot use protocol {protocol}."
+        );
+        require!(
+            in_range(probe.prop("port"), 1..=65535),
+            "PortValueIsOutOfRange",
+            "Probe {id} has an invalid port."
+        );
         require!(
             in_range(probe.prop("intervalInSeconds"), 5..=u64::MAX),
             "ProbeIntervalIsOutOfRange",
@@ -153,7 +218,11 @@ fn admit_probes(body: &mut Value) -> Verdict {
         );
         require!(
             protocol.is("Tcp") == probe.prop("requestPath").text().is_empty(),
-            if protocol.is("Tcp") { "ProbeRequestPathMustBeNullForTcp" } else { "ProbeRequestPathIsRequired" },
+            if protocol.is("Tcp") {
+                "ProbeRequestPathMustBeNullForTcp"
+            } else {
+                "ProbeRequestPathIsRequired"
+            },
             "Probe {id} must have a request path if, and only if, it uses HTTP or HTTPS."
         );
     }
@@ -163,38 +232,63 @@ fn admit_probes(body: &mut Value) -> Verdict {
 fn admit_rules(body: &mut Value) -> Verdict {
     let (standard, internal) = (is_standard(body), is_internal(body));
     for rule in body.list_mut("loadBalancingRules") {
-        ["frontendIPConfiguration", "backendAddressPool", "probe"].iter().for_each(|name| reduce_to_id(rule, name));
-        if rule.link("backendAddressPool").is_some() && rule.list("backendAddressPools").len() <= 1 {
-            *rule.prop_mut("backendAddressPools") = vec![rule.prop("backendAddressPool").clone()].into();
+        ["frontendIPConfiguration", "backendAddressPool", "probe"]
+            .iter()
+            .for_each(|name| reduce_to_id(rule, name));
+        if rule.link("backendAddressPool").is_some() && rule.list("backendAddressPools").len() <= 1
+        {
+            *rule.prop_mut("backendAddressPools") =
+                vec![rule.prop("backendAddressPool").clone()].into();
         }
-        for flag in ["enableFloatingIP", "enableTcpReset", "disableOutboundSnat", "allowBackendPortConflict"] {
+        for flag in [
+            "enableFloatingIP",
+            "enableTcpReset",
+            "disableOutboundSnat",
+            "allowBackendPortConflict",
+        ] {
             rule.fill(flag, false);
         }
         rule.fill("idleTimeoutInMinutes", 4);
         rule.fill("loadDistribution", "Default");
         rule.fill("backendPort", rule.prop("frontendPort").clone());
         let (id, protocol) = (rule["id"].text(), rule.prop("protocol"));
-        let known = protocol.is("Tcp") || protocol.is("Udp") || (protocol.is("All") && standard && internal);
-        require!(known, "InvalidLoadBalancerRuleProtocol", "Rule {id} cannot use protocol {protocol}.");
+        let known = protocol.is("Tcp")
+            || protocol.is("Udp")
+            || (protocol.is("All") && standard && internal);
+        require!(
+            known,
+            "InvalidLoadBalancerRuleProtocol",
+            "Rule {id} cannot use protocol {protocol}."
+        );
         let lowest = u64::from(!protocol.is("All"));
         require!(
-            in_range(rule.prop("frontendPort"), lowest..=65534) && in_range(rule.prop("backendPort"), lowest..=65535),
+            in_range(rule.prop("frontendPort"), lowest..=65534)
+                && in_range(rule.prop("backendPort"), lowest..=65535),
             "PortValueIsOutOfRange",
             "Rule {id} has a port out of range."
         );
         // The API's description says 30 minutes; the Standard SKU's own documentation says 100.
         require!(
-            in_range(rule.prop("idleTimeoutInMinutes"), 4..=if standard { 100 } else { 30 }),
+            in_range(
+                rule.prop("idleTimeoutInMinutes"),
+                4..=if standard { 100 } else { 30 }
+            ),
             "LoadBalancerRuleIdleTimeoutIsOutOfRange",
             "Rule {id} has an idle timeout out of range."
         );
-        require!(rule.link("frontendIPConfiguration").is_some(), "InvalidRequestFormat", "Rule {id} has no frontend.");
+        require!(
+            rule.link("frontendIPConfiguration").is_some(),
+            "InvalidRequestFormat",
+            "Rule {id} has no frontend."
+        );
     }
     Ok(())
 }
 
 fn check_references(body: &Value) -> Verdict {
-    let children = [FRONTENDS, "backendAddressPools", "probes"].into_iter().flat_map(|list| body.list(list));
+    let children = [FRONTENDS, "backendAddressPools", "probes"]
+        .into_iter()
+        .flat_map(|list| body.list(list));
     let known: BTreeSet<String> = children.map(|child| key(child["id"].text())).collect();
     for rule in RULE_LISTS.iter().flat_map(|list| body.list(list)) {
         if let Some(unknown) = targets_of(rule).difference(&known).next() {
@@ -205,9 +299,17 @@ fn check_references(body: &Value) -> Verdict {
 }
 
 fn check_rule_conflicts(body: &Value) -> Verdict {
-    let outbound: BTreeSet<String> = body.list("outboundRules").iter().flat_map(targets_of).collect();
+    let outbound: BTreeSet<String> = body
+        .list("outboundRules")
+        .iter()
+        .flat_map(targets_of)
+        .collect();
     let (mut front, mut back) = (BTreeSet::new(), BTreeSet::new());
-    for rule in body.list("inboundNatRules").iter().chain(body.list("loadBalancingRules")) {
+    for rule in body
+        .list("inboundNatRules")
+        .iter()
+        .chain(body.list("loadBalancingRules"))
+    {
         let (id, protocol) = (rule["id"].text(), key(rule.prop("protocol").text()));
         let frontend = key(rule.link("frontendIPConfiguration").unwrap_or_default());
         let port = rule.prop("frontendPort").as_u64();
@@ -219,7 +321,11 @@ fn check_rule_conflicts(body: &Value) -> Verdict {
     }
     for rule in body.list("loadBalancingRules") {
         let id = rule["id"].text();
-        let backend = (pools_of_rule(rule), key(rule.prop("protocol").text()), rule.prop("backendPort").as_u64());
+        let backend = (
+            pools_of_rule(rule),
+            key(rule.prop("protocol").text()),
+            rule.prop("backendPort").as_u64(),
+        );
         require!(
             rule.prop("enableFloatingIP") == true || backend.0.is_empty() || back.insert(backend),
             "RulesUseSameBackendPortProtocolAndPool",
@@ -227,7 +333,9 @@ fn check_rule_conflicts(body: &Value) -> Verdict {
         );
         require!(
             rule.prop("disableOutboundSnat") == true
-                || !outbound.contains(&key(rule.link("frontendIPConfiguration").unwrap_or_default())),
+                || !outbound.contains(&key(rule
+                    .link("frontendIPConfiguration")
+                    .unwrap_or_default())),
             "LoadBalancingRuleMustDisableSNATSinceSameFrontendIPConfigurationIsReferencedByOutboundRule",
             "Load balancing rule {id} must disable SNAT since an outbound rule uses the same frontend."
         );
@@ -236,13 +344,29 @@ fn check_rule_conflicts(body: &Value) -> Verdict {
 }
 
 fn removed<'a>(old: &'a Value, new: &'a Value, list: &str) -> Vec<&'a Value> {
-    let kept: BTreeSet<String> = new.list(list).iter().map(|child| key(child["name"].text())).collect();
-    old.list(list).iter().filter(|child| !kept.contains(&key(child["name"].text()))).collect()
+    let kept: BTreeSet<String> = new
+        .list(list)
+        .iter()
+        .map(|child| key(child["name"].text()))
+        .collect();
+    old.list(list)
+        .iter()
+        .filter(|child| !kept.contains(&key(child["name"].text())))
+        .collect()
 }
 
 fn scale_set_using<'a>(cloud: &'a Cloud, pool: &Value) -> Option<&'a str> {
     let id = pool["id"].text();
-    cloud.links.models(id).chain(cloud.links.users(id).filter(|user| Kind::of(user) == Some(Kind::Instance))).next()
+    cloud
+        .links
+        .models(id)
+        .chain(
+            cloud
+                .links
+                .users(id)
+                .filter(|user| Kind::of(user) == Some(Kind::Instance)),
+        )
+        .next()
 }
 
 fn check_removals(cloud: &Cloud, old: &Value, new: &Value) -> Verdict {
@@ -256,7 +380,10 @@ fn check_removals(cloud: &Cloud, old: &Value, new: &Value) -> Verdict {
             user.unwrap_or_default()
         );
     }
-    for id in removed(old, new, FRONTENDS).into_iter().map(|frontend| frontend["id"].text()) {
+    for id in removed(old, new, FRONTENDS)
+        .into_iter()
+        .map(|frontend| frontend["id"].text())
+    {
         let user = cloud.links.users(id).next();
         require!(
             user.is_none(),
@@ -267,7 +394,8 @@ fn check_removals(cloud: &Cloud, old: &Value, new: &Value) -> Verdict {
     }
     for rule in removed(old, new, "loadBalancingRules") {
         require!(
-            rule.link("probe").is_none_or(|probe| cloud.links.count(probe) == 0),
+            rule.link("probe")
+                .is_none_or(|probe| cloud.links.count(probe) == 0),
             "CannotRemoveRuleUsedByProbeUsedByVMSS",
             "Load balancer rule {} cannot be removed because its probe is the health probe of a scale set.",
             rule["id"].text()
@@ -277,7 +405,10 @@ fn check_removals(cloud: &Cloud, old: &Value, new: &Value) -> Verdict {
 }
 
 pub(super) fn check_deletion(cloud: &Cloud, body: &Value) -> Verdict {
-    let user = body.list("backendAddressPools").iter().find_map(|pool| scale_set_using(cloud, pool));
+    let user = body
+        .list("backendAddressPools")
+        .iter()
+        .find_map(|pool| scale_set_using(cloud, pool));
     require!(
         user.is_none(),
         "LoadBalancerInUseByVirtualMachineScaleSet",
@@ -291,10 +422,17 @@ pub(super) fn check_deletion(cloud: &Cloud, body: &Value) -> Verdict {
 
 pub(super) fn after_commit(cloud: &mut Cloud, id: &str, old: Option<&Value>) {
     let new = cloud.body(id).cloned().unwrap_or_default();
-    for pool in old.map(|old| removed(old, &new, "backendAddressPools")).unwrap_or_default() {
+    for pool in old
+        .map(|old| removed(old, &new, "backendAddressPools"))
+        .unwrap_or_default()
+    {
         membership::detach_all(cloud, pool["id"].text());
     }
-    for address in new.list(FRONTENDS).iter().filter_map(|frontend| frontend.link("publicIPAddress")) {
+    for address in new
+        .list(FRONTENDS)
+        .iter()
+        .filter_map(|frontend| frontend.link("publicIPAddress"))
+    {
         public_ip::allocate_address(cloud, address);
         cloud.touch(address);
     }

@@ -28,14 +28,20 @@ const MIXED: &str = "CannotMixIPBasedAddressesAndIPConfigurationsOnLoadBalancerB
 const RULES_PER_NIC: usize = 300;
 
 fn max_members(load_balancer: &Value) -> usize {
-    if is_standard(load_balancer) { 5000 } else { 300 }
+    if is_standard(load_balancer) {
+        5000
+    } else {
+        300
+    }
 }
 
 /// Takes the NIC members out of a pool's list of addresses.
 fn take_nic_entries(pool: &mut Value) -> BTreeSet<String> {
     let nic = |member: &Value| member.link("networkInterfaceIPConfiguration").map(key);
     let found = pool.list(ADDRESSES).iter().filter_map(nic).collect();
-    if let Some(Value::Array(members)) = pool.pointer_mut("/properties/loadBalancerBackendAddresses") {
+    if let Some(Value::Array(members)) =
+        pool.pointer_mut("/properties/loadBalancerBackendAddresses")
+    {
         members.retain(|member| nic(member).is_none());
     }
     found
@@ -50,8 +56,12 @@ pub(super) fn prepare_inline_members(cloud: &Cloud, id: &str, body: &mut Value) 
             "Cannot parse the request."
         );
         if cloud.quirks.ignore_inline_ip_members {
-            let stored = cloud.body(id).and_then(|old| old.child("backendAddressPools", pool["name"].text()));
-            *pool.prop_mut(ADDRESSES) = stored.map_or(&[][..], |stored| stored.list(ADDRESSES)).into();
+            let stored = cloud
+                .body(id)
+                .and_then(|old| old.child("backendAddressPools", pool["name"].text()));
+            *pool.prop_mut(ADDRESSES) = stored
+                .map_or(&[][..], |stored| stored.list(ADDRESSES))
+                .into();
         }
     }
     Ok(())
@@ -69,8 +79,10 @@ pub(super) fn prepare_pool(cloud: &Cloud, id: &str, pool: &mut Value) -> Verdict
 
 /// One member NIC that is not `Succeeded` blocks every write to its load balancer.
 pub(super) fn check_members_are_provisioned(cloud: &Cloud, load_balancer: &Value) -> Verdict {
-    let members =
-        load_balancer.list("backendAddressPools").iter().flat_map(|pool| cloud.links.users(pool["id"].text()));
+    let members = load_balancer
+        .list("backendAddressPools")
+        .iter()
+        .flat_map(|pool| cloud.links.users(pool["id"].text()));
     members
         .filter(|member| Kind::of(member) == Some(Kind::Nic))
         .try_for_each(|member| cloud.check_ready(member, load_balancer["id"].text()))
@@ -89,57 +101,116 @@ pub(super) fn admit_pools(cloud: &Cloud, body: &mut Value) -> Verdict {
         let (id, own_rules) = (pool["id"].text(), rules_reaching(body, pool["id"].text()));
         // Members of one VM set are in the same pools, so one of each speaks for the rest.
         let mut seen = BTreeSet::new();
-        for member in cloud.links.users(id).filter(|member| seen.insert(vm_set_of(cloud, member))) {
-            let Some(entry) = cloud.entry(member) else { continue };
+        for member in cloud
+            .links
+            .users(id)
+            .filter(|member| seen.insert(vm_set_of(cloud, member)))
+        {
+            let Some(entry) = cloud.entry(member) else {
+                continue;
+            };
             let configurations = ip_configurations(entry.kind, &entry.body);
-            let others = configurations.iter().flat_map(|(_, configuration)| pools_of(configuration));
-            let other_rules = others.filter(|other| !other.eq_ignore_ascii_case(id)).filter_map(|other| {
-                let holder = if body["id"].is(parent_of(other)) { &*body } else { cloud.body(parent_of(other))? };
-                Some(rules_reaching(holder, other))
-            });
+            let others = configurations
+                .iter()
+                .flat_map(|(_, configuration)| pools_of(configuration));
+            let other_rules = others
+                .filter(|other| !other.eq_ignore_ascii_case(id))
+                .filter_map(|other| {
+                    let holder = if body["id"].is(parent_of(other)) {
+                        &*body
+                    } else {
+                        cloud.body(parent_of(other))?
+                    };
+                    Some(rules_reaching(holder, other))
+                });
             check_rule_count(own_rules + other_rules.sum::<usize>(), member)?;
         }
     }
     Ok(())
 }
 
-fn check_ip_members(cloud: &Cloud, body: &Value, pool: &Value, networks: &mut BTreeSet<String>) -> Verdict {
+fn check_ip_members(
+    cloud: &Cloud,
+    body: &Value,
+    pool: &Value,
+    networks: &mut BTreeSet<String>,
+) -> Verdict {
     let (id, members) = (pool["id"].text(), pool.list(ADDRESSES));
     if members.is_empty() {
         return Ok(());
     }
-    require!(is_standard(body), "IPBasedBackendPoolNotSupportedOnBasicSku", "Basic pool {id} cannot list addresses.");
-    require!(cloud.links.count(id) == 0, MIXED, "Pool {id} cannot hold both addresses and IP configurations.");
-    require!(members.len() <= max_members(body), "BackendAddressPoolMemberCountLimitReached", "Pool {id} is full.");
     require!(
-        body.list("frontendIPConfigurations").iter().all(|frontend| cloud.links.count(frontend["id"].text()) == 0),
+        is_standard(body),
+        "IPBasedBackendPoolNotSupportedOnBasicSku",
+        "Basic pool {id} cannot list addresses."
+    );
+    require!(
+        cloud.links.count(id) == 0,
+        MIXED,
+        "Pool {id} cannot hold both addresses and IP configurations."
+    );
+    require!(
+        members.len() <= max_members(body),
+        "BackendAddressPoolMemberCountLimitReached",
+        "Pool {id} is full."
+    );
+    require!(
+        body.list("frontendIPConfigurations")
+            .iter()
+            .all(|frontend| cloud.links.count(frontend["id"].text()) == 0),
         "PrivateLinkServiceIsNotSupportedForIPBasedLoadBalancer",
         "Pool {id} cannot list addresses since its load balancer has a private link service."
     );
     let (mut names, mut addresses) = (BTreeSet::new(), BTreeSet::new());
     for member in members {
         let (name, address) = (member["name"].text(), member.prop("ipAddress").text());
-        require!(address.parse::<IpAddr>().is_ok(), "InvalidIPAddress", "'{address}' in {id} is not an address.");
+        require!(
+            address.parse::<IpAddr>().is_ok(),
+            "InvalidIPAddress",
+            "'{address}' in {id} is not an address."
+        );
         require!(
             !name.is_empty() && names.insert(key(name)),
             "DuplicateResourceName",
             "{id} needs unique member names."
         );
-        require!(addresses.insert(address), "DuplicateIPAddressInBackendPool", "{id} lists {address} twice.");
-        let network =
-            member.link("virtualNetwork").or(member.link("subnet").map(parent_of)).or(pool.link("virtualNetwork"));
-        require!(network.is_some(), "BackendAddressMissingVirtualNetwork", "{address} in {id} has no virtual network.");
+        require!(
+            addresses.insert(address),
+            "DuplicateIPAddressInBackendPool",
+            "{id} lists {address} twice."
+        );
+        let network = member
+            .link("virtualNetwork")
+            .or(member.link("subnet").map(parent_of))
+            .or(pool.link("virtualNetwork"));
+        require!(
+            network.is_some(),
+            "BackendAddressMissingVirtualNetwork",
+            "{address} in {id} has no virtual network."
+        );
         if let Some(network) = network.filter(|network| networks.insert(key(network))) {
-            cloud.body(network).ok_or_else(|| Refusal::bad_reference(network, id))?;
+            cloud
+                .body(network)
+                .ok_or_else(|| Refusal::bad_reference(network, id))?;
         }
     }
-    require!(networks.len() == 1, "LoadBalancerUsesMultipleVirtualNetworks", "{id} spans virtual networks.");
+    require!(
+        networks.len() == 1,
+        "LoadBalancerUsesMultipleVirtualNetworks",
+        "{id} spans virtual networks."
+    );
     Ok(())
 }
 
 fn rules_reaching(load_balancer: &Value, pool: &str) -> usize {
     let rules = load_balancer.list("loadBalancingRules").iter();
-    rules.filter(|rule| rule.list("backendAddressPools").iter().any(|used| used["id"].is(pool))).count()
+    rules
+        .filter(|rule| {
+            rule.list("backendAddressPools")
+                .iter()
+                .any(|used| used["id"].is(pool))
+        })
+        .count()
 }
 
 fn check_rule_count(rules: usize, member: &str) -> Verdict {
@@ -153,7 +224,9 @@ fn check_rule_count(rules: usize, member: &str) -> Verdict {
 
 /// Reduces embedded objects to ids, and drops an empty list of pools as Azure does.
 pub(super) fn normalise_ip_configuration(configuration: &mut Value) {
-    ["subnet", "publicIPAddress"].iter().for_each(|name| reduce_to_id(configuration, name));
+    ["subnet", "publicIPAddress"]
+        .iter()
+        .for_each(|name| reduce_to_id(configuration, name));
     configuration.fill("privateIPAddressVersion", "IPv4");
     match references(pools_of(configuration)) {
         pools if pools.items().is_empty() => configuration.unset(POOLS),
@@ -162,24 +235,55 @@ pub(super) fn normalise_ip_configuration(configuration: &mut Value) {
 }
 
 /// Checks the pools that a NIC, a scale-set model or an instance asks to be in.
-pub(super) fn check_holder(cloud: &Cloud, kind: Kind, old: Option<&Value>, body: &Value) -> Verdict {
+pub(super) fn check_holder(
+    cloud: &Cloud,
+    kind: Kind,
+    old: Option<&Value>,
+    body: &Value,
+) -> Verdict {
     let id = body["id"].text();
-    let before = old.map(|old| ip_configurations(kind, old)).unwrap_or_default();
-    let held: BTreeSet<String> = before.iter().flat_map(|(_, c)| pools_of(c)).map(key).collect();
-    let (mut by_type, mut skus, mut rules) = (BTreeMap::new(), BTreeSet::new(), BTreeMap::<String, usize>::new());
+    let before = old
+        .map(|old| ip_configurations(kind, old))
+        .unwrap_or_default();
+    let held: BTreeSet<String> = before
+        .iter()
+        .flat_map(|(_, c)| pools_of(c))
+        .map(key)
+        .collect();
+    let (mut by_type, mut skus, mut rules) = (
+        BTreeMap::new(),
+        BTreeSet::new(),
+        BTreeMap::<String, usize>::new(),
+    );
     for (member, configuration) in ip_configurations(kind, body) {
-        let (nic, ipv6) = (key(parent_of(&member)), configuration.prop("privateIPAddressVersion").is("IPv6"));
-        let public_ip = configuration.link("publicIPAddress").and_then(|address| cloud.body(address));
+        let (nic, ipv6) = (
+            key(parent_of(&member)),
+            configuration.prop("privateIPAddressVersion").is("IPv6"),
+        );
+        let public_ip = configuration
+            .link("publicIPAddress")
+            .and_then(|address| cloud.body(address));
         skus.extend(public_ip.map(|address| address["sku"]["name"].is("Standard")));
         let mut seen = BTreeSet::new();
         for pool in pools_of(configuration) {
-            let found = cloud.body(pool).filter(|_| Kind::of(pool) == Some(Kind::LoadBalancer));
-            let (Some(stored), Some(holder)) = (found, cloud.entry(pool).filter(|lb| lb.state() != "Deleting")) else {
+            let found = cloud
+                .body(pool)
+                .filter(|_| Kind::of(pool) == Some(Kind::LoadBalancer));
+            let (Some(stored), Some(holder)) = (
+                found,
+                cloud.entry(pool).filter(|lb| lb.state() != "Deleting"),
+            ) else {
                 return Err(Refusal::bad_reference(pool, id));
             };
-            require!(seen.insert(key(pool)), "DuplicateResourceReference", "{member} names pool {pool} twice.");
+            require!(
+                seen.insert(key(pool)),
+                "DuplicateResourceReference",
+                "{member} names pool {pool} twice."
+            );
             let (load_balancer, internal) = (&holder.body, is_internal(&holder.body));
-            let first = *by_type.entry((nic.clone(), internal, ipv6 && !internal)).or_insert(holder.id());
+            let first = *by_type
+                .entry((nic.clone(), internal, ipv6 && !internal))
+                .or_insert(holder.id());
             require!(
                 first == holder.id(),
                 match kind {
@@ -221,15 +325,30 @@ pub(super) fn check_holder(cloud: &Cloud, kind: Kind, old: Option<&Value>, body:
 /// A Basic load balancer serves one availability set, scale set or standalone VM.
 fn check_basic(cloud: &Cloud, kind: Kind, body: &Value, load_balancer: &Value) -> Verdict {
     let (id, name) = (body["id"].text(), load_balancer["id"].text());
-    let model = if kind == Kind::Instance { cloud.scale_set_of(id).map_or(body, |set| &set.body) } else { body };
+    let model = if kind == Kind::Instance {
+        cloud.scale_set_of(id).map_or(body, |set| &set.body)
+    } else {
+        body
+    };
     require!(
-        kind == Kind::Nic || (model["zones"].items().len() <= 1 && model.prop("singlePlacementGroup") != false),
+        kind == Kind::Nic
+            || (model["zones"].items().len() <= 1 && model.prop("singlePlacementGroup") != false),
         "VMScaleSetCannotReferenceLoadbalancerWhenLargeScaleOrCrossAZ",
         "{id} spans zones or placement groups, so it cannot use Basic load balancer {name}."
     );
-    let Some(own) = vm_set_of(cloud, id) else { return Ok(()) };
-    for pool in load_balancer.list("backendAddressPools").iter().map(|pool| pool["id"].text()) {
-        let other = cloud.links.models(pool).chain(cloud.links.users(pool)).find_map(|user| vm_set_of(cloud, user));
+    let Some(own) = vm_set_of(cloud, id) else {
+        return Ok(());
+    };
+    for pool in load_balancer
+        .list("backendAddressPools")
+        .iter()
+        .map(|pool| pool["id"].text())
+    {
+        let other = cloud
+            .links
+            .models(pool)
+            .chain(cloud.links.users(pool))
+            .find_map(|user| vm_set_of(cloud, user));
         require!(
             other.as_ref().is_none_or(|other| *other == own),
             match kind {
@@ -245,17 +364,24 @@ fn check_basic(cloud: &Cloud, kind: Kind, body: &Value, load_balancer: &Value) -
 
 /// Takes every NIC and instance out of a pool.
 pub(super) fn detach_all(cloud: &mut Cloud, pool: &str) {
-    let holders: BTreeSet<String> = cloud.links.users(pool).map(|member| owner_of(member).to_owned()).collect();
+    let holders: BTreeSet<String> = cloud
+        .links
+        .users(pool)
+        .map(|member| owner_of(member).to_owned())
+        .collect();
     let leave = |nic: &mut Value| {
         for configuration in nic.list_mut("ipConfigurations") {
-            *configuration.prop_mut(POOLS) = references(pools_of(configuration).filter(|id| key(id) != key(pool)));
+            *configuration.prop_mut(POOLS) =
+                references(pools_of(configuration).filter(|id| key(id) != key(pool)));
             normalise_ip_configuration(configuration);
         }
     };
     for holder in holders {
-        cloud.edit(&holder, |body| match body.pointer_mut(nic_configurations_pointer(Kind::Instance)) {
-            Some(nics) => nics.items_mut().iter_mut().for_each(leave),
-            None => leave(body),
+        cloud.edit(&holder, |body| {
+            match body.pointer_mut(nic_configurations_pointer(Kind::Instance)) {
+                Some(nics) => nics.items_mut().iter_mut().for_each(leave),
+                None => leave(body),
+            }
         });
     }
 }
@@ -263,12 +389,23 @@ pub(super) fn detach_all(cloud: &mut Cloud, pool: &str) {
 /// `migrateToIpBased`: turns NIC members into addresses with no gap. Scale-set models go on naming the pool.
 pub(crate) fn migrate_to_addresses(cloud: &mut Cloud, id: &str, request: &Value) -> Verdict<Value> {
     let load_balancer = cloud.body(id).ok_or_else(|| Refusal::missing(id))?;
-    require!(is_standard(load_balancer), "IPBasedBackendPoolNotSupportedOnBasicSku", "{id} is a Basic load balancer.");
+    require!(
+        is_standard(load_balancer),
+        "IPBasedBackendPoolNotSupportedOnBasicSku",
+        "{id} is a Basic load balancer."
+    );
     let mut names: Vec<&Value> = request["pools"].items().iter().collect();
     if names.is_empty() {
-        names = load_balancer.list("backendAddressPools").iter().map(|pool| &pool["name"]).collect();
+        names = load_balancer
+            .list("backendAddressPools")
+            .iter()
+            .map(|pool| &pool["name"])
+            .collect();
     }
-    let pools: Vec<String> = names.iter().map(|name| format!("{id}/backendAddressPools/{}", name.text())).collect();
+    let pools: Vec<String> = names
+        .iter()
+        .map(|name| format!("{id}/backendAddressPools/{}", name.text()))
+        .collect();
     if let Some(unknown) = pools.iter().find(|pool| cloud.body(pool).is_none()) {
         return Err(Refusal::missing_child(unknown));
     }
@@ -281,7 +418,11 @@ pub(crate) fn migrate_to_addresses(cloud: &mut Cloud, id: &str, request: &Value)
             })
             .collect();
         detach_all(cloud, pool);
-        cloud.edit(pool, |pool| members.into_iter().for_each(|member| pool.prop_mut(ADDRESSES).push(member)));
+        cloud.edit(pool, |pool| {
+            members
+                .into_iter()
+                .for_each(|member| pool.prop_mut(ADDRESSES).push(member))
+        });
     }
     Ok(json!({"migratedPools": pools.iter().map(|pool| name_of(pool)).collect::<Vec<_>>()}))
 }

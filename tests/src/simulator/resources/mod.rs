@@ -27,9 +27,13 @@ use crate::json::Json;
 pub(crate) fn prepare_whole(cloud: &Cloud, kind: Kind, id: &str, body: &mut Value) -> Verdict {
     match kind {
         Kind::LoadBalancer => membership::prepare_inline_members(cloud, id, body),
-        Kind::Vm | Kind::ScaleSet | Kind::Instance => compute::keep_omitted_sections(cloud, kind, id, body),
+        Kind::Vm | Kind::ScaleSet | Kind::Instance => {
+            compute::keep_omitted_sections(cloud, kind, id, body)
+        }
         Kind::PrivateLinkService => {
-            let connections = cloud.body(id).map(|old| old.prop("privateEndpointConnections").clone());
+            let connections = cloud
+                .body(id)
+                .map(|old| old.prop("privateEndpointConnections").clone());
             *body.prop_mut("privateEndpointConnections") = connections.unwrap_or_else(|| json!([]));
             Ok(())
         }
@@ -38,10 +42,19 @@ pub(crate) fn prepare_whole(cloud: &Cloud, kind: Kind, id: &str, body: &mut Valu
 }
 
 pub(crate) fn prepare_child(cloud: &Cloud, kind: Kind, id: &str, body: &mut Value) -> Verdict {
-    if kind == Kind::LoadBalancer { membership::prepare_pool(cloud, id, body) } else { Ok(()) }
+    if kind == Kind::LoadBalancer {
+        membership::prepare_pool(cloud, id, body)
+    } else {
+        Ok(())
+    }
 }
 
-pub(crate) fn admit(cloud: &mut Cloud, kind: Kind, old: Option<&Value>, body: &mut Value) -> Verdict {
+pub(crate) fn admit(
+    cloud: &mut Cloud,
+    kind: Kind,
+    old: Option<&Value>,
+    body: &mut Value,
+) -> Verdict {
     match kind {
         Kind::LoadBalancer => load_balancer::admit(cloud, old, body),
         Kind::PublicIp => public_ip::admit(cloud, old, body),
@@ -91,13 +104,23 @@ pub(crate) fn check_deletion(cloud: &Cloud, entry: &Entry) -> Verdict {
 pub(crate) fn before_removal(cloud: &mut Cloud, id: &str) {
     match Kind::of(id) {
         Some(Kind::LoadBalancer) => {
-            for pool in cloud.body(id).cloned().unwrap_or_default().list("backendAddressPools") {
+            for pool in cloud
+                .body(id)
+                .cloned()
+                .unwrap_or_default()
+                .list("backendAddressPools")
+            {
                 membership::detach_all(cloud, pool["id"].text());
             }
         }
         Some(Kind::ScaleSet) => {
-            let instances: Vec<String> = cloud.instances(id).map(|instance| instance.id().to_owned()).collect();
-            instances.iter().for_each(|instance| cloud.discard(instance));
+            let instances: Vec<String> = cloud
+                .instances(id)
+                .map(|instance| instance.id().to_owned())
+                .collect();
+            instances
+                .iter()
+                .for_each(|instance| cloud.discard(instance));
         }
         Some(Kind::Instance) if cloud.entry(id).is_some() => compute::add_capacity(cloud, id, -1),
         _ => {}
@@ -105,14 +128,30 @@ pub(crate) fn before_removal(cloud: &mut Cloud, id: &str) {
 }
 
 pub(crate) fn check_names(kind: Kind, body: &Value) -> Verdict {
-    let lengths = if kind == Kind::PrivateLinkService { 2..=64 } else { 1..=80 };
+    let lengths = if kind == Kind::PrivateLinkService {
+        2..=64
+    } else {
+        1..=80
+    };
     let name = body["name"].text();
-    require!(lengths.contains(&name.len()) && is_name(name), "InvalidResourceName", "Resource name {name} is invalid.");
+    require!(
+        lengths.contains(&name.len()) && is_name(name),
+        "InvalidResourceName",
+        "Resource name {name} is invalid."
+    );
     for list in kind.children() {
         let mut seen = BTreeSet::new();
         for name in body.list(list).iter().map(|child| child["name"].text()) {
-            require!(name.len() <= 80 && is_name(name), "InvalidResourceName", "Resource name {name} is invalid.");
-            require!(seen.insert(key(name)), "DuplicateResourceName", "Two items of {list} are named {name}.");
+            require!(
+                name.len() <= 80 && is_name(name),
+                "InvalidResourceName",
+                "Resource name {name} is invalid."
+            );
+            require!(
+                seen.insert(key(name)),
+                "DuplicateResourceName",
+                "Two items of {list} are named {name}."
+            );
         }
     }
     Ok(())
@@ -121,7 +160,9 @@ pub(crate) fn check_names(kind: Kind, body: &Value) -> Verdict {
 fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && !name.ends_with(['.', '-'])
-        && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"_.-".contains(&c))
+        && name
+            .bytes()
+            .all(|c| c.is_ascii_alphanumeric() || b"_.-".contains(&c))
 }
 
 /// An object embedded at `properties.<name>` comes back as its id alone.
@@ -135,9 +176,20 @@ fn reduce_to_id(part: &mut Value, name: &str) {
 /// Fills in the default SKU, and refuses a change of it.
 fn settle_sku(old: Option<&Value>, body: &mut Value, code: &str) -> Verdict {
     let asked = body["sku"]["name"].as_str().unwrap_or("Basic");
-    let sku = ["Basic", "Standard"].into_iter().find(|known| known.eq_ignore_ascii_case(asked));
-    require!(sku.is_some(), "InvalidRequestFormat", "{asked} is not a SKU.");
-    require!(old.is_none_or(|old| old["sku"]["name"].is(asked)), code, "The SKU of {} cannot be changed.", body["id"]);
+    let sku = ["Basic", "Standard"]
+        .into_iter()
+        .find(|known| known.eq_ignore_ascii_case(asked));
+    require!(
+        sku.is_some(),
+        "InvalidRequestFormat",
+        "{asked} is not a SKU."
+    );
+    require!(
+        old.is_none_or(|old| old["sku"]["name"].is(asked)),
+        code,
+        "The SKU of {} cannot be changed.",
+        body["id"]
+    );
     body["sku"] = json!({"name": sku, "tier": body["sku"]["tier"].as_str().unwrap_or("Regional")});
     Ok(())
 }
@@ -146,7 +198,11 @@ fn settle_sku(old: Option<&Value>, body: &mut Value, code: &str) -> Verdict {
 fn check_zones(cloud: &Cloud, resource: &Value, zones: &Value) -> Verdict {
     let id = resource["id"].text();
     for zone in zones.items() {
-        require!(resource["sku"]["name"].is("Standard"), "ZonesNotAllowedOnBasicSku", "Basic {id} cannot have zones.");
+        require!(
+            resource["sku"]["name"].is("Standard"),
+            "ZonesNotAllowedOnBasicSku",
+            "Basic {id} cannot have zones."
+        );
         require!(
             resource["extendedLocation"].is_null(),
             "ZonesNotSupportedInExtendedLocation",

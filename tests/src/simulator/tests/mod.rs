@@ -21,11 +21,18 @@ const GROUP: &str = "networkSecurityGroups/alpha-nsg";
 /// A public load balancer `front` whose pool holds the scale set `web`, an empty one `back`, and the VM `db-0`.
 fn cloud() -> Cloud {
     let fleet = Fleet {
-        load_balancers: vec![LoadBalancer::new("front", "pool"), LoadBalancer::new("back", "pool")],
+        load_balancers: vec![
+            LoadBalancer::new("front", "pool"),
+            LoadBalancer::new("back", "pool"),
+        ],
         ..Fleet::default()
     };
     let fleet = fleet.with(Machines::scale_set("web", 2).in_pool("front/pool"));
-    fleet.with(Machines::availability_set("db", 1)).build().unwrap().0
+    fleet
+        .with(Machines::availability_set("db", 1))
+        .build()
+        .unwrap()
+        .0
 }
 
 fn simulator() -> Simulator {
@@ -56,14 +63,21 @@ fn security_rule(name: &str, changes: Value) -> Value {
 
 /// Sets the pools, each `load-balancer/pool`, of the first IP configuration of a NIC or NIC configuration.
 fn set_pools(cloud: &Cloud, nic: &mut Value, pools: &[&str]) {
-    let id = |pool: &&str| cloud.id(&format!("loadBalancers/{}", pool.replace('/', "/backendAddressPools/")));
+    let id = |pool: &&str| {
+        cloud.id(&format!(
+            "loadBalancers/{}",
+            pool.replace('/', "/backendAddressPools/")
+        ))
+    };
     *nic.prop_mut("ipConfigurations")[0].prop_mut("loadBalancerBackendAddressPools") =
         crate::json::references(pools.iter().map(id));
 }
 
 fn join(cloud: &mut Cloud, vm: &str, pools: &[&str]) -> Result<Value, Refusal> {
     let before = cloud.clone();
-    cloud.rewrite(&format!("networkInterfaces/{vm}-nic"), |nic| set_pools(&before, nic, pools))
+    cloud.rewrite(&format!("networkInterfaces/{vm}-nic"), |nic| {
+        set_pools(&before, nic, pools)
+    })
 }
 
 struct Reply {
@@ -74,7 +88,9 @@ struct Reply {
 
 impl Reply {
     fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 
     fn error(&self) -> (u16, &str) {
@@ -88,17 +104,42 @@ impl Reply {
 
 impl Simulator {
     /// `target` is a whole URL, or a path as [`Cloud::id`] takes it with any query.
-    fn try_call(&mut self, method: &str, target: &str, headers: &[(&str, &str)], body: &str) -> Result<Reply, NoReply> {
-        let mut url = if target.starts_with("https:") { target.to_owned() } else { self.id(target) };
+    fn try_call(
+        &mut self,
+        method: &str,
+        target: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> Result<Reply, NoReply> {
+        let mut url = if target.starts_with("https:") {
+            target.to_owned()
+        } else {
+            self.id(target)
+        };
         if !url.contains("api-version") {
-            let version = if url.contains("Microsoft.Compute") { "2025-04-01" } else { "2025-05-01" };
-            url = format!("{url}{}api-version={version}", if url.contains('?') { '&' } else { '?' });
+            let version = if url.contains("Microsoft.Compute") {
+                "2025-04-01"
+            } else {
+                "2025-05-01"
+            };
+            url = format!(
+                "{url}{}api-version={version}",
+                if url.contains('?') { '&' } else { '?' }
+            );
         }
         let request = Request::builder().method(method).uri(url);
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let (head, body) = self.handle(&request.body(Bytes::from(body.to_owned())).unwrap())?.into_parts();
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        });
+        let (head, body) = self
+            .handle(&request.body(Bytes::from(body.to_owned())).unwrap())?
+            .into_parts();
         let body = serde_json::from_slice(&body).unwrap_or_default();
-        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
+        Ok(Reply {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body,
+        })
     }
 
     fn fetch(&mut self, target: &str) -> Reply {
@@ -106,12 +147,17 @@ impl Simulator {
     }
 
     fn send(&mut self, method: &str, target: &str, body: Value) -> Reply {
-        self.try_call(method, target, &[], &body.to_string()).unwrap()
+        self.try_call(method, target, &[], &body.to_string())
+            .unwrap()
     }
 
     /// Replaces the security group with an empty one that has this tag.
     fn tag_group(&mut self, tag: &str) -> Reply {
-        self.send("PUT", GROUP, json!({"location": "westeurope", "tags": {"tag": tag}}))
+        self.send(
+            "PUT",
+            GROUP,
+            json!({"location": "westeurope", "tags": {"tag": tag}}),
+        )
     }
 }
 

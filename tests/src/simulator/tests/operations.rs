@@ -21,7 +21,13 @@ async fn a_new_address_has_no_value_and_a_stale_etag_until_its_operation_ends() 
         "location": "westeurope", "sku": {"name": "Standard"}, "properties": {"publicIPAllocationMethod": "Static"},
     });
     let accepted = azure.send("PUT", path, body);
-    assert_eq!((accepted.status, accepted.body.prop("provisioningState").text()), (201, "Updating"));
+    assert_eq!(
+        (
+            accepted.status,
+            accepted.body.prop("provisioningState").text()
+        ),
+        (201, "Updating")
+    );
     assert!(accepted.body.prop("ipAddress").is_null());
     assert_eq!(outcome(&mut azure, &accepted)["status"], "InProgress");
     wait(10).await;
@@ -35,9 +41,15 @@ async fn a_location_answers_202_until_the_end() {
     let mut azure = slow_simulator();
     azure.settings.polling = Polling::Location;
     let accepted = azure.send("DELETE", "loadBalancers/back", Value::Null);
-    assert_eq!((accepted.status, accepted.header("azure-asyncoperation")), (202, ""));
+    assert_eq!(
+        (accepted.status, accepted.header("azure-asyncoperation")),
+        (202, "")
+    );
     assert_eq!(azure.fetch(accepted.header("location")).status, 202);
-    assert_eq!(azure.get("loadBalancers/back").prop("provisioningState"), "Deleting");
+    assert_eq!(
+        azure.get("loadBalancers/back").prop("provisioningState"),
+        "Deleting"
+    );
     wait(10).await;
     assert_eq!(azure.fetch(accepted.header("location")).status, 204);
     assert_eq!(azure.fetch("loadBalancers/back").status, 404);
@@ -48,10 +60,22 @@ async fn without_a_polling_header_only_the_resource_tells() {
     let mut azure = slow_simulator();
     azure.settings.polling = Polling::Resource;
     let accepted = azure.tag_group("a");
-    assert_eq!((accepted.header("azure-asyncoperation"), accepted.header("location")), ("", ""));
-    assert_eq!(azure.fetch(GROUP).body.prop("provisioningState"), "Updating");
+    assert_eq!(
+        (
+            accepted.header("azure-asyncoperation"),
+            accepted.header("location")
+        ),
+        ("", "")
+    );
+    assert_eq!(
+        azure.fetch(GROUP).body.prop("provisioningState"),
+        "Updating"
+    );
     wait(10).await;
-    assert_eq!(azure.fetch(GROUP).body.prop("provisioningState"), "Succeeded");
+    assert_eq!(
+        azure.fetch(GROUP).body.prop("provisioningState"),
+        "Succeeded"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -60,10 +84,19 @@ async fn a_later_write_cancels_a_running_one_or_is_told_to_wait() {
     let (first, _) = (azure.tag_group("a"), azure.tag_group("b"));
     let cancelled = outcome(&mut azure, &first);
     assert_eq!(cancelled["status"], "Canceled");
-    assert_eq!(cancelled["error"]["details"][0]["code"], "CanceledAndSupersededDueToAnotherOperation");
+    assert_eq!(
+        cancelled["error"]["details"][0]["code"],
+        "CanceledAndSupersededDueToAnotherOperation"
+    );
     azure.settings.refuse_overlapping_writes = true;
     let busy = azure.tag_group("c");
-    assert_eq!((busy.error(), busy.detail()), ((429, "RetryableError"), "RetryableErrorDueToAnotherOperation"));
+    assert_eq!(
+        (busy.error(), busy.detail()),
+        (
+            (429, "RetryableError"),
+            "RetryableErrorDueToAnotherOperation"
+        )
+    );
     assert_eq!(azure.get(GROUP)["tags"]["tag"], "b");
 }
 
@@ -72,8 +105,15 @@ async fn a_member_that_is_updating_holds_up_its_load_balancer() {
     let mut azure = slow_simulator();
     let nic = join(&mut azure, "db-0", &["back/pool"]).unwrap();
     azure.send("PUT", "networkInterfaces/db-0-nic", nic);
-    let held = azure.send("PUT", "loadBalancers/back/backendAddressPools/other", json!({}));
-    assert_eq!((held.error(), held.detail()), ((429, "RetryableError"), "ReferencedResourceNotProvisioned"));
+    let held = azure.send(
+        "PUT",
+        "loadBalancers/back/backendAddressPools/other",
+        json!({}),
+    );
+    assert_eq!(
+        (held.error(), held.detail()),
+        ((429, "RetryableError"), "ReferencedResourceNotProvisioned")
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -91,21 +131,41 @@ async fn an_accepted_write_can_end_badly_and_another_put_repairs_it() {
         wait(1000).await;
         assert_eq!(outcome(&mut azure, &accepted)["status"], status);
         let group = azure.get(GROUP);
-        assert_eq!((group["tags"]["tag"] == "a", group.prop("provisioningState").text()), (applied, state));
+        assert_eq!(
+            (
+                group["tags"]["tag"] == "a",
+                group.prop("provisioningState").text()
+            ),
+            (applied, state)
+        );
         azure.tag_group("b");
         wait(10).await;
-        assert_eq!(azure.fetch(GROUP).body.prop("provisioningState"), "Succeeded");
+        assert_eq!(
+            azure.fetch(GROUP).body.prop("provisioningState"),
+            "Succeeded"
+        );
     }
 }
 
 #[test]
 fn a_lost_reply_says_nothing_about_the_write() {
-    for (effect, applied) in
-        [(Effect::Hang, false), (Effect::ResetBeforeApplying, false), (Effect::ResetAfterApplying, true)]
-    {
+    for (effect, applied) in [
+        (Effect::Hang, false),
+        (Effect::ResetBeforeApplying, false),
+        (Effect::ResetAfterApplying, true),
+    ] {
         let mut azure = simulator();
         azure.inject(Fault::on("PUT", GROUP, effect));
-        assert!(azure.try_call("PUT", GROUP, &[], r#"{"location": "westeurope", "tags": {"tag": "a"}}"#).is_err());
+        assert!(
+            azure
+                .try_call(
+                    "PUT",
+                    GROUP,
+                    &[],
+                    r#"{"location": "westeurope", "tags": {"tag": "a"}}"#
+                )
+                .is_err()
+        );
         assert_eq!(azure.get(GROUP)["tags"]["tag"] == "a", applied);
     }
 }
@@ -113,7 +173,18 @@ fn a_lost_reply_says_nothing_about_the_write() {
 #[test]
 fn a_fault_strikes_only_the_calls_that_it_names() {
     let mut azure = simulator();
-    azure.inject(Fault::on("GET", "/loadBalancers$", Effect::Refuse(Refusal::throttled(4))).after(1).times(2));
+    azure.inject(
+        Fault::on(
+            "GET",
+            "/loadBalancers$",
+            Effect::Refuse(Refusal::throttled(4)),
+        )
+        .after(1)
+        .times(2),
+    );
     assert_eq!(azure.fetch(BALANCER).status, 200);
-    assert_eq!([0; 4].map(|_| azure.fetch("loadBalancers").status), [200, 429, 429, 200]);
+    assert_eq!(
+        [0; 4].map(|_| azure.fetch("loadBalancers").status),
+        [200, 429, 429, 200]
+    );
 }

@@ -7,17 +7,32 @@ const BACK_POOL: &str = "loadBalancers/back/backendAddressPools/pool";
 #[track_caller]
 fn assert_refused<T: std::fmt::Debug>(result: Result<T, Refusal>, code: &str) {
     let refusal = result.unwrap_err();
-    assert_eq!((refusal.status, refusal.code.as_str()), (400, code), "{refusal}");
+    assert_eq!(
+        (refusal.status, refusal.code.as_str()),
+        (400, code),
+        "{refusal}"
+    );
 }
 
-fn with_rules(cloud: &mut Cloud, changes: impl IntoIterator<Item = Value>) -> Result<Value, Refusal> {
-    let rules: Value = changes.into_iter().zip(0..).map(|(own, at)| rule(cloud, &format!("rule-{at}"), own)).collect();
-    cloud.rewrite(BALANCER, |balancer| *balancer.prop_mut("loadBalancingRules") = rules)
+fn with_rules(
+    cloud: &mut Cloud,
+    changes: impl IntoIterator<Item = Value>,
+) -> Result<Value, Refusal> {
+    let rules: Value = changes
+        .into_iter()
+        .zip(0..)
+        .map(|(own, at)| rule(cloud, &format!("rule-{at}"), own))
+        .collect();
+    cloud.rewrite(BALANCER, |balancer| {
+        *balancer.prop_mut("loadBalancingRules") = rules
+    })
 }
 
 fn with_frontend(cloud: &mut Cloud, balancer: &str, properties: Value) -> Result<Value, Refusal> {
     let frontend = json!({"name": "added", "properties": properties});
-    cloud.rewrite(balancer, |balancer| balancer.prop_mut("frontendIPConfigurations").push(frontend))
+    cloud.rewrite(balancer, |balancer| {
+        balancer.prop_mut("frontendIPConfigurations").push(frontend)
+    })
 }
 
 fn listing(cloud: &Cloud, address: &str) -> Value {
@@ -31,18 +46,33 @@ fn rules_must_not_collide_dangle_or_overflow() {
     let fixed = |port: u16| json!({"frontendPort": port, "enableFloatingIP": false});
     let probe = json!({"probe": {"id": cloud.id("loadBalancers/front/probes/none")}});
     let ports = |count: u16| (1..=count).map(|port| json!({"frontendPort": port}));
-    assert_refused(with_rules(&mut cloud, [json!({}), json!({})]), "RulesUseSameFrontendPortProtocolAndIPConfig");
-    assert_refused(with_rules(&mut cloud, [fixed(80), fixed(81)]), "RulesUseSameBackendPortProtocolAndPool");
+    assert_refused(
+        with_rules(&mut cloud, [json!({}), json!({})]),
+        "RulesUseSameFrontendPortProtocolAndIPConfig",
+    );
+    assert_refused(
+        with_rules(&mut cloud, [fixed(80), fixed(81)]),
+        "RulesUseSameBackendPortProtocolAndPool",
+    );
     assert_refused(with_rules(&mut cloud, [probe]), "InvalidResourceReference");
-    assert_refused(with_rules(&mut cloud, [json!({"frontendPort": 65535})]), "PortValueIsOutOfRange");
-    assert_refused(with_rules(&mut cloud, ports(301)), "LoadBalancerRuleCountLimitReachedForNic");
+    assert_refused(
+        with_rules(&mut cloud, [json!({"frontendPort": 65535})]),
+        "PortValueIsOutOfRange",
+    );
+    assert_refused(
+        with_rules(&mut cloud, ports(301)),
+        "LoadBalancerRuleCountLimitReachedForNic",
+    );
     with_rules(&mut cloud, ports(300)).unwrap();
 }
 
 #[test]
 fn a_rule_beside_an_outbound_rule_must_disable_snat() {
     let mut cloud = cloud();
-    LoadBalancer::new("front", "pool").outbound().build(&mut cloud).unwrap();
+    LoadBalancer::new("front", "pool")
+        .outbound()
+        .build(&mut cloud)
+        .unwrap();
     let code = "LoadBalancingRuleMustDisableSNATSinceSameFrontendIPConfigurationIsReferencedByOutboundRule";
     assert_refused(with_rules(&mut cloud, [json!({})]), code);
     with_rules(&mut cloud, [json!({"disableOutboundSnat": true})]).unwrap();
@@ -52,12 +82,21 @@ fn a_rule_beside_an_outbound_rule_must_disable_snat() {
 fn a_public_frontend_needs_a_free_address_of_its_sku() {
     let mut cloud = cloud();
     PublicIp::new("basic").basic().create(&mut cloud).unwrap();
-    let [basic, taken, subnet] =
-        ["publicIPAddresses/basic", "publicIPAddresses/back-ip", "virtualNetworks/alpha-vnet/subnets/nodes"]
-            .map(|path| json!({"id": cloud.id(path)}));
+    let [basic, taken, subnet] = [
+        "publicIPAddresses/basic",
+        "publicIPAddresses/back-ip",
+        "virtualNetworks/alpha-vnet/subnets/nodes",
+    ]
+    .map(|path| json!({"id": cloud.id(path)}));
     for (properties, code) in [
-        (json!({"publicIPAddress": basic}), "PublicIPAndLBSkuDoNotMatch"),
-        (json!({"publicIPAddress": taken}), "PublicIPReferencedByMultipleIPConfigs"),
+        (
+            json!({"publicIPAddress": basic}),
+            "PublicIPAndLBSkuDoNotMatch",
+        ),
+        (
+            json!({"publicIPAddress": taken}),
+            "PublicIPReferencedByMultipleIPConfigs",
+        ),
     ] {
         assert_refused(with_frontend(&mut cloud, BALANCER, properties), code);
     }
@@ -65,15 +104,23 @@ fn a_public_frontend_needs_a_free_address_of_its_sku() {
         *balancer.prop_mut("frontendIPConfigurations")[0].prop_mut("subnet") = subnet;
     });
     assert_refused(both, "FrontendIPConfigHasBothSubnetAndPublicIP");
-    assert_refused(cloud.delete("publicIPAddresses/back-ip"), "PublicIPAddressCannotBeDeleted");
-    let bare = cloud.rewrite(BALANCER, |balancer| balancer.unset("frontendIPConfigurations"));
+    assert_refused(
+        cloud.delete("publicIPAddresses/back-ip"),
+        "PublicIPAddressCannotBeDeleted",
+    );
+    let bare = cloud.rewrite(BALANCER, |balancer| {
+        balancer.unset("frontendIPConfigurations")
+    });
     assert_refused(bare, "LoadBalancerWithoutFrontendIPCantHaveChildResources");
 }
 
 #[test]
 fn a_private_address_must_be_free_and_in_its_subnet() {
     let mut cloud = cloud();
-    LoadBalancer::new("inner", "pool").internal().build(&mut cloud).unwrap();
+    LoadBalancer::new("inner", "pool")
+        .internal()
+        .build(&mut cloud)
+        .unwrap();
     let subnet = json!({"id": cloud.id(&cloud.site.subnet_path())});
     let mut pin = |address: &str| {
         let properties = json!({"subnet": subnet, "privateIPAllocationMethod": "Static", "privateIPAddress": address});
@@ -87,19 +134,35 @@ fn a_private_address_must_be_free_and_in_its_subnet() {
 #[test]
 fn a_dns_label_has_one_holder() {
     let mut cloud = cloud();
-    let label = |address: &mut Value| *address.prop_mut("dnsSettings") = json!({"domainNameLabel": "shop"});
+    let label =
+        |address: &mut Value| *address.prop_mut("dnsSettings") = json!({"domainNameLabel": "shop"});
     cloud.rewrite("publicIPAddresses/front-ip", label).unwrap();
-    assert_refused(cloud.rewrite("publicIPAddresses/back-ip", label), "DnsRecordInUse");
+    assert_refused(
+        cloud.rewrite("publicIPAddresses/back-ip", label),
+        "DnsRecordInUse",
+    );
 }
 
 #[test]
 fn a_nic_takes_one_load_balancer_of_each_type_and_one_sku() {
     let mut cloud = cloud();
-    LoadBalancer::new("inner", "pool").internal().build(&mut cloud).unwrap();
-    LoadBalancer::new("basic", "pool").basic().build(&mut cloud).unwrap();
+    LoadBalancer::new("inner", "pool")
+        .internal()
+        .build(&mut cloud)
+        .unwrap();
+    LoadBalancer::new("basic", "pool")
+        .basic()
+        .build(&mut cloud)
+        .unwrap();
     for (pools, code) in [
-        (["front/pool", "back/pool"], "NetworkInterfaceUsesMultipleLoadBalancersOfSameType"),
-        (["inner/pool", "basic/pool"], "DifferentSkuLoadBalancersAndPublicIPAddressNotAllowed"),
+        (
+            ["front/pool", "back/pool"],
+            "NetworkInterfaceUsesMultipleLoadBalancersOfSameType",
+        ),
+        (
+            ["inner/pool", "basic/pool"],
+            "DifferentSkuLoadBalancersAndPublicIPAddressNotAllowed",
+        ),
         (["inner/pool", "front/none"], "InvalidResourceReference"),
     ] {
         assert_refused(join(&mut cloud, "db-0", &pools), code);
@@ -110,10 +173,21 @@ fn a_nic_takes_one_load_balancer_of_each_type_and_one_sku() {
 #[test]
 fn a_basic_load_balancer_serves_one_set_in_one_zone() {
     let mut cloud = cloud();
-    LoadBalancer::new("basic", "pool").basic().build(&mut cloud).unwrap();
-    let zonal = Machines::scale_set("zonal", 1).in_zones(&["1", "2"]).in_pool("basic/pool").build(&mut cloud);
-    assert_refused(zonal, "VMScaleSetCannotReferenceLoadbalancerWhenLargeScaleOrCrossAZ");
-    Machines::availability_set("other", 1).build(&mut cloud).unwrap();
+    LoadBalancer::new("basic", "pool")
+        .basic()
+        .build(&mut cloud)
+        .unwrap();
+    let zonal = Machines::scale_set("zonal", 1)
+        .in_zones(&["1", "2"])
+        .in_pool("basic/pool")
+        .build(&mut cloud);
+    assert_refused(
+        zonal,
+        "VMScaleSetCannotReferenceLoadbalancerWhenLargeScaleOrCrossAZ",
+    );
+    Machines::availability_set("other", 1)
+        .build(&mut cloud)
+        .unwrap();
     join(&mut cloud, "db-0", &["basic/pool"]).unwrap();
     let code = "NetworkInterfaceAndLoadBalancerAreInDifferentAvailabilitySets";
     assert_refused(join(&mut cloud, "other-0", &["basic/pool"]), code);
@@ -122,8 +196,14 @@ fn a_basic_load_balancer_serves_one_set_in_one_zone() {
 #[test]
 fn nic_members_are_never_written_on_the_pool_or_mixed_with_addresses() {
     let mut cloud = cloud();
-    assert_refused(cloud.put(BALANCER, cloud.get(BALANCER)), "InvalidRequestFormat");
-    let replaced = cloud.put("loadBalancers/front/backendAddressPools/pool", listing(&cloud, "10.224.0.4"));
+    assert_refused(
+        cloud.put(BALANCER, cloud.get(BALANCER)),
+        "InvalidRequestFormat",
+    );
+    let replaced = cloud.put(
+        "loadBalancers/front/backendAddressPools/pool",
+        listing(&cloud, "10.224.0.4"),
+    );
     assert_refused(replaced, "ModificationOfNICIpConfigBackendPoolNotSupported");
     cloud.put(BACK_POOL, listing(&cloud, "10.224.0.4")).unwrap();
     assert_eq!(cloud.members(BACK_POOL), ["web000000"]);
@@ -136,8 +216,14 @@ fn one_failed_member_blocks_every_write_to_its_load_balancer() {
     let mut cloud = cloud();
     join(&mut cloud, "db-0", &["back/pool"]).unwrap();
     cloud.set_state("networkInterfaces/db-0-nic", "Failed");
-    assert_refused(cloud.rewrite("loadBalancers/back", |_| ()), "ReferencedResourceNotProvisioned");
-    assert_refused(cloud.delete("loadBalancers/back"), "ReferencedResourceNotProvisioned");
+    assert_refused(
+        cloud.rewrite("loadBalancers/back", |_| ()),
+        "ReferencedResourceNotProvisioned",
+    );
+    assert_refused(
+        cloud.delete("loadBalancers/back"),
+        "ReferencedResourceNotProvisioned",
+    );
     cloud.rewrite("networkInterfaces/db-0-nic", |_| ()).unwrap();
     cloud.delete("loadBalancers/back").unwrap();
     assert!(cloud.nic_members(BACK_POOL).is_empty());
@@ -150,12 +236,27 @@ fn security_rules_need_their_own_priority_and_clean_prefixes() {
     for (second, code) in [
         (json!({}), "SecurityRuleConflict"),
         (json!({"priority": 4097}), "SecurityRuleInvalidPriority"),
-        (sources(&["10.0.0.0/8", "10.1.0.0/16"]), "OverlappingSubnetsNotPermittedInSecurityRule"),
-        (sources(&["10.0.0.1/24"]), "SecurityRuleInvalidAddressPrefix"),
-        (sources(&["AzureCloud"]), "SecurityRuleParameterContainsUnsupportedValue"),
+        (
+            sources(&["10.0.0.0/8", "10.1.0.0/16"]),
+            "OverlappingSubnetsNotPermittedInSecurityRule",
+        ),
+        (
+            sources(&["10.0.0.1/24"]),
+            "SecurityRuleInvalidAddressPrefix",
+        ),
+        (
+            sources(&["AzureCloud"]),
+            "SecurityRuleParameterContainsUnsupportedValue",
+        ),
     ] {
-        let rules = [security_rule("first", json!({})), security_rule("second", second)];
-        assert_refused(cloud.put(GROUP, json!({"properties": {"securityRules": rules}})), code);
+        let rules = [
+            security_rule("first", json!({})),
+            security_rule("second", second),
+        ];
+        assert_refused(
+            cloud.put(GROUP, json!({"properties": {"securityRules": rules}})),
+            code,
+        );
     }
 }
 
@@ -176,11 +277,22 @@ fn a_private_link_service_needs_nic_members_and_holds_its_frontend() {
     }});
     let code = "PrivateLinkServiceCannotBeCreatedInSubnetThatHasNetworkPoliciesEnabled";
     assert_refused(cloud.put(path, link.clone()), code);
-    cloud.edit(&subnet, |subnet| *subnet.prop_mut("privateLinkServiceNetworkPolicies") = "Disabled".into());
+    cloud.edit(&subnet, |subnet| {
+        *subnet.prop_mut("privateLinkServiceNetworkPolicies") = "Disabled".into()
+    });
     cloud.put(path, link).unwrap();
     let listed = cloud.put(BACK_POOL, listing(&cloud, "10.224.0.4"));
-    assert_refused(listed, "PrivateLinkServiceIsNotSupportedForIPBasedLoadBalancer");
-    assert_refused(cloud.delete("loadBalancers/back"), "LoadBalancerFrontendIPConfigurationInUseByPrivateLinkService");
+    assert_refused(
+        listed,
+        "PrivateLinkServiceIsNotSupportedForIPBasedLoadBalancer",
+    );
+    assert_refused(
+        cloud.delete("loadBalancers/back"),
+        "LoadBalancerFrontendIPConfigurationInUseByPrivateLinkService",
+    );
     cloud.connect_endpoint(path, "consumer");
-    assert_refused(cloud.delete(path), "PrivateLinkServiceWithPrivateEndpointConnectionsCannotBeDeleted");
+    assert_refused(
+        cloud.delete(path),
+        "PrivateLinkServiceWithPrivateEndpointConnectionsCannotBeDeleted",
+    );
 }

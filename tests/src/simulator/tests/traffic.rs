@@ -5,18 +5,44 @@ use super::*;
 #[test]
 fn traffic_needs_a_rule_and_the_first_matching_security_rule() {
     let mut cloud = cloud();
-    let address = cloud.get("publicIPAddresses/front-ip").prop("ipAddress").text().to_owned();
+    let address = cloud
+        .get("publicIPAddresses/front-ip")
+        .prop("ipAddress")
+        .text()
+        .to_owned();
     let rules = json!([rule(&cloud, "web", json!({}))]);
-    cloud.rewrite(BALANCER, |balancer| *balancer.prop_mut("loadBalancingRules") = rules).unwrap();
+    cloud
+        .rewrite(BALANCER, |balancer| {
+            *balancer.prop_mut("loadBalancingRules") = rules
+        })
+        .unwrap();
     assert_eq!(cloud.serving(&address), ["web000000", "web000001"]);
     assert!(!cloud.reaches("203.0.113.9", &address, "Tcp", 80));
 
-    let allow = security_rule("allow", json!({"destinationAddressPrefix": address, "destinationPortRange": "80-81"}));
-    let deny = security_rule("deny", json!({"access": "Deny", "priority": 499, "sourceAddressPrefix": "192.0.2.0/24"}));
-    cloud.put(GROUP, json!({"properties": {"securityRules": [allow, deny]}})).unwrap();
+    let allow = security_rule(
+        "allow",
+        json!({"destinationAddressPrefix": address, "destinationPortRange": "80-81"}),
+    );
+    let deny = security_rule(
+        "deny",
+        json!({"access": "Deny", "priority": 499, "sourceAddressPrefix": "192.0.2.0/24"}),
+    );
+    cloud
+        .put(
+            GROUP,
+            json!({"properties": {"securityRules": [allow, deny]}}),
+        )
+        .unwrap();
     assert!(cloud.reaches("203.0.113.9", &address, "Tcp", 80));
-    for (source, protocol, port) in [("192.0.2.9", "Tcp", 80), ("203.0.113.9", "Udp", 80), ("203.0.113.9", "Tcp", 81)] {
-        assert!(!cloud.reaches(source, &address, protocol, port), "{source} {protocol} {port}");
+    for (source, protocol, port) in [
+        ("192.0.2.9", "Tcp", 80),
+        ("203.0.113.9", "Udp", 80),
+        ("203.0.113.9", "Tcp", 81),
+    ] {
+        assert!(
+            !cloud.reaches(source, &address, protocol, port),
+            "{source} {protocol} {port}"
+        );
     }
 }
 
@@ -28,16 +54,30 @@ fn the_virtual_network_is_open_to_itself_by_default() {
 
 #[test]
 fn the_example_fleet_has_a_node_for_each_machine() {
-    let (cloud, hosts) = Fleet::from_yaml(include_str!("../../../fleets/mixed.yaml")).unwrap().build().unwrap();
+    let (cloud, hosts) = Fleet::from_yaml(include_str!("../../../fleets/mixed.yaml"))
+        .unwrap()
+        .build()
+        .unwrap();
     assert_eq!(hosts.len(), 6);
     for host in hosts {
-        assert_eq!(host.node["spec"]["providerID"], format!("azure://{}", cloud.machine_id(&host.name)));
+        assert_eq!(
+            host.node["spec"]["providerID"],
+            format!("azure://{}", cloud.machine_id(&host.name))
+        );
     }
 }
 
 #[test]
 fn a_mistake_in_a_fleet_is_named() {
-    for (text, complaint) in [("version: 2", "version 2"), ("machines: [{name: a, cuont: 1}]", "cuont")] {
-        assert!(Fleet::from_yaml(text).unwrap_err().to_string().contains(complaint));
+    for (text, complaint) in [
+        ("version: 2", "version 2"),
+        ("machines: [{name: a, cuont: 1}]", "cuont"),
+    ] {
+        assert!(
+            Fleet::from_yaml(text)
+                .unwrap_err()
+                .to_string()
+                .contains(complaint)
+        );
     }
 }

@@ -18,7 +18,13 @@ fn fixture() -> Fixture {
 }
 
 fn taints(fixture: &mut Fixture) -> Vec<String> {
-    fixture.edit("pool1").spec.taints.iter().map(|taint| taint.key.to_string()).collect()
+    fixture
+        .edit("pool1")
+        .spec
+        .taints
+        .iter()
+        .map(|taint| taint.key.to_string())
+        .collect()
 }
 
 #[test]
@@ -29,11 +35,16 @@ fn taints_follow_a_power_state_that_was_read_since_the_node_failed() {
     fixture.set_ready("pool1", "Unknown");
     let waiting = fixture.plan();
     assert!(waiting.cluster_changes.is_empty());
-    assert_eq!(waiting.wants.0[&Read::Get(instance_id(1))].every, Some(Duration::from_secs(5)));
+    assert_eq!(
+        waiting.wants.0[&Read::Get(instance_id(1))].every,
+        Some(Duration::from_secs(5))
+    );
 
-    for (power, wanted) in
-        [("running", &[][..]), ("deallocating", &[SHUTDOWN]), ("deallocated", &[SHUTDOWN, OUT_OF_SERVICE])]
-    {
+    for (power, wanted) in [
+        ("running", &[][..]),
+        ("deallocating", &[SHUTDOWN]),
+        ("deallocated", &[SHUTDOWN, OUT_OF_SERVICE]),
+    ] {
         fixture.instance(1, power, &[]);
         fixture.step();
         assert_eq!(taints(&mut fixture), wanted);
@@ -46,8 +57,16 @@ fn taints_follow_a_power_state_that_was_read_since_the_node_failed() {
 #[test]
 fn an_admins_out_of_service_taint_stays() {
     let mut fixture = fixture();
-    let taint = Taint { key: OUT_OF_SERVICE.into(), value: "nodeshutdown".into(), ..Taint::default() };
-    fixture.node("pool1", Some(instance_id(1))).spec.taints.push(taint);
+    let taint = Taint {
+        key: OUT_OF_SERVICE.into(),
+        value: "nodeshutdown".into(),
+        ..Taint::default()
+    };
+    fixture
+        .node("pool1", Some(instance_id(1)))
+        .spec
+        .taints
+        .push(taint);
     assert!(fixture.plan().cluster_changes.is_empty());
 }
 
@@ -61,7 +80,11 @@ fn many_failed_vms_are_looked_at_less_often() {
     }
     let wants = fixture.plan().wants.0;
     assert_eq!(wants.len(), 200);
-    assert!(wants.values().all(|freshness| freshness.every == Some(Duration::from_secs(100))));
+    assert!(
+        wants
+            .values()
+            .all(|freshness| freshness.every == Some(Duration::from_secs(100)))
+    );
 }
 
 /// A Node that has failed, in a scale set that has no such instance.
@@ -87,12 +110,26 @@ fn deletes(fixture: &Fixture) -> bool {
 fn a_node_goes_after_two_answers_some_seconds_apart() {
     let (mut fixture, machine) = (orphan(), instance_id(1));
     fixture.answer(Read::List(machine.collection()));
-    assert!(!deletes(&fixture) && fixture.plan().wants.0.contains_key(&Read::Own(machine.clone())));
+    assert!(
+        !deletes(&fixture)
+            && fixture
+                .plan()
+                .wants
+                .0
+                .contains_key(&Read::Own(machine.clone()))
+    );
     fixture.answer(Read::Own(machine.clone())).absent = true;
     fixture.answer(Read::List(machine.collection()));
     assert!(!deletes(&fixture));
     fixture.snapshot.now = fixture.plan().revisit_at.unwrap();
-    assert!(!deletes(&fixture) && fixture.plan().wants.0.contains_key(&Read::Get(machine.clone())));
+    assert!(
+        !deletes(&fixture)
+            && fixture
+                .plan()
+                .wants
+                .0
+                .contains_key(&Read::Get(machine.clone()))
+    );
     fixture.answer(Read::Get(machine));
     fixture.step();
     assert!(fixture.snapshot.cluster.nodes.is_empty());
@@ -103,18 +140,34 @@ fn every_doubt_keeps_the_node() {
     type Doubt = (&'static str, fn(&mut Fixture));
     let doubts: [Doubt; 10] = [
         ("it is Ready", |f| f.set_ready("pool1", "True")),
-        ("it failed after the answers", |f| f.set_ready("pool1", "False")),
-        ("it is young", |f| f.snapshot.settings.nodes.not_found_grace = Duration::from_secs(90_000)),
+        ("it failed after the answers", |f| {
+            f.set_ready("pool1", "False")
+        }),
+        ("it is young", |f| {
+            f.snapshot.settings.nodes.not_found_grace = Duration::from_secs(90_000)
+        }),
         ("the answers are old", |f| _ = f.wait(600)),
-        ("the last read failed", |f| f.fail(Read::Own(instance_id(1)))),
+        ("the last read failed", |f| {
+            f.fail(Read::Own(instance_id(1)))
+        }),
         ("only a list missed it", |f| {
-            f.snapshot.azure.readings.values_mut().for_each(|reading| reading.absent = false)
+            f.snapshot
+                .azure
+                .readings
+                .values_mut()
+                .for_each(|reading| reading.absent = false)
         }),
         ("the machine is back", |f| f.instance(1, "running", &[])),
-        ("it has no provider ID", |f| f.edit("pool1").spec.provider_id = ProviderId::Unset),
-        ("it is in another subscription", |f| f.snapshot.settings.subscription = "other".into()),
+        ("it has no provider ID", |f| {
+            f.edit("pool1").spec.provider_id = ProviderId::Unset
+        }),
+        ("it is in another subscription", |f| {
+            f.snapshot.settings.subscription = "other".into()
+        }),
         ("it is unmanaged", |f| {
-            f.edit("pool1").metadata.labels = [("kubernetes.azure.com/managed", "false")].into_iter().collect();
+            f.edit("pool1").metadata.labels = [("kubernetes.azure.com/managed", "false")]
+                .into_iter()
+                .collect();
         }),
     ];
     for (doubt, raise) in doubts {
@@ -140,11 +193,14 @@ fn the_answers_about_a_deleted_scale_set_serve_all_its_nodes() {
 
 #[test]
 fn a_flexible_sets_member_under_an_unexpected_name_keeps_its_node() {
-    let (mut fixture, set, inferred) = (orphan(), id(Kind::ScaleSet, "pool"), id(Kind::Vm, "pool_1"));
+    let (mut fixture, set, inferred) =
+        (orphan(), id(Kind::ScaleSet, "pool"), id(Kind::Vm, "pool_1"));
     fixture.insert(json!({"id": set, "properties": {"orchestrationMode": "Flexible"}}));
     fixture.answer(Read::List(inferred.collection()));
     deny_twice(&mut fixture, &inferred);
     assert!(deletes(&fixture));
-    fixture.insert(json!({"id": id(Kind::Vm, "pool1"), "properties": {"virtualMachineScaleSet": {"id": set}}}));
+    fixture.insert(
+        json!({"id": id(Kind::Vm, "pool1"), "properties": {"virtualMachineScaleSet": {"id": set}}}),
+    );
     assert!(!deletes(&fixture));
 }

@@ -52,9 +52,19 @@ pub fn plan(
     wanted: &Wanted,
     claims: &Claims,
 ) -> FxHashSet<IpAddr> {
-    let mut by_name: BTreeMap<String, (&Filter, &Destinations)> =
-        wanted.0.iter().map(|entry| (entry.0.name(scene.settings).to_lowercase(), entry)).collect();
-    let mut editor = Editor { scene, plan, group, claims, surplus: FxHashSet::default(), reasons: BTreeMap::new() };
+    let mut by_name: BTreeMap<String, (&Filter, &Destinations)> = wanted
+        .0
+        .iter()
+        .map(|entry| (entry.0.name(scene.settings).to_lowercase(), entry))
+        .collect();
+    let mut editor = Editor {
+        scene,
+        plan,
+        group,
+        claims,
+        surplus: FxHashSet::default(),
+        reasons: BTreeMap::new(),
+    };
     let mut revised = Vec::new();
     for rule in &present.rules {
         revised.extend(editor.revise(rule, by_name.remove(&rule.name)));
@@ -73,30 +83,63 @@ pub fn plan(
 
 impl Editor<'_, '_> {
     /// Records a reason, unless one of those concerned has to sit out this write.
-    fn admits(&mut self, concerned: &[Subject], what: impl Fn() -> String, address: IpAddr) -> bool {
-        concerned.iter().for_each(|subject| mark_unfinished(self.plan, subject));
-        if concerned.iter().any(|subject| self.scene.is_left_out(&self.group.id, subject)) {
+    fn admits(
+        &mut self,
+        concerned: &[Subject],
+        what: impl Fn() -> String,
+        address: IpAddr,
+    ) -> bool {
+        concerned
+            .iter()
+            .for_each(|subject| mark_unfinished(self.plan, subject));
+        if concerned
+            .iter()
+            .any(|subject| self.scene.is_left_out(&self.group.id, subject))
+        {
             return false;
         }
-        let subjects = concerned.iter().cloned().map(Some).chain(concerned.is_empty().then_some(None));
-        subjects.for_each(|subject| self.reasons.entry((subject, what())).or_default().push(address));
+        let subjects = concerned
+            .iter()
+            .cloned()
+            .map(Some)
+            .chain(concerned.is_empty().then_some(None));
+        subjects.for_each(|subject| {
+            self.reasons
+                .entry((subject, what()))
+                .or_default()
+                .push(address)
+        });
         true
     }
 
-    fn additions(&mut self, filter: &Filter, wanted: &Destinations, present: &BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
+    fn additions(
+        &mut self,
+        filter: &Filter,
+        wanted: &Destinations,
+        present: &BTreeSet<IpAddr>,
+    ) -> BTreeSet<IpAddr> {
         let what = || format!("add {} to", filter.describe());
-        let missing = wanted.iter().filter(|(address, _)| !present.contains(address));
-        let admitted = missing.filter(|(address, subject)| self.admits(std::slice::from_ref(subject), what, **address));
+        let missing = wanted
+            .iter()
+            .filter(|(address, _)| !present.contains(address));
+        let admitted = missing.filter(|(address, subject)| {
+            self.admits(std::slice::from_ref(subject), what, **address)
+        });
         admitted.map(|(address, _)| *address).collect()
     }
 
-    fn revise<'w>(&mut self, rule: &SecurityRule, wanted: Option<(&'w Filter, &Destinations)>) -> Option<Revised<'w>> {
+    fn revise<'w>(
+        &mut self,
+        rule: &SecurityRule,
+        wanted: Option<(&'w Filter, &Destinations)>,
+    ) -> Option<Revised<'w>> {
         if wanted.is_none() && rule.out_of_range {
             return None;
         }
         let mut destinations = rule.destinations.clone();
         destinations.retain(|address| {
-            wanted.is_some_and(|(_, wanted)| wanted.contains_key(address)) || !self.removes(rule, *address)
+            wanted.is_some_and(|(_, wanted)| wanted.contains_key(address))
+                || !self.removes(rule, *address)
         });
         let mut restored = None;
         if let Some((filter, wanted)) = wanted {
@@ -112,39 +155,68 @@ impl Editor<'_, '_> {
             }
         }
         let changed = restored.is_some() || destinations != rule.destinations;
-        changed.then_some(Revised { position: Some(rule.position), filter: restored, destinations })
+        changed.then_some(Revised {
+            position: Some(rule.position),
+            filter: restored,
+            destinations,
+        })
     }
 
     fn removes(&mut self, rule: &SecurityRule, address: IpAddr) -> bool {
-        let name = || rule.filter.as_ref().map_or_else(|| format!("rule {}", rule.name), Filter::describe);
+        let name = || {
+            rule.filter
+                .as_ref()
+                .map_or_else(|| format!("rule {}", rule.name), Filter::describe)
+        };
         if let Some(claimants) = self.claims.claimants(self.scene, address) {
             self.surplus.insert(address);
-            if claimants.iter().any(|subject| self.may_come_to_need(subject, rule)) {
-                claimants.iter().for_each(|subject| mark_unfinished(self.plan, subject));
+            if claimants
+                .iter()
+                .any(|subject| self.may_come_to_need(subject, rule))
+            {
+                claimants
+                    .iter()
+                    .for_each(|subject| mark_unfinished(self.plan, subject));
                 return false;
             }
             self.admits(claimants, || format!("remove {} from", name()), address)
         } else {
-            self.claims.is_nobodys(self.scene, self.plan, &self.group.id, address)
-                && self.admits(&[], || format!("remove {} from the unused address", name()), address)
+            self.claims
+                .is_nobodys(self.scene, self.plan, &self.group.id, address)
+                && self.admits(
+                    &[],
+                    || format!("remove {} from the unused address", name()),
+                    address,
+                )
         }
     }
 
     /// A write in flight may be adding rules or members that the inventory does not show yet.
     fn may_come_to_need(&self, subject: &Subject, rule: &SecurityRule) -> bool {
-        let (Snapshot { activity, cluster, .. }, Some(filter)) = (self.scene.snapshot, &rule.filter) else {
+        let (
+            Snapshot {
+                activity, cluster, ..
+            },
+            Some(filter),
+        ) = (self.scene.snapshot, &rule.filter)
+        else {
             return false;
         };
         // A Service that has vanished since the write began goes by another name in it.
-        let in_flight =
-            activity.load_balancer_writes().any(|(_, subjects)| subjects.contains(subject) || is_abandoned(subject));
+        let in_flight = activity
+            .load_balancer_writes()
+            .any(|(_, subjects)| subjects.contains(subject) || is_abandoned(subject));
         match subject {
-            Subject::Service(key) if filter.allow => cluster.services.get(key).is_some_and(|service| {
-                let fills_pool =
-                    !activity.joining.is_empty() || activity.writing.keys().any(|id| id.kind() == Kind::Pool);
-                let gains_members = !service.options.floating_ip && fills_pool;
-                (in_flight || gains_members) && service.wants_load_balancer() && is_within(filter, &service.access)
-            }),
+            Subject::Service(key) if filter.allow => {
+                cluster.services.get(key).is_some_and(|service| {
+                    let fills_pool = !activity.joining.is_empty()
+                        || activity.writing.keys().any(|id| id.kind() == Kind::Pool);
+                    let gains_members = !service.options.floating_ip && fills_pool;
+                    (in_flight || gains_members)
+                        && service.wants_load_balancer()
+                        && is_within(filter, &service.access)
+                })
+            }
             _ => in_flight,
         }
     }
@@ -162,7 +234,10 @@ impl Editor<'_, '_> {
         // Beside upstream, the group's tags are upstream's to keep.
         if !scene.goals.is_empty() && scene.settings.load_balancer_class.is_none() {
             tags.configure(scene.settings, &[]);
-            parts.extend(tags.changed().then(|| Part::new(None, "set the configured tags")));
+            parts.extend(
+                tags.changed()
+                    .then(|| Part::new(None, "set the configured tags")),
+            );
         }
         if needs_repair(scene.snapshot, group) && !scene.goals.is_empty() {
             parts.push(Part::new(None, "repair its Failed state"));
@@ -183,11 +258,16 @@ impl Editor<'_, '_> {
 
     fn apply(&self, rules: &mut Vec<Value>, revised: Vec<Revised>) {
         let fill = |rule: &mut Value, revised: &Revised| {
-            revised.filter.inspect(|filter| filter.write_to(rule.entry("properties")));
+            revised
+                .filter
+                .inspect(|filter| filter.write_to(rule.entry("properties")));
             set_destinations(rule, &revised.destinations);
         };
         for revision in &revised {
-            match revision.position.and_then(|position| rules.get_mut(position)) {
+            match revision
+                .position
+                .and_then(|position| rules.get_mut(position))
+            {
                 Some(rule) if revision.destinations.is_empty() => *rule = Value::Null,
                 Some(rule) => fill(rule, revision),
                 None => {}

@@ -22,7 +22,13 @@ pub struct Filter {
 impl Filter {
     pub fn deny_all(family: Family) -> Self {
         let any = || BTreeSet::from(["*".to_string()]);
-        Self { family, allow: false, protocol: "*", sources: any(), ports: any() }
+        Self {
+            family,
+            allow: false,
+            protocol: "*",
+            sources: any(),
+            ports: any(),
+        }
     }
 
     pub fn name(&self, settings: &Settings) -> String {
@@ -31,13 +37,23 @@ impl Filter {
         if !self.allow {
             return format!("{prefix}_deny-all_{family}");
         }
-        let hash = names::md5_hex(&format!("{}_{}_{}", self.protocol, joined(&self.sources), joined(&self.ports)));
+        let hash = names::md5_hex(&format!(
+            "{}_{}_{}",
+            self.protocol,
+            joined(&self.sources),
+            joined(&self.ports)
+        ));
         format!("{prefix}_allow_{family}_{hash}")
     }
 
     pub fn describe(&self) -> String {
         if self.allow {
-            format!("{} {} from {}", self.protocol.to_uppercase(), joined(&self.ports), joined(&self.sources))
+            format!(
+                "{} {} from {}",
+                self.protocol.to_uppercase(),
+                joined(&self.ports),
+                joined(&self.sources)
+            )
         } else {
             "the denial of all else".into()
         }
@@ -59,7 +75,11 @@ impl Filter {
 }
 
 fn joined(texts: &BTreeSet<String>) -> String {
-    texts.iter().map(String::as_str).collect::<Vec<_>>().join(",")
+    texts
+        .iter()
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 /// ARM's singular and plural names for one field.
@@ -85,7 +105,11 @@ fn set_one_or_many(properties: &mut Value, (one, many): Field, mut values: Vec<S
 }
 
 pub fn set_destinations(rule: &mut Value, destinations: &BTreeSet<IpAddr>) {
-    set_one_or_many(rule.entry("properties"), DESTINATIONS, destinations.iter().map(IpAddr::to_string).collect());
+    set_one_or_many(
+        rule.entry("properties"),
+        DESTINATIONS,
+        destinations.iter().map(IpAddr::to_string).collect(),
+    );
 }
 
 /// A rule in the group whose name is the controller's.
@@ -109,14 +133,20 @@ impl SecurityRule {
         if !starts_with_ignoring_case(name, &settings.security_rule_prefix()) {
             return None;
         }
-        let destinations: Vec<Option<IpAddr>> = one_or_many(json, DESTINATIONS).map(|text| text.parse().ok()).collect();
+        let destinations: Vec<Option<IpAddr>> = one_or_many(json, DESTINATIONS)
+            .map(|text| text.parse().ok())
+            .collect();
         Some(Self {
             position,
             name: name.to_lowercase(),
-            filter: filter_of(json).filter(|filter| filter.name(settings).eq_ignore_ascii_case(name)),
+            filter: filter_of(json)
+                .filter(|filter| filter.name(settings).eq_ignore_ascii_case(name)),
             has_odd_destination: destinations.contains(&None),
             destinations: destinations.into_iter().flatten().collect(),
-            out_of_range: !json.property("priority").as_u64().is_some_and(|number| OUR_PRIORITIES.contains(&number)),
+            out_of_range: !json
+                .property("priority")
+                .as_u64()
+                .is_some_and(|number| OUR_PRIORITIES.contains(&number)),
         })
     }
 }
@@ -124,9 +154,15 @@ impl SecurityRule {
 fn filter_of(json: &Value) -> Option<Filter> {
     let is = |field: &str, value: &str| json.property(field).text().eq_ignore_ascii_case(value);
     let filter = Filter {
-        family: if json["name"].text().to_lowercase().contains("_ipv6") { Family::IPv6 } else { Family::IPv4 },
+        family: if json["name"].text().to_lowercase().contains("_ipv6") {
+            Family::IPv6
+        } else {
+            Family::IPv4
+        },
         allow: is("access", "Allow"),
-        protocol: ["Tcp", "Udp", "*"].into_iter().find(|protocol| is("protocol", protocol))?,
+        protocol: ["Tcp", "Udp", "*"]
+            .into_iter()
+            .find(|protocol| is("protocol", protocol))?,
         sources: one_or_many(json, SOURCES).map(String::from).collect(),
         ports: one_or_many(json, PORTS).map(String::from).collect(),
     };
@@ -136,8 +172,15 @@ fn filter_of(json: &Value) -> Option<Filter> {
 
 /// Allow rules count up from 500 and deny rules down from 4095, so that an allowed source is never denied.
 pub fn free_priority(rules: &[Value], allow: bool) -> u64 {
-    let inbound = rules.iter().filter(|rule| !rule.property("direction").text().eq_ignore_ascii_case("Outbound"));
-    let taken: BTreeSet<u64> = inbound.filter_map(|rule| rule.property("priority").as_u64()).collect();
+    let inbound = rules.iter().filter(|rule| {
+        !rule
+            .property("direction")
+            .text()
+            .eq_ignore_ascii_case("Outbound")
+    });
+    let taken: BTreeSet<u64> = inbound
+        .filter_map(|rule| rule.property("priority").as_u64())
+        .collect();
     let (first, last) = (*OUR_PRIORITIES.start(), *OUR_PRIORITIES.end());
     let mut free = (first..last).filter(|priority| !taken.contains(priority));
     if allow { free.next() } else { free.next_back() }.unwrap_or(last)

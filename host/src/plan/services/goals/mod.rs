@@ -15,8 +15,8 @@ pub use self::rules::{WantedProbe, WantedRule};
 use super::{INVALID_ANNOTATION, Scene, hold, index::AddressKey, private_link, warn_kept};
 use crate::{
     model::{
-        Attachment, Family, Frontend, LoadBalancer, POOLS, Placement, Plan, PoolChoice, Read, ResourceId, RuleKind,
-        Service, Sku, Target, Text, lower, service::Protocol,
+        Attachment, Family, Frontend, LoadBalancer, POOLS, Placement, Plan, PoolChoice, Read,
+        ResourceId, RuleKind, Service, Sku, Target, Text, lower, service::Protocol,
     },
     plan::knowledge::{Blocked, require},
 };
@@ -48,10 +48,7 @@ pub struct Front<'a> {
 
 pub enum Address {
     /// `own` if it is made for this Service.
-    Public {
-        id: ResourceId,
-        own: bool,
-    },
+    Public { id: ResourceId, own: bool },
     Private {
         subnet: ResourceId,
         fixed: Option<IpAddr>,
@@ -78,12 +75,20 @@ impl Address {
 
 impl<'a> Goal<'a> {
     pub fn readiness(&self) -> Readiness {
-        self.fronts.iter().map(|front| front.readiness).min().unwrap_or(Readiness::Ready)
+        self.fronts
+            .iter()
+            .map(|front| front.readiness)
+            .min()
+            .unwrap_or(Readiness::Ready)
     }
 
     /// The part of the goal that stays on this attachment's frontend.
     pub fn front_on(&self, attachment: &Attachment) -> Option<&Front<'a>> {
-        self.fronts.iter().find(|front| front.current.is_some_and(|current| std::ptr::eq(current, attachment.frontend)))
+        self.fronts.iter().find(|front| {
+            front
+                .current
+                .is_some_and(|current| std::ptr::eq(current, attachment.frontend))
+        })
     }
 }
 
@@ -95,9 +100,14 @@ pub fn resolve<'a>(scene: &Scene<'a>, plan: &mut Plan) -> FxHashMap<Text, Goal<'
             plan.warn(service.subject(), INVALID_ANNOTATION, mistake);
         }
         let goal = match scene.decision.placements.get(&service.key) {
-            _ if !service.problems.is_empty() || !service.has_finalizer(&finalizer) => Err(Blocked::Waiting),
+            _ if !service.problems.is_empty() || !service.has_finalizer(&finalizer) => {
+                Err(Blocked::Waiting)
+            }
             None => Err(Blocked::Waiting),
-            Some(Placement::Refused(why)) => Err(Blocked::By(format!("policy {}: {}", why.policy, why.reason))),
+            Some(Placement::Refused(why)) => Err(Blocked::By(format!(
+                "policy {}: {}",
+                why.policy, why.reason
+            ))),
             Some(Placement::Placed(target, _)) => goal(scene, plan, &claims, service, target),
         };
         match goal {
@@ -118,11 +128,24 @@ fn goal<'a>(
     service: &'a Service,
     target: &Target,
 ) -> Result<Goal<'a>, Blocked> {
-    let load_balancer = scene.settings.load_balancer_id(&target.load_balancer, service.options.internal);
-    let existing = scene.snapshot.azure.load_balancers.get(&load_balancer).map(AsRef::as_ref);
+    let load_balancer = scene
+        .settings
+        .load_balancer_id(&target.load_balancer, service.options.internal);
+    let existing = scene
+        .snapshot
+        .azure
+        .load_balancers
+        .get(&load_balancer)
+        .map(AsRef::as_ref);
     let sku = existing.map_or(scene.settings.sku, |found| found.document.sku());
     check_load_balancer(scene, plan, service, existing, sku)?;
-    let mut goal = Goal { service, load_balancer, sku, choice: target.pool.clone(), fronts: Vec::new() };
+    let mut goal = Goal {
+        service,
+        load_balancer,
+        sku,
+        choice: target.pool.clone(),
+        fronts: Vec::new(),
+    };
     for family in service.families() {
         let front = front(scene, plan, claims, &goal, *family)?;
         claims.check_ports(scene, &goal, &front)?;
@@ -139,24 +162,35 @@ fn check_load_balancer(
     existing: Option<&LoadBalancer>,
     sku: Sku,
 ) -> Result<(), Blocked> {
-    let uses_sctp = service.spec.ports.iter().any(|port| port.protocol == Protocol::Sctp);
+    let uses_sctp = service
+        .spec
+        .ports
+        .iter()
+        .any(|port| port.protocol == Protocol::Sctp);
     if uses_sctp && !(service.options.internal && sku == Sku::Standard) {
         return Err(Blocked::By(
             "Azure carries SCTP only on an internal Standard load balancer; use one, or TCP".into(),
         ));
     }
-    let Some(existing) = existing else { return Ok(()) };
+    let Some(existing) = existing else {
+        return Ok(());
+    };
     let name = existing.id().describe();
     if existing.is_internal() != service.options.internal {
-        let kind = if existing.is_internal() { "private" } else { "public" };
+        let kind = if existing.is_internal() {
+            "private"
+        } else {
+            "public"
+        };
         return Err(Blocked::By(format!(
             "{name} has {kind} frontends, and Azure cannot mix the two kinds; set loadBalancerName to another name"
         )));
     }
     if sku != scene.settings.sku {
         let wanted = scene.settings.sku;
-        let message =
-            format!("{name} is {sku} but loadBalancerSku is {wanted}; it stays in use until you upgrade or delete it");
+        let message = format!(
+            "{name} is {sku} but loadBalancerSku is {wanted}; it stays in use until you upgrade or delete it"
+        );
         warn_kept(plan, &service.subject(), message);
     }
     Ok(())
@@ -172,7 +206,11 @@ fn front<'a>(
     let service = goal.service;
     let (address, ip, mut readiness) = if service.options.internal {
         let address = private::address(scene, plan, goal, family)?;
-        let ip = if let Address::Private { fixed, .. } = &address { *fixed } else { None };
+        let ip = if let Address::Private { fixed, .. } = &address {
+            *fixed
+        } else {
+            None
+        };
         (address, ip, Readiness::Ready)
     } else {
         public::address(scene, plan, goal, family)?
@@ -191,10 +229,27 @@ fn front<'a>(
         require_zones(scene, plan, goal.sku)?;
     }
     let name = claims.frontend_name(scene, goal, family, &address, current)?;
-    let has_outbound_rule = current.is_some_and(|seat| seat.rules.iter().any(|rule| rule.kind == RuleKind::Outbound));
+    let has_outbound_rule = current.is_some_and(|seat| {
+        seat.rules
+            .iter()
+            .any(|rule| rule.kind == RuleKind::Outbound)
+    });
     let (rules, probes) = rules::wanted(scene.settings, goal, family, has_outbound_rule)?;
-    let pool = goal.load_balancer.child(POOLS, &scene.settings.pool_name(&goal.choice, service, family));
-    Ok(Front { family, name, address, ip, current: current.map(|seat| seat.frontend), readiness, pool, rules, probes })
+    let pool = goal.load_balancer.child(
+        POOLS,
+        &scene.settings.pool_name(&goal.choice, service, family),
+    );
+    Ok(Front {
+        family,
+        name,
+        address,
+        ip,
+        current: current.map(|seat| seat.frontend),
+        readiness,
+        pool,
+        rules,
+        probes,
+    })
 }
 
 impl Front<'_> {
@@ -208,7 +263,11 @@ fn has_zones(scene: &Scene, sku: Sku) -> bool {
 }
 
 fn require_zones(scene: &Scene, plan: &mut Plan, sku: Sku) -> Result<(), Blocked> {
-    if has_zones(scene, sku) { require(&scene.snapshot.azure, plan, Read::Zones, Timestamp::MIN) } else { Ok(()) }
+    if has_zones(scene, sku) {
+        require(&scene.snapshot.azure, plan, Read::Zones, Timestamp::MIN)
+    } else {
+        Ok(())
+    }
 }
 
 /// Spreads a new address over every zone of the region.

@@ -51,17 +51,28 @@ pub fn wanted(
                 Protocol::Sctp => "All",
             },
             frontend_port: port.port,
-            backend_port: if floating_ip { port.port } else { port.node_port },
+            backend_port: if floating_ip {
+                port.port
+            } else {
+                port.node_port
+            },
             floating_ip,
-            tcp_reset: (goal.sku == Sku::Standard && port.protocol == Protocol::Tcp).then_some(options.tcp_reset),
+            tcp_reset: (goal.sku == Sku::Standard && port.protocol == Protocol::Tcp)
+                .then_some(options.tcp_reset),
             // Azure refuses a rule that offers SNAT on a frontend that an outbound rule uses.
             disable_snat: settings.disable_outbound_snat || has_outbound_rule,
             probe: probe.as_ref().map(|probe| probe.name.clone()),
         }
     };
 
-    if let Some(first) = service.spec.ports.first().filter(|_| service.uses_ha_ports(goal.sku)) {
-        let probe = common.or_else(|| ports().find_map(|(port, asked)| port_probe(goal, port, asked, family)));
+    if let Some(first) = service
+        .spec
+        .ports
+        .first()
+        .filter(|_| service.uses_ha_ports(goal.sku))
+    {
+        let probe = common
+            .or_else(|| ports().find_map(|(port, asked)| port_probe(goal, port, asked, family)));
         check_node_port(first, probe.as_ref().map(|probe| probe.port))?;
         let all_ports = WantedRule {
             protocol: "All",
@@ -79,14 +90,25 @@ pub fn wanted(
         let own = || port_probe(goal, port, asked, family);
         let probe = match &common {
             _ if !asked.has_probe => None,
-            Some(_) if service.has_local_traffic() && asked.probe_port.is_some() => own().or_else(|| common.clone()),
+            Some(_) if service.has_local_traffic() && asked.probe_port.is_some() => {
+                own().or_else(|| common.clone())
+            }
             Some(common) => Some(common.clone()),
             None => own(),
         };
         let wanted = rule(port, &probe);
-        check_node_port(port, probe.iter().map(|probe| probe.port).chain([wanted.backend_port]).min())?;
+        check_node_port(
+            port,
+            probe
+                .iter()
+                .map(|probe| probe.port)
+                .chain([wanted.backend_port])
+                .min(),
+        )?;
         rules.push(wanted);
-        if let Some(probe) = probe.filter(|probe| probes.iter().all(|known| known.name != probe.name)) {
+        if let Some(probe) =
+            probe.filter(|probe| probes.iter().all(|known| known.name != probe.name))
+        {
             probes.push(probe);
         }
     }
@@ -119,16 +141,36 @@ fn common_probe(settings: &Settings, service: &Service, family: Family) -> Optio
     };
     if !service.has_local_traffic() {
         let shared = settings.shared_probe.as_ref()?;
-        return Some(http(names::SHARED_PROBE.into(), shared.port, &shared.path, ProbeTiming::default()));
+        return Some(http(
+            names::SHARED_PROBE.into(),
+            shared.port,
+            &shared.path,
+            ProbeTiming::default(),
+        ));
     }
     // The health check node port does not speak the PROXY protocol.
-    let proxied = service.options.private_link.as_ref().is_some_and(|link| link.proxy_protocol);
+    let proxied = service
+        .options
+        .private_link
+        .as_ref()
+        .is_some_and(|link| link.proxy_protocol);
     let port = service.spec.health_check_node_port;
-    (!proxied)
-        .then(|| http(names::rule(service, "TCP", port, family), port, "/healthz", service.options.local_probe_timing))
+    (!proxied).then(|| {
+        http(
+            names::rule(service, "TCP", port, family),
+            port,
+            "/healthz",
+            service.options.local_probe_timing,
+        )
+    })
 }
 
-fn port_probe(goal: &Goal, port: &Port, asked: &PortOptions, family: Family) -> Option<WantedProbe> {
+fn port_probe(
+    goal: &Goal,
+    port: &Port,
+    asked: &PortOptions,
+    family: Family,
+) -> Option<WantedProbe> {
     let protocol = match asked.probe_protocol {
         ProbeProtocol::Http => "Http",
         ProbeProtocol::Https if goal.sku == Sku::Standard => "Https",

@@ -25,9 +25,15 @@ impl<'a> Planner<'_, 'a> {
         }
         self.serving.insert(service.prefix.clone(), guarded);
 
-        let replaced: Vec<&Seat> = goal.fronts.iter().filter_map(|front| self.replaced_by(front)).collect();
-        let may_replace =
-            replaced.iter().all(|seat| self.firewall.may_forget(scene.topology.address_of(seat.frontend)));
+        let replaced: Vec<&Seat> = goal
+            .fronts
+            .iter()
+            .filter_map(|front| self.replaced_by(front))
+            .collect();
+        let may_replace = replaced.iter().all(|seat| {
+            self.firewall
+                .may_forget(scene.topology.address_of(seat.frontend))
+        });
         if !(guarded && may_replace) {
             // These rules would otherwise carry over to an address that the firewall does not guard yet.
             for rule in replaced.iter().flat_map(|seat| &seat.rules) {
@@ -41,10 +47,16 @@ impl<'a> Planner<'_, 'a> {
         }
         for front in &goal.fronts {
             if front.current.is_none() {
-                self.edits.write(FRONTENDS, &front.name, self.frontend_json(goal, front), &subject);
+                self.edits.write(
+                    FRONTENDS,
+                    &front.name,
+                    self.frontend_json(goal, front),
+                    &subject,
+                );
             }
             if self.edits.present(POOLS, front.pool.name()).is_none() {
-                self.edits.write(POOLS, front.pool.name(), json!({}), &subject);
+                self.edits
+                    .write(POOLS, front.pool.name(), json!({}), &subject);
             }
             if guarded {
                 self.write_traffic(goal, front);
@@ -57,8 +69,15 @@ impl<'a> Planner<'_, 'a> {
                     .flat_map(|front| &front.rules)
                     .any(|wanted| wanted.name.eq_ignore_ascii_case(&rule.name))
             };
-            let here = scene.topology.attachments(&service.prefix).iter().filter(|at| at.load_balancer.id() == self.id);
-            for rule in here.flat_map(|at| &at.rules).filter(|rule| !is_wanted(rule)) {
+            let here = scene
+                .topology
+                .attachments(&service.prefix)
+                .iter()
+                .filter(|at| at.load_balancer.id() == self.id);
+            for rule in here
+                .flat_map(|at| &at.rules)
+                .filter(|rule| !is_wanted(rule))
+            {
                 self.edits.remove(RULES, &rule.name, Some(&subject));
             }
         }
@@ -66,11 +85,25 @@ impl<'a> Planner<'_, 'a> {
 
     /// The pool was out of use a moment ago. A newcomer would be served by its last members, and then by none.
     fn arrives_at_a_draining_pool(&self, goal: &Goal) -> bool {
-        let Scene { snapshot, topology, decision, .. } = self.scene;
+        let Scene {
+            snapshot,
+            topology,
+            decision,
+            ..
+        } = self.scene;
         let is_draining = |front: &Front| {
-            let members = || decision.pools.get(&front.pool).into_iter().flat_map(|decided| &decided.pool.members);
+            let members = || {
+                decision
+                    .pools
+                    .get(&front.pool)
+                    .into_iter()
+                    .flat_map(|decided| &decided.pool.members)
+            };
             snapshot.activity.leaving.contains(&front.pool)
-                && members().all(|member| self.scene.is_being_written(&topology.hosts[*member as usize]))
+                && members().all(|member| {
+                    self.scene
+                        .is_being_written(&topology.hosts[*member as usize])
+                })
         };
         let mut attached = topology.attachments(&goal.service.prefix).iter();
         goal.fronts.iter().any(is_draining)
@@ -82,7 +115,10 @@ impl<'a> Planner<'_, 'a> {
     where
         Self: 's,
     {
-        self.scene.index.seat(self.id, &front.lower_name()).filter(|_| front.current.is_none())
+        self.scene
+            .index
+            .seat(self.id, &front.lower_name())
+            .filter(|_| front.current.is_none())
     }
 
     fn frontend_json(&self, goal: &Goal, front: &Front) -> Value {

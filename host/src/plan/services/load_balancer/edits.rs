@@ -35,9 +35,17 @@ impl<'a> Edits<'a> {
     pub fn new(existing: Option<&'a LoadBalancer>) -> Self {
         let entries = |list| {
             let listed = existing.map_or(&[][..], |found| found.document.property(list).items());
-            listed.iter().map(move |entry| (key(list, entry["name"].text()), entry))
+            listed
+                .iter()
+                .map(move |entry| (key(list, entry["name"].text()), entry))
         };
-        Self { present: [FRONTENDS, POOLS, RULES, PROBES].into_iter().flat_map(entries).collect(), ..Self::default() }
+        Self {
+            present: [FRONTENDS, POOLS, RULES, PROBES]
+                .into_iter()
+                .flat_map(entries)
+                .collect(),
+            ..Self::default()
+        }
     }
 
     pub fn present(&self, list: &'static str, name: &str) -> Option<&'a Value> {
@@ -54,29 +62,45 @@ impl<'a> Edits<'a> {
 
     /// Whether the rule will still be there as it is.
     pub fn keeps(&self, rule: &Rule) -> bool {
-        rule.owner.is_none() || !(self.is_removed(RULES, &rule.name) || self.is_written(RULES, &rule.name))
+        rule.owner.is_none()
+            || !(self.is_removed(RULES, &rule.name) || self.is_written(RULES, &rule.name))
     }
 
     pub fn written(&self, list: &'static str) -> impl Iterator<Item = &Value> {
-        self.written.iter().filter(move |((of, _), _)| *of == list).map(|(_, entry)| entry)
+        self.written
+            .iter()
+            .filter(move |((of, _), _)| *of == list)
+            .map(|(_, entry)| entry)
     }
 
     /// Whether a rule in this write refers to the entry by the property `reference`.
     pub fn refers_to(&self, reference: &str, name: &str) -> bool {
-        let mut names = self.written(RULES).filter_map(|rule| rule.property(reference).referenced_name());
+        let mut names = self
+            .written(RULES)
+            .filter_map(|rule| rule.property(reference).referenced_name());
         names.any(|referred| referred.eq_ignore_ascii_case(name))
     }
 
     /// Adds an entry, or lays its fields over the present one's. A null property is removed.
     pub fn write(&mut self, list: &'static str, name: &str, mut entry: Value, subject: &Subject) {
-        let verb = if self.present(list, name).is_some() { "change" } else { "add" };
-        self.parts.push(Part::new(Some(subject.clone()), format!("{verb} {} {name}", noun(list))));
+        let verb = if self.present(list, name).is_some() {
+            "change"
+        } else {
+            "add"
+        };
+        self.parts.push(Part::new(
+            Some(subject.clone()),
+            format!("{verb} {} {name}", noun(list)),
+        ));
         entry["name"] = name.into();
         self.written.insert(key(list, name), entry);
     }
 
     pub fn remove(&mut self, list: &'static str, name: &str, subject: Option<&Subject>) {
-        self.parts.push(Part::new(subject.cloned(), format!("remove {} {name}", noun(list))));
+        self.parts.push(Part::new(
+            subject.cloned(),
+            format!("remove {} {name}", noun(list)),
+        ));
         self.removed.insert(key(list, name));
     }
 
@@ -90,8 +114,12 @@ impl<'a> Edits<'a> {
                 }
             }
             for (_, written) in self.written.extract_if(.., |(of, _), _| *of == list) {
-                let mut entry = json!({"name": written["name"], "zones": written["zones"], "properties": {}});
-                entry.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+                let mut entry =
+                    json!({"name": written["name"], "zones": written["zones"], "properties": {}});
+                entry
+                    .as_object_mut()
+                    .into_iter()
+                    .for_each(|fields| fields.retain(|_, value| !value.is_null()));
                 lay_over(&mut entry, written);
                 entries.push(entry);
             }
@@ -102,7 +130,9 @@ impl<'a> Edits<'a> {
 
 /// Only properties change: a frontend's zones are fixed once it exists.
 fn lay_over(entry: &mut Value, mut written: Value) {
-    let Some(Value::Object(properties)) = written.remove("properties") else { return };
+    let Some(Value::Object(properties)) = written.remove("properties") else {
+        return;
+    };
     for (name, value) in properties {
         if value.is_null() {
             entry.entry("properties").remove(&name);

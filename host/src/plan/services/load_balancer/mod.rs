@@ -19,7 +19,10 @@ use super::{
     pools::{Uses, is_wholly_ours},
 };
 use crate::{
-    model::{Action, ArmJson, Change, LoadBalancer, POOLS, Part, Plan, PoolChoice, ResourceId, Text, names},
+    model::{
+        Action, ArmJson, Change, LoadBalancer, POOLS, Part, Plan, PoolChoice, ResourceId, Text,
+        names,
+    },
     plan::{
         knowledge::{is_at_rest, needs_repair},
         tags::{self, Tags},
@@ -39,14 +42,23 @@ struct Planner<'s, 'a> {
 
 pub fn plan<'a>(scene: &Scene<'a>, firewall: &Firewall, uses: &Uses<'a>, plan: &mut Plan) {
     let all = &scene.snapshot.azure.load_balancers;
-    let mut goals: BTreeMap<&ResourceId, Vec<&Goal>> = all.keys().map(|id| (id, Vec::new())).collect();
+    let mut goals: BTreeMap<&ResourceId, Vec<&Goal>> =
+        all.keys().map(|id| (id, Vec::new())).collect();
     for goal in scene.goals() {
         goals.entry(&goal.load_balancer).or_default().push(goal);
     }
     for (id, goals) in goals {
         let existing = all.get(id).map(AsRef::as_ref);
         let (edits, serving) = (Edits::new(existing), FxHashMap::default());
-        let mut planner = Planner { scene, firewall, uses, plan, id, edits, serving };
+        let mut planner = Planner {
+            scene,
+            firewall,
+            uses,
+            plan,
+            id,
+            edits,
+            serving,
+        };
         goals.iter().for_each(|goal| planner.add(goal));
         let delete = existing.is_some_and(|existing| {
             planner.remove_rules(existing);
@@ -64,12 +76,22 @@ impl Planner<'_, '_> {
         let mut tags = Tags::of(document);
         if !self.serving.is_empty() {
             tags.configure(scene.settings, &[]);
-            self.edits.parts.extend(tags.changed().then(|| Part::new(None, "set the configured tags")));
+            self.edits.parts.extend(
+                tags.changed()
+                    .then(|| Part::new(None, "set the configured tags")),
+            );
             if document.is_some_and(|found| needs_repair(scene.snapshot, found)) {
-                self.edits.parts.push(Part::new(None, "repair its Failed state"));
+                self.edits
+                    .parts
+                    .push(Part::new(None, "repair its Failed state"));
             }
         }
-        for subject in self.edits.parts.iter().filter_map(|part| part.subject.as_ref()) {
+        for subject in self
+            .edits
+            .parts
+            .iter()
+            .filter_map(|part| part.subject.as_ref())
+        {
             mark_unfinished(self.plan, subject);
         }
         if self.edits.parts.is_empty() || !is_at_rest(scene.snapshot, self.plan, self.id) {
@@ -85,7 +107,14 @@ impl Planner<'_, '_> {
             }
             tags.write_to(&mut body);
             let parts = self.edits.apply(&mut body);
-            (if existing.is_some() { Action::Update(body) } else { Action::Create(body) }, parts)
+            (
+                if existing.is_some() {
+                    Action::Update(body)
+                } else {
+                    Action::Create(body)
+                },
+                parts,
+            )
         };
         self.plan.changes.push(Change {
             target: self.id.clone(),
@@ -100,12 +129,16 @@ impl Planner<'_, '_> {
         let settings = self.scene.settings;
         let borrowed = existing.is_some_and(|found| !is_wholly_ours(self.scene, found))
             || settings.is_preconfigured(names::is_internal(self.id.name()));
-        let mut made = existing.map(|found| tags::list(&found.document, names::MADE_POOLS_TAG)).unwrap_or_default();
-        made.retain(|name| self.edits.present(POOLS, name).is_some() && !self.edits.is_removed(POOLS, name));
+        let mut made = existing
+            .map(|found| tags::list(&found.document, names::MADE_POOLS_TAG))
+            .unwrap_or_default();
+        made.retain(|name| {
+            self.edits.present(POOLS, name).is_some() && !self.edits.is_removed(POOLS, name)
+        });
         let added = self.edits.written(POOLS).map(|pool| pool["name"].text());
-        made.extend(
-            added.filter(|name| borrowed && matches!(settings.pool_choice(name), Some((PoolChoice::Shared, _)))),
-        );
+        made.extend(added.filter(|name| {
+            borrowed && matches!(settings.pool_choice(name), Some((PoolChoice::Shared, _)))
+        }));
         if made.is_empty() {
             tags.remove(names::MADE_POOLS_TAG);
         } else {

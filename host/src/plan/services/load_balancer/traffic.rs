@@ -17,14 +17,27 @@ impl Planner<'_, '_> {
         let subject = goal.service.subject();
         let pool = self.pool_to_use(goal, front);
         for probe in &front.probes {
-            if !self.edits.present(PROBES, &probe.name).is_some_and(|present| is_probe(present, probe)) {
-                self.edits.write(PROBES, &probe.name, probe_json(probe), &subject);
+            if !self
+                .edits
+                .present(PROBES, &probe.name)
+                .is_some_and(|present| is_probe(present, probe))
+            {
+                self.edits
+                    .write(PROBES, &probe.name, probe_json(probe), &subject);
             }
         }
         for rule in &front.rules {
-            if !self.edits.present(RULES, &rule.name).is_some_and(|present| is_rule(present, goal, front, rule, &pool))
+            if !self
+                .edits
+                .present(RULES, &rule.name)
+                .is_some_and(|present| is_rule(present, goal, front, rule, &pool))
             {
-                self.edits.write(RULES, &rule.name, rule_json(goal, front, rule, &pool), &subject);
+                self.edits.write(
+                    RULES,
+                    &rule.name,
+                    rule_json(goal, front, rule, &pool),
+                    &subject,
+                );
             }
         }
     }
@@ -42,15 +55,29 @@ impl Planner<'_, '_> {
             let decided = pools.get(&self.id.child(POOLS, name))?;
             let former = &decided.pool;
             // Azure's own list, since machines that cannot be read now are members all the same.
-            let listed = scene.snapshot.azure.load_balancers.get(self.id)?.pool(name)?;
+            let listed = scene
+                .snapshot
+                .azure
+                .load_balancers
+                .get(self.id)?
+                .pool(name)?;
             let serves = !(former.members.is_empty() && listed.nic_members.is_empty())
                 || scene.snapshot.activity.joining.contains(&former.id)
-                || !decided.wanted_members(scene.topology.hosts.len()).is_empty();
+                || !decided
+                    .wanted_members(scene.topology.hosts.len())
+                    .is_empty();
             (former.family == front.family && serves).then_some(former)
         });
-        let Some((former, next)) = former.zip(pools.get(&front.pool)) else { return front.pool.clone() };
-        let is_reachable = |member: &u32| self.firewall.can_rely_on(scene, &scene.topology.hosts[*member as usize]);
-        if next.pool.members.iter().any(is_reachable) && !scene.snapshot.activity.joining.contains(&front.pool) {
+        let Some((former, next)) = former.zip(pools.get(&front.pool)) else {
+            return front.pool.clone();
+        };
+        let is_reachable = |member: &u32| {
+            self.firewall
+                .can_rely_on(scene, &scene.topology.hosts[*member as usize])
+        };
+        if next.pool.members.iter().any(is_reachable)
+            && !scene.snapshot.activity.joining.contains(&front.pool)
+        {
             return front.pool.clone();
         }
         if !next.wanted_members(scene.topology.hosts.len()).is_empty() {
@@ -60,7 +87,9 @@ impl Planner<'_, '_> {
             return front.pool.clone();
         } else {
             let (from, to) = (former.id.describe(), front.pool.describe());
-            let message = format!("it stays on {from} because no node is chosen for {to}; check its node selector");
+            let message = format!(
+                "it stays on {from} because no node is chosen for {to}; check its node selector"
+            );
             warn_kept(self.plan, &goal.service.subject(), message);
         }
         former.id.clone()
@@ -68,7 +97,11 @@ impl Planner<'_, '_> {
 }
 
 fn distribution(goal: &Goal) -> &'static str {
-    if goal.service.spec.session_affinity.as_str() == "ClientIP" { "SourceIP" } else { "Default" }
+    if goal.service.spec.session_affinity.as_str() == "ClientIP" {
+        "SourceIP"
+    } else {
+        "Default"
+    }
 }
 
 fn rule_json(goal: &Goal, front: &Front, rule: &WantedRule, pool: &ResourceId) -> Value {
@@ -90,22 +123,41 @@ fn rule_json(goal: &Goal, front: &Front, rule: &WantedRule, pool: &ResourceId) -
     }})
 }
 
-fn is_rule(present: &Value, goal: &Goal, front: &Front, rule: &WantedRule, pool: &ResourceId) -> bool {
+fn is_rule(
+    present: &Value,
+    goal: &Goal,
+    front: &Front,
+    rule: &WantedRule,
+    pool: &ResourceId,
+) -> bool {
     let flag = |name: &str| present.property(name) == true;
     let refers = |field: &str, name: &str| {
-        present.property(field).referenced_name().unwrap_or_default().eq_ignore_ascii_case(name)
+        present
+            .property(field)
+            .referenced_name()
+            .unwrap_or_default()
+            .eq_ignore_ascii_case(name)
     };
     let timeout = present.property("idleTimeoutInMinutes");
-    present.property("protocol").text().eq_ignore_ascii_case(rule.protocol)
+    present
+        .property("protocol")
+        .text()
+        .eq_ignore_ascii_case(rule.protocol)
         && present.property("frontendPort").as_u64().unwrap_or(0) == u64::from(rule.frontend_port)
         && present.property("backendPort").as_u64().unwrap_or(0) == u64::from(rule.backend_port)
         && refers("frontendIPConfiguration", &front.name)
         && refers("backendAddressPool", pool.name())
         && refers("probe", rule.probe.as_deref().unwrap_or_default())
-        && present.property("loadDistribution").as_str().unwrap_or("Default").eq_ignore_ascii_case(distribution(goal))
+        && present
+            .property("loadDistribution")
+            .as_str()
+            .unwrap_or("Default")
+            .eq_ignore_ascii_case(distribution(goal))
         && flag("enableFloatingIP") == rule.floating_ip
         && flag("disableOutboundSnat") == rule.disable_snat
-        && rule.tcp_reset.is_none_or(|reset| flag("enableTcpReset") == reset)
+        && rule
+            .tcp_reset
+            .is_none_or(|reset| flag("enableTcpReset") == reset)
         && timeout.as_u64().unwrap_or(4) == u64::from(goal.service.options.idle_timeout)
 }
 
@@ -123,9 +175,15 @@ fn is_probe(present: &Value, probe: &WantedProbe) -> bool {
     // Azure Stack's API version knows no threshold, and returns none.
     let threshold = present.property("probeThreshold");
     let cannot_tell = threshold.is_null() && !present.property("numberOfProbes").is_null();
-    present.property("protocol").text().eq_ignore_ascii_case(probe.protocol)
+    present
+        .property("protocol")
+        .text()
+        .eq_ignore_ascii_case(probe.protocol)
         && present.property("port") == probe.port
-        && present.property("requestPath").text().eq_ignore_ascii_case(probe.path.as_deref().unwrap_or_default())
+        && present
+            .property("requestPath")
+            .text()
+            .eq_ignore_ascii_case(probe.path.as_deref().unwrap_or_default())
         && present.property("intervalInSeconds") == probe.timing.interval
         && (threshold == probe.timing.threshold || cannot_tell)
 }

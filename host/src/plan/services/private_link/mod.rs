@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     model::{
-        Action, ArmJson, Change, Document, Family, Kind, Part, Plan, Read, ResourceId, Service, Sku, names,
-        service::PrivateLink,
+        Action, ArmJson, Change, Document, Family, Kind, Part, Plan, Read, ResourceId, Service,
+        Sku, names, service::PrivateLink,
     },
     plan::{
         knowledge::{Blocked, is_at_rest, needs_repair, require},
@@ -50,11 +50,17 @@ pub fn plan<'a>(scene: &Scene<'a>, uses: &Uses, plan: &mut Plan) {
 }
 
 pub fn is_ours(scene: &Scene, link: &Document) -> bool {
-    tags::read(link, names::CLUSTER_TAG).is_some_and(|name| name.eq_ignore_ascii_case(&scene.settings.cluster_name))
+    tags::read(link, names::CLUSTER_TAG)
+        .is_some_and(|name| name.eq_ignore_ascii_case(&scene.settings.cluster_name))
 }
 
 fn owner<'a>(scene: &Scene<'a>, link: &Document) -> Option<&'a Service> {
-    scene.snapshot.cluster.services.get(tags::read(link, names::PRIVATE_LINK_OWNER_TAG)?).map(AsRef::as_ref)
+    scene
+        .snapshot
+        .cluster
+        .services
+        .get(tags::read(link, names::PRIVATE_LINK_OWNER_TAG)?)
+        .map(AsRef::as_ref)
 }
 
 fn connections(link: &Document) -> &[Value] {
@@ -73,8 +79,14 @@ fn provide<'a>(
     asked: &PrivateLink,
 ) -> Result<(), Blocked> {
     let (service, azure) = (goal.service, &scene.snapshot.azure);
-    let Some(front) = goal.fronts.iter().find(|front| front.family == Family::IPv4) else {
-        return refuse("a private link service needs IPv4; add that family, or remove azure-pls-create");
+    let Some(front) = goal
+        .fronts
+        .iter()
+        .find(|front| front.family == Family::IPv4)
+    else {
+        return refuse(
+            "a private link service needs IPv4; add that family, or remove azure-pls-create",
+        );
     };
     let seat = front
         .current
@@ -84,14 +96,31 @@ fn provide<'a>(
     let group = scene.settings.private_link_services(asked.group.as_deref());
     let existing = seat.private_links.first().copied();
     let generated = format!("pls-{}", front.name);
-    let generated = generated[..generated.floor_char_boundary(NAME_LENGTH)].trim_end_matches(['-', '.']);
-    let id = existing.map_or_else(|| group.member(asked.name.as_deref().unwrap_or(generated)), |link| link.id.clone());
-    if existing.is_none() && (azure.contains(&id) || claimed.get(&id).is_some_and(|(_, other)| *other != frontend)) {
-        return refuse(format!("{} belongs to another frontend; choose another azure-pls-name", id.describe()));
+    let generated =
+        generated[..generated.floor_char_boundary(NAME_LENGTH)].trim_end_matches(['-', '.']);
+    let id = existing.map_or_else(
+        || group.member(asked.name.as_deref().unwrap_or(generated)),
+        |link| link.id.clone(),
+    );
+    if existing.is_none()
+        && (azure.contains(&id)
+            || claimed
+                .get(&id)
+                .is_some_and(|(_, other)| *other != frontend))
+    {
+        return refuse(format!(
+            "{} belongs to another frontend; choose another azure-pls-name",
+            id.describe()
+        ));
     }
-    let earlier = claimed.values().find(|(_, other)| *other == frontend).map(|(service, _)| *service);
+    let earlier = claimed
+        .values()
+        .find(|(_, other)| *other == frontend)
+        .map(|(service, _)| *service);
     match earlier.or_else(|| existing.and_then(|link| active_owner(scene, link, seat))) {
-        Some(other) if other.key != service.key && *asked == PrivateLink::default() => return Ok(()),
+        Some(other) if other.key != service.key && *asked == PrivateLink::default() => {
+            return Ok(());
+        }
         Some(other) if other.key != service.key => {
             let other = &other.key;
             return refuse(format!(
@@ -115,13 +144,22 @@ fn active_owner<'a>(scene: &Scene<'a>, link: &Document, seat: &Seat) -> Option<&
     })
 }
 
-fn check_possible(scene: &Scene, goal: &Goal, asked: &PrivateLink, existing: Option<&Document>) -> Result<(), Blocked> {
+fn check_possible(
+    scene: &Scene,
+    goal: &Goal,
+    asked: &PrivateLink,
+    existing: Option<&Document>,
+) -> Result<(), Blocked> {
     let options = &goal.service.options;
     if goal.sku != Sku::Standard {
-        return refuse("a private link service needs a Standard load balancer; upgrade it, or remove azure-pls-create");
+        return refuse(
+            "a private link service needs a Standard load balancer; upgrade it, or remove azure-pls-create",
+        );
     }
     if !options.internal && options.floating_ip {
-        return refuse("a private link service needs an internal Service, or azure-disable-load-balancer-floating-ip");
+        return refuse(
+            "a private link service needs an internal Service, or azure-disable-load-balancer-floating-ip",
+        );
     }
     let Some(link) = existing else { return Ok(()) };
     let name = link.id.describe();
@@ -131,7 +169,9 @@ fn check_possible(scene: &Scene, goal: &Goal, asked: &PrivateLink, existing: Opt
         ));
     }
     let differs = |asked: &Option<String>, present: &str| {
-        asked.as_ref().is_some_and(|asked| !asked.eq_ignore_ascii_case(present))
+        asked
+            .as_ref()
+            .is_some_and(|asked| !asked.eq_ignore_ascii_case(present))
     };
     if differs(&asked.name, link.id.name()) || differs(&asked.group, link.id.group()) {
         return refuse(format!(
@@ -149,8 +189,13 @@ fn write(
     id: &ResourceId,
     frontend: &ResourceId,
 ) -> Result<(), Blocked> {
-    let Some(subnet) = scene.settings.subnet(asked.subnet.as_deref().or(service.named_subnet())) else {
-        return refuse("a private link service needs a subnet; set vnetName and subnetName in azure.json");
+    let Some(subnet) = scene
+        .settings
+        .subnet(asked.subnet.as_deref().or(service.named_subnet()))
+    else {
+        return refuse(
+            "a private link service needs a subnet; set vnetName and subnetName in azure.json",
+        );
     };
     let existing = scene.snapshot.azure.documents.get(id).map(AsRef::as_ref);
     let mut body = existing.map_or_else(|| scene.new_resource(), Document::writable);
@@ -163,33 +208,75 @@ fn write(
         return Ok(());
     }
     open_subnet(scene, plan, service, &subnet)?;
-    let load_balancer_is_free = frontend.parent().is_some_and(|id| !scene.snapshot.activity.writing.contains_key(&id));
-    if load_balancer_is_free && !scene.is_left_out(id, &service.subject()) && is_at_rest(scene.snapshot, plan, id) {
+    let load_balancer_is_free = frontend
+        .parent()
+        .is_some_and(|id| !scene.snapshot.activity.writing.contains_key(&id));
+    if load_balancer_is_free
+        && !scene.is_left_out(id, &service.subject())
+        && is_at_rest(scene.snapshot, plan, id)
+    {
         tags.write_to(&mut body);
         *body.list_mut("loadBalancerFrontendIpConfigurations") = vec![json!({"id": frontend})];
-        let action = if existing.is_some() { Action::Update(body) } else { Action::Create(body) };
-        let parts = vec![Part::new(Some(service.subject()), "match the Service's azure-pls annotations")];
-        plan.changes.push(Change { target: id.clone(), action, etag: existing.and_then(Document::etag), parts });
+        let action = if existing.is_some() {
+            Action::Update(body)
+        } else {
+            Action::Create(body)
+        };
+        let parts = vec![Part::new(
+            Some(service.subject()),
+            "match the Service's azure-pls annotations",
+        )];
+        plan.changes.push(Change {
+            target: id.clone(),
+            action,
+            etag: existing.and_then(Document::etag),
+            parts,
+        });
     }
     Err(Blocked::Waiting)
 }
 
 /// Azure places a private link service only in a subnet whose network policies for them are off.
-fn open_subnet(scene: &Scene, plan: &mut Plan, service: &Service, id: &ResourceId) -> Result<(), Blocked> {
+fn open_subnet(
+    scene: &Scene,
+    plan: &mut Plan,
+    service: &Service,
+    id: &ResourceId,
+) -> Result<(), Blocked> {
     let (azure, subject) = (&scene.snapshot.azure, service.subject());
-    require(azure, plan, Read::Get(id.clone()), scene.snapshot.cluster.arrival(&subject))?;
+    require(
+        azure,
+        plan,
+        Read::Get(id.clone()),
+        scene.snapshot.cluster.arrival(&subject),
+    )?;
     let Some(subnet) = azure.documents.get(id) else {
-        return refuse(format!("{} does not exist; correct azure-pls-ip-configuration-subnet", id.describe()));
+        return refuse(format!(
+            "{} does not exist; correct azure-pls-ip-configuration-subnet",
+            id.describe()
+        ));
     };
-    if subnet.property(SUBNET_POLICIES).text().eq_ignore_ascii_case("Disabled") {
+    if subnet
+        .property(SUBNET_POLICIES)
+        .text()
+        .eq_ignore_ascii_case("Disabled")
+    {
         return Ok(());
     }
     let planned = plan.changes.iter().any(|change| change.target == *id);
     if !planned && !scene.is_left_out(id, &subject) && is_at_rest(scene.snapshot, plan, id) {
         let mut body = subnet.writable();
         *body.entry("properties").entry(SUBNET_POLICIES) = "Disabled".into();
-        let parts = vec![Part::new(Some(subject), "turn off its network policies for private link services")];
-        plan.changes.push(Change { target: id.clone(), action: Action::Update(body), etag: subnet.etag(), parts });
+        let parts = vec![Part::new(
+            Some(subject),
+            "turn off its network policies for private link services",
+        )];
+        plan.changes.push(Change {
+            target: id.clone(),
+            action: Action::Update(body),
+            etag: subnet.etag(),
+            parts,
+        });
     }
     Err(Blocked::Waiting)
 }

@@ -22,7 +22,10 @@ pub fn configure(body: &mut Value, name: &str, asked: &PrivateLink, subnet: &Res
     if (body.property("enableProxyProtocol") == true) != asked.proxy_protocol {
         set(body, "enableProxyProtocol", asked.proxy_protocol.into());
     }
-    for (property, wanted) in [("visibility", &asked.visibility), ("autoApproval", &asked.auto_approval)] {
+    for (property, wanted) in [
+        ("visibility", &asked.visibility),
+        ("autoApproval", &asked.auto_approval),
+    ] {
         if !same_words(&body.property(property)["subscriptions"], wanted) {
             set(body, property, json!({"subscriptions": wanted}));
         }
@@ -31,7 +34,11 @@ pub fn configure(body: &mut Value, name: &str, asked: &PrivateLink, subnet: &Res
 }
 
 fn same_words(present: &Value, wanted: &[String]) -> bool {
-    let present: BTreeSet<_> = present.items().iter().map(|word| word.text().to_lowercase()).collect();
+    let present: BTreeSet<_> = present
+        .items()
+        .iter()
+        .map(|word| word.text().to_lowercase())
+        .collect();
     present == wanted.iter().map(|word| word.to_lowercase()).collect()
 }
 
@@ -40,15 +47,31 @@ fn count(asked: &PrivateLink) -> usize {
 }
 
 fn has_addresses(present: &[Value], asked: &PrivateLink, subnet: &ResourceId) -> bool {
-    let is_static =
-        |config: &&Value| config.property("privateIPAllocationMethod").text().eq_ignore_ascii_case("Static");
+    let is_static = |config: &&Value| {
+        config
+            .property("privateIPAllocationMethod")
+            .text()
+            .eq_ignore_ascii_case("Static")
+    };
     let address = |config: &Value| config.property("privateIPAddress").text().parse().ok();
-    let fixed: BTreeSet<_> = present.iter().filter(is_static).filter_map(address).collect();
-    let primary = present.iter().find(|config| config.property("primary") == true).and_then(address);
+    let fixed: BTreeSet<_> = present
+        .iter()
+        .filter(is_static)
+        .filter_map(address)
+        .collect();
+    let primary = present
+        .iter()
+        .find(|config| config.property("primary") == true)
+        .and_then(address);
     present.len() == count(asked)
-        && present.iter().all(|config| config.property("subnet").reference().as_ref() == Some(subnet))
+        && present
+            .iter()
+            .all(|config| config.property("subnet").reference().as_ref() == Some(subnet))
         && fixed == asked.static_addresses.iter().copied().collect()
-        && asked.static_addresses.first().is_none_or(|first| Some(*first) == primary)
+        && asked
+            .static_addresses
+            .first()
+            .is_none_or(|first| Some(*first) == primary)
 }
 
 fn addresses(name: &str, asked: &PrivateLink, subnet: &ResourceId) -> Value {
