@@ -36,7 +36,9 @@ impl Effects {
             (Kind::LoadBalancer, body) => self.put_load_balancer(azure, target, body),
             (Kind::PublicIp, Some(body)) => self.put_public_ip(azure, target, body),
             (_, Some(body)) => {
-                drop(Resource::from_arm(body).map(|resource| azure.insert(resource)))
+                if let Some(resource) = Resource::from_arm(body) {
+                    azure.insert(resource);
+                }
             }
             (_, None) => drop(azure.remove(target)),
         }
