@@ -17,9 +17,16 @@ pub enum Profile {
 
 /// The repository's top folder.
 pub fn root() -> PathBuf {
-    let own = env::var_os("CARGO_MANIFEST_DIR")
-        .map_or_else(|| env!("CARGO_MANIFEST_DIR").into(), PathBuf::from);
-    own.parent().unwrap_or(&own).into()
+    // The variable that Cargo sets at run time stays right when checkouts share a build.
+    let packages = env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from);
+    let root = packages
+        .iter()
+        .flat_map(|package| package.ancestors())
+        .find(|folder| folder.join("xtask").is_dir());
+    root.map_or_else(
+        || Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(""),
+        Path::to_owned,
+    )
 }
 
 /// The main workspace, then those of the Wasm guests.
@@ -60,36 +67,59 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Builds `poolkeeper` and, beside it, the program that holds the heavier tasks. Returns the latter's path.
-pub fn build_tasks(profile: Profile) -> Result<PathBuf> {
+pub struct Binaries {
+    pub poolkeeper: PathBuf,
+    devtools: PathBuf,
+}
+
+impl Binaries {
+    /// Tells a task or a test which controller to run, unless the user has.
+    pub fn name_controller(&self, command: &mut Command) {
+        if env::var_os("POOLKEEPER_BIN").is_none() {
+            command.env("POOLKEEPER_BIN", &self.poolkeeper);
+        }
+    }
+
+    pub fn devtools(&self) -> Command {
+        let mut command = Command::new(&self.devtools);
+        self.name_controller(&mut command);
+        command
+    }
+}
+
+pub fn build(profile: Profile) -> Result<Binaries> {
     let mut command = cargo(&root());
+    // The whole workspace, so that dependencies get the same features as under `cargo test`.
     command.args([
         "build",
         "--workspace",
+        "--bins",
         "--message-format=json-render-diagnostics",
     ]);
-    // All targets, so that dependencies get the features that tests give them and nothing is built twice.
-    command.args(match profile {
-        Profile::Debug => ["--all-targets"].as_slice(),
-        Profile::Release => &["--release", "--bins"],
-    });
+    if let Profile::Release = profile {
+        command.arg("--release");
+    }
     let output = command
         .stderr(Stdio::inherit())
         .output()
         .context("cannot run cargo")?;
     ensure!(output.status.success(), "the build failed");
     let messages = String::from_utf8_lossy(&output.stdout);
-    let mut executables = messages
-        .lines()
-        .filter_map(|line| line.split_once(r#""executable":""#)?.1.split('"').next());
-    executables
-        .find(|path| path.ends_with("/poolkeeper-tasks"))
-        .map(PathBuf::from)
-        .context("poolkeeper-tasks was not built")
+    let executable = |name: &str| {
+        messages
+            .lines()
+            .filter_map(|line| line.split_once(r#""executable":""#)?.1.split('"').next())
+            .map(PathBuf::from)
+            .find(|path| path.ends_with(name))
+            .with_context(|| format!("{name} was not built"))
+    };
+    Ok(Binaries {
+        poolkeeper: executable("poolkeeper")?,
+        devtools: executable("devtools")?,
+    })
 }
 
 /// Replaces this process with one of the heavier tasks.
 pub fn launch(profile: Profile, arguments: &[String]) -> Result<()> {
-    Err(Command::new(build_tasks(profile)?).args(arguments).exec())
-        .context("cannot run poolkeeper-tasks")
+    Err(build(profile)?.devtools().args(arguments).exec()).context("cannot run devtools")
 }

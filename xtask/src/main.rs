@@ -1,16 +1,12 @@
 //! `cargo xtask`: a launcher for the project's tasks. It has next to no dependencies, so that it starts at once.
 
-mod cargo;
-#[path = "../../tests/src/tools/conda.rs"]
-mod conda;
 mod policies;
 mod wasm_target;
 
 use std::{env, process::ExitCode};
 
 use anyhow::{Result, bail};
-
-use self::cargo::{Profile, cargo, run};
+use xtask::cargo::{self, Profile, cargo, run};
 
 const HELP: &str = "\
 Usage: cargo xtask <TASK>
@@ -63,9 +59,11 @@ fn dispatch(arguments: &[String]) -> Result<()> {
 fn test(filters: &[String]) -> Result<()> {
     policies::check()?;
     let guest_toolchain = wasm_target::ensure()?;
-    run(std::process::Command::new(cargo::build_tasks(Profile::Debug)?).arg("tools"))?;
+    let binaries = cargo::build(Profile::Debug)?;
+    run(binaries.devtools().arg("tools"))?;
     for workspace in cargo::workspaces() {
         let mut command = cargo(&workspace);
+        binaries.name_controller(&mut command);
         // For the tests that build a policy.
         command.envs(
             guest_toolchain

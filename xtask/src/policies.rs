@@ -7,11 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use xtask::cargo::{cargo, root, run};
 
-use crate::{
-    cargo::{cargo, root, run},
-    wasm_target::{self, TARGET},
-};
+use crate::wasm_target::{self, TARGET};
 
 /// Each crate of `policies/`, and where its component goes.
 const COMPONENTS: [(&str, &str); 5] = [

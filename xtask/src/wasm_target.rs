@@ -6,8 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-
-use crate::conda;
+use xtask::conda;
 
 pub const TARGET: &str = "wasm32-unknown-unknown";
 

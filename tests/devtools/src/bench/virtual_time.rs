@@ -1,0 +1,108 @@
+//! The five workloads with writes as slow as Azure's, in one process and on a paused clock.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use arm_simulator::{Latency, Throttling, json::Json};
+use testkit::{in_process::Rig, manifests::Service};
+use tokio::time::Instant;
+
+use super::{
+    figures::{Figure, Unit},
+    scenarios::{self, COMPARED, Event, POOL, Scenario, Size},
+};
+
+const WRITE_TIME: Latency = Latency::between(Duration::from_secs(5), Duration::from_secs(30));
+const STEP: Duration = Duration::from_millis(250);
+const LIMIT: Duration = Duration::from_secs(3600);
+const SEED: u64 = 1;
+
+pub fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .start_paused(true)
+        .build()?
+        .block_on(work)
+}
+
+/// Starts the controller and lets it serve these Services, against an Azure without delay.
+pub async fn settle(rig: &mut Rig, services: Vec<Service>) -> Result<()> {
+    rig.azure(|azure| (azure.settings.latency, azure.settings.log_bodies) = (Latency::NONE, false));
+    let names = create(rig, services);
+    rig.start().await;
+    ensure!(
+        rig.settles_within(LIMIT).await && have_addresses(rig, &names),
+        "the cluster does not settle"
+    );
+    Ok(())
+}
+
+/// Returns their names.
+fn create(rig: &Rig, services: Vec<Service>) -> Vec<String> {
+    let names = services
+        .iter()
+        .map(|service| service.0["metadata"]["name"].text().into())
+        .collect();
+    rig.kubernetes(|store| {
+        services
+            .into_iter()
+            .for_each(|service| store.create_service(service.0))
+    });
+    names
+}
+
+fn have_addresses(rig: &Rig, services: &[String]) -> bool {
+    rig.kubernetes(|store| services.iter().all(|name| !store.ingress(name).is_empty()))
+}
+
+pub fn delays(size: Size) -> Result<Vec<Figure>> {
+    let mut figures = Vec::new();
+    for scenario in COMPARED {
+        let (took, calls) = run(measure(scenario, size))?;
+        figures.push(Figure::new(
+            format!("Slow writes: {}: time", scenario.title),
+            took.as_secs_f64(),
+            Unit::Seconds,
+        ));
+        figures.push(Figure::new(
+            format!("Slow writes: {}: ARM calls", scenario.title),
+            calls as f64,
+            Unit::Count,
+        ));
+    }
+    Ok(figures)
+}
+
+async fn measure(scenario: &Scenario, size: Size) -> Result<(Duration, usize)> {
+    let mut rig = Rig::of(&scenario.fleet(size), SEED);
+    settle(&mut rig, scenario.old_services(size)).await?;
+    rig.azure(|azure| {
+        (azure.settings.latency, azure.settings.throttling) = (WRITE_TIME, Throttling::Public);
+        azure.calls.clear();
+    });
+    let began = Instant::now();
+    match scenario.event {
+        Event::Restart => rig.start().await,
+        Event::NewNode => drop(rig.add(scenarios::new_node())),
+        Event::NewServices(_) => {}
+    }
+    let names = create(&rig, scenario.new_services(size));
+    let members = scenario.nodes(size) + usize::from(scenario.event == Event::NewNode);
+    while !(have_addresses(&rig, &names)
+        && rig.azure(|azure| azure.member_count(POOL) == members && azure.busy_until().is_none()))
+    {
+        ensure!(
+            began.elapsed() < LIMIT,
+            "{} has not ended in an hour",
+            scenario.title
+        );
+        rig.run_for(STEP).await;
+    }
+    let took = began.elapsed();
+    ensure!(
+        rig.settles_within(LIMIT).await,
+        "{} does not settle",
+        scenario.title
+    );
+    Ok((took, rig.azure(|azure| azure.calls.len())))
+}

@@ -1,0 +1,250 @@
+//! What happens to a cluster, drawn from a seed before anything runs.
+
+use std::time::Duration;
+
+use arm_simulator::{Effect, Kind, Refusal};
+use fastrand::Rng;
+
+use super::{
+    outsider::Edit,
+    pick,
+    setup::Setup,
+    spec::{Feature, Tweak},
+};
+
+/// The most Services at one time.
+pub(super) const SLOTS: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct History {
+    pub(super) seed: u64,
+    pub(super) setup: Setup,
+    pub(super) steps: Vec<Step>,
+}
+
+/// A number stands for a Service's slot, or for the nth of whatever the step is about.
+#[derive(Clone, Debug)]
+pub(super) enum Step {
+    /// Creates the Service if its slot is free.
+    Service(usize, Vec<Tweak>),
+    DeleteService(usize),
+    /// Deletes it and takes its finalizer off, as an impatient admin does.
+    ForceDelete(usize),
+    /// Endpoints on the nodes whose bits are set.
+    Endpoints(usize, u8),
+    ScaleOut(usize),
+    Node(usize, NodeEvent),
+    Policies(Policies),
+    Outside(usize, Edit),
+    /// Another writer gets in just before the controller's next writes, on the same resources.
+    Race(usize),
+    Fault {
+        writes: bool,
+        kind: Option<Kind>,
+        effect: Effect,
+        times: usize,
+    },
+    /// Azure refuses every write that names this Service.
+    Poison(usize),
+    ExpireTokens,
+    FailKubernetesWrites(usize),
+    CrashAfter(usize),
+    Restart,
+    SwitchPoolType,
+    Wait(Duration),
+    /// Faults stop, and the controller settles.
+    Calm,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum NodeEvent {
+    ToggleExclusion,
+    ToggleTier,
+    ToggleCordon,
+    ToggleReady,
+    Deallocate,
+    /// The Node goes and its machine stays.
+    Unregister,
+    /// A new Node of the same name.
+    Register,
+    /// The machine goes and its Node stays.
+    LoseMachine,
+    ScaleIn,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Policies {
+    Default,
+    OwnPools,
+    FrontTier,
+    Drain,
+    Spread,
+    Unloadable,
+}
+
+impl History {
+    pub fn from_seed(seed: u64) -> Self {
+        let random = &mut Rng::with_seed(seed);
+        let setup = Setup::random(random);
+        let mut steps: Vec<Step> = (0..random.usize(1..3))
+            .map(|slot| service(random, slot))
+            .collect();
+        for _ in 0..random.usize(6..20) {
+            let seconds = pick(random, &[0, 0, 0, 1, 3, 3, 10, 10, 50]);
+            if seconds > 0 {
+                steps.push(Step::Wait(Duration::from_millis(
+                    random.u64(..seconds * 1000),
+                )));
+            }
+            if random.u8(..16) == 0 {
+                steps.extend(episode(random))
+            } else {
+                steps.push(step(random))
+            }
+        }
+        Self { seed, setup, steps }
+    }
+}
+
+fn service(random: &mut Rng, slot: usize) -> Step {
+    Step::Service(
+        slot,
+        (0..random.usize(1..4))
+            .map(|_| Tweak::random(random))
+            .collect(),
+    )
+}
+
+fn step(random: &mut Rng) -> Step {
+    use NodeEvent::*;
+    use Policies::*;
+    let (slot, number) = (random.usize(..SLOTS), random.usize(..60));
+    let changes = [
+        ToggleExclusion,
+        ToggleExclusion,
+        ToggleTier,
+        ToggleCordon,
+        ToggleReady,
+    ];
+    match random.u8(..100) {
+        0..26 => service(random, slot),
+        26..32 => Step::DeleteService(slot),
+        32 => Step::ForceDelete(slot),
+        33..35 => Step::Endpoints(slot, random.u8(..)),
+        35..40 => Step::ScaleOut(number),
+        40..50 => Step::Node(number, pick(random, &changes)),
+        50..55 => Step::Node(
+            number,
+            pick(
+                random,
+                &[Deallocate, Unregister, Register, LoseMachine, ScaleIn],
+            ),
+        ),
+        55..61 => Step::Policies(pick(
+            random,
+            &[
+                Default, OwnPools, OwnPools, FrontTier, Drain, Spread, Unloadable,
+            ],
+        )),
+        61..69 => Step::Outside(number, pick(random, &Edit::ALL)),
+        69..72 => Step::Race(random.usize(1..4)),
+        72..83 => fault(random),
+        83 => Step::Poison(slot),
+        84 => Step::ExpireTokens,
+        85 => Step::FailKubernetesWrites(random.usize(1..4)),
+        86..94 => Step::CrashAfter(random.usize(1..8)),
+        94 => Step::SwitchPoolType,
+        _ => Step::Calm,
+    }
+}
+
+/// Steps that matter together, and that chance would seldom put in a row.
+fn episode(random: &mut Rng) -> Vec<Step> {
+    let wait = Step::Wait(Duration::from_millis(random.u64(..40_000)));
+    let (slot, node) = (random.usize(..2), random.usize(..60));
+    match random.u8(..4) {
+        // Every member of the pool is replaced: at first only the third node is in the front tier.
+        0 => {
+            let swap = [0, 2].map(|node| Step::Node(node, NodeEvent::ToggleTier));
+            [Step::Policies(Policies::FrontTier), wait]
+                .into_iter()
+                .chain(swap)
+                .collect()
+        }
+        // A Service moves to another pool.
+        1 => vec![
+            Step::Service(slot, vec![Tweak::Toggle(Feature::OwnPool)]),
+            Step::Calm,
+            Step::Policies(Policies::OwnPools),
+        ],
+        // A new controller meets a Node that is not Ready, and cannot read its machine.
+        2 => {
+            let effect = Effect::Refuse(Refusal::new(
+                403,
+                "AuthorizationFailed",
+                "The role was taken away.",
+            ));
+            let kind = Some(pick(random, &[Kind::Vm, Kind::Instance, Kind::ScaleSet]));
+            let blind = Step::Fault {
+                writes: false,
+                kind,
+                effect,
+                times: 12,
+            };
+            vec![
+                Step::Node(node, NodeEvent::ToggleReady),
+                blind,
+                Step::Restart,
+                wait,
+            ]
+        }
+        // A working Service gets a mistake.
+        _ => vec![
+            wait,
+            Step::Service(slot, vec![Tweak::Toggle(Feature::BadAnnotation)]),
+        ],
+    }
+}
+
+fn fault(random: &mut Rng) -> Step {
+    let error = || Refusal::new(500, "InternalServerError", "An error occurred.");
+    let effects = [
+        Effect::Refuse(error()),
+        Effect::Refuse(Refusal::throttled(random.u64(1..20))),
+        Effect::Refuse(Refusal::new(
+            403,
+            "AuthorizationFailed",
+            "The role was taken away.",
+        )),
+        Effect::Hang,
+        Effect::ResetBeforeApplying,
+        // Only writes meet those that follow.
+        Effect::Refuse(Refusal::busy(2)),
+        Effect::Refuse(Refusal::new(400, "BadRequest", "The request is invalid.")),
+        Effect::RefuseAfterApplying(Refusal::new(
+            504,
+            "GatewayTimeout",
+            "The provider did not answer.",
+        )),
+        Effect::ResetAfterApplying,
+        Effect::FailLate(error()),
+        Effect::LeaveFailed(error()),
+        Effect::Cancel,
+        Effect::NeverEnd,
+    ];
+    let kinds = [
+        Kind::LoadBalancer,
+        Kind::PublicIp,
+        Kind::SecurityGroup,
+        Kind::Nic,
+        Kind::ScaleSet,
+        Kind::Instance,
+    ];
+    let writes = random.u8(..3) > 0;
+    Step::Fault {
+        writes,
+        kind: random.bool().then(|| pick(random, &kinds)),
+        effect: pick(random, if writes { &effects } else { &effects[..5] }),
+        times: pick(random, &[1, 1, 2, 5, 12]),
+    }
+}

@@ -1,0 +1,70 @@
+//! What happens to nodes and their machines.
+
+use arm_simulator::{Host, Power};
+use serde_json::json;
+
+use super::{driver::Driver, history::NodeEvent};
+
+pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+impl Driver {
+    pub fn scale_out(&mut self, group: &str) {
+        for host in self
+            .outside(|cloud| cloud.scale_out(group, 1))
+            .unwrap_or_default()
+        {
+            self.hosts.push(host.clone());
+            self.befall(host, NodeEvent::Register);
+        }
+    }
+
+    pub fn befall(&mut self, host: Host, event: NodeEvent) {
+        let name = host.name.as_str();
+        let node = self
+            .rig
+            .kubernetes(|store| store.node(name).cloned())
+            .unwrap_or_default();
+        let patch = |patch| self.rig.kubernetes(|store| store.patch_node(name, patch));
+        let toggle = |key: &str, value: &str| {
+            patch(
+                json!({"metadata": {"labels": {key: node.metadata.labels.get(key).is_none().then_some(value)}}}),
+            );
+        };
+        match event {
+            NodeEvent::ToggleExclusion => toggle(EXCLUSION_LABEL, "true"),
+            NodeEvent::ToggleTier => toggle("tier", "front"),
+            NodeEvent::ToggleCordon => {
+                patch(json!({"spec": {"unschedulable": !node.spec.unschedulable}}))
+            }
+            NodeEvent::ToggleReady => self
+                .rig
+                .kubernetes(|store| store.set_ready(name, !node.is_ready())),
+            NodeEvent::Deallocate => {
+                self.outside(|cloud| cloud.set_power(name, Power::Deallocated));
+                self.rig.kubernetes(|store| store.set_ready(name, false));
+            }
+            NodeEvent::Register => {
+                let mut judge = self.judge();
+                judge.excuses.lost_members |= !judge.nodes.insert(name.into());
+                drop(judge);
+                self.rig.kubernetes(|store| {
+                    store.delete_node(name);
+                    store.create_node(host.node);
+                });
+            }
+            NodeEvent::Unregister | NodeEvent::LoseMachine | NodeEvent::ScaleIn => {
+                self.has_lost_a_node = true;
+                self.judge().nodes.remove(name);
+                self.judge().excuses.lost_members = true;
+                if !matches!(event, NodeEvent::Unregister) {
+                    self.outside(|cloud| cloud.remove_machine(name));
+                    self.hosts.retain(|other| other.name != name);
+                }
+                self.rig.kubernetes(|store| match event {
+                    NodeEvent::LoseMachine => store.set_ready(name, false),
+                    _ => store.delete_node(name),
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The cluster that a history starts from, and how its Azure behaves.
+
+use std::time::Duration;
+
+use arm_simulator::{
+    Fleet, Host, Latency, LoadBalancer, Machines, Part, Polling, PublicIp, Quirks, Sku, Throttling,
+};
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{foreign, history::SLOTS, pick};
+use crate::in_process::Rig;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// One Standard pair with NIC-based pools, on which Services may have private links.
+    Plain,
+    /// The cluster's provisioner made the public load balancer, and its pool has an outbound rule.
+    Provisioned,
+    /// The pool type may change with a restart.
+    EitherPoolType,
+    SeveralLoadBalancers,
+    Basic,
+}
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub layout: Layout,
+    pub dual_stack: bool,
+    /// Node initialisation, lifecycle, pod ranges and routes run too.
+    pub node_controllers: bool,
+    pub ip_pools: bool,
+    shared_probe: bool,
+    migration_api: bool,
+    automatic_upgrades: bool,
+    longest_write: u64,
+    polling: Polling,
+    page_size: usize,
+    empty_pages: bool,
+    refuse_overlapping_writes: bool,
+    throttling: Throttling,
+    quirks: Quirks,
+}
+
+impl Setup {
+    pub fn random(random: &mut Rng) -> Self {
+        use Layout::*;
+        let layouts = [
+            Plain,
+            Plain,
+            Plain,
+            Provisioned,
+            EitherPoolType,
+            EitherPoolType,
+            SeveralLoadBalancers,
+            Basic,
+        ];
+        let layout = pick(random, &layouts);
+        Self {
+            layout,
+            dual_stack: layout != Basic && random.u8(..4) == 0,
+            node_controllers: random.u8(..3) == 0,
+            ip_pools: layout == SeveralLoadBalancers || (layout == EitherPoolType && random.bool()),
+            shared_probe: random.u8(..5) == 0,
+            migration_api: random.bool(),
+            automatic_upgrades: random.u8(..5) == 0,
+            longest_write: pick(random, &[0, 2, 2, 6, 20]),
+            polling: pick(random, &[Polling::AsyncOperation, Polling::Mixed]),
+            page_size: pick(random, &[2, 1000, 1000, 1000]),
+            empty_pages: random.u8(..10) == 0,
+            refuse_overlapping_writes: random.bool(),
+            throttling: pick(
+                random,
+                &[Throttling::Off, Throttling::Off, Throttling::Public],
+            ),
+            quirks: Quirks {
+                membership_changes_load_balancer_etag: random.bool(),
+                ignore_inline_ip_members: random.u8(..4) == 0,
+                ..Quirks::default()
+            },
+        }
+    }
+
+    /// The groups of machines that serve Services.
+    pub fn groups(&self) -> &'static [&'static str] {
+        if self.layout == Layout::Basic {
+            &["web", "db"]
+        } else {
+            &["web", "db", "flex", "solo"]
+        }
+    }
+
+    /// Whether every Service of a type is on one load balancer, so that any two can share an address.
+    pub fn has_one_pair(&self) -> bool {
+        !matches!(self.layout, Layout::Basic | Layout::SeveralLoadBalancers)
+    }
+
+    /// Returns the machines too. Their Nodes are registered.
+    pub fn build(&self, seed: u64) -> (Rig, Vec<Host>) {
+        let mut rig = Rig::of(&self.network(), seed);
+        let hosts = rig.azure(|azure| {
+            let settings = &mut azure.settings;
+            settings.latency =
+                Latency::between(Duration::ZERO, Duration::from_secs(self.longest_write));
+            (settings.polling, settings.throttling) = (self.polling, self.throttling);
+            (settings.page_size, settings.empty_pages) = (self.page_size, self.empty_pages);
+            (settings.refuse_overlapping_writes, settings.log_bodies) =
+                (self.refuse_overlapping_writes, false);
+            azure.quirks = self.quirks.clone();
+            foreign::furnish(azure);
+            let built = self
+                .machines()
+                .map(|machines| machines.build(azure).expect("Azure takes the fleet"));
+            built.flatten().collect::<Vec<Host>>()
+        });
+        rig.register(hosts.clone());
+        rig.set_delay(Latency::between(
+            Duration::from_millis(1),
+            Duration::from_millis(200),
+        ));
+        rig.kubernetes(|store| {
+            store.lag = Latency::between(Duration::ZERO, Duration::from_secs(1))
+        });
+        rig.configure(self.config());
+        if self.node_controllers {
+            let flags = [
+                "--controllers=*",
+                "--configure-cloud-routes=true",
+                "--allocate-node-cidrs=true",
+            ];
+            flags
+                .into_iter()
+                .chain(["--cluster-cidr=10.244.0.0/16"])
+                .for_each(|flag| rig.flag(flag));
+        }
+        (rig, hosts)
+    }
+
+    fn network(&self) -> Fleet {
+        let sku = if self.layout == Layout::Basic {
+            Sku::Basic
+        } else {
+            Sku::Standard
+        };
+        let provisioned = (self.layout == Layout::Provisioned)
+            .then(|| LoadBalancer::new("alpha", "alpha").outbound());
+        Fleet {
+            public_ips: (0..SLOTS)
+                .map(|number| PublicIp {
+                    sku,
+                    ..PublicIp::new(&foreign::address(number))
+                })
+                .collect(),
+            load_balancers: [LoadBalancer::new("foreign", "foreign")]
+                .into_iter()
+                .chain(provisioned)
+                .collect(),
+            ..Fleet::default()
+        }
+    }
+
+    fn machines(&self) -> impl Iterator<Item = Machines> {
+        let all = [
+            Machines {
+                automatic_upgrades: self.automatic_upgrades,
+                ..Machines::scale_set("web", 2)
+            },
+            Machines::availability_set("db", 1).label("tier", "front"),
+            Machines::flexible("flex", 0),
+            Machines {
+                uninitialised: self.node_controllers,
+                without_provider_id: true,
+                ..Machines::standalone("solo", 0)
+            },
+            Machines::availability_set("control", 1).control_plane(),
+        ];
+        all.into_iter().map(|machines| {
+            let pools = if self.layout == Layout::Provisioned {
+                vec!["alpha/alpha".into()]
+            } else {
+                Vec::new()
+            };
+            Machines {
+                dual_stack: self.dual_stack,
+                pools,
+                ..machines
+            }
+        })
+    }
+
+    pub fn config(&self) -> Value {
+        let mut config = json!({
+            "loadBalancerBackendPoolConfigurationType": if self.ip_pools { "nodeIP" } else { "nodeIPConfiguration" },
+            "enableMigrateToIPBasedBackendPoolAPI": self.migration_api,
+            "clusterServiceLoadBalancerHealthProbeMode": if self.shared_probe { "shared" } else { "servicenodeport" },
+            "nodeInstanceNotFoundGracePeriodInSeconds": 10,
+            "primaryScaleSetName": "web",
+        });
+        match self.layout {
+            Layout::Basic => config["loadBalancerSku"] = "basic".into(),
+            Layout::SeveralLoadBalancers => {
+                config["multipleStandardLoadBalancerConfigurations"] = json!([{"name": "alpha", "primaryVMSet": "web"}, {"name": "second", "primaryVMSet": "db"}]);
+            }
+            _ => {}
+        }
+        config
+    }
+}

@@ -1,0 +1,306 @@
+//! What a Service asks for, and who may reach it: stated here apart from the controller's own reading.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{
+    foreign, pick,
+    setup::{Layout, Setup},
+};
+use crate::manifests::Service;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    #[default]
+    Office,
+    Partner,
+    Stranger,
+    /// Another machine in the virtual network.
+    Neighbour,
+}
+
+impl Source {
+    pub const ALL: [Self; 4] = [Self::Office, Self::Partner, Self::Stranger, Self::Neighbour];
+
+    pub fn address(self, ipv6: bool) -> &'static str {
+        let addresses = match self {
+            Self::Office => ["203.0.113.9", "2001:db8:a::9"],
+            Self::Partner => ["192.0.2.9", "2001:db8:b::9"],
+            Self::Stranger => ["198.51.100.9", "2001:db8:c::9"],
+            Self::Neighbour => ["10.226.0.9", "fd00:226::9"],
+        };
+        addresses[usize::from(ipv6)]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Access {
+    #[default]
+    Open,
+    Office,
+    Partner,
+    /// The office, and not even the virtual network.
+    OfficeAlone,
+    /// The office, beside a range that cannot be read.
+    Mistyped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Pin {
+    #[default]
+    None,
+    /// One of the user's own public IPs, or a fixed private address.
+    Chosen(usize),
+    /// An address that was allocated to this Service or another.
+    Allocated(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Feature {
+    Internal,
+    SpareSubnet,
+    DualStack,
+    Local,
+    Affinity,
+    NoFloatingIp,
+    DnsLabel,
+    PrivateLink,
+    /// The second load balancer, where there are several.
+    Elsewhere,
+    /// A pool of its own, if the selector policy runs.
+    OwnPool,
+    BadAnnotation,
+    ClusterIp,
+}
+
+#[derive(Clone, Debug)]
+pub enum Tweak {
+    Toggle(Feature),
+    Ports(&'static [(&'static str, u16)]),
+    Access(Access),
+    Unpin,
+    PinChosen(usize),
+    /// Pins the address of the Service in that slot.
+    PinAllocated(usize),
+}
+
+impl Tweak {
+    pub fn random(random: &mut Rng) -> Self {
+        use Feature::*;
+        const PORTS: [&[(&str, u16)]; 4] = [
+            &[("TCP", 80)],
+            &[("TCP", 443)],
+            &[("TCP", 80), ("TCP", 443)],
+            &[("TCP", 53), ("UDP", 53)],
+        ];
+        let common = [
+            Internal,
+            Internal,
+            Internal,
+            SpareSubnet,
+            DualStack,
+            Local,
+            NoFloatingIp,
+            Elsewhere,
+            OwnPool,
+        ];
+        match random.u8(..20) {
+            0..8 => Self::Toggle(pick(random, &common)),
+            8..11 => Self::Toggle(pick(
+                random,
+                &[Affinity, DnsLabel, PrivateLink, BadAnnotation, ClusterIp],
+            )),
+            11..13 => Self::Ports(pick(random, &PORTS)),
+            13..17 => {
+                let all = [
+                    Access::Open,
+                    Access::Office,
+                    Access::Partner,
+                    Access::OfficeAlone,
+                    Access::Mistyped,
+                ];
+                Self::Access(pick(random, &all))
+            }
+            17 => Self::PinChosen(random.usize(..2)),
+            18 => Self::PinAllocated(random.usize(..12)),
+            _ => Self::Unpin,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    slot: usize,
+    features: std::collections::BTreeSet<Feature>,
+    ports: &'static [(&'static str, u16)],
+    access: Access,
+    pub pin: Pin,
+}
+
+pub fn service_name(slot: usize) -> String {
+    format!("service-{slot}")
+}
+
+impl Spec {
+    pub fn new(slot: usize) -> Self {
+        Self {
+            slot,
+            features: Default::default(),
+            ports: &[("TCP", 80)],
+            access: Access::Open,
+            pin: Pin::None,
+        }
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    pub fn gains_only_a_mistake(&self, next: &Self) -> bool {
+        let mut mistaken = self.clone();
+        mistaken.features.insert(Feature::BadAnnotation);
+        mistaken == *next
+    }
+
+    /// Makes a change, then drops what cannot be had together. `allocated` gives a slot's address and if it is private.
+    pub fn tweak(
+        &mut self,
+        tweak: &Tweak,
+        setup: &Setup,
+        allocated: impl Fn(usize) -> Option<(String, bool)>,
+    ) {
+        use Feature::*;
+        match *tweak {
+            Tweak::Toggle(feature) => {
+                if !self.features.remove(&feature) {
+                    self.features.insert(feature);
+                }
+                if feature == Internal {
+                    self.pin = Pin::None;
+                }
+            }
+            Tweak::Ports(ports) => self.ports = ports,
+            Tweak::Access(access) => self.access = access,
+            Tweak::Unpin => self.pin = Pin::None,
+            Tweak::PinChosen(number) => {
+                self.pin = Pin::Chosen(if setup.has_one_pair() {
+                    number
+                } else {
+                    self.slot
+                })
+            }
+            Tweak::PinAllocated(slot) => {
+                let found = allocated(if setup.has_one_pair() {
+                    slot
+                } else {
+                    self.slot
+                });
+                if let Some((address, _)) =
+                    found.filter(|(_, private)| *private == self.has(Internal))
+                {
+                    self.pin = Pin::Allocated(address);
+                }
+            }
+        }
+        let (pinned, internal) = (self.pin != Pin::None, self.has(Internal));
+        self.features.retain(|feature| match feature {
+            DualStack => setup.dual_stack,
+            SpareSubnet => internal && !pinned,
+            DnsLabel => !internal && !pinned,
+            PrivateLink => internal && !pinned && setup.layout == Layout::Plain,
+            Elsewhere => !pinned && !setup.has_one_pair(),
+            _ => true,
+        });
+    }
+
+    /// A Service that pins an address gets ports of its own, so that it can share that address.
+    pub fn ports(&self) -> impl Iterator<Item = (&'static str, u16)> {
+        let offset = if self.pin == Pin::None {
+            0
+        } else {
+            1000 * (self.slot as u16 + 1)
+        };
+        self.ports
+            .iter()
+            .map(move |&(protocol, port)| (protocol, port + offset))
+    }
+
+    pub fn permits(&self, source: Source) -> bool {
+        match (self.access, source) {
+            (Access::OfficeAlone | Access::Mistyped, source) => source == Source::Office,
+            (_, Source::Neighbour) => true,
+            (Access::Open, _) => !self.has(Feature::Internal),
+            (Access::Office, source) => source == Source::Office,
+            (Access::Partner, source) => source == Source::Partner,
+        }
+    }
+
+    pub fn chosen_private_address(number: usize) -> String {
+        format!("10.224.200.{}", number + 10)
+    }
+
+    /// `serial` tells this Service from earlier ones in its slot.
+    pub fn manifest(&self, serial: usize, setup: &Setup) -> Value {
+        let port = |(at, (protocol, port))| json!({"name": format!("port-{at}"), "protocol": protocol, "port": port, "nodePort": 31_000 + 10 * serial + at});
+        let ports: Value = self.ports().enumerate().map(port).collect();
+        let mut service = Service::new(&service_name(self.slot))
+            .spec(json!({"ports": ports, "ipFamilies": ["IPv4"]}));
+        for feature in &self.features {
+            service = match feature {
+                Feature::Internal => service.internal(),
+                Feature::SpareSubnet => {
+                    service.annotate("azure-load-balancer-internal-subnet", "spare")
+                }
+                Feature::DualStack => service.dual_stack(),
+                Feature::Local => service
+                    .local()
+                    .spec(json!({"healthCheckNodePort": 31_009 + 10 * serial})),
+                Feature::Affinity => service.spec(json!({"sessionAffinity": "ClientIP"})),
+                Feature::NoFloatingIp => {
+                    service.annotate("azure-disable-load-balancer-floating-ip", "true")
+                }
+                Feature::DnsLabel => {
+                    service.annotate("azure-dns-label-name", &format!("label-{serial}"))
+                }
+                Feature::PrivateLink => service.annotate("azure-pls-create", "true"),
+                Feature::Elsewhere if setup.layout == Layout::Basic => {
+                    service.annotate("azure-load-balancer-mode", "db")
+                }
+                Feature::Elsewhere => {
+                    service.annotate("azure-load-balancer-configurations", "second")
+                }
+                Feature::OwnPool => service.annotate("poolkeeper.io/node-selector", "tier=front"),
+                Feature::BadAnnotation => {
+                    service.annotate("azure-load-balancer-tcp-idle-timeout", "soon")
+                }
+                Feature::ClusterIp => service.spec(json!({"type": "ClusterIP"})),
+            };
+        }
+        service = match &self.pin {
+            Pin::None => service,
+            Pin::Chosen(number) if self.has(Feature::Internal) => service.annotate(
+                "azure-load-balancer-ipv4",
+                &Self::chosen_private_address(*number),
+            ),
+            Pin::Chosen(number) => service.annotate("azure-pip-name", &foreign::address(*number)),
+            Pin::Allocated(address) => service.spec(json!({"loadBalancerIP": address})),
+        };
+        self.restrict(service).0
+    }
+
+    fn restrict(&self, service: Service) -> Service {
+        const OFFICE: &str = "203.0.113.0/24,2001:db8:a::/64";
+        match self.access {
+            Access::Open => service,
+            Access::Office => service.annotate("azure-allowed-ip-ranges", OFFICE),
+            Access::Partner => service
+                .spec(json!({"loadBalancerSourceRanges": ["192.0.2.0/24", "2001:db8:b::/64"]})),
+            Access::OfficeAlone => service
+                .annotate("azure-allowed-ip-ranges", OFFICE)
+                .annotate("azure-deny-all-except-load-balancer-source-ranges", "true"),
+            Access::Mistyped => {
+                service.annotate("azure-allowed-ip-ranges", &format!("{OFFICE},192.0.2.9/24"))
+            }
+        }
+    }
+}

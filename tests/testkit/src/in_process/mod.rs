@@ -1,0 +1,241 @@
+//! The real engine, planner, sandbox and ARM client in one process, on the simulator and an in-memory cluster.
+//!
+//! Run it on a paused clock (`#[tokio::test(start_paused = true)]`): minutes then pass in milliseconds, and the same
+//! seed gives the same run.
+
+mod scenario;
+mod store;
+mod wire;
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use arm_simulator::{Cloud, Fleet, Latency, Simulator, json::merge};
+use clap::Parser;
+use poolkeeper::{
+    azure::{Arm, inventory::Clock},
+    config::{self, Flags},
+    controller::{Engine, Handle, Inputs},
+    model::Snapshot,
+    policy::{Chain, Link},
+};
+use serde_json::Value;
+use tokio::{sync::watch, task::JoinSet, time::Instant};
+
+use self::wire::{Shared, Wire};
+pub use self::{store::Store, wire::Tamper};
+use crate::CLUSTER_NAME;
+
+/// How long after a crash the controller is started again.
+const DOWNTIME: Duration = Duration::from_secs(2);
+/// Longer than any watch lags, so that the engine has heard of every change before its word is taken.
+const QUIET: Duration = Duration::from_secs(6);
+
+pub struct Rig {
+    shared: Arc<Shared>,
+    config: Value,
+    flags: Vec<String>,
+    chain: watch::Sender<Option<Arc<Chain>>>,
+    running: Option<Running>,
+    clock: Clock,
+    seed: u64,
+}
+
+struct Running {
+    handle: Handle,
+    tasks: JoinSet<()>,
+}
+
+#[derive(Parser)]
+#[command(no_binary_name = true, args_override_self = true)]
+struct CommandLine {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Default for Rig {
+    /// An empty cluster, and an Azure with its network and no machines, where each write takes two seconds.
+    fn default() -> Self {
+        Self::of(&Fleet::default(), 0)
+    }
+}
+
+impl Rig {
+    pub fn of(fleet: &Fleet, seed: u64) -> Self {
+        let (cloud, hosts) = fleet.build().unwrap_or_else(|refusal| panic!("{refusal}"));
+        let mut azure = Simulator::new(cloud, seed);
+        azure.settings.latency = Latency::fixed(Duration::from_secs(2));
+        let clock = Clock::starting_at("2030-01-01T00:00:00Z".parse().expect("a timestamp"));
+        let usual = [
+            "--controllers=service-lb-controller",
+            "--configure-cloud-routes=false",
+        ];
+        let rig = Self {
+            config: azure.azure_json(),
+            flags: usual
+                .map(String::from)
+                .into_iter()
+                .chain([format!("--cluster-name={CLUSTER_NAME}")])
+                .collect(),
+            shared: Arc::new(Shared::new(azure, Store::new(clock.clone(), seed), seed)),
+            chain: watch::Sender::new(None),
+            running: None,
+            clock,
+            seed,
+        };
+        rig.set_policies(Vec::new());
+        rig.register(hosts);
+        rig
+    }
+
+    /// Looks at or changes Azure between two calls.
+    pub fn azure<T>(&self, action: impl FnOnce(&mut Simulator) -> T) -> T {
+        let azure = &mut self.shared.lock().azure;
+        azure.advance();
+        action(azure)
+    }
+
+    /// A snapshot of Azure's resources.
+    pub fn cloud(&self) -> Cloud {
+        self.azure(|azure| azure.cloud.clone())
+    }
+
+    /// Looks at or changes the cluster.
+    pub fn kubernetes<T>(&self, action: impl FnOnce(&mut Store) -> T) -> T {
+        action(&mut self.shared.lock().store)
+    }
+
+    /// What the running controller knows.
+    pub async fn snapshot(&self) -> Snapshot {
+        let running = self
+            .running
+            .as_ref()
+            .expect("a controller has been started");
+        running
+            .handle
+            .snapshot()
+            .await
+            .expect("the controller is running")
+    }
+
+    /// Applies a merge patch to `azure.json`, for the next start.
+    pub fn configure(&mut self, patch: Value) {
+        merge(&mut self.config, &patch);
+    }
+
+    /// Adds `--name=value` for the next start, in place of any flag of that name.
+    pub fn flag(&mut self, flag: &str) {
+        self.flags
+            .retain(|held| held.split('=').next() != flag.split('=').next());
+        self.flags.push(flag.into());
+    }
+
+    /// Swaps the policies that run after the default one.
+    pub fn set_policies(&self, links: Vec<Link>) {
+        static DEFAULT: LazyLock<Link> =
+            LazyLock::new(|| Link::default_policy().expect("the default policy loads"));
+        let links = [DEFAULT.clone()].into_iter().chain(links).collect();
+        self.chain.send_replace(Some(Arc::new(Chain::new(links))));
+    }
+
+    /// Sets how long each request, and then its reply, is on its way.
+    pub fn set_delay(&self, delay: Latency) {
+        self.shared.lock().delay = delay;
+    }
+
+    pub fn tamper(&self, tamper: Option<Tamper>) {
+        self.shared.lock().tamper = tamper;
+    }
+
+    /// Kills the controller just after that many more writes to Azure or Kubernetes. It is then started again.
+    pub fn crash_after(&self, writes: Option<usize>) {
+        self.shared.lock().writes_until_crash = writes;
+    }
+
+    /// Starts a controller that knows nothing, killing the one that runs.
+    pub async fn start(&mut self) {
+        self.stop();
+        let flags = CommandLine::try_parse_from(&self.flags)
+            .unwrap_or_else(|error| panic!("{error}"))
+            .flags;
+        let config = config::from_text(&self.config.to_string(), &flags)
+            .unwrap_or_else(|error| panic!("{error:#}"));
+        let run = self.shared.lock().run;
+        let (wire, seed) = (
+            Arc::new(Wire {
+                shared: self.shared.clone(),
+                run,
+            }),
+            self.seed.wrapping_add(run),
+        );
+        let arm = Arm::with_transport(&config, wire.clone(), seed)
+            .await
+            .unwrap_or_else(|error| panic!("{error:#}"));
+        let (reloads, azure) = watch::channel((Arc::new(config.settings), arm));
+        let mut tasks = JoinSet::new();
+        let observed = self.kubernetes(|store| store.watch(&mut tasks));
+        let (chain, clock) = (self.chain.subscribe(), self.clock.clone());
+        let (engine, handle) = Engine::new(Inputs {
+            observed,
+            sink: wire,
+            azure,
+            chain,
+            clock,
+            seed,
+        });
+        tasks.spawn(async move {
+            engine.run().await;
+            drop(reloads);
+        });
+        self.running = Some(Running { handle, tasks });
+    }
+
+    /// Kills the controller. Azure goes on with what it has accepted.
+    pub fn stop(&mut self) {
+        self.shared.lock().run += 1;
+        self.running = None;
+    }
+
+    /// Panics if no controller runs.
+    pub fn handle(&self) -> &Handle {
+        &self.running.as_ref().expect("a running controller").handle
+    }
+
+    /// Lets time pass. Panics if the controller does.
+    pub async fn run_for(&mut self, period: Duration) {
+        let end = Instant::now() + period;
+        while let Some(running) = &mut self.running {
+            tokio::select! {
+                biased;
+                ended = running.tasks.join_next() => panic!("the controller ended by itself: {ended:?}"),
+                () = self.shared.crashed.notified() => {}
+                () = tokio::time::sleep_until(end) => return,
+            }
+            self.stop();
+            tokio::time::sleep(DOWNTIME).await;
+            self.start().await;
+        }
+        tokio::time::sleep_until(end).await;
+    }
+
+    /// Runs until the plan is empty and nothing has been written for a while. False if that takes over `limit`.
+    pub async fn settles_within(&mut self, limit: Duration) -> bool {
+        let end = Instant::now() + limit;
+        while Instant::now() < end {
+            self.run_for(QUIET).await;
+            let settled = self
+                .running
+                .as_ref()
+                .is_some_and(|running| running.handle.progress().borrow().settled);
+            if settled
+                && self.shared.lock().last_write.elapsed() >= QUIET
+                && self.azure(|a| a.busy_until().is_none())
+            {
+                return true;
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,185 @@
+//! The steps and checks that scenario tests are written in. They panic where a test should fail.
+
+use std::time::Duration;
+
+use arm_simulator::{
+    Call, Host, Part, Role,
+    json::{Json, merge},
+};
+use serde_json::{Value, json};
+
+use super::{Rig, store::key};
+use crate::manifests::{Service, annotation_key};
+
+impl Rig {
+    /// Creates something in Azure and registers the Nodes of its machines. Returns the machines' names.
+    pub fn add(&self, part: impl Part) -> Vec<String> {
+        self.register(
+            self.azure(|azure| part.build(azure))
+                .unwrap_or_else(|refusal| panic!("{refusal}")),
+        )
+    }
+
+    /// Adds machines to a group and registers their Nodes. Returns the machines' names.
+    pub fn scale_out(&self, group: &str, count: usize) -> Vec<String> {
+        self.register(
+            self.azure(|azure| azure.scale_out(group, count))
+                .unwrap_or_else(|refusal| panic!("{refusal}")),
+        )
+    }
+
+    /// Creates the Nodes of those machines that are meant to have one. Returns all their names.
+    pub fn register(&self, hosts: Vec<Host>) -> Vec<String> {
+        let register = |host: Host| {
+            if host.registered {
+                self.kubernetes(|store| store.create_node(host.node));
+            }
+            host.name
+        };
+        hosts.into_iter().map(register).collect()
+    }
+
+    pub async fn settle(&mut self) {
+        assert!(
+            self.settles_within(Duration::from_secs(900)).await,
+            "the controller has not settled in 15 minutes"
+        );
+    }
+
+    /// Creates a Service and lets the controller settle.
+    pub async fn create(&mut self, service: Service) {
+        self.kubernetes(|store| store.create_service(service.0));
+        self.settle().await;
+    }
+
+    /// Creates a Service, lets the controller settle, and returns the Service's first address.
+    pub async fn expose(&mut self, service: Service) -> String {
+        let metadata = &service.0["metadata"];
+        let name = format!(
+            "{}/{}",
+            metadata["namespace"].text(),
+            metadata["name"].text()
+        );
+        self.create(service).await;
+        self.address(&name)
+    }
+
+    /// Applies a merge patch to a Service and lets the controller settle.
+    pub async fn patch_service(&mut self, service: &str, patch: Value) {
+        self.kubernetes(|store| store.edit_service(service, |manifest| merge(manifest, &patch)));
+        self.settle().await;
+    }
+
+    /// Sets an annotation, or removes it for `None`, and lets the controller settle.
+    pub async fn annotate(&mut self, service: &str, key: &str, value: Option<&str>) {
+        self.patch_service(
+            service,
+            json!({"metadata": {"annotations": {annotation_key(key): value}}}),
+        )
+        .await;
+    }
+
+    pub async fn delete_service(&mut self, service: &str) {
+        self.kubernetes(|store| store.delete_service(service));
+        self.settle().await;
+        assert!(
+            self.kubernetes(|store| store.service(service).is_none()),
+            "{service} is still there"
+        );
+    }
+
+    /// The first address in a Service's status.
+    #[track_caller]
+    pub fn address(&self, service: &str) -> String {
+        let first = self
+            .kubernetes(|store| store.ingress(service))
+            .into_iter()
+            .next();
+        first.unwrap_or_else(|| panic!("{service} has no address"))
+    }
+
+    /// The machines behind a Service's first address, sorted.
+    #[track_caller]
+    pub fn serving(&self, service: &str) -> Vec<String> {
+        self.cloud().serving(&self.address(service))
+    }
+
+    /// Checks that a Warning on the Service holds all the words, in any letter case.
+    #[track_caller]
+    pub fn assert_warned(&self, service: &str, words: &[&str]) {
+        let start = format!("service {}:", key(service));
+        let fits = |warning: &String| {
+            words
+                .iter()
+                .all(|word| warning.to_lowercase().contains(&word.to_lowercase()))
+        };
+        let warned = self
+            .warnings()
+            .iter()
+            .any(|warning| warning.starts_with(&start) && fits(warning));
+        assert!(warned, "no Warning on {service} holds {words:?}");
+    }
+
+    /// Each distinct Warning so far, oldest first.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut seen = std::collections::BTreeSet::new();
+        self.kubernetes(|store| {
+            let warnings = store.events.iter().filter(|event| event.warning);
+            let lines = warnings
+                .map(|event| format!("{}: {}: {}", event.subject, event.reason, event.message));
+            lines.filter(|line| seen.insert(line.clone())).collect()
+        })
+    }
+
+    /// Takes the log of calls to ARM, and returns the writes among them.
+    pub fn take_writes(&self) -> Vec<Call> {
+        self.azure(|azure| std::mem::take(&mut azure.calls))
+            .into_iter()
+            .filter(Call::is_write)
+            .collect()
+    }
+
+    pub async fn assert_restart_writes_nothing(&mut self) {
+        self.take_writes();
+        self.start().await;
+        self.settle().await;
+        let writes: Vec<String> = self.take_writes().iter().map(Call::to_string).collect();
+        assert!(writes.is_empty(), "a restart wrote {writes:#?}");
+    }
+
+    /// Checks that no call was one that Azure had to refuse as invalid.
+    #[track_caller]
+    pub fn assert_nothing_refused(&self) {
+        assert!(
+            !self.azure(|azure| azure.calls.iter().any(Call::was_invalid)),
+            "Azure had to refuse a call"
+        );
+    }
+
+    /// Checks that Azure has no load balancer, public IP, private link service or security rule.
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        assert_eq!(self.cloud().traces_of_services(), [""; 0]);
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let calls = self.shared.lock().azure.calls.clone();
+            let notable = calls
+                .iter()
+                .filter(|call| call.role == Role::Write || call.status / 100 != 2);
+            notable
+                .rev()
+                .take(60)
+                .collect::<Vec<_>>()
+                .iter()
+                .rev()
+                .for_each(|call| eprintln!("{call}"));
+            self.warnings()
+                .iter()
+                .for_each(|warning| eprintln!("Warning on {warning}"));
+        }
+    }
+}

@@ -1,0 +1,323 @@
+//! An API server in memory: objects, their defaults and finalizers, and watches that lag.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use arm_simulator::{
+    Latency,
+    json::{Json, merge},
+};
+use poolkeeper::{
+    azure::inventory::Clock,
+    cluster::{Event, Observed, WriteError},
+    model::{Cluster, ClusterChange, ClusterEdit, Node, Service, Subject, Text},
+};
+use serde_json::{Value, json};
+use tokio::{sync::mpsc, task::JoinSet, time::Instant};
+
+use crate::manifests::split;
+
+/// Each kind of object has its own watch, so news of one kind can overtake that of another.
+#[derive(Clone, Copy)]
+enum Watch {
+    Nodes,
+    Services,
+    Endpoints,
+}
+
+/// Services are named `name` or `namespace/name`.
+pub struct Store {
+    pub cluster: Cluster,
+    pub events: Vec<Event>,
+    /// How long news takes to reach the controller.
+    pub lag: Latency,
+    /// So many of the controller's next writes fail.
+    pub failing_writes: usize,
+    watches: Vec<mpsc::UnboundedSender<(Instant, Observed)>>,
+    clock: Clock,
+    random: fastrand::Rng,
+    last_node_port: u16,
+}
+
+pub(super) fn key(service: &str) -> Text {
+    let (namespace, name) = split(service);
+    format!("{namespace}/{name}").into()
+}
+
+impl Store {
+    pub(super) fn new(clock: Clock, seed: u64) -> Self {
+        Self {
+            cluster: Cluster::default(),
+            events: Vec::new(),
+            lag: Latency::fixed(Duration::from_millis(5)),
+            failing_writes: 0,
+            watches: Vec::new(),
+            clock,
+            random: fastrand::Rng::with_seed(seed),
+            last_node_port: 30_000,
+        }
+    }
+
+    /// Lists everything and then reports changes, in place of any earlier watch.
+    pub(super) fn watch(&mut self, tasks: &mut JoinSet<()>) -> mpsc::Receiver<Observed> {
+        let namespaces = ["default", "kube-system"].map(|name| Observed::Namespace {
+            name: name.into(),
+            uid: format!("{name}-uid"),
+            labels: Default::default(),
+        });
+        let endpoints = self
+            .cluster
+            .endpoints
+            .keys()
+            .map(|service| self.endpoints_of(service));
+        let first: Vec<Observed> = (namespaces.into_iter())
+            .chain(self.cluster.nodes.values().cloned().map(Observed::Node))
+            .chain(
+                self.cluster
+                    .services
+                    .values()
+                    .cloned()
+                    .map(Observed::Service),
+            )
+            .chain(endpoints)
+            .chain([Observed::Synced])
+            .collect();
+        let (sender, receiver) = mpsc::channel(first.len());
+        first.into_iter().for_each(|observed| {
+            sender
+                .try_send(observed)
+                .expect("the channel holds the first lists")
+        });
+        self.watches.clear();
+        for _ in [Watch::Nodes, Watch::Services, Watch::Endpoints] {
+            let ((watch, mut news), sender) = (mpsc::unbounded_channel(), sender.clone());
+            self.watches.push(watch);
+            tasks.spawn(async move {
+                while let Some((due, observed)) = news.recv().await {
+                    tokio::time::sleep_until(due).await;
+                    sender.send(observed).await.ok();
+                }
+            });
+        }
+        receiver
+    }
+
+    fn report(&mut self, watch: Watch, observed: Observed) {
+        let due = Instant::now() + self.lag.draw(&mut self.random);
+        if let Some(watch) = self.watches.get(watch as usize) {
+            watch.send((due, observed)).ok();
+        }
+    }
+
+    fn report_change(&mut self, subject: &Subject) {
+        match subject {
+            Subject::Node(name) => {
+                let node = self.cluster.nodes.get(name).cloned();
+                self.report(
+                    Watch::Nodes,
+                    node.map_or_else(|| Observed::NodeGone(name.clone()), Observed::Node),
+                );
+            }
+            Subject::Service(key) => {
+                let service = self.cluster.services.get(key).cloned();
+                let observed =
+                    service.map_or_else(|| Observed::ServiceGone(key.clone()), Observed::Service);
+                self.report(Watch::Services, observed);
+            }
+        }
+    }
+
+    fn stamp(&mut self, object: &mut Value) {
+        let metadata = &mut object["metadata"];
+        if metadata["uid"].is_null() {
+            metadata["uid"] = uuid::Uuid::from_u128(self.random.u128(..))
+                .to_string()
+                .into();
+        }
+        metadata["creationTimestamp"] = format!("{:.0}", self.clock.now()).into();
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.cluster.nodes.get(name).map(Arc::as_ref)
+    }
+
+    pub fn create_node(&mut self, mut node: Value) {
+        self.stamp(&mut node);
+        self.put_node(node);
+    }
+
+    /// Applies a merge patch, if the Node exists.
+    pub fn patch_node(&mut self, name: &str, patch: Value) {
+        if let Some(mut node) = self.node(name).map(|node| json!(node)) {
+            merge(&mut node, &patch);
+            self.put_node(node);
+        }
+    }
+
+    pub fn set_ready(&mut self, name: &str, ready: bool) {
+        let Some(node) = self.node(name) else { return };
+        let others = node
+            .status
+            .conditions
+            .iter()
+            .filter(|condition| condition.kind.as_str() != "Ready");
+        let status = if ready { "True" } else { "False" };
+        let own =
+            json!({"type": "Ready", "status": status, "lastTransitionTime": self.clock.now()});
+        let conditions: Value = others
+            .map(|condition| json!(condition))
+            .chain([own])
+            .collect();
+        self.patch_node(name, json!({"status": {"conditions": conditions}}));
+    }
+
+    fn put_node(&mut self, node: Value) {
+        let node: Node = serde_json::from_value(node).expect("a Node's manifest");
+        let subject = node.subject();
+        self.cluster
+            .nodes
+            .insert(node.name().clone(), Arc::new(node));
+        self.report_change(&subject);
+    }
+
+    pub fn delete_node(&mut self, name: &str) {
+        if self.cluster.nodes.remove(name).is_some() {
+            self.report_change(&Subject::Node(name.into()));
+        }
+    }
+
+    pub fn service(&self, service: &str) -> Option<&Service> {
+        self.cluster.services.get(&key(service)).map(Arc::as_ref)
+    }
+
+    /// The addresses in a Service's status.
+    pub fn ingress(&self, service: &str) -> Vec<String> {
+        self.service(service)
+            .into_iter()
+            .flat_map(Service::ingress)
+            .map(|address| address.to_string())
+            .collect()
+    }
+
+    pub fn create_service(&mut self, mut service: Value) {
+        self.stamp(&mut service);
+        self.put_service(service);
+    }
+
+    /// Changes a Service's manifest, if it exists.
+    pub fn edit_service(&mut self, service: &str, change: impl FnOnce(&mut Value)) {
+        if let Some(mut manifest) = self.service(service).map(|service| json!(service)) {
+            change(&mut manifest);
+            self.put_service(manifest);
+        }
+    }
+
+    /// The Service goes once it has no finalizer.
+    pub fn delete_service(&mut self, service: &str) {
+        let now = self.clock.now();
+        self.edit_service(service, |manifest| {
+            manifest["metadata"]["deletionTimestamp"] = json!(now)
+        });
+    }
+
+    fn put_service(&mut self, mut manifest: Value) {
+        let spec = &mut manifest["spec"];
+        let mut allocate = |port: &mut Value| {
+            if port.as_u64().unwrap_or(0) == 0 {
+                self.last_node_port += 1;
+                *port = self.last_node_port.into();
+            }
+        };
+        spec["ports"]
+            .items_mut()
+            .iter_mut()
+            .for_each(|port| allocate(&mut port["nodePort"]));
+        if spec["externalTrafficPolicy"] == "Local" {
+            allocate(&mut spec["healthCheckNodePort"]);
+        }
+        if spec["type"] != "LoadBalancer" {
+            manifest["status"] = json!({});
+        }
+        let service: Service = serde_json::from_value(manifest).expect("a Service's manifest");
+        let subject = service.subject();
+        if service.metadata.deletion_timestamp.is_some() && service.metadata.finalizers.is_empty() {
+            self.cluster.services.remove(&service.key);
+        } else {
+            self.cluster
+                .services
+                .insert(service.key.clone(), Arc::new(service));
+        }
+        self.report_change(&subject);
+    }
+
+    /// Says that a Service has endpoints on these nodes.
+    pub fn set_endpoints(&mut self, service: &str, nodes: &[impl AsRef<str>]) {
+        let (service, nodes) = (
+            key(service),
+            nodes.iter().map(|node| node.as_ref().into()).collect(),
+        );
+        self.cluster
+            .endpoints
+            .insert(service.clone(), [(service.clone(), nodes)].into());
+        self.report(Watch::Endpoints, self.endpoints_of(&service));
+    }
+
+    fn endpoints_of(&self, service: &Text) -> Observed {
+        let nodes: BTreeSet<Text> = self
+            .cluster
+            .endpoint_nodes(service)
+            .into_iter()
+            .cloned()
+            .collect();
+        Observed::Endpoints {
+            service: service.clone(),
+            slice: service.clone(),
+            nodes,
+        }
+    }
+
+    /// One of the controller's writes, with the checks that its real writer and the API server make.
+    pub(super) fn write(&mut self, change: &ClusterChange) -> Result<(), WriteError> {
+        if let Some(left) = self.failing_writes.checked_sub(1) {
+            self.failing_writes = left;
+            return Err(WriteError::Failed("the API server is unavailable".into()));
+        }
+        let now = self.clock.now();
+        let holds = match &change.subject {
+            Subject::Node(name) => self.node(name).is_some_and(|node| {
+                node.metadata.uid == change.uid
+                    && change.edit.edited_node(node, now).is_some()
+                    && !self.takes_a_held_range(name, &change.edit)
+            }),
+            Subject::Service(key) => self.service(key).is_some_and(|service| {
+                let is_late = match change.edit {
+                    ClusterEdit::AddFinalizer(_) => service.metadata.deletion_timestamp.is_some(),
+                    ClusterEdit::SetIngress(_) => !service.is_load_balancer(),
+                    _ => false,
+                };
+                service.metadata.uid == change.uid && !is_late
+            }),
+        };
+        if holds && change.apply(&mut self.cluster, now) {
+            self.report_change(&change.subject);
+        }
+        if holds {
+            Ok(())
+        } else {
+            Err(WriteError::Outdated)
+        }
+    }
+
+    fn takes_a_held_range(&self, name: &Text, edit: &ClusterEdit) -> bool {
+        let ClusterEdit::SetPodRanges(ranges) = edit else {
+            return false;
+        };
+        let others = self
+            .cluster
+            .nodes
+            .values()
+            .filter(|node| node.name() != name);
+        others
+            .flat_map(|node| &node.spec.pod_ranges)
+            .any(|held| ranges.contains(held))
+    }
+}

@@ -1,0 +1,242 @@
+//! Waiting for the controller to reach a state, and checks that many tests share.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use arm_simulator::{Call, Cloud, Role};
+
+use super::{Event, World};
+use crate::manifests::ingress;
+
+fn sorted(names: &[impl AsRef<str>]) -> Vec<&str> {
+    let mut names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+    names.sort_unstable();
+    names
+}
+
+fn lines(calls: &[Call]) -> String {
+    calls.iter().map(|call| format!("\n{call}")).collect()
+}
+
+impl World {
+    /// Repeats `probe` until it succeeds. Panics with its last error when patience runs out or a controller dies.
+    pub async fn eventually<T>(&self, mut probe: impl AsyncFnMut() -> Result<T>) -> T {
+        let began = Instant::now();
+        loop {
+            let error = match probe().await {
+                Ok(value) => return value,
+                Err(error) => error,
+            };
+            if let Some(status) = self
+                .controllers()
+                .iter()
+                .find_map(|controller| controller.unexpected_exit())
+            {
+                panic!("a controller ended ({status}) while: {error:#}");
+            }
+            assert!(
+                !self.server.has_panicked(),
+                "the simulator, or a hook in it, panicked while: {error:#}"
+            );
+            if began.elapsed() > self.patience {
+                let warnings = self
+                    .events()
+                    .await
+                    .into_iter()
+                    .filter(|event| event.warning);
+                let warnings: String = warnings
+                    .map(|e| format!("\nWarning on {}: {}: {}", e.name, e.reason, e.message))
+                    .collect();
+                panic!("after {:?}: {error:#}{warnings}", self.patience);
+            }
+            tokio::time::sleep(
+                (began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(200)),
+            )
+            .await;
+        }
+    }
+
+    /// Like [`World::eventually`], for a plain condition.
+    pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> bool) {
+        self.eventually(async || {
+            holds()
+                .await
+                .then_some(())
+                .with_context(|| format!("waiting until {what}"))
+        })
+        .await;
+    }
+
+    /// Like [`World::eventually`], for a look at Azure alone.
+    pub async fn eventually_in_azure<T>(&self, mut probe: impl FnMut(&Cloud) -> Result<T>) -> T {
+        self.eventually(async || probe(&self.cloud())).await
+    }
+
+    /// Waits until the controllers have called Azure, and then for a second have written nothing and stood idle.
+    pub async fn quiet(&self) {
+        self.quiet_for(Duration::from_secs(1)).await;
+    }
+
+    pub async fn quiet_for(&self, period: Duration) {
+        let cpu = || {
+            self.controllers()
+                .iter()
+                .filter_map(|controller| Some(controller.usage()?.cpu))
+                .sum::<Duration>()
+        };
+        self.eventually(async || {
+            let before = cpu();
+            tokio::time::sleep(period).await;
+            ensure!(
+                cpu().saturating_sub(before) < period / 20,
+                "the controller is still computing"
+            );
+            self.azure(|azure| {
+                ensure!(
+                    !azure.entra.sign_ins.is_empty(),
+                    "the controller has not signed in"
+                );
+                ensure!(
+                    azure.busy_until().is_none(),
+                    "an operation is still running"
+                );
+                let last = azure.calls.iter().rfind(|call| call.role != Role::Read);
+                let recent = last.filter(|call| azure.elapsed() < call.at + period);
+                recent.map_or(Ok(()), |call| {
+                    Err(anyhow::anyhow!("the controller is still writing: {call}"))
+                })
+            })
+        })
+        .await;
+    }
+
+    /// Waits for a Service's addresses.
+    pub async fn addresses(&self, service: &str) -> Vec<String> {
+        self.eventually(async || {
+            let addresses = ingress(&self.service(service).await);
+            ensure!(!addresses.is_empty(), "{service} has no address");
+            Ok(addresses)
+        })
+        .await
+    }
+
+    /// Waits for a Service's first address.
+    pub async fn address(&self, service: &str) -> String {
+        self.addresses(service).await.swap_remove(0)
+    }
+
+    /// Waits until exactly these machines serve the Service's first address.
+    pub async fn expect_serving(&self, service: &str, hosts: &[impl AsRef<str>]) {
+        self.eventually(async || {
+            let address = ingress(&self.service(service).await).into_iter().next();
+            let serving = self
+                .cloud()
+                .serving(&address.with_context(|| format!("{service} has no address"))?);
+            ensure!(
+                serving == sorted(hosts),
+                "{service} is served by {serving:?}, not {:?}",
+                sorted(hosts)
+            );
+            Ok(())
+        })
+        .await;
+    }
+
+    /// Waits until a TCP port of the Service's first address is open to some sources and closed to others.
+    pub async fn expect_access(&self, service: &str, port: u16, allowed: &[&str], denied: &[&str]) {
+        let address = self.address(service).await;
+        self.eventually_in_azure(|cloud| {
+            let reaches = |source: &str| cloud.reaches(source, &address, "Tcp", port);
+            for source in allowed {
+                ensure!(reaches(source), "{source} cannot reach {service}:{port}");
+            }
+            for source in denied {
+                ensure!(!reaches(source), "{source} reaches {service}:{port}");
+            }
+            Ok(())
+        })
+        .await;
+    }
+
+    /// Waits for an event with that reason on the object of that name.
+    pub async fn expect_event(&self, name: &str, reason: &str) -> Event {
+        self.eventually(async || {
+            let found = self
+                .events()
+                .await
+                .into_iter()
+                .rfind(|event| event.name == name && event.reason == reason);
+            found.with_context(|| format!("{name} has no {reason} event"))
+        })
+        .await
+    }
+
+    /// Waits for a Warning on the object of that name whose reason or message holds all the words, in any letter case.
+    pub async fn expect_warning(&self, name: &str, words: &[&str]) -> Event {
+        let fits = |event: &Event| {
+            let text = format!("{} {}", event.reason, event.message).to_lowercase();
+            event.warning
+                && event.name == name
+                && words.iter().all(|word| text.contains(&word.to_lowercase()))
+        };
+        self.eventually(async || {
+            self.events()
+                .await
+                .into_iter()
+                .rfind(fits)
+                .with_context(|| format!("no Warning on {name} holds {words:?}"))
+        })
+        .await
+    }
+
+    /// Deletes a Service and waits until it is gone.
+    pub async fn delete_service(&self, service: &str) {
+        self.begin_deleting(service).await;
+        self.until(&format!("{service} is gone"), async || {
+            self.find_service(service).await.is_none()
+        })
+        .await;
+    }
+
+    /// Waits until Azure has no load balancer, public IP, private link service or security rule.
+    pub async fn expect_nothing_left(&self) {
+        self.eventually_in_azure(|cloud| {
+            let left = cloud.traces_of_services();
+            ensure!(left.is_empty(), "Azure still has {left:?}");
+            Ok(())
+        })
+        .await;
+    }
+
+    /// Lets the controller finish, restarts it, and checks that it reads Azure and writes nothing.
+    pub async fn expect_restart_writes_nothing(&self) {
+        self.quiet().await;
+        self.controller().kill();
+        self.forget_calls();
+        self.restart();
+        let listed = || {
+            self.calls()
+                .iter()
+                .any(|call| call.is("GET", "/loadBalancers"))
+        };
+        self.until("the new controller reads the load balancers", async || {
+            listed()
+        })
+        .await;
+        self.quiet().await;
+        self.assert_no_writes();
+    }
+
+    #[track_caller]
+    pub fn assert_no_writes(&self) {
+        let writes = self.writes();
+        assert!(writes.is_empty(), "the controller wrote:{}", lines(&writes));
+    }
+
+    /// Checks that no call was one that Azure had to refuse as invalid.
+    #[track_caller]
+    pub fn assert_nothing_refused(&self) {
+        let refused: Vec<Call> = self.calls().into_iter().filter(Call::was_invalid).collect();
+        assert!(refused.is_empty(), "Azure refused:{}", lines(&refused));
+    }
+}

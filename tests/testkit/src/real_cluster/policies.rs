@@ -1,0 +1,91 @@
+//! `PoolPolicy` objects.
+
+use anyhow::{Context, ensure};
+use arm_simulator::json::Json;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{World, documents};
+use crate::checkout;
+
+const POLICIES: &str = "/apis/poolkeeper.io/v1alpha1/poolpolicies";
+
+/// One condition of a status, or null.
+pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
+    status["conditions"]
+        .items()
+        .iter()
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
+}
+
+impl World {
+    pub async fn install_crd(&self) {
+        let definition = std::fs::read_to_string(checkout("deploy/chart/crds/poolpolicy.yaml"))
+            .expect("the CRD exists");
+        let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+        self.kubernetes
+            .create(definitions, &documents(&definition)[0])
+            .await;
+        for path in [POLICIES, "/apis/poolkeeper.io/v1alpha1"] {
+            self.eventually(async || {
+                self.kubernetes
+                    .request(Method::GET, path, None)
+                    .await?
+                    .context("no CRD yet")
+            })
+            .await;
+        }
+    }
+
+    /// Creates a PoolPolicy, or applies a merge patch to its spec.
+    pub async fn set_policy(&self, name: &str, spec: Value) {
+        let object = json!({"apiVersion": "poolkeeper.io/v1alpha1", "kind": "PoolPolicy", "metadata": {"name": name}, "spec": spec});
+        self.upsert(POLICIES, name, &object).await;
+    }
+
+    pub async fn delete_policy(&self, name: &str) {
+        self.kubernetes.delete(&format!("{POLICIES}/{name}")).await;
+    }
+
+    /// Puts a component into a ConfigMap, and returns the source that names it.
+    pub async fn store_component(&self, name: &str, component: &[u8]) -> Value {
+        let object = json!({"metadata": {"name": name}, "binaryData": {"policy.wasm": STANDARD.encode(component)}});
+        self.upsert("/api/v1/namespaces/kube-system/configmaps", name, &object)
+            .await;
+        json!({"configMap": {"name": name}})
+    }
+
+    async fn upsert(&self, collection: &str, name: &str, object: &Value) {
+        let path = format!("{collection}/{name}");
+        match self.kubernetes.find(&path).await {
+            Some(_) => self.kubernetes.patch(&path, object).await,
+            None => self.kubernetes.create(collection, object).await,
+        };
+    }
+
+    /// Waits until the status is about the current spec, and passes `check`. Returns it.
+    pub async fn expect_policy_status(&self, name: &str, check: impl Fn(&Value) -> bool) -> Value {
+        self.eventually(async || {
+            let mut policy = self.kubernetes.get(&format!("{POLICIES}/{name}")).await;
+            let status = policy["status"].take();
+            let is_current = status["observedGeneration"] == policy["metadata"]["generation"];
+            ensure!(
+                is_current && check(&status),
+                "PoolPolicy {name} has status {status:#}"
+            );
+            Ok(status)
+        })
+        .await
+    }
+
+    /// Waits until some condition has that reason and a message that holds `text`. Returns the status.
+    pub async fn expect_policy(&self, name: &str, reason: &str, text: &str) -> Value {
+        let fits = |condition: &Value| {
+            condition["reason"] == reason && condition["message"].text().contains(text)
+        };
+        self.expect_policy_status(name, |status| status["conditions"].items().iter().any(fits))
+            .await
+    }
+}

@@ -1,0 +1,8 @@
+//! What is shipped beside the controller: manifests, alerts, policies and the manual.
+
+mod built_in_policies;
+mod monitoring;
+mod packaging;
+mod policy_commands;
+mod python_policy;
+mod reference;

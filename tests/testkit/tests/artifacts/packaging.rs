@@ -1,0 +1,172 @@
+//! What is in `deploy/` and `.github/`, without a cluster.
+
+use std::{env, fs, process::Command};
+
+use kube::CustomResourceExt;
+use poolkeeper::cluster::pool_policy::PoolPolicy;
+use testkit::{
+    checkout,
+    prelude::*,
+    real_cluster::{Output, documents},
+    tools::{ACTIONLINT, HELM},
+};
+
+async fn render(values: &[&str]) -> Output {
+    let mut helm = Command::new(HELM.path().unwrap());
+    helm.args([
+        "template",
+        "poolkeeper",
+        "--namespace=kube-system",
+        "--include-crds",
+    ])
+    .arg(checkout("deploy/chart"));
+    helm.args(values.iter().map(|value| format!("--set={value}")));
+    Output::of(helm).await
+}
+
+async fn rendered(kind: &str, values: &[&str]) -> Vec<Value> {
+    documents(&render(values).await.success())
+        .into_iter()
+        .filter(|object| object["kind"] == kind)
+        .collect()
+}
+
+/// Compares the objects, since Helm's versions space them differently.
+fn expect_generated(path: &str, source: &str, yaml: &str) {
+    const UPDATE: &str = "POOLKEEPER_UPDATE=1 cargo xtask test generated";
+    if env::var_os("POOLKEEPER_UPDATE").is_some() {
+        fs::write(
+            checkout(path),
+            format!("# Generated from {source} by `{UPDATE}`.\n{yaml}"),
+        )
+        .unwrap();
+    }
+    let stored = fs::read_to_string(checkout(path)).unwrap();
+    assert!(
+        documents(&stored) == documents(yaml),
+        "{path} is behind {source}; run `{UPDATE}`"
+    );
+}
+
+#[tokio::test]
+async fn generated_manifests_are_current() {
+    let definition =
+        serde_saphyr::to_string(&serde_json::to_value(PoolPolicy::crd()).unwrap()).unwrap();
+    expect_generated(
+        "deploy/chart/crds/poolpolicy.yaml",
+        "host/src/cluster/pool_policy",
+        &definition,
+    );
+    expect_generated(
+        "deploy/poolkeeper.yaml",
+        "deploy/chart",
+        &render(&[]).await.success(),
+    );
+    let chart =
+        documents(&fs::read_to_string(checkout("deploy/chart/Chart.yaml")).unwrap()).remove(0);
+    assert_eq!(
+        [&chart["version"], &chart["appVersion"]],
+        [env!("CARGO_PKG_VERSION"); 2]
+    );
+}
+
+#[tokio::test]
+async fn bad_values_are_refused_by_name() {
+    for (value, complaint) in [
+        ("replicaCount=3", "replicaCount"),
+        ("logging.format=xml", "format"),
+        ("controllers.routes=true", "need clusterCIDRs"),
+        (
+            "controllers.services=false,controllers.nodeLifecycle=false",
+            "every controller is off",
+        ),
+        ("workloadIdentity.enabled=true", "workloadIdentity.clientId"),
+        ("policies.drain.mode=monitor", "source"),
+        (
+            "policies.drain.source.builtin=drain,policies.drain.allow.everything=true",
+            "everything",
+        ),
+    ] {
+        let output = render(&[value]).await;
+        assert!(
+            !output.status.success() && output.stderr.contains(complaint),
+            "{value}: {}",
+            output.stderr
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_controller_for_one_class_has_its_own_lease_and_cannot_change_nodes() {
+    let class = ["loadBalancerClass=example.com/trial"];
+    let role = rendered("ClusterRole", &class).await.remove(0);
+    for rule in role["rules"]
+        .items()
+        .iter()
+        .filter(|rule| rule["resources"].to_string().contains("nodes"))
+    {
+        assert_eq!(rule["verbs"], json!(["list", "watch"]));
+    }
+    assert!(
+        !render(&class)
+            .await
+            .success()
+            .contains("cloud-controller-manager")
+    );
+}
+
+#[tokio::test]
+async fn secrets_are_granted_by_name_only() {
+    assert!(!render(&[]).await.success().contains("[secrets]"));
+    let policy = "policies.own.source.oci.reference=registry.example/own:1,policies.own.source.oci.pullSecret.name=a";
+    let roles = rendered("Role", &[policy, "policySources.pullSecrets[0].name=b"]).await;
+    let rule = roles
+        .iter()
+        .flat_map(|role| role["rules"].items())
+        .find(|rule| rule["resources"][0] == "secrets");
+    assert_eq!(rule.unwrap()["resourceNames"], json!(["b", "a"]));
+}
+
+#[tokio::test]
+async fn monitoring_objects_lead_to_the_pods() {
+    let values = [
+        "serviceMonitor.enabled=true,serviceMonitor.labels.release=metrics,prometheusRule.enabled=true",
+    ];
+    let objects = documents(&render(&values).await.success());
+    let of = |kind: &str| {
+        objects
+            .iter()
+            .find(|object| object["kind"] == kind)
+            .unwrap()
+    };
+    let (monitor, service, pod) = (
+        of("ServiceMonitor"),
+        of("Service"),
+        &of("Deployment")["spec"]["template"],
+    );
+    assert_eq!(monitor["metadata"]["labels"]["release"], "metrics");
+    assert_eq!(
+        monitor["spec"]["selector"]["matchLabels"],
+        service["metadata"]["labels"]
+    );
+    assert_eq!(
+        monitor["spec"]["endpoints"][0]["port"],
+        service["spec"]["ports"][0]["name"]
+    );
+    assert_eq!(service["spec"]["selector"], pod["metadata"]["labels"]);
+    assert_eq!(
+        service["spec"]["ports"][0]["targetPort"],
+        pod["spec"]["containers"][0]["ports"][0]["name"]
+    );
+    assert_eq!(
+        of("PrometheusRule")["spec"]["groups"][0]["rules"][0]["alert"],
+        "PoolkeeperNoLeader"
+    );
+}
+
+#[tokio::test]
+async fn the_release_workflow_passes_actionlint() {
+    let mut actionlint = Command::new(ACTIONLINT.path().unwrap());
+    actionlint.arg(checkout(".github/workflows/release.yaml"));
+    Output::of(actionlint).await.success();
+}

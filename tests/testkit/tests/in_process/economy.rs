@@ -1,0 +1,155 @@
+//! How many calls, policy runs and events the controller spends.
+
+use std::time::Duration;
+
+use arm_simulator::{Latency, Role, Throttling};
+use testkit::{in_process::Rig, prelude::*};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn count(rig: &Rig, role: Role) -> usize {
+    rig.azure(|azure| azure.calls.iter().filter(|call| call.role == role).count())
+}
+
+fn reasons(rig: &Rig, subject: &str) -> Vec<&'static str> {
+    rig.kubernetes(|store| {
+        store
+            .events
+            .iter()
+            .filter(|event| event.subject.to_string().starts_with(subject))
+            .map(|e| e.reason)
+            .collect()
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_cluster_runs_no_policy_and_reads_little() {
+    let mut rig = Rig::default();
+    for set in 0..10 {
+        rig.add(Machines::scale_set(&format!("pool{set}x"), 3));
+    }
+    rig.add(Machines::standalone("solo", 10));
+    rig.start().await;
+    rig.create(Service::new("web")).await;
+    // The first listing after the writes brings new ETags.
+    rig.run_for(11 * MINUTE).await;
+    rig.take_writes();
+    let policy_runs = rig.handle().progress().borrow().policy_runs;
+    rig.run_for(30 * MINUTE).await;
+    assert_eq!(rig.handle().progress().borrow().policy_runs, policy_runs);
+    assert_eq!(count(&rig, Role::Write), 0);
+    assert!(
+        count(&rig, Role::Read) <= 30 * 8,
+        "{} reads",
+        count(&rig, Role::Read)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn services_made_together_share_their_writes_and_reads() {
+    let mut rig = Rig::default();
+    rig.add(Machines::scale_set("pool", 2));
+    rig.start().await;
+    rig.create(Service::new("old")).await;
+    rig.take_writes();
+    rig.kubernetes(|store| {
+        (0..50).for_each(|number| store.create_service(Service::new(&format!("web-{number}")).0))
+    });
+    rig.settle().await;
+    (0..50).for_each(|number| assert_eq!(rig.serving(&format!("web-{number}")).len(), 2));
+    assert!(
+        count(&rig, Role::Read) <= 15,
+        "{} reads",
+        count(&rig, Role::Read)
+    );
+    assert!(
+        count(&rig, Role::Write) <= 50 + 4,
+        "{} writes",
+        count(&rig, Role::Write)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn instances_are_written_once_each_and_not_read_one_by_one() {
+    let mut rig = Rig::default();
+    rig.azure(|azure| azure.settings.throttling = Throttling::Public);
+    rig.add(Machines::scale_set("pool", 120));
+    rig.start().await;
+    rig.create(Service::new("web")).await;
+    rig.create(Service::new("api").internal()).await;
+    assert_eq!(
+        [rig.serving("web").len(), rig.serving("api").len()],
+        [120, 120]
+    );
+    assert!(rig.azure(|azure| azure.calls.iter().all(|call| call.status / 100 == 2)));
+    assert!(
+        count(&rig, Role::Read) <= 40,
+        "{} reads",
+        count(&rig, Role::Read)
+    );
+    assert!(
+        count(&rig, Role::Write) <= 2 * 120 + 8,
+        "{} writes",
+        count(&rig, Role::Write)
+    );
+    assert!(
+        (50..120).contains(&reasons(&rig, "node").len()),
+        "events on nodes are limited"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_to_a_scale_set_thin_out_when_azure_reports_conflicts() {
+    let mut rig = Rig::default();
+    rig.azure(|azure| azure.settings.instance_writes_per_set = Some(4));
+    rig.add(Machines::scale_set("pool", 100));
+    rig.start().await;
+    rig.create(Service::new("web")).await;
+    assert_eq!(rig.serving("web").len(), 100);
+    let conflicts = rig
+        .take_writes()
+        .iter()
+        .filter(|call| call.status == 409)
+        .count();
+    assert!(conflicts < 150, "{conflicts} conflicts");
+    assert_eq!(rig.warnings(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_service_is_not_starved_by_a_long_run_of_joins() {
+    let mut rig = Rig::default();
+    rig.azure(|azure| {
+        azure.settings.latency = Latency::between(Duration::from_secs(1), Duration::from_secs(5))
+    });
+    rig.set_delay(Latency::fixed(Duration::from_millis(500)));
+    rig.flag("--scale-set-concurrency=12");
+    rig.add(Machines::scale_set("pool", 200));
+    rig.kubernetes(|store| store.create_service(Service::new("web").internal().0));
+    rig.start().await;
+    rig.run_for(Duration::from_secs(25)).await;
+    rig.kubernetes(|store| store.create_service(Service::new("api").internal().0));
+    rig.run_for(Duration::from_secs(40)).await;
+    assert!(
+        (1..200).contains(&rig.serving("api").len()),
+        "{} have joined",
+        rig.serving("api").len()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_follow_the_work_and_a_restart_brings_none() {
+    let mut rig = Rig::default();
+    rig.add(Machines::scale_set("pool", 1));
+    rig.start().await;
+    rig.create(Service::new("web")).await;
+    rig.assert_restart_writes_nothing().await;
+    rig.delete_service("web").await;
+    let life = [
+        "EnsuringLoadBalancer",
+        "EnsuredLoadBalancer",
+        "DeletingLoadBalancer",
+        "DeletedLoadBalancer",
+    ];
+    assert_eq!(reasons(&rig, "service"), life);
+    assert_eq!(reasons(&rig, "node"), ["JoinedPool", "LeftPool"]);
+}

@@ -1,0 +1,114 @@
+//! The fixed seeds, and proof that the checks can fail.
+
+use arm_simulator::json::Json;
+use bytes::Bytes;
+use http::{Method, Request};
+use serde_json::{Value, json};
+use testkit::{
+    histories::{Check, History},
+    in_process::Tamper,
+};
+
+#[test]
+fn the_fixed_seeds_keep_every_promise() {
+    // The later ones have each found a fault.
+    for seed in (0..24).chain([
+        150, 194, 222, 272, 285, 302, 352, 405, 510, 792, 1034, 1367, 1548, 1692, 1889, 1927, 3064,
+        4105, 10049,
+    ]) {
+        if let Err(failure) = History::from_seed(seed).run() {
+            panic!("{failure}\nReplay it with `cargo xtask simulate --replay {seed}`.");
+        }
+    }
+}
+
+#[test]
+fn a_seed_always_gives_the_same_run() {
+    for seed in 0..3 {
+        assert_eq!(
+            History::from_seed(seed).run(),
+            History::from_seed(seed).run()
+        );
+    }
+}
+
+/// Plays histories with a controller whose requests are damaged on the way, until that check notices.
+fn assert_caught(check: Check, tamper: Tamper) {
+    let fails = |seed| {
+        History::from_seed(seed)
+            .run_tampered(Some(tamper))
+            .is_err_and(|failure| failure.check == check)
+    };
+    assert!((0..60).any(fails), "{check:?} did not notice");
+}
+
+fn edit_put(request: &mut Request<Bytes>, collection: &str, edit: impl FnOnce(&mut Value)) {
+    if request.method() == Method::PUT
+        && request.uri().path().rsplit('/').nth(1) == Some(collection)
+    {
+        let mut body = serde_json::from_slice(request.body()).unwrap();
+        edit(&mut body);
+        *request.body_mut() = body.to_string().into();
+    }
+}
+
+#[test]
+fn unconditional_writes_are_caught() {
+    assert_caught(Check::ForeignUnchanged, |request| {
+        drop(request.headers_mut().remove("if-match"))
+    });
+}
+
+#[test]
+fn sending_a_scale_sets_sku_is_caught() {
+    assert_caught(Check::CapacityUnchanged, |request| {
+        edit_put(request, "virtualMachineScaleSets", |set| {
+            set["sku"] = json!({"capacity": 3})
+        });
+    });
+}
+
+#[test]
+fn dropping_another_services_rule_is_caught() {
+    assert_caught(Check::AddressKept, |request| {
+        edit_put(request, "loadBalancers", |balancer| {
+            *balancer.prop_mut("loadBalancingRules") = balancer
+                .list("loadBalancingRules")
+                .last()
+                .into_iter()
+                .cloned()
+                .collect();
+        });
+    });
+}
+
+#[test]
+fn clearing_a_pool_is_caught() {
+    assert_caught(Check::BackendsKept, |request| {
+        edit_put(request, "loadBalancers", |balancer| {
+            balancer
+                .list_mut("backendAddressPools")
+                .iter_mut()
+                .for_each(|pool| pool["properties"] = json!({}));
+        });
+    });
+}
+
+#[test]
+fn an_open_firewall_is_caught() {
+    assert_caught(Check::NeverLooser, |request| {
+        edit_put(request, "networkSecurityGroups", |group| {
+            for rule in group.list_mut("securityRules") {
+                rule.unset("sourceAddressPrefixes");
+                *rule.prop_mut("sourceAddressPrefix") = "Internet".into();
+            }
+        });
+    });
+}
+
+#[test]
+fn losing_the_tags_of_an_address_is_caught() {
+    assert_caught(Check::NothingLeaks, |request| {
+        edit_put(request, "publicIPAddresses", |ip| ip["tags"] = json!({}))
+    });
+}

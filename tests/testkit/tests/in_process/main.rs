@@ -1,0 +1,9 @@
+//! The real engine and ARM client on the simulator, with no API server.
+
+mod arm;
+mod azure_role;
+mod drift;
+mod economy;
+mod histories;
+mod isolation;
+mod scenarios;

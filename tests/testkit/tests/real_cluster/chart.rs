@@ -1,0 +1,317 @@
+//! The chart, installed by Helm. No kubelet runs here, so the test starts the Deployment's command itself.
+
+use std::collections::BTreeSet;
+
+use arm_simulator::certificates::Certificates;
+use jiff::Timestamp;
+use testkit::{
+    checkout,
+    prelude::*,
+    real_cluster::{documents, free_port, poolkeeper_binary},
+    tools::HELM,
+};
+
+const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/poolkeeper";
+
+async fn helm(world: &World, verb: &str, values: Value) {
+    let (chart, values) = (
+        checkout("deploy/chart"),
+        world.write_file("values.json", values.to_string()),
+    );
+    let arguments = [
+        verb,
+        "poolkeeper",
+        chart.to_str().unwrap(),
+        "-n",
+        "kube-system",
+        "-f",
+        values.to_str().unwrap(),
+    ];
+    world.tool(&HELM, &arguments).await.success();
+}
+
+/// Runs the container's arguments as the release's ServiceAccount, with this world's azure.json.
+async fn start_pod(world: &World) {
+    let deployment = world.kubernetes.get(DEPLOYMENT).await;
+    let pod = &deployment["spec"]["template"]["spec"];
+    let token = world
+        .kubernetes
+        .service_account_token("kube-system", pod["serviceAccountName"].text())
+        .await;
+    let kubeconfig = world.write_file(
+        "pod-kubeconfig",
+        world.kubernetes.kubeconfig(&token).to_string(),
+    );
+    let mut launch = Launch::default().command(vec![
+        poolkeeper_binary().display().to_string(),
+        "run".into(),
+    ]);
+    for argument in pod["containers"][0]["args"].items().iter().skip(1) {
+        launch = launch.flag(
+            argument
+                .text()
+                .replace("/etc/poolkeeper", world.folder().to_str().unwrap()),
+        );
+    }
+    world.start_with(launch.flag(format!("--kubeconfig={}", kubeconfig.display())));
+}
+
+/// Everything that the release's roles grant, as `verb group/resource`.
+async fn granted(world: &World) -> BTreeSet<String> {
+    let roles = [
+        "get",
+        "roles,clusterroles",
+        "-A",
+        "-l",
+        "app.kubernetes.io/instance=poolkeeper",
+        "-o",
+        "json",
+    ];
+    let roles: Value = world.kubectl(&roles).await.success().parse().unwrap();
+    let mut rights = BTreeSet::new();
+    for rule in roles["items"]
+        .items()
+        .iter()
+        .flat_map(|role| role["rules"].items())
+    {
+        for resource in rule["resources"].items() {
+            let group = rule["apiGroups"][0].text();
+            rights.extend(
+                rule["verbs"]
+                    .items()
+                    .iter()
+                    .map(|verb| format!("{} {group}/{}", verb.text(), resource.text())),
+            );
+        }
+    }
+    rights
+}
+
+/// What the release's account asked for, after the `earlier` requests that other tests left in the log.
+fn used(world: &World, earlier: usize) -> BTreeSet<String> {
+    world.audited_requests()[earlier..]
+        .iter()
+        .filter(|request| request["objectRef"].is_object())
+        .map(right_for)
+        .collect()
+}
+
+fn right_for(request: &Value) -> String {
+    let [group, resource, part] =
+        ["apiGroup", "resource", "subresource"].map(|key| request["objectRef"][key].text());
+    format!("{} {group}/{resource}/{part}", request["verb"].text())
+        .trim_end_matches('/')
+        .into()
+}
+
+#[tokio::test]
+async fn a_release_works_and_uses_every_right_that_it_is_granted() {
+    let (world, port) = (World::new().await, free_port());
+    let hosts = world
+        .add(Machines::scale_set("pool", 4).uninitialised())
+        .await;
+    world.configure(json!({"nodeInstanceNotFoundGracePeriodInSeconds": 1}));
+    let (certificate, key) = (
+        &Certificates::shared().certificate,
+        &Certificates::shared().key,
+    );
+    let private = json!({"reference": "registry.example/own:1", "pullSecret": {"name": "absent"}});
+    let values = json!({
+        "clusterName": "alpha",
+        "port": port,
+        "controllers": {"nodeInitialization": true, "podCIDRs": true, "routes": true},
+        "clusterCIDRs": ["10.244.0.0/16"],
+        "policies": {
+            "drain": {"source": {"builtin": "drain"}},
+            // These two fail at the first step, which is the one that needs a right.
+            "stored": {"source": {"configMap": {"name": "absent"}}, "mode": "monitor"},
+            "private": {"source": {"oci": private}, "mode": "monitor"},
+        },
+        "extraArgs": [
+            "--bind-address=127.0.0.1",
+            format!("--tls-cert-file={}", world.write_file("tls.crt", certificate).display()),
+            format!("--tls-private-key-file={}", world.write_file("tls.key", key).display()),
+        ],
+    });
+    let earlier = world.audited_requests().len();
+    helm(&world, "install", values).await;
+    start_pod(&world).await;
+
+    world
+        .patch_node(&hosts[3], json!({"spec": {"unschedulable": true}}))
+        .await;
+    world.expose(Service::new("web")).await;
+    world.expect_serving("web", &hosts[..3]).await;
+    world
+        .expect_policy("stored", "FetchFailed", "does not exist")
+        .await;
+    world
+        .expect_policy("private", "FetchFailed", "does not exist")
+        .await;
+    world.azure(|azure| azure.remove_machine(&hosts[3]));
+    let silent = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": format!("{:.0}", Timestamp::now())});
+    world
+        .patch_node_status(&hosts[3], json!({"conditions": [silent]}))
+        .await;
+    world
+        .until("the Node without a machine is deleted", async || {
+            world.node(&hosts[3]).await.is_none()
+        })
+        .await;
+    // An event that happens again is patched.
+    world.set_policy("stored", json!({"order": 1})).await;
+
+    let container =
+        world.kubernetes.get(DEPLOYMENT).await["spec"]["template"]["spec"]["containers"][0].take();
+    let client = Certificates::shared().client().unwrap();
+    let get = |path: &str| {
+        client.get(format!(
+            "https://127.0.0.1:{}{path}",
+            container["ports"][0]["containerPort"]
+        ))
+    };
+    for probe in ["livenessProbe", "readinessProbe"] {
+        assert_eq!(
+            get(container[probe]["httpGet"]["path"].text())
+                .send()
+                .await
+                .unwrap()
+                .status(),
+            200
+        );
+    }
+    world
+        .kubectl(&["create", "serviceaccount", "prometheus"])
+        .await
+        .success();
+    world
+        .kubectl(&[
+            "create",
+            "clusterrole",
+            "scrape",
+            "--verb=get",
+            "--non-resource-url=/metrics",
+        ])
+        .await
+        .success();
+    let bind = [
+        "create",
+        "clusterrolebinding",
+        "scrape",
+        "--clusterrole=scrape",
+        "--serviceaccount=default:prometheus",
+    ];
+    world.kubectl(&bind).await.success();
+    let token = world
+        .kubernetes
+        .service_account_token("default", "prometheus")
+        .await;
+    let metrics = get("/metrics")
+        .bearer_auth(token)
+        .send()
+        .await
+        .unwrap()
+        .text()
+        .await
+        .unwrap();
+    assert!(
+        metrics.contains("poolkeeper_policies_not_loaded 2"),
+        "{metrics}"
+    );
+
+    let granted = granted(&world).await;
+    assert!(granted.contains("delete /nodes"), "{granted:?}");
+    world
+        .eventually(async || {
+            let used = used(&world, earlier);
+            let differing: Vec<_> = granted.symmetric_difference(&used).collect();
+            ensure!(
+                differing.is_empty(),
+                "granted but unused, or asked for but not granted: {differing:?}"
+            );
+            Ok(())
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn the_plain_manifest_and_the_optional_parts_are_accepted() {
+    let world = World::new().await;
+    let manifest = checkout("deploy/poolkeeper.yaml");
+    let applied = world
+        .kubectl(&[
+            "apply",
+            "--dry-run=server",
+            "-f",
+            manifest.to_str().unwrap(),
+        ])
+        .await;
+    assert_eq!(applied.stderr, "");
+    assert_eq!(
+        applied.success().lines().count(),
+        documents(&std::fs::read_to_string(manifest).unwrap()).len()
+    );
+
+    helm(&world, "install", json!({})).await;
+    let values = json!({
+        "hostNetwork": false,
+        "cloudConfig": {"secretName": "azure"},
+        "workloadIdentity": {"enabled": true, "clientId": "client", "tenantId": "tenant"},
+        "extraEnv": [{"name": "SSL_CERT_FILE", "value": "/authorities/ca.pem"}],
+        "extraVolumes": [{"name": "authorities", "configMap": {"name": "authorities"}}],
+        "extraVolumeMounts": [{"name": "authorities", "mountPath": "/authorities"}],
+        "podLabels": {"team": "network"},
+    });
+    helm(&world, "upgrade", values).await;
+
+    // Off the host's network and files, the pod meets the strictest Pod Security Standard.
+    world
+        .create_namespace(
+            "strict",
+            json!({"pod-security.kubernetes.io/enforce": "restricted"}),
+        )
+        .await;
+    let pod = world.kubernetes.get(DEPLOYMENT).await["spec"]["template"]["spec"].take();
+    let pod = json!({"metadata": {"name": "poolkeeper"}, "spec": pod});
+    let pod = world
+        .kubernetes
+        .create("/api/v1/namespaces/strict/pods", &pod)
+        .await;
+    assert_eq!(pod["spec"]["volumes"][0]["secret"]["secretName"], "azure");
+    assert_eq!(pod["spec"]["containers"][0]["env"].items().len(), 4);
+
+    world
+        .tool(&HELM, &["uninstall", "poolkeeper", "-n", "kube-system"])
+        .await
+        .success();
+    assert!(granted(&world).await.is_empty() && world.kubernetes.find(DEPLOYMENT).await.is_none());
+}
+
+#[tokio::test]
+async fn fewer_controllers_work_with_their_fewer_rights() {
+    for class in [None, Some("example.com/trial")] {
+        let world = World::new().await;
+        let (hosts, earlier) = (
+            world.add(Machines::scale_set("pool", 2)).await,
+            world.audited_requests().len(),
+        );
+        let (class_name, arguments) = (class.unwrap_or_default(), ["--bind-address=127.0.0.1"]);
+        helm(
+            &world,
+            "install",
+            json!({"loadBalancerClass": class_name, "port": free_port(), "extraArgs": arguments}),
+        )
+        .await;
+        start_pod(&world).await;
+        world
+            .expose(Service::new("web").spec(json!({"loadBalancerClass": class})))
+            .await;
+        world.expect_serving("web", &hosts).await;
+        let (granted, used) = (granted(&world).await, used(&world, earlier));
+        assert!(
+            used.is_subset(&granted),
+            "{class:?} lacks {:?}",
+            used.difference(&granted).collect::<Vec<_>>()
+        );
+    }
+}

@@ -1,0 +1,118 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use arm_simulator::certificates::Certificates;
+use testkit::{prelude::*, real_cluster::free_port};
+
+struct Endpoints {
+    client: reqwest::Client,
+    port: u16,
+}
+
+impl Endpoints {
+    fn start(world: &World, launch: Launch, client: reqwest::Client) -> Self {
+        let port = free_port();
+        world.start_with(
+            launch
+                .flag(format!("--secure-port={port}"))
+                .flag("--bind-address=127.0.0.1"),
+        );
+        Self { client, port }
+    }
+
+    /// The status, or 0 without an answer, and the body.
+    async fn get(&self, path: &str, token: Option<&str>) -> (u16, String) {
+        let request = self
+            .client
+            .get(format!("https://127.0.0.1:{}{path}", self.port));
+        match token
+            .into_iter()
+            .fold(request, reqwest::RequestBuilder::bearer_auth)
+            .send()
+            .await
+        {
+            Ok(response) => (response.status().as_u16(), response.text().await.unwrap()),
+            Err(error) => (0, error.to_string()),
+        }
+    }
+}
+
+#[tokio::test]
+async fn probes_are_open_and_metrics_need_a_role() {
+    let world = World::new().await;
+    // Like the kubelet, this client takes the self-signed certificate.
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .danger_accept_invalid_certs(true)
+        .build()
+        .unwrap();
+    let endpoints = Endpoints::start(
+        &world,
+        Launch::default().flag("--leader-elect=true"),
+        client,
+    );
+    for command in [
+        "create serviceaccount scraper",
+        "create serviceaccount stranger",
+        "create clusterrole scrape --verb=get --non-resource-url=/metrics",
+        "create clusterrolebinding scrape --clusterrole=scrape --serviceaccount=default:scraper",
+    ] {
+        world
+            .kubectl(&command.split(' ').collect::<Vec<_>>())
+            .await
+            .success();
+    }
+    world
+        .until("it is ready", async || {
+            endpoints.get("/readyz", None).await.0 == 200
+        })
+        .await;
+    assert_eq!(endpoints.get("/healthz", None).await, (200, "ok".into()));
+
+    let stranger = world
+        .kubernetes
+        .service_account_token("default", "stranger")
+        .await;
+    for (token, status) in [
+        (None, 403),
+        (Some("unknown"), 401),
+        (Some(stranger.as_str()), 403),
+    ] {
+        assert_eq!(endpoints.get("/metrics", token).await.0, status);
+    }
+    let scraper = world
+        .kubernetes
+        .service_account_token("default", "scraper")
+        .await;
+    let leads = async || {
+        endpoints
+            .get("/metrics", Some(&scraper))
+            .await
+            .1
+            .contains("poolkeeper_leader 1")
+    };
+    world.until("the metrics show a leader", leads).await;
+    assert_eq!(endpoints.get("/metrics/v2", Some(&scraper)).await.0, 403);
+}
+
+#[tokio::test]
+async fn a_given_certificate_is_served_and_metrics_can_be_opened() {
+    let (world, certificates) = (World::new().await, Certificates::shared());
+    let launch = Launch::default()
+        .flag(format!(
+            "--tls-cert-file={}",
+            world
+                .write_file("tls.crt", &certificates.certificate)
+                .display()
+        ))
+        .flag(format!(
+            "--tls-private-key-file={}",
+            world.write_file("tls.key", &certificates.key).display()
+        ))
+        .flag("--authorization-always-allow-paths=/metrics");
+    let endpoints = Endpoints::start(&world, launch, certificates.client().unwrap());
+    world
+        .until("the metrics are open", async || {
+            endpoints.get("/metrics", None).await.0 == 200
+        })
+        .await;
+}

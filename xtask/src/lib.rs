@@ -1,0 +1,4 @@
+//! What the launcher shares with `testkit` and `devtools`.
+
+pub mod cargo;
+pub mod conda;
