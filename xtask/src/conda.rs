@@ -20,10 +20,19 @@ pub fn cache() -> Result<PathBuf> {
         .join("poolkeeper"))
 }
 
-pub fn on_path(program: &str) -> Option<PathBuf> {
+fn on_path(program: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?)
         .map(|folder| folder.join(program))
         .find(|path| path.is_file())
+}
+
+/// The installer's subcommand that adds packages under `prefix`.
+pub fn verb(prefix: &Path) -> &'static str {
+    if prefix.join("conda-meta").is_dir() {
+        "install"
+    } else {
+        "create"
+    }
 }
 
 /// Installs packages under `prefix`, showing the installer's own progress.
@@ -41,11 +50,7 @@ pub fn install(prefix: &Path, packages: &[&str]) -> Result<()> {
         prefix.display()
     );
     let status = Command::new(&installer)
-        .arg(if prefix.join("conda-meta").is_dir() {
-            "install"
-        } else {
-            "create"
-        })
+        .arg(verb(prefix))
         .args([
             "--yes",
             "--override-channels",

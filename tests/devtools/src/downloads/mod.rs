@@ -3,6 +3,7 @@
 //! To add one, name it in `testkit::tools`, say below where it comes from, and put it in
 //! [`FOR_TESTS`].
 
+mod debian;
 pub mod python;
 mod release;
 
@@ -12,17 +13,23 @@ use anyhow::{Context, Result, anyhow};
 use testkit::tools::{self, Tool};
 use xtask::conda;
 
-use self::release::Release;
+use self::{debian::Package, release::Release};
 
 pub struct Download {
     tool: Tool,
-    conda_package: Option<&'static str>,
+    source: Source,
     release: Release,
+}
+
+/// Where a tool is looked for before its own release, which fewer networks can reach.
+enum Source {
+    CondaForge(&'static str),
+    Debian(Package),
 }
 
 pub const ETCD: Download = Download {
     tool: tools::ETCD,
-    conda_package: Some("etcd"),
+    source: Source::CondaForge("etcd"),
     release: Release {
         folder: "https://github.com/etcd-io/etcd/releases/download/v3.5.21",
         file: "etcd-v3.5.21-{os}-{arch}.tar.gz",
@@ -34,7 +41,7 @@ const KUBERNETES_RELEASE: &str = "https://dl.k8s.io/release/v1.34.3/bin/{os}/{ar
 
 pub const KUBE_APISERVER: Download = Download {
     tool: tools::KUBE_APISERVER,
-    conda_package: Some("kubernetes-server"),
+    source: Source::CondaForge("kubernetes-server"),
     release: Release {
         folder: KUBERNETES_RELEASE,
         file: "kube-apiserver",
@@ -44,7 +51,7 @@ pub const KUBE_APISERVER: Download = Download {
 
 pub const KUBECTL: Download = Download {
     tool: tools::KUBECTL,
-    conda_package: Some("kubernetes-client"),
+    source: Source::CondaForge("kubernetes-client"),
     release: Release {
         folder: KUBERNETES_RELEASE,
         file: "kubectl",
@@ -54,7 +61,7 @@ pub const KUBECTL: Download = Download {
 
 pub const HELM: Download = Download {
     tool: tools::HELM,
-    conda_package: Some("kubernetes-helm"),
+    source: Source::CondaForge("kubernetes-helm"),
     release: Release {
         folder: "https://get.helm.sh",
         file: "helm-v4.2.0-{os}-{arch}.tar.gz",
@@ -64,7 +71,10 @@ pub const HELM: Download = Download {
 
 pub const REGISTRY: Download = Download {
     tool: tools::REGISTRY,
-    conda_package: None,
+    source: Source::Debian(Package {
+        name: "docker-registry",
+        program: "docker-registry",
+    }),
     release: Release {
         folder: "https://github.com/distribution/distribution/releases/download/v3.0.0",
         file: "registry_3.0.0_{os}_{arch}.tar.gz",
@@ -72,10 +82,13 @@ pub const REGISTRY: Download = Download {
     },
 };
 
-/// conda-forge's `prometheus` lacks it. Debian's has it.
+/// conda-forge's `prometheus` lacks it.
 pub const PROMTOOL: Download = Download {
     tool: tools::PROMTOOL,
-    conda_package: None,
+    source: Source::Debian(Package {
+        name: "prometheus",
+        program: "promtool",
+    }),
     release: Release {
         folder: "https://github.com/prometheus/prometheus/releases/download/v3.5.0",
         file: "prometheus-3.5.0.{os}-{arch}.tar.gz",
@@ -85,7 +98,7 @@ pub const PROMTOOL: Download = Download {
 
 pub const ACTIONLINT: Download = Download {
     tool: tools::ACTIONLINT,
-    conda_package: Some("actionlint"),
+    source: Source::CondaForge("actionlint"),
     release: Release {
         folder: "https://github.com/rhysd/actionlint/releases/download/v1.7.12",
         file: "actionlint_1.7.12_{os}_{arch}.tar.gz",
@@ -111,27 +124,48 @@ pub fn fetch_all(downloads: &[Download]) -> Result<Vec<PathBuf>> {
 }
 
 impl Download {
-    /// Unless the tool is there already, installs it from conda-forge, or else from its release.
+    /// Unless the tool is there already, takes it from its package, or else from its release.
     pub fn fetch(&self) -> Result<PathBuf> {
         if let Ok(path) = self.tool.path() {
             return Ok(path);
         }
-        let name = self.tool.name();
-        let from_conda = (self.conda_package.context("it has no package"))
-            .and_then(|package| conda::install(&tools::conda_prefix()?, &[package]))
-            .and_then(|()| {
-                self.tool
-                    .path()
-                    .ok()
-                    .context("the package does not hold it")
-            });
-        from_conda.or_else(|conda_error| {
-            self.release.fetch(name, &tools::downloads()?).map_err(|download_error| {
+        let (name, downloads) = (self.tool.name(), tools::downloads()?);
+        let from_package = match &self.source {
+            Source::CondaForge(package) => conda::install(&tools::conda_prefix()?, &[package])
+                .and_then(|()| {
+                    self.tool
+                        .path()
+                        .ok()
+                        .context("the package does not hold it")
+                })
+                .context("from conda-forge"),
+            Source::Debian(package) => package.fetch(&downloads).context("from Debian"),
+        };
+        from_package.or_else(|package_error| {
+            self.release.fetch(name, &downloads).map_err(|release_error| {
                 anyhow!(
-                    "{name} is missing. From conda-forge: {conda_error:#}. From its release: {download_error:#}. \
-                     Put {name} on PATH, or install micromamba."
+                    "cannot get {name}\n  {package_error:#}\n  from its release: {release_error:#}\n\
+                     Put it on PATH, or run: {}",
+                    self.source.command()
                 )
             })
         })
+    }
+}
+
+impl Source {
+    /// A command that puts the tool where it will be found.
+    fn command(&self) -> String {
+        match self {
+            Self::CondaForge(package) => {
+                let prefix = tools::conda_prefix().unwrap_or_default();
+                format!(
+                    "micromamba {} --channel conda-forge --prefix {} {package}",
+                    conda::verb(&prefix),
+                    prefix.display()
+                )
+            }
+            Self::Debian(package) => format!("sudo apt-get install {}", package.name),
+        }
     }
 }
