@@ -101,7 +101,7 @@ impl Executor {
             .iter()
             .filter(|change| self.troubles.contains_key(&change.target));
         let planned: BTreeMap<_, _> = troubled
-            .map(|change| (&change.target, change.subjects()))
+            .map(|change| (&change.target, change.steps()))
             .collect();
         let mut troubles = std::mem::take(&mut self.troubles);
         let mut forgot = false;
@@ -117,16 +117,14 @@ impl Executor {
     }
 
     fn is_backing_off(&self, change: &Change, lock: &ResourceId, snapshot: &Snapshot) -> bool {
-        let is_left_out = |subject: &Option<Subject>| {
-            subject
-                .as_ref()
-                .is_some_and(|subject| snapshot.activity.left_out(lock, subject).is_some())
-        };
         self.troubles
             .get(&change.target)
             .is_some_and(|trouble| trouble.is_pausing(snapshot.now))
             || (!change.parts.is_empty()
-                && change.parts.iter().all(|part| is_left_out(&part.subject)))
+                && change
+                    .parts
+                    .iter()
+                    .all(|part| snapshot.activity.excluded(lock, &part.key()).is_some()))
     }
 }
 

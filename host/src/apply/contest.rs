@@ -9,7 +9,7 @@ use tracing::warn;
 use super::{Flight, Version, edited_pool};
 use crate::{
     azure::inventory::Backoff,
-    model::{Action, Change, Cluster, Kind, PoolEdit, ResourceId, Snapshot, Subject, time::later},
+    model::{Action, Change, Cluster, Kind, PoolEdit, ResourceId, Snapshot, StepKey, time::later},
 };
 
 /// Someone who tries a thing by hand once or twice is no rival.
@@ -33,7 +33,7 @@ struct LastWrite {
 
 struct Hold {
     until: Timestamp,
-    subjects: BTreeMap<Subject, Version>,
+    subjects: BTreeMap<StepKey, Option<Version>>,
 }
 
 /// Equal for changes that do the same thing for the same reasons.
@@ -96,8 +96,8 @@ impl Contests {
         if last.fingerprint != fingerprint || last.not_again_before <= snapshot.now {
             return None;
         }
-        let versions = change.subjects().into_iter().map(|subject| {
-            let version = Version::of(&subject, &snapshot.cluster);
+        let versions = change.steps().into_iter().map(|subject| {
+            let version = Version::of_step(&subject, &snapshot.cluster);
             (subject, version)
         });
         let hold = Hold {
@@ -119,15 +119,17 @@ impl Contests {
             .retain(|_, last| later(last.not_again_before, MEMORY) > now);
         self.holds.retain(|_, hold| {
             hold.subjects
-                .retain(|subject, version| Version::of(subject, cluster) == *version);
+                .retain(|subject, version| Version::of_step(subject, cluster) == *version);
             hold.until > now
         });
     }
 
-    pub fn held(&self) -> impl Iterator<Item = (&ResourceId, &Subject)> {
-        self.holds
-            .iter()
-            .flat_map(|(target, hold)| hold.subjects.keys().map(move |subject| (target, subject)))
+    pub fn held(&self) -> impl Iterator<Item = (&ResourceId, &StepKey, Timestamp)> {
+        self.holds.iter().flat_map(|(target, hold)| {
+            hold.subjects
+                .keys()
+                .map(move |subject| (target, subject, hold.until))
+        })
     }
 
     pub fn release_times(&self) -> impl Iterator<Item = Timestamp> {

@@ -26,7 +26,7 @@ use crate::{
         inventory::{Clock, Reader},
     },
     model::{
-        Activity, Cluster, Kind, LeftOut, Notice, Part, PoolEdit, Read, ResourceId, Snapshot,
+        Activity, Cluster, Kind, Notice, Part, PoolEdit, Read, ResourceId, Snapshot, StepKey,
         Subject,
         time::{later, soonest},
     },
@@ -56,7 +56,8 @@ pub struct Executor {
 struct Flight {
     target: ResourceId,
     effect: Effect,
-    parts: Vec<Part>,
+    parts: Arc<[Part]>,
+    steps: BTreeSet<StepKey>,
     subjects: BTreeSet<Subject>,
     fingerprint: u64,
     began: Timestamp,
@@ -92,6 +93,7 @@ enum Effect {
 struct Unread {
     target: ResourceId,
     subjects: BTreeSet<Subject>,
+    parts: Arc<[Part]>,
     /// Azure turned the write down unseen, so the inventory is no worse than it was.
     is_untouched: bool,
 }
@@ -110,6 +112,10 @@ struct Version {
 }
 
 impl Version {
+    fn of_step(step: &StepKey, cluster: &Cluster) -> Option<Self> {
+        Some(Self::of(step.owner.as_ref()?, cluster))
+    }
+
     fn of(subject: &Subject, cluster: &Cluster) -> Self {
         let is_wanted = match subject {
             Subject::Service(key) => cluster
@@ -159,7 +165,10 @@ impl Executor {
 
     /// Brings `snapshot.activity` up to date. To be called before each plan.
     pub fn review(&mut self, snapshot: &mut Snapshot, reader: &Reader) {
-        let mut activity = Activity::default();
+        let mut activity = Activity {
+            started: snapshot.activity.started,
+            ..Activity::default()
+        };
         let read_error = |lock: &ResourceId| snapshot.azure.error(&Read::Get(lock.clone()));
         self.unread.retain(|lock, unread| {
             reader.owes(lock) && !(unread.is_untouched && read_error(lock).is_some())
@@ -177,6 +186,19 @@ impl Executor {
                 .writing
                 .extend([lock, target].map(|id| (id.clone(), subjects.clone())));
         }
+        let flying = self
+            .flights
+            .iter()
+            .map(|(lock, flight)| (lock, &flight.parts));
+        let unread = self
+            .unread
+            .iter()
+            .map(|(lock, unread)| (lock, &unread.parts));
+        activity.pending.extend(
+            flying
+                .chain(unread)
+                .map(|(lock, parts)| (lock.clone(), parts.clone())),
+        );
         activity.joining.extend(
             self.flights
                 .values()
@@ -188,12 +210,12 @@ impl Executor {
             .extend(self.flights.values().flat_map(Flight::leaving).cloned());
 
         self.contests.expire(snapshot.now, &snapshot.cluster);
-        for (lock, subject) in self.contests.held() {
+        for (lock, step, until) in self.contests.held() {
             activity
-                .left_out
+                .exclusions
                 .entry(lock.clone())
                 .or_default()
-                .insert(subject.clone(), LeftOut::Contested);
+                .insert(step.clone(), until);
         }
         for trouble in self.troubles.values_mut() {
             trouble.notice_new_versions(&snapshot.cluster);
@@ -272,7 +294,7 @@ impl Executor {
                     .map(|subject| failed(subject, lock, message.clone())),
             );
         }
-        notices.extend(self.contests.held().map(|(target, subject)| Notice {
+        notices.extend(self.contests.held().filter_map(|(target, step, _)| Some((target, step.owner.as_ref()?))).map(|(target, subject)| Notice {
             subject: subject.clone(),
             reason: "ResourceContested",
             message: format!(

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     azure::{ArmError, Class, Written, inventory::Reader},
-    model::{Inventory, Kind, Part, PoolEdit, Provisioning, Read, Resource, ResourceId, Snapshot},
+    model::{Inventory, Part, Provisioning, Read, Resource, ResourceId, Snapshot},
 };
 
 /// How long a read waits for like writes to end, so that one list can serve them all.
@@ -25,7 +25,7 @@ impl Executor {
         ended: Ended,
         snapshot: &mut Snapshot,
         reader: &mut Reader,
-    ) -> Option<Vec<Part>> {
+    ) -> Option<Arc<[Part]>> {
         let Ended { lock, result } = ended;
         let flight = self.flights.remove(&lock)?;
         let now = self.clock.now();
@@ -67,6 +67,11 @@ impl Executor {
                 Unread {
                     target: flight.target,
                     subjects: flight.subjects,
+                    parts: if is_untouched {
+                        Arc::default()
+                    } else {
+                        flight.parts.clone()
+                    },
                     is_untouched,
                 },
             );
@@ -94,7 +99,7 @@ impl Executor {
             summary(&flight.parts)
         );
         if let Some(trouble) = self.troubles.get_mut(&flight.target) {
-            trouble.landed(&flight.subjects);
+            trouble.landed(&flight.steps);
         }
         self.contests
             .landed(flight, self.clock.now(), &mut self.random);
@@ -105,7 +110,7 @@ impl Executor {
         match &flight.effect {
             _ if flight.target != *lock => false,
             Effect::Delete => {
-                inventory.remove(lock);
+                inventory.mark_absent(lock);
                 true
             }
             Effect::EditPools(edits) => {
@@ -122,7 +127,12 @@ impl Executor {
                     .entry(Read::Get(lock.clone()))
                     .or_default()
                     .answered = Some(self.clock.now());
-                edit_locally(lock, edits, inventory)
+                let was_healthy = inventory
+                    .holders
+                    .get(lock)
+                    .is_some_and(|holder| holder.provisioning == Provisioning::Succeeded);
+                inventory.edit_pools(lock, edits);
+                was_healthy
             }
             Effect::Create | Effect::Update => {
                 let last_word = written
@@ -173,8 +183,16 @@ impl Executor {
         }
         let failure = Failure {
             error,
-            subjects: &flight.subjects,
-            named: culprit::named_in(&error.message, &flight.subjects, snapshot),
+            subjects: &flight.steps,
+            named: culprit::named_in(&error.message, &flight.subjects, snapshot).and_then(
+                |owner| {
+                    let mut steps = flight
+                        .steps
+                        .iter()
+                        .filter(|step| step.owner.as_ref() == Some(&owner));
+                    steps.next().filter(|_| steps.next().is_none()).cloned()
+                },
+            ),
             cluster: &snapshot.cluster,
             now: self.clock.now(),
         };
@@ -184,35 +202,6 @@ impl Executor {
             .or_insert_with(|| Trouble::new(lock.clone()));
         trouble.failed(&failure, &mut self.random);
     }
-}
-
-/// Saves a read for each of thousands of members. Returns false if the write may have done more than the edits.
-fn edit_locally(id: &ResourceId, edits: &[PoolEdit], inventory: &mut Inventory) -> bool {
-    let Some(holder) = inventory.holders.get_mut(id) else {
-        return false;
-    };
-    *holder = holder.edited(edits).into();
-    let was_healthy = holder.provisioning == Provisioning::Succeeded;
-    for edit in edits.iter().filter(|_| id.kind() != Kind::ScaleSet) {
-        let pool = edited_pool(edit);
-        let Some(load_balancer) = pool
-            .parent()
-            .and_then(|id| inventory.load_balancers.get_mut(&id))
-        else {
-            continue;
-        };
-        for listed in Arc::make_mut(load_balancer)
-            .pools
-            .iter_mut()
-            .filter(|listed| listed.id == *pool)
-        {
-            match edit {
-                PoolEdit::Join { .. } => listed.nic_members.insert(id.clone()),
-                PoolEdit::Leave { .. } => listed.nic_members.remove(id),
-            };
-        }
-    }
-    was_healthy
 }
 
 fn summary(parts: &[Part]) -> String {

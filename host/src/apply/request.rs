@@ -22,7 +22,7 @@ pub(super) fn prepare(
     fingerprint: u64,
     began: Timestamp,
 ) -> Option<(Write, Flight)> {
-    let subjects = change.subjects();
+    let (subjects, steps) = (change.subjects(), change.steps());
     let (joining, bystanders, drops_pools) = (
         joining(&change, inventory),
         bystanders(&change, inventory),
@@ -80,7 +80,8 @@ pub(super) fn prepare(
         Flight {
             target,
             effect,
-            parts,
+            parts: parts.into(),
+            steps,
             subjects,
             fingerprint,
             began,

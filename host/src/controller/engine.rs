@@ -18,7 +18,7 @@ use crate::{
         inventory::{Answer, Clock, Reader},
     },
     cluster::{Observed, Sink},
-    model::{Inventory, Settings, Snapshot, Wants, time::later},
+    model::{Activity, Inventory, Settings, Snapshot, Wants, time::later},
     policy::Chain,
 };
 
@@ -91,6 +91,10 @@ impl Engine {
             progress,
             snapshot: Snapshot {
                 settings: Settings::clone(&settings),
+                activity: Activity {
+                    started: clock.now(),
+                    ..Activity::default()
+                },
                 ..Snapshot::default()
             },
             reader: Reader::new(arm.clone(), settings, clock.clone(), random.u64(..)),
@@ -184,7 +188,7 @@ impl Engine {
             .executor
             .finish(ended, &mut self.snapshot, &mut self.reader);
         self.events.moved(
-            landed.iter().flatten(),
+            landed.as_deref().unwrap_or_default().iter(),
             &self.snapshot.cluster,
             self.clock.now(),
         );

@@ -1,44 +1,73 @@
 //! What the executor is in the middle of, as far as planners must know. Empty after a restart, which is safe.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use super::{Kind, ResourceId, Subject};
+use jiff::Timestamp;
 
-#[derive(Clone, Debug, Default)]
+use super::{Intent, Kind, Part, ResourceId, StepKey, Subject};
+
+/// How long after a write has ended Azure's reads may still fail to show it.
+pub const LAG_BOUND: Duration = Duration::from_secs(10);
+
+/// Every map is by lock: see [`Change::lock`](super::Change::lock).
+#[derive(Clone, Debug)]
 pub struct Activity {
-    /// Resources with a write in flight, or one whose result has not been read yet, and whom that write concerns.
-    pub writing: BTreeMap<ResourceId, BTreeSet<Subject>>,
-    /// Per resource, the Services and nodes whose parts must stay as they are, so that the rest can land.
-    pub left_out: BTreeMap<ResourceId, BTreeMap<Subject, LeftOut>>,
-    /// Per resource, those whose part Azure refused and has not taken since. Unlike `left_out`, this holds during retries.
-    pub refused: BTreeMap<ResourceId, BTreeSet<Subject>>,
+    /// When this engine began. An earlier leader's writes may show up until [`LAG_BOUND`] after it.
+    pub started: Timestamp,
+    /// The parts of each write that is in flight, or whose result the inventory does not show yet. There are none if
+    /// Azure turned the write down unseen, and only a new read of the resource is awaited.
+    pub pending: BTreeMap<ResourceId, Arc<[Part]>>,
+    /// See [`Self::excluded`].
+    pub exclusions: BTreeMap<ResourceId, BTreeMap<StepKey, Timestamp>>,
+    /// See [`Self::refusal`].
+    pub refusals: BTreeMap<ResourceId, BTreeMap<StepKey, Arc<str>>>,
     /// Resources whose last write failed, with Azure's answer. Nothing that can do without them waits for them.
     pub failing: BTreeMap<ResourceId, String>,
+    /// The locks and targets of pending writes, and whom each write concerns.
+    pub writing: BTreeMap<ResourceId, BTreeSet<Subject>>,
     /// Pools that a write in flight adds a member to.
     pub joining: BTreeSet<ResourceId>,
     /// Pools that a write in flight takes a NIC, an instance or a model out of.
     pub leaving: BTreeSet<ResourceId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LeftOut {
-    /// Sits out one write while the culprit is searched for.
-    Deferred,
-    /// Azure refused its part.
-    Refused,
-    /// Another writer keeps undoing its part.
-    Contested,
+impl Default for Activity {
+    fn default() -> Self {
+        Self {
+            started: Timestamp::MIN,
+            pending: BTreeMap::new(),
+            exclusions: BTreeMap::new(),
+            refusals: BTreeMap::new(),
+            failing: BTreeMap::new(),
+            writing: BTreeMap::new(),
+            joining: BTreeSet::new(),
+            leaving: BTreeSet::new(),
+        }
+    }
 }
 
 impl Activity {
-    pub fn left_out(&self, resource: &ResourceId, subject: &Subject) -> Option<LeftOut> {
-        self.left_out.get(resource)?.get(subject).copied()
+    /// `Some` if the step must be left out of this plan, with about when it will be tried again.
+    pub fn excluded(&self, lock: &ResourceId, step: &StepKey) -> Option<Timestamp> {
+        self.exclusions.get(lock)?.get(step).copied()
     }
 
-    pub fn was_refused(&self, resource: &ResourceId, subject: &Subject) -> bool {
-        self.refused
-            .get(resource)
-            .is_some_and(|subjects| subjects.contains(subject))
+    /// Azure's answer, if it refused the step and has not taken it since. This also holds while the step is retried.
+    pub fn refusal(&self, lock: &ResourceId, step: &StepKey) -> Option<&str> {
+        self.refusals.get(lock)?.get(step).map(Arc::as_ref)
+    }
+
+    pub fn left_out(&self, lock: &ResourceId, subject: &Subject) -> Option<Timestamp> {
+        self.excluded(lock, &StepKey::new(Some(subject.clone()), Intent::Loosen))
+    }
+
+    pub fn was_refused(&self, lock: &ResourceId, subject: &Subject) -> bool {
+        self.refusal(lock, &StepKey::new(Some(subject.clone()), Intent::Loosen))
+            .is_some()
     }
 
     /// The load balancer that is being written for this subject.

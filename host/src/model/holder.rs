@@ -45,6 +45,13 @@ pub enum PoolEdit {
     Leave { pool: ResourceId },
 }
 
+impl PoolEdit {
+    pub fn pool(&self) -> &ResourceId {
+        let (Self::Join { pool, .. } | Self::Leave { pool }) = self;
+        pool
+    }
+}
+
 impl Holder {
     /// From a NIC, an instance or a scale set. A flexible scale set may have no network profile.
     pub fn from_arm(id: ResourceId, mut json: Value) -> Option<Self> {

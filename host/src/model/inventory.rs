@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     ArmJson, Collection, Document, Holder, InstanceAddresses, Kind, LoadBalancer, Machine,
-    Provisioning, ResourceId, ScaleSet,
+    PoolEdit, Provisioning, ResourceId, ScaleSet,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ pub struct Reading {
     pub error: Option<String>,
     /// Azure answered that the resource group does not exist.
     pub group_missing: bool,
-    /// The last successful `Read::Own` found no such resource.
+    /// The resource's own GET found no such resource, or its deletion landed, and nothing has shown it since.
     pub absent: bool,
 }
 
@@ -137,6 +137,9 @@ impl Inventory {
     /// Returns whether anything changed.
     pub fn insert(&mut self, resource: Resource) -> bool {
         let id = resource.id().clone();
+        if !self.contains(&id) {
+            self.doubt_absence(&id);
+        }
         let (changed, holder) = match resource {
             Resource::LoadBalancer(new) => {
                 return differs(
@@ -196,6 +199,63 @@ impl Inventory {
             | self.documents.remove(id).is_some()
             | self.machines.remove(id).is_some()
             | self.holders.remove(id).is_some()
+    }
+
+    /// Removes a resource on proof that it does not exist. Returns whether it was there.
+    pub fn mark_absent(&mut self, id: &ResourceId) -> bool {
+        self.readings
+            .entry(Read::Get(id.clone()))
+            .or_default()
+            .absent = true;
+        self.remove(id)
+    }
+
+    /// Forgets the proof that a resource does not exist.
+    pub fn doubt_absence(&mut self, id: &ResourceId) {
+        for read in [Read::Get(id.clone()), Read::Own(id.clone())] {
+            if let Some(reading) = self.readings.get_mut(&read) {
+                reading.absent = false;
+            }
+        }
+    }
+
+    /// Whether the resource's own GET found nothing, or its deletion landed, and nothing has shown it since. No list
+    /// proves this, so ask with [`Read::Own`].
+    pub fn is_absent(&self, id: &ResourceId) -> bool {
+        let says_so = |read| {
+            self.readings
+                .get(&read)
+                .is_some_and(|reading| reading.absent)
+        };
+        !self.contains(id) && (says_so(Read::Get(id.clone())) || says_so(Read::Own(id.clone())))
+    }
+
+    /// Shows the result of a write of pool edits, on the holder and on the pools.
+    pub fn edit_pools(&mut self, id: &ResourceId, edits: &[PoolEdit]) {
+        if let Some(holder) = self.holders.get_mut(id) {
+            let mut edited = holder.edited(edits);
+            edited.provisioning = Provisioning::Succeeded;
+            *holder = edited.into();
+        }
+        // A scale set's model is no member itself.
+        if id.kind() == Kind::ScaleSet {
+            return;
+        }
+        for edit in edits {
+            let load_balancer = edit
+                .pool()
+                .parent()
+                .and_then(|parent| self.load_balancers.get_mut(&parent));
+            let pools = load_balancer
+                .into_iter()
+                .flat_map(|found| &mut Arc::make_mut(found).pools);
+            for pool in pools.filter(|pool| pool.id == *edit.pool()) {
+                match edit {
+                    PoolEdit::Join { .. } => pool.nic_members.insert(id.clone()),
+                    PoolEdit::Leave { .. } => pool.nic_members.remove(id),
+                };
+            }
+        }
     }
 
     pub fn provisioning(&self, id: &ResourceId) -> Option<Provisioning> {

@@ -57,6 +57,33 @@ pub struct Part {
     /// Set when the part moves a node, which is worth an event on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub movement: Option<Movement>,
+    #[serde(skip)]
+    pub intent: Intent,
+}
+
+/// What a part is for, in order of urgency.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Intent {
+    /// Withdraws access, or deletes something for a Service that is leaving.
+    Tighten,
+    /// Adds or updates.
+    Loosen,
+    /// Any other removal.
+    Remove,
+}
+
+/// Names a step: all parts of one change that have the same owner and intent. A step lands or is left out whole.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StepKey {
+    /// `None` for upkeep that nobody asked for, such as tags and repair.
+    pub owner: Option<Subject>,
+    pub intent: Intent,
+}
+
+impl StepKey {
+    pub fn new(owner: Option<Subject>, intent: Intent) -> Self {
+        Self { owner, intent }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -72,7 +99,12 @@ impl Part {
             subject,
             reason: reason.into(),
             movement: None,
+            intent: Intent::Loosen,
         }
+    }
+
+    pub fn key(&self) -> StepKey {
+        StepKey::new(self.subject.clone(), self.intent)
     }
 }
 
@@ -87,6 +119,10 @@ impl Change {
             .parent()
             .filter(holds)
             .unwrap_or_else(|| self.target.clone())
+    }
+
+    pub fn steps(&self) -> BTreeSet<StepKey> {
+        self.parts.iter().map(Part::key).collect()
     }
 
     pub fn subjects(&self) -> BTreeSet<Subject> {

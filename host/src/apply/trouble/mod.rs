@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::Version;
 use crate::{
     azure::{ArmError, Class, inventory::Backoff},
-    model::{Activity, Cluster, LeftOut, ResourceId, Subject, time::later},
+    model::{Activity, Cluster, ResourceId, StepKey, Subject, time::later},
 };
 
 const CONFLICT: Backoff = Backoff::seconds(1, 30);
@@ -27,9 +27,9 @@ const REPEATS_BEFORE_SEARCH: u32 = 3;
 
 pub(super) struct Failure<'a> {
     pub error: &'a ArmError,
-    pub subjects: &'a BTreeSet<Subject>,
+    pub subjects: &'a BTreeSet<StepKey>,
     /// The one of them that the error names.
-    pub named: Option<Subject>,
+    pub named: Option<StepKey>,
     pub cluster: &'a Cluster,
     pub now: Timestamp,
 }
@@ -46,18 +46,18 @@ pub(super) struct Trouble {
     /// Azure's last answer, once it is clear that the write is not about to land.
     failing: Option<String>,
     /// Who is told of that, unless they have a refusal of their own.
-    affected: BTreeSet<Subject>,
-    deferred: Vec<Subject>,
+    affected: BTreeSet<StepKey>,
+    deferred: Vec<StepKey>,
     /// How many of the last of those were in the last write to be refused.
     suspects: usize,
-    refused: BTreeMap<Subject, Refusal>,
+    refused: BTreeMap<StepKey, Refusal>,
 }
 
 struct Refusal {
     times: u32,
     retry_at: Timestamp,
     answer: String,
-    version: Version,
+    version: Option<Version>,
 }
 
 impl Trouble {
@@ -80,7 +80,7 @@ impl Trouble {
     pub fn failed(&mut self, failure: &Failure, random: &mut fastrand::Rng) {
         let error = failure.error;
         let may_be_one_part = error.accepted || error.status == 500 || failure.named.is_some();
-        let is_repeat_offender = |named: &Subject| {
+        let is_repeat_offender = |named: &StepKey| {
             self.conflicts >= REPEATS_BEFORE_SEARCH || self.refused.contains_key(named)
         };
         match error.class {
@@ -159,7 +159,7 @@ impl Trouble {
         }
     }
 
-    fn blame(&mut self, culprit: &Subject, failure: &Failure, random: &mut fastrand::Rng) {
+    fn blame(&mut self, culprit: &StepKey, failure: &Failure, random: &mut fastrand::Rng) {
         let times = self
             .refused
             .get(culprit)
@@ -168,7 +168,7 @@ impl Trouble {
             times,
             retry_at: later(failure.now, REFUSAL.after(times, random)),
             answer: failure.error.to_string(),
-            version: Version::of(culprit, failure.cluster),
+            version: Version::of_step(culprit, failure.cluster),
         };
         if failure.subjects.len() == 1 && self.deferred.is_empty() {
             self.failing = Some(refusal.answer.clone());
@@ -177,8 +177,8 @@ impl Trouble {
         self.deferred.clear();
     }
 
-    fn defer_some(&mut self, subjects: &BTreeSet<Subject>, random: &mut fastrand::Rng) {
-        let mut suspects: Vec<Subject> = subjects
+    fn defer_some(&mut self, subjects: &BTreeSet<StepKey>, random: &mut fastrand::Rng) {
+        let mut suspects: Vec<StepKey> = subjects
             .iter()
             .filter(|subject| self.refused.contains_key(subject))
             .cloned()
@@ -204,7 +204,7 @@ impl Trouble {
             .collect();
     }
 
-    pub fn landed(&mut self, subjects: &BTreeSet<Subject>) {
+    pub fn landed(&mut self, subjects: &BTreeSet<StepKey>) {
         if self.refusals > self.search_budget {
             // They may have been blamed for a fault of the resource, which has now passed.
             self.retry_now();
@@ -243,7 +243,7 @@ impl Trouble {
     /// A user who edits or deletes the object need not wait out the pause.
     pub fn notice_new_versions(&mut self, cluster: &Cluster) {
         for (subject, refusal) in &mut self.refused {
-            let version = Version::of(subject, cluster);
+            let version = Version::of_step(subject, cluster);
             if version != refusal.version {
                 (refusal.version, refusal.times, refusal.retry_at) = (version, 0, Timestamp::MIN);
             }
@@ -254,7 +254,7 @@ impl Trouble {
     /// resource, if it has one. Returns whether anything was dropped.
     pub fn forget_unplanned(
         &mut self,
-        planned: Option<&BTreeSet<Subject>>,
+        planned: Option<&BTreeSet<StepKey>>,
         now: Timestamp,
     ) -> bool {
         if self.is_pausing(now) {
@@ -286,7 +286,7 @@ impl Trouble {
             )
     }
 
-    fn is_refused(&self, subject: &Subject, now: Timestamp) -> bool {
+    fn is_refused(&self, subject: &StepKey, now: Timestamp) -> bool {
         self.refused
             .get(subject)
             .is_some_and(|refusal| refusal.retry_at > now)
@@ -318,26 +318,24 @@ impl Trouble {
         let deferred = self
             .deferred
             .iter()
-            .map(|subject| (subject.clone(), LeftOut::Deferred));
+            .map(|step| (step, self.paused_until.unwrap_or(now)));
         let refused = self
             .refused
-            .keys()
-            .filter(|subject| self.is_refused(subject, now));
-        for (subject, why) in
-            deferred.chain(refused.map(|subject| (subject.clone(), LeftOut::Refused)))
-        {
+            .iter()
+            .map(|(step, refusal)| (step, refusal.retry_at));
+        for (step, until) in deferred.chain(refused.filter(|(_, until)| *until > now)) {
             activity
-                .left_out
+                .exclusions
                 .entry(self.lock.clone())
                 .or_default()
-                .insert(subject, why);
+                .insert(step.clone(), until);
         }
-        if !self.refused.is_empty() {
+        for (step, refusal) in &self.refused {
             activity
-                .refused
+                .refusals
                 .entry(self.lock.clone())
                 .or_default()
-                .extend(self.refused.keys().cloned());
+                .insert(step.clone(), refusal.answer.as_str().into());
         }
         if let Some(answer) = &self.failing {
             activity.failing.insert(self.lock.clone(), answer.clone());
@@ -361,16 +359,18 @@ impl Trouble {
             .affected
             .iter()
             .filter(|subject| !self.refused.contains_key(subject));
-        refused.chain(affected.filter_map(move |subject| {
-            Some((
-                subject,
-                format!(
-                    "Cannot write {}, and trying again. {}",
-                    target.describe(),
-                    self.failing.as_ref()?
-                ),
-            ))
-        }))
+        refused
+            .chain(affected.filter_map(move |subject| {
+                Some((
+                    subject,
+                    format!(
+                        "Cannot write {}, and trying again. {}",
+                        target.describe(),
+                        self.failing.as_ref()?
+                    ),
+                ))
+            }))
+            .filter_map(|(step, message)| Some((step.owner.as_ref()?, message)))
     }
 }
 

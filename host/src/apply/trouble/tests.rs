@@ -1,27 +1,28 @@
 use std::time::Duration;
 
 use super::*;
-use crate::model::Kind;
+use crate::model::{Intent, Kind};
 
 /// Plays the planner and Azure: writes whatever is pending and not left out, and refuses a write with a bad part.
 struct Search {
     trouble: Trouble,
-    pending: BTreeSet<Subject>,
-    bad: BTreeSet<Subject>,
+    pending: BTreeSet<StepKey>,
+    bad: BTreeSet<StepKey>,
     writes: usize,
     now: Timestamp,
     random: fastrand::Rng,
 }
 
-fn services(numbers: impl IntoIterator<Item = usize>) -> BTreeSet<Subject> {
+fn services(numbers: impl IntoIterator<Item = usize>) -> BTreeSet<StepKey> {
     numbers
         .into_iter()
         .map(|number| Subject::Service(format!("default/web-{number}").into()))
+        .map(|owner| StepKey::new(Some(owner), Intent::Loosen))
         .collect()
 }
 
 impl Search {
-    fn new(count: usize, bad: BTreeSet<Subject>, seed: u64) -> Self {
+    fn new(count: usize, bad: BTreeSet<StepKey>, seed: u64) -> Self {
         Self {
             trouble: Trouble::new(ResourceId::new("s", "g", Kind::LoadBalancer, "alpha")),
             pending: services(0..count),
@@ -39,7 +40,7 @@ impl Search {
             let mut activity = Activity::default();
             self.trouble.describe(self.now, &mut activity);
             let mut subjects = self.pending.clone();
-            subjects.retain(|subject| activity.left_out(&self.trouble.lock, subject).is_none());
+            subjects.retain(|subject| activity.excluded(&self.trouble.lock, subject).is_none());
             self.trouble.forget_unplanned(
                 Some(&subjects).filter(|subjects| !subjects.is_empty()),
                 self.now,
@@ -50,7 +51,7 @@ impl Search {
         }
     }
 
-    fn write(&mut self, subjects: &BTreeSet<Subject>) {
+    fn write(&mut self, subjects: &BTreeSet<StepKey>) {
         self.writes += 1;
         if subjects.is_disjoint(&self.bad) {
             self.pending.retain(|subject| !subjects.contains(subject));
@@ -75,10 +76,10 @@ impl Search {
         self.trouble.failed(&failure, &mut self.random);
     }
 
-    fn warned(&self) -> BTreeSet<Subject> {
+    fn warned(&self) -> BTreeSet<StepKey> {
         self.trouble
             .complaints(&self.trouble.lock)
-            .map(|(subject, _)| subject.clone())
+            .map(|(subject, _)| StepKey::new(Some(subject.clone()), Intent::Loosen))
             .collect()
     }
 }

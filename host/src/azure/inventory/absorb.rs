@@ -57,7 +57,8 @@ impl Reader {
                     group_missing: true
                 }
             ),
-            absent: matches!(found, Found::Absent { .. }) && matches!(read, Read::Own(_)),
+            absent: matches!(found, Found::Absent { .. })
+                && matches!(read, Read::Get(_) | Read::Own(_)),
         };
         let changed = match (&read, found) {
             (_, Found::Zones(zones)) => {
@@ -88,13 +89,9 @@ impl Reader {
             (Read::Get(id), _) if self.was_listed_since(id, began, inventory) => return false,
             (Read::Get(id) | Read::Own(id), found) => {
                 self.retries.remove(&Read::Get(id.clone()));
-                inventory.readings.insert(
-                    Read::Get(id.clone()),
-                    Reading {
-                        absent: false,
-                        ..reading.clone()
-                    },
-                );
+                inventory
+                    .readings
+                    .insert(Read::Get(id.clone()), reading.clone());
                 match found {
                     Found::Resources(mut one) => one
                         .pop()

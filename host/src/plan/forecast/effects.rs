@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::placeholders::Placeholders;
 use crate::model::{
     Action, ArmJson, Change, Document, FRONTENDS, Family, Inventory, Kind, LoadBalancer,
-    POOL_ADDRESSES, POOLS, PoolEdit, Provisioning, Resource, ResourceId, Snapshot, Topology,
+    POOL_ADDRESSES, POOLS, PoolEdit, Resource, ResourceId, Snapshot, Topology,
 };
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl Effects {
     pub fn apply(&mut self, snapshot: &mut Snapshot, Change { target, action, .. }: &Change) {
         self.written.insert(target.clone());
         let body = match action {
-            Action::EditPools(edits) => return edit_pools(&mut snapshot.azure, target, edits),
+            Action::EditPools(edits) => return snapshot.azure.edit_pools(target, edits),
             Action::MigratePools(pools) => return migrate(snapshot, target, pools),
             Action::Create(body) | Action::Update(body) => Some(as_returned(target, body.clone())),
             Action::Delete => None,
@@ -40,7 +40,10 @@ impl Effects {
                     azure.insert(resource);
                 }
             }
-            (_, None) => drop(azure.remove(target)),
+            (_, None) => {}
+        }
+        if matches!(action, Action::Delete) {
+            azure.mark_absent(target);
         }
     }
 
@@ -156,30 +159,6 @@ fn put_pool(azure: &mut Inventory, id: &ResourceId, body: Option<Value>) {
     store(azure, old.id(), json, Some(&old));
 }
 
-fn edit_pools(azure: &mut Inventory, id: &ResourceId, edits: &[PoolEdit]) {
-    if let Some(holder) = azure.holders.get_mut(id) {
-        let mut edited = holder.edited(edits);
-        edited.provisioning = Provisioning::Succeeded;
-        *holder = edited.into();
-    }
-    // A model is no member itself.
-    for edit in edits.iter().filter(|_| id.kind() != Kind::ScaleSet) {
-        let (PoolEdit::Join { pool, .. } | PoolEdit::Leave { pool }) = edit;
-        let balancer = pool
-            .parent()
-            .and_then(|parent| azure.load_balancers.get_mut(&parent))
-            .map(Arc::make_mut);
-        if let Some(listed) =
-            balancer.and_then(|found| found.pools.iter_mut().find(|listed| listed.id == *pool))
-        {
-            match edit {
-                PoolEdit::Join { .. } => listed.nic_members.insert(id.clone()),
-                PoolEdit::Leave { .. } => listed.nic_members.remove(id),
-            };
-        }
-    }
-}
-
 /// Each NIC member becomes an address in the same pool.
 fn migrate(snapshot: &mut Snapshot, balancer: &ResourceId, pools: &[String]) {
     for name in pools {
@@ -199,7 +178,7 @@ fn migrate(snapshot: &mut Snapshot, balancer: &ResourceId, pools: &[String]) {
             .map(|held| held.id.clone())
             .collect();
         for member in members {
-            edit_pools(azure, &member, &[PoolEdit::Leave { pool: id.clone() }]);
+            azure.edit_pools(&member, &[PoolEdit::Leave { pool: id.clone() }]);
         }
         put_pool(azure, &id, Some(as_returned(&id, body)));
     }

@@ -16,9 +16,9 @@ use super::{
     tags::Tags,
 };
 use crate::model::{
-    Action, Change, ClusterChange, ClusterEdit, Document, Family, Freshness, Host,
+    Action, Change, ClusterChange, ClusterEdit, Document, Family, Freshness, Host, Intent,
     NETWORK_UNAVAILABLE, NicAddress, Node, Part, Plan, Provisioning, Read, ResourceId, Snapshot,
-    Subject, Topology,
+    StepKey, Subject, Topology,
 };
 
 const FAILED: &str = "FailedToCreateRoute";
@@ -120,7 +120,10 @@ impl<'a> Draft<'a> {
     }
 
     fn is_left_out(&self, subject: &Subject) -> bool {
-        self.snapshot.activity.left_out(self.id, subject).is_some()
+        self.snapshot
+            .activity
+            .excluded(self.id, &step_of(subject))
+            .is_some()
     }
 
     /// Clusters that share a table differ in their pod ranges, so the name alone does not make a route ours.
@@ -212,8 +215,12 @@ impl<'a> Draft<'a> {
         if existing.is_some_and(|route| route.next_hop == Some(next_hop)) {
             return State::Routed;
         }
-        let was_refused =
-            existing.is_none() && self.snapshot.activity.was_refused(self.id, &subject);
+        let was_refused = existing.is_none()
+            && self
+                .snapshot
+                .activity
+                .refusal(self.id, &step_of(&subject))
+                .is_some();
         if !self.is_left_out(&subject) {
             self.edits.write(
                 existing.map_or(name, |route| route.name.to_lowercase()),
@@ -294,4 +301,9 @@ impl<'a> Draft<'a> {
             parts: self.parts,
         })
     }
+}
+
+/// A node's routes are replaced together, so they are one step.
+fn step_of(node: &Subject) -> StepKey {
+    StepKey::new(Some(node.clone()), Intent::Loosen)
 }

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{plan, table::routes};
 use crate::{
-    model::{Action, ClusterEdit, Kind, LeftOut, Plan, Read, ResourceId, Subject},
+    model::{Action, ClusterEdit, Kind, Plan, Read, ResourceId, Subject},
     plan::nodes::fixture::*,
 };
 
@@ -161,13 +161,15 @@ fn nodes_that_cannot_be_routed_say_so_and_hold_up_no_other() {
         &[route("firewall", "10.244.1.0/24", "10.9.0.1")],
     );
     let (refused, activity) = (
-        Subject::Node("pool2".into()),
+        super::step_of(&Subject::Node("pool2".into())),
         &mut fixture.snapshot.activity,
     );
     activity
-        .left_out
-        .insert(table_id(), [(refused.clone(), LeftOut::Refused)].into());
-    activity.refused.insert(table_id(), [refused].into());
+        .exclusions
+        .insert(table_id(), [(refused.clone(), jiff::Timestamp::MAX)].into());
+    activity
+        .refusals
+        .insert(table_id(), [(refused, "InvalidRoute".into())].into());
     fixture.edit("pool4").spec.pod_ranges = fixture.edit("pool3").spec.pod_ranges.clone();
     let plan = fixture.plan();
     assert_eq!(

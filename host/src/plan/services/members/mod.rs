@@ -153,14 +153,15 @@ fn movement_part(host: &Host, movement: Movement, pool: &Pool, why: &Why) -> Par
     } else {
         "leaves"
     };
+    let subject = Subject::Node(host.node.name().clone());
+    let reason = format!(
+        "{verb} {} (policy {}: {})",
+        pool.id.describe(),
+        why.policy,
+        why.reason
+    );
     Part {
-        subject: Some(Subject::Node(host.node.name().clone())),
-        reason: format!(
-            "{verb} {} (policy {}: {})",
-            pool.id.describe(),
-            why.policy,
-            why.reason
-        ),
         movement: Some(movement),
+        ..Part::new(Some(subject), reason)
     }
 }

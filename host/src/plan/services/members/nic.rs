@@ -232,9 +232,8 @@ impl<'s, 'a> Planner<'s, 'a> {
                 .map(|host| Subject::Node(host.node.name().clone()));
             let movement = subject.as_ref().map(|_| Movement::Leaves);
             let part = Part {
-                subject,
-                reason: format!("leaves {}: {why}", pool.describe()),
                 movement,
+                ..Part::new(subject, format!("leaves {}: {why}", pool.describe()))
             };
             self.edit(holder, Some(leave(pool)), part);
             if holder.provisioning == Provisioning::Deleting {
