@@ -22,7 +22,7 @@ use crate::model::Subject;
 const COMPONENT: &str = "poolkeeper";
 const QUEUE: usize = 4096;
 const REMEMBERED: usize = 2048;
-const MAX_MESSAGE_BYTES: usize = 4096;
+pub const MAX_MESSAGE_BYTES: usize = 4096;
 const ATTEMPTS: u32 = 4;
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -18,7 +18,7 @@ pub use kube::Client;
 
 pub use self::{
     api::{Connection, connect, describe},
-    events::{Event, Recorder},
+    events::{Event, MAX_MESSAGE_BYTES, Recorder},
     observed::Observed,
     reviewer::Reviewer,
     secret::read_secret,
