@@ -105,3 +105,8 @@ macro_rules! export_hooks {
         const _: () = $crate::wire::check_hooks::<$hooks>();
     };
 }
+
+/// The controller shows 600 bytes of a reason. One that repeats a long annotation could fill the whole answer.
+fn shortened(reason: &str) -> &str {
+    &reason[..reason.floor_char_boundary(640)]
+}

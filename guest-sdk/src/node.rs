@@ -26,7 +26,7 @@ pub struct Node {
     pub deleting: bool,
     /// When it registered.
     pub created_at: Option<Timestamp>,
-    /// `None` if no Azure machine was found for it.
+    /// `None` if no Azure machine was found for it. See also [`Node::is_machine_unread`].
     pub machine: Option<&'static Machine>,
     /// Facts that a newer controller adds.
     pub extensions: Labels,
@@ -122,6 +122,12 @@ impl Node {
     pub fn is_ready(&self) -> bool {
         self.condition("Ready")
             .is_some_and(|ready| ready.status == "True")
+    }
+
+    /// Whether `machine` is `None` only because Azure has not answered, as when a read fails after a restart. A
+    /// policy that decides by the machine should [`keep`](crate::Pool::keep) such a node.
+    pub fn is_machine_unread(&self) -> bool {
+        self.extensions.get("machine") == Some("unread")
     }
 
     /// The first taint with this key.

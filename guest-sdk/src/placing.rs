@@ -79,7 +79,7 @@ impl Placement {
         self.change = Some(types::Placement {
             service: self.position,
             target,
-            reason: reason.into(),
+            reason: crate::shortened(reason).into(),
         });
     }
 }

@@ -239,6 +239,7 @@ impl Pool {
             Membership::Leave => types::Membership::Leave,
             Membership::Keep => types::Membership::Keep,
         };
+        let reason = crate::shortened(reason);
         let mut verdicts = self.verdicts.borrow_mut();
         let mut recent = verdicts.iter().enumerate().rev().take(RECENT_VERDICTS);
         if let Some((at, _)) =

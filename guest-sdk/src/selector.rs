@@ -1,6 +1,11 @@
 //! Kubernetes label selectors.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BinaryHeap},
+    fmt,
+    str::FromStr,
+};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
@@ -8,7 +13,8 @@ use serde::{Deserialize, Deserializer, de};
 use crate::{Labels, labels::Table, wire::types};
 
 /// A Kubernetes label selector. In settings it is either an object with `matchLabels` and `matchExpressions`, or a
-/// string as `kubectl --selector` takes it. An empty one matches everything.
+/// string as `kubectl --selector` takes it. `{}` matches everything. An empty string is refused there, since YAML
+/// can make one of an unquoted `!key`.
 ///
 /// ```
 /// use poolkeeper_sdk::{LabelSelector, Labels};
@@ -20,12 +26,14 @@ use crate::{Labels, labels::Table, wire::types};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LabelSelector(Vec<Requirement>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 struct Requirement {
     key: String,
     operator: Operator,
-    #[serde(default)]
+    /// In the order written, which is how they are printed.
     values: Vec<String>,
+    /// Positions in `values`, sorted by value. A list may name thousands of nodes.
+    sorted: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -41,8 +49,7 @@ impl LabelSelector {
     pub fn matches(&self, labels: Labels) -> bool {
         self.0.iter().all(|term| {
             let value = labels.get(&term.key);
-            let is_listed =
-                || value.is_some_and(|value| term.values.iter().any(|listed| listed == value));
+            let is_listed = || value.is_some_and(|value| term.lists(value));
             match term.operator {
                 Operator::In => is_listed(),
                 Operator::NotIn => !is_listed(),
@@ -50,6 +57,11 @@ impl LabelSelector {
                 Operator::DoesNotExist => value.is_none(),
             }
         })
+    }
+
+    /// How many terms it has. The fuel that [`matches`](Self::matches) takes grows with this.
+    pub fn term_count(&self) -> usize {
+        self.0.len()
     }
 
     pub(crate) fn read(terms: &[types::Requirement], table: Table) -> Self {
@@ -63,17 +75,30 @@ impl LabelSelector {
                 // Matches nothing.
                 _ => (Operator::In, Vec::new()),
             };
-            Requirement {
-                key: table.text(term.key).into(),
-                operator,
-                values,
-            }
+            Requirement::new(table.text(term.key).into(), operator, values)
         });
         Self(terms.collect())
     }
 }
 
 impl Requirement {
+    fn new(key: String, operator: Operator, values: Vec<String>) -> Self {
+        // A heap sorts in much less code than `sort` does, and components are compiled at every start.
+        let heap: BinaryHeap<_> = values.iter().zip(0..).collect();
+        let sorted = heap.into_sorted_vec().iter().map(|(_, at)| *at).collect();
+        Self {
+            key,
+            operator,
+            values,
+            sorted,
+        }
+    }
+
+    fn lists(&self, value: &str) -> bool {
+        let compare = |at: &usize| self.values[*at].as_str().cmp(value);
+        self.sorted.binary_search_by(compare).is_ok()
+    }
+
     fn parse(term: &str) -> Result<Self, String> {
         let is_key = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
         let (key, rest) = term.split_at(term.find(|c| !is_key(c)).unwrap_or(term.len()));
@@ -105,12 +130,7 @@ impl Requirement {
             .into_iter()
             .flat_map(|values| values.split(','))
             .map(|value| value.trim().into());
-        Self {
-            key: key.into(),
-            operator,
-            values: values.collect(),
-        }
-        .checked()
+        Self::new(key.into(), operator, values.collect()).checked()
     }
 
     fn checked(self) -> Result<Self, String> {
@@ -122,6 +142,7 @@ impl Requirement {
             key,
             operator,
             values,
+            ..
         } = &self;
         if !key
             .splitn(2, '/')
@@ -173,6 +194,7 @@ impl fmt::Display for LabelSelector {
                 key,
                 operator,
                 values,
+                ..
             },
         ) in self.0.iter().enumerate()
         {
@@ -193,8 +215,37 @@ impl fmt::Display for LabelSelector {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Manifest {
-    match_labels: BTreeMap<String, String>,
-    match_expressions: Vec<Requirement>,
+    match_labels: BTreeMap<String, LabelValue>,
+    match_expressions: Vec<Expression>,
+}
+
+#[derive(Deserialize)]
+struct Expression {
+    key: String,
+    operator: Operator,
+    #[serde(default)]
+    values: Vec<LabelValue>,
+}
+
+/// A number or a boolean is refused, because its spelling is lost: `1.10` arrives as 1.1.
+struct LabelValue(String);
+
+impl<'de> Deserialize<'de> for LabelValue {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl de::Visitor<'_> for Visitor {
+            type Value = LabelValue;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string; put it in quotes")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<LabelValue, E> {
+                Ok(LabelValue(text.into()))
+            }
+        }
+        deserializer.deserialize_str(Visitor)
+    }
 }
 
 struct EitherForm;
@@ -209,21 +260,26 @@ impl<'de> de::Visitor<'de> for EitherForm {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<LabelSelector, E> {
+        if text.trim().is_empty() {
+            return Err(E::custom(
+                "the selector is empty; put it in quotes if it begins with !, or write {} to match everything",
+            ));
+        }
         text.parse().map_err(E::custom)
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<LabelSelector, A::Error> {
         let manifest = Manifest::deserialize(de::value::MapAccessDeserializer::new(map))?;
-        let equal = |(key, value)| Requirement {
-            key,
-            operator: Operator::In,
-            values: vec![value],
+        let equal = |(key, LabelValue(value))| Requirement::new(key, Operator::In, vec![value]);
+        let other = |term: Expression| {
+            let values = term.values.into_iter().map(|value| value.0);
+            Requirement::new(term.key, term.operator, values.collect())
         };
         let terms = manifest
             .match_labels
             .into_iter()
             .map(equal)
-            .chain(manifest.match_expressions);
+            .chain(manifest.match_expressions.into_iter().map(other));
         terms
             .map(Requirement::checked)
             .collect::<Result<_, _>>()
@@ -264,6 +320,7 @@ mod tests {
             "",
             "empty",
             "empty=",
+            "example.com/tier in (z, edge, a, m)",
             "!gone",
             "gone!=a",
             "gone notin (a,b)",
@@ -303,6 +360,12 @@ mod tests {
         assert_eq!(LabelSelector::parse(both).unwrap().to_string(), "a=b,c");
         for (json, cause) in [
             (r#"{"tier": "edge"}"#, "unknown key `tier`"),
+            (r#""""#, "the selector is empty"),
+            (r#"{"matchLabels": {"gpu": true}}"#, "put it in quotes"),
+            (
+                r#"{"matchExpressions": [{"key": "a", "operator": "In", "values": [1.10]}]}"#,
+                "put it in quotes",
+            ),
             (
                 r#"{"matchExpressions": [{"key": "a", "operator": "In"}]}"#,
                 "needs values",

@@ -118,6 +118,7 @@ pub enum MachineSketch {
     AvailabilitySet,
     Standalone,
     None,
+    Unread,
     Foreign,
 }
 

@@ -2,12 +2,13 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::format::{MachineSketch, NodeSketch, Os};
 use crate::model::{
-    Family, Holder, Kind, Machine, MachineKind, Node, NodeAddress, ProviderId, Resource,
-    ResourceId, Snapshot,
+    Family, Holder, Kind, Machine, MachineKind, Node, NodeAddress, ProviderId, Read, Reading,
+    Resource, ResourceId, Snapshot,
 };
 
 const DEFAULT_VM_SET: &str = "nodes";
@@ -51,9 +52,18 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
     };
     let (id, vm_set) = identify(snapshot, node, sketch, known.as_ref(), kind, serial);
     node.spec.provider_id = ProviderId::Azure(id.clone());
-    if sketch.machine == Some(MachineSketch::None) {
-        snapshot.azure.remove(&id);
-        return;
+    match sketch.machine {
+        Some(MachineSketch::None) => return record_absence(snapshot, &id),
+        Some(MachineSketch::Unread) => {
+            snapshot.azure.remove(&id);
+            // Only a read that began after the Node arrived says anything about its machine.
+            snapshot
+                .cluster
+                .arrivals
+                .insert(node.subject(), Timestamp::MAX);
+            return;
+        }
+        _ => {}
     }
     let spot = sketch.spot.unwrap_or_default();
     if let Some(set) = vm_set.as_ref().filter(|set| set.kind() == Kind::ScaleSet) {
@@ -103,6 +113,22 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
         provisioning: sketch.provisioning.unwrap_or_default(),
     };
     snapshot.azure.machines.insert(id, machine.into());
+}
+
+/// As if every read that could find the machine had been answered without it.
+fn record_absence(snapshot: &mut Snapshot, id: &ResourceId) {
+    snapshot.azure.remove(id);
+    let reading = Reading {
+        answered: Some(snapshot.now),
+        ..Reading::default()
+    };
+    let lists = id
+        .parent()
+        .into_iter()
+        .flat_map(|set| [set.collection(), id.collection()]);
+    for read in lists.map(Read::List).chain([Read::Get(id.clone())]) {
+        snapshot.azure.readings.insert(read, reading.clone());
+    }
 }
 
 /// The ids of the machine and of its VM set.

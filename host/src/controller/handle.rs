@@ -22,6 +22,7 @@ pub struct Decided {
     pub decision: Decision,
     /// One for each link of `chain`.
     pub reports: Vec<Report>,
+    pub(super) unread_machines: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -67,8 +67,10 @@ impl Engine {
         };
         self.put_off_since = None;
 
+        let unread_machines = unread_machines(&topology);
         let is_current = |last: &Arc<Decided>| {
             Arc::ptr_eq(&last.chain, &chain)
+                && last.unread_machines == unread_machines
                 && last.decision.ask_again_at.is_none_or(|time| time > now)
         };
         let last = self
@@ -151,7 +153,16 @@ fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
         chain,
         decision,
         reports,
+        unread_machines: unread_machines(topology),
     }
+}
+
+/// Policies see this, and it changes when a read finds nothing, which changes no resource.
+fn unread_machines(topology: &Topology) -> usize {
+    let hosts = topology.hosts.iter();
+    hosts
+        .filter(|host| plan::is_machine_unread(topology.snapshot, host))
+        .count()
 }
 
 fn measure(decision: &Decision, node_count: usize) {

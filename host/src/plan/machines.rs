@@ -55,6 +55,11 @@ pub fn is_unread(snapshot: &Snapshot, host: &Host) -> bool {
     }
 }
 
+/// Whether Azure has yet to say if the Node has a machine at all.
+pub fn is_machine_unread(snapshot: &Snapshot, host: &Host) -> bool {
+    host.machine.is_none() && search_blocked(snapshot, host).is_some()
+}
+
 pub fn scale_sets_beside(id: &ResourceId) -> Collection {
     Collection::new(id.subscription(), id.group(), Kind::ScaleSet)
 }

@@ -9,6 +9,7 @@ mod routes;
 mod services;
 mod tags;
 
+pub use self::machines::is_machine_unread;
 use crate::model::{Decision, Plan, Topology, Wants};
 
 /// What must have been read, well or badly, before a policy is asked.

@@ -80,3 +80,11 @@ cases:
     expect:
       placement: {default/jobs: Back}
       members: {Back/kubernetes: [back]}
+
+  - name: a node whose machine is unread is not taken for one of another VM set
+    cloudConfig: {loadBalancerSku: basic}
+    nodes:
+      known:
+      unread: {machine: unread}
+    expect:
+      reasons: {unread: has not been read}

@@ -93,3 +93,31 @@ cases:
       placement: {default/web: kubernetes/default-web}
       members: {kubernetes/default-web: [is], kubernetes/default-idle: [was]}
       held: []
+
+  - name: a node whose machine is unread stays where it is, and one without a machine goes by its labels
+    cloudConfig:
+      loadBalancerBackendPoolConfigurationType: nodeIP
+      multipleStandardLoadBalancerConfigurations:
+        - {name: kubernetes, primaryVMSet: main}
+        - {name: edge, primaryVMSet: edge, nodeSelector: {matchLabels: {tier: edge}}}
+    nodes:
+      main: {vmSet: main}
+      edge: {vmSet: edge}
+      unread: {machine: unread}
+      unread-newcomer: {machine: unread}
+      unread-excluded: {machine: unread, labels: {node.kubernetes.io/exclude-from-external-load-balancers: ""}}
+      gone: {machine: none}
+    services: {a: {}, b: {}}
+    pools:
+      kubernetes/kubernetes: {members: [main], services: [default/a]}
+      edge/kubernetes: {members: [edge, unread, unread-excluded, gone], services: [default/b]}
+    expect:
+      members: {kubernetes/kubernetes: [main, gone], edge/kubernetes: [edge, unread]}
+      reasons: {unread: has not been read}
+
+  - name: with one load balancer in use, a node joins it without waiting for its machine
+    cloudConfig: *two
+    nodes:
+      unread: {machine: unread}
+    expect:
+      members: {kubernetes/kubernetes: [unread]}

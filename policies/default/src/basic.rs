@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use common::Standing;
 use poolkeeper_sdk::{Cluster, Membership, Node, Pool, Service, VmSet};
 
-use crate::{Choice, current, same, usage::Usage};
+use crate::{Choice, current, keep_unread, same, usage::Usage};
 
 const MODE: &str = "service.beta.kubernetes.io/azure-load-balancer-mode";
 
@@ -122,7 +122,9 @@ impl Sets {
             let is_in_set = node
                 .machine
                 .is_some_and(|machine| same(machine.vm_set, set));
-            if is_in_set && !standings[node.index()].apply(pool, node) {
+            if node.is_machine_unread() {
+                keep_unread(pool, node, standings[node.index()]);
+            } else if is_in_set && !standings[node.index()].apply(pool, node) {
                 pool.join(
                     node,
                     "it is in the VM set that this Basic load balancer serves",

@@ -6,7 +6,8 @@ mod usage;
 
 use common::Standing;
 use poolkeeper_sdk::{
-    Cluster, Membership, NoSettings, Placing, Policy, Pool, PoolKind, Selection, Service, Target,
+    Cluster, Membership, NoSettings, Node, Placing, Policy, Pool, PoolKind, Selection, Service,
+    Target,
 };
 
 use self::usage::Usage;
@@ -100,6 +101,16 @@ fn select_endpoint_nodes(pool: &mut Pool, standings: &[Standing]) {
         if !standings[node.index()].apply(pool, node) {
             pool.join(node, "it has an endpoint of the Service");
         }
+    }
+}
+
+/// For a node whose load balancer depends on its VM set, while that is not known. Its labels still count.
+fn keep_unread(pool: &mut Pool, node: &Node, standing: Standing) {
+    if !standing.apply(pool, node) {
+        pool.keep(
+            node,
+            "its machine has not been read from Azure, so its VM set is unknown",
+        );
     }
 }
 

@@ -5,7 +5,7 @@ use poolkeeper_sdk::{
     Cluster, LabelSelector, Labels, Membership, Node, Pool, PoolKind, Profile, Selection, Service,
 };
 
-use crate::{Choice, current, same, usage::Usage};
+use crate::{Choice, current, keep_unread, same, usage::Usage};
 
 const CONFIGURATIONS: &str = "service.beta.kubernetes.io/azure-load-balancer-configurations";
 
@@ -127,6 +127,10 @@ pub fn assign(selection: &Selection, standings: &[Standing]) -> Vec<Home> {
             {
                 continue;
             }
+            // Its VM set may be any load balancer's primaryVMSet.
+            if node.is_machine_unread() && active.len() > 1 {
+                continue;
+            }
             let best = active
                 .iter()
                 .filter_map(|candidate| claim(candidate.profile, node))
@@ -209,6 +213,8 @@ pub fn select(pool: &mut Pool, nodes: &[Node], standings: &[Standing], homes: &[
             homes[node.index()].filter(|(home, _)| same(home, pool.load_balancer))
         {
             pool.join(node, reason);
+        } else if node.is_machine_unread() {
+            keep_unread(pool, node, standings[node.index()]);
         } else {
             standings[node.index()].apply(pool, node);
         }

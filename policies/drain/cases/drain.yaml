@@ -72,3 +72,18 @@ cases:
   - name: a taint's effect must exist
     settings: {taints: ["a=b:noschedule"]}
     expect: {error: NoSchedule}
+
+  - name: a capital M is not taken for months
+    settings: {unreadyFor: 5M}
+    expect: {error: write m for minutes}
+
+  - name: a load balancer's name may end in -internal
+    settings: {pools: {loadBalancers: [kubernetes-internal]}}
+    nodes:
+      worker: {count: 2}
+      cordoned: {cordoned: true}
+    services: {web: {}, api: {internal: true}}
+    expect:
+      members:
+        kubernetes/kubernetes: [worker-1, worker-2, cordoned]
+        kubernetes-internal/kubernetes: [worker-1, worker-2]

@@ -31,6 +31,7 @@ struct Drain {
     #[schemars(with = "Option<String>")]
     unready_for: Option<Wait>,
     /// The pools that nodes leave. By default, all.
+    #[serde(default, deserialize_with = "common::given")]
     pools: Option<Pools>,
 }
 
@@ -42,6 +43,12 @@ impl TryFrom<String> for Wait {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        if text
+            .split(|c: char| !c.is_alphabetic())
+            .any(|unit| unit == "M")
+        {
+            return Err(format!("`{text}` would mean months; write m for minutes"));
+        }
         humantime::parse_duration(&text)
             .map(Self)
             .map_err(|_| format!("`{text}` is not a time such as 90s or 5m"))

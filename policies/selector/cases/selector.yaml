@@ -81,3 +81,27 @@ cases:
   - name: a misspelt key is refused
     settings: {pools: {intrenal: true}}
     expect: {error: unknown key `pools.intrenal`}
+
+  - name: a key that narrows needs a value
+    settings: {nodes: }
+    expect: {error: "nodes: it has no value"}
+
+  - name: an empty selector is refused
+    settings: {nodes: ""}
+    expect: {error: "write {} to match everything"}
+
+  - name: a label's value that is not a string needs quotes
+    settings: {nodes: {matchLabels: {version: 1.10}}}
+    expect: {error: put it in quotes}
+
+  - name: a Service's own pool gains no node while its selector does not parse
+    cloudConfig:
+      loadBalancerBackendPoolConfigurationType: nodeIP
+      multipleStandardLoadBalancerConfigurations: [{name: kubernetes, primaryVMSet: nodes}]
+    nodes: *nodes
+    services:
+      web: {local: true, endpoints: [edge, batch], annotations: {poolkeeper.io/node-selector: "tier: edge"}}
+    pools:
+      kubernetes/default-web: {members: [edge], services: [default/web]}
+    expect:
+      members: {kubernetes/default-web: [edge]}

@@ -1,24 +1,25 @@
 //! Chooses members by label, and gives a Service that names a node selector a pool of its own.
 
-use common::{Pools, Standing, stable_hash};
+mod annotation;
+
+use common::{Pools, Standing};
 use poolkeeper_sdk::{
-    Cluster, LabelSelector, Membership, Node, Placing, Policy, Pool, PoolKind, Selection, Service,
-    Target,
+    Cluster, LabelSelector, Membership, Node, Placing, Policy, Pool, PoolKind, Selection, Target,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-const ANNOTATION: &str = "poolkeeper.io/node-selector";
-/// What the names of dedicated pools begin with.
-const DEDICATED: &str = "nodes-";
+use self::annotation::{ANNOTATION, Annotations, DEDICATED, quoted};
 
 /// Chooses members by label.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Selector {
     /// Only nodes that match may be members. By default, all.
+    #[serde(default, deserialize_with = "common::given")]
     nodes: Option<LabelSelector>,
     /// The pools that `nodes` and `includeControlPlane` apply to. By default, all.
+    #[serde(default, deserialize_with = "common::given")]
     pools: Option<Pools>,
     /// Control-plane nodes that match join too, unless a label excludes them.
     #[serde(default)]
@@ -36,18 +37,17 @@ impl Policy for Selector {
     type Settings = Self;
 
     fn place(settings: &Self, placing: &mut Placing) {
+        let mut annotations = Annotations::new(settings.dedicated_pools);
         for placement in &mut placing.placements {
             let Some(proposed) = placement.proposed().cloned() else {
                 continue;
             };
-            match settings.annotation(placement.service) {
-                Some(Err(problem)) => {
-                    placement.refuse(&format!("{ANNOTATION} is not a label selector: {problem}"))
-                }
-                Some(Ok(nodes)) if proposed.pool != PoolKind::PerService => {
-                    let target =
-                        Target::new(&proposed.load_balancer, PoolKind::Named(pool_name(&nodes)));
-                    placement.place(target, &format!("its {ANNOTATION} is {nodes}"));
+            match annotations.of(placement.service) {
+                Some(Err(problem)) => placement.refuse(problem),
+                Some(Ok(own)) if proposed.pool != PoolKind::PerService => {
+                    let pool = PoolKind::Named(own.pool_name.clone());
+                    let reason = format!("its {ANNOTATION} is {}", own.quoted);
+                    placement.place(Target::new(&proposed.load_balancer, pool), &reason);
                 }
                 _ => {}
             }
@@ -56,12 +56,21 @@ impl Policy for Selector {
 
     fn select(settings: &Self, selection: &mut Selection) {
         let control_plane = settings.control_plane(selection.cluster, selection.nodes);
+        let mut annotations = Annotations::new(settings.dedicated_pools);
+        let usual = settings.nodes.as_ref().map(|nodes| (nodes, quoted(nodes)));
         for pool in &mut selection.pools {
             let in_scope = settings
                 .pools
                 .as_ref()
                 .is_none_or(|pools| pools.contains(pool));
-            let own = settings.own_selector(pool);
+            let own = match annotations.of_pool(pool) {
+                Some(Ok(own)) => Some((&own.nodes, own.quoted.as_str())),
+                Some(Err(problem)) => {
+                    pool.set_rest(Membership::Keep, problem);
+                    continue;
+                }
+                None => None,
+            };
             if own.is_none()
                 && matches!(&pool.kind, PoolKind::Named(name) if name.starts_with(DEDICATED))
             {
@@ -73,19 +82,18 @@ impl Policy for Selector {
                 }
                 continue;
             }
-            let nodes = own
-                .as_ref()
-                .or(settings.nodes.as_ref().filter(|_| in_scope));
+            let usual = usual.as_ref().filter(|_| in_scope);
+            let nodes = own.or(usual.map(|(nodes, quoted)| (*nodes, quoted.as_str())));
             if in_scope {
                 admit(
                     pool,
                     control_plane
                         .iter()
-                        .filter(|node| nodes.is_none_or(|nodes| nodes.matches(node.labels))),
+                        .filter(|node| nodes.is_none_or(|(nodes, _)| nodes.matches(node.labels))),
                 );
             }
-            if let Some(nodes) = nodes {
-                let reason = format!("its labels do not match {nodes}");
+            if let Some((nodes, quoted)) = nodes {
+                let reason = format!("its labels do not match {quoted}");
                 for node in pool
                     .proposed_members()
                     .into_iter()
@@ -99,27 +107,6 @@ impl Policy for Selector {
 }
 
 impl Selector {
-    fn annotation(&self, service: &Service) -> Option<Result<LabelSelector, String>> {
-        let text = service
-            .annotations
-            .get(ANNOTATION)
-            .filter(|text| self.dedicated_pools && !text.trim().is_empty());
-        text.map(str::parse)
-    }
-
-    /// The selector that the pool's own Services name.
-    fn own_selector(&self, pool: &Pool) -> Option<LabelSelector> {
-        let mut named = pool
-            .services
-            .iter()
-            .filter_map(|service| self.annotation(service)?.ok());
-        match &pool.kind {
-            PoolKind::PerService => named.next(),
-            PoolKind::Named(name) => named.find(|nodes| pool_name(nodes) == *name),
-            _ => None,
-        }
-    }
-
     /// The nodes that only their role keeps out.
     fn control_plane(&self, cluster: &Cluster, nodes: &'static [Node]) -> Vec<&'static Node> {
         let is_able = |node: &&Node| {
@@ -151,11 +138,6 @@ fn admit<'a>(pool: &mut Pool, control_plane: impl Iterator<Item = &'a &'static N
             );
         }
     }
-}
-
-/// Services with the same selector share a pool. The name is short enough that the host never cuts it.
-fn pool_name(nodes: &LabelSelector) -> String {
-    format!("{DEDICATED}{:016x}", stable_hash(&nodes.to_string()))
 }
 
 poolkeeper_sdk::export_policy!(Selector);

@@ -15,6 +15,7 @@ struct Spread {
     #[schemars(range(min = 1))]
     max: u32,
     /// The pools that are limited. By default, all but per-Service ones.
+    #[serde(default, deserialize_with = "common::given")]
     pools: Option<Pools>,
     /// Also limit a pool that serves a Service with externalTrafficPolicy Local, whose pods may all be on nodes left out.
     #[serde(default)]

@@ -3,10 +3,13 @@
 use ipnet::IpNet;
 
 use super::{
-    ANNOTATION_PREFIX, ServiceSpec,
-    annotations::{Annotations, is_comma},
+    ServiceSpec,
+    annotations::{Annotations, complaint, is_comma, place},
+    limits::MAX_RANGES,
 };
 
+const SPEC_RANGES: &str = "spec.loadBalancerSourceRanges";
+const MAX_SERVICE_TAG_BYTES: usize = 256;
 const RANGE_KEYS: [&str; 2] = ["azure-allowed-ip-ranges", "load-balancer-source-ranges"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,53 +29,34 @@ pub struct Access {
 
 impl Access {
     pub(super) fn parse(spec: &ServiceSpec, annotations: &mut Annotations) -> Self {
-        let mut given: Vec<(String, &str)> = Vec::new();
-        for key in RANGE_KEYS {
-            given.extend(
-                entries(annotations, key)
-                    .into_iter()
-                    .map(|text| (format!("annotation {ANNOTATION_PREFIX}{key}"), text)),
-            );
-        }
-        if !given.is_empty() && !spec.load_balancer_source_ranges.is_empty() {
-            annotations.problem(format!(
-                "spec.loadBalancerSourceRanges and {} are both set; keep one of them",
-                given[0].0
-            ));
-        }
-        given.extend(
-            spec.load_balancer_source_ranges
-                .iter()
-                .map(|text| ("spec.loadBalancerSourceRanges".into(), text.trim())),
-        );
-
-        let mut ranges = Vec::new();
-        for (place, text) in &given {
-            match text.parse::<IpNet>() {
-                Ok(range) if range == range.trunc() => ranges.push(range),
-                unusable => {
-                    let example =
-                        unusable.map_or("203.0.113.0/24".into(), |range| range.trunc().to_string());
-                    annotations.hint(format!(
-                        "{place} has {text:?}; it takes CIDR ranges without host bits, such as {example}, so that entry is \
-                         skipped and all sources but the valid ones are denied"
-                    ));
-                }
+        let mut given = Vec::from(RANGE_KEYS.map(|key| (place(key), entries(annotations, key))));
+        given.retain(|(_, texts)| !texts.is_empty());
+        if !spec.load_balancer_source_ranges.is_empty() {
+            if let Some((other, _)) = given.first() {
+                annotations.problem(format!(
+                    "{SPEC_RANGES} and {other} are both set; keep one of them"
+                ));
             }
+            let texts = spec.load_balancer_source_ranges.iter();
+            let texts = annotations.at_most(MAX_RANGES, SPEC_RANGES, texts.map(|text| text.trim()));
+            given.push((SPEC_RANGES.into(), texts));
         }
+        let given_count: usize = given.iter().map(|(_, texts)| texts.len()).sum();
+        let ranges: Vec<_> = given
+            .iter()
+            .flat_map(|(place, texts)| valid_ranges(place, texts, annotations))
+            .collect();
 
         let tags_key = "azure-allowed-service-tags";
         let (mut service_tags, bad_tags): (Vec<_>, Vec<_>) = entries(annotations, tags_key)
             .into_iter()
             .partition(|tag| is_source(tag));
-        for tag in &bad_tags {
-            annotations.tolerate(
-                tags_key,
-                tag,
-                "Azure service tags separated by commas",
-                "that entry is skipped",
-            );
-        }
+        annotations.tolerate(
+            tags_key,
+            &bad_tags,
+            "Azure service tags separated by commas",
+            "each such entry is skipped",
+        );
         service_tags.sort_unstable();
         service_tags.dedup();
 
@@ -80,7 +64,7 @@ impl Access {
         let deny_asked = annotations.strict_flag(deny_key).unwrap_or_else(|value| {
             annotations.tolerate(
                 deny_key,
-                value,
+                &[value],
                 "\"true\" or \"false\"",
                 "it counts as true",
             );
@@ -89,7 +73,7 @@ impl Access {
         Self {
             unmanaged: annotations.flag("azure-disable-load-balancer-nsg-rule"),
             restricted: !(given.is_empty() && service_tags.is_empty() && bad_tags.is_empty()),
-            deny_rest: ranges.len() < given.len() || (deny_asked && !given.is_empty()),
+            deny_rest: ranges.len() < given_count || (deny_asked && !given.is_empty()),
             deny_asked: deny_asked && !given.is_empty(),
             ranges: IpNet::aggregate(&ranges),
             service_tags: service_tags.into_iter().map(String::from).collect(),
@@ -97,8 +81,28 @@ impl Access {
     }
 }
 
+fn valid_ranges(place: &str, texts: &[&str], annotations: &mut Annotations) -> Vec<IpNet> {
+    let (mut ranges, mut bad) = (Vec::new(), Vec::new());
+    for text in texts {
+        match text.parse::<IpNet>() {
+            Ok(range) if range == range.trunc() => ranges.push(range),
+            _ => bad.push(*text),
+        }
+    }
+    let corrected = bad.first().and_then(|text| text.parse::<IpNet>().ok());
+    let example = corrected.map_or("203.0.113.0/24".into(), |range| range.trunc().to_string());
+    let accepted = format!(
+        "CIDR ranges without host bits, such as {example}, so each such entry is skipped and all sources but the \
+         valid ones are denied"
+    );
+    if let Some(complaint) = complaint(place, &bad, &accepted) {
+        annotations.hint(complaint);
+    }
+    ranges
+}
+
 /// A list of nothing but commas, as a template with empty values leaves, is one bad entry and not "no restriction".
-fn entries<'a>(annotations: &Annotations<'a>, key: &str) -> Vec<&'a str> {
+fn entries<'a>(annotations: &mut Annotations<'a>, key: &str) -> Vec<&'a str> {
     let entries = annotations.list(key, is_comma);
     if entries.is_empty() {
         annotations.text(key).into_iter().collect()
@@ -110,6 +114,7 @@ fn entries<'a>(annotations: &Annotations<'a>, key: &str) -> Vec<&'a str> {
 /// A tag such as `AzureFrontDoor.Backend`, or an address or range, which upstream lets through here too.
 fn is_source(text: &str) -> bool {
     let is_tag = text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.len() <= MAX_SERVICE_TAG_BYTES
         && text
             .bytes()
             .all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));

@@ -1,7 +1,12 @@
 //! Reads annotation values and collects what is wrong with them.
 
-use std::{ops::RangeInclusive, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    str::FromStr,
+};
 
+use super::limits;
 use crate::model::{Labels, is_resource_name};
 
 pub const ANNOTATION_PREFIX: &str = "service.beta.kubernetes.io/";
@@ -62,72 +67,111 @@ pub const PORT_KEYS: [&str; 7] = [
 /// Once read by upstream and still common in manifests.
 const RETIRED_KEYS: [&str; 1] = ["azure-shared-securityrule"];
 
+/// How many bad entries of one list a message names.
+const NAMED_ENTRIES: usize = 3;
+const MAX_QUOTED_BYTES: usize = 120;
+/// Of problems, and of hints. A Service with many ports can have thousands of annotations.
+const MAX_MESSAGES: usize = 10;
+/// Finding the nearest known key is slow.
+const MAX_SPELL_CHECKS: usize = 50;
+
 pub struct Annotations<'a> {
     /// Those with the prefix, without it.
-    values: Vec<(&'a str, &'a str)>,
-    problems: Vec<String>,
-    hints: Vec<String>,
+    values: BTreeMap<&'a str, &'a str>,
+    problems: BTreeSet<String>,
+    hints: BTreeSet<String>,
 }
 
 impl<'a> Annotations<'a> {
     pub fn new(all: &'a Labels) -> Self {
-        let values = all
-            .iter()
-            .filter_map(|(key, value)| Some((key.strip_prefix(ANNOTATION_PREFIX)?, value.trim())));
-        Self {
-            values: values.collect(),
-            problems: Vec::new(),
-            hints: all.iter().filter_map(|(key, _)| misspelling(key)).collect(),
+        let unknown = all.keys().iter().filter(|key| is_unknown(key));
+        let mut annotations = Self {
+            values: BTreeMap::new(),
+            problems: BTreeSet::new(),
+            hints: unknown
+                .take(MAX_SPELL_CHECKS)
+                .filter_map(|key| misspelling(key))
+                .collect(),
+        };
+        for (full_key, value) in all.iter() {
+            let limit = limits::max_bytes(full_key);
+            if value.len() > limit {
+                annotations.problem(format!(
+                    "annotation {full_key} has {} bytes, and the limit is {} KiB; shorten or remove it",
+                    value.len(),
+                    limit >> 10
+                ));
+            }
+            if let Some(key) = full_key.strip_prefix(ANNOTATION_PREFIX) {
+                // A list keeps its first entries, so that a source which had access does not lose it.
+                let value = match limits::max_entries(key) {
+                    Some(_) => value,
+                    None => limits::bounded(full_key, value),
+                };
+                annotations.values.insert(key, value.trim());
+            }
         }
+        annotations
     }
 
     /// The problems, then the hints.
-    pub fn finish(mut self) -> (Vec<String>, Vec<String>) {
-        for list in [&mut self.problems, &mut self.hints] {
-            list.sort();
-            list.dedup();
-        }
-        (self.problems, self.hints)
+    pub fn finish(self) -> (Vec<String>, Vec<String>) {
+        (first_messages(self.problems), first_messages(self.hints))
     }
 
     /// The value, even an empty one.
     pub fn raw(&self, key: &str) -> Option<&'a str> {
-        self.values
-            .iter()
-            .find(|(found, _)| *found == key)
-            .map(|(_, value)| *value)
+        self.values.get(key).copied()
     }
 
     pub fn text(&self, key: &str) -> Option<&'a str> {
         self.raw(key).filter(|value| !value.is_empty())
     }
 
-    pub fn list(&self, key: &str, separator: impl Fn(char) -> bool) -> Vec<&'a str> {
-        self.raw(key)
+    pub fn list(&mut self, key: &str, separator: impl Fn(char) -> bool) -> Vec<&'a str> {
+        let entries = self
+            .raw(key)
             .unwrap_or_default()
             .split(separator)
             .map(str::trim)
-            .filter(|item| !item.is_empty())
-            .collect()
+            .filter(|item| !item.is_empty());
+        self.at_most(limits::max_entries(key).unwrap_or(1), &place(key), entries)
+    }
+
+    /// The entries within the limit. If there are more, that is a problem.
+    pub fn at_most<T>(
+        &mut self,
+        limit: usize,
+        place: &str,
+        mut entries: impl Iterator<Item = T>,
+    ) -> Vec<T> {
+        let kept = entries.by_ref().take(limit).collect();
+        let surplus = entries.count();
+        if surplus > 0 {
+            self.problem(format!(
+                "{place} has {} entries, and the limit is {limit}; remove some",
+                limit + surplus
+            ));
+        }
+        kept
     }
 
     pub fn problem(&mut self, message: String) {
-        self.problems.push(message);
+        self.problems.insert(message);
     }
 
     pub fn hint(&mut self, message: String) {
-        self.hints.push(message);
+        self.hints.insert(message);
     }
 
-    pub fn refuse(&mut self, key: &str, value: &str, accepted: &str) {
-        self.problem(format!("{}; it takes {accepted}", quoted(key, value)));
+    pub fn refuse(&mut self, key: &str, bad: &[&str], accepted: &str) {
+        self.problems.extend(complaint(&place(key), bad, accepted));
     }
 
-    pub fn tolerate(&mut self, key: &str, value: &str, accepted: &str, outcome: &str) {
-        self.hint(format!(
-            "{}; it takes {accepted}, so {outcome}",
-            quoted(key, value)
-        ));
+    pub fn tolerate(&mut self, key: &str, bad: &[&str], accepted: &str, outcome: &str) {
+        let complaint = complaint(&place(key), bad, accepted);
+        self.hints
+            .extend(complaint.map(|complaint| format!("{complaint}, so {outcome}")));
     }
 
     /// `Err` holds a value that is neither true nor false.
@@ -139,7 +183,7 @@ impl<'a> Annotations<'a> {
 
     pub fn flag(&mut self, key: &str) -> bool {
         self.strict_flag(key).unwrap_or_else(|value| {
-            self.tolerate(key, value, "\"true\" or \"false\"", "it counts as false");
+            self.tolerate(key, &[value], "\"true\" or \"false\"", "it counts as false");
             false
         })
     }
@@ -152,7 +196,7 @@ impl<'a> Annotations<'a> {
     ) -> Option<T> {
         let value = self.text(key)?;
         check(value).or_else(|| {
-            self.refuse(key, value, accepted);
+            self.refuse(key, &[value], accepted);
             None
         })
     }
@@ -177,36 +221,31 @@ impl<'a> Annotations<'a> {
         separator: fn(char) -> bool,
         accepted: &str,
     ) -> Vec<T> {
-        let items = self.list(key, separator).into_iter();
-        items
-            .filter_map(|item| {
-                item.parse()
-                    .inspect_err(|_| self.refuse(key, item, accepted))
-                    .ok()
-            })
-            .collect()
+        let (mut parsed, mut bad) = (Vec::new(), Vec::new());
+        for item in self.list(key, separator) {
+            match item.parse() {
+                Ok(value) => parsed.push(value),
+                Err(_) => bad.push(item),
+            }
+        }
+        self.refuse(key, &bad, accepted);
+        parsed
     }
 
     /// `key=value,...`, without the malformed pairs.
     pub fn pairs(&mut self, key: &str) -> Vec<(String, String)> {
-        let pairs =
-            self.list(key, is_comma)
-                .into_iter()
-                .filter_map(|pair| match pair.split_once('=') {
-                    Some((name, value)) if !name.is_empty() && !value.contains('=') => {
-                        Some((name.trim().into(), value.trim().into()))
-                    }
-                    _ => {
-                        self.tolerate(
-                            key,
-                            pair,
-                            "key=value pairs separated by commas",
-                            "that pair is skipped",
-                        );
-                        None
-                    }
-                });
-        pairs.collect()
+        let (mut pairs, mut bad) = (Vec::new(), Vec::new());
+        for pair in self.list(key, is_comma) {
+            match pair.split_once('=') {
+                Some((name, value)) if !name.is_empty() && !value.contains('=') => {
+                    pairs.push((name.trim().into(), value.trim().into()));
+                }
+                _ => bad.push(pair),
+            }
+        }
+        let accepted = "key=value pairs separated by commas";
+        self.tolerate(key, &bad, accepted, "each such pair is skipped");
+        pairs
     }
 }
 
@@ -214,29 +253,68 @@ pub fn is_comma(c: char) -> bool {
     c == ','
 }
 
-fn quoted(key: &str, value: &str) -> String {
-    format!(
-        "annotation {ANNOTATION_PREFIX}{key} has {:?}",
-        &value[..value.floor_char_boundary(120)]
-    )
+/// How a message names the annotation.
+pub fn place(key: &str) -> String {
+    format!("annotation {ANNOTATION_PREFIX}{key}")
 }
 
-/// A hint for a key that looks meant for this controller but is none of its own.
+/// One message for all the bad values of one place.
+pub fn complaint(place: &str, bad: &[&str], accepted: &str) -> Option<String> {
+    if bad.is_empty() {
+        return None;
+    }
+    let quote = |value: &&str| {
+        format!(
+            "{:?}",
+            &value[..value.floor_char_boundary(MAX_QUOTED_BYTES)]
+        )
+    };
+    let named: Vec<_> = bad.iter().take(NAMED_ENTRIES).map(quote).collect();
+    let rest = match bad.len() - named.len() {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    Some(format!(
+        "{place} has {}{rest}; it takes {accepted}",
+        named.join(", ")
+    ))
+}
+
+fn first_messages(all: BTreeSet<String>) -> Vec<String> {
+    let more = "its annotations have more mistakes, which are named once the others are corrected";
+    let rest = (all.len() > MAX_MESSAGES).then(|| more.into());
+    all.into_iter().take(MAX_MESSAGES).chain(rest).collect()
+}
+
+/// The port and the setting of a `port_<N>_` key.
+fn per_port(key: &str) -> Option<(&str, &str)> {
+    key.strip_prefix("port_")?.split_once('_')
+}
+
+/// Whether the key looks meant for this controller but is none of its own.
+fn is_unknown(full_key: &str) -> bool {
+    let key = full_key.rsplit('/').next().unwrap_or_default();
+    if RETIRED_KEYS.contains(&key) {
+        return false;
+    }
+    match (full_key.strip_prefix(ANNOTATION_PREFIX), per_port(key)) {
+        (Some(_), Some((_, setting))) => !PORT_KEYS.contains(&setting),
+        (Some(_), None) => !KEYS.contains(&key),
+        (None, port) => port.is_some() || key.starts_with("azure"),
+    }
+}
+
+/// A hint for an unknown key.
 fn misspelling(full_key: &str) -> Option<String> {
     let (domain, key) = full_key.rsplit_once('/').unwrap_or(("", full_key));
     let right_domain = ANNOTATION_PREFIX.strip_suffix('/') == Some(domain);
-    let per_port = key
-        .strip_prefix("port_")
-        .and_then(|rest| rest.split_once('_'));
+    let per_port = per_port(key);
     let candidates: Vec<String> = match per_port {
         Some((port, _)) => PORT_KEYS
             .iter()
             .map(|known| format!("port_{port}_{known}"))
             .collect(),
-        None if right_domain || key.starts_with("azure") => {
-            KEYS.iter().map(|known| known.to_string()).collect()
-        }
-        None => return None,
+        None => KEYS.map(String::from).into(),
     };
     let lower = key.to_lowercase();
     let (distance, nearest) = candidates
@@ -244,9 +322,7 @@ fn misspelling(full_key: &str) -> Option<String> {
         .map(|known| (strsim::damerau_levenshtein(&lower, known), known))
         .min()?;
     let claims_to_be_ours = right_domain && (lower.starts_with("azure") || per_port.is_some());
-    if (right_domain && nearest == key) || RETIRED_KEYS.contains(&key) {
-        None
-    } else if distance <= 2 || (claims_to_be_ours && distance <= key.len() / 2) {
+    if distance <= 2 || (claims_to_be_ours && distance <= key.len() / 2) {
         Some(format!(
             "annotation {full_key} is unknown and has no effect; did you mean {ANNOTATION_PREFIX}{nearest}?"
         ))

@@ -2,6 +2,7 @@
 
 mod access;
 mod annotations;
+mod limits;
 mod options;
 mod private_link;
 mod probes;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     access::Access,
     annotations::{ANNOTATION_PREFIX, KEYS, PORT_KEYS},
+    limits::bounded,
     options::{Options, Pin},
     private_link::PrivateLink,
     probes::{PortOptions, ProbeProtocol, ProbeTiming},

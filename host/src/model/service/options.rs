@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use super::{
     PortOptions, PrivateLink, ProbeTiming, ServiceSpec,
-    annotations::{Annotations, is_comma},
+    annotations::{Annotations, complaint, is_comma},
 };
 use crate::model::{Family, ResourceId, is_resource_name};
 
@@ -13,6 +13,7 @@ pub struct Options {
     pub internal: bool,
     pub subnet: Option<String>,
     pub pins: BTreeMap<Family, Pin>,
+    /// `None` for an internal Service, which has no public IP.
     pub public_ip_group: Option<String>,
     /// An empty label removes the address's; `None` leaves it.
     pub dns_label: Option<String>,
@@ -57,7 +58,7 @@ impl Options {
         let key = "azure-load-balancer-internal";
         // Guessing "false" would publish the Service on the internet.
         let internal = annotations.strict_flag(key).unwrap_or_else(|value| {
-            annotations.refuse(key, value, "\"true\" or \"false\"");
+            annotations.refuse(key, &[value], "\"true\" or \"false\"");
             true
         });
         let families = if spec.ip_families.is_empty() {
@@ -80,7 +81,9 @@ impl Options {
                 .then(|| annotations.name("azure-load-balancer-internal-subnet"))
                 .flatten(),
             pins,
-            public_ip_group: annotations.name("azure-load-balancer-resource-group"),
+            public_ip_group: (!internal)
+                .then(|| annotations.name("azure-load-balancer-resource-group"))
+                .flatten(),
             dns_label: dns_label(annotations),
             public_ip_tags: annotations.pairs("azure-pip-tags"),
             ip_tags,
@@ -117,7 +120,7 @@ fn dns_label(annotations: &mut Annotations) -> Option<String> {
             .bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
     {
-        annotations.refuse(key, &label, "up to 63 letters, digits and hyphens");
+        annotations.refuse(key, &[&label], "up to 63 letters, digits and hyphens");
     }
     Some(label)
 }
@@ -165,12 +168,13 @@ fn pin(
     });
     let in_spec = || {
         let text = Some(spec.load_balancer_ip.trim()).filter(|text| !text.is_empty())?;
-        let unreadable = |_: &_| {
-            annotations.problem(format!(
-                "spec.loadBalancerIP has {text:?}; it takes one IP address"
-            ))
-        };
-        text.parse().inspect_err(unreadable).ok().filter(of_family)
+        let address = text.parse().ok();
+        if address.is_none()
+            && let Some(complaint) = complaint("spec.loadBalancerIP", &[text], "one IP address")
+        {
+            annotations.problem(complaint);
+        }
+        address.filter(of_family)
     };
     annotated.or_else(in_spec).map(Pin::Address)
 }

@@ -25,7 +25,7 @@ impl PrivateLink {
         // Read as "false", a typing mistake would remove a working private link.
         if !annotations
             .strict_flag(key)
-            .inspect_err(|value| annotations.refuse(key, value, "\"true\" or \"false\""))
+            .inspect_err(|value| annotations.refuse(key, &[value], "\"true\" or \"false\""))
             .ok()?
         {
             return None;
@@ -44,9 +44,9 @@ impl PrivateLink {
                 "at least {}, the number of static addresses",
                 static_addresses.len()
             );
-            annotations.refuse(count_key, &count.to_string(), &accepted);
+            annotations.refuse(count_key, &[&count.to_string()], &accepted);
         }
-        let words = |key: &str| {
+        let mut words = |key: &str| {
             annotations
                 .list(key, char::is_whitespace)
                 .into_iter()

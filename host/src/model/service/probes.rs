@@ -125,7 +125,7 @@ fn protocol(port: &Port, annotations: &mut Annotations) -> ProbeProtocol {
     }
     let value = annotations.text(&key).unwrap_or("tcp");
     ProbeProtocol::parse(value).unwrap_or_else(|| {
-        annotations.tolerate(&key, value, "tcp, http or https", "the probe uses TCP");
+        annotations.tolerate(&key, &[value], "tcp, http or https", "the probe uses TCP");
         ProbeProtocol::Tcp
     })
 }

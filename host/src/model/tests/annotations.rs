@@ -144,3 +144,96 @@ fn a_prefix_id_must_name_a_prefix() {
         1
     );
 }
+
+fn ranges(count: u32) -> Vec<String> {
+    let address = |n: u32| std::net::Ipv4Addr::from_bits((100 << 24) + 2 * n);
+    (0..count).map(|n| format!("{}/32", address(n))).collect()
+}
+
+#[test]
+fn a_huge_value_under_any_key_is_refused_with_the_limit() {
+    let pasted = [
+        "x".repeat(250_000),
+        "x,".repeat(125_000),
+        "x ".repeat(125_000),
+    ];
+    for key in all_keys().into_iter().chain(["anything-else".into()]) {
+        for value in &pasted {
+            let service = service([("azure-pls-create", "true"), (&key, value)]);
+            let names_limit =
+                |problem: &String| problem.contains(&key) && problem.contains("the limit is");
+            assert!(service.problems.iter().any(names_limit), "{key}");
+            let said = [service.problems, service.hints].concat();
+            assert!(said.len() <= 4 && said.concat().len() < 2000, "{said:?}");
+            assert!(service.options.ports[0].probe_path.len() < 100, "{key}");
+            assert_eq!(
+                service.options.internal,
+                key == "azure-load-balancer-internal"
+            );
+        }
+    }
+}
+
+#[test]
+fn thousands_of_ranges_parse_and_too_many_admit_only_the_first() {
+    let long = service([("azure-allowed-ip-ranges", ranges(6000).join(","))]);
+    assert_eq!((long.access.ranges.len(), long.problems.len()), (6000, 0));
+
+    let spec = json!({"spec": {"loadBalancerSourceRanges": ranges(15_000)}});
+    for huge in [
+        service([("azure-allowed-ip-ranges", ranges(15_000).join(","))]),
+        serde_json::from_value(spec).unwrap(),
+    ] {
+        assert!(
+            huge.problems
+                .concat()
+                .contains("15000 entries, and the limit is 10000")
+        );
+        assert!(huge.access.restricted);
+        let kept: Vec<_> = huge.access.ranges.iter().map(IpNet::to_string).collect();
+        assert_eq!(kept, ranges(10_000));
+    }
+}
+
+#[test]
+fn the_bad_entries_of_a_list_share_one_message() {
+    let list = (0..40)
+        .map(|n| format!("{n}?"))
+        .collect::<Vec<_>>()
+        .join(",");
+    for key in [
+        "azure-allowed-ip-ranges",
+        "azure-allowed-service-tags",
+        "azure-additional-public-ips",
+        "azure-pip-tags",
+    ] {
+        let service = service([(key, &list)]);
+        let said = [service.problems, service.hints].concat();
+        assert_eq!(said.len(), 1, "{said:?}");
+        assert!(
+            said[0].contains(r#""0?", "1?", "2?" and 37 more;"#),
+            "{said:?}"
+        );
+    }
+}
+
+#[test]
+fn thousands_of_unknown_keys_give_a_few_hints() {
+    let hints = service((0..3000).map(|n| (format!("azure-{n}"), "x"))).hints;
+    assert_eq!(hints.len(), 11, "{hints:?}");
+}
+
+#[test]
+fn an_internal_service_has_no_resource_group_for_a_public_ip() {
+    let group = |internal| {
+        let annotations = [
+            ("azure-load-balancer-internal", internal),
+            ("azure-load-balancer-resource-group", "addresses"),
+        ];
+        service(annotations).options.public_ip_group
+    };
+    assert_eq!(
+        (group("true"), group("false")),
+        (None, Some("addresses".into()))
+    );
+}

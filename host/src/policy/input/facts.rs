@@ -9,7 +9,8 @@ use super::{
 use crate::{
     model::{
         LabelSelector, Labels, LoadBalancerProfile, PoolChoice, Service, Settings, Target,
-        Topology, names, service::Pin,
+        Topology, names,
+        service::{Pin, bounded},
     },
     policy::wire,
 };
@@ -148,6 +149,8 @@ fn services<'a>(
                 Pin::Name(name) => Some(name.clone()),
                 Pin::Prefix(_) => None,
             });
+            let annotations = service.metadata.annotations.iter();
+            let annotations = annotations.map(|(key, value)| (key.as_str(), bounded(key, value)));
             let endpoint_nodes = cluster.endpoint_nodes(&service.key).into_iter();
             let shares_frontend = topology
                 .attachments(&service.prefix)
@@ -161,7 +164,7 @@ fn services<'a>(
                 namespace: strings.word(namespace),
                 name: strings.unique(&service.metadata.name),
                 labels: strings.pairs(service.metadata.labels.iter()),
-                annotations: strings.pairs(service.metadata.annotations.iter()),
+                annotations: strings.word_pairs(annotations),
                 namespace_labels: strings.pairs(
                     cluster
                         .namespace_labels

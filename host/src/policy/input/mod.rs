@@ -2,7 +2,6 @@
 
 mod facts;
 mod nodes;
-mod read_ahead;
 mod strings;
 mod vm_sets;
 

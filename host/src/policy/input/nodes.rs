@@ -3,12 +3,10 @@
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
-use super::{
-    read_ahead::{everything, read_ahead},
-    strings::{Last, NONE, Strings, span},
-};
+use super::strings::{Last, NONE, Strings, span};
 use crate::{
     model::{Family, Holder, Host, Machine, MachineKind, Provisioning, ResourceId, Text, Topology},
+    plan::is_machine_unread,
     policy::wire,
 };
 
@@ -34,7 +32,8 @@ pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
     let (mut last_labels, mut last_annotations) = Default::default();
     let [mut last_conditions, mut last_address_kinds] = <[Last; 2]>::default();
     let mut machines = Machines::default();
-    for host in read_ahead(hosts, everything) {
+    let mut unread = None;
+    for host in hosts {
         let (node, metadata, status) = (host.node, &host.node.metadata, &host.node.status);
         let (first_taint, first_time) = (all.taints.len(), all.times.len());
         all.taints
@@ -82,7 +81,12 @@ pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
             machine: host
                 .machine
                 .map(|machine| machines.position(host, machine, strings)),
-            extensions: NONE,
+            extensions: if is_machine_unread(topology.snapshot, host) {
+                *unread
+                    .get_or_insert_with(|| strings.word_pairs([("machine", "unread")].into_iter()))
+            } else {
+                NONE
+            },
         });
     }
     Nodes {

@@ -87,6 +87,19 @@ impl<'a> Strings<'a> {
         }
     }
 
+    pub fn word_pairs(
+        &mut self,
+        pairs: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+    ) -> wire::Pairs {
+        let keys = self.list(pairs.clone().map(|(key, _)| key), Self::word);
+        let values = self.list(pairs.map(|(_, value)| value), Self::word);
+        wire::Pairs {
+            keys: keys.start,
+            values: values.start,
+            count: keys.count,
+        }
+    }
+
     /// Lists texts like `list`. Neighbouring nodes have mostly the same in the same places: `last` remembers the
     /// neighbour's, so that only what differs is looked up, and a list that repeats is sent once.
     pub fn list_like(

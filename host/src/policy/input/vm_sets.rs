@@ -6,7 +6,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     nodes::{load_balancer_name, machine_kind},
-    read_ahead::{membership, read_ahead},
     strings::{NONE, Strings},
 };
 use crate::{
@@ -23,8 +22,10 @@ struct VmSet<'a> {
 
 pub fn vm_sets<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Vec<wire::VmSet> {
     let mut sets = FxHashMap::default();
-    for (host, first) in
-        read_ahead(&topology.hosts, membership).filter_map(|host| Some((host, host.machine?)))
+    for (host, first) in topology
+        .hosts
+        .iter()
+        .filter_map(|host| Some((host, host.machine?)))
     {
         let labels = &host.node.metadata.labels;
         let new = || VmSet {

@@ -4,6 +4,7 @@ mod chain;
 mod faults;
 mod fleet;
 mod loading;
+mod long_annotations;
 
 use std::path::{Path, PathBuf};
 

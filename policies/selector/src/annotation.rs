@@ -1,0 +1,89 @@
+//! The node selector that a Service names. Any tenant can write one, so what it may cost is bounded.
+
+use std::collections::BTreeMap;
+
+use common::stable_hash;
+use poolkeeper_sdk::{LabelSelector, Pool, PoolKind, Service};
+
+pub const ANNOTATION: &str = "poolkeeper.io/node-selector";
+/// What the names of dedicated pools begin with.
+pub const DEDICATED: &str = "nodes-";
+/// Each term is tried on each node. A long list in one term costs little.
+const MAX_TERMS: usize = 20;
+/// A reason is handled once for each node that it applies to.
+const MAX_QUOTED_BYTES: usize = 120;
+
+pub struct OwnSelector {
+    pub nodes: LabelSelector,
+    pub quoted: String,
+    /// Services with the same selector share a pool. The name is short enough that the host never cuts it.
+    pub pool_name: String,
+}
+
+/// The error is the reason to refuse the Service.
+type Parsed = Result<OwnSelector, String>;
+
+/// Parses each text once. A text that many Services have is in the input once, and earns fuel once.
+pub struct Annotations {
+    honoured: bool,
+    by_address: BTreeMap<*const u8, Parsed>,
+}
+
+impl Annotations {
+    pub fn new(honoured: bool) -> Self {
+        Self {
+            honoured,
+            by_address: BTreeMap::new(),
+        }
+    }
+
+    pub fn of(&mut self, service: &Service) -> Option<&Parsed> {
+        let text = service.annotations.get(ANNOTATION);
+        let text = text.filter(|text| self.honoured && !text.trim().is_empty())?;
+        Some(
+            self.by_address
+                .entry(text.as_ptr())
+                .or_insert_with(|| parse(text)),
+        )
+    }
+
+    /// The selector that the pool's own Services name.
+    pub fn of_pool(&mut self, pool: &Pool) -> Option<&Parsed> {
+        let owner = pool
+            .services
+            .iter()
+            .find(|service| match (&pool.kind, self.of(service)) {
+                (PoolKind::PerService, Some(_)) => true,
+                (PoolKind::Named(name), Some(Ok(own))) => own.pool_name == *name,
+                _ => false,
+            })?;
+        self.of(owner)
+    }
+}
+
+fn parse(text: &str) -> Parsed {
+    let nodes: LabelSelector = text
+        .parse()
+        .map_err(|problem| format!("{ANNOTATION} is not a label selector: {problem}"))?;
+    if nodes.term_count() > MAX_TERMS {
+        return Err(format!(
+            "{ANNOTATION} has {} terms, and the limit is {MAX_TERMS}; list many values as key in (a,b) or key notin (a,b)",
+            nodes.term_count()
+        ));
+    }
+    Ok(OwnSelector {
+        quoted: quoted(&nodes),
+        pool_name: format!("{DEDICATED}{:016x}", stable_hash(&nodes.to_string())),
+        nodes,
+    })
+}
+
+/// The selector as a reason shows it.
+pub fn quoted(nodes: &LabelSelector) -> String {
+    let mut text = nodes.to_string();
+    if text.len() > MAX_QUOTED_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_QUOTED_BYTES));
+        text.push_str("...");
+    }
+    text
+}
