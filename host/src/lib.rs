@@ -4,6 +4,7 @@
 mod apply;
 #[doc(hidden)]
 pub mod azure;
+mod backoff;
 pub mod cases;
 #[doc(hidden)]
 pub mod cli;

@@ -7,14 +7,14 @@ use std::{
 
 use tracing::debug;
 
-use super::{Effect, Ended, Executor, contest, edited_pool, request};
+use super::{Candidate, Ended, Executor, conflicts, request};
 use crate::{
     azure::inventory::Reader,
-    model::{Action, Change, Read, ResourceId, Snapshot, Subject},
+    model::{Action, Change, Kind, Provisioning, Read, ResourceId, Snapshot, Subject},
 };
 
-/// Across all sets. More would only queue for quota, growing stale.
-const MOST_HOLDER_WRITES: usize = 256;
+/// For each kind of resource, and again for its urgent writes. More would only queue for quota, growing stale.
+const MOST_IN_FLIGHT: usize = 256;
 
 #[derive(Default)]
 pub struct Started {
@@ -32,107 +32,103 @@ impl Executor {
         snapshot: &Snapshot,
         reader: &mut Reader,
     ) -> Started {
+        let candidates = changes
+            .into_iter()
+            .map(|change| Candidate::new(change, &snapshot.activity));
+        let mut candidates: Vec<_> = candidates
+            .filter(|candidate| !candidate.steps.is_empty() && !self.is_locked(&candidate.lock))
+            .collect();
+        let is_busy = |lock: &ResourceId| is_busy(lock, snapshot);
+        self.queues.sort(&mut candidates, is_busy, snapshot.now);
         let mut started = Started {
-            plan_again: self.forget_past_troubles(&changes, snapshot),
+            plan_again: self.retries.admit(
+                &mut candidates,
+                is_busy,
+                &snapshot.cluster,
+                snapshot.now,
+            ),
             ..Started::default()
         };
-        let outrun: Vec<ResourceId> = self
-            .troubles
-            .values()
-            .filter(|trouble| trouble.is_outrun())
-            .map(|trouble| trouble.lock.clone())
-            .collect();
-        let mut holder_writes = self
-            .flights
-            .values()
-            .filter(|f| matches!(f.effect, Effect::EditPools(_)))
-            .count();
-        for change in changes {
-            let lock = change.lock();
-            if self.is_locked(&lock)
-                || self.is_backing_off(&change, &lock, snapshot)
-                || waits_for_a_read(&lock, snapshot, reader)
+
+        let conflicting = self.retries.conflicting_locks();
+        let mut in_flight = BTreeMap::<(Kind, bool), usize>::new();
+        for (lock, write) in &self.in_flight {
+            *in_flight.entry((lock.kind(), write.is_urgent)).or_default() += 1;
+        }
+        for candidate in candidates {
+            let Candidate { change, lock, .. } = &candidate;
+            let alike = in_flight
+                .entry((lock.kind(), candidate.is_urgent))
+                .or_default();
+            if self.is_locked(lock)
+                || waits_for_a_read(lock, snapshot, reader)
+                || *alike >= MOST_IN_FLIGHT
+                || gives_way(change, &conflicting)
+                || !self.concurrency.has_room(lock, snapshot)
             {
                 continue;
             }
-            if let Action::EditPools(edits) = &change.action {
-                // Each member that joins or leaves changes the load balancer's ETag, so a long run of them would make
-                // every write to it stale.
-                let gives_way = edits
-                    .iter()
-                    .any(|edit| outrun.iter().any(|held| edited_pool(edit).is_under(held)));
-                if gives_way
-                    || holder_writes >= MOST_HOLDER_WRITES
-                    || !self.lanes.has_room(&lock, snapshot)
-                {
-                    continue;
-                }
-                holder_writes += 1;
-            }
-            let fingerprint = contest::fingerprint(&change, &snapshot.cluster);
-            if let Some(is_news) = self.contests.holds(&change, fingerprint, snapshot) {
+            let fingerprint = conflicts::fingerprint(change, &snapshot.cluster);
+            if let Some(is_news) = self.conflicts.delays(change, fingerprint, snapshot) {
                 started.plan_again |= is_news;
                 continue;
             }
-            let Some((write, flight)) =
-                request::prepare(change, &snapshot.azure, fingerprint, self.clock.now())
+            let lock = lock.clone();
+            let Some((request, write)) =
+                request::prepare(candidate, &snapshot.azure, fingerprint, self.clock.now())
             else {
                 continue;
             };
-            debug!("writing {}", flight.target.describe());
-            started.subjects.extend(flight.subjects.iter().cloned());
+            debug!("writing {}", write.target.describe());
+            *alike += 1;
+            started.subjects.extend(write.subjects.iter().cloned());
             reader.write_began(&lock);
-            self.lanes.enter(&lock);
-            self.flights.insert(lock.clone(), flight);
-            let arm = self.arm.clone();
+            self.concurrency.enter(&lock);
+            self.queues.started(&lock, &write.target);
+            let arm = self.arm.with_urgency(write.is_urgent);
+            self.in_flight.insert(lock.clone(), write);
             self.tasks.spawn(async move {
                 Ended {
                     lock,
-                    result: arm.write(write).await,
+                    result: arm.write(request).await,
                 }
             });
         }
         started
     }
+}
 
-    /// Returns whether anything was forgotten.
-    fn forget_past_troubles(&mut self, changes: &[Change], snapshot: &Snapshot) -> bool {
-        let troubled = changes
-            .iter()
-            .filter(|change| self.troubles.contains_key(&change.target));
-        let planned: BTreeMap<_, _> = troubled
-            .map(|change| (&change.target, change.steps()))
-            .collect();
-        let mut troubles = std::mem::take(&mut self.troubles);
-        let mut forgot = false;
-        troubles.retain(|target, trouble| {
-            if self.is_locked(&trouble.lock) {
-                return true;
-            }
-            forgot |= trouble.forget_unplanned(planned.get(target), snapshot.now);
-            !trouble.is_over()
-        });
-        self.troubles = troubles;
-        forgot
-    }
+/// Whether planners hold back their changes to this resource, so that a plan without one says nothing. They wait for
+/// a running operation on a Network resource, and Compute orders writes itself.
+fn is_busy(
+    lock: &ResourceId,
+    Snapshot {
+        azure, activity, ..
+    }: &Snapshot,
+) -> bool {
+    let is_running = !matches!(lock.kind(), Kind::ScaleSet | Kind::Instance)
+        && azure
+            .provisioning(lock)
+            .is_some_and(Provisioning::is_transient);
+    activity.pending.contains_key(lock) || (is_running && !activity.failing.contains_key(lock))
+}
 
-    fn is_backing_off(&self, change: &Change, lock: &ResourceId, snapshot: &Snapshot) -> bool {
-        self.troubles
-            .get(&change.target)
-            .is_some_and(|trouble| trouble.is_pausing(snapshot.now))
-            || (!change.parts.is_empty()
-                && change
-                    .parts
-                    .iter()
-                    .all(|part| snapshot.activity.excluded(lock, &part.key()).is_some()))
-    }
+/// Each member that joins or leaves changes the load balancer's ETag, so a long run of them would make every write
+/// to it stale.
+fn gives_way(change: &Change, conflicting: &[ResourceId]) -> bool {
+    let Action::EditPools(edits) = &change.action else {
+        return false;
+    };
+    edits
+        .iter()
+        .any(|edit| conflicting.iter().any(|lock| edit.pool().is_under(lock)))
 }
 
 /// A write with an ETag that is known to be old would only spend quota.
 fn waits_for_a_read(lock: &ResourceId, snapshot: &Snapshot, reader: &mut Reader) -> bool {
-    if reader.is_outdated(lock) && !reader.owes(lock) {
+    if reader.is_outdated(lock, &snapshot.azure) && !reader.is_rereading(lock) {
         reader.read_again(lock, Duration::ZERO);
     }
-    reader.hurry(lock);
-    reader.owes(lock) && snapshot.azure.error(&Read::Get(lock.clone())).is_none()
+    reader.expedite(lock);
+    reader.is_rereading(lock) && snapshot.azure.error(&Read::Get(lock.clone())).is_none()
 }

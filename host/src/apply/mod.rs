@@ -1,14 +1,15 @@
 //! The executor: makes a plan's writes to Azure, and tells the next plan how they went.
 //!
-//! It never alters a change. It chooses only when to send one, and whose parts the planners must leave out.
+//! It never alters a change. It chooses only when to send one, and which steps the planners must leave out.
 
 mod admit;
-mod contest;
+mod concurrency;
+mod conflicts;
 mod culprit;
-mod lanes;
 mod outcome;
+mod queue;
 mod request;
-mod trouble;
+mod retry;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,15 +20,17 @@ use std::{
 use jiff::Timestamp;
 use tokio::task::JoinSet;
 
-use self::{contest::Contests, lanes::Lanes, trouble::Trouble};
+use self::{
+    concurrency::ScaleSetConcurrency, conflicts::WriteConflicts, queue::LockQueues, retry::Retries,
+};
 use crate::{
     azure::{
         Arm, ArmError, Written,
         inventory::{Clock, Reader},
     },
     model::{
-        Activity, Cluster, Kind, Notice, Part, PoolEdit, Read, ResourceId, Snapshot, StepKey,
-        Subject,
+        Action, Activity, Change, Cluster, Intent, Kind, Notice, Part, PoolEdit, Read, ResourceId,
+        Snapshot, StepKey, Subject,
         time::{later, soonest},
     },
     tasks::{joined, next_ended},
@@ -41,19 +44,51 @@ pub struct Executor {
     random: fastrand::Rng,
     tasks: JoinSet<Ended>,
     /// By lock.
-    flights: BTreeMap<ResourceId, Flight>,
-    /// By lock: writes that have ended, until their resource has been read again.
-    unread: BTreeMap<ResourceId, Unread>,
-    /// By target.
-    troubles: BTreeMap<ResourceId, Trouble>,
+    in_flight: BTreeMap<ResourceId, PendingWrite>,
+    /// By lock: writes that have ended, until a read of their resource is believed.
+    unread: BTreeMap<ResourceId, PendingWrite>,
     /// Since when an operation has been seen running on a network resource.
     busy_since: BTreeMap<ResourceId, Timestamp>,
-    contests: Contests,
-    lanes: Lanes,
+    queues: LockQueues,
+    retries: Retries,
+    conflicts: WriteConflicts,
+    concurrency: ScaleSetConcurrency,
 }
 
-/// A write under way, without its body.
-struct Flight {
+/// A planned change that has not been sent.
+struct Candidate {
+    change: Change,
+    lock: ResourceId,
+    /// Those that the plan was free to ask for.
+    steps: BTreeSet<StepKey>,
+    /// It withdraws access or deletes, so it goes first in the queues for locks and quota.
+    is_urgent: bool,
+}
+
+impl Candidate {
+    fn new(change: Change, activity: &Activity) -> Self {
+        let (lock, mut steps) = (change.lock(), change.steps());
+        if steps.is_empty() {
+            steps.insert(StepKey::new(None, Intent::Loosen));
+        }
+        steps.retain(|step| activity.excluded(&lock, step).is_none());
+        let is_urgent = matches!(change.action, Action::Delete)
+            || steps.iter().any(|step| step.intent == Intent::Tighten);
+        Self {
+            change,
+            lock,
+            steps,
+            is_urgent,
+        }
+    }
+
+    fn creates_resource(&self) -> bool {
+        matches!(self.change.action, Action::Create(_)) && self.change.target == self.lock
+    }
+}
+
+/// A write that has been started, without its body.
+struct PendingWrite {
     target: ResourceId,
     effect: Effect,
     parts: Arc<[Part]>,
@@ -61,24 +96,39 @@ struct Flight {
     subjects: BTreeSet<Subject>,
     fingerprint: u64,
     began: Timestamp,
+    is_urgent: bool,
+    creates_resource: bool,
     /// The pools that it adds a member to.
     joining: Vec<ResourceId>,
-    /// Public IPs that it attaches or detaches, which changes them too.
-    bystanders: Vec<ResourceId>,
+    /// Those that it attaches (true) or detaches, which changes them too.
+    affected_public_ips: Vec<(ResourceId, bool)>,
     drops_pools: bool,
+    /// Azure applied none of it, so the inventory is no worse than it was.
+    was_turned_down: bool,
 }
 
-impl Flight {
-    fn leaving(&self) -> impl Iterator<Item = &ResourceId> {
-        let edits = if let Effect::EditPools(edits) = &self.effect {
-            edits.as_slice()
-        } else {
-            &[]
-        };
-        edits
+impl PendingWrite {
+    fn pool_edits(&self) -> &[PoolEdit] {
+        match &self.effect {
+            Effect::EditPools(edits) => edits,
+            _ => &[],
+        }
+    }
+
+    fn describe(&self, lock: &ResourceId, activity: &mut Activity) {
+        let concerned = [lock, &self.target].map(|id| (id.clone(), self.subjects.clone()));
+        activity.writing.extend(concerned);
+        if self.was_turned_down {
+            activity.pending.insert(lock.clone(), Arc::default());
+            return;
+        }
+        activity.pending.insert(lock.clone(), self.parts.clone());
+        activity.joining.extend(self.joining.iter().cloned());
+        let leaves = self
+            .pool_edits()
             .iter()
-            .filter(|edit| matches!(edit, PoolEdit::Leave { .. }))
-            .map(edited_pool)
+            .filter(|edit| matches!(edit, PoolEdit::Leave { .. }));
+        activity.leaving.extend(leaves.map(PoolEdit::pool).cloned());
     }
 }
 
@@ -88,14 +138,6 @@ enum Effect {
     Delete,
     EditPools(Vec<PoolEdit>),
     MigratePools,
-}
-
-struct Unread {
-    target: ResourceId,
-    subjects: BTreeSet<Subject>,
-    parts: Arc<[Part]>,
-    /// Azure turned the write down unseen, so the inventory is no worse than it was.
-    is_untouched: bool,
 }
 
 /// A write that has ended, for [`Executor::finish`].
@@ -138,20 +180,21 @@ impl Executor {
             clock,
             random: fastrand::Rng::with_seed(seed),
             tasks: JoinSet::new(),
-            flights: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             unread: BTreeMap::new(),
-            troubles: BTreeMap::new(),
             busy_since: BTreeMap::new(),
-            contests: Contests::default(),
-            lanes: Lanes::default(),
+            queues: LockQueues::default(),
+            retries: Retries::default(),
+            conflicts: WriteConflicts::default(),
+            concurrency: ScaleSetConcurrency::default(),
         }
     }
 
     /// What failed is tried again at once, since the new configuration may be the cure.
     pub fn reconfigure(&mut self, arm: Arm) {
         self.arm = arm;
-        self.troubles.values_mut().for_each(Trouble::retry_now);
-        self.contests = Contests::default();
+        self.retries.retry_now();
+        self.conflicts = WriteConflicts::default();
     }
 
     /// Waits for a write to end; for ever, if none is under way.
@@ -170,56 +213,18 @@ impl Executor {
             ..Activity::default()
         };
         let read_error = |lock: &ResourceId| snapshot.azure.error(&Read::Get(lock.clone()));
-        self.unread.retain(|lock, unread| {
-            reader.owes(lock) && !(unread.is_untouched && read_error(lock).is_some())
+        self.unread.retain(|lock, write| {
+            reader.is_rereading(lock) && !(write.was_turned_down && read_error(lock).is_some())
         });
-        let flying = self
-            .flights
-            .iter()
-            .map(|(lock, flight)| (lock, &flight.target, &flight.subjects));
-        let unread = self
-            .unread
-            .iter()
-            .map(|(lock, unread)| (lock, &unread.target, &unread.subjects));
-        for (lock, target, subjects) in flying.chain(unread) {
-            activity
-                .writing
-                .extend([lock, target].map(|id| (id.clone(), subjects.clone())));
+        for (lock, write) in self.in_flight.iter().chain(&self.unread) {
+            write.describe(lock, &mut activity);
         }
-        let flying = self
-            .flights
-            .iter()
-            .map(|(lock, flight)| (lock, &flight.parts));
-        let unread = self
-            .unread
-            .iter()
-            .map(|(lock, unread)| (lock, &unread.parts));
-        activity.pending.extend(
-            flying
-                .chain(unread)
-                .map(|(lock, parts)| (lock.clone(), parts.clone())),
-        );
-        activity.joining.extend(
-            self.flights
-                .values()
-                .flat_map(|flight| &flight.joining)
-                .cloned(),
-        );
-        activity
-            .leaving
-            .extend(self.flights.values().flat_map(Flight::leaving).cloned());
-
-        self.contests.expire(snapshot.now, &snapshot.cluster);
-        for (lock, step, until) in self.contests.held() {
-            activity
-                .exclusions
-                .entry(lock.clone())
-                .or_default()
-                .insert(step.clone(), until);
-        }
-        for trouble in self.troubles.values_mut() {
-            trouble.notice_new_versions(&snapshot.cluster);
-            trouble.describe(snapshot.now, &mut activity);
+        self.retries
+            .describe(&snapshot.cluster, snapshot.now, &mut activity);
+        self.conflicts.expire(snapshot.now, &snapshot.cluster);
+        for (lock, step, until) in self.conflicts.paused() {
+            let exclusions = activity.exclusions.entry(lock.clone()).or_default();
+            exclusions.insert(step.clone(), until);
         }
         for id in self.stuck(snapshot) {
             activity
@@ -271,14 +276,10 @@ impl Executor {
                 message,
             }
         };
-        let mut notices = Vec::new();
-        for (target, trouble) in &self.troubles {
-            notices.extend(
-                trouble
-                    .complaints(target)
-                    .map(|(subject, message)| failed(subject, target, message)),
-            );
-        }
+        let warnings = self.retries.warnings();
+        let mut notices: Vec<Notice> = warnings
+            .map(|(subject, target, message)| failed(subject, target, message))
+            .collect();
         for (lock, unread) in &self.unread {
             let Some(error) = snapshot.azure.error(&Read::Get(lock.clone())) else {
                 continue;
@@ -294,15 +295,18 @@ impl Executor {
                     .map(|subject| failed(subject, lock, message.clone())),
             );
         }
-        notices.extend(self.contests.held().filter_map(|(target, step, _)| Some((target, step.owner.as_ref()?))).map(|(target, subject)| Notice {
-            subject: subject.clone(),
-            reason: "ResourceContested",
-            message: format!(
+        for (lock, step, _) in self.conflicts.paused() {
+            let message = format!(
                 "Something else keeps undoing a change to {}, so it is now repaired only every few minutes. Find \
                  the other writer in Azure's activity log, and stop it from managing this part.",
-                target.describe()
-            ),
-        }));
+                lock.describe()
+            );
+            notices.extend(step.owner.clone().map(|subject| Notice {
+                subject,
+                reason: "ResourceContested",
+                message,
+            }));
+        }
         notices
     }
 
@@ -310,28 +314,22 @@ impl Executor {
     pub fn next_retry(&self, planned: Timestamp) -> Option<Timestamp> {
         soonest(
             planned,
-            self.troubles
-                .values()
-                .flat_map(Trouble::retry_times)
-                .chain(self.contests.release_times()),
+            self.retries
+                .retry_times()
+                .chain(self.conflicts.release_times()),
         )
     }
 
     /// Nothing is under way, failing or held back.
     pub fn is_idle(&self) -> bool {
-        self.flights.is_empty()
+        self.in_flight.is_empty()
             && self.unread.is_empty()
             && self.busy_since.keys().all(|id| id.kind() == Kind::Nic)
-            && self.troubles.is_empty()
-            && self.contests.held().next().is_none()
+            && self.retries.is_empty()
+            && self.conflicts.paused().next().is_none()
     }
 
     fn is_locked(&self, lock: &ResourceId) -> bool {
-        self.flights.contains_key(lock) || self.unread.contains_key(lock)
+        self.in_flight.contains_key(lock) || self.unread.contains_key(lock)
     }
-}
-
-fn edited_pool(edit: &PoolEdit) -> &ResourceId {
-    let (PoolEdit::Join { pool, .. } | PoolEdit::Leave { pool }) = edit;
-    pool
 }

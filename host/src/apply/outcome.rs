@@ -4,13 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use tracing::{info, warn};
 
-use super::{
-    Effect, Ended, Executor, Flight, Unread, culprit, edited_pool,
-    trouble::{Failure, Trouble},
-};
+use super::{Effect, Ended, Executor, PendingWrite, culprit, retry::Failure};
 use crate::{
-    azure::{ArmError, Class, Written, inventory::Reader},
-    model::{Inventory, Part, Provisioning, Read, Resource, ResourceId, Snapshot},
+    azure::{
+        ArmError, Class, Written,
+        inventory::{Expected, Reader},
+    },
+    model::{Inventory, Part, Provisioning, Resource, ResourceId, Snapshot},
 };
 
 /// How long a read waits for like writes to end, so that one list can serve them all.
@@ -27,180 +27,173 @@ impl Executor {
         reader: &mut Reader,
     ) -> Option<Arc<[Part]>> {
         let Ended { lock, result } = ended;
-        let flight = self.flights.remove(&lock)?;
-        let now = self.clock.now();
-        reader.write_ended(&lock);
-        self.lanes.leave(
+        let mut write = self.in_flight.remove(&lock)?;
+        let error = result.as_ref().err();
+        reader.write_ended(
             &lock,
-            flight.began,
-            now,
-            result.as_ref().err().map(|error| error.class),
+            expected_after(&write, &lock, error),
+            &mut snapshot.azure,
+        );
+        self.concurrency.leave(
+            &lock,
+            write.began,
+            self.clock.now(),
+            error.map(|error| error.class),
             snapshot,
         );
-        let (landed, is_untouched) = match &result {
-            Ok(_) => (true, false),
-            Err(error) => (false, !error.accepted && error.class != Class::Unavailable),
-        };
+        let landed = result.is_ok().then(|| write.parts.clone());
         let is_known = match result {
-            Ok(written) => self.land(&lock, &flight, written, &mut snapshot.azure, reader),
+            Ok(written) => self.land(&lock, &write, written, &mut snapshot.azure, reader),
             Err(error) => {
-                self.fail(&lock, &flight, &error, snapshot, reader);
-                false
+                self.fail(&lock, &write, &error, snapshot, reader);
+                write.was_turned_down = !error.may_have_applied();
+                // A refusal may mean that the resource has changed, unless there was none.
+                let is_refusal = matches!(error.class, Class::Refused | Class::Forbidden);
+                write.was_turned_down && (error.unsent || (write.creates_resource && is_refusal))
             }
         };
         if !is_known {
             let alike = self
-                .flights
+                .in_flight
                 .keys()
-                .filter(|other| other.kind() == lock.kind())
-                .count();
-            reader.read_again(
-                &lock,
-                if alike >= FEWEST_TO_GATHER {
-                    GATHER
-                } else {
-                    Duration::ZERO
-                },
-            );
-            self.unread.insert(
-                lock,
-                Unread {
-                    target: flight.target,
-                    subjects: flight.subjects,
-                    parts: if is_untouched {
-                        Arc::default()
-                    } else {
-                        flight.parts.clone()
-                    },
-                    is_untouched,
-                },
-            );
+                .filter(|other| other.kind() == lock.kind());
+            let pause = if alike.count() >= FEWEST_TO_GATHER {
+                GATHER
+            } else {
+                Duration::ZERO
+            };
+            reader.read_again(&lock, pause);
+            self.unread.insert(lock, write);
         }
-        landed.then_some(flight.parts)
+        landed
     }
 
     /// Returns whether the inventory now shows the result.
     fn land(
         &mut self,
         lock: &ResourceId,
-        flight: &Flight,
+        write: &PendingWrite,
         written: Written,
         inventory: &mut Inventory,
         reader: &mut Reader,
     ) -> bool {
-        let verb = match flight.effect {
+        let verb = match write.effect {
             Effect::Create => "created",
             Effect::Delete => "deleted",
             Effect::Update | Effect::EditPools(_) | Effect::MigratePools => "updated",
         };
         info!(
             "{verb} {}: {}",
-            flight.target.describe(),
-            summary(&flight.parts)
+            write.target.describe(),
+            summary(&write.parts)
         );
-        if let Some(trouble) = self.troubles.get_mut(&flight.target) {
-            trouble.landed(&flight.steps);
+        let now = self.clock.now();
+        self.retries.landed(&write.target, &write.steps, now);
+        self.conflicts.landed(write, now, &mut self.random);
+        for (public_ip, is_attached) in &write.affected_public_ips {
+            reader.await_side_effect(public_ip, Expected::Attached(*is_attached));
         }
-        self.contests
-            .landed(flight, self.clock.now(), &mut self.random);
-        flight
-            .bystanders
-            .iter()
-            .for_each(|id| reader.read_again(id, Duration::ZERO));
-        match &flight.effect {
-            _ if flight.target != *lock => false,
+        match &write.effect {
+            _ if write.target != *lock => false,
             Effect::Delete => {
-                inventory.mark_absent(lock);
+                reader.store_result(lock, None, inventory);
                 true
             }
             Effect::EditPools(edits) => {
-                for load_balancer in edits.iter().filter_map(|edit| edited_pool(edit).parent()) {
+                for load_balancer in edits.iter().filter_map(|edit| edit.pool().parent()) {
+                    reader.distrust_lists(&load_balancer);
                     if !self.is_editing_pools_of(&load_balancer)
                         && inventory.contains(&load_balancer)
                     {
                         reader.read_again(&load_balancer, GATHER);
                     }
                 }
-                reader.outdate(lock);
-                inventory
-                    .readings
-                    .entry(Read::Get(lock.clone()))
-                    .or_default()
-                    .answered = Some(self.clock.now());
-                let was_healthy = inventory
-                    .holders
-                    .get(lock)
-                    .is_some_and(|holder| holder.provisioning == Provisioning::Succeeded);
+                // This saves a read for each of thousands of members. A write to one that was not healthy may have
+                // done more than the edits.
+                let holder = inventory.holders.get(lock);
+                let was_healthy =
+                    holder.is_some_and(|holder| holder.provisioning == Provisioning::Succeeded);
                 inventory.edit_pools(lock, edits);
                 was_healthy
             }
             Effect::Create | Effect::Update => {
-                let last_word = written
+                let result = written
                     .resource
                     .filter(|_| written.is_final)
                     .and_then(Resource::from_arm);
-                last_word
-                    .filter(|resource| resource.id() == lock)
-                    .map(|resource| inventory.insert(resource))
-                    .is_some()
+                let Some(result) = result.filter(|resource| resource.id() == lock) else {
+                    return false;
+                };
+                reader.store_result(lock, Some(result), inventory);
+                true
             }
             Effect::MigratePools => false,
         }
     }
 
     fn is_editing_pools_of(&self, load_balancer: &ResourceId) -> bool {
-        self.flights.values().any(|flight| match &flight.effect {
-            Effect::EditPools(edits) => edits
-                .iter()
-                .any(|edit| edited_pool(edit).is_under(load_balancer)),
-            _ => false,
-        })
+        let mut edits = self.in_flight.values().flat_map(PendingWrite::pool_edits);
+        edits.any(|edit| edit.pool().is_under(load_balancer))
     }
 
     fn fail(
         &mut self,
         lock: &ResourceId,
-        flight: &Flight,
+        write: &PendingWrite,
         error: &ArmError,
         snapshot: &Snapshot,
         reader: &mut Reader,
     ) {
-        let what = flight.target.describe();
+        let what = write.target.describe();
         if error.accepted {
-            self.busy_since.insert(lock.clone(), flight.began);
+            self.busy_since.insert(lock.clone(), write.began);
         }
         match error.class {
             Class::Precondition | Class::Busy => {
                 info!("another writer got to {what} first: {error}")
             }
-            _ => warn!("cannot write {what} ({}): {error}", summary(&flight.parts)),
+            _ => warn!("cannot write {what} ({}): {error}", summary(&write.parts)),
         }
         // The plan may have relied on something that is no longer so.
-        for id in culprit::resources_in(&error.message).filter(|id| *id != flight.target) {
+        for id in culprit::resources_in(&error.message).filter(|id| *id != write.target) {
             if snapshot.azure.contains(&id) {
                 reader.read_again(&id, Duration::ZERO);
             }
         }
+        let owner = culprit::named_in(&error.message, &write.subjects, snapshot);
+        let named = write
+            .steps
+            .iter()
+            .filter(|step| owner.is_some() && step.owner == owner);
         let failure = Failure {
             error,
-            subjects: &flight.steps,
-            named: culprit::named_in(&error.message, &flight.subjects, snapshot).and_then(
-                |owner| {
-                    let mut steps = flight
-                        .steps
-                        .iter()
-                        .filter(|step| step.owner.as_ref() == Some(&owner));
-                    steps.next().filter(|_| steps.next().is_none()).cloned()
-                },
-            ),
+            steps: &write.steps,
+            named: named.cloned().collect(),
+            creates_resource: write.creates_resource,
             cluster: &snapshot.cluster,
             now: self.clock.now(),
         };
-        let trouble = self
-            .troubles
-            .entry(flight.target.clone())
-            .or_insert_with(|| Trouble::new(lock.clone()));
-        trouble.failed(&failure, &mut self.random);
+        self.retries
+            .failed(&write.target, lock, &failure, &mut self.random);
+    }
+}
+
+/// What reads of the lock show once they have caught up. `None` if nothing says that it has changed.
+fn expected_after(
+    write: &PendingWrite,
+    lock: &ResourceId,
+    error: Option<&ArmError>,
+) -> Option<Expected> {
+    let deletes = matches!(write.effect, Effect::Delete) && write.target == *lock;
+    match error {
+        None if deletes => Some(Expected::Absent),
+        None => Some(Expected::Present),
+        // If the write may have been applied, a read that shows no change proves nothing until the lag has passed.
+        Some(error) if error.may_have_applied() && deletes => Some(Expected::Changed),
+        Some(error) if error.may_have_applied() => Some(Expected::Present),
+        Some(error) if error.class != Class::Precondition => None,
+        Some(_) if write.creates_resource => Some(Expected::Present),
+        Some(_) => Some(Expected::Changed),
     }
 }
 

@@ -6,7 +6,7 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Effect, Flight};
+use super::{Candidate, Effect, PendingWrite};
 use crate::{
     azure::{Condition, Write},
     model::{
@@ -17,15 +17,22 @@ use crate::{
 
 /// `None` if the holder to edit is not in the inventory.
 pub(super) fn prepare(
-    change: Change,
+    candidate: Candidate,
     inventory: &Inventory,
     fingerprint: u64,
     began: Timestamp,
-) -> Option<(Write, Flight)> {
-    let (subjects, steps) = (change.subjects(), change.steps());
-    let (joining, bystanders, drops_pools) = (
+) -> Option<(Write, PendingWrite)> {
+    let creates_resource = candidate.creates_resource();
+    let Candidate {
+        change,
+        steps,
+        is_urgent,
+        ..
+    } = candidate;
+    let subjects = change.subjects();
+    let (joining, affected_public_ips, drops_pools) = (
         joining(&change, inventory),
-        bystanders(&change, inventory),
+        affected_public_ips(&change, inventory),
         drops_pools(&change, inventory),
     );
     let Change {
@@ -77,7 +84,10 @@ pub(super) fn prepare(
     };
     Some((
         write,
-        Flight {
+        PendingWrite {
+            is_urgent,
+            creates_resource,
+            was_turned_down: false,
             target,
             effect,
             parts: parts.into(),
@@ -86,7 +96,7 @@ pub(super) fn prepare(
             fingerprint,
             began,
             joining,
-            bystanders,
+            affected_public_ips,
             drops_pools,
         },
     ))
@@ -119,7 +129,7 @@ fn joining(change: &Change, inventory: &Inventory) -> Vec<ResourceId> {
             let joins = edits
                 .iter()
                 .filter(|edit| matches!(edit, PoolEdit::Join { .. }));
-            joins.map(super::edited_pool).cloned().collect()
+            joins.map(PoolEdit::pool).cloned().collect()
         }
         (_, Kind::Pool) if gains(&change.target, body(change)) => vec![change.target.clone()],
         (_, Kind::LoadBalancer) => {
@@ -134,7 +144,7 @@ fn joining(change: &Change, inventory: &Inventory) -> Vec<ResourceId> {
     }
 }
 
-fn bystanders(change: &Change, inventory: &Inventory) -> Vec<ResourceId> {
+fn affected_public_ips(change: &Change, inventory: &Inventory) -> Vec<(ResourceId, bool)> {
     if change.target.kind() != Kind::LoadBalancer
         || matches!(change.action, Action::MigratePools(_))
     {
@@ -155,7 +165,7 @@ fn bystanders(change: &Change, inventory: &Inventory) -> Vec<ResourceId> {
     before
         .symmetric_difference(&after)
         .filter(|id| inventory.contains(id))
-        .cloned()
+        .map(|id| (id.clone(), after.contains(id)))
         .collect()
 }
 

@@ -14,14 +14,16 @@ use crate::config::Rate;
 
 /// How many requests may be out before a reply has said what is left. An earlier process may have spent the rest.
 const BLIND_REQUESTS: usize = 8;
-const LONGEST_NAP: f64 = 60.0;
+const MAX_WAIT: f64 = 60.0;
 /// While someone else draws on the bucket too, this many seconds' refill is left alone, as room for error.
 const RESERVE_SECONDS: f64 = 3.0;
 const SHARING_MEMORY: Duration = Duration::from_secs(60);
 
 pub struct Bucket {
     /// Waiting requests pass one by one, in the order of their arrival.
-    pub turnstile: tokio::sync::Mutex<()>,
+    turnstile: tokio::sync::Mutex<()>,
+    /// Requests that are not urgent queue here first, so an urgent one has at most one of them ahead of it.
+    ordinary_queue: tokio::sync::Mutex<()>,
     changed: Notify,
     state: Mutex<State>,
 }
@@ -61,10 +63,10 @@ impl State {
         if now < self.closed_until {
             Some(self.closed_until - now)
         } else if !self.informed && self.out >= BLIND_REQUESTS {
-            Some(Duration::from_secs_f64(LONGEST_NAP))
+            Some(Duration::from_secs_f64(MAX_WAIT))
         } else {
             (lacking > 0.0).then(|| {
-                Duration::from_secs_f64((lacking / self.rate.per_second).clamp(0.001, LONGEST_NAP))
+                Duration::from_secs_f64((lacking / self.rate.per_second).clamp(0.001, MAX_WAIT))
             })
         }
     }
@@ -85,6 +87,7 @@ impl Bucket {
         };
         Self {
             turnstile: Default::default(),
+            ordinary_queue: Default::default(),
             changed: Notify::new(),
             state: Mutex::new(state),
         }
@@ -94,7 +97,17 @@ impl Bucket {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Waits for a token. The caller holds the turnstile.
+    /// Waits for the front of the queue, which the caller keeps until it drops the result.
+    pub async fn turn(&self, is_urgent: bool) -> impl Sized + '_ {
+        let ordinary = if is_urgent {
+            None
+        } else {
+            Some(self.ordinary_queue.lock().await)
+        };
+        (self.turnstile.lock().await, ordinary)
+    }
+
+    /// Waits for a token. The caller has the turn.
     pub async fn take(self: &Arc<Self>) -> Ticket {
         loop {
             let wait = {

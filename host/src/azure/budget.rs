@@ -170,7 +170,7 @@ impl Budget {
     }
 
     /// Waits until every bucket that the call draws on has a token.
-    pub async fn admit(&self, route: &Route, verb: Verb) -> Pass<'_> {
+    pub async fn admit(&self, route: &Route, verb: Verb, is_urgent: bool) -> Pass<'_> {
         let (began, buckets) = (Instant::now(), self.buckets_for(route, verb));
         let (mut turns, mut tickets, mut connection) = (Vec::new(), Vec::new(), None);
         // Holding the earlier turnstiles lets one request of each resource type queue at the later ones, so that
@@ -183,7 +183,7 @@ impl Budget {
                     .await
                     .ok();
             }
-            turns.push(bucket.turnstile.lock().await);
+            turns.push(bucket.turn(is_urgent).await);
             tickets.push((*layer, bucket.take().await));
         }
         metrics().arm_waited(quota(verb), began.elapsed());
@@ -241,6 +241,8 @@ impl Pass<'_> {
         let policies: Vec<(&str, &str)> = lists
             .flat_map(|list| list.split(','))
             .filter_map(|item| item.split_once(';'))
+            // This entry counts operations that wait, and is no quota.
+            .filter(|(name, _)| !name.ends_with("VmssQueuedVMOperations"))
             .collect();
         let least = |of_resource: bool| {
             let matching = policies

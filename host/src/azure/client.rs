@@ -16,6 +16,7 @@ use super::{
     budget::Budget,
     discovery,
     exchange::Call,
+    outage::CircuitBreaker,
     route::{self, Route, Verb},
     sign_in::SignIn,
     transport::Network,
@@ -28,12 +29,15 @@ const MAX_PAGES: usize = 10_000;
 pub struct Arm {
     pub(super) shared: Arc<Shared>,
     pub(super) fence: Fence,
+    pub(super) is_urgent: bool,
 }
 
 pub(super) struct Shared {
     pub transport: Arc<dyn Transport>,
     pub sign_in: SignIn,
     pub budget: Budget,
+    /// For Network and for Compute.
+    breakers: [CircuitBreaker; 2],
     pub random: Mutex<fastrand::Rng>,
     pub user_agent: String,
     /// By resource type. Each operation that is being followed holds a clone.
@@ -93,6 +97,7 @@ impl Arm {
             sign_in: SignIn::new(config, endpoints, transport.clone()),
             transport,
             budget: Budget::new(access.cloud.hourly_quota, access.rate_limits.clone()),
+            breakers: Default::default(),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             user_agent: access.user_agent.clone(),
             operations: Mutex::default(),
@@ -101,14 +106,23 @@ impl Arm {
         Ok(Self {
             shared: Arc::new(shared),
             fence: Fence::open(),
+            is_urgent: false,
         })
     }
 
     /// A client that sends no write while the fence is closed.
     pub fn fenced(&self, fence: Fence) -> Self {
         Self {
-            shared: self.shared.clone(),
             fence,
+            ..self.clone()
+        }
+    }
+
+    /// A client whose calls, if urgent, go before the others that wait for quota.
+    pub fn with_urgency(&self, is_urgent: bool) -> Self {
+        Self {
+            is_urgent,
+            ..self.clone()
         }
     }
 
@@ -126,6 +140,23 @@ impl Arm {
         self.shared.sign_in.tokens("").await.map(drop)
     }
 
+    pub(super) fn breaker(&self, route: &Route) -> &CircuitBreaker {
+        &self.shared.breakers[usize::from(route.is_compute)]
+    }
+
+    /// Passes on what was made of a 2xx reply. One that cannot be used counts towards an outage.
+    pub(super) fn parsed<T>(
+        &self,
+        route: &Route,
+        result: Result<T, ArmError>,
+    ) -> Result<T, ArmError> {
+        match &result {
+            Ok(_) => self.breaker(route).answered(),
+            Err(error) => self.breaker(route).failed(error),
+        }
+        result
+    }
+
     fn locate(&self, path: &str, query: &[(&str, &str)]) -> Result<(Route, Url), ArmError> {
         let route = Route::of(path)?;
         let url = route::url(
@@ -140,9 +171,18 @@ impl Arm {
     pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Value, ArmError> {
         let (route, url) = self.locate(path, query)?;
         let reply = self.exchange(&Call::read(&route, Verb::Get, url)).await?;
-        serde_json::from_slice(reply.body())
+        let object = serde_json::from_slice(reply.body())
             .map(Value::Object)
-            .map_err(ArmError::unreadable)
+            .map_err(ArmError::unreadable);
+        // A path without a resource type asks for the provider's description.
+        let resource =
+            object.and_then(
+                |object| match object["id"].is_string() || route.depth == 0 {
+                    true => Ok(object),
+                    false => Err(ArmError::unreadable("it names no resource")),
+                },
+            );
+        self.parsed(&route, resource)
     }
 
     /// Gives each item to `each`. The list is complete only if this returns `Ok`.
@@ -162,7 +202,8 @@ impl Arm {
                     error
                 }
             })?;
-            let page: Page = serde_json::from_slice(reply.body()).map_err(ArmError::unreadable)?;
+            let page = serde_json::from_slice(reply.body()).map_err(ArmError::unreadable);
+            let page: Page = self.parsed(&route, page)?;
             for item in page.value {
                 each(serde_json::from_str(item.get()).map_err(ArmError::unreadable)?);
             }

@@ -19,6 +19,14 @@ const BUSY: [&str; 6] = [
     "ConflictingUserInput",
 ];
 
+/// The only codes that say that a resource does not exist. An unknown API version is a 404 too.
+const NOT_FOUND: [&str; 4] = [
+    "ResourceNotFound",
+    "NotFound",
+    "ParentResourceNotFound",
+    "ResourceGroupNotFound",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     NotFound,
@@ -43,6 +51,8 @@ pub struct ArmError {
     pub retry_after: Option<Duration>,
     /// Azure took the write, and it was its operation that failed.
     pub accepted: bool,
+    /// The request never left this process.
+    pub unsent: bool,
 }
 
 impl ArmError {
@@ -55,7 +65,20 @@ impl ArmError {
             message,
             retry_after: None,
             accepted: false,
+            unsent: false,
         }
+    }
+
+    pub(super) fn unsent(code: &str, message: impl AsRef<str>) -> Self {
+        Self {
+            unsent: true,
+            ..Self::unavailable(code, message)
+        }
+    }
+
+    /// Whether a write that ended with this error may have changed anything.
+    pub fn may_have_applied(&self) -> bool {
+        self.accepted || (self.class == Class::Unavailable && !self.unsent)
     }
 
     pub(super) fn unreadable(what: impl fmt::Display) -> Self {
@@ -70,12 +93,18 @@ impl ArmError {
         let (code, message) =
             code_and_message(&serde_json::from_slice(reply.body()).unwrap_or_default());
         let class = match status.as_u16() {
-            // A 404 without a code comes from something in between, and is no proof of absence.
-            404 if !code.is_empty() && code != "SubscriptionNotFound" => Class::NotFound,
+            404 if NOT_FOUND
+                .iter()
+                .any(|known| code.eq_ignore_ascii_case(known)) =>
+            {
+                Class::NotFound
+            }
+            // A 404 without a code comes from something in between.
+            404 if code.is_empty() || code == "SubscriptionNotFound" => Class::Unavailable,
             412 => Class::Precondition,
             401 | 403 => Class::Forbidden,
             400 | 409 | 429 if BUSY.contains(&code.as_str()) => Class::Busy,
-            404 | 408 | 429 => Class::Unavailable,
+            408 | 429 => Class::Unavailable,
             400..500 => Class::Refused,
             _ => Class::Unavailable,
         };

@@ -12,10 +12,12 @@ use super::{
     route::{Route, Verb},
     transport::send_in_time,
 };
-use crate::telemetry::metrics;
+use crate::{backoff::Backoff, telemetry::metrics};
 
 const RETRIES: u32 = 3;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const AFTER_FAILURE: Backoff = Backoff::millis(700, 30_000);
+/// For a 429 that does not say how long to wait.
+const AFTER_THROTTLING: Backoff = Backoff::seconds(3, 90);
 /// A longer `Retry-After` on a failure is the caller's to wait out.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
@@ -42,7 +44,7 @@ impl<'a> Call<'a> {
 }
 
 /// Why an attempt failed, by what may be done about it.
-enum Setback {
+enum AttemptError {
     /// The budget has taken note, and holds the next attempt back.
     Throttled,
     TokenRefused(ArmError),
@@ -57,24 +59,24 @@ impl Arm {
         loop {
             match self.attempt(call, throttles).await {
                 Ok(reply) => return Ok(reply),
-                Err(Setback::Throttled) => (throttles, renewed) = (throttles + 1, false),
-                Err(Setback::TokenRefused(_)) if !renewed => renewed = true,
-                Err(Setback::Repeatable(error))
+                Err(AttemptError::Throttled) => (throttles, renewed) = (throttles + 1, false),
+                Err(AttemptError::TokenRefused(_)) if !renewed => renewed = true,
+                Err(AttemptError::Repeatable(error))
                     if failures < RETRIES && error.retry_after <= Some(LONGEST_PAUSE) =>
                 {
                     sleep(
                         error
                             .retry_after
                             .unwrap_or_default()
-                            .max(self.jitter(FIRST_PAUSE * 2u32.pow(failures))),
+                            .max(self.pause(AFTER_FAILURE, failures + 1)),
                     )
                     .await;
                     (failures, renewed) = (failures + 1, false);
                 }
                 Err(
-                    Setback::TokenRefused(error)
-                    | Setback::Repeatable(error)
-                    | Setback::Final(error),
+                    AttemptError::TokenRefused(error)
+                    | AttemptError::Repeatable(error)
+                    | AttemptError::Final(error),
                 ) => {
                     return Err(error);
                 }
@@ -82,19 +84,28 @@ impl Arm {
         }
     }
 
-    async fn attempt(&self, call: &Call<'_>, throttles: u32) -> Result<Response<Bytes>, Setback> {
+    async fn attempt(
+        &self,
+        call: &Call<'_>,
+        throttles: u32,
+    ) -> Result<Response<Bytes>, AttemptError> {
         let (shared, is_write) = (&*self.shared, call.verb.is_write());
         self.check_fence(is_write)?;
-        let mut pass = shared.budget.admit(call.route, call.verb).await;
+        let mut pass = shared
+            .budget
+            .admit(call.route, call.verb, self.is_urgent)
+            .await;
+        let breaker = self.breaker(call.route);
+        breaker.admit().await.map_err(AttemptError::Final)?;
         pass.still_open().await;
         let tokens = shared
             .sign_in
             .tokens(&call.route.subscription)
             .await
-            .map_err(Setback::Final)?;
+            .map_err(AttemptError::Final)?;
         let request = self
             .request(call, tokens.headers())
-            .map_err(Setback::Final)?;
+            .map_err(AttemptError::Final)?;
         // Nothing waits between this look at the fence and the sending.
         self.check_fence(is_write)?;
         pass.sent();
@@ -109,11 +120,15 @@ impl Arm {
         );
         tracing::trace!(method = %call.method, path = call.url.path(), status, took = ?began.elapsed(), "called ARM");
         let reply = outcome.map_err(|failure| {
-            let error = ArmError::unavailable("NoReply", failure.to_string());
-            if is_write && matches!(failure, TransportError::Lost(_)) {
-                Setback::Final(error)
+            let error = ArmError {
+                unsent: matches!(failure, TransportError::NotSent(_)),
+                ..ArmError::unavailable("NoReply", failure.to_string())
+            };
+            breaker.failed(&error);
+            if is_write && !error.unsent {
+                AttemptError::Final(error)
             } else {
-                Setback::Repeatable(error)
+                AttemptError::Repeatable(error)
             }
         })?;
         pass.answered(reply.headers());
@@ -121,13 +136,17 @@ impl Arm {
             return Ok(reply);
         }
         let error = ArmError::from_reply(&reply);
+        match status {
+            401 | 408 | 500.. => breaker.failed(&error),
+            _ => breaker.answered(),
+        }
         Err(match status {
             401 => {
                 shared.sign_in.discard(&tokens).await;
-                Setback::TokenRefused(error)
+                AttemptError::TokenRefused(error)
             }
             429 if error.class != Class::Busy => {
-                let guess = || self.jitter(Duration::from_secs(2 << throttles.min(5)));
+                let guess = || self.pause(AFTER_THROTTLING, throttles + 1);
                 let wait = error
                     .retry_after
                     .filter(|wait| !wait.is_zero())
@@ -139,16 +158,16 @@ impl Arm {
                     "ARM's quota is spent; waiting"
                 );
                 pass.throttled(&error, wait);
-                Setback::Throttled
+                AttemptError::Throttled
             }
-            408 | 429 | 500.. if !is_write => Setback::Repeatable(error),
-            _ => Setback::Final(error),
+            408 | 429 | 500.. if !is_write => AttemptError::Repeatable(error),
+            _ => AttemptError::Final(error),
         })
     }
 
-    fn check_fence(&self, is_write: bool) -> Result<(), Setback> {
+    fn check_fence(&self, is_write: bool) -> Result<(), AttemptError> {
         match is_write && !self.fence.is_open() {
-            true => Err(Setback::Final(ArmError::unavailable(
+            true => Err(AttemptError::Final(ArmError::unsent(
                 "Fenced",
                 "this process may not write to Azure",
             ))),
@@ -180,7 +199,7 @@ impl Arm {
         };
         request
             .body(call.body.clone())
-            .map_err(|error| ArmError::unavailable("InvalidRequest", error.to_string()))
+            .map_err(|error| ArmError::unsent("InvalidRequest", error.to_string()))
     }
 
     /// A URL out of a reply, if the token may be sent to it.
@@ -192,17 +211,13 @@ impl Arm {
         .then_some(url)
     }
 
-    /// From the pause to one and a half times as much.
-    pub(super) fn jitter(&self, pause: Duration) -> Duration {
-        pause.mul_f64(
-            1.0 + self
-                .shared
-                .random
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .f64()
-                / 2.0,
-        )
+    pub(super) fn pause(&self, backoff: Backoff, failures: u32) -> Duration {
+        let mut random = self
+            .shared
+            .random
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        backoff.after(failures, &mut random)
     }
 }
 

@@ -8,6 +8,7 @@ mod error;
 mod exchange;
 pub mod inventory;
 mod operation;
+mod outage;
 mod route;
 mod sign_in;
 mod transport;

@@ -6,17 +6,18 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::{Method, Response, StatusCode};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
 use super::{
-    Arm, ArmError, Class, Written,
+    Arm, ArmError, Class, Condition, Written,
     error::retry_after,
     exchange::Call,
     route::{Route, Verb},
 };
+use crate::{backoff::Backoff, model::LAG_BOUND};
 
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -26,6 +27,7 @@ const LONGEST_OWN_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(120);
 /// A failed poll says nothing about the operation, so a few in a row are borne.
 const FAILED_POLLS: u32 = 3;
+const AFTER_FAILED_POLL: Backoff = Backoff::millis(1500, 6000);
 
 /// Where an operation's progress shows.
 enum Monitor {
@@ -61,31 +63,24 @@ impl Arm {
             (Some(url), _) => Monitor::Status(url),
             (None, Some(url)) => Monitor::Location(url),
             (None, None) if is_pending => Monitor::Resource,
-            (None, None) => match progress_of(resource_in(reply.body())) {
-                Progress::Running => Monitor::Resource,
-                Progress::Done(resource) => {
-                    return Ok(Written {
-                        resource,
-                        is_final: true,
-                    });
+            (None, None) => {
+                match self.parsed(write.route, progress_at_once(&reply, &write.method))? {
+                    Progress::Running => Monitor::Resource,
+                    Progress::Done(resource) => {
+                        return Ok(Written {
+                            resource,
+                            is_final: true,
+                        });
+                    }
+                    Progress::Failed(error) => return Err(error),
                 }
-                Progress::Failed(error) => return Err(error),
-            },
+            }
         };
+        self.breaker(write.route).answered();
         // Headers share the connection's buffer, which a long wait should not keep alive.
         let (hint, accepted) = (retry_after(reply.headers()), reply.into_body());
-        let (route, deletes, mut resource) = (write.route, write.verb == Verb::Delete, write.url);
-        if write.method == http::Method::POST {
-            resource
-                .path_segments_mut()
-                .into_iter()
-                .for_each(|mut segments| _ = segments.pop());
-        }
-        let ending = timeout(
-            PATIENCE,
-            self.follow(route, &monitor, &resource, deletes, hint),
-        )
-        .await;
+        let deletes = write.verb == Verb::Delete;
+        let ending = timeout(PATIENCE, self.follow(&write, &monitor, hint)).await;
         let late = |_| {
             ArmError::unavailable(
                 "OperationTimedOut",
@@ -121,17 +116,16 @@ impl Arm {
 
     async fn follow(
         &self,
-        route: &Route,
+        write: &Call<'_>,
         monitor: &Monitor,
-        resource: &Url,
-        deletes: bool,
         mut hint: Option<Duration>,
     ) -> Result<Option<Value>, ArmError> {
+        let (route, method) = (write.route, &write.method);
         let poll = match monitor {
             Monitor::Status(url) | Monitor::Location(url) => {
                 Call::read(route, Verb::Poll, url.clone())
             }
-            Monitor::Resource => Call::read(route, Verb::Get, resource.clone()),
+            Monitor::Resource => Call::read(route, Verb::Get, resource_url(write)),
         };
         let (began, mut failures) = (Instant::now(), 0);
         let running = self.running(route);
@@ -142,12 +136,23 @@ impl Arm {
                 Arc::strong_count(&running) - 1,
             ))
             .await;
-            let progress = match (self.exchange(&poll).await, monitor) {
-                (Ok(reply), _) => {
-                    (hint, failures) = (retry_after(reply.headers()), 0);
-                    read_poll(monitor, &reply, deletes)
+            let may_lag = matches!(monitor, Monitor::Resource) && began.elapsed() < LAG_BOUND;
+            let answer = self.exchange(&poll).await;
+            if may_lag && predates(&answer, write) {
+                continue;
+            }
+            let polled = answer.and_then(|reply| {
+                let progress = self.parsed(route, read_poll(monitor, &reply, method))?;
+                Ok((progress, retry_after(reply.headers())))
+            });
+            let progress = match (polled, monitor) {
+                (Ok((progress, asked)), _) => {
+                    (hint, failures) = (asked, 0);
+                    progress
                 }
-                (Err(error), Monitor::Resource) if deletes && error.class == Class::NotFound => {
+                (Err(error), Monitor::Resource)
+                    if method == Method::DELETE && error.class == Class::NotFound =>
+                {
                     Progress::Done(None)
                 }
                 // A Location answers for a failed operation with that failure.
@@ -168,7 +173,7 @@ impl Arm {
                     (hint, failures) = (
                         error
                             .retry_after
-                            .max(Some(self.jitter(Duration::from_secs(1)))),
+                            .max(Some(self.pause(AFTER_FAILED_POLL, failures + 1))),
                         failures + 1,
                     );
                     Progress::Running
@@ -198,18 +203,77 @@ fn pause(hint: Option<Duration>, age: Duration, running: usize) -> Duration {
     }
 }
 
-fn read_poll(monitor: &Monitor, reply: &Response<Bytes>, deletes: bool) -> Progress {
-    match monitor {
+/// A POST is sent to an action below its resource.
+fn resource_url(write: &Call) -> Url {
+    let mut url = write.url.clone();
+    if let (&Method::POST, Ok(mut segments)) = (&write.method, url.path_segments_mut()) {
+        segments.pop();
+    }
+    url
+}
+
+/// Whether a GET of the resource shows it as it was before the write.
+fn predates(answer: &Result<Response<Bytes>, ArmError>, write: &Call) -> bool {
+    match (answer, &write.condition) {
+        (Ok(reply), Condition::Matches(etag)) => {
+            resource_in(reply.body()).is_some_and(|shown| shown["etag"] == **etag)
+        }
+        (Ok(_), _) => false,
+        (Err(error), _) => error.class == Class::NotFound && write.method == Method::PUT,
+    }
+}
+
+/// A reply to a write that names no operation to follow.
+fn progress_at_once(reply: &Response<Bytes>, method: &Method) -> Result<Progress, ArmError> {
+    let resource = result_in(reply.body(), method)?;
+    if resource.is_none() && method == Method::PUT {
+        return Err(ArmError::unreadable("it names no resource"));
+    }
+    Ok(progress_of(resource))
+}
+
+fn read_poll(
+    monitor: &Monitor,
+    reply: &Response<Bytes>,
+    method: &Method,
+) -> Result<Progress, ArmError> {
+    let deletes = method == Method::DELETE;
+    Ok(match monitor {
         Monitor::Status(_) => {
-            let body: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
-            ending(body["status"].as_str().unwrap_or_default(), &body)
+            let body: Value = serde_json::from_slice(reply.body()).map_err(ArmError::unreadable)?;
+            let status = body["status"]
+                .as_str()
+                .ok_or_else(|| ArmError::unreadable("it gives no status"))?;
+            ending(status, &body)
         }
         Monitor::Location(_) if reply.status() == StatusCode::ACCEPTED => Progress::Running,
-        Monitor::Location(_) => progress_of(resource_in(reply.body()).filter(|_| !deletes)),
-        Monitor::Resource => match progress_of(resource_in(reply.body())) {
-            Progress::Done(resource) if deletes || resource.is_none() => Progress::Running,
-            progress => progress,
-        },
+        Monitor::Location(_) => progress_of(result_in(reply.body(), method)?.filter(|_| !deletes)),
+        Monitor::Resource => {
+            let resource = resource_in(reply.body())
+                .ok_or_else(|| ArmError::unreadable("it names no resource"))?;
+            match progress_of(Some(resource)) {
+                Progress::Done(_) if deletes => Progress::Running,
+                progress => progress,
+            }
+        }
+    })
+}
+
+/// The resource in a reply that ends a write, if it has one. A proxy's page with status 200 is no success.
+fn result_in(body: &[u8], method: &Method) -> Result<Option<Value>, ArmError> {
+    if body.trim_ascii().is_empty() {
+        return Ok(None);
+    }
+    let result: Value = serde_json::from_slice(body).map_err(ArmError::unreadable)?;
+    if result["id"].is_string() {
+        Ok(Some(result))
+    } else if result.is_null()
+        || result["status"] == "Succeeded"
+        || (method == Method::POST && result.is_object())
+    {
+        Ok(None)
+    } else {
+        Err(ArmError::unreadable("it names no resource"))
     }
 }
 

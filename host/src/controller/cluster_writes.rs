@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use crate::{
-    azure::inventory::Backoff,
+    backoff::Backoff,
     cluster::{Observed, Sink, WriteError},
     model::{
         Cluster, ClusterChange, Notice, Subject,

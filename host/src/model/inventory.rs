@@ -77,6 +77,9 @@ pub struct Reading {
     pub group_missing: bool,
     /// The resource's own GET found no such resource, or its deletion landed, and nothing has shown it since.
     pub absent: bool,
+    /// The newest list left the resource out or showed a copy that was not believed, so it does not answer this Get.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unlisted: bool,
 }
 
 /// One resource, in the form that the inventory keeps.
@@ -118,6 +121,30 @@ impl Resource {
             | Self::ScaleSet(ScaleSet { id, .. }, _)
             | Self::Machine(Machine { id, .. }, _)
             | Self::Nic(Holder { id, .. }) => id,
+        }
+    }
+
+    /// Kept only for what the controller may write.
+    pub fn etag(&self) -> Option<&str> {
+        match self {
+            Self::LoadBalancer(LoadBalancer { document, .. }) | Self::Document(document) => {
+                document.json["etag"].as_str()
+            }
+            Self::ScaleSet(_, holder) | Self::Machine(_, holder) => {
+                holder.as_ref()?.etag.as_deref()
+            }
+            Self::Nic(holder) => holder.etag.as_deref(),
+        }
+    }
+
+    pub fn provisioning(&self) -> Provisioning {
+        match self {
+            Self::LoadBalancer(LoadBalancer { document, .. }) | Self::Document(document) => {
+                document.provisioning()
+            }
+            Self::ScaleSet(ScaleSet { provisioning, .. }, _)
+            | Self::Machine(Machine { provisioning, .. }, _)
+            | Self::Nic(Holder { provisioning, .. }) => *provisioning,
         }
     }
 }
@@ -268,6 +295,14 @@ impl Inventory {
         }
     }
 
+    pub fn etag(&self, id: &ResourceId) -> Option<&str> {
+        match id.kind() {
+            Kind::LoadBalancer => self.load_balancers.get(id)?.document.json["etag"].as_str(),
+            Kind::ScaleSet | Kind::Instance | Kind::Nic => self.holders.get(id)?.etag.as_deref(),
+            _ => self.documents.get(id)?.json["etag"].as_str(),
+        }
+    }
+
     pub fn contains(&self, id: &ResourceId) -> bool {
         self.provisioning(id).is_some()
     }
@@ -291,12 +326,29 @@ impl Inventory {
             .filter(move |document| document.id.kind() == kind)
     }
 
-    /// When the newest read that answers this one began. A list also answers for each of its members.
+    /// When the newest read that answers this one began. A list also answers for its members.
     pub fn answered(&self, read: &Read) -> Option<Timestamp> {
-        let own = self.readings.get(read).and_then(|reading| reading.answered);
+        let reading = self.readings.get(read);
+        let own = reading.and_then(|reading| reading.answered);
         match read {
-            Read::Get(id) => own.max(self.answered(&Read::List(id.collection()))),
+            Read::Get(id) if reading.is_none_or(|reading| !reading.unlisted) => {
+                own.max(self.answered(&Read::List(id.collection())))
+            }
             _ => own,
+        }
+    }
+
+    /// Says whether a list that is about to be recorded has refreshed this resource.
+    pub fn set_listed(&mut self, id: &ResourceId, is_listed: bool) {
+        let get = Read::Get(id.clone());
+        if is_listed {
+            if let Some(reading) = self.readings.get_mut(&get) {
+                reading.unlisted = false;
+            }
+        } else if self.contains(id) {
+            let answered = self.answered(&get);
+            let reading = self.readings.entry(get).or_default();
+            (reading.answered, reading.unlisted) = (answered, true);
         }
     }
 

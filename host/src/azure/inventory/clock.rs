@@ -1,4 +1,4 @@
-//! The time, and how long to wait after a failure. Both follow tokio's clock, so a test can pause them.
+//! The time. It follows tokio's clock, so a test can pause it.
 
 use std::{
     sync::{
@@ -52,30 +52,6 @@ impl Clock {
     }
 }
 
-/// A pause that doubles with each failure.
-#[derive(Clone, Copy, Debug)]
-pub struct Backoff {
-    first: Duration,
-    longest: Duration,
-}
-
-impl Backoff {
-    pub const fn seconds(first: u64, longest: u64) -> Self {
-        Self {
-            first: Duration::from_secs(first),
-            longest: Duration::from_secs(longest),
-        }
-    }
-
-    /// Up to a quarter is taken off at random, so that what failed together is not retried together.
-    pub fn after(self, failures: u32, random: &mut fastrand::Rng) -> Duration {
-        let doubled = self
-            .first
-            .saturating_mul(1 << failures.saturating_sub(1).min(20));
-        doubled.min(self.longest).mul_f64(1.0 - random.f64() / 4.0)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,19 +64,5 @@ mod tests {
         let deadline = later(clock.now(), Duration::from_secs(60));
         clock.sleep_until(Some(deadline)).await;
         assert!(clock.now() >= deadline);
-    }
-
-    #[test]
-    fn pauses_double_up_to_the_longest() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for (failures, most) in [(1, 2.0), (2, 4.0), (4, 16.0), (6, 60.0), (u32::MAX, 60.0)] {
-            let pause = Backoff::seconds(2, 60)
-                .after(failures, &mut random)
-                .as_secs_f64();
-            assert!(
-                (most * 0.75..=most).contains(&pause),
-                "{pause} s after {failures} failures"
-            );
-        }
     }
 }

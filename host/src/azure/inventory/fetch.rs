@@ -28,6 +28,8 @@ pub(super) enum Found {
 pub(super) struct Failure {
     pub message: String,
     pub retry_after: Option<Duration>,
+    /// Azure would answer the same again.
+    pub is_refusal: bool,
 }
 
 impl From<ArmError> for Failure {
@@ -35,6 +37,7 @@ impl From<ArmError> for Failure {
         Self {
             message: error.to_string(),
             retry_after: error.retry_after,
+            is_refusal: matches!(error.class, Class::Refused | Class::Forbidden),
         }
     }
 }
@@ -44,6 +47,7 @@ impl Failure {
         Self {
             message: format!("Azure's reply for {what} does not describe the resource asked for"),
             retry_after: None,
+            is_refusal: false,
         }
     }
 }

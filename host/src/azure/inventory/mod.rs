@@ -1,45 +1,50 @@
 //! Keeps the [`Inventory`] as fresh as plans want it, with as few calls as will do.
 
 mod absorb;
-mod beat;
 mod clock;
 mod fetch;
+mod refresh;
 mod schedule;
+mod versions;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use tokio::task::JoinSet;
 
-pub use self::clock::{Backoff, Clock};
+pub use self::{clock::Clock, versions::Expected};
 use self::{
-    beat::Beat,
     fetch::{Failure, Found},
+    refresh::RefreshSchedule,
+    versions::{Source, Versions},
 };
 use super::Arm;
 use crate::{
-    model::{Freshness, Inventory, Read, ResourceId, Settings, Snapshot, Wants, time::later},
+    backoff::RetryBudget,
+    model::{
+        Freshness, Inventory, Read, Resource, ResourceId, Settings, Snapshot, Wants, time::later,
+    },
     tasks::{joined, next_ended},
 };
+
+/// All reads that keep failing share one retry in this time.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Reader {
     arm: Arm,
     settings: Arc<Settings>,
     clock: Clock,
     random: fastrand::Rng,
-    beat: Beat,
+    refresh: RefreshSchedule,
     tasks: JoinSet<Answer>,
     /// The reads under way, and when each began.
-    flights: BTreeMap<Read, Timestamp>,
+    in_flight: BTreeMap<Read, Timestamp>,
     retries: BTreeMap<Read, Retry>,
+    retry_budget: RetryBudget,
     /// Resources to read again whether or not a plan wants them.
-    owed: BTreeMap<ResourceId, Owed>,
-    /// When the last write to a resource ended, kept while a read that overlapped it may still come in.
-    /// `Timestamp::MAX` during the write.
-    writes: FxHashMap<ResourceId, Timestamp>,
-    /// Resources whose ETag has changed since they were read, and when.
-    outdated: FxHashMap<ResourceId, Timestamp>,
+    rereads: BTreeMap<ResourceId, PendingReread>,
+    versions: Versions,
     tidied: Timestamp,
 }
 
@@ -53,15 +58,16 @@ pub struct Answer {
 struct Retry {
     failures: u32,
     at: Timestamp,
+    is_refusal: bool,
 }
 
 #[derive(Clone, Copy)]
-struct Owed {
+struct PendingReread {
     /// Only a read that began after this counts.
     after: Timestamp,
     due: Timestamp,
-    /// A list left it out. Lists can lag behind, so only its own GET can say that it is gone.
-    doubted: bool,
+    /// Its only cause is that a list left the resource out, so no write waits for it.
+    missing_from_list: bool,
 }
 
 impl Reader {
@@ -72,13 +78,13 @@ impl Reader {
             settings,
             clock,
             random: fastrand::Rng::with_seed(seed),
-            beat: Beat::new(now),
+            refresh: RefreshSchedule::new(now),
             tasks: JoinSet::new(),
-            flights: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             retries: BTreeMap::new(),
-            owed: BTreeMap::new(),
-            writes: FxHashMap::default(),
-            outdated: FxHashMap::default(),
+            retry_budget: RetryBudget::one_every(RETRY_INTERVAL, now),
+            rereads: BTreeMap::new(),
+            versions: Versions::default(),
             tidied: now,
         }
     }
@@ -92,7 +98,7 @@ impl Reader {
     /// Drops the reads under way, for when the inventory is started afresh.
     pub fn abandon(&mut self) {
         self.tasks = JoinSet::new();
-        self.flights.clear();
+        self.in_flight.clear();
     }
 
     /// Waits for a read to end; for ever, if none is under way.
@@ -105,56 +111,87 @@ impl Reader {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.flights.is_empty()
+        self.in_flight.is_empty()
     }
 
     /// From now until [`Self::write_ended`], what reads say of this resource is ignored.
     pub fn write_began(&mut self, id: &ResourceId) {
-        self.writes.insert(id.clone(), Timestamp::MAX);
+        self.versions.write_began(id);
     }
 
-    pub fn write_ended(&mut self, id: &ResourceId) {
-        self.writes.insert(id.clone(), self.clock.now());
-        self.owed.remove(id);
-        self.outdated.remove(id);
+    /// `expected` is `None` if the resource is as it was read. Otherwise the inventory's version has been replaced.
+    pub fn write_ended(
+        &mut self,
+        id: &ResourceId,
+        expected: Option<Expected>,
+        inventory: &mut Inventory,
+    ) {
+        let now = self.clock.now();
+        self.versions.write_ended(id, now);
+        if let Some(expected) = expected {
+            self.rereads.remove(id);
+            self.versions.replace(id, inventory.etag(id), now);
+            self.versions.expect(id, expected, now);
+            inventory.doubt_absence(id);
+        }
+    }
+
+    /// Stores the result of a write as its reply showed it: `None` for a deletion.
+    pub fn store_result(
+        &mut self,
+        id: &ResourceId,
+        result: Option<Resource>,
+        inventory: &mut Inventory,
+    ) {
+        self.store(id, self.clock.now(), result, Source::Direct, inventory);
+    }
+
+    /// Has a resource read again until it shows the effect of a write to another.
+    pub fn await_side_effect(&mut self, id: &ResourceId, expected: Expected) {
+        self.versions.expect(id, expected, self.clock.now());
+        self.read_again(id, Duration::ZERO);
+    }
+
+    /// Notes that the inventory shows a change which lists may not show yet, perhaps under the same ETag.
+    pub fn distrust_lists(&mut self, id: &ResourceId) {
+        self.versions.distrust_lists(id, self.clock.now());
     }
 
     /// Has the resource read again, within `pause`.
     pub fn read_again(&mut self, id: &ResourceId, pause: Duration) {
         let after = self.clock.now();
         let due = later(after, pause);
-        let owed = self.owed.entry(id.clone()).or_insert(Owed {
-            after,
-            due,
-            doubted: false,
-        });
-        (owed.after, owed.due) = (after, owed.due.min(due));
+        let due = self.rereads.get(id).map_or(due, |known| known.due.min(due));
+        self.rereads.insert(
+            id.clone(),
+            PendingReread {
+                after,
+                due,
+                missing_from_list: false,
+            },
+        );
     }
 
-    /// Brings forward a read that is owed.
-    pub fn hurry(&mut self, id: &ResourceId) {
-        if let Some(owed) = self.owed.get_mut(id) {
-            owed.due = owed.after;
+    /// Brings forward a re-read that a write waits for.
+    pub fn expedite(&mut self, id: &ResourceId) {
+        if let Some(reread) = self.rereads.get_mut(id) {
+            (reread.due, reread.missing_from_list) = (reread.after, false);
         }
     }
 
-    /// Whether [`Self::read_again`] is still to be honoured.
-    pub fn owes(&self, id: &ResourceId) -> bool {
-        self.owed.contains_key(id)
+    /// Whether no read has yet been believed since [`Self::read_again`].
+    pub fn is_rereading(&self, id: &ResourceId) -> bool {
+        self.rereads.contains_key(id)
     }
 
-    /// Notes that the ETag in the inventory will no longer be accepted.
-    pub fn outdate(&mut self, id: &ResourceId) {
-        self.outdated.insert(id.clone(), self.clock.now());
-    }
-
-    pub fn is_outdated(&self, id: &ResourceId) -> bool {
-        self.outdated.contains_key(id)
+    /// Whether Azure would no longer accept the ETag in the inventory.
+    pub fn is_outdated(&self, id: &ResourceId, inventory: &Inventory) -> bool {
+        self.versions.is_replaced(id, inventory.etag(id))
     }
 
     /// When the newest of the reads under way began that one of `wants` is waiting for, and has not yet failed.
     pub fn awaited_since(&self, wants: &Wants, inventory: &Inventory) -> Option<Timestamp> {
-        if self.flights.is_empty() {
+        if self.in_flight.is_empty() {
             return None;
         }
         let unmet = wants.0.iter().filter(|(read, freshness)| {
@@ -163,18 +200,14 @@ impl Reader {
                     .answered(read)
                     .is_none_or(|at| at <= freshness.after)
         });
-        let flight = |read: &Read| match read {
+        let began = |read: &Read| match read {
             Read::Get(id) => self
-                .flights
+                .in_flight
                 .get(read)
-                .or_else(|| self.flights.get(&Read::List(id.collection()))),
-            _ => self.flights.get(read),
+                .or_else(|| self.in_flight.get(&Read::List(id.collection()))),
+            _ => self.in_flight.get(read),
         };
-        unmet.filter_map(|(read, _)| flight(read)).max().copied()
-    }
-
-    fn is_being_written(&self, id: &ResourceId) -> bool {
-        self.writes.get(id) == Some(&Timestamp::MAX)
+        unmet.filter_map(|(read, _)| began(read)).max().copied()
     }
 }
 
@@ -216,7 +249,7 @@ pub async fn read_until_settled(
         while !reader.is_idle() {
             let answer = reader.next().await;
             if let Read::Get(id) = &answer.read {
-                reader.owed.remove(id);
+                reader.rereads.remove(id);
             }
             wants.0.remove(&answer.read);
             reader.absorb(answer, &mut snapshot.azure);

@@ -11,18 +11,37 @@ use crate::model::{
 };
 
 const MOST_IN_FLIGHT: usize = 64;
-/// A large scale-in leaves many resources in doubt, and their GETs must not crowd out what plans wait for.
-const MOST_IN_FLIGHT_FOR_DOUBTS: usize = 16;
+/// A large scale-in or many failing reads must not crowd out what plans wait for.
+const MOST_IN_FLIGHT_FOR_LOW_PRIORITY: usize = 16;
 /// This many Gets of one collection become a list, and one more for each page that the list is likely to take.
 const FEWEST_TO_FOLD: usize = 4;
 const LIKELY_PAGE_SIZE: usize = 100;
 const TIDY_EVERY: Duration = Duration::from_secs(15 * 60);
 
+/// The order in which reads that are due are started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Priority {
+    /// The next write to the resource waits for it.
+    Reread,
+    /// A list that has worked before.
+    KnownList,
+    Single,
+    /// One that a mistyped annotation may have asked for.
+    NewList,
+    MissingFromList,
+    /// These share the retry budget, in turn. Reads that Azure has never done anything but refuse come last.
+    Failing {
+        is_hopeless: bool,
+        since: Timestamp,
+    },
+}
+
 /// A Get that is to be made, now or a little later.
-struct Need<'a> {
-    id: &'a ResourceId,
+struct Need {
+    id: ResourceId,
     after: Timestamp,
     is_due: bool,
+    priority: Priority,
 }
 
 impl Reader {
@@ -30,54 +49,67 @@ impl Reader {
     pub fn request(&mut self, wants: &Wants, inventory: &Inventory) -> Option<Timestamp> {
         let now = self.clock.now();
         let mut times = vec![later(self.tidied, TIDY_EVERY)];
-        let mut foldable = BTreeMap::<Collection, Vec<Need>>::new();
-        let mut alone = Vec::new();
+        let mut gets = BTreeMap::<Collection, Vec<Need>>::new();
+        let mut reads = Vec::new();
         for (read, freshness) in &wants.0 {
             let Some((due, after)) = self.due(read, *freshness, inventory) else {
                 continue;
             };
             match read {
                 _ if due > now => times.push(due),
-                Read::Get(id) if id.kind() != Kind::Other => {
-                    foldable.entry(id.collection()).or_default().push(Need {
-                        id,
-                        after,
-                        is_due: true,
-                    });
+                Read::Get(id) => gets.entry(id.collection()).or_default().push(Need {
+                    id: id.clone(),
+                    after,
+                    is_due: true,
+                    priority: Priority::Single,
+                }),
+                Read::Own(_) => reads.push((Priority::Single, read.clone())),
+                _ if inventory.answered(read).is_some() => {
+                    reads.push((Priority::KnownList, read.clone()))
                 }
-                Read::Get(_) | Read::Own(_) => alone.push(read.clone()),
-                _ => self.start(read.clone()),
+                _ => reads.push((Priority::NewList, read.clone())),
             }
         }
-        let owed: Vec<_> = self
-            .owed
-            .iter()
-            .map(|(id, owed)| (id.clone(), *owed))
-            .collect();
-        let mut doubted = Vec::new();
-        for (id, owed) in &owed {
-            let due = owed.due.max(self.retry_at(&Read::Get(id.clone())));
+        for (id, reread) in &self.rereads {
+            let due = reread.due.max(self.retry_at(&Read::Get(id.clone())));
             times.push(due);
-            if !owed.doubted {
-                foldable.entry(id.collection()).or_default().push(Need {
-                    id,
-                    after: owed.after,
-                    is_due: due <= now,
-                });
-            } else if due <= now {
-                doubted.push(id);
-            }
+            gets.entry(id.collection()).or_default().push(Need {
+                id: id.clone(),
+                after: reread.after,
+                is_due: due <= now,
+                priority: if reread.missing_from_list {
+                    Priority::MissingFromList
+                } else {
+                    Priority::Reread
+                },
+            });
         }
-        for (collection, needs) in foldable {
-            alone.extend(self.fold(collection, needs, now, inventory));
+        for (collection, needs) in gets {
+            self.fold(collection, needs, now, inventory, &mut reads);
         }
-        alone.into_iter().for_each(|read| self.start(read));
-        for id in doubted {
-            if self.flights.len() < MOST_IN_FLIGHT_FOR_DOUBTS {
-                self.start(Read::Get(id.clone()));
-            }
+        for (priority, read) in &mut reads {
+            *priority = self.failing_priority(read, inventory).unwrap_or(*priority);
         }
+        reads.sort_by_key(|(priority, _)| *priority);
+        for (priority, read) in reads {
+            self.start(read, priority, now);
+        }
+        times.push(self.retry_budget.available_at());
         soonest(now, times)
+    }
+
+    /// `None` unless the read failed last time, or found no resource group.
+    fn failing_priority(&self, read: &Read, inventory: &Inventory) -> Option<Priority> {
+        let reading = inventory.readings.get(read)?;
+        let (is_hopeless, since) = match self.retries.get(read) {
+            Some(retry) => (
+                retry.is_refusal && inventory.answered(read).is_none(),
+                retry.at,
+            ),
+            None if reading.group_missing => (true, reading.answered?),
+            None => return None,
+        };
+        Some(Priority::Failing { is_hopeless, since })
     }
 
     /// When the read is to be made, and what it must begin after.
@@ -87,14 +119,21 @@ impl Reader {
         freshness: Freshness,
         inventory: &Inventory,
     ) -> Option<(Timestamp, Timestamp)> {
+        // What an earlier GET found has since been dropped or put in doubt.
+        let is_unknown =
+            matches!(read, Read::Own(id) if !inventory.contains(id) && !inventory.is_absent(id));
+        // The re-read that follows a write will settle that, and may share a list with others.
+        if is_unknown && matches!(read, Read::Own(id) if self.is_rereading(id)) {
+            return None;
+        }
         let (due, after) = match inventory
             .answered(read)
-            .filter(|answered| *answered > freshness.after)
+            .filter(|answered| *answered > freshness.after && !is_unknown)
         {
             // An error stands in the inventory until the read succeeds.
             Some(answered) if self.retries.contains_key(read) => (answered, answered),
             Some(answered) => (
-                self.beat.next(
+                self.refresh.next(
                     read,
                     answered,
                     freshness.every?,
@@ -108,53 +147,77 @@ impl Reader {
     }
 
     fn retry_at(&self, read: &Read) -> Timestamp {
-        self.retries
-            .get(read)
-            .map_or(Timestamp::MIN, |retry| retry.at)
+        let after_failure = self.retries.get(read).map(|retry| retry.at);
+        let after_stale_answer = match read {
+            Read::Get(id) | Read::Own(id) => self.versions.paused_until(id),
+            _ => None,
+        };
+        after_failure
+            .max(after_stale_answer)
+            .unwrap_or(Timestamp::MIN)
     }
 
-    /// Lists the collection if that takes fewer calls. Returns the Gets to make otherwise.
+    /// Adds the Gets of one collection to `reads`, or a list in place of some if that takes fewer calls.
     fn fold(
-        &mut self,
+        &self,
         collection: Collection,
         mut needs: Vec<Need>,
         now: Timestamp,
         inventory: &Inventory,
-    ) -> Vec<Read> {
-        let list = Read::List(collection.clone());
-        let listing_since = self.flights.get(&list).copied().unwrap_or(Timestamp::MIN);
+        reads: &mut Vec<(Priority, Read)>,
+    ) {
         needs.retain(|need| {
-            need.after >= listing_since
-                && !self.is_being_written(need.id)
-                && !self.flights.contains_key(&Read::Get(need.id.clone()))
+            !self.versions.is_being_written(&need.id)
+                && !self.in_flight.contains_key(&Read::Get(need.id.clone()))
         });
-        needs.sort_by_key(|need| (need.id, !need.is_due));
-        needs.dedup_by_key(|need| need.id);
-        let is_worth_it = needs.len() >= FEWEST_TO_FOLD
-            && needs.iter().any(|need| need.is_due)
+        let (mut listable, mut singles): (Vec<Need>, Vec<Need>) =
+            needs.into_iter().partition(|need| {
+                need.id.kind() != Kind::Other
+                    && need.priority != Priority::MissingFromList
+                    && self.versions.trusts_lists(&need.id, now)
+            });
+        let list = Read::List(collection.clone());
+        let listing_since = self.in_flight.get(&list).copied().unwrap_or(Timestamp::MIN);
+        listable.retain(|need| need.after >= listing_since);
+        listable.sort_by_key(|need| (need.id.clone(), !need.is_due, need.priority));
+        listable.dedup_by(|one, other| one.id == other.id);
+        let is_worth_it = listable.len() >= FEWEST_TO_FOLD
             // The identity may have rights to single resources only.
             && self.retry_at(&list) <= now
-            && needs.len() >= FEWEST_TO_FOLD + inventory.members(&collection).len() / LIKELY_PAGE_SIZE;
+            && listable.len() >= FEWEST_TO_FOLD + inventory.members(&collection).len() / LIKELY_PAGE_SIZE;
         if is_worth_it {
-            self.start(list);
-            return Vec::new();
+            let due = listable.iter().filter(|need| need.is_due);
+            reads.extend(
+                due.map(|need| need.priority)
+                    .min()
+                    .map(|priority| (priority, list)),
+            );
+        } else {
+            singles.append(&mut listable);
         }
-        needs
-            .iter()
-            .filter(|need| need.is_due)
-            .map(|need| Read::Get(need.id.clone()))
-            .collect()
+        let due = singles.into_iter().filter(|need| need.is_due);
+        reads.extend(due.map(|need| (need.priority, Read::Get(need.id))));
     }
 
-    fn start(&mut self, read: Read) {
+    fn start(&mut self, read: Read, priority: Priority, now: Timestamp) {
         let is_pointless =
-            matches!(&read, Read::Get(id) | Read::Own(id) if self.is_being_written(id));
-        if is_pointless || self.flights.len() >= MOST_IN_FLIGHT || self.flights.contains_key(&read)
-        {
+            matches!(&read, Read::Get(id) | Read::Own(id) if self.versions.is_being_written(id));
+        let most = match priority {
+            Priority::MissingFromList
+            | Priority::Failing {
+                is_hopeless: true, ..
+            } => MOST_IN_FLIGHT_FOR_LOW_PRIORITY,
+            _ => MOST_IN_FLIGHT,
+        };
+        if is_pointless || self.in_flight.len() >= most || self.in_flight.contains_key(&read) {
             return;
         }
-        let (arm, settings, began) = (self.arm.clone(), self.settings.clone(), self.clock.now());
-        self.flights.insert(read.clone(), began);
+        if matches!(priority, Priority::Failing { .. }) && !self.retry_budget.take(now) {
+            return;
+        }
+        let arm = self.arm.with_urgency(priority == Priority::Reread);
+        let (settings, began) = (self.settings.clone(), self.clock.now());
+        self.in_flight.insert(read.clone(), began);
         self.tasks.spawn(async move {
             let result = fetch(&arm, &settings, &read).await;
             Answer {
@@ -176,7 +239,7 @@ impl Reader {
         let is_live = |read: &Read| {
             wants.0.contains_key(read)
                 || match read {
-                    Read::Get(id) => inventory.contains(id) || self.owed.contains_key(id),
+                    Read::Get(id) => inventory.contains(id) || self.rereads.contains_key(id),
                     Read::List(collection) => collection
                         .parent()
                         .is_none_or(|parent| inventory.contains(&parent)),
@@ -195,8 +258,8 @@ impl Reader {
             inventory.readings.remove(&read);
             self.retries.remove(&read);
         }
-        self.outdated.retain(|id, _| inventory.contains(id));
-        self.beat.retain(|collection| {
+        self.versions.tidy(now, |id| inventory.etag(id));
+        self.refresh.retain(|collection| {
             collection
                 .parent()
                 .is_none_or(|parent| inventory.contains(&parent))

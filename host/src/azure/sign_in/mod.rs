@@ -16,6 +16,8 @@ use crate::config::{Config, Credential, Endpoints};
 
 /// The least time between two sign-ins, unless ARM refuses the token. Calls that fail together share one failure.
 const PAUSE: Duration = Duration::from_secs(2);
+/// The same, when ARM refuses the token.
+const PAUSE_AFTER_A_REFUSAL: Duration = Duration::from_secs(1);
 const PAUSE_WITH_A_VALID_TOKEN: Duration = Duration::from_secs(30);
 /// Calls wait for a renewal, so one that hangs is given up early while the old token still serves.
 const PATIENCE_WITH_A_VALID_TOKEN: Duration = Duration::from_secs(5);
@@ -97,11 +99,13 @@ impl SignIn {
             let was_sent = |token: &HeaderValue| {
                 *token == refused.own || refused.auxiliary.as_ref() == Some(token)
             };
-            keeper
-                .held
-                .lock()
-                .await
-                .take_if(|held| held.token.as_ref().is_ok_and(was_sent));
+            let mut held = keeper.held.lock().await;
+            if let Some(held) = held
+                .as_mut()
+                .filter(|held| held.token.as_ref().is_ok_and(was_sent))
+            {
+                (held.renew_at, held.expires_at) = (held.obtained_at, held.obtained_at);
+            }
         }
     }
 }
@@ -113,6 +117,7 @@ struct Keeper {
 
 struct Held {
     token: Result<HeaderValue, ArmError>,
+    obtained_at: Instant,
     renew_at: Instant,
     expires_at: Instant,
 }
@@ -123,6 +128,9 @@ impl Keeper {
         if let Some(held) = held.as_ref().filter(|held| Instant::now() < held.renew_at) {
             return held.token.clone();
         }
+        if let Some(old) = held.as_ref() {
+            tokio::time::sleep_until(old.obtained_at + PAUSE_AFTER_A_REFUSAL).await;
+        }
         // Boxed, because every call's future would otherwise be as large as a sign-in's.
         let signing_in = Box::pin(self.sign_in(issuer));
         let outcome = if held
@@ -130,7 +138,7 @@ impl Keeper {
             .is_some_and(|old| Instant::now() + PATIENCE_WITH_A_VALID_TOKEN < old.expires_at)
         {
             let late = |_| {
-                ArmError::unavailable(
+                ArmError::unsent(
                     "SignInFailed",
                     "the renewal of the token is taking too long",
                 )
@@ -146,6 +154,7 @@ impl Keeper {
         let new = match (outcome, held.take().filter(|old| now < old.expires_at)) {
             (Ok((token, lifetime)), _) => Held {
                 token: Ok(token),
+                obtained_at: now,
                 renew_at: now + PAUSE.max(lifetime / 2),
                 expires_at: now + lifetime,
             },
@@ -158,6 +167,7 @@ impl Keeper {
             }
             (Err(error), None) => Held {
                 token: Err(error),
+                obtained_at: now,
                 renew_at: now + PAUSE,
                 expires_at: now,
             },
@@ -171,7 +181,7 @@ impl Keeper {
             anyhow::Ok((bearer(token.expose())?, lifetime))
         };
         signed_in.await.map_err(|error| {
-            ArmError::unavailable(
+            ArmError::unsent(
                 "SignInFailed",
                 format!(
                     "cannot sign in with {}: {error:#}",

@@ -1,4 +1,4 @@
-//! Notices a tug of war: the very same write lands again and again, so something must be undoing it.
+//! Notices another writer: when the very same write lands again and again, something must be undoing it.
 
 use std::{collections::BTreeMap, hash::BuildHasher, time::Duration};
 
@@ -6,23 +6,23 @@ use jiff::Timestamp;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tracing::warn;
 
-use super::{Flight, Version, edited_pool};
+use super::{PendingWrite, Version};
 use crate::{
-    azure::inventory::Backoff,
+    backoff::Backoff,
     model::{Action, Change, Cluster, Kind, PoolEdit, ResourceId, Snapshot, StepKey, time::later},
 };
 
 /// Someone who tries a thing by hand once or twice is no rival.
-const REPEATS_BEFORE_HOLDING: u32 = 3;
-const HOLD: Backoff = Backoff::seconds(120, 600);
+const REPEATS_BEFORE_PAUSE: u32 = 3;
+const PAUSE: Backoff = Backoff::seconds(120, 600);
 const MEMORY: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub(super) struct Contests {
+pub(super) struct WriteConflicts {
     /// The last write that landed on each resource.
     last_writes: FxHashMap<ResourceId, LastWrite>,
     /// By lock.
-    holds: BTreeMap<ResourceId, Hold>,
+    pauses: BTreeMap<ResourceId, Pause>,
 }
 
 struct LastWrite {
@@ -31,9 +31,9 @@ struct LastWrite {
     not_again_before: Timestamp,
 }
 
-struct Hold {
+struct Pause {
     until: Timestamp,
-    subjects: BTreeMap<StepKey, Option<Version>>,
+    steps: BTreeMap<StepKey, Option<Version>>,
 }
 
 /// Equal for changes that do the same thing for the same reasons.
@@ -44,7 +44,7 @@ pub(super) fn fingerprint(change: &Change, cluster: &Cluster) -> u64 {
         Action::EditPools(edits) => {
             let edits = edits
                 .iter()
-                .map(|edit| (matches!(edit, PoolEdit::Join { .. }), edited_pool(edit)));
+                .map(|edit| (matches!(edit, PoolEdit::Join { .. }), edit.pool()));
             FxBuildHasher.hash_one(edits.collect::<Vec<_>>())
         }
         Action::MigratePools(pools) => FxBuildHasher.hash_one(pools),
@@ -61,32 +61,32 @@ pub(super) fn fingerprint(change: &Change, cluster: &Cluster) -> u64 {
     FxBuildHasher.hash_one((content, parts.collect::<Vec<_>>()))
 }
 
-impl Contests {
-    pub fn landed(&mut self, flight: &Flight, now: Timestamp, random: &mut fastrand::Rng) {
-        if flight.drops_pools {
+impl WriteConflicts {
+    pub fn landed(&mut self, write: &PendingWrite, now: Timestamp, random: &mut fastrand::Rng) {
+        if write.drops_pools {
             // Its members go with a pool, so filling it once more is nobody's fault.
             self.last_writes
                 .retain(|id, _| !matches!(id.kind(), Kind::Nic | Kind::Pool));
         }
         let same = self
             .last_writes
-            .get(&flight.target)
-            .filter(|last| last.fingerprint == flight.fingerprint);
+            .get(&write.target)
+            .filter(|last| last.fingerprint == write.fingerprint);
         let repeats = same.map_or(1, |last| last.repeats + 1);
         let pause = repeats
-            .checked_sub(REPEATS_BEFORE_HOLDING)
-            .map(|extra| HOLD.after(extra + 1, random));
+            .checked_sub(REPEATS_BEFORE_PAUSE)
+            .map(|extra| PAUSE.after(extra + 1, random));
         let not_again_before = later(now, pause.unwrap_or_default());
         let last = LastWrite {
-            fingerprint: flight.fingerprint,
+            fingerprint: write.fingerprint,
             repeats,
             not_again_before,
         };
-        self.last_writes.insert(flight.target.clone(), last);
+        self.last_writes.insert(write.target.clone(), last);
     }
 
     /// `Some` if the change must wait: with true the first time.
-    pub fn holds(
+    pub fn delays(
         &mut self,
         change: &Change,
         fingerprint: u64,
@@ -96,15 +96,15 @@ impl Contests {
         if last.fingerprint != fingerprint || last.not_again_before <= snapshot.now {
             return None;
         }
-        let versions = change.steps().into_iter().map(|subject| {
-            let version = Version::of_step(&subject, &snapshot.cluster);
-            (subject, version)
+        let versions = change.steps().into_iter().map(|step| {
+            let version = Version::of_step(&step, &snapshot.cluster);
+            (step, version)
         });
-        let hold = Hold {
+        let pause = Pause {
             until: last.not_again_before,
-            subjects: versions.collect(),
+            steps: versions.collect(),
         };
-        let is_news = self.holds.insert(change.lock(), hold).is_none();
+        let is_news = self.pauses.insert(change.lock(), pause).is_none();
         if is_news {
             warn!(
                 "something else keeps undoing a change to {}; backing off",
@@ -117,22 +117,24 @@ impl Contests {
     pub fn expire(&mut self, now: Timestamp, cluster: &Cluster) {
         self.last_writes
             .retain(|_, last| later(last.not_again_before, MEMORY) > now);
-        self.holds.retain(|_, hold| {
-            hold.subjects
-                .retain(|subject, version| Version::of_step(subject, cluster) == *version);
-            hold.until > now
+        self.pauses.retain(|_, pause| {
+            pause
+                .steps
+                .retain(|step, version| Version::of_step(step, cluster) == *version);
+            pause.until > now
         });
     }
 
-    pub fn held(&self) -> impl Iterator<Item = (&ResourceId, &StepKey, Timestamp)> {
-        self.holds.iter().flat_map(|(target, hold)| {
-            hold.subjects
+    pub fn paused(&self) -> impl Iterator<Item = (&ResourceId, &StepKey, Timestamp)> {
+        self.pauses.iter().flat_map(|(target, pause)| {
+            pause
+                .steps
                 .keys()
-                .map(move |subject| (target, subject, hold.until))
+                .map(move |step| (target, step, pause.until))
         })
     }
 
     pub fn release_times(&self) -> impl Iterator<Item = Timestamp> {
-        self.holds.values().map(|hold| hold.until)
+        self.pauses.values().map(|pause| pause.until)
     }
 }

@@ -11,30 +11,30 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Lanes(BTreeMap<ResourceId, Lane>);
+pub(super) struct ScaleSetConcurrency(BTreeMap<ResourceId, SetWrites>);
 
 #[derive(Default)]
-struct Lane {
+struct SetWrites {
     in_flight: usize,
-    narrowed: Option<Narrowed>,
+    reduced: Option<Reduced>,
 }
 
-struct Narrowed {
-    width: usize,
+struct Reduced {
+    limit: usize,
     since: Timestamp,
     successes: usize,
 }
 
-impl Lanes {
+impl ScaleSetConcurrency {
     pub fn has_room(&self, id: &ResourceId, snapshot: &Snapshot) -> bool {
-        let Some((set, lane)) = scale_set(id).and_then(|set| self.0.get_key_value(&set)) else {
+        let Some((set, writes)) = scale_set(id).and_then(|set| self.0.get_key_value(&set)) else {
             return true;
         };
-        let narrowed = lane
-            .narrowed
+        let reduced = writes
+            .reduced
             .as_ref()
-            .map_or(usize::MAX, |narrowed| narrowed.width);
-        lane.in_flight < narrowed.min(configured_width(set, snapshot))
+            .map_or(usize::MAX, |reduced| reduced.limit);
+        writes.in_flight < reduced.min(configured_limit(set, snapshot))
     }
 
     pub fn enter(&mut self, id: &ResourceId) {
@@ -52,44 +52,43 @@ impl Lanes {
         snapshot: &Snapshot,
     ) {
         let Some(set) = scale_set(id) else { return };
-        let Some(lane) = self.0.get_mut(&set) else {
+        let Some(writes) = self.0.get_mut(&set) else {
             return;
         };
-        match (failure, &mut lane.narrowed) {
+        match (failure, &mut writes.reduced) {
             // Writes that were sent together conflict together, which is one sign and not many.
-            (Some(Class::Busy), narrowed)
-                if narrowed
-                    .as_ref()
-                    .is_none_or(|narrowed| narrowed.since < began) =>
+            (Some(Class::Busy), reduced)
+                if reduced.as_ref().is_none_or(|reduced| reduced.since < began) =>
             {
-                let width = (narrowed
+                let limit = (reduced
                     .as_ref()
-                    .map_or(lane.in_flight, |narrowed| narrowed.width)
+                    .map_or(writes.in_flight, |reduced| reduced.limit)
                     / 2)
                 .max(1);
                 info!(
-                    "Azure reports conflicts in {}; writing {width} of its instances at a time",
+                    "Azure reports conflicts in {}; writing {limit} of its instances at a time",
                     set.describe()
                 );
-                *narrowed = Some(Narrowed {
-                    width,
+                *reduced = Some(Reduced {
+                    limit,
                     since: now,
                     successes: 0,
                 });
             }
-            (None, Some(narrowed)) => {
-                narrowed.successes += 1;
-                if narrowed.successes >= narrowed.width {
-                    (narrowed.width, narrowed.successes) = (narrowed.width + 1, 0);
+            (None, Some(reduced)) => {
+                reduced.successes += 1;
+                if reduced.successes >= reduced.limit {
+                    (reduced.limit, reduced.successes) = (reduced.limit + 1, 0);
                 }
             }
             _ => {}
         }
-        lane.in_flight -= 1;
-        lane.narrowed
-            .take_if(|narrowed| narrowed.width >= configured_width(&set, snapshot));
-        self.0.retain(|set, lane| {
-            lane.in_flight > 0 || (lane.narrowed.is_some() && snapshot.azure.contains(set))
+        writes.in_flight -= 1;
+        writes
+            .reduced
+            .take_if(|reduced| reduced.limit >= configured_limit(&set, snapshot));
+        self.0.retain(|set, writes| {
+            writes.in_flight > 0 || (writes.reduced.is_some() && snapshot.azure.contains(set))
         });
     }
 }
@@ -98,7 +97,7 @@ fn scale_set(id: &ResourceId) -> Option<ResourceId> {
     (id.kind() == Kind::Instance).then(|| id.parent())?
 }
 
-fn configured_width(set: &ResourceId, snapshot: &Snapshot) -> usize {
+fn configured_limit(set: &ResourceId, snapshot: &Snapshot) -> usize {
     let is_coordinated = snapshot
         .azure
         .scale_sets

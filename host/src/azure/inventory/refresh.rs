@@ -1,7 +1,8 @@
 //! When a periodic read is next due.
 //!
-//! Reads keep to one beat, so that their answers make one plan and not several. A read with a longer period has a
-//! turn of its own among the beats, so that the scale sets of a large cluster are not all listed at once.
+//! Reads fall due at multiples of the refresh interval, so that their answers make one plan and not several. A read
+//! with a longer period has a turn of its own among those times, so that the scale sets of a large cluster are not all
+//! listed at once.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,13 +13,13 @@ use crate::model::{
     time::{between, later},
 };
 
-pub(super) struct Beat {
+pub(super) struct RefreshSchedule {
     origin: Timestamp,
     /// By collection, so that Gets that can become one list share a turn.
     turns: BTreeMap<Collection, u32>,
 }
 
-impl Beat {
+impl RefreshSchedule {
     pub fn new(origin: Timestamp) -> Self {
         Self {
             origin,
@@ -31,31 +32,32 @@ impl Beat {
         read: &Read,
         answered: Timestamp,
         period: Duration,
-        beat: Duration,
+        interval: Duration,
     ) -> Timestamp {
         let collection = match read {
-            _ if period < beat || beat.is_zero() => return later(answered, period),
+            _ if period < interval || interval.is_zero() => return later(answered, period),
             Read::Get(id) | Read::Own(id) => id.collection(),
             Read::Addresses(set) => set.children("networkInterfaces"),
             Read::List(collection) => collection.clone(),
             Read::Zones | Read::Survey(_) => return later(answered, period),
         };
-        let beats_per_period =
-            u32::try_from(period.as_nanos() / beat.as_nanos()).unwrap_or(u32::MAX);
+        let intervals_per_period =
+            u32::try_from(period.as_nanos() / interval.as_nanos()).unwrap_or(u32::MAX);
         let taken = self.turns.len() as u32;
-        let turn = if beats_per_period > 1 {
+        let turn = if intervals_per_period > 1 {
             *self.turns.entry(collection).or_insert(taken)
         } else {
             0
         };
-        // An answer from just before a beat serves for that beat.
-        let next =
-            ((between(self.origin, answered) + beat / 8).as_nanos() / beat.as_nanos()) as u64 + 1;
-        let cycle = u64::from(beats_per_period);
+        // An answer from just before a due time serves for that time.
+        let next = ((between(self.origin, answered) + interval / 8).as_nanos()
+            / interval.as_nanos()) as u64
+            + 1;
+        let cycle = u64::from(intervals_per_period);
         let own = next + (u64::from(turn) % cycle + cycle - next % cycle) % cycle;
         later(
             self.origin,
-            beat.saturating_mul(u32::try_from(own).unwrap_or(u32::MAX)),
+            interval.saturating_mul(u32::try_from(own).unwrap_or(u32::MAX)),
         )
     }
 
@@ -69,39 +71,43 @@ mod tests {
     use super::*;
     use crate::model::Kind;
 
-    fn next(beat: &mut Beat, group: &str, answered: i64, period: u64) -> i64 {
+    fn next(schedule: &mut RefreshSchedule, group: &str, answered: i64, period: u64) -> i64 {
         let read = Read::List(Collection::new("s", group, Kind::Vm));
         let answered = Timestamp::from_second(answered).unwrap();
-        beat.next(
-            &read,
-            answered,
-            Duration::from_secs(period),
-            Duration::from_secs(40),
-        )
-        .as_second()
+        schedule
+            .next(
+                &read,
+                answered,
+                Duration::from_secs(period),
+                Duration::from_secs(40),
+            )
+            .as_second()
     }
 
     #[test]
     fn reads_answered_at_different_times_fall_due_together() {
-        let beat = &mut Beat::new(Timestamp::UNIX_EPOCH);
+        let schedule = &mut RefreshSchedule::new(Timestamp::UNIX_EPOCH);
         assert_eq!(
-            [0, 17, 34, 36, 40].map(|answered| next(beat, "a", answered, 40)),
+            [0, 17, 34, 36, 40].map(|answered| next(schedule, "a", answered, 40)),
             [40, 40, 40, 80, 80]
         );
     }
 
     #[test]
     fn a_short_period_is_kept_exactly() {
-        assert_eq!(next(&mut Beat::new(Timestamp::UNIX_EPOCH), "a", 17, 5), 22);
+        assert_eq!(
+            next(&mut RefreshSchedule::new(Timestamp::UNIX_EPOCH), "a", 17, 5),
+            22
+        );
     }
 
     #[test]
     fn slow_reads_take_turns_and_keep_their_period() {
-        let beat = &mut Beat::new(Timestamp::UNIX_EPOCH);
+        let schedule = &mut RefreshSchedule::new(Timestamp::UNIX_EPOCH);
         assert_eq!(
-            ["a", "b", "c", "d"].map(|group| next(beat, group, 0, 160)),
+            ["a", "b", "c", "d"].map(|group| next(schedule, group, 0, 160)),
             [160, 40, 80, 120]
         );
-        assert_eq!(next(beat, "c", 80, 160), 240);
+        assert_eq!(next(schedule, "c", 80, 160), 240);
     }
 }
