@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, fmt, marker::PhantomData, path::Path, time::Dur
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::{
-    input,
+    config, input,
     model::{Family, Provisioning, Taint, Text, service::Protocol},
     policy::Allowances,
 };
@@ -53,7 +53,7 @@ pub struct Case {
     pub after: Option<Vec<Value>>,
     #[serde(default)]
     pub allow: Allowances,
-    pub cloud_config: Option<Map<String, Value>>,
+    pub cloud_config: Option<config::Document>,
     pub now: Option<Timestamp>,
     #[serde(default)]
     pub nodes: Named<NodeSketch>,
@@ -88,7 +88,7 @@ pub struct NodeSketch {
     pub zone: Option<Text>,
     pub os: Option<Os>,
     pub spot: Option<bool>,
-    pub power: Option<Text>,
+    pub power: Option<Power>,
     pub provisioning: Option<Provisioning>,
     pub families: Option<Vec<Family>>,
 }
@@ -227,6 +227,32 @@ impl TryFrom<String> for Status {
     }
 }
 
+/// A machine's power state, as policies see it.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Power(pub Text);
+
+impl TryFrom<String> for Power {
+    type Error = String;
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let states = [
+            "starting",
+            "running",
+            "stopping",
+            "stopped",
+            "deallocating",
+            "deallocated",
+            "unknown",
+        ];
+        let known = states
+            .into_iter()
+            .find(|state| state.eq_ignore_ascii_case(&text));
+        known
+            .map(|state| Self(state.into()))
+            .ok_or_else(|| format!("expected one of {}", states.join(", ")))
+    }
+}
+
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Span(pub Duration);
@@ -234,9 +260,7 @@ pub struct Span(pub Duration);
 impl TryFrom<String> for Span {
     type Error = &'static str;
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        humantime::parse_duration(&text)
-            .map(Self)
-            .map_err(|_| "expected a time with a unit, such as 90s, 5m or 2d")
+        input::duration(&text).map(Self)
     }
 }
 

@@ -109,7 +109,12 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
             None => label("kubernetes.io/os").unwrap_or("linux").into(),
         },
         spot,
-        power: Some(sketch.power.clone().unwrap_or_else(|| "running".into())),
+        power: Some(
+            sketch
+                .power
+                .clone()
+                .map_or("running".into(), |power| power.0),
+        ),
         provisioning: sketch.provisioning.unwrap_or_default(),
     };
     snapshot.azure.machines.insert(id, machine.into());

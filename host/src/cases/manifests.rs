@@ -12,70 +12,85 @@ use crate::{
 };
 
 const MAX_BYTES: usize = 128 << 20;
+const OBJECT_KEYS: [&str; 8] = [
+    "apiVersion",
+    "kind",
+    "metadata",
+    "spec",
+    "status",
+    "addressType",
+    "endpoints",
+    "ports",
+];
+const METADATA_KEYS: [&str; 15] = [
+    "name",
+    "generateName",
+    "namespace",
+    "selfLink",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "labels",
+    "annotations",
+    "ownerReferences",
+    "finalizers",
+    "managedFields",
+];
 
 /// Adds the objects of one entry of `manifests`. Returns the names of the Nodes among them.
 pub fn add(cluster: &mut Cluster, entry: &Value, folder: &Path) -> Result<Vec<Text>> {
-    let mut nodes = Vec::new();
+    let mut added = Added::default();
     let Some(path) = entry.as_str().map(|name| folder.join(name)) else {
-        add_object(cluster, entry, &mut nodes)?;
-        return Ok(nodes);
+        add_object(cluster, entry.clone(), &mut added)?;
+        return Ok(added.nodes);
     };
     let text = input::read_file(&path, MAX_BYTES)?;
-    for (first_line, document) in documents(&text) {
-        let added = input::parse(document)
-            .map_err(Into::into)
-            .and_then(|object| add_object(cluster, &object, &mut nodes));
-        added.with_context(|| match first_line {
-            1 => path.display().to_string(),
-            _ => format!("{}, counting from line {first_line}", path.display()),
-        })?;
-    }
-    Ok(nodes)
+    input::for_each_document(&text, |object, first_line| {
+        add_object(cluster, object, &mut added)
+            .with_context(|| format!("the document from line {first_line}"))
+    })
+    .with_context(|| path.display().to_string())?;
+    ensure!(
+        added.count > 0,
+        "{} holds no object; did the command that wrote it fail?",
+        path.display()
+    );
+    Ok(added.nodes)
 }
 
-/// The documents of a YAML stream that hold more than comments, each with the number of its first line.
-fn documents(text: &str) -> Vec<(usize, &str)> {
-    let (mut starts, mut offset) = (vec![(1, 0)], 0);
-    for (line, number) in text.split_inclusive('\n').zip(1..) {
-        if line.split_whitespace().next() == Some("---") && line.starts_with('-') {
-            starts.push((number, offset));
-        }
-        offset += line.len();
-    }
-    let ends = starts
-        .iter()
-        .skip(1)
-        .map(|(_, start)| *start)
-        .chain([text.len()]);
-    let has_content = |line: &str| {
-        !matches!(
-            line.trim_start_matches("---").trim().chars().next(),
-            None | Some('#' | '%')
-        )
-    };
-    let all = starts
-        .iter()
-        .zip(ends)
-        .map(|((number, start), end)| (*number, &text[*start..end]));
-    all.filter(|(_, document)| document.lines().any(has_content))
-        .collect()
+#[derive(Default)]
+struct Added {
+    count: usize,
+    nodes: Vec<Text>,
 }
 
-fn add_object(cluster: &mut Cluster, object: &Value, nodes: &mut Vec<Text>) -> Result<()> {
-    let kind = object["kind"].text();
+fn add_object(cluster: &mut Cluster, mut object: Value, added: &mut Added) -> Result<()> {
+    let kind = object["kind"].text().to_owned();
     ensure!(!kind.is_empty(), "an object has no `kind`");
-    if kind == "List" {
-        return object["items"]
-            .items()
-            .iter()
-            .try_for_each(|item| add_object(cluster, item, nodes));
+    if let Some(item_kind) = kind.strip_suffix("List") {
+        let Value::Array(items) = object["items"].take() else {
+            bail!("a {kind} needs a list under `items`");
+        };
+        for mut item in items {
+            // The API server leaves the kind out of the items of a NodeList.
+            if let Some(item) = item.as_object_mut() {
+                item.entry("kind").or_insert(item_kind.into());
+            }
+            add_object(cluster, item, added)?;
+        }
+        return Ok(());
     }
+    remove_nulls(&mut object);
+    let object = &object;
     let name = object["metadata"]["name"].text();
     ensure!(!name.is_empty(), "a {kind} has no metadata.name");
-    match kind {
+    match kind.as_str() {
         "Node" => {
             let node: Node = convert(object).with_context(|| format!("Node {name}"))?;
-            nodes.push(node.name().clone());
+            added.nodes.push(node.name().clone());
             cluster.nodes.insert(node.name().clone(), node.into());
         }
         "Service" => add_service(
@@ -111,7 +126,45 @@ fn add_object(cluster: &mut Cluster, object: &Value, nodes: &mut Vec<Text>) -> R
             "policies do not see {kind} {name}; give only Nodes, Services, Namespaces and EndpointSlices"
         ),
     }
-    Ok(())
+    added.count += 1;
+    check_keys(object, &OBJECT_KEYS)
+        .and_then(|()| check_keys(&object["metadata"], &METADATA_KEYS).context("metadata"))
+        .with_context(|| format!("{kind} {name}"))
+}
+
+/// Templates leave keys without values. As in Kubernetes, such a field is absent, and such a label is empty.
+fn remove_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            for (key, field) in fields {
+                match (key.as_str(), field) {
+                    ("labels" | "annotations", Value::Object(pairs)) => {
+                        let nulls = pairs.values_mut().filter(|value| value.is_null());
+                        nulls.for_each(|null| *null = "".into());
+                    }
+                    (_, field) => remove_nulls(field),
+                }
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
+        _ => {}
+    }
+}
+
+/// A misspelt or wrongly indented `labels` would otherwise leave a case passing on a node without labels.
+fn check_keys(object: &Value, known: &[&str]) -> Result<()> {
+    let mut keys = object
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.keys());
+    match keys.find(|key| !known.contains(&key.as_str())) {
+        None => Ok(()),
+        Some(key) => match input::closest(key, known.iter().copied()) {
+            Some(meant) => bail!("unknown key `{key}`; did you mean `{meant}`?"),
+            None => bail!("unknown key `{key}`; check its indentation"),
+        },
+    }
 }
 
 fn convert<T: DeserializeOwned>(object: &Value) -> Result<T> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     format::{Case, NodeSketch, ServiceSketch, ShortPort, Status, service_key},
@@ -69,10 +69,10 @@ pub fn build(case: &Case, folder: &Path) -> Result<Snapshot> {
 }
 
 fn settings(case: &Case) -> Result<Settings> {
-    let mut config = json!({
+    let defaults = json!({
         "subscriptionId": "00000000-0000-0000-0000-000000000000",
         "tenantId": "00000000-0000-0000-0000-000000000000",
-        "useManagedIdentityExtension": true,
+        "useManagedIdentityExtension": "true",
         "resourceGroup": "cluster",
         "location": "westeurope",
         "vnetName": "cluster",
@@ -80,13 +80,11 @@ fn settings(case: &Case) -> Result<Settings> {
         "securityGroupName": "cluster",
         "loadBalancerSku": "standard",
     });
-    for (key, value) in case.cloud_config.iter().flatten() {
-        if let Value::Object(config) = &mut config {
-            config.retain(|usual, _| !usual.eq_ignore_ascii_case(key));
-            config.insert(key.clone(), value.clone());
-        }
-    }
-    Ok(config::from_text(&config.to_string(), &config::Flags::default())?.settings)
+    let nothing = config::Document::default();
+    config::for_case(
+        case.cloud_config.as_ref().unwrap_or(&nothing),
+        serde_json::from_value(defaults)?,
+    )
 }
 
 /// A sketch adds a node, or changes the one of that name from the manifests or the snapshot.

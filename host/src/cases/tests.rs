@@ -155,6 +155,24 @@ fn mistakes_in_a_case_are_named() {
         ("pools: {kubernetes: {}}", "LOAD-BALANCER/POOL"),
         ("pools: {a/b: {members: [c]}}", "there is no node c"),
         ("cloudConfig: {loadBalancerSku: gold}", "loadBalancerSku"),
+        (
+            "cloudConfig: {excludeMastersFromStandardLB: false}",
+            "did you mean excludeMasterFromStandardLB?",
+        ),
+        ("cloudConfig: {colour: red}", "unknown key colour"),
+        (
+            "nodes: {a: {power: dealocated}}",
+            "expected one of starting, running",
+        ),
+        ("nodes: {a: {age: 5M}}", "write m for minutes"),
+        (
+            "manifests: [{kind: Node, metadata: {name: a, lables: {b: c}}}]",
+            "did you mean `labels`?",
+        ),
+        (
+            "manifests: [{kind: Node, metadata: {name: a}, labels: {b: c}}]",
+            "check its indentation",
+        ),
         ("after: [nonesuch]", "nonesuch"),
         ("manifests: [missing.yaml]", "missing.yaml"),
     ];
@@ -194,4 +212,66 @@ fn files_past_the_limits_are_refused() {
     for (text, cause) in files {
         assert_fails(&run_files(&[("case.yaml", &text)]), &[cause]);
     }
+}
+
+fn run_manifests(objects: &str, expect: &str) -> Report {
+    let case = format!(
+        "{{version: 1, cases: [{{name: a, manifests: [objects.yaml], expect: {expect}}}]}}"
+    );
+    run_files(&[("case.yaml", &case), ("objects.yaml", objects)])
+}
+
+#[test]
+fn a_manifest_file_without_objects_fails_the_case() {
+    for objects in ["", "# nothing\n---\n", "{kind: List, items: []}"] {
+        assert_fails(&run_manifests(objects, "{held: []}"), &["holds no object"]);
+    }
+}
+
+#[test]
+fn keys_that_a_template_left_empty_are_absent() {
+    let objects = "
+kind: Node
+metadata: {name: a, labels: , annotations: , creationTimestamp: null}
+spec:
+---
+kind: Node
+metadata: {name: b, labels: {node.kubernetes.io/exclude-from-external-load-balancers: }}
+---
+kind: Service
+metadata: {name: shop, annotations: }
+spec: {type: LoadBalancer, loadBalancerIP: , ports: [{port: 80, nodePort: null}]}
+";
+    let report = run_manifests(
+        objects,
+        "{members: {kubernetes/kubernetes: [a]}, placement: {shop: kubernetes}}",
+    );
+    assert!(report.passed(), "{report}");
+}
+
+#[test]
+fn a_typed_list_is_read_like_a_list() {
+    let objects =
+        "{kind: NodeList, items: [{metadata: {name: a}}, {kind: Node, metadata: {name: b}}]}";
+    let report = run_manifests(objects, "{members: {kubernetes/kubernetes: [a, b]}}");
+    assert!(report.passed(), "{report}");
+}
+
+#[test]
+fn a_power_state_matches_in_any_letter_case() {
+    let report = run_case(
+        "nodes: {a: , b: {power: Deallocated}}, expect: {members: {kubernetes/kubernetes: [a]}}",
+    );
+    assert!(report.passed(), "{report}");
+}
+
+#[test]
+fn a_label_in_cloud_config_keeps_its_digits() {
+    let report = run_case(
+        "cloudConfig: {loadBalancerBackendPoolConfigurationType: nodeIP, multipleStandardLoadBalancerConfigurations: \
+         [{name: kubernetes, primaryVMSet: other, nodeSelector: {matchLabels: {version: 1.10}}}]}, \
+         nodes: {a: {labels: {version: 1.10}}, b: {labels: {version: 1.1}}}, \
+         expect: {members: {kubernetes/kubernetes: [a]}}",
+    );
+    assert!(report.passed(), "{report}");
 }

@@ -12,16 +12,37 @@ use serde_json::{Map, Value};
 use super::keys::{KEYS, Keys, Shape};
 use crate::{input, model::is_resource_name};
 
-/// The keys that have a value, spelt as the table spells them.
+/// The known keys, spelt as the table spells them.
 #[derive(Default)]
 pub struct Document {
     values: Value,
     pub ignored: Vec<&'static str>,
-    /// Each with the key that was probably meant.
-    pub unknown: Vec<(String, Option<&'static str>)>,
+    pub unknown: Vec<UnknownKey>,
+}
+
+pub struct UnknownKey {
+    key: String,
+    pub meant: Option<&'static str>,
+}
+
+impl fmt::Display for UnknownKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.meant {
+            Some(meant) => write!(f, "unknown key {}; did you mean {meant}?", self.key),
+            None => write!(f, "unknown key {} has no effect", self.key),
+        }
+    }
 }
 
 impl Document {
+    /// Its values, and those of `defaults` for the keys that it lacks.
+    pub fn over(&self, mut defaults: Self) -> Self {
+        for (key, value) in self.values.as_object().into_iter().flatten() {
+            defaults.values[key] = value.clone();
+        }
+        defaults
+    }
+
     pub fn root(&self) -> Section<'_> {
         Section(&self.values)
     }
@@ -120,7 +141,7 @@ impl<'a> Section<'a> {
     }
 
     pub fn section(self, key: &str) -> Option<Self> {
-        self.0.get(key).map(Self)
+        self.0.get(key).filter(|value| !value.is_null()).map(Self)
     }
 
     pub fn sections(self, key: &str) -> impl Iterator<Item = Self> {
@@ -137,7 +158,10 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        if matches!(self.shape, Shape::Map | Shape::List(_) | Shape::Object(_)) {
+        if matches!(
+            self.shape,
+            Shape::Map | Shape::List(_) | Shape::Object(_) | Shape::Selector(_)
+        ) {
             return deserializer.deserialize_any(self);
         }
         // Taking every single value as text keeps the digits of a secret such as 0123 or 1e5.
@@ -172,6 +196,33 @@ fn single(shape: Shape, text: String) -> Result<Value, &'static str> {
     })
 }
 
+/// Why an unknown key cannot be passed over: something would match more, or a key would be lost in a comment.
+fn refusal(parent: Shape, key: &str, meant: Option<&str>) -> Option<String> {
+    if key.starts_with("//") || key.starts_with("/*") {
+        return Some("in YAML a comment begins with #, not //".into());
+    }
+    let is_selector = |(_, shape): &(&str, Shape)| matches!(shape, Shape::Selector(_));
+    let keys = match parent {
+        Shape::Selector(keys) => keys,
+        Shape::Object(keys)
+            if keys.iter().any(is_selector)
+                && (meant.is_some() || key.to_lowercase().ends_with("selector")) =>
+        {
+            keys
+        }
+        _ => return None,
+    };
+    let key = &key[..key.floor_char_boundary(80)];
+    let names: Vec<_> = keys.iter().map(|(name, _)| *name).collect();
+    Some(match meant {
+        Some(meant) => format!("unknown key {key:?}; did you mean {meant}?"),
+        None if names.contains(&"matchLabels") => {
+            format!("unknown key {key:?}; put labels under matchLabels")
+        }
+        None => format!("unknown key {key:?}; expected one of {}", names.join(", ")),
+    })
+}
+
 impl Reader<'_> {
     fn object<'de, A: MapAccess<'de>>(self, keys: Keys, mut access: A) -> Result<Value, A::Error> {
         let (mut values, document) = (Map::new(), self.document);
@@ -186,16 +237,19 @@ impl Reader<'_> {
                 }
                 Some(&(name, shape)) => {
                     let value = access.next_value_seed(Reader { shape, document })?;
-                    if !value.is_null() {
+                    if !value.is_null() || !values.contains_key(name) {
                         values.insert(name.into(), value);
                     }
                 }
                 None => {
+                    let meant = input::closest(&key, keys.iter().map(|(name, _)| *name));
+                    if let Some(refusal) = refusal(self.shape, &key, meant) {
+                        return Err(A::Error::custom(refusal));
+                    }
                     let has_value = access.next_value::<Option<IgnoredAny>>()?.is_some();
                     // A stray part of an unquoted secret also looks like a key, but has no value.
                     if has_value && key.len() <= 80 && !key.contains(char::is_control) {
-                        let meant = input::closest(&key, keys.iter().map(|(name, _)| *name));
-                        document.unknown.push((key, meant));
+                        document.unknown.push(UnknownKey { key, meant });
                     }
                 }
             }
@@ -255,7 +309,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         match self.shape {
-            Shape::Object(keys) => self.object(keys, access),
+            Shape::Object(keys) | Shape::Selector(keys) => self.object(keys, access),
             Shape::Map => {
                 let mut values = Map::new();
                 while let Some((key, value)) = access.next_entry::<String, Option<String>>()? {

@@ -6,7 +6,10 @@ use anyhow::{bail, ensure};
 use clap::{Arg, ArgAction, Args, FromArgMatches, builder::BoolishValueParser};
 use ipnet::IpNet;
 
-use crate::model::{Controllers, NodeSettings, is_resource_name};
+use crate::{
+    input,
+    model::{Controllers, NodeSettings, is_resource_name},
+};
 
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Configuration")]
@@ -116,7 +119,7 @@ impl Switch for Arg {
 
 /// Parses a duration such as `1m30s`.
 pub fn period(text: &str) -> anyhow::Result<Duration> {
-    let period = humantime::parse_duration(text)?;
+    let period = input::duration(text).map_err(anyhow::Error::msg)?;
     let allowed = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 3600);
     ensure!(
         allowed.contains(&period),

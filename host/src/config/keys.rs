@@ -1,6 +1,6 @@
 //! Every key of azure.json, and what kind of value it takes.
 
-use Shape::{Flag, Fraction, Ignored, List, Map, Object, Text, Whole};
+use Shape::{Flag, Fraction, Ignored, List, Map, Object, Selector, Text, Whole};
 
 #[derive(Clone, Copy)]
 pub enum Shape {
@@ -12,6 +12,8 @@ pub enum Shape {
     Map,
     List(&'static Shape),
     Object(Keys),
+    /// An object that takes no other key, since a selector without terms matches everything.
+    Selector(Keys),
     /// A key of upstream's that has no meaning here.
     Ignored,
 }
@@ -26,11 +28,11 @@ const RATE_LIMIT: Shape = Object(&[
     ("cloudProviderRateLimitBucketWrite", Whole),
 ]);
 
-const SELECTOR: Shape = Object(&[
+const SELECTOR: Shape = Selector(&[
     ("matchLabels", Map),
     (
         "matchExpressions",
-        List(&Object(&[
+        List(&Selector(&[
             ("key", Text),
             ("operator", Text),
             ("values", List(&Text)),

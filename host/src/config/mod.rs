@@ -12,11 +12,11 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
-use self::document::Document;
 pub use self::{
     cloud::{Cloud, Endpoints, Location, https_url},
+    document::Document,
     flags::{Flags, Switch, path, period},
     identity::{Credential, Proof, Secret},
     keys::{KEYS, Keys, Shape},
@@ -31,7 +31,7 @@ pub const MAX_FILE: usize = 1 << 20;
 pub struct Config {
     pub settings: Settings,
     pub access: Access,
-    /// Keys that are accepted but have no effect.
+    /// Keys of upstream's that are accepted but have no effect.
     pub ignored: Vec<String>,
     /// What looks like a mistake but does not stop the controller.
     pub warnings: Vec<String>,
@@ -78,41 +78,36 @@ pub fn parse(text: &str, flags: &Flags, environment: &Environment) -> anyhow::Re
         "it is larger than the limit of {}",
         input::size(MAX_FILE)
     );
-    ensure!(!text.trim().is_empty(), "it is empty");
     let document: Document = input::parse_allowing_repeats(text)?;
-    let misspelt = |(key, meant): &(String, Option<&str>)| {
-        Some(format!("unknown key {key}; did you mean {}?", (*meant)?))
-    };
-    let mut warnings: Vec<String> = document.unknown.iter().filter_map(misspelt).collect();
+    let misspelt = document.unknown.iter().find(|key| key.meant.is_some());
     let (settings, access) =
-        interpret(&document, flags, environment).map_err(|error| match warnings.first() {
-            Some(warning) => anyhow::anyhow!("{error:#} ({warning})"),
+        interpret(&document, flags, environment).map_err(|error| match misspelt {
+            Some(misspelt) => anyhow::anyhow!("{error:#} ({misspelt})"),
             None => error,
         })?;
+    let mut warnings: Vec<String> = document.unknown.iter().map(ToString::to_string).collect();
     if settings::has_malformed_tags(document.root()) {
         warnings.push("tags: an entry that is not key=value was skipped".into());
     }
     if document.root().is_on("disableCloudProvider") {
         warnings.push("disableCloudProvider is true, so no controller runs".into());
     }
-    let unknown = document
-        .unknown
-        .iter()
-        .filter(|(_, meant)| meant.is_none())
-        .map(|(key, _)| key.as_str());
-    let ignored = document
-        .ignored
-        .iter()
-        .copied()
-        .chain(unknown)
-        .map(Into::into)
-        .collect();
+    let ignored = document.ignored.into_iter().map(Into::into).collect();
     Ok(Config {
         settings,
         access,
         ignored,
         warnings,
     })
+}
+
+/// The settings of a test case, which gives only some keys. Every key must be known.
+pub fn for_case(given: &Document, defaults: Document) -> anyhow::Result<Settings> {
+    if let Some(unknown) = given.unknown.first() {
+        bail!("{unknown}");
+    }
+    let document = given.over(defaults);
+    Ok(interpret(&document, &Flags::default(), &Environment::default())?.0)
 }
 
 fn interpret(

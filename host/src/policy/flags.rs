@@ -51,8 +51,8 @@ impl Chain {
                 "--policy-settings is given twice for {}; merge the two",
                 link.name
             );
-            link.settings =
-                settings(source).with_context(|| format!("--policy-settings of {}", link.name))?;
+            link.settings = read_settings(source)
+                .with_context(|| format!("--policy-settings of {}", link.name))?;
         }
         for flag in &flags.allowances {
             let (link, allowances) = addressee(&mut links, flag).context("--policy-allow")?;
@@ -125,16 +125,16 @@ fn addressee<'a, 'b>(links: &'a mut [Link], flag: &'b str) -> Result<(&'a mut Li
     })
 }
 
-fn settings(source: &str) -> Result<Value> {
+/// A policy's settings from a file, or from the text itself if it begins with a brace.
+pub fn read_settings(source: &str) -> Result<Value> {
     if source.trim_start().starts_with('{') {
         return Ok(input::parse(source)?);
     }
-    let text = input::read_file(source, MAX_SETTINGS_SIZE)?;
-    let settings: Value = input::parse(&text).with_context(|| format!("cannot read {source}"))?;
-    // A failed export leaves such a file, and a policy without its settings may admit every node.
-    ensure!(
-        !settings.is_null(),
-        "{source} is empty; write {{}} in it if the policy is to have no settings"
-    );
-    Ok(settings)
+    match input::parse(&input::read_file(source, MAX_SETTINGS_SIZE)?) {
+        // A failed export leaves such a file, and a policy without its settings may admit every node.
+        Ok(Value::Null) | Err(input::ParseError::Empty) => {
+            bail!("{source} is empty; write {{}} in it if the policy is to have no settings")
+        }
+        parsed => parsed.with_context(|| format!("cannot read {source}")),
+    }
 }

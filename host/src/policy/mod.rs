@@ -19,7 +19,7 @@ mod verdicts;
 pub use self::{
     chain::{Allowances, Chain, Link, Mode},
     component::{INTERFACE, LoadError, MAX_COMPONENT_SIZE, componentize},
-    flags::PolicyFlags,
+    flags::{PolicyFlags, read_settings},
     program::{BUILT_IN, Program, digest},
     report::{Effect, Evaluation, Report},
     sdk::sdk_files,

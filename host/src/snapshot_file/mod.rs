@@ -91,32 +91,10 @@ fn parse(text: &str) -> Result<Saved> {
         ),
         None => bail!("its `version` is not a whole number"),
     }
-    ensure!(
-        depth(text) <= input::MAX_DEPTH,
-        "it is nested deeper than the limit of {} levels",
-        input::MAX_DEPTH
-    );
     let saved: Saved =
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))?;
     check_keys(&saved.snapshot)?;
     Ok(saved)
-}
-
-/// How deep valid JSON is nested.
-fn depth(json: &str) -> usize {
-    let (mut level, mut deepest, mut in_string) = (0_usize, 0, false);
-    let mut bytes = json.bytes();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'"' => in_string = !in_string,
-            b'{' | b'[' if !in_string => level += 1,
-            b'}' | b']' if !in_string => level = level.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(level);
-    }
-    deepest
 }
 
 /// Lookups trust that each object is filed under its own name, which an edit by hand can undo.

@@ -81,8 +81,10 @@ fn a_file_that_cannot_be_used_says_why() {
             "use a newer one",
         ),
         (
-            format!("{{\"format\": \"{FORMAT}\", \"version\": 1, \"snapshot\": {deep}}}"),
-            "limit of 64 levels",
+            format!(
+                "{{\"format\": \"{FORMAT}\", \"version\": 1, \"policies\": [{{\"settings\": {deep}}}]}}"
+            ),
+            "recursion limit",
         ),
         (
             VERSION_1.replace("\"db-0\": {", "\"db-9\": {"),

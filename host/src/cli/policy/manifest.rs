@@ -15,7 +15,7 @@ use crate::{
         Source,
     },
     input,
-    policy::{MAX_COMPONENT_SIZE, Mode, Program},
+    policy::{MAX_COMPONENT_SIZE, Mode, Program, read_settings},
 };
 
 const CONFIG_MAP_LIMIT: usize = 1 << 20;
@@ -65,16 +65,10 @@ impl PolicyArgs {
     pub fn check(self) -> Result<Checked> {
         let path = component_at(&self.path)?;
         let component = input::read_bytes(&path, MAX_COMPONENT_SIZE)?;
+        let settings = self.settings.as_deref().map(read_settings).transpose();
+        let settings = settings.context("--settings")?.unwrap_or_default();
         let program =
             Program::load(&component).with_context(|| format!("cannot load {}", path.display()))?;
-        let settings = match self.settings {
-            Some(text) if text.trim_start().starts_with('{') => {
-                input::parse(&text).context("cannot read --settings")?
-            }
-            Some(file) => input::parse(&input::read_file(&file, CONFIG_MAP_LIMIT)?)
-                .with_context(|| format!("cannot read {file}"))?,
-            None => Value::Null,
-        };
         let refused = |cause| {
             anyhow!(
                 "{} refuses its settings: {cause}; see --settings",

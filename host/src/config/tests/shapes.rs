@@ -1,5 +1,7 @@
 //! azure.json as people and installers write it.
 
+use std::collections::BTreeSet;
+
 use proptest::prelude::*;
 
 use super::*;
@@ -29,6 +31,7 @@ fn every_shape_that_distributions_write_means_the_same() {
     for text in [
         YAML.into(),
         format!("---\n# made by the installer\n{YAML}subnetName:\ntagsMap:\n"),
+        format!("{YAML}---\n"),
         json_with(""),
         json_with("\"subnetName\": \"\", \"tagsMap\": \"\", \"disableOutboundSNAT\": null")
             .replace("  ", "\t"),
@@ -103,6 +106,11 @@ fn a_mistake_is_refused_with_its_key_or_line() {
             "resourceGroup is missing (unknown key resourceGrup; did you",
         ),
         (" \n".into(), "it is empty"),
+        (YAML.replace(SECRET, "!Abc"), "put it in quotes"),
+        (
+            json_with("# one\n// two\n\"vmType\": \"standard\""),
+            "a comment begins with #",
+        ),
         (YAML.replace(' ', "\u{a0}"), "non-breaking space in line 1"),
         (format!("```yaml\n{YAML}```"), "remove the Markdown fence"),
         ("[]".into(), "expected keys with values"),
@@ -122,28 +130,59 @@ fn a_mistake_is_refused_with_its_key_or_line() {
 fn keys_without_effect_are_listed_and_near_misses_are_pointed_out() {
     let config =
         with(json!({"vmCacheTTLInSeconds": 60, "providerVaultName": "x", "subnetNmae": "nodes"}));
-    assert_eq!(config.ignored, ["vmCacheTTLInSeconds", "providerVaultName"]);
+    assert_eq!(config.ignored, ["vmCacheTTLInSeconds"]);
     assert_eq!(
-        config.warnings,
-        ["unknown key subnetNmae; did you mean subnetName?"]
+        BTreeSet::from_iter(config.warnings),
+        BTreeSet::from([
+            "unknown key providerVaultName has no effect".into(),
+            "unknown key subnetNmae; did you mean subnetName?".into()
+        ])
     );
 }
 
 #[test]
-fn utf16_and_byte_order_marks_decode() {
-    let marked = format!("\u{feff}{}", YAML.replace('\n', "\r\n"));
-    for bytes in [
-        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        YAML.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        marked.into_bytes(),
+fn a_selector_that_is_not_understood_is_refused_and_never_matches_everything() {
+    let entry = |more: &str| {
+        read(&format!(
+            "{YAML}loadBalancerBackendPoolConfigurationType: nodeIP\n\
+             multipleStandardLoadBalancerConfigurations: [{{name: kubernetes, primaryVMSet: a, {more}}}]"
+        ))
+    };
+    for (more, expected) in [
+        (
+            "serviceLabelSelector: {team: shop}",
+            "[0].serviceLabelSelector: unknown key \"team\"; put labels under matchLabels",
+        ),
+        ("nodeSelector: {gpu: }", "put labels under matchLabels"),
+        (
+            "nodeSelector: {matchLabel: {a: b}}",
+            "did you mean matchLabels?",
+        ),
+        (
+            "nodeSelector: {matchExpressions: [{key: a, operator: Exists, value: b}]}",
+            "did you mean values?",
+        ),
+        (
+            "nodeSelecter: {matchLabels: {a: b}}",
+            "did you mean nodeSelector?",
+        ),
+        (
+            "namespaceSelector: {matchLabels: {a: b}}",
+            "serviceNamespaceSelector",
+        ),
+        (
+            "allowServicePlacment: false",
+            "did you mean allowServicePlacement?",
+        ),
     ] {
-        assert_eq!(input::decode(bytes).unwrap(), YAML);
+        let error = entry(more).unwrap_err();
+        assert!(error.contains(expected), "{error}");
     }
-    assert!(
-        input::decode(b"a\n\xe9".into())
-            .unwrap_err()
-            .to_string()
-            .starts_with("line 2 is not UTF-8")
+    let config = entry("lbName: edge, nodeSelector: null").unwrap();
+    assert_eq!(config.warnings, ["unknown key lbName has no effect"]);
+    assert_eq!(
+        config.settings.load_balancer_profiles[0].node_selector,
+        None
     );
 }
 

@@ -46,6 +46,31 @@ async fn a_new_policy_has_a_case_that_fails_without_its_rule() {
 }
 
 #[tokio::test]
+async fn manifest_refuses_settings_that_would_admit_every_node() {
+    let folder = scratch_folder().unwrap();
+    let selector = testkit::checkout("host/built-in/selector.wasm");
+    let arguments = [
+        "manifest",
+        selector.to_str().unwrap(),
+        "--settings=settings.yaml",
+    ];
+    for (settings, refusal) in [
+        ("", "settings.yaml is empty"),
+        ("nodes: !spot", "put it in quotes"),
+    ] {
+        fs::write(folder.path().join("settings.yaml"), settings).unwrap();
+        assert_fails(policy(folder.path(), &arguments).await, refusal);
+    }
+    fs::write(folder.path().join("settings.yaml"), "nodes: '!spot'\n---\n").unwrap();
+    assert!(
+        policy(folder.path(), &arguments)
+            .await
+            .success()
+            .contains("!spot")
+    );
+}
+
+#[tokio::test]
 async fn new_overwrites_nothing() {
     let folder = scratch_folder().unwrap();
     fs::create_dir(folder.path().join("mine")).unwrap();
