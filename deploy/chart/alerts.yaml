@@ -19,14 +19,36 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Writes to an Azure resource keep failing. Warning events carry Azure's message.
+      - alert: PoolkeeperReadsFailing
+        expr: max by (job) (poolkeeper_failing_reads) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A read of Azure keeps failing. The log has Azure's message.
+      - alert: PoolkeeperAzureUnreachable
+        expr: max by (job) (poolkeeper_last_read_age_seconds) > 900
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Azure answers no read. Check the credentials and the network; the log gives the cause.
+      - alert: PoolkeeperWatchFailing
+        expr: sum by (job, resource) (rate(poolkeeper_watch_failures_total[5m])) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The controller cannot watch {{ $labels.resource }}. Check its role and the API server.
+      - alert: PoolkeeperNodesWaiting
+        expr: max by (job) (poolkeeper_waiting_nodes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes wait to be initialised or for a pod range. Their Warning events give the cause.
       - alert: PoolkeeperPoolEmpty
-        expr: >-
-          max by (job, load_balancer, pool) (poolkeeper_pool_members) == 0
-          and max by (job, load_balancer, pool) (max_over_time(poolkeeper_pool_members[1h])) > 0
+        expr: max by (job, load_balancer, pool) (poolkeeper_pool_members) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Pool {{ $labels.load_balancer }}/{{ $labels.pool }} has lost all its members.
+          summary: Pool {{ $labels.load_balancer }}/{{ $labels.pool }} serves a Service and has no member.
       - alert: PoolkeeperPolicyFailing
         expr: max by (job, policy) (poolkeeper_policy_frozen) > 0
         for: 5m

@@ -39,6 +39,8 @@ controllers:
   routes: false
 # The pod network, one range for each IP family. Needed for podCIDRs and routes.
 clusterCIDRs: []
+# Install although the cluster's present controller manager gives pod ranges or routes and this release will not.
+allowDroppedControllers: false
 
 # PoolPolicy objects: each key is a name and each value a spec.
 #   drain:

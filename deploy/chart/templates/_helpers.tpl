@@ -26,7 +26,7 @@ labels:
 {{- required "every controller is off: switch one on under `controllers`" (join "," $names) }}
 {{- end }}
 
-{{/* A Role or ClusterRole and its binding, given root, name, rules and, for a Role, namespace. */}}
+{{/* A Role or ClusterRole and its binding, given root, name, rules and, for a Role, namespace. The account is optional. */}}
 {{- define "poolkeeper.grant" -}}
 {{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") }}
 {{- range $binding := list false true }}
@@ -43,7 +43,7 @@ metadata:
 {{- if $binding }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ include "poolkeeper.name" $.root }}, namespace: {{ quote $.root.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ default (include "poolkeeper.name" $.root) $.account }}, namespace: {{ quote $.root.Release.Namespace }}}
 {{- else }}
 rules:
   {{- trim $.rules | nindent 2 }}

@@ -1,4 +1,25 @@
+{{- $name := include "poolkeeper.name" . }}
 {{- if .Values.serviceMonitor.enabled }}
+{{- $scraper := print $name "-metrics" }}
+---
+# Prometheus may be forbidden to send its own token. This account can only read /metrics.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $scraper }}
+  namespace: {{ quote .Release.Namespace }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: {{ $scraper }}
+  namespace: {{ quote .Release.Namespace }}
+  annotations:
+    kubernetes.io/service-account.name: {{ $scraper }}
+{{- $rules := `- {nonResourceURLs: [/metrics], verbs: [get]}` }}
+{{- include "poolkeeper.grant" (dict "root" . "name" $scraper "account" $scraper "rules" $rules) }}
 ---
 apiVersion: v1
 kind: Service
@@ -25,7 +46,8 @@ spec:
     - port: https
       scheme: https
       interval: {{ .Values.serviceMonitor.interval }}
-      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      authorization:
+        credentials: {name: {{ $scraper }}, key: token}
       # The controller signs its own certificate.
       tlsConfig: {insecureSkipVerify: true}
 {{- end }}
@@ -37,5 +59,11 @@ metadata:
   {{- include "poolkeeper.metadata" . | nindent 2 }}
     {{- with .Values.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
-  {{- .Files.Get "alerts.yaml" | nindent 2 }}
+  {{- $rules := .Files.Get "alerts.yaml" }}
+  {{- if .Values.serviceMonitor.enabled }}
+    {{- /* Without its job, another release's metrics would hide that this one has none. */}}
+    {{- $own := printf `${0}{job="%s",namespace="%s"}` $name .Release.Namespace }}
+    {{- $rules = regexReplaceAll `poolkeeper_[a-z_]+` $rules $own }}
+  {{- end }}
+  {{- $rules | nindent 2 }}
 {{- end }}

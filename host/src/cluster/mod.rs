@@ -22,6 +22,6 @@ pub use self::{
     observed::Observed,
     reviewer::Reviewer,
     secret::read_secret,
-    watch::{read_once, watch},
+    watch::{check_lists, read_once, watch},
     writer::{Sink, WriteError, Writer},
 };

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use futures::future::{BoxFuture, join_all, try_join_all};
-use kube::Client;
+use kube::{Client, api::ListParams, core::Request};
+use serde::de::IgnoredAny;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep, sleep_until},
@@ -13,12 +14,16 @@ use tracing::{debug, warn};
 
 use super::{
     Observed,
-    api::{describe, status_code},
+    api::{describe, status_code, within},
     feed::Feed,
     shrink::{EndpointSlice, Namespace, Watched},
 };
-use crate::model::{Cluster, Node, Settings, service::ServiceManifest};
+use crate::{
+    model::{Cluster, Node, Settings, service::ServiceManifest},
+    telemetry::metrics,
+};
 
+const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 const QUEUE: usize = 1024;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -58,6 +63,19 @@ pub fn watch(client: Client, settings: &Settings) -> mpsc::Receiver<Observed> {
         }
     });
     receiver
+}
+
+/// Whether the API server lets this account list the kinds that every controller needs.
+pub async fn check_lists(client: &Client) -> anyhow::Result<()> {
+    async fn check<K: Watched>(client: &Client) -> anyhow::Result<()> {
+        let request = Request::new(K::PATH).list(&ListParams::default().limit(1))?;
+        let listed = within(CHECK_TIMEOUT, client.request::<IgnoredAny>(request)).await;
+        listed
+            .map(drop)
+            .map_err(|error| anyhow!("cannot list {}: {}", plural::<K>(), describe(&error)))
+    }
+    check::<Node>(client).await?;
+    check::<ServiceManifest>(client).await
 }
 
 /// The cluster as it is now.
@@ -184,6 +202,7 @@ async fn keep_current<K: Watched>(mut feed: Feed<K>, need: Need, listed: oneshot
                         plural::<K>()
                     );
                 } else {
+                    metrics().watch_failed(plural::<K>());
                     warn!(
                         "cannot watch {}, and will try again: {}",
                         plural::<K>(),

@@ -168,6 +168,14 @@ impl Flags {
         self.resolve().map(drop)
     }
 
+    /// Upstream starts with this flag whatever the families, so it is no error.
+    pub(super) fn unused_mask_size(&self, nodes: &NodeSettings) -> Option<String> {
+        let is_given = self.node_cidr_mask_size.is_some_and(|size| size > 0);
+        (is_given && nodes.cluster_ranges.len() > 1).then(|| {
+            "--node-cidr-mask-size has no effect with two IP families; use --node-cidr-mask-size-ipv4 and -ipv6".into()
+        })
+    }
+
     pub(super) fn resolve(&self) -> anyhow::Result<(Controllers, NodeSettings)> {
         ensure!(
             is_resource_name(&self.cluster_name),
@@ -251,10 +259,6 @@ impl Flags {
         let size_for = |ipv4: bool| {
             either.filter(|_| matches!(cluster_ranges[..], [only] if only.addr().is_ipv4() == ipv4))
         };
-        ensure!(
-            either.is_none() || cluster_ranges.len() < 2,
-            "with two IP families, use --node-cidr-mask-size-ipv4 and -ipv6 in place of --node-cidr-mask-size"
-        );
         Ok(NodeSettings {
             address_refresh: self.node_status_update_frequency,
             monitor_period: self.node_monitor_period,

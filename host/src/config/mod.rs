@@ -86,6 +86,7 @@ pub fn parse(text: &str, flags: &Flags, environment: &Environment) -> anyhow::Re
             None => error,
         })?;
     let mut warnings: Vec<String> = document.unknown.iter().map(ToString::to_string).collect();
+    warnings.extend(flags.unused_mask_size(&settings.nodes));
     if settings::has_malformed_tags(document.root()) {
         warnings.push("tags: an entry that is not key=value was skipped".into());
     }

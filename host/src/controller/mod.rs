@@ -4,6 +4,7 @@ mod cluster_writes;
 mod engine;
 mod events;
 mod handle;
+mod monitor;
 pub mod policies;
 mod round;
 
@@ -23,8 +24,7 @@ use crate::{
     model::{Fence, Settings, Snapshot, Topology},
     plan,
     policy::{Chain, PolicyFlags},
-    tasks::joined,
-    telemetry::server::Readiness,
+    tasks::{joined, next_ended},
 };
 
 #[derive(Clone)]
@@ -34,7 +34,8 @@ pub struct Context {
     pub azure: watch::Receiver<(Arc<Settings>, Arm)>,
     pub fence: Fence,
     pub policy_flags: PolicyFlags,
-    pub ready: Readiness,
+    /// Becomes true with the first plan.
+    pub planned: watch::Sender<bool>,
 }
 
 /// Runs the controllers against a real cluster, until the future is dropped or something fails for good.
@@ -44,7 +45,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         azure,
         fence,
         policy_flags,
-        ready,
+        planned,
     } = context;
     let observed = cluster::watch(client.clone(), &azure.borrow().0);
     let places_services = azure.borrow().0.controllers.services;
@@ -69,15 +70,20 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     } else {
         chains.send_replace(Some(Arc::new(from_flags)));
     }
-    if handle
-        .progress()
-        .wait_for(|progress| progress.rounds > 0)
-        .await
-        .is_ok()
-    {
-        ready.set(true);
+    let report_first_plan = async {
+        let mut progress = handle.progress();
+        let has_planned = progress
+            .wait_for(|progress| progress.rounds > 0)
+            .await
+            .is_ok();
+        planned.send_replace(has_planned);
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = report_first_plan => {}
+        () = next_ended(&mut running) => {}
+        stalled = monitor::run(&handle) => return Err(stalled),
     }
-    running.join_next().await.map(joined);
     bail!("the watches on the cluster have ended")
 }
 

@@ -37,6 +37,10 @@ pub struct Metrics {
     held_changes: Gauge,
     unfinished_services: Gauge,
     failing_resources: Gauge,
+    failing_reads: Gauge,
+    last_read_age: Gauge,
+    waiting_nodes: Gauge,
+    watch_failures: Family<Fixed<1>, Counter>,
     plan_duration: Histogram,
     policy_names: Mutex<BTreeSet<String>>,
     policy_duration: Histograms<Named<1>>,
@@ -105,6 +109,26 @@ impl Metrics {
                 r,
                 "failing_resources",
                 "Azure resources whose last write failed",
+            ),
+            failing_reads: new(
+                r,
+                "failing_reads",
+                "Reads of Azure whose last attempt failed",
+            ),
+            last_read_age: new(
+                r,
+                "last_read_age_seconds",
+                "Time since Azure last answered a read",
+            ),
+            waiting_nodes: new(
+                r,
+                "waiting_nodes",
+                "Nodes that wait to be initialised or for a pod range",
+            ),
+            watch_failures: new(
+                r,
+                "watch_failures",
+                "Lists and watches of Kubernetes that failed",
             ),
             plan_duration: add(
                 r,
@@ -204,6 +228,21 @@ impl Metrics {
         self.failing_resources.set(count as i64);
     }
 
+    pub fn set_reads(&self, failing: usize, since_last_answer: Duration) {
+        self.failing_reads.set(failing as i64);
+        self.last_read_age.set(since_last_answer.as_secs() as i64);
+    }
+
+    pub fn set_waiting_nodes(&self, count: usize) {
+        self.waiting_nodes.set(count as i64);
+    }
+
+    pub fn watch_failed(&self, resource: &'static str) {
+        self.watch_failures
+            .get_or_create(&[("resource", resource)])
+            .inc();
+    }
+
     pub fn plan_duration(&self, took: Duration) {
         self.plan_duration.observe(took.as_secs_f64());
     }
@@ -254,6 +293,9 @@ impl Metrics {
                 &self.held_changes,
                 &self.unfinished_services,
                 &self.failing_resources,
+                &self.failing_reads,
+                &self.last_read_age,
+                &self.waiting_nodes,
             ] {
                 gauge.set(0);
             }

@@ -1,12 +1,14 @@
 //! `poolkeeper run`: the controller.
 
+mod access;
 mod flags;
 mod ignored;
 mod reload;
 
 use std::sync::Arc;
 
-use tracing::info;
+use tokio::sync::watch;
+use tracing::{info, warn};
 
 use self::{
     flags::{ElectionFlags, ServerFlags},
@@ -26,6 +28,7 @@ use crate::{
     },
 };
 
+const OPEN_FILES: u64 = 65_536;
 const EXAMPLES: &str = "\
 Examples:
   poolkeeper run --cloud-config /etc/kubernetes/azure.json --cluster-name prod
@@ -59,6 +62,10 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut stop = Box::pin(stop_signal()?);
     info!(version = env!("CARGO_PKG_VERSION"), "starting poolkeeper");
     args.ignored.log();
+    // Container runtimes leave a soft limit of 1,024, and each call in flight may take a connection.
+    if let Err(cause) = rlimit::increase_nofile_limit(OPEN_FILES) {
+        warn!("cannot raise the limit on open files: {cause}");
+    }
     let source = args.connection.source().await?;
     let client = args.connection.client().await?;
     let fence = if args.election.leader_elect {
@@ -67,7 +74,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
         Fence::open()
     };
     let ready = Readiness::default();
-    let _server = match args.server.options()? {
+    let server = match args.server.options()? {
         Some(options) => Some(
             server::start(
                 options,
@@ -94,17 +101,22 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
         .as_ref()
         .map(|_| Chain::from_flags(&args.policies))
         .transpose()?;
+    let (planned, mut has_planned) = watch::channel(false);
     let context = Context {
         client: client.clone(),
-        azure,
+        azure: azure.clone(),
         fence: fence.clone(),
         policy_flags: args.policies,
-        ready: ready.clone(),
+        planned,
     };
     let work = control(context);
     match election {
         Some(election) => {
-            ready.set(true);
+            election.check()?;
+            tokio::select! {
+                () = &mut stop => return Ok(Outcome::Done),
+                () = access::confirm(&client, &azure) => ready.set(true),
+            }
             election
                 .lead(client, fence, stop, work)
                 .await?
@@ -112,9 +124,17 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
         }
         None => {
             metrics().set_leader(true);
+            // With no other replica to leave the work to, it does what it can meanwhile.
+            let become_ready = async {
+                access::confirm(&client, &azure).await;
+                let has_planned = has_planned.wait_for(|planned| *planned).await.is_ok();
+                ready.set(has_planned);
+                std::future::pending().await
+            };
             tokio::select! {
                 () = stop => fence.close(),
                 ended = work => ended?,
+                () = become_ready, if server.is_some() => {}
             }
         }
     }

@@ -142,6 +142,6 @@ fn log_remarks(config: &Config, old: Option<&Config>) {
         .iter()
         .filter(|warning| old.is_none_or(|old| !old.warnings.contains(warning)))
     {
-        warn!("azure.json: {warning}");
+        warn!("configuration: {warning}");
     }
 }

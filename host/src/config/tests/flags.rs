@@ -62,6 +62,18 @@ fn the_mask_size_applies_to_the_clusters_one_family() {
 }
 
 #[test]
+fn with_two_families_the_mask_size_is_only_warned_of() {
+    let flags = Flags::parse(&[
+        "--cluster-cidr=10.244.0.0/16,fd00::/48",
+        "--node-cidr-mask-size=25",
+    ]);
+    let config = from_text(&file(json!({})).to_string(), &flags.unwrap()).unwrap();
+    let nodes = config.settings.nodes;
+    assert_eq!((nodes.mask_size_ipv4, nodes.mask_size_ipv6), (24, 64));
+    assert!(config.warnings[0].starts_with("--node-cidr-mask-size has no effect"));
+}
+
+#[test]
 fn a_wrong_flag_is_named() {
     for (line, expected) in [
         (

@@ -162,6 +162,30 @@ async fn monitoring_objects_lead_to_the_pods() {
         of("PrometheusRule")["spec"]["groups"][0]["rules"][0]["alert"],
         "PoolkeeperNoLeader"
     );
+    let own = r#"absent(poolkeeper_leader{job="poolkeeper",namespace="kube-system"})"#;
+    assert!(
+        of("PrometheusRule")["spec"]["groups"][0]["rules"][0]["expr"]
+            .text()
+            .ends_with(own)
+    );
+
+    let token = &of("Secret")["metadata"];
+    assert_eq!(
+        monitor["spec"]["endpoints"][0]["authorization"]["credentials"]["name"],
+        token["name"]
+    );
+    let account = &token["annotations"]["kubernetes.io/service-account.name"];
+    let binding = objects
+        .iter()
+        .find(|object| object["subjects"][0]["name"] == *account);
+    let role = &binding.unwrap()["roleRef"]["name"];
+    let role = objects
+        .iter()
+        .find(|object| object["kind"] == "ClusterRole" && object["metadata"]["name"] == *role);
+    assert_eq!(
+        role.unwrap()["rules"],
+        json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}])
+    );
 }
 
 #[tokio::test]

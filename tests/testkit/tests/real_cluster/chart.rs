@@ -315,3 +315,50 @@ async fn fewer_controllers_work_with_their_fewer_rights() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_takeover_that_would_drop_pod_ranges_or_routes_is_refused() {
+    let (world, chart) = (World::new().await, checkout("deploy/chart"));
+    let container = json!({
+        "name": "cloud-controller-manager",
+        "image": "registry.example/upstream:1",
+        "args": ["--cloud-provider=azure", "--controllers=*,-cloud-node", "--allocate-node-cidrs=true", "--cluster-cidr=10.244.0.0/16"],
+    });
+    let labels = json!({"component": "cloud-controller-manager"});
+    let upstream = json!({"metadata": {"name": "cloud-controller-manager"}, "spec": {
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+    }});
+    let deployments = "/apis/apps/v1/namespaces/kube-system/deployments";
+    world.kubernetes.create(deployments, &upstream).await;
+    let install = async |values: &str| {
+        let chart = chart.to_str().unwrap();
+        let arguments = [
+            "install",
+            "poolkeeper",
+            chart,
+            "-n",
+            "kube-system",
+            "--dry-run=server",
+            "--set",
+            values,
+        ];
+        world.tool(&HELM, &arguments).await
+    };
+    let refusal = install("replicas=1").await.stderr;
+    assert!(
+        refusal.contains("controllers.podCIDRs and controllers.routes"),
+        "{refusal}"
+    );
+    for values in [
+        "controllers.podCIDRs=true,controllers.routes=true,clusterCIDRs={10.244.0.0/16}",
+        "allowDroppedControllers=true",
+        "loadBalancerClass=trial",
+    ] {
+        install(values).await.success();
+    }
+    world
+        .kubernetes
+        .delete(&format!("{deployments}/cloud-controller-manager"))
+        .await;
+}

@@ -116,3 +116,51 @@ async fn a_given_certificate_is_served_and_metrics_can_be_opened() {
         })
         .await;
 }
+
+#[tokio::test]
+async fn a_replica_is_ready_and_leads_only_once_it_can_list_and_stays_so_through_an_outage() {
+    let world = World::new().await;
+    world.add(Machines::scale_set("pool", 1)).await;
+    let refuse = |status, code| {
+        let effect = Effect::Refuse(Refusal::new(status, code, "No."));
+        world.azure(|azure| azure.inject(Fault::on("GET", "/subscriptions/", effect).always()));
+    };
+    let lease =
+        "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
+    let log_says = async |words: &str| {
+        world
+            .until(words, async || world.controller().log().contains(words))
+            .await;
+    };
+    refuse(403, "AuthorizationFailed");
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .danger_accept_invalid_certs(true);
+    let launch = Launch::default()
+        .flag("--leader-elect=true")
+        .flag("--leader-elect-retry-period=400ms")
+        .flag("--refresh-interval=1s")
+        .flag("--authorization-always-allow-paths=/metrics");
+    let endpoints = Endpoints::start(&world, launch, client.build().unwrap());
+    log_says("not ready, and will try again: cannot list in Azure").await;
+    assert_eq!(endpoints.get("/readyz", None).await.0, 503);
+    assert_eq!(endpoints.get("/healthz", None).await.0, 200);
+    assert!(world.kubernetes.find(lease).await.is_none());
+
+    world.azure(|azure| azure.clear_faults());
+    world.expose(Service::new("web")).await;
+    refuse(503, "ServiceUnavailable");
+    let reads_fail = async || {
+        let metrics = endpoints.get("/metrics", None).await.1;
+        metrics.contains("poolkeeper_leader 1") && !metrics.contains("poolkeeper_failing_reads 0")
+    };
+    world
+        .until("the leader reports failing reads", reads_fail)
+        .await;
+    let renewed = async || world.kubernetes.get(lease).await["spec"]["renewTime"].take();
+    let before = renewed().await;
+    world
+        .until("the Lease is renewed", async || renewed().await != before)
+        .await;
+    assert_eq!(endpoints.get("/readyz", None).await.0, 200);
+}

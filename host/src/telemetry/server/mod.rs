@@ -1,7 +1,9 @@
 //! The https server that the kubelet probes and Prometheus scrapes.
 
+mod connections;
+
 use std::{
-    net::{SocketAddr, TcpListener},
+    net::SocketAddr,
     path::PathBuf,
     sync::{
         Arc,
@@ -22,7 +24,7 @@ use axum::{
 use axum_server::tls_rustls::RustlsConfig;
 use http::{StatusCode, header};
 use tokio::task::JoinSet;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use super::metrics;
 
@@ -80,10 +82,9 @@ pub async fn start(
         open_paths,
     } = options;
     let tls = tls(certificate.as_ref()).await?;
-    let listener = TcpListener::bind(address).with_context(|| {
+    let listener = connections::listen(address).with_context(|| {
         format!("cannot listen on {address}; choose another --secure-port, or 0 for no server")
     })?;
-    listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     let render = get(async || ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics().render()));
     let routes = Router::new()
@@ -96,14 +97,8 @@ pub async fn start(
             Arc::new(Protection { gate, open_paths }),
             protect,
         ));
-    let serving =
-        axum_server::from_tcp_rustls(listener, tls.clone())?.serve(routes.into_make_service());
     let mut tasks = JoinSet::new();
-    tasks.spawn(async move {
-        if let Err(cause) = serving.await {
-            error!("the server for probes and metrics stopped: {cause}");
-        }
-    });
+    tasks.spawn(connections::serve(listener, tls.clone(), routes));
     if let Some((certificate, key)) = certificate {
         tasks.spawn(keep_certificate_current(tls, certificate, key));
     }
