@@ -34,6 +34,14 @@ pub struct SignIn {
     pub token: Option<String>,
 }
 
+/// How the token endpoint fails.
+#[derive(Clone, Copy, Debug)]
+pub enum Outage {
+    Unavailable,
+    /// Status 200 with a body that is not JSON.
+    Garbage,
+}
+
 #[derive(Debug)]
 pub struct Entra {
     /// The name under which `/metadata/endpoints` lists this cloud.
@@ -48,6 +56,7 @@ pub struct Entra {
     pub token_lifetime: Duration,
     /// Lets calls through without a token, for clients that are driven in-process.
     pub allow_anonymous: bool,
+    pub outage: Option<Outage>,
     pub sign_ins: Vec<SignIn>,
     expiries: BTreeMap<String, Instant>,
     issued: u64,
@@ -63,6 +72,7 @@ impl Default for Entra {
             assertions: None,
             token_lifetime: Duration::from_secs(3600),
             allow_anonymous: false,
+            outage: None,
             sign_ins: Vec::new(),
             expiries: BTreeMap::new(),
             issued: 0,
@@ -136,13 +146,18 @@ impl Entra {
     }
 
     fn client_credentials(&mut self, tenant: &str, fields: BTreeMap<String, String>) -> Answer {
-        let (token, answer) = match self.objection(tenant, &fields) {
-            Some((error, number, text)) => {
+        let (token, answer) = match (self.outage, self.objection(tenant, &fields)) {
+            (Some(Outage::Unavailable), _) => (
+                None,
+                Answer::new(503, json!({"error": "temporarily_unavailable"})),
+            ),
+            (Some(Outage::Garbage), _) => (None, Answer::garbage()),
+            (None, Some((error, number, text))) => {
                 let description = format!("AADSTS{number}: {text}");
                 let body = json!({"error": error, "error_description": description, "error_codes": [number]});
                 (None, Answer::new(400, body))
             }
-            None => {
+            (None, None) => {
                 let (token, seconds) = (self.issue_token(), self.token_lifetime.as_secs());
                 let body =
                     json!({"token_type": "Bearer", "access_token": token, "expires_in": seconds});

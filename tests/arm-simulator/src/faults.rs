@@ -19,6 +19,8 @@ pub enum Effect {
     Cancel,
     /// The write is applied, but its operation runs until another write replaces it.
     NeverEnd,
+    /// Status 200 with a body that is not JSON, and nothing applied.
+    Garbage,
     /// No reply ever comes, and nothing is applied.
     Hang,
     ResetBeforeApplying,

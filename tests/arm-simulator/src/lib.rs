@@ -26,14 +26,16 @@ use std::{
 
 use tokio::time::Instant;
 
-use self::protocol::{operations::Operations, throttle::Buckets};
+use self::protocol::{lag::Past, operations::Operations, throttle::Buckets};
 pub use self::{
     calls::{Call, Role},
     cloud::{
         Cloud, Power,
+        firewall::{Firewall, PROBE_SOURCE},
         id::{Kind, name_of, owner_of, parent_of},
+        traffic::{Backend, backend_port},
     },
-    entra::{CLIENT_ID, CLIENT_SECRET, Entra, MANAGED_IDENTITY_PATH, SignIn, TENANT},
+    entra::{CLIENT_ID, CLIENT_SECRET, Entra, MANAGED_IDENTITY_PATH, Outage, SignIn, TENANT},
     faults::{Effect, Fault, NoReply},
     fleet::{Fleet, Host, LoadBalancer, MachineKind, Machines, Part, PublicIp, Site, Sku},
     refusal::Refusal,
@@ -55,6 +57,9 @@ pub struct Simulator {
     before_write: Option<Hook>,
     after_write: Option<Hook>,
     operations: Operations,
+    past: Past,
+    /// When [`Simulator::advance`] last ran.
+    advanced: Instant,
     buckets: Buckets,
     random: fastrand::Rng,
     began: Instant,
@@ -72,6 +77,8 @@ impl Simulator {
             before_write: None,
             after_write: None,
             operations: Operations::default(),
+            past: Past::default(),
+            advanced: Instant::now(),
             buckets: Buckets::default(),
             random: fastrand::Rng::with_seed(seed),
             began: Instant::now(),

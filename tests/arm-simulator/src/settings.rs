@@ -7,6 +7,13 @@ use std::time::Duration;
 pub struct Settings {
     /// How long a write takes to end.
     pub latency: Latency,
+    /// A write reaches traffic only when its operation ends; see [`crate::Cloud::in_effect`]. Reads
+    /// show it from its acceptance either way.
+    pub land_at_end: bool,
+    /// How old the state is that a list shows. Writes and polls always see the present.
+    pub list_lag: Duration,
+    /// The same for the GET of one resource.
+    pub get_lag: Duration,
     pub polling: Polling,
     /// The `Retry-After`, in seconds, on accepted writes and unfinished polls.
     pub poll_hint: Option<u64>,
@@ -29,6 +36,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             latency: Latency::NONE,
+            land_at_end: false,
+            list_lag: Duration::ZERO,
+            get_lag: Duration::ZERO,
             polling: Polling::AsyncOperation,
             poll_hint: None,
             page_size: 1000,
@@ -39,6 +49,12 @@ impl Default for Settings {
             allowed_actions: None,
             log_bodies: true,
         }
+    }
+}
+
+impl Settings {
+    pub fn longest_lag(&self) -> Duration {
+        self.list_lag.max(self.get_lag)
     }
 }
 

@@ -232,6 +232,7 @@ impl Cloud {
     /// Ends the operation on a resource, leaving it in `state`, or gone if it was being deleted.
     pub(crate) fn settle(&mut self, id: &str, state: &str) {
         let id = owner_of(id);
+        self.land(id);
         let Some(entry) = self.entry_mut(id) else {
             return;
         };

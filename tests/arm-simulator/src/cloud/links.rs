@@ -18,20 +18,22 @@ pub(crate) const POOLS: &str = "loadBalancerBackendAddressPools";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Links {
-    users: BTreeMap<String, Arc<BTreeSet<String>>>,
+    users: Arc<BTreeMap<Arc<str>, Arc<BTreeSet<String>>>>,
 }
 
 impl Links {
     /// The ids of whatever uses `target`.
     pub fn users<'a>(&'a self, target: &str) -> impl Iterator<Item = &'a str> + use<'a> {
         self.users
-            .get(&key(target))
+            .get(key(target).as_str())
             .into_iter()
             .flat_map(|users| users.iter().map(String::as_str))
     }
 
     pub fn count(&self, target: &str) -> usize {
-        self.users.get(&key(target)).map_or(0, |users| users.len())
+        self.users
+            .get(key(target).as_str())
+            .map_or(0, |users| users.len())
     }
 
     /// The scale-set models that name a pool.
@@ -46,15 +48,17 @@ impl Links {
             new.map(links_of).unwrap_or_default(),
         );
         for (target, user) in old.difference(&new) {
-            if let Some(users) = self.users.get_mut(target) {
+            let index = Arc::make_mut(&mut self.users);
+            if let Some(users) = index.get_mut(target.as_str()) {
                 Arc::make_mut(users).remove(user);
                 if users.is_empty() {
-                    self.users.remove(target);
+                    index.remove(target.as_str());
                 }
             }
         }
         for (target, user) in new.difference(&old) {
-            Arc::make_mut(self.users.entry(target.clone()).or_default()).insert(user.clone());
+            let index = Arc::make_mut(&mut self.users);
+            Arc::make_mut(index.entry(target.as_str().into()).or_default()).insert(user.clone());
         }
         old.symmetric_difference(&new)
             .map(|(target, _)| target.clone())

@@ -2,10 +2,12 @@
 
 mod addresses;
 mod change;
+pub(crate) mod firewall;
 pub(crate) mod id;
+mod landing;
 pub(crate) mod links;
 mod render;
-mod traffic;
+pub(crate) mod traffic;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -74,6 +76,9 @@ pub(crate) fn guid(number: u64) -> String {
     )
 }
 
+/// By id, in lower case.
+type Entries = BTreeMap<Arc<str>, Arc<Entry>>;
+
 /// The resources of every subscription. A clone shares their bodies, so it serves as a snapshot.
 ///
 /// Methods that take a `path` accept a full resource id or a short one within the cluster's resource group, such as
@@ -83,7 +88,11 @@ pub struct Cloud {
     pub site: Site,
     pub quirks: Quirks,
     groups: BTreeSet<String>,
-    entries: BTreeMap<Kind, BTreeMap<String, Arc<Entry>>>,
+    entries: BTreeMap<Kind, Arc<Entries>>,
+    /// For each resource whose last write has yet to land, the version in effect, if it had one.
+    unlanded: BTreeMap<String, Option<Arc<Entry>>>,
+    /// Grows with every change to any resource.
+    pub(crate) version: u64,
     pub(crate) links: Links,
     serial: u64,
     /// The next number in each address range and group of machines. Never reusing one shows what was replaced.
@@ -99,6 +108,8 @@ impl Cloud {
             quirks: Quirks::default(),
             groups: BTreeSet::new(),
             entries: BTreeMap::new(),
+            unlanded: BTreeMap::new(),
+            version: 0,
             links: Links::default(),
             serial: 0,
             cursors: BTreeMap::new(),
@@ -165,7 +176,10 @@ impl Cloud {
         let mut changed = Vec::new();
         for (&kind, entries) in &self.entries {
             let old = earlier.entries.get(&kind);
-            for (id, entry) in entries {
+            if old.is_some_and(|old| Arc::ptr_eq(old, entries)) {
+                continue;
+            }
+            for (id, entry) in entries.iter() {
                 let before = old.and_then(|old| old.get(id));
                 if before.is_none_or(|before| !Arc::ptr_eq(before, entry)) {
                     changed.push((kind, before.map(|before| &before.body), Some(&entry.body)));
@@ -173,7 +187,7 @@ impl Cloud {
             }
             let gone = old
                 .into_iter()
-                .flatten()
+                .flat_map(|old| old.iter())
                 .filter(|(id, _)| !entries.contains_key(*id));
             changed.extend(gone.map(|(_, entry)| (kind, Some(&entry.body), None)));
         }
@@ -202,13 +216,14 @@ impl Cloud {
         after: Option<&str>,
     ) -> impl Iterator<Item = &'a Entry> + use<'a> {
         let prefix = key(prefix);
-        let start = after.map_or(Bound::Included(prefix.clone()), |after| {
-            Bound::Excluded(key(after))
-        });
+        let after = after.map(key);
+        let start = after
+            .as_deref()
+            .map_or(Bound::Included(prefix.as_str()), Bound::Excluded);
         let range = self
             .entries
             .get(&kind)
-            .map(|entries| entries.range((start, Bound::Unbounded)));
+            .map(|entries| entries.range::<str, _>((start, Bound::Unbounded)));
         range
             .into_iter()
             .flatten()
@@ -220,16 +235,20 @@ impl Cloud {
     pub(crate) fn entry(&self, id: &str) -> Option<&Entry> {
         self.entries
             .get(&Kind::of(id)?)?
-            .get(&key(owner_of(id)))
+            .get(key(owner_of(id)).as_str())
             .map(Arc::as_ref)
     }
 
     /// For changes that leave the resource's references as they are.
     pub(crate) fn entry_mut(&mut self, id: &str) -> Option<&mut Entry> {
-        self.entries
-            .get_mut(&Kind::of(id)?)?
-            .get_mut(&key(owner_of(id)))
+        self.entries_mut(Kind::of(id)?)
+            .get_mut(key(owner_of(id)).as_str())
             .map(Arc::make_mut)
+    }
+
+    fn entries_mut(&mut self, kind: Kind) -> &mut Entries {
+        self.version += 1;
+        Arc::make_mut(self.entries.entry(kind).or_default())
     }
 
     /// The stored body of a resource or of one of its children.
@@ -271,15 +290,14 @@ impl Cloud {
         self.groups.insert(key(id::group_of(&id)));
         let entry = Arc::new(entry);
         let old = self
-            .entries
-            .entry(entry.kind)
-            .or_default()
-            .insert(key(&id), entry.clone());
+            .entries_mut(entry.kind)
+            .insert(key(&id).into(), entry.clone());
         self.relink(old.as_deref(), Some(&entry));
     }
 
     pub(crate) fn discard(&mut self, id: &str) {
-        let old = Kind::of(id).and_then(|kind| self.entries.get_mut(&kind)?.remove(&key(id)));
+        let old = Kind::of(id).and_then(|kind| self.entries_mut(kind).remove(key(id).as_str()));
+        self.land(id);
         self.relink(old.as_deref(), None);
     }
 

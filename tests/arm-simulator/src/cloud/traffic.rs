@@ -1,22 +1,29 @@
 //! Where traffic would go: views for assertions.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
+use std::collections::BTreeSet;
 
-use ipnet::IpNet;
 use serde_json::Value;
 
 use super::{
-    Cloud,
-    id::{Kind, key, owner_of},
+    Cloud, Entry, Power,
+    firewall::PROBE_SOURCE,
+    id::{Kind, key, name_of, owner_of},
     links::{address_key, ip_configurations, pools_of},
 };
 use crate::{
     json::Json,
-    resources::{
-        load_balancer::{ip_members, pools_of_rule},
-        security_group::{default_rules, port_range, prefix, values},
-    },
+    resources::load_balancer::{ip_members, pools_of_rule},
 };
+
+/// A member of a pool.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Backend {
+    /// The computer name, or else the NIC's name or the address.
+    pub host: String,
+    pub address: String,
+    /// It has a machine that runs, and its admin state is not `Down`.
+    pub is_up: bool,
+}
 
 impl Cloud {
     /// The names of all load balancers, public IPs, private link services and security rules.
@@ -160,16 +167,27 @@ impl Cloud {
         }))
     }
 
+    /// The VM or instance behind an IP configuration.
+    fn machine_of(&self, member: &str) -> Option<&Entry> {
+        let owner = owner_of(member);
+        match Kind::of(owner)? {
+            Kind::Nic => self.entry(self.links.users(owner).next()?),
+            Kind::Instance => self.entry(owner),
+            _ => None,
+        }
+    }
+
+    fn is_running(&self, member: &str) -> bool {
+        self.machine_of(member)
+            .is_some_and(|machine| machine.power == Power::Running)
+    }
+
     /// The computer name behind an IP configuration.
     pub(crate) fn host_of(&self, member: &str) -> String {
-        let owner = owner_of(member);
-        let machine = if Kind::of(owner) == Some(Kind::Nic) {
-            self.links.users(owner).next()
-        } else {
-            Some(owner)
-        };
-        let name = machine.and_then(|id| self.body(id)?.prop("osProfile")["computerName"].as_str());
-        key(name.unwrap_or_else(|| super::id::name_of(owner)))
+        let name = self
+            .machine_of(member)
+            .and_then(|machine| machine.body.prop("osProfile")["computerName"].as_str());
+        key(name.unwrap_or_else(|| name_of(owner_of(member))))
     }
 
     /// The private address of an IP configuration.
@@ -189,90 +207,109 @@ impl Cloud {
         })
     }
 
-    /// Whether `source` (an address or a service tag) gets through to `address:port`: a rule takes the traffic, and
-    /// the security group admits it to the address that the rule sends it to.
-    pub fn reaches(&self, source: &str, address: &str, protocol: &str, port: u16) -> bool {
-        self.rule_for(address, protocol, port)
-            .is_some_and(|rule| self.passes(rule, source, address, protocol, port))
+    /// The members of a pool, by NIC or by address.
+    pub fn backends(&self, pool_path: &str) -> Vec<Backend> {
+        let id = self.id(pool_path);
+        let by_nic = self.links.users(&id).filter_map(|member| {
+            Some(Backend {
+                host: self.host_of(member),
+                address: self.address_of(member)?,
+                is_up: self.is_running(member),
+            })
+        });
+        let listed = self
+            .body(&id)
+            .map_or(&[][..], |pool| pool.list("loadBalancerBackendAddresses"));
+        let by_address = listed.iter().filter_map(|member| {
+            let address = member.prop("ipAddress").as_str()?;
+            let holder = self.links.users(&address_key(address)).next();
+            Some(Backend {
+                host: holder.map_or_else(|| address.to_owned(), |holder| self.host_of(holder)),
+                address: address.to_owned(),
+                is_up: holder.is_some_and(|holder| self.is_running(holder))
+                    && !member.prop("adminState").is("Down"),
+            })
+        });
+        by_nic.chain(by_address).collect()
     }
 
-    /// Like [`Cloud::reaches`], where the rule that takes the traffic is known.
-    pub fn passes(
-        &self,
-        rule: &Value,
-        source: &str,
-        address: &str,
-        protocol: &str,
-        port: u16,
-    ) -> bool {
-        let backend_port = rule
-            .prop("backendPort")
-            .as_u64()
-            .filter(|&port| port != 0)
-            .map_or(port, |port| port as u16);
+    /// The private addresses of all NICs and scale-set instances.
+    pub fn machine_addresses(&self) -> Vec<String> {
+        let of_nics = self
+            .stored(Kind::Nic)
+            .flat_map(|nic| nic.list("ipConfigurations"))
+            .filter_map(|configuration| configuration.prop("privateIPAddress").as_str())
+            .map(str::to_owned);
+        let of_instances = self
+            .entries(Kind::Instance)
+            .flat_map(|instance| &instance.addresses);
+        of_nics
+            .chain(of_instances.map(ToString::to_string))
+            .collect()
+    }
+
+    /// Whether `source` (an address or a service tag) gets through to `address:port`: a rule takes
+    /// the traffic, and the security group admits it at one or more of the addresses that the rule
+    /// sends it to.
+    pub fn reaches(&self, source: &str, address: &str, protocol: &str, port: u16) -> bool {
+        let Some(rule) = self.rule_for(address, protocol, port) else {
+            return false;
+        };
+        let (firewall, port) = (self.firewall(), backend_port(rule, port));
         if rule.prop("enableFloatingIP") == true {
-            return self.admits(source, address, protocol, backend_port);
+            return firewall.admits(source, address, protocol, port);
         }
-        pools_of_rule(rule).iter().any(|pool| {
-            let listed = self
-                .body(pool)
-                .into_iter()
-                .flat_map(ip_members)
-                .map(str::to_owned);
-            let mut members = self
-                .links
-                .users(pool)
-                .filter_map(|member| self.address_of(member))
-                .chain(listed);
-            members.any(|member| self.admits(source, &member, protocol, backend_port))
-        })
+        self.backends_of(rule)
+            .any(|backend| firewall.admits(source, &backend.address, protocol, port))
+    }
+
+    /// The machines that answer `source` at `address:port`, sorted: each is up, and the security
+    /// group admits both that traffic and Azure's probes to it.
+    pub fn answering(&self, source: &str, address: &str, protocol: &str, port: u16) -> Vec<String> {
+        let Some(rule) = self.rule_for(address, protocol, port) else {
+            return Vec::new();
+        };
+        let (firewall, probe_port) = (self.firewall(), self.probe_port(rule));
+        let is_floating = rule.prop("enableFloatingIP") == true;
+        let answers = |backend: &Backend| {
+            let destination = if is_floating {
+                address
+            } else {
+                &backend.address
+            };
+            backend.is_up
+                && firewall.admits(source, destination, protocol, backend_port(rule, port))
+                && probe_port
+                    .is_none_or(|port| firewall.admits(PROBE_SOURCE, &backend.address, "Tcp", port))
+        };
+        sorted(
+            self.backends_of(rule)
+                .filter(answers)
+                .map(|backend| backend.host),
+        )
+    }
+
+    pub fn probe_port(&self, rule: &Value) -> Option<u16> {
+        Some(self.probe_of(rule)?.prop("port").as_u64()? as u16)
+    }
+
+    fn backends_of(&self, rule: &Value) -> impl Iterator<Item = Backend> {
+        pools_of_rule(rule)
+            .into_iter()
+            .flat_map(|pool| self.backends(&pool))
     }
 
     /// Whether the cluster's security group lets a packet in, whatever the load balancers do.
     pub fn admits(&self, source: &str, destination: &str, protocol: &str, port: u16) -> bool {
-        let id = self.id(&self.site.security_group_path());
-        let Some(group) = self.body(&id) else {
-            return false;
-        };
-        static DEFAULTS: LazyLock<Value> = LazyLock::new(|| default_rules(""));
-        let matching = group
-            .list("securityRules")
-            .iter()
-            .chain(DEFAULTS.items())
-            .filter(|rule| {
-                rule.prop("direction").is("Inbound")
-                    && (rule.prop("protocol").is("*") || rule.prop("protocol").is(protocol))
-                    && values(rule, "destinationPortRange")
-                        .filter_map(port_range)
-                        .any(|range| range.contains(&port))
-                    && values(rule, "sourceAddressPrefix")
-                        .any(|pattern| self.covers(pattern, source))
-                    && values(rule, "destinationAddressPrefix")
-                        .any(|pattern| self.covers(pattern, destination))
-            });
-        matching
-            .min_by_key(|rule| rule.prop("priority").as_u64())
-            .is_some_and(|rule| rule.prop("access").is("Allow"))
+        self.firewall().admits(source, destination, protocol, port)
     }
+}
 
-    fn covers(&self, pattern: &str, party: &str) -> bool {
-        let Ok(address) = party.parse::<IpAddr>() else {
-            return pattern == "*" || pattern.eq_ignore_ascii_case(party);
-        };
-        let local = || {
-            let spaces = self
-                .stored(Kind::VirtualNetwork)
-                .flat_map(|n| n.prop("addressSpace")["addressPrefixes"].items());
-            spaces
-                .filter_map(|space| space.text().parse::<IpNet>().ok())
-                .any(|space| space.contains(&address))
-        };
-        match key(pattern).as_str() {
-            "*" => true,
-            "virtualnetwork" => local(),
-            "internet" => !local(),
-            _ => prefix(pattern).is_some_and(|range| range.contains(&address)),
-        }
+/// The port at which a rule's traffic for `frontend_port` arrives.
+pub fn backend_port(rule: &Value, frontend_port: u16) -> u16 {
+    match rule.prop("backendPort").as_u64() {
+        None | Some(0) => frontend_port,
+        Some(port) => port as u16,
     }
 }
 

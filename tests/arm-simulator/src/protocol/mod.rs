@@ -1,5 +1,6 @@
 //! ARM over HTTP: from a request to its reply.
 
+pub(super) mod lag;
 pub(super) mod operations;
 mod rbac;
 mod reads;
@@ -24,6 +25,8 @@ pub(super) struct Answer {
     status: u16,
     /// Null for none.
     body: Value,
+    /// Sent in place of the body.
+    html: Option<&'static str>,
     headers: Vec<(&'static str, String)>,
 }
 
@@ -32,12 +35,21 @@ impl Answer {
         Self {
             status,
             body,
+            html: None,
             headers: Vec::new(),
         }
     }
 
     pub fn ok(body: Value) -> Self {
         Self::new(200, body)
+    }
+
+    /// What a proxy or a captive portal might send in ARM's place.
+    pub fn garbage() -> Self {
+        Self {
+            html: Some("<html><body>Please try again later.</body></html>"),
+            ..Self::ok(Value::Null)
+        }
     }
 
     fn with(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
@@ -51,11 +63,14 @@ impl Answer {
         for (name, value) in self.headers {
             response = response.header(name, value);
         }
-        let built = match self.body {
-            Value::Null => response.body(Bytes::new()),
-            body => response
+        let built = match (self.html, self.body) {
+            (Some(html), _) => response
+                .header("content-type", "text/html")
+                .body(html.into()),
+            (None, Value::Null) => response.body(Bytes::new()),
+            (None, body) => response
                 .header("content-type", "application/json; charset=utf-8")
-                .body(body.to_string().into()),
+                .body(serde_json::to_vec(&body).expect("JSON has a text").into()),
         };
         built.expect("the simulator's statuses and headers are valid")
     }
@@ -165,6 +180,7 @@ impl Simulator {
         let effect = self.faults.iter_mut().find_map(|fault| fault.strike(call));
         match &effect {
             Some(Effect::Refuse(refusal)) => return Ok(Err(refusal.clone())),
+            Some(Effect::Garbage) => return Ok(Ok(Answer::garbage())),
             Some(Effect::Hang) => return Err(NoReply::Hang),
             Some(Effect::ResetBeforeApplying) => return Err(NoReply::Reset),
             _ => {}

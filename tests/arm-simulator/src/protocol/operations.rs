@@ -78,13 +78,17 @@ impl Simulator {
     /// Ends the operations that are due. [`Simulator::handle`] does so itself; call this before looking at the cloud.
     pub fn advance(&mut self) {
         let now = Instant::now();
-        while let Some(&(_, number)) = self
+        // Callers advance before they change the cloud, so what is new dates from the last time.
+        let advanced = std::mem::replace(&mut self.advanced, now);
+        self.record_state(advanced);
+        while let Some(&(due, number)) = self
             .operations
             .by_due_time
             .first()
             .filter(|(due, _)| *due <= now)
         {
             self.end(number);
+            self.record_state(due);
         }
     }
 
@@ -114,7 +118,11 @@ impl Simulator {
                 (operation.error, operation.leaves) = (Kind::of(id).map(cancellation), None);
                 self.end(earlier);
             }
-            self.cloud.commit(change);
+            if self.settings.land_at_end {
+                self.cloud.commit_without_landing(change);
+            } else {
+                self.cloud.commit(change);
+            }
         }
         let due = ending.after.map(|after| Instant::now() + after);
         let leaves = ending.applies.then_some(if ending.error.is_some() {

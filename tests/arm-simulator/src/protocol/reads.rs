@@ -7,7 +7,7 @@ use super::{
     route::{Route, Target},
 };
 use crate::{
-    Kind, Refusal, Simulator,
+    Cloud, Kind, Refusal, Settings, Simulator,
     cloud::{
         Entry,
         id::{key, name_of, owner_of, parent_of},
@@ -23,12 +23,36 @@ const AFTER_EMPTY_PAGE: char = '!';
 
 impl Simulator {
     pub(super) fn read(&self, route: &Route) -> Verdict<Answer> {
+        let lag = match route.target {
+            Target::Operation { number, result } => return self.poll(number, result),
+            Target::List { .. }
+            | Target::Children { .. }
+            | Target::ScaleSetNics { name: None, .. } => self.settings.list_lag,
+            _ => self.settings.get_lag,
+        };
+        let reader = Reader {
+            cloud: self.past.state(lag).unwrap_or(&self.cloud),
+            settings: &self.settings,
+            origin: &self.origin,
+        };
+        reader.read(route)
+    }
+}
+
+/// Answers reads from one state of the cloud.
+struct Reader<'a> {
+    cloud: &'a Cloud,
+    settings: &'a Settings,
+    origin: &'a str,
+}
+
+impl Reader<'_> {
+    fn read(&self, route: &Route) -> Verdict<Answer> {
         match &route.target {
             Target::Provider => Ok(Answer::ok(self.provider(route))),
-            Target::Operation { number, result } => self.poll(*number, *result),
             Target::List { kind, prefix } => self.list(route, *kind, prefix),
             Target::Resource { id, .. } => {
-                let entry = self.existing(id)?;
+                let entry = self.cloud.existing(id)?;
                 let mut body = self
                     .cloud
                     .find(id)
@@ -39,30 +63,18 @@ impl Simulator {
                 Ok(Answer::ok(body).with("etag", entry.etag()))
             }
             Target::Children { parent, list } => Ok(Answer::ok(
-                json!({"value": self.cloud.render(self.existing(parent)?).prop(list)}),
+                json!({"value": self.cloud.render(self.cloud.existing(parent)?).prop(list)}),
             )),
-            Target::InstanceView { id } => {
-                Ok(Answer::ok(self.cloud.instance_view(self.existing(id)?)))
-            }
+            Target::InstanceView { id } => Ok(Answer::ok(
+                self.cloud.instance_view(self.cloud.existing(id)?),
+            )),
             Target::ScaleSetNics { id, name } => self.scale_set_nics(route, id, name.as_deref()),
-            Target::Action { .. } => Err(Refusal::new(
+            Target::Action { .. } | Target::Operation { .. } => Err(Refusal::new(
                 405,
                 "MethodNotAllowed",
                 "An action needs POST.",
             )),
         }
-    }
-
-    /// The resource that `id` names or lies within.
-    pub(super) fn existing(&self, id: &str) -> Verdict<&Entry> {
-        let owner = owner_of(id);
-        self.cloud.entry(id).ok_or_else(|| match Kind::of(id) {
-            Some(Kind::Instance) if self.cloud.scale_set_of(id).is_none() => {
-                missing_parent(parent_of(owner))
-            }
-            Some(Kind::Instance) => Refusal::missing_child(owner),
-            _ => Refusal::missing(owner),
-        })
     }
 
     fn provider(&self, route: &Route) -> Value {
@@ -135,10 +147,10 @@ impl Simulator {
     }
 
     fn scale_set_nics(&self, route: &Route, id: &str, name: Option<&str>) -> Verdict<Answer> {
-        let entry = self
-            .cloud
-            .entry(id)
-            .map_or_else(|| self.existing(&format!("{id}/virtualMachines/0")), Ok)?;
+        let entry = self.cloud.entry(id).map_or_else(
+            || self.cloud.existing(&format!("{id}/virtualMachines/0")),
+            Ok,
+        )?;
         if is_flexible(&entry.body) {
             return Err(Refusal::missing_child(&route.path));
         }
@@ -190,6 +202,20 @@ impl Simulator {
             body["nextLink"] = format!("{}{}?{}", self.origin, route.path, query.finish()).into();
         }
         Answer::ok(body)
+    }
+}
+
+impl Cloud {
+    /// The resource that `id` names or lies within.
+    pub(super) fn existing(&self, id: &str) -> Verdict<&Entry> {
+        let owner = owner_of(id);
+        self.entry(id).ok_or_else(|| match Kind::of(id) {
+            Some(Kind::Instance) if self.scale_set_of(id).is_none() => {
+                missing_parent(parent_of(owner))
+            }
+            Some(Kind::Instance) => Refusal::missing_child(owner),
+            _ => Refusal::missing(owner),
+        })
     }
 }
 

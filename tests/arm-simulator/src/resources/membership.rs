@@ -407,6 +407,7 @@ pub(crate) fn migrate_to_addresses(cloud: &mut Cloud, id: &str, request: &Value)
     if let Some(unknown) = pools.iter().find(|pool| cloud.body(pool).is_none()) {
         return Err(Refusal::missing_child(unknown));
     }
+    cloud.land(id);
     let network = cloud.id(&cloud.site.virtual_network_path());
     for pool in &pools {
         let members: Vec<Value> = (cloud.links.users(pool))

@@ -14,13 +14,19 @@ use crate::{
 const ADDRESS_FIELDS: [&str; 2] = ["sourceAddressPrefix", "destinationAddressPrefix"];
 const PORT_FIELDS: [&str; 2] = ["sourcePortRange", "destinationPortRange"];
 
-fn plural(field: &str) -> String {
-    format!("{field}{}", if field.ends_with('x') { "es" } else { "s" })
+fn plural(field: &str) -> &'static str {
+    match field {
+        "sourceAddressPrefix" => "sourceAddressPrefixes",
+        "destinationAddressPrefix" => "destinationAddressPrefixes",
+        "sourcePortRange" => "sourcePortRanges",
+        "destinationPortRange" => "destinationPortRanges",
+        _ => unreachable!("{field} has no plural"),
+    }
 }
 
 /// What a rule holds in a field and in its plural twin.
 pub(crate) fn values<'a>(rule: &'a Value, field: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    rule.list(&plural(field))
+    rule.list(plural(field))
         .iter()
         .chain([rule.prop(field)])
         .map(Json::text)
@@ -98,7 +104,7 @@ pub(super) fn admit(body: &mut Value) -> Verdict {
         ADDRESS_FIELDS
             .iter()
             .chain(&PORT_FIELDS)
-            .for_each(|field| rule.fill(&plural(field), json!([])));
+            .for_each(|field| rule.fill(plural(field), json!([])));
     }
     let (id, rules) = (body["id"].text(), body.list("securityRules"));
     require!(
@@ -150,7 +156,7 @@ fn check_rule(rule: &Value) -> Verdict {
     for field in ADDRESS_FIELDS.into_iter().chain(PORT_FIELDS) {
         let (one, several) = (
             !rule.prop(field).text().is_empty(),
-            !rule.list(&plural(field)).is_empty(),
+            !rule.list(plural(field)).is_empty(),
         );
         let groups = !rule
             .list(&field.replace("AddressPrefix", "ApplicationSecurityGroups"))

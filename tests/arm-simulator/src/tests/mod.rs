@@ -1,6 +1,7 @@
 //! The simulator against what is documented and recorded of ARM.
 
 mod compute;
+mod lag;
 mod operations;
 mod protocol;
 mod refusals;

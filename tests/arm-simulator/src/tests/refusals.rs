@@ -296,3 +296,30 @@ fn a_private_link_service_needs_nic_members_and_holds_its_frontend() {
         "PrivateLinkServiceWithPrivateEndpointConnectionsCannotBeDeleted",
     );
 }
+
+#[test]
+fn a_security_group_has_room_for_1000_rules_4000_sources_and_4000_destinations() {
+    let mut cloud = cloud();
+    let mut put = |rules: Value| cloud.put(GROUP, json!({"properties": {"securityRules": rules}}));
+    let rule = |at: u32| security_rule(&format!("rule-{at}"), json!({"priority": 100 + at}));
+    put((0..1000).map(rule).collect()).unwrap();
+    assert_refused(
+        put((0..1001).map(rule).collect()),
+        "SecurityRuleCountLimitReached",
+    );
+
+    for field in ["sourceAddressPrefix", "destinationAddressPrefix"] {
+        let addresses: Value = (0..4000)
+            .map(|at| format!("100.64.{}.{}", at / 250, at % 250))
+            .collect();
+        let full = security_rule(
+            "full",
+            json!({field: null, format!("{field}es"): addresses}),
+        );
+        put(json!([full])).unwrap();
+        assert_refused(
+            put(json!([full, rule(0)])),
+            "SecurityRuleAddressCountLimitReached",
+        );
+    }
+}

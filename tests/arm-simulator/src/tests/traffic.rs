@@ -47,6 +47,57 @@ fn traffic_needs_a_rule_and_the_first_matching_security_rule() {
 }
 
 #[test]
+fn a_machine_answers_only_if_it_runs_and_both_clients_and_probes_are_admitted() {
+    let mut cloud = cloud();
+    let address = cloud
+        .get("publicIPAddresses/front-ip")
+        .prop("ipAddress")
+        .text()
+        .to_owned();
+    let probe = json!({"id": cloud.id(&format!("{BALANCER}/probes/web"))});
+    let web = rule(
+        &cloud,
+        "web",
+        json!({"enableFloatingIP": false, "probe": probe}),
+    );
+    cloud
+        .rewrite(BALANCER, |balancer| {
+            balancer.prop_mut("loadBalancingRules").push(web);
+            balancer
+                .prop_mut("probes")
+                .push(json!({"name": "web", "properties": {"protocol": "Tcp", "port": 81}}));
+        })
+        .unwrap();
+    let first = cloud
+        .backends(&format!("{BALANCER}/backendAddressPools/pool"))
+        .remove(0)
+        .address;
+    let answering = |cloud: &mut Cloud, rules: Value| {
+        cloud
+            .put(GROUP, json!({"properties": {"securityRules": rules}}))
+            .unwrap();
+        cloud.answering("203.0.113.9", &address, "Tcp", 80)
+    };
+
+    let allow_first = security_rule("allow", json!({"destinationAddressPrefix": first}));
+    assert_eq!(answering(&mut cloud, json!([allow_first])), ["web000000"]);
+    let allow_all = security_rule("allow", json!({}));
+    let deny_probes = security_rule(
+        "deny",
+        json!({
+            "access": "Deny", "priority": 501, "sourceAddressPrefix": "VirtualNetwork",
+            "destinationAddressPrefix": first, "destinationPortRange": "81",
+        }),
+    );
+    assert_eq!(
+        answering(&mut cloud, json!([allow_all, deny_probes])),
+        ["web000001"]
+    );
+    cloud.set_power("web000001", Power::Deallocated);
+    assert_eq!(answering(&mut cloud, json!([allow_all])), ["web000000"]);
+}
+
+#[test]
 fn the_virtual_network_is_open_to_itself_by_default() {
     assert!(cloud().admits("10.225.0.9", "10.224.0.4", "Tcp", 80));
     assert!(!cloud().admits("203.0.113.9", "10.224.0.4", "Tcp", 80));
