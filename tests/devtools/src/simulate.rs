@@ -24,12 +24,25 @@ pub struct Options {
     /// Cut one seed's history to the steps that make it fail, and print each step and write
     #[arg(long, value_name = "SEED", conflicts_with_all = ["count", "from"])]
     replay: Option<u64>,
+    /// Leave out lagging reads, late writes and the episodes about access
+    #[arg(long)]
+    plain: bool,
     /// Threads [default: one for each core]
     #[arg(long)]
     jobs: Option<usize>,
     /// Use a debug build, which is quicker to make and slower to run
     #[arg(long)]
     debug: bool,
+}
+
+impl Options {
+    fn history(&self, seed: u64) -> History {
+        if self.plain {
+            History::plain(seed)
+        } else {
+            History::from_seed(seed)
+        }
+    }
 }
 
 #[derive(Default)]
@@ -41,7 +54,7 @@ struct Results {
 
 pub fn run(options: &Options) -> Result<()> {
     if let Some(seed) = options.replay {
-        return replay(seed);
+        return replay(seed, options.history(seed));
     }
     let (next, results, began) = (
         AtomicU64::new(0),
@@ -53,7 +66,7 @@ pub fn run(options: &Options) -> Result<()> {
             Some(next.fetch_add(1, Ordering::Relaxed)).filter(|offset| *offset < options.count)
         {
             let seed = options.from.wrapping_add(offset);
-            let outcome = History::from_seed(seed).run();
+            let outcome = options.history(seed).run();
             let mut results = results.lock().unwrap_or_else(PoisonError::into_inner);
             match outcome {
                 Ok(tally) => results.tally += tally,
@@ -102,8 +115,7 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn replay(seed: u64) -> Result<()> {
-    let mut history = History::from_seed(seed);
+fn replay(seed: u64, mut history: History) -> Result<()> {
     if let Err(failure) = history.run() {
         history.shrink(failure.check);
     }

@@ -17,6 +17,7 @@ use super::{
     judge::{Excuses, Judge, Record},
     nth,
     outsider::{self, Edit},
+    paths::paths,
     setup::{Layout, Setup},
     spec::{Feature, Pin, Spec, Tweak, service_name},
 };
@@ -65,6 +66,18 @@ impl Driver {
         rig.azure(|azure| {
             azure.before_write(move |cloud, call| race(&mut lock(&before), cloud, call));
             azure.after_write(move |cloud, call| lock(&after).after_write(cloud, call));
+        });
+        rig.on_start(|azure, store| {
+            // A new controller cannot tell a stale read from a fresh one. It is expected to wait out
+            // the lag only for Services that have no address yet.
+            if store
+                .cluster
+                .services
+                .values()
+                .any(|service| service.ingress().next().is_some())
+            {
+                azure.catch_up();
+            }
         });
         rig.tamper(tamper);
         rig.start().await;
@@ -148,6 +161,9 @@ impl Driver {
                 self.rig
                     .azure(|azure| azure.inject(Fault::when(strikes, effect.clone()).times(times)));
             }
+            Step::RestrictDespite(number, refused) => {
+                self.restrict_despite(number, refused).await?
+            }
             Step::Poison(slot) => self.poison(slot),
             Step::ExpireTokens => self.rig.azure(|azure| azure.entra.expire_tokens()),
             Step::FailKubernetesWrites(writes) => {
@@ -201,10 +217,10 @@ impl Driver {
         self.rig.run_for(DRIFT_PERIOD).await;
         self.settle().await?;
         let cloud = self.rig.cloud();
-        let served = self
-            .services
-            .iter()
-            .filter(|(slot, _)| !self.is_frozen && self.check_served(&cloud, **slot).is_ok());
+        let paths = paths(&cloud);
+        let served = self.services.iter().filter(|(slot, _)| {
+            !self.is_frozen && self.check_served(&cloud, &paths, **slot).is_ok()
+        });
         for live in served.map(|(_, live)| live).collect::<Vec<_>>() {
             if let Some(record) = self.judge().services.get_mut(&live.prefix) {
                 (record.versions, record.touched) = (vec![live.spec.clone()], false);
@@ -222,11 +238,18 @@ impl Driver {
         };
         let lost_members = pools
             .any(|pool| !is_foreign(pool) && !of_other_type(&cloud, pool["id"].text()).is_empty());
+        // Nothing prompts the controller to read the power state of a Node that is Ready.
+        let unnoticed_stops = self.rig.kubernetes(|store| {
+            let ready = store.cluster.nodes.values().filter(|node| node.is_ready());
+            ready.map(|node| node.name().to_string()).collect()
+        });
         self.judge().excuses = Excuses {
             lost_members,
+            unnoticed_stops,
             ..Excuses::default()
         };
-        Ok(())
+        self.check_restrictions(&paths)?;
+        self.check_every_member(&paths)
     }
 
     pub fn outside<T>(&self, change: impl FnOnce(&mut Cloud) -> T) -> T {

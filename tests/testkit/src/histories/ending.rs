@@ -11,9 +11,10 @@ use super::{
     driver::{DRIFT_PERIOD, Driver},
     foreign::{self, ROUTE_TABLE, is_foreign},
     nodes::EXCLUSION_LABEL,
-    paths::{Path, paths, rules},
+    paths::{Path, Paths, paths, rules},
     setup::Layout,
-    spec::{Feature, Pin, Source, Spec, Tweak, service_name},
+    sources::Source,
+    spec::{Feature, Pin, Spec, Tweak, service_name},
 };
 
 impl Driver {
@@ -23,10 +24,11 @@ impl Driver {
         self.heal();
         self.calm().await?;
         let cloud = self.rig.cloud();
+        let paths = paths(&cloud);
         self.services
             .keys()
-            .try_for_each(|slot| self.check_served(&cloud, *slot))?;
-        self.check_nodes(&cloud)?;
+            .try_for_each(|slot| self.check_served(&cloud, &paths, *slot))?;
+        self.check_nodes(&cloud, &paths)?;
 
         tracing::info!("END: restart");
         let writes = self.tally().writes;
@@ -131,7 +133,7 @@ impl Driver {
     }
 
     /// Compares Azure and a Service's status with its spec.
-    pub fn check_served(&self, cloud: &Cloud, slot: usize) -> Finding {
+    pub fn check_served(&self, cloud: &Cloud, paths: &Paths, slot: usize) -> Finding {
         let (name, live) = (service_name(slot), &self.services[&slot]);
         let (spec, ingress) = (
             &live.spec,
@@ -170,7 +172,6 @@ impl Driver {
                 "{name} is on {frontend}"
             );
         }
-        let paths = paths(cloud);
         let own: Vec<_> = paths
             .iter()
             .filter(|(path, _)| path.prefix == live.prefix)
@@ -190,38 +191,47 @@ impl Driver {
         );
         let has_own_pool =
             self.setup.layout == Layout::SeveralLoadBalancers && spec.has(Feature::Local);
+        let judge = self.judge();
         for (path, reach) in own {
-            let is_right = |source: &Source| match reach.open_to.contains(source) {
-                true => spec.permits(*source),
-                false => {
-                    !spec.permits(*source)
-                        || *source == Source::Neighbour
-                        || reach.backends.is_empty()
-                }
-            };
-            let is_right = !path.is_filtered() || Source::ALL.iter().all(is_right);
+            let open_to = judge.open_to(path, reach);
             check!(
                 ServedAsAsked,
-                is_right,
-                "{name} at {path} is open to {:?}",
-                reach.open_to
+                !path.is_filtered() || open_to.iter().all(|source| spec.permits(source)),
+                "{name} at {path} is open to {open_to:?}"
             );
+            let must_reach = |source: &Source| match source {
+                Source::Neighbour => path.is_internal() && spec.permits(*source),
+                _ => path.is_filtered() && spec.permits(*source),
+            };
+            for member in judge.serving(reach) {
+                for source in Source::ALL.into_iter().filter(must_reach) {
+                    check!(
+                        ServedAsAsked,
+                        member.admits.contains(source),
+                        "{name} at {path} is shut to {source:?} on {}",
+                        member.name
+                    );
+                }
+                check!(
+                    ServedAsAsked,
+                    member.admits_probes,
+                    "{name} at {path} is shut to Azure's probes on {}",
+                    member.name
+                );
+            }
             check!(
                 ServedAsAsked,
-                has_own_pool || !reach.backends.is_empty(),
+                has_own_pool || !reach.members.is_empty(),
                 "{name} has no backend at {path}"
             );
         }
         Ok(())
     }
 
-    fn check_nodes(&self, cloud: &Cloud) -> Finding {
+    fn check_nodes(&self, cloud: &Cloud, paths: &Paths) -> Finding {
         let (eligible, nodes) = (self.eligible_nodes(), self.nodes());
-        for (path, reach) in paths(cloud)
-            .into_iter()
-            .filter(|_| self.setup.has_one_pair())
-        {
-            let members = self.workers_among(&reach.backends);
+        for (path, reach) in paths.iter().filter(|_| self.setup.has_one_pair()) {
+            let members = self.workers_among(&reach.names());
             check!(
                 ServedAsAsked,
                 members == eligible,
@@ -282,7 +292,7 @@ impl Driver {
             let members = if is_sticky {
                 Vec::new()
             } else {
-                self.workers_among(&paths[&path].backends)
+                self.workers_among(&paths[&path].names())
             };
             facts.insert(format!("rule {} is served by {members:?}", rule["name"]));
         }

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use super::{
     outsider::Edit,
     pick,
-    setup::Setup,
-    spec::{Feature, Tweak},
+    setup::{Consistency, Setup},
+    spec::{Access, Feature, Tweak},
 };
 
 /// The most Services at one time.
@@ -46,6 +46,8 @@ pub(super) enum Step {
     },
     /// Azure refuses every write that names this Service.
     Poison(usize),
+    /// The nth Service is restricted, and must close although Azure refuses something else.
+    RestrictDespite(usize, Refused),
     ExpireTokens,
     FailKubernetesWrites(usize),
     CrashAfter(usize),
@@ -54,6 +56,15 @@ pub(super) enum Step {
     Wait(Duration),
     /// Faults stop, and the controller settles.
     Calm,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Refused {
+    /// The service tag that the Service is restricted to.
+    OwnTag,
+    AnothersTag,
+    /// The load-balancing rules for the Service's new ports.
+    OwnPorts,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -83,7 +94,22 @@ pub(super) enum Policies {
 }
 
 impl History {
+    /// The [plain](Self::plain) history of a seed, often with an Azure that lags or lands writes
+    /// late, and with one more episode.
     pub fn from_seed(seed: u64) -> Self {
+        let mut history = Self::plain(seed);
+        // A stream of its own, so that a seed's plain history never changes.
+        let random = &mut Rng::with_seed(seed).fork();
+        history.setup.consistency = Consistency::random(random);
+        if random.u8(..4) == 0 {
+            let at = random.usize(1..=history.steps.len());
+            history.steps.splice(at..at, access_episode(random));
+        }
+        history
+    }
+
+    /// A history on an Azure whose reads are current and whose writes land when they are accepted.
+    pub fn plain(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
         let setup = Setup::random(random);
         let mut steps: Vec<Step> = (0..random.usize(1..3))
@@ -203,6 +229,55 @@ fn episode(random: &mut Rng) -> Vec<Step> {
             wait,
             Step::Service(slot, vec![Tweak::Toggle(Feature::BadAnnotation)]),
         ],
+    }
+}
+
+/// Episodes about stopped machines, deny rules and refused restrictions.
+fn access_episode(random: &mut Rng) -> Vec<Step> {
+    use Feature::*;
+    let (slot, number) = (random.usize(..2), random.usize(..60));
+    match random.u8(..6) {
+        // The controller has time to see that one worker has stopped. Then the other two are excluded.
+        0 => vec![
+            Step::Node(number % 3, NodeEvent::Deallocate),
+            Step::Calm,
+            Step::Node((number + 1) % 3, NodeEvent::ToggleExclusion),
+            Step::Node((number + 2) % 3, NodeEvent::ToggleExclusion),
+            Step::Calm,
+        ],
+        // A node arrives while a Service whose rules name the nodes has a mistake.
+        1 => vec![
+            Step::Service(slot, vec![Tweak::Toggle(NoFloatingIp)]),
+            Step::Calm,
+            Step::Service(slot, vec![Tweak::Toggle(BadAnnotation)]),
+            Step::ScaleOut(number),
+            Step::Calm,
+        ],
+        // Two Services share a private address. One denies the virtual network, and then changes.
+        2 => {
+            let shared = |access| {
+                vec![
+                    Tweak::Toggle(Internal),
+                    Tweak::PinChosen(0),
+                    Tweak::Access(access),
+                ]
+            };
+            let change = [
+                Step::Service(2, vec![Tweak::Toggle(BadAnnotation)]),
+                Step::Service(2, vec![Tweak::Access(Access::Open)]),
+                Step::DeleteService(2),
+            ];
+            vec![
+                Step::Service(2, shared(Access::OfficeAlone)),
+                Step::Service(3, shared(Access::Open)),
+                Step::Calm,
+                pick(random, &change),
+            ]
+        }
+        _ => {
+            let refused = [Refused::OwnTag, Refused::AnothersTag, Refused::OwnPorts];
+            vec![Step::RestrictDespite(number, pick(random, &refused))]
+        }
     }
 }
 

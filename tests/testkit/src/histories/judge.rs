@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use arm_simulator::{Call, Cloud};
+use arm_simulator::{Call, Cloud, Kind};
 use http::Method;
 use poolkeeper::model::Cluster;
 
 use super::{
     Failure, Finding, check, foreign,
-    paths::{Path, Paths, Reach, paths},
-    spec::{Source, Spec},
+    paths::{Member, Path, Paths, Reach, paths},
+    sources::{Source, Sources},
+    spec::Spec,
 };
 
 /// What the judge knows of a Service, which may have been deleted.
@@ -23,10 +24,14 @@ pub struct Record {
 }
 
 /// What has happened since the last calm that the controller cannot know of at once.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Excuses {
     pub lost_members: bool,
     pub lost_security_rules: bool,
+    /// Machines that may have taken their pools from a scale set's model.
+    pub new_machines: BTreeSet<String>,
+    /// Machines that the controller may take to be running, though they have stopped.
+    pub unnoticed_stops: BTreeSet<String>,
 }
 
 pub struct Judge {
@@ -63,8 +68,9 @@ impl Judge {
     }
 
     pub fn after_write(&mut self, cloud: &Cloud, call: &Call) {
-        // Only a deletion does anything when its operation ends.
-        if !std::mem::take(&mut self.accepting) && call.method != Method::DELETE {
+        // When its operation ends, a write does something only if it has not landed before.
+        let may_land = call.method == Method::DELETE || self.cloud.has_unlanded_writes();
+        if !std::mem::take(&mut self.accepting) && !may_land {
             return;
         }
         let (cloud_before, before) = (
@@ -78,8 +84,12 @@ impl Judge {
             call.short_path(),
             self.describe_changes(&before)
         );
-        let finding =
-            foreign::check_unchanged(&cloud_before, cloud).and_then(|()| self.check_paths(&before));
+        let finding = foreign::check_unchanged(&cloud_before, cloud)
+            .and_then(|()| self.check_paths(&before))
+            .and_then(|()| match call.kind() {
+                Some(Kind::SecurityGroup) => check_node_to_node(&cloud.in_effect()),
+                _ => Ok(()),
+            });
         if let (None, Err(failure)) = (&self.failure, finding) {
             let detail = format!(
                 "after {} {}, {}",
@@ -144,16 +154,15 @@ impl Judge {
             let Some(service) = self.services.get(&path.prefix) else {
                 continue;
             };
-            let was_open = |source: &Source| {
-                before
-                    .get(path)
-                    .is_some_and(|old| old.open_to.contains(source))
-            };
-            for &source in new.open_to.iter().filter(|source| !was_open(source)) {
+            let was_open = before
+                .get(path)
+                .map(|old| self.open_to(path, old))
+                .unwrap_or_default();
+            for source in self.open_to(path, new).iter() {
                 let is_wanted = service.versions.iter().any(|spec| spec.permits(source));
                 check!(
                     NeverLooser,
-                    is_wanted,
+                    is_wanted || was_open.contains(source),
                     "{} is open to {source:?} at {path}",
                     service.name
                 );
@@ -162,39 +171,74 @@ impl Judge {
         Ok(())
     }
 
+    /// The sources that get in, among those that the controller could have kept out.
+    pub fn open_to(&self, path: &Path, reach: &Reach) -> Sources {
+        reach.open_to(|name| {
+            path.is_filtered()
+                && self.nodes.contains(name)
+                && !self.excuses.lost_members
+                && !self.excuses.new_machines.contains(name)
+        })
+    }
+
+    /// The members that are running Nodes.
+    pub fn serving<'a>(&'a self, reach: &'a Reach) -> impl Iterator<Item = &'a Member> {
+        reach
+            .members
+            .iter()
+            .filter(|member| member.is_up && self.nodes.contains(&member.name))
+    }
+
+    /// Those, and the ones whose stop the controller may not have seen.
+    fn thought_serving<'a>(&'a self, reach: &'a Reach) -> impl Iterator<Item = &'a Member> {
+        reach.members.iter().filter(|member| {
+            self.nodes.contains(&member.name)
+                && (member.is_up || self.excuses.unnoticed_stops.contains(&member.name))
+        })
+    }
+
     fn check_kept(&self, service: &Record, path: &Path, old: &Reach) -> Finding {
         let (name, new) = (&service.name, self.paths.get(path));
         check!(AddressKept, new.is_some(), "{name} has lost {path}");
         let Some(new) = new.filter(|_| !self.excuses.lost_members) else {
             return Ok(());
         };
-        let has_nodes = |reach: &Reach| {
-            reach
-                .backends
-                .iter()
-                .any(|machine| self.nodes.contains(machine))
-        };
-        check!(
-            BackendsKept,
-            has_nodes(new) || !has_nodes(old),
-            "{name} has lost its last backends {:?}",
-            old.backends
-        );
-        if !has_nodes(old) {
+        if self.serving(old).next().is_none() {
             return Ok(());
         }
-        // The rule that shuts neighbours out covers the whole of a shared address.
-        for &source in old
-            .open_to
-            .difference(&new.open_to)
-            .filter(|source| **source != Source::Neighbour)
-        {
-            let is_wanted = service.versions.iter().all(|spec| spec.permits(source));
+        check!(
+            BackendsKept,
+            self.thought_serving(new).next().is_some(),
+            "{name} has no running backend left: {:?} became {:?}",
+            old.names(),
+            new.names()
+        );
+        if self.excuses.lost_security_rules {
+            return Ok(());
+        }
+        let is_wanted = |source: &Source| service.versions.iter().all(|spec| spec.permits(*source));
+        for was in self.serving(old) {
+            let stayed = new.member(&was.name);
             check!(
-                AccessKept,
-                !is_wanted || self.excuses.lost_security_rules,
-                "{name} is shut to {source:?} at {path}"
+                ProbesKept,
+                !was.admits_probes || stayed.is_none_or(|now| now.admits_probes),
+                "{} is shut to the probes of {name} at {path}",
+                was.name
             );
+            for source in was.admits.iter().filter(is_wanted) {
+                check!(
+                    AccessKept,
+                    stayed.is_none_or(|now| now.admits.contains(source)),
+                    "{name} is shut to {source:?} at {path} on {}",
+                    was.name
+                );
+                check!(
+                    AccessKept,
+                    !was.answers(source)
+                        || self.thought_serving(new).any(|now| now.answers(source)),
+                    "no member of {name} answers {source:?} at {path}"
+                );
+            }
         }
         Ok(())
     }
@@ -212,7 +256,7 @@ impl Judge {
             let now = self
                 .paths
                 .get(path)
-                .map(|now| format!("{:?}, open to {:?}", now.backends, now.open_to));
+                .map(|now| format!("{:?}, open to {:?}", now.names(), now.open_to(|_| true)));
             format!("\n    {name} {path}: {}", now.as_deref().unwrap_or("gone"))
         };
         changed
@@ -221,4 +265,22 @@ impl Judge {
             .map(line)
             .collect()
     }
+}
+
+/// No Service may come between the nodes, or between the control plane and a kubelet.
+fn check_node_to_node(cloud: &Cloud) -> Finding {
+    const KUBELET: (&str, u16) = ("Tcp", 10250);
+    const VXLAN: (&str, u16) = ("Udp", 4789);
+    let firewall = cloud.firewall();
+    for address in cloud.machine_addresses() {
+        let source = Source::Neighbour.address(address.contains(':'));
+        for (protocol, port) in [KUBELET, VXLAN] {
+            check!(
+                NodesConnected,
+                firewall.admits(source, &address, protocol, port),
+                "the virtual network is shut out of {protocol} {address}:{port}"
+            );
+        }
+    }
+    Ok(())
 }

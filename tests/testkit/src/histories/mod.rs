@@ -1,5 +1,6 @@
 //! Deterministic simulation: random histories on the [`crate::in_process`], checked after every write and at their end.
 
+mod access;
 mod driver;
 mod ending;
 mod foreign;
@@ -9,6 +10,7 @@ mod nodes;
 mod outsider;
 mod paths;
 mod setup;
+mod sources;
 mod spec;
 
 use std::{fmt, ops::AddAssign, panic::AssertUnwindSafe, time::Duration};
@@ -25,8 +27,12 @@ pub enum Check {
     AddressKept,
     BackendsKept,
     AccessKept,
+    ProbesKept,
+    NodesConnected,
     NeverLooser,
     LiveNodeKept,
+    RestrictionApplied,
+    EveryMemberAdmitted,
     Settles,
     ServedAsAsked,
     NextPlanEmpty,

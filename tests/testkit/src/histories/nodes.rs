@@ -14,6 +14,7 @@ impl Driver {
             .unwrap_or_default()
         {
             self.hosts.push(host.clone());
+            self.judge().excuses.new_machines.insert(host.name.clone());
             self.befall(host, NodeEvent::Register);
         }
     }
@@ -30,6 +31,12 @@ impl Driver {
                 json!({"metadata": {"labels": {key: node.metadata.labels.get(key).is_none().then_some(value)}}}),
             );
         };
+        if matches!(
+            event,
+            NodeEvent::ToggleReady | NodeEvent::Deallocate | NodeEvent::Register
+        ) {
+            self.judge().excuses.unnoticed_stops.insert(name.into());
+        }
         match event {
             NodeEvent::ToggleExclusion => toggle(EXCLUSION_LABEL, "true"),
             NodeEvent::ToggleTier => toggle("tier", "front"),

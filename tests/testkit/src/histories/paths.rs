@@ -1,11 +1,11 @@
 //! The ways in which traffic can reach a Service, as Azure has them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use arm_simulator::{Cloud, Kind, json::Json};
+use arm_simulator::{Backend, Cloud, Firewall, Kind, PROBE_SOURCE, backend_port, json::Json};
 use serde_json::Value;
 
-use super::spec::Source;
+use super::sources::{Source, Sources};
 
 /// One load-balancing rule, as a client meets it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,9 +19,54 @@ pub struct Path {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reach {
-    /// The machines in its pool.
-    pub backends: Vec<String>,
-    pub open_to: BTreeSet<Source>,
+    /// Sorted by name.
+    pub members: Vec<Member>,
+    /// With a floating IP, the sources that are admitted at the frontend's address.
+    pub at_frontend: Option<Sources>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub name: String,
+    pub is_up: bool,
+    /// The sources whose traffic the security group lets through to this member.
+    pub admits: Sources,
+    /// Azure's health probes are let through, or the rule has no probe.
+    pub admits_probes: bool,
+}
+
+impl Reach {
+    pub fn names(&self) -> Vec<String> {
+        self.members
+            .iter()
+            .map(|member| member.name.clone())
+            .collect()
+    }
+
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.name == name)
+    }
+
+    /// The sources that get in anywhere. The virtual network reaches a machine until a rule denies
+    /// it, so for that source only the members count that the controller can be expected to know.
+    pub fn open_to(&self, is_known: impl Fn(&str) -> bool) -> Sources {
+        self.at_frontend.unwrap_or_else(|| {
+            self.members
+                .iter()
+                .flat_map(|member| {
+                    let counts =
+                        |source: &Source| *source != Source::Neighbour || is_known(&member.name);
+                    member.admits.iter().filter(counts)
+                })
+                .collect()
+        })
+    }
+}
+
+impl Member {
+    pub fn answers(&self, source: Source) -> bool {
+        self.admits_probes && self.admits.contains(source)
+    }
 }
 
 pub type Paths = BTreeMap<Path, Reach>;
@@ -29,6 +74,10 @@ pub type Paths = BTreeMap<Path, Reach>;
 impl Path {
     pub fn is_ipv6(&self) -> bool {
         self.address.contains(':')
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.address.starts_with("10.") || self.address.starts_with("fd")
     }
 
     /// Internal IPv6 rules lead to the nodes, while the security rules name the frontend, as upstream's do.
@@ -62,35 +111,58 @@ pub fn rules(cloud: &Cloud) -> impl Iterator<Item = (Path, &Value)> {
 }
 
 pub fn paths(cloud: &Cloud) -> Paths {
-    let mut members = BTreeMap::new();
-    let with_reach = |(path, rule)| {
-        let (path, rule): (Path, &Value) = (path, rule);
+    let cloud = &*cloud.in_effect();
+    let firewall = cloud.firewall();
+    let mut pools = BTreeMap::new();
+    let mut paths = Paths::new();
+    for (path, rule) in rules(cloud) {
         let pool = rule
             .link("backendAddressPool")
             .unwrap_or("loadBalancers/none");
-        let backends: &mut Vec<String> = members.entry(pool).or_insert_with(|| cloud.members(pool));
-        // Without a floating IP the rule leads to a node port, which a neighbour has no need of a rule to reach.
-        let matters =
-            |source: &Source| *source != Source::Neighbour || rule.prop("enableFloatingIP") == true;
-        let passes = |source: &Source| {
-            cloud.passes(
-                rule,
-                source.address(path.is_ipv6()),
-                &path.address,
-                &path.protocol,
-                path.port,
-            )
-        };
-        let open_to = Source::ALL
+        let backends = pools.entry(pool).or_insert_with(|| {
+            let mut backends = cloud.backends(pool);
+            backends.sort_by(|a, b| a.host.cmp(&b.host));
+            backends
+        });
+        let reach = reach(&firewall, &path, rule, cloud.probe_port(rule), backends);
+        paths.insert(path, reach);
+    }
+    paths
+}
+
+fn reach(
+    firewall: &Firewall,
+    path: &Path,
+    rule: &Value,
+    probe_port: Option<u16>,
+    backends: &[Backend],
+) -> Reach {
+    let port = backend_port(rule, path.port);
+    let admitted_at = |destination: &str| -> Sources {
+        Source::ALL
             .into_iter()
-            .filter(matters)
-            .filter(passes)
-            .collect();
-        let reach = Reach {
-            backends: backends.clone(),
-            open_to,
-        };
-        (path, reach)
+            // A neighbour that calls a public address arrives from the internet.
+            .filter(|source| *source != Source::Neighbour || path.is_internal())
+            .filter(|source| {
+                firewall.admits(
+                    source.address(path.is_ipv6()),
+                    destination,
+                    &path.protocol,
+                    port,
+                )
+            })
+            .collect()
     };
-    rules(cloud).map(with_reach).collect()
+    let at_frontend = (rule.prop("enableFloatingIP") == true).then(|| admitted_at(&path.address));
+    let member = |backend: &Backend| Member {
+        name: backend.host.clone(),
+        is_up: backend.is_up,
+        admits: at_frontend.unwrap_or_else(|| admitted_at(&backend.address)),
+        admits_probes: probe_port
+            .is_none_or(|port| firewall.admits(PROBE_SOURCE, &backend.address, "Tcp", port)),
+    };
+    Reach {
+        members: backends.iter().map(member).collect(),
+        at_frontend,
+    }
 }

@@ -23,6 +23,31 @@ pub enum Layout {
     Basic,
 }
 
+/// How far Azure's reads and traffic trail behind its writes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Consistency {
+    list_lag: Duration,
+    get_lag: Duration,
+    land_at_end: bool,
+}
+
+impl Consistency {
+    pub fn random(random: &mut Rng) -> Self {
+        // The controller allows for a lag of 10 s.
+        let lag = Duration::from_millis(random.u64(500..9500));
+        let none = Duration::ZERO;
+        let (list_lag, get_lag) = pick(
+            random,
+            &[(none, none), (none, none), (lag, none), (lag, lag)],
+        );
+        Self {
+            list_lag,
+            get_lag,
+            land_at_end: random.bool(),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub layout: Layout,
@@ -30,6 +55,7 @@ pub struct Setup {
     /// Node initialisation, lifecycle, pod ranges and routes run too.
     pub node_controllers: bool,
     pub ip_pools: bool,
+    pub consistency: Consistency,
     shared_probe: bool,
     migration_api: bool,
     automatic_upgrades: bool,
@@ -61,6 +87,7 @@ impl Setup {
             dual_stack: layout != Basic && random.u8(..4) == 0,
             node_controllers: random.u8(..3) == 0,
             ip_pools: layout == SeveralLoadBalancers || (layout == EitherPoolType && random.bool()),
+            consistency: Consistency::default(),
             shared_probe: random.u8(..5) == 0,
             migration_api: random.bool(),
             automatic_upgrades: random.u8(..5) == 0,
@@ -106,6 +133,9 @@ impl Setup {
             (settings.page_size, settings.empty_pages) = (self.page_size, self.empty_pages);
             (settings.refuse_overlapping_writes, settings.log_bodies) =
                 (self.refuse_overlapping_writes, false);
+            settings.list_lag = self.consistency.list_lag;
+            settings.get_lag = self.consistency.get_lag;
+            settings.land_at_end = self.consistency.land_at_end;
             azure.quirks = self.quirks.clone();
             foreign::furnish(azure);
             let built = self

@@ -6,32 +6,9 @@ use serde_json::{Value, json};
 use super::{
     foreign, pick,
     setup::{Layout, Setup},
+    sources::Source,
 };
 use crate::manifests::Service;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
-    #[default]
-    Office,
-    Partner,
-    Stranger,
-    /// Another machine in the virtual network.
-    Neighbour,
-}
-
-impl Source {
-    pub const ALL: [Self; 4] = [Self::Office, Self::Partner, Self::Stranger, Self::Neighbour];
-
-    pub fn address(self, ipv6: bool) -> &'static str {
-        let addresses = match self {
-            Self::Office => ["203.0.113.9", "2001:db8:a::9"],
-            Self::Partner => ["192.0.2.9", "2001:db8:b::9"],
-            Self::Stranger => ["198.51.100.9", "2001:db8:c::9"],
-            Self::Neighbour => ["10.226.0.9", "fd00:226::9"],
-        };
-        addresses[usize::from(ipv6)]
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Access {
@@ -43,6 +20,8 @@ pub enum Access {
     OfficeAlone,
     /// The office, beside a range that cannot be read.
     Mistyped,
+    /// A service tag that Azure refuses.
+    UnknownTag,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -133,7 +112,7 @@ pub struct Spec {
     slot: usize,
     features: std::collections::BTreeSet<Feature>,
     ports: &'static [(&'static str, u16)],
-    access: Access,
+    pub access: Access,
     pub pin: Pin,
 }
 
@@ -232,7 +211,17 @@ impl Spec {
             (Access::Open, _) => !self.has(Feature::Internal),
             (Access::Office, source) => source == Source::Office,
             (Access::Partner, source) => source == Source::Partner,
+            (Access::UnknownTag, _) => false,
         }
+    }
+
+    /// Whether its restrictions shut a source out, even from rules that an earlier spec has left.
+    pub fn excludes(&self, source: Source) -> bool {
+        let applies = match source {
+            Source::Neighbour => self.has(Feature::Internal),
+            _ => self.access != Access::Open,
+        };
+        applies && !self.permits(source)
     }
 
     pub fn chosen_private_address(number: usize) -> String {
@@ -292,6 +281,7 @@ impl Spec {
         const OFFICE: &str = "203.0.113.0/24,2001:db8:a::/64";
         match self.access {
             Access::Open => service,
+            Access::UnknownTag => service.annotate("azure-allowed-service-tags", "No_Such_Tag"),
             Access::Office => service.annotate("azure-allowed-ip-ranges", OFFICE),
             Access::Partner => service
                 .spec(json!({"loadBalancerSourceRanges": ["192.0.2.0/24", "2001:db8:b::/64"]})),

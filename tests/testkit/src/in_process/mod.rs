@@ -25,7 +25,7 @@ use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use self::wire::{Shared, Wire};
-pub use self::{store::Store, wire::Tamper};
+pub use self::{scenario::Invariant, store::Store, wire::Tamper};
 use crate::CLUSTER_NAME;
 
 /// How long after a crash the controller is started again.
@@ -41,6 +41,7 @@ pub struct Rig {
     running: Option<Running>,
     clock: Clock,
     seed: u64,
+    on_start: Option<fn(&mut Simulator, &Store)>,
 }
 
 struct Running {
@@ -84,6 +85,7 @@ impl Rig {
             running: None,
             clock,
             seed,
+            on_start: None,
         };
         rig.set_policies(Vec::new());
         rig.register(hosts);
@@ -149,6 +151,11 @@ impl Rig {
         self.shared.lock().tamper = tamper;
     }
 
+    /// Runs before each start of the controller, those after a crash too.
+    pub fn on_start(&mut self, hook: fn(&mut Simulator, &Store)) {
+        self.on_start = Some(hook);
+    }
+
     /// Kills the controller just after that many more writes to Azure or Kubernetes. It is then started again.
     pub fn crash_after(&self, writes: Option<usize>) {
         self.shared.lock().writes_until_crash = writes;
@@ -157,6 +164,11 @@ impl Rig {
     /// Starts a controller that knows nothing, killing the one that runs.
     pub async fn start(&mut self) {
         self.stop();
+        if let Some(hook) = self.on_start {
+            let state = &mut *self.shared.lock();
+            state.azure.advance();
+            hook(&mut state.azure, &state.store);
+        }
         let flags = CommandLine::try_parse_from(&self.flags)
             .unwrap_or_else(|error| panic!("{error}"))
             .flags;
@@ -224,13 +236,14 @@ impl Rig {
     pub async fn settles_within(&mut self, limit: Duration) -> bool {
         let end = Instant::now() + limit;
         while Instant::now() < end {
-            self.run_for(QUIET).await;
+            let quiet = QUIET + self.azure(|azure| azure.settings.longest_lag());
+            self.run_for(quiet).await;
             let settled = self
                 .running
                 .as_ref()
                 .is_some_and(|running| running.handle.progress().borrow().settled);
             if settled
-                && self.shared.lock().last_write.elapsed() >= QUIET
+                && self.shared.lock().last_write.elapsed() >= quiet
                 && self.azure(|a| a.busy_until().is_none())
             {
                 return true;

@@ -1,17 +1,99 @@
 //! The steps and checks that scenario tests are written in. They panic where a test should fail.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use arm_simulator::{
-    Call, Host, Part, Role,
+    Call, Cloud, Host, Part, Role,
     json::{Json, merge},
 };
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Rig, store::key};
 use crate::manifests::{Service, annotation_key};
 
+/// Something that is checked after every write.
+#[must_use]
+pub struct Invariant {
+    broken_by: Arc<OnceLock<String>>,
+}
+
+impl Invariant {
+    #[track_caller]
+    pub fn assert_held(&self) {
+        assert_eq!(self.broken_by.get(), None, "a write broke the invariant");
+    }
+}
+
 impl Rig {
+    /// Checks what traffic meets after every write from now on, in place of any earlier invariant.
+    pub fn invariant(&self, holds: impl Fn(&Cloud) -> bool + Send + 'static) -> Invariant {
+        assert!(
+            holds(&self.cloud().in_effect()),
+            "the invariant does not hold to begin with"
+        );
+        let broken_by = Arc::new(OnceLock::new());
+        let first = broken_by.clone();
+        self.azure(|azure| {
+            azure.after_write(move |cloud, call| {
+                if !holds(&cloud.in_effect()) {
+                    first.get_or_init(|| format!("{} {} at {:.1?}", call.method, call.short_path(), call.at));
+                }
+            })
+        });
+        Invariant { broken_by }
+    }
+
+    /// Lets time pass until something holds. False if that takes over `limit`.
+    pub async fn within(&mut self, limit: Duration, holds: impl Fn(&Self) -> bool) -> bool {
+        let end = Instant::now() + limit;
+        while !holds(self) {
+            if Instant::now() >= end {
+                return false;
+            }
+            self.run_for(Duration::from_millis(250)).await;
+        }
+        true
+    }
+
+    /// Creates a Service without waiting for the controller.
+    pub fn submit(&self, service: Service) {
+        self.kubernetes(|store| store.create_service(service.0));
+    }
+
+    /// Sets an annotation, or removes it for `None`, without waiting for the controller.
+    pub fn set_annotation(&self, service: &str, key: &str, value: Option<&str>) {
+        let patch = json!({"metadata": {"annotations": {annotation_key(key): value}}});
+        self.kubernetes(|store| store.edit_service(service, |manifest| merge(manifest, &patch)));
+    }
+
+    pub fn has_service(&self, service: &str) -> bool {
+        self.kubernetes(|store| store.service(service).is_some())
+    }
+
+    /// The machines that answer `source` at a TCP port of a Service's first address, sorted.
+    pub fn answering(&self, source: &str, service: &str, port: u16) -> Vec<String> {
+        let Some(address) = self
+            .kubernetes(|store| store.ingress(service))
+            .into_iter()
+            .next()
+        else {
+            return Vec::new();
+        };
+        self.azure(|azure| azure.in_effect().answering(source, &address, "Tcp", port))
+    }
+
+    #[track_caller]
+    pub fn node_address(&self, node: &str) -> String {
+        let first = self.kubernetes(|store| store.node(node)?.internal_ips().next());
+        first
+            .unwrap_or_else(|| panic!("{node} has no address"))
+            .to_string()
+    }
+
     /// Creates something in Azure and registers the Nodes of its machines. Returns the machines' names.
     pub fn add(&self, part: impl Part) -> Vec<String> {
         self.register(
@@ -48,7 +130,7 @@ impl Rig {
 
     /// Creates a Service and lets the controller settle.
     pub async fn create(&mut self, service: Service) {
-        self.kubernetes(|store| store.create_service(service.0));
+        self.submit(service);
         self.settle().await;
     }
 
@@ -72,11 +154,8 @@ impl Rig {
 
     /// Sets an annotation, or removes it for `None`, and lets the controller settle.
     pub async fn annotate(&mut self, service: &str, key: &str, value: Option<&str>) {
-        self.patch_service(
-            service,
-            json!({"metadata": {"annotations": {annotation_key(key): value}}}),
-        )
-        .await;
+        self.set_annotation(service, key, value);
+        self.settle().await;
     }
 
     pub async fn delete_service(&mut self, service: &str) {

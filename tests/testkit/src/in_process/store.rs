@@ -32,6 +32,8 @@ pub struct Store {
     pub lag: Latency,
     /// So many of the controller's next writes fail.
     pub failing_writes: usize,
+    /// Each cluster's namespaces have UIDs of their own, and that of `kube-system` identifies it.
+    namespace_uid_suffix: &'static str,
     watches: Vec<mpsc::UnboundedSender<(Instant, Observed)>>,
     clock: Clock,
     random: fastrand::Rng,
@@ -50,6 +52,7 @@ impl Store {
             events: Vec::new(),
             lag: Latency::fixed(Duration::from_millis(5)),
             failing_writes: 0,
+            namespace_uid_suffix: "uid",
             watches: Vec::new(),
             clock,
             random: fastrand::Rng::with_seed(seed),
@@ -57,11 +60,17 @@ impl Store {
         }
     }
 
+    /// Becomes another cluster on the same machines, with no Service. Stop the controller first.
+    pub fn become_another_cluster(&mut self) {
+        self.namespace_uid_suffix = "other-uid";
+        self.cluster.services.clear();
+    }
+
     /// Lists everything and then reports changes, in place of any earlier watch.
     pub(super) fn watch(&mut self, tasks: &mut JoinSet<()>) -> mpsc::Receiver<Observed> {
         let namespaces = ["default", "kube-system"].map(|name| Observed::Namespace {
             name: name.into(),
-            uid: format!("{name}-uid"),
+            uid: format!("{name}-{}", self.namespace_uid_suffix),
             labels: Default::default(),
         });
         let endpoints = self

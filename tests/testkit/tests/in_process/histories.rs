@@ -11,13 +11,16 @@ use testkit::{
 
 #[test]
 fn the_fixed_seeds_keep_every_promise() {
-    // The later ones have each found a fault.
-    for seed in (0..24).chain([
+    // Each has found a fault.
+    const PLAIN: [u64; 20] = [
         150, 194, 222, 272, 285, 302, 352, 405, 510, 792, 1034, 1367, 1548, 1692, 1889, 1927, 3064,
-        4105, 10049,
-    ]) {
-        if let Err(failure) = History::from_seed(seed).run() {
-            panic!("{failure}\nReplay it with `cargo xtask simulate --replay {seed}`.");
+        4105, 10049, 13552,
+    ];
+    let usual = (0..24).map(|seed| (History::from_seed(seed), seed, ""));
+    let plain = PLAIN.map(|seed| (History::plain(seed), seed, " --plain"));
+    for (history, seed, flag) in usual.chain(plain) {
+        if let Err(failure) = history.run() {
+            panic!("{failure}\nReplay it with `cargo xtask simulate{flag} --replay {seed}`.");
         }
     }
 }
@@ -103,6 +106,43 @@ fn an_open_firewall_is_caught() {
                 *rule.prop_mut("sourceAddressPrefix") = "Internet".into();
             }
         });
+    });
+}
+
+/// Puts a rule that denies TCP from `source` to the nodes' subnet ahead of all others.
+fn deny_nodes(request: &mut Request<Bytes>, source: &str, ports: &str) {
+    edit_put(request, "networkSecurityGroups", |group| {
+        // Not in the first write, so that there is something to lose.
+        if group.list("securityRules").len() > 3 && group.child("securityRules", "deny").is_none() {
+            group
+                .prop_mut("securityRules")
+                .push(json!({"name": "deny", "properties": {
+                    "access": "Deny", "direction": "Inbound", "protocol": "Tcp", "priority": 100,
+                    "sourceAddressPrefix": source, "sourcePortRange": "*",
+                    "destinationAddressPrefix": "10.224.0.0/16", "destinationPortRange": ports,
+                }}));
+        }
+    });
+}
+
+#[test]
+fn cutting_off_the_kubelets_is_caught() {
+    assert_caught(Check::NodesConnected, |request| {
+        deny_nodes(request, "VirtualNetwork", "10250")
+    });
+}
+
+#[test]
+fn shutting_out_azures_probes_is_caught() {
+    assert_caught(Check::ProbesKept, |request| {
+        deny_nodes(request, "AzureLoadBalancer", "*")
+    });
+}
+
+#[test]
+fn shutting_the_virtual_network_out_of_an_internal_service_is_caught() {
+    assert_caught(Check::AccessKept, |request| {
+        deny_nodes(request, "10.226.0.0/16", "1-9999")
     });
 }
 
