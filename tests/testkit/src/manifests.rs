@@ -74,3 +74,15 @@ impl Service {
         self.spec(json!({"ipFamilyPolicy": "RequireDualStack", "ipFamilies": ["IPv4", "IPv6"]}))
     }
 }
+
+/// 250 KB of valid ranges that cannot be merged: about as much as Kubernetes lets annotations hold.
+pub fn pasted_ranges() -> String {
+    let mut text = String::from("100.127.0.0/32");
+    for number in 0.. {
+        if text.len() >= 250_000 {
+            break;
+        }
+        text += &format!(",100.64.{}.{}/32", number / 128, number % 128 * 2);
+    }
+    text
+}

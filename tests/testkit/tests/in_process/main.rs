@@ -6,4 +6,5 @@ mod drift;
 mod economy;
 mod histories;
 mod isolation;
+mod load;
 mod scenarios;

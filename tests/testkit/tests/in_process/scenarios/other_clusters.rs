@@ -1,0 +1,92 @@
+//! What may be another cluster's is left alone.
+
+use std::time::Duration;
+
+use arm_simulator::Call;
+use testkit::{in_process::Invariant, prelude::*};
+
+const CLIENT: &str = "203.0.113.9";
+const NEIGHBOUR: &str = "10.224.9.9";
+const GROUP: &str = "networkSecurityGroups/alpha-nsg";
+/// Long enough for any periodic clean-up to have run.
+const LONG: Duration = Duration::from_secs(1800);
+
+/// A public and an internal Service, which every node must go on answering.
+async fn serving_cluster() -> (Rig, Invariant) {
+    let mut rig = Rig::default();
+    let hosts = rig.add(Machines::scale_set("pool", 2));
+    rig.start().await;
+    let public = rig.expose(Service::new("shop")).await;
+    let internal = rig.expose(Service::new("ledger").internal()).await;
+    let served = rig.invariant(move |cloud| {
+        cloud.answering(CLIENT, &public, "Tcp", 80) == hosts
+            && cloud.answering(NEIGHBOUR, &internal, "Tcp", 80) == hosts
+    });
+    rig.stop();
+    rig.take_writes();
+    (rig, served)
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_wrong_cluster_name_nothing_is_written_and_the_flag_is_named() {
+    let (mut rig, served) = serving_cluster().await;
+    // The flag's default.
+    rig.flag("--cluster-name=kubernetes");
+    rig.start().await;
+    rig.run_for(LONG).await;
+    served.assert_held();
+    assert_eq!(
+        Vec::from_iter(rig.take_writes().iter().map(Call::to_string)),
+        [""; 0]
+    );
+    assert!(rig.warnings().concat().contains("cluster-name"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_cluster_of_the_same_name_removes_nothing_of_the_first() {
+    let (mut rig, served) = serving_cluster().await;
+    let before = rig.cloud().traces_of_services();
+    rig.kubernetes(|store| store.become_another_cluster());
+    rig.start().await;
+    rig.run_for(LONG).await;
+    served.assert_held();
+    assert_eq!(rig.cloud().traces_of_services(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_cluster_takes_no_address_from_the_live_one() {
+    let (mut rig, served) = serving_cluster().await;
+    rig.kubernetes(|store| store.become_another_cluster());
+    // A restore keeps the names, and gives every object a new UID.
+    rig.submit(Service::new("shop"));
+    rig.submit(Service::new("ledger").internal());
+    rig.start().await;
+    rig.run_for(LONG).await;
+    served.assert_held();
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_clusters_node_keeps_its_place_in_a_rule_that_both_use() {
+    let mut rig = Rig::default();
+    rig.add(Machines::standalone("beta", 1).unregistered());
+    let their_node = rig.cloud().machine_addresses().remove(0);
+    rig.add(Machines::scale_set("pool", 2));
+    rig.start().await;
+    let service = Service::new("web")
+        .annotate("azure-disable-load-balancer-floating-ip", "true")
+        .spec(json!({"ports": [{"port": 80, "nodePort": 31000}]}));
+    rig.expose(service).await;
+
+    // Rules are named after their sources and ports, so clusters that ask for the same share one.
+    let share = |group: &mut Value| {
+        let rule = &mut group.list_mut("securityRules")[0];
+        rule.prop_mut("destinationAddressPrefixes")
+            .push(json!(their_node));
+    };
+    rig.azure(|azure| azure.rewrite(GROUP, share)).unwrap();
+    let stays_open = rig.invariant(move |cloud| cloud.admits(CLIENT, &their_node, "Tcp", 31000));
+    rig.start().await;
+    rig.run_for(LONG).await;
+    rig.delete_service("web").await;
+    stays_open.assert_held();
+}
