@@ -3,9 +3,9 @@
 use std::{hint::black_box, time::Instant};
 
 use anyhow::{Result, ensure};
-use arm_simulator::{Fleet, Machines};
+use arm_simulator::{Fleet, Machines, json::merge};
 use poolkeeper::{
-    model::{Snapshot, Topology},
+    model::{Plan, Snapshot, Topology},
     plan,
     policy::{Chain, Link},
 };
@@ -38,14 +38,28 @@ pub fn policy(size: Size) -> Result<Vec<Figure>> {
 }
 
 pub fn plan(size: Size) -> Result<Vec<Figure>> {
-    let took = time_to_plan(size.of(5000), size.of(1000))?;
+    let by_address = virtual_time::run(spread_cluster(size.of(5000), size.of(1000)))?;
+    let by_nic = virtual_time::run(nic_cluster(size))?;
+    let figure = |title, took| Figure::new(title, took, Unit::Milliseconds);
     Ok(vec![
-        Figure::new(
+        figure(
             "Snapshot to plan, 5,000 nodes and 1,000 Services",
-            took,
-            Unit::Milliseconds,
+            time_settled(&by_address)?,
         )
         .at_most(100.0),
+        figure(
+            "Snapshot to plan, NIC pools, 5,000 nodes and 250 Services",
+            time_settled(&by_nic)?,
+        )
+        .at_most(100.0),
+        figure(
+            "Snapshot to plan, mass change in IP pools",
+            time_mass_change(by_address)?,
+        ),
+        figure(
+            "Snapshot to plan, mass change in NIC pools",
+            time_mass_change(by_nic)?,
+        ),
     ])
 }
 
@@ -68,21 +82,52 @@ pub fn scaling(size: Size) -> Result<Vec<Figure>> {
 }
 
 fn time_to_plan(nodes: usize, services: usize) -> Result<f64> {
-    let (snapshot, chain) = (
-        virtual_time::run(spread_cluster(nodes, services))?,
-        default_chain()?,
-    );
-    let to_plan = || {
-        let topology = Topology::new(&snapshot);
-        plan::plan(&topology, &chain.decide(&topology))
-    };
-    let plan = to_plan();
+    time_settled(&virtual_time::run(spread_cluster(nodes, services))?)
+}
+
+fn time_settled(snapshot: &Snapshot) -> Result<f64> {
+    let chain = default_chain()?;
+    let plan = to_plan(snapshot, &chain);
     ensure!(
         plan.changes.is_empty() && plan.notices.is_empty(),
         "the cluster has not settled: {:?}",
         plan.notices.first()
     );
-    Ok(median_milliseconds(to_plan))
+    Ok(median_milliseconds(|| to_plan(snapshot, &chain)))
+}
+
+/// Every fifth node is excluded, and every Service changes its port and its sources.
+fn time_mass_change(mut snapshot: Snapshot) -> Result<f64> {
+    let exclusion = json!({"metadata": {"labels": {"node.kubernetes.io/exclude-from-external-load-balancers": "true"}}});
+    for node in snapshot.cluster.nodes.values_mut().step_by(5) {
+        let mut manifest = json!(node);
+        merge(&mut manifest, &exclusion);
+        *node = serde_json::from_value(manifest)?;
+    }
+    for service in snapshot.cluster.services.values_mut() {
+        let mut manifest = json!(service);
+        manifest["spec"]["ports"][0]["port"] = 443.into();
+        manifest["spec"]["loadBalancerSourceRanges"] = json!(["198.51.100.0/24"]);
+        *service = serde_json::from_value(manifest)?;
+    }
+    let chain = default_chain()?;
+    ensure!(
+        !to_plan(&snapshot, &chain).changes.is_empty(),
+        "the change leads to no write"
+    );
+    Ok(median_milliseconds(|| to_plan(&snapshot, &chain)))
+}
+
+fn to_plan(snapshot: &Snapshot, chain: &Chain) -> Plan {
+    let topology = Topology::new(snapshot);
+    plan::plan(&topology, &chain.decide(&topology))
+}
+
+/// One load balancer with a NIC-based pool, where a NIC takes at most 300 rules.
+async fn nic_cluster(size: Size) -> Result<Snapshot> {
+    let mut rig = Rig::of(&RESTART_5000.fleet(size), 0);
+    virtual_time::settle(&mut rig, scenarios::services("web", size.of(250))).await?;
+    Ok(rig.snapshot().await)
 }
 
 /// A scale set for each of several load balancers, with IP-based pools.

@@ -4,6 +4,7 @@ mod chart;
 mod computing;
 mod failover;
 mod figures;
+mod load;
 mod page;
 mod processes;
 mod scenarios;
@@ -62,12 +63,18 @@ enum Workload {
     Scaling,
     /// The default policy over 5,000 nodes
     Policy,
-    /// From snapshot to plan, for 5,000 nodes and 1,000 Services
+    /// From snapshot to plan, for 5,000 nodes: settled and after a mass change, with IP and NIC pools
     Plan,
     /// The first five with writes of 5 to 30 s, in virtual time
     Delays,
     /// A standby takes over from a leader that is stopped or killed
     Failover,
+    /// Memory with 2,000 Services where 300 fit
+    Overload,
+    /// Memory while 5 of 500 nodes, and then 4 Services, are replaced each second
+    Replacement,
+    /// Memory with 250 KB pasted into each annotation
+    Paste,
     /// Ten minutes of nodes and Services coming and going
     Churn,
     /// Everything, churn included
@@ -199,6 +206,13 @@ impl Bench {
         match workload {
             Workload::Idle => steady::idle(self.stage_of(&scenarios::RESTART_5000).await?).await,
             Workload::Churn => steady::churn(self.stage_of(&scenarios::RESTART_BASE).await?).await,
+            Workload::Overload => {
+                load::overload(self.stage_of(&scenarios::RESTART_BASE).await?).await
+            }
+            Workload::Replacement => {
+                load::replacement(self.stage_of(&scenarios::RESTART_BASE).await?).await
+            }
+            Workload::Paste => load::paste(self.stage_of(&scenarios::RESTART_BASE).await?).await,
             Workload::Failover => {
                 self.clear_stage();
                 failover::takeovers().await

@@ -140,14 +140,14 @@ impl Stage {
         Ok(())
     }
 
-    async fn create(&self, services: Vec<Service>) {
+    pub async fn create(&self, services: Vec<Service>) {
         futures::stream::iter(services)
             .for_each_concurrent(32, async |service| drop(self.world.create(service).await))
             .await;
     }
 
     /// The first address of each Service of type LoadBalancer.
-    async fn addresses(&self) -> Vec<Option<String>> {
+    pub async fn addresses(&self) -> Vec<Option<String>> {
         let services = self.world.kubernetes.list("/api/v1/services").await;
         let served = services
             .iter()
