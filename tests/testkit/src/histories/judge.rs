@@ -30,6 +30,8 @@ pub struct Excuses {
     pub lost_security_rules: bool,
     /// Machines that may have taken their pools from a scale set's model.
     pub new_machines: BTreeSet<String>,
+    /// Instances that an automatic upgrade has put into a pool.
+    pub upgraded: BTreeSet<String>,
     /// Machines that the controller may take to be running, though they have stopped.
     pub unnoticed_stops: BTreeSet<String>,
 }
@@ -78,6 +80,9 @@ impl Judge {
             std::mem::take(&mut self.paths),
         );
         self.paths = paths(cloud);
+        if call.kind() == Some(Kind::ScaleSet) {
+            self.excuse_upgrades(&before);
+        }
         tracing::info!(
             "{} {}{}",
             call.method,
@@ -99,6 +104,20 @@ impl Judge {
             );
             tracing::error!("{detail}");
             self.failure = Some(Failure { detail, ..failure });
+        }
+    }
+
+    /// A scale set that upgrades its instances by itself is an outside writer.
+    fn excuse_upgrades(&mut self, before: &Paths) {
+        for (path, new) in &self.paths {
+            let has_joined = |name: &String| {
+                before
+                    .get(path)
+                    .is_some_and(|old| old.member(name).is_none())
+            };
+            self.excuses
+                .upgraded
+                .extend(new.names().into_iter().filter(has_joined));
         }
     }
 
@@ -178,6 +197,7 @@ impl Judge {
                 && self.nodes.contains(name)
                 && !self.excuses.lost_members
                 && !self.excuses.new_machines.contains(name)
+                && !self.excuses.upgraded.contains(name)
         })
     }
 
@@ -218,7 +238,9 @@ impl Judge {
         }
         let is_wanted = |source: &Source| service.versions.iter().all(|spec| spec.permits(*source));
         for was in self.serving(old) {
-            let stayed = new.member(&was.name);
+            let stayed = new
+                .member(&was.name)
+                .filter(|_| !self.excuses.upgraded.contains(&was.name));
             check!(
                 ProbesKept,
                 !was.admits_probes || stayed.is_none_or(|now| now.admits_probes),
