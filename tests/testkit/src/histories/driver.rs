@@ -9,6 +9,7 @@ use std::{
 use arm_simulator::{Call, Cloud, Effect, Fault, Host, Kind, Refusal, json::Json, owner_of};
 use poolkeeper::policy::{Allowances, Link, Mode, Program};
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{
     Finding, History, Tally, check,
@@ -194,8 +195,12 @@ impl Driver {
     }
 
     pub async fn settle(&mut self) -> Finding {
-        let settled = self.rig.settles_within(PATIENCE).await;
-        self.verdict()?;
+        let (began, mut settled) = (Instant::now(), false);
+        // A minute at a time, so that a history ends soon after it has failed.
+        while !settled && began.elapsed() < PATIENCE {
+            settled = self.rig.settles_within(Duration::from_secs(60)).await;
+            self.verdict()?;
+        }
         check!(
             Settles,
             settled,

@@ -40,7 +40,9 @@ impl Rig {
         self.azure(|azure| {
             azure.after_write(move |cloud, call| {
                 if !holds(&cloud.in_effect()) {
-                    first.get_or_init(|| format!("{} {} at {:.1?}", call.method, call.short_path(), call.at));
+                    first.get_or_init(|| {
+                        format!("{} {} at {:.1?}", call.method, call.short_path(), call.at)
+                    });
                 }
             })
         });

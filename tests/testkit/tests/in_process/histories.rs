@@ -38,7 +38,7 @@ fn a_seed_always_gives_the_same_run() {
 /// Plays histories with a controller whose requests are damaged on the way, until that check notices.
 fn assert_caught(check: Check, tamper: Tamper) {
     let fails = |seed| {
-        History::from_seed(seed)
+        History::plain(seed)
             .run_tampered(Some(tamper))
             .is_err_and(|failure| failure.check == check)
     };
