@@ -7,4 +7,5 @@ mod economy;
 mod fair_shares;
 mod histories;
 mod isolation;
+mod load;
 mod scenarios;
