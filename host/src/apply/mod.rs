@@ -98,8 +98,6 @@ struct PendingWrite {
     began: Timestamp,
     is_urgent: bool,
     creates_resource: bool,
-    /// The pools that it adds a member to.
-    joining: Vec<ResourceId>,
     /// Those that it attaches (true) or detaches, which changes them too.
     affected_public_ips: Vec<(ResourceId, bool)>,
     drops_pools: bool,
@@ -116,19 +114,11 @@ impl PendingWrite {
     }
 
     fn describe(&self, lock: &ResourceId, activity: &mut Activity) {
-        let concerned = [lock, &self.target].map(|id| (id.clone(), self.subjects.clone()));
-        activity.writing.extend(concerned);
         if self.was_turned_down {
             activity.pending.insert(lock.clone(), Arc::default());
             return;
         }
         activity.pending.insert(lock.clone(), self.parts.clone());
-        activity.joining.extend(self.joining.iter().cloned());
-        let leaves = self
-            .pool_edits()
-            .iter()
-            .filter(|edit| matches!(edit, PoolEdit::Leave { .. }));
-        activity.leaving.extend(leaves.map(PoolEdit::pool).cloned());
     }
 }
 

@@ -9,10 +9,7 @@ use serde_json::{Value, json};
 use super::{Candidate, Effect, PendingWrite};
 use crate::{
     azure::{Condition, Write},
-    model::{
-        Action, ArmJson, Change, FRONTENDS, Inventory, Kind, POOL_ADDRESSES, POOLS, PoolEdit,
-        ResourceId,
-    },
+    model::{Action, ArmJson, Change, FRONTENDS, Inventory, Kind, POOLS, ResourceId},
 };
 
 /// `None` if the holder to edit is not in the inventory.
@@ -30,8 +27,7 @@ pub(super) fn prepare(
         ..
     } = candidate;
     let subjects = change.subjects();
-    let (joining, affected_public_ips, drops_pools) = (
-        joining(&change, inventory),
+    let (affected_public_ips, drops_pools) = (
         affected_public_ips(&change, inventory),
         drops_pools(&change, inventory),
     );
@@ -95,7 +91,6 @@ pub(super) fn prepare(
             subjects,
             fingerprint,
             began,
-            joining,
             affected_public_ips,
             drops_pools,
         },
@@ -106,41 +101,6 @@ fn body(change: &Change) -> &Value {
     match &change.action {
         Action::Create(body) | Action::Update(body) => body,
         _ => &Value::Null,
-    }
-}
-
-fn joining(change: &Change, inventory: &Inventory) -> Vec<ResourceId> {
-    let gains = |id: &ResourceId, wanted: &Value| {
-        let held = inventory
-            .load_balancers
-            .get(&change.lock())
-            .and_then(|found| found.pool(id.name()));
-        let held: BTreeSet<_> = held.iter().flat_map(|pool| &pool.ip_members).collect();
-        wanted
-            .property(POOL_ADDRESSES)
-            .items()
-            .iter()
-            .filter_map(ArmJson::ip_address)
-            .any(|new| !held.contains(&new))
-    };
-    match (&change.action, change.target.kind()) {
-        // A scale set's model is no member.
-        (Action::EditPools(edits), Kind::Nic | Kind::Instance) => {
-            let joins = edits
-                .iter()
-                .filter(|edit| matches!(edit, PoolEdit::Join { .. }));
-            joins.map(PoolEdit::pool).cloned().collect()
-        }
-        (_, Kind::Pool) if gains(&change.target, body(change)) => vec![change.target.clone()],
-        (_, Kind::LoadBalancer) => {
-            let pools = body(change).property(POOLS).items().iter();
-            let pools = pools.map(|pool| (change.target.child(POOLS, pool["name"].text()), pool));
-            pools
-                .filter(|(id, pool)| gains(id, pool))
-                .map(|(id, _)| id)
-                .collect()
-        }
-        _ => Vec::new(),
     }
 }
 

@@ -221,7 +221,8 @@ impl Actual<'_> {
                     format!(
                         "{}/{}",
                         balancer.name(),
-                        settings.pool_name(&target.pool, service, service.families()[0])
+                        self.topology
+                            .pool_name(&target.pool, service, service.families()[0])
                     ),
                     why,
                 )

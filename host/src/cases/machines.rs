@@ -6,9 +6,12 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::format::{MachineSketch, NodeSketch, Os};
-use crate::model::{
-    Family, Holder, Kind, Machine, MachineKind, Node, NodeAddress, ProviderId, Read, Reading,
-    Resource, ResourceId, Snapshot,
+use crate::{
+    model::{
+        Family, Holder, Kind, Machine, MachineKind, Node, NodeAddress, ProviderId, Reading,
+        Resource, ResourceId, Snapshot, Topology, Wants,
+    },
+    plan,
 };
 
 const DEFAULT_VM_SET: &str = "nodes";
@@ -53,7 +56,10 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
     let (id, vm_set) = identify(snapshot, node, sketch, known.as_ref(), kind, serial);
     node.spec.provider_id = ProviderId::Azure(id.clone());
     match sketch.machine {
-        Some(MachineSketch::None) => return record_absence(snapshot, &id),
+        Some(MachineSketch::None) => {
+            snapshot.azure.remove(&id);
+            return;
+        }
         Some(MachineSketch::Unread) => {
             snapshot.azure.remove(&id);
             // Only a read that began after the Node arrived says anything about its machine.
@@ -120,19 +126,21 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
     snapshot.azure.machines.insert(id, machine.into());
 }
 
-/// As if every read that could find the machine had been answered without it.
-fn record_absence(snapshot: &mut Snapshot, id: &ResourceId) {
-    snapshot.azure.remove(id);
-    let reading = Reading {
-        answered: Some(snapshot.now),
-        ..Reading::default()
-    };
-    let lists = id
-        .parent()
-        .into_iter()
-        .flat_map(|set| [set.collection(), id.collection()]);
-    for read in lists.map(Read::List).chain([Read::Get(id.clone())]) {
-        snapshot.azure.readings.insert(read, reading.clone());
+/// As if Azure had answered each read that looks for a machine, so that a node without one has none.
+pub fn answer_reads(snapshot: &mut Snapshot) {
+    loop {
+        let mut wants = Wants::default();
+        plan::machine_reads(&Topology::new(snapshot), &mut wants);
+        wants.0.retain(|read, _| !snapshot.azure.attempted(read));
+        if wants.0.is_empty() {
+            return;
+        }
+        let reading = Reading {
+            answered: Some(snapshot.now),
+            ..Reading::default()
+        };
+        let answers = wants.0.into_keys().map(|read| (read, reading.clone()));
+        snapshot.azure.readings.extend(answers);
     }
 }
 

@@ -23,7 +23,8 @@ use serde_json::Value;
 use self::format::Case;
 pub use self::report::{CaseResult, Report};
 use crate::{
-    model::Topology,
+    model::{Placement, Topology, Why},
+    plan::past_limits,
     policy::{Chain, Link, Program},
 };
 
@@ -90,7 +91,17 @@ fn files(cases: &Path) -> Result<Vec<PathBuf>> {
 fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResult> {
     let snapshot = scene::build(case, file.parent().unwrap_or(Path::new(".")))?;
     let topology = Topology::new(&snapshot);
-    let evaluation = chain(program, case)?.evaluate(&topology);
+    let mut evaluation = chain(program, case)?.evaluate(&topology);
+    for (service, reason) in past_limits(&topology, &evaluation.decision) {
+        let why = Why {
+            policy: "(none)".into(),
+            reason: reason.into(),
+        };
+        evaluation
+            .decision
+            .placements
+            .insert(service, Placement::Refused(why));
+    }
     let failures = compare::failures(&case.expect, &topology, &evaluation)?;
     let own = evaluation
         .reports

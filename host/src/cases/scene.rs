@@ -47,6 +47,7 @@ pub fn build(case: &Case, folder: &Path) -> Result<Snapshot> {
         from_manifests.extend(manifests::add(&mut snapshot.cluster, entry, folder)?);
     }
     add_nodes(&mut snapshot, case, from_manifests)?;
+    machines::answer_reads(&mut snapshot);
     match &case.services {
         Some(services) => {
             for ((name, sketch), position) in services.0.iter().zip(0..) {

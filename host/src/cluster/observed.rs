@@ -1,10 +1,13 @@
 //! What the watches report, and how each report changes the controller's view.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::model::{Cluster, Labels, Node, Service, Subject, Text};
+use crate::model::{Cluster, Labels, Node, Service, Subject, Text, time::later};
+
+/// Time enough to take the machine of a deleted Node out of its pools, retries included.
+const DEPARTED_MEMORY: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Observed {
@@ -40,11 +43,19 @@ impl Observed {
             Self::Node(node) => apply_node(cluster, node, arrived),
             Self::NodeGone(name) => {
                 cluster.arrivals.remove(&Subject::Node(name.clone()));
-                cluster.nodes.remove(&name).is_some()
+                let node = cluster.nodes.remove(&name);
+                if let Some((node, now)) = node.clone().zip(arrived) {
+                    cluster
+                        .departed
+                        .retain(|_, (_, deleted)| later(*deleted, DEPARTED_MEMORY) > now);
+                    cluster.departed.insert(name, (node, now));
+                }
+                node.is_some()
             }
             Self::Service(service) => apply_service(cluster, service, arrived),
             Self::ServiceGone(key) => {
                 cluster.arrivals.remove(&Subject::Service(key.clone()));
+                cluster.inherited.remove(&key);
                 cluster
                     .services
                     .remove(&key)
@@ -89,6 +100,7 @@ impl Observed {
 
 fn apply_node(cluster: &mut Cluster, node: Arc<Node>, arrived: Option<Timestamp>) -> bool {
     let old = cluster.nodes.insert(node.name().clone(), node.clone());
+    cluster.departed.remove(node.name());
     let is_same_machine = |old: &Arc<Node>| {
         old.metadata.uid == node.metadata.uid
             && old.spec.provider_id == node.spec.provider_id
@@ -104,6 +116,9 @@ fn apply_service(cluster: &mut Cluster, service: Arc<Service>, arrived: Option<T
     let old = cluster
         .services
         .insert(service.key.clone(), service.clone());
+    if arrived.is_none() && !service.metadata.finalizers.is_empty() {
+        cluster.inherited.insert(service.key.clone());
+    }
     let asks_the_same = |old: &Arc<Service>| {
         old.metadata.uid == service.metadata.uid
             && old.spec == service.spec

@@ -29,6 +29,9 @@ pub struct Flags {
     /// Names the load balancers, pools and public IPs
     #[arg(long, value_name = "NAME", default_value = "kubernetes")]
     pub cluster_name: String,
+    /// Take what bears these former names in Azure for this cluster's: move it, and remove what no Service wants
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub adopt: Vec<String>,
     /// Serve only Services of this class, beside another controller
     #[arg(long, value_name = "CLASS")]
     pub load_balancer_class: Option<String>,
@@ -47,6 +50,10 @@ pub struct Flags {
     /// The most writes in flight to the instances of one scale set
     #[arg(long, value_name = "COUNT", default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..))]
     pub scale_set_concurrency: u16,
+
+    /// Write the model of a scale set with a rolling upgrade policy too, although that can resume an upgrade
+    #[arg(long, switch = false)]
+    pub allow_rolling_upgrades: bool,
 
     /// Give each Node a pod range out of --cluster-cidr
     #[arg(long, help_heading = NODES, switch = false)]

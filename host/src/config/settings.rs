@@ -59,6 +59,8 @@ pub fn read(file: Section, flags: &Flags, azure_stack: bool) -> anyhow::Result<S
     let mut settings = Settings {
         cluster_name: flags.cluster_name.clone(),
         load_balancer_class: flags.class().map(Into::into),
+        allow_rolling_upgrades: flags.allow_rolling_upgrades,
+        adopted: flags.adopt.iter().map(|name| name.trim().into()).collect(),
         controllers,
         subscription: subscription.into(),
         network_subscription: network_subscription.into(),

@@ -10,6 +10,7 @@ use super::{
     Decided, Handle, Progress,
     cluster_writes::{ClusterWrites, Written},
     events::Events,
+    waits::Waits,
 };
 use crate::{
     apply::{Ended, Executor},
@@ -50,6 +51,7 @@ pub struct Engine {
     pub(super) executor: Executor,
     pub(super) cluster_writes: ClusterWrites,
     pub(super) events: Events,
+    pub(super) waits: Waits,
 
     is_synced: bool,
     /// Those of the last plan.
@@ -102,6 +104,7 @@ impl Engine {
             cluster_writes: ClusterWrites::new(sink.clone(), random.u64(..)),
             events: Events::new(sink, clock.now()),
             clock,
+            waits: Waits::default(),
             is_synced: false,
             wants: Wants::default(),
             must_decide: true,

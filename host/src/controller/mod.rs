@@ -7,6 +7,7 @@ mod handle;
 mod monitor;
 pub mod policies;
 mod round;
+mod waits;
 
 use std::sync::Arc;
 

@@ -102,6 +102,7 @@ impl Engine {
         let Plan {
             changes,
             cluster_changes,
+            held,
             mut notices,
             wants,
             unfinished,
@@ -119,6 +120,7 @@ impl Engine {
             .follow_services(&started.subjects, &unfinished, snapshot);
         notices.extend(self.executor.notices(snapshot));
         notices.extend(self.cluster_writes.notices());
+        let overdue_at = self.waits.report(held, &mut notices, now);
         let warn_at = self.events.warn(notices, &snapshot.cluster, now);
         metrics().set_unfinished_services(unfinished.len());
         metrics().set_failing_resources(snapshot.activity.failing.len());
@@ -132,6 +134,7 @@ impl Engine {
         });
         let times = [
             revisit_at,
+            overdue_at,
             warn_at,
             self.executor.next_retry(now),
             self.cluster_writes.next_retry(now),

@@ -1,19 +1,15 @@
 //! What the executor is in the middle of, as far as planners must know. Empty after a restart, which is safe.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Intent, Kind, Part, ResourceId, StepKey, Subject};
+use super::{Kind, Part, ResourceId, StepKey, Subject};
 
 /// How long after a write has ended Azure's reads may still fail to show it.
 pub const LAG_BOUND: Duration = Duration::from_secs(10);
 
-/// Every map is by lock: see [`Change::lock`](super::Change::lock).
+/// Every map is by lock: see [`ResourceId::lock`].
 #[derive(Clone, Debug)]
 pub struct Activity {
     /// When this engine began. An earlier leader's writes may show up until [`LAG_BOUND`] after it.
@@ -27,12 +23,6 @@ pub struct Activity {
     pub refusals: BTreeMap<ResourceId, BTreeMap<StepKey, Arc<str>>>,
     /// Resources whose last write failed, with Azure's answer. Nothing that can do without them waits for them.
     pub failing: BTreeMap<ResourceId, String>,
-    /// The locks and targets of pending writes, and whom each write concerns.
-    pub writing: BTreeMap<ResourceId, BTreeSet<Subject>>,
-    /// Pools that a write in flight adds a member to.
-    pub joining: BTreeSet<ResourceId>,
-    /// Pools that a write in flight takes a NIC, an instance or a model out of.
-    pub leaving: BTreeSet<ResourceId>,
 }
 
 impl Default for Activity {
@@ -43,9 +33,6 @@ impl Default for Activity {
             exclusions: BTreeMap::new(),
             refusals: BTreeMap::new(),
             failing: BTreeMap::new(),
-            writing: BTreeMap::new(),
-            joining: BTreeSet::new(),
-            leaving: BTreeSet::new(),
         }
     }
 }
@@ -61,31 +48,15 @@ impl Activity {
         self.refusals.get(lock)?.get(step).map(Arc::as_ref)
     }
 
-    pub fn left_out(&self, lock: &ResourceId, subject: &Subject) -> Option<Timestamp> {
-        self.excluded(lock, &StepKey::new(Some(subject.clone()), Intent::Loosen))
-    }
-
-    pub fn was_refused(&self, lock: &ResourceId, subject: &Subject) -> bool {
-        self.refusal(lock, &StepKey::new(Some(subject.clone()), Intent::Loosen))
-            .is_some()
-    }
-
     /// The load balancer that is being written for this subject.
     pub fn load_balancer_written_for(&self, subject: &Subject) -> Option<&ResourceId> {
-        self.load_balancer_writes()
-            .find(|(_, subjects)| subjects.contains(subject))
-            .map(|(id, _)| id)
-    }
-
-    pub fn load_balancer_writes(&self) -> impl Iterator<Item = (&ResourceId, &BTreeSet<Subject>)> {
-        self.writing
+        let mut writes = self
+            .pending
             .iter()
-            .filter(|(id, _)| id.kind() == Kind::LoadBalancer)
-    }
-
-    pub fn is_writing_for(&self, resource: &ResourceId, subject: &Subject) -> bool {
-        self.writing
-            .get(resource)
-            .is_some_and(|subjects| subjects.contains(subject))
+            .filter(|(id, _)| id.kind() == Kind::LoadBalancer);
+        let is_for_it = |part: &Part| part.subject.as_ref() == Some(subject);
+        writes
+            .find(|(_, parts)| parts.iter().any(is_for_it))
+            .map(|(id, _)| id)
     }
 }

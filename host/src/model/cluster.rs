@@ -26,6 +26,12 @@ pub struct Cluster {
     /// Azure said before then may predate the machine or address that the object names.
     #[serde(skip)]
     pub arrivals: BTreeMap<Subject, Timestamp>,
+    /// The Nodes that this process has lately seen deleted, and when.
+    #[serde(skip)]
+    pub departed: BTreeMap<Text, (Arc<Node>, Timestamp)>,
+    /// The Services that had a finalizer before this process began, so that an earlier leader may have written for them.
+    #[serde(skip)]
+    pub inherited: BTreeSet<Text>,
 }
 
 /// The Kubernetes object that a change or a notice is about.

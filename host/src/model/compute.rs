@@ -117,9 +117,22 @@ pub struct ScaleSet {
     pub large_or_zonal: bool,
     /// Built from a Windows Server 2019 gallery image, which has no IPv6.
     pub windows_2019: bool,
+    #[serde(default)]
+    pub upgrade_mode: UpgradeMode,
     /// Only the tags that the controller reads: others are their owner's business.
     pub tags: Labels,
     pub provisioning: Provisioning,
+}
+
+/// What a scale set does to its instances when its model is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum UpgradeMode {
+    #[default]
+    Manual,
+    /// It brings them all to the model at once.
+    Automatic,
+    /// It does so in batches, and resumes an upgrade that was halted.
+    Rolling,
 }
 
 impl ScaleSet {
@@ -147,6 +160,15 @@ impl ScaleSet {
             spot: is_spot(&profile["priority"]),
             large_or_zonal: json["zones"].items().len() > 1
                 || json.property("singlePlacementGroup") == false,
+            upgrade_mode: match json.property("upgradePolicy")["mode"]
+                .text()
+                .to_ascii_lowercase()
+                .as_str()
+            {
+                "automatic" => UpgradeMode::Automatic,
+                "rolling" => UpgradeMode::Rolling,
+                _ => UpgradeMode::Manual,
+            },
             windows_2019: image.contains("/galleries/") && image.contains("windows-2019"),
             tags: tags
                 .filter(|(key, _)| {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BadResourceId, Family, ResourceId, Sku};
+use super::{BadResourceId, Family, ResourceId, Sku, Text, lower};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
@@ -58,6 +58,16 @@ impl Document {
     /// Of a public IP.
     pub fn family(&self) -> Family {
         Family::from_arm(self.property("publicIPAddressVersion").text())
+    }
+
+    /// Of a private link service: the load balancer that it leads to, and the frontend's name in lower case.
+    pub fn linked_frontend(&self) -> Option<(ResourceId, Text)> {
+        let id = self
+            .property("loadBalancerFrontendIpConfigurations")
+            .items()
+            .first()?
+            .reference()?;
+        Some((id.parent()?, lower(id.name())))
     }
 
     /// Tag keys match in any letter case.

@@ -59,13 +59,18 @@ impl Holder {
             json["etag"].as_str().map(String::from),
             Provisioning::of(&json),
         );
-        let location = json["location"].clone();
+        // ARM takes a write without the resource's place for a move, and refuses it.
+        let mut placed = json!({"location": json["location"]});
+        if let Some(zone) = json.get("extendedLocation") {
+            placed["extendedLocation"] = zone.clone();
+        }
         let body = match id.kind() {
             Kind::Instance => {
                 let profile = json
                     .get_mut("properties")?
                     .remove("networkProfileConfiguration")?;
-                json!({"location": location, "properties": {"networkProfileConfiguration": profile}})
+                placed["properties"] = json!({"networkProfileConfiguration": profile});
+                placed
             }
             Kind::ScaleSet => {
                 let mut profile = json
@@ -78,7 +83,9 @@ impl Holder {
                 if flexible && profile["networkApiVersion"].is_null() {
                     *profile.entry("networkApiVersion") = "2020-11-01".into();
                 }
-                json!({"location": location, "properties": {"virtualMachineProfile": {"networkProfile": profile}}})
+                placed["properties"] =
+                    json!({"virtualMachineProfile": {"networkProfile": profile}});
+                placed
             }
             _ => {
                 strip_read_only(&mut json, Kind::Nic);

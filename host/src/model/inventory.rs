@@ -1,6 +1,6 @@
 //! The Azure half of a snapshot: what was read, and how each read ended.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
@@ -25,8 +25,6 @@ pub struct Inventory {
     pub instance_addresses: BTreeMap<ResourceId, Arc<InstanceAddresses>>,
     /// The region's availability zones.
     pub zones: Vec<String>,
-    /// Per kind surveyed: each public IP or private frontend address in the subscription, and what holds it.
-    pub surveyed: BTreeMap<Kind, BTreeMap<IpAddr, ResourceId>>,
     #[serde(with = "pairs")]
     pub readings: BTreeMap<Read, Reading>,
 }
@@ -42,8 +40,6 @@ pub enum Read {
     /// The NICs and public IPs of a uniform scale set's instances.
     Addresses(ResourceId),
     Zones,
-    /// The addresses of all public IPs or all load balancers of the network subscription.
-    Survey(Kind),
 }
 
 impl Read {
@@ -60,7 +56,6 @@ impl Read {
             }
             Self::Addresses(set) => format!("the addresses of {}", set.describe()),
             Self::Zones => "the region's availability zones".into(),
-            Self::Survey(kind) => format!("each {} of the subscription", kind.noun()),
         }
     }
 }
@@ -73,6 +68,9 @@ pub struct Reading {
     pub answered: Option<Timestamp>,
     /// Why the last attempt failed, if it did.
     pub error: Option<String>,
+    /// That failure was a refusal, which Azure would repeat.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_refused: bool,
     /// Azure answered that the resource group does not exist.
     pub group_missing: bool,
     /// The resource's own GET found no such resource, or its deletion landed, and nothing has shown it since.
@@ -370,6 +368,17 @@ fn differs<T: PartialEq>(old: Option<Arc<T>>, new: &Arc<T>) -> bool {
 mod pairs {
     use super::{BTreeMap, Deserialize, Read, Reading};
 
+    /// Snapshots of version 1 may record lists of the whole subscription, which nothing uses.
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Stored {
+        Read(Read),
+        Survey {
+            #[serde(rename = "survey")]
+            _kind: serde::de::IgnoredAny,
+        },
+    }
+
     pub fn serialize<S: serde::Serializer>(
         map: &BTreeMap<Read, Reading>,
         serializer: S,
@@ -380,6 +389,12 @@ mod pairs {
     pub fn deserialize<'de, D: serde::Deserializer<'de>>(
         deserializer: D,
     ) -> Result<BTreeMap<Read, Reading>, D::Error> {
-        Ok(Vec::deserialize(deserializer)?.into_iter().collect())
+        let pairs = Vec::<(Stored, Reading)>::deserialize(deserializer)?.into_iter();
+        Ok(pairs
+            .filter_map(|(stored, reading)| match stored {
+                Stored::Read(read) => Some((read, reading)),
+                Stored::Survey { .. } => None,
+            })
+            .collect())
     }
 }

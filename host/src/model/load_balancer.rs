@@ -15,6 +15,10 @@ pub const POOLS: &str = "backendAddressPools";
 pub const RULES: &str = "loadBalancingRules";
 pub const PROBES: &str = "probes";
 pub const POOL_ADDRESSES: &str = "loadBalancerBackendAddresses";
+/// Of a subnet.
+pub const LINK_POLICIES: &str = "privateLinkServiceNetworkPolicies";
+/// Azure's limit on the rules that reach one NIC.
+pub const RULES_PER_NIC: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]

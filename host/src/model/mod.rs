@@ -7,6 +7,7 @@ mod cluster_change;
 mod compute;
 mod decision;
 mod document;
+mod edit;
 mod fence;
 mod holder;
 mod inventory;
@@ -17,8 +18,10 @@ pub mod names;
 mod node;
 mod plan;
 mod resource_id;
+mod security_rule;
 pub mod service;
 mod settings;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -30,8 +33,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     activity::*, addresses::*, cluster::*, cluster_change::*, compute::*, decision::*, document::*,
-    fence::*, holder::*, inventory::*, labels::*, load_balancer::*, manifest::*, node::*, plan::*,
-    resource_id::*, service::Service, settings::*, text::*, topology::*,
+    edit::*, fence::*, holder::*, inventory::*, labels::*, load_balancer::*, manifest::*, node::*,
+    plan::*, resource_id::*, security_rule::*, service::Service, settings::*, sources::*, text::*,
+    topology::*,
 };
 
 /// Everything that policies and planners may look at.

@@ -14,14 +14,22 @@ pub const LEGACY_TAGS: [(&str, &str); 3] = [
     ("kubernetes-cluster-name", CLUSTER_TAG),
     ("kubernetes-dns-label-service", DNS_LABEL_TAG),
 ];
-/// On a public IP: which cluster made it, where the name alone could be another cluster's too.
+/// On a public IP or a load balancer: which cluster's it is, where the name alone could be another cluster's too.
 pub const CLUSTER_ID_TAG: &str = "poolkeeper-cluster-id";
 /// On someone else's load balancer: the cluster pools that were added to it.
 pub const MADE_POOLS_TAG: &str = "poolkeeper-made-pools";
+/// On a load balancer: a digest of its Services, from when they were all that cluster's.
+pub const SERVICES_DIGEST_TAG: &str = "poolkeeper-services";
+/// On a load balancer: the other resource groups that hold its private link services.
+pub const LINK_GROUPS_TAG: &str = "poolkeeper-private-link-groups";
+/// How a security rule's description begins if it holds a digest of destinations that are all one cluster's.
+pub const DESTINATIONS_DESCRIPTION: &str = "Managed by poolkeeper: ";
 pub const SHARED_PROBE: &str = "cluster-service-shared-health-probe";
 
 const INTERNAL: &str = "-internal";
 const IPV6: &str = "-IPv6";
+const NAMED_POOL: &str = ".pool.";
+const NAME_LENGTH: usize = 80;
 const PREFIX_LENGTH: usize = 32;
 /// Azure allows 80 characters, of which the family suffix may take five.
 const STEM_LENGTH: usize = 75;
@@ -73,6 +81,28 @@ pub fn rule(service: &Service, protocol: &str, port: u16, family: Family) -> Str
         .map(|subnet| format!("{}-", cut(subnet, room)))
         .unwrap_or_default();
     format!("{prefix}-{subnet}{tail}{}", family_suffix(service, family))
+}
+
+fn pool_suffix(family: Family) -> &'static str {
+    if family == Family::IPv6 { IPV6 } else { "" }
+}
+
+/// The two names that a Service's own pool can have, in lower case: upstream's, and one that nothing else can have.
+pub fn own_pools(service: &Service, family: Family) -> [String; 2] {
+    [service.key.replace('/', "-"), service.prefix.to_string()]
+        .map(|stem| (stem + pool_suffix(family)).to_lowercase())
+}
+
+/// The name of the cluster that would give a pool this name.
+pub fn cluster_of_pool(pool_name: &str) -> &str {
+    let stem = without_suffix(pool_name, IPV6).unwrap_or(pool_name);
+    stem.split_once(NAMED_POOL)
+        .map_or(stem, |(cluster, _)| cluster)
+}
+
+/// Whether Azure takes a name of this length.
+pub fn fits(name: &str) -> bool {
+    name.len() <= NAME_LENGTH
 }
 
 fn family_suffix(service: &Service, family: Family) -> &'static str {
@@ -144,25 +174,34 @@ impl Settings {
         ))
     }
 
-    pub fn pool_name(&self, choice: &PoolChoice, service: &Service, family: Family) -> String {
-        let suffix = if family == Family::IPv6 { IPV6 } else { "" };
-        match choice {
-            PoolChoice::Shared => self.with_class(&self.cluster_name) + suffix,
-            PoolChoice::PerService => (service.key.replace('/', "-") + suffix).to_lowercase(),
-            PoolChoice::Named(label) => {
-                shortened(&(self.named_pool_prefix() + label), STEM_LENGTH) + suffix
-            }
-        }
+    pub fn shared_pool(&self, family: Family) -> String {
+        self.with_class(&self.cluster_name) + pool_suffix(family)
+    }
+
+    pub fn named_pool(&self, label: &str, family: Family) -> String {
+        shortened(&(self.named_pool_prefix() + label), STEM_LENGTH) + pool_suffix(family)
+    }
+
+    /// Whether an admin has said that what bears this name in Azure is this cluster's.
+    pub fn adopts(&self, name: &str) -> bool {
+        self.adopted
+            .iter()
+            .any(|adopted| adopted.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether it is a pool of a cluster name that was adopted.
+    pub fn adopts_pool(&self, pool_name: &str) -> bool {
+        self.adopts(cluster_of_pool(pool_name))
     }
 
     fn named_pool_prefix(&self) -> String {
         format!(
-            "{}.pool.",
+            "{}{NAMED_POOL}",
             shortened(&self.with_class(&self.cluster_name), 40)
         )
     }
 
-    /// The reverse of `pool_name`, for the pools that are this cluster's by name alone.
+    /// Which pool it is, for those that are this cluster's by name alone.
     pub fn pool_choice(&self, pool_name: &str) -> Option<(PoolChoice, Family)> {
         let (stem, family) = without_suffix(pool_name, IPV6)
             .map_or((pool_name, Family::IPv4), |stem| (stem, Family::IPv6));
@@ -201,15 +240,20 @@ impl Settings {
         )
     }
 
-    /// The Service prefix in a public IP's name, if a controller of this cluster generated the name. A long cluster
-    /// name leaves only the start of it.
-    pub fn public_ip_maker(&self, name: &str) -> Option<String> {
-        let start = self.cluster_name.len() + 1;
-        let length = PREFIX_LENGTH.min(STEM_LENGTH.checked_sub(start)?);
-        let prefix = name.get(start..start + length)?.to_ascii_lowercase();
-        let generated = starts_with_ignoring_case(name, &format!("{}-a", self.cluster_name))
-            && prefix.bytes().all(|byte| byte.is_ascii_hexdigit());
-        generated.then_some(prefix)
+    /// The Service prefix in a public IP's name, if a controller generated the name. A long cluster name leaves only
+    /// the start of it.
+    pub fn public_ip_creator(&self, name: &str) -> Option<String> {
+        let under_our_name = || {
+            let start = self.cluster_name.len() + 1;
+            let length = PREFIX_LENGTH.min(STEM_LENGTH.checked_sub(start)?);
+            let prefix = name.get(start..start + length)?.to_ascii_lowercase();
+            let is_generated = starts_with_ignoring_case(name, &format!("{}-a", self.cluster_name))
+                && prefix.bytes().all(|byte| byte.is_ascii_hexdigit());
+            is_generated.then_some(prefix)
+        };
+        // A public IP keeps its name when the cluster is renamed.
+        under_our_name()
+            .or_else(|| Some(name.split('-').skip(1).find_map(owner_prefix)?.to_string()))
     }
 
     /// What the names of this controller's security rules begin with.

@@ -122,6 +122,21 @@ impl Node {
             .find(|taint| taint.key.as_str() == key)
     }
 
+    /// The admin's way to say that a Node has no machine for this controller to look after.
+    pub fn is_labelled_unmanaged(&self) -> bool {
+        let managed = self.metadata.labels.get("kubernetes.azure.com/managed");
+        managed.is_some_and(|value| value.eq_ignore_ascii_case("false"))
+    }
+
+    /// Whether its machine is looked for by computer name. k3s gives Azure machines provider IDs of its own.
+    pub fn is_matched_by_name(&self) -> bool {
+        match self.spec.provider_id {
+            ProviderId::Azure(_) => false,
+            ProviderId::Foreign(_) => !self.is_labelled_unmanaged(),
+            ProviderId::Unset => true,
+        }
+    }
+
     /// From the condition, not the `not-ready` taint, which only a controller manager removes.
     pub fn is_ready(&self) -> bool {
         self.condition("Ready")

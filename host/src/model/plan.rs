@@ -10,13 +10,15 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{ClusterChange, Kind, PoolEdit, Read, ResourceId, Subject, Text};
+use super::{ClusterChange, Edit, PoolEdit, Read, ResourceId, Subject, Text};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// At most one for each target. Of those that share a lock, the first goes first.
     pub changes: Vec<Change>,
     pub cluster_changes: Vec<ClusterChange>,
+    /// What cannot be done yet.
+    pub held: Vec<Held>,
     /// What is wrong now. Each becomes a Warning event.
     pub notices: BTreeSet<Notice>,
     /// What must be known about Azure, and how fresh.
@@ -25,6 +27,29 @@ pub struct Plan {
     pub unfinished: BTreeSet<Text>,
     /// When time alone will change the plan.
     pub revisit_at: Option<Timestamp>,
+}
+
+/// The reason of the Warning about a step that stays held.
+pub const CHANGE_HELD: &str = "ChangeHeld";
+
+/// A step that must wait.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Held {
+    pub subject: Option<Subject>,
+    /// `None` for a change to the Kubernetes object, or for all that a Service asks.
+    pub target: Option<ResourceId>,
+    pub step: String,
+    /// What it waits for.
+    pub because: String,
+}
+
+impl std::fmt::Display for Held {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(target) = &self.target {
+            write!(f, "{}: ", target.describe())?;
+        }
+        write!(f, "{}: {}", self.step, self.because)
+    }
 }
 
 /// One write to Azure.
@@ -50,7 +75,7 @@ pub enum Action {
 }
 
 /// One reason for a change.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Part {
     pub subject: Option<Subject>,
     pub reason: String,
@@ -59,6 +84,9 @@ pub struct Part {
     pub movement: Option<Movement>,
     #[serde(skip)]
     pub intent: Intent,
+    /// What it does, for the plans that are made while it is in flight.
+    #[serde(skip)]
+    pub edits: Vec<Edit>,
 }
 
 /// What a part is for, in order of urgency.
@@ -100,6 +128,7 @@ impl Part {
             reason: reason.into(),
             movement: None,
             intent: Intent::Loosen,
+            edits: Vec::new(),
         }
     }
 
@@ -109,16 +138,8 @@ impl Part {
 }
 
 impl Change {
-    /// The resource that allows one write at a time: a pool shares its load balancer's, and a connection its private
-    /// link service's.
     pub fn lock(&self) -> ResourceId {
-        let holds = |parent: &ResourceId| {
-            matches!(parent.kind(), Kind::LoadBalancer | Kind::PrivateLinkService)
-        };
-        self.target
-            .parent()
-            .filter(holds)
-            .unwrap_or_else(|| self.target.clone())
+        self.target.lock()
     }
 
     pub fn steps(&self) -> BTreeSet<StepKey> {

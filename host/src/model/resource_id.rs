@@ -184,6 +184,14 @@ impl ResourceId {
     }
 
     /// The list that holds this resource.
+    /// The resource that allows one write at a time: a pool shares its load balancer's, and a connection its private
+    /// link service's.
+    pub fn lock(&self) -> Self {
+        let holds =
+            |parent: &Self| matches!(parent.kind(), Kind::LoadBalancer | Kind::PrivateLinkService);
+        self.parent().filter(holds).unwrap_or_else(|| self.clone())
+    }
+
     pub fn collection(&self) -> Collection {
         let text = self.as_str();
         Collection(Self::from_path(

@@ -14,6 +14,9 @@ pub struct Settings {
     /// Serve only Services of this class, under names of their own.
     pub load_balancer_class: Option<String>,
     pub controllers: Controllers,
+    /// Names in Azure that an admin has declared to be this cluster's, for a rename or an adoption.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub adopted: Vec<String>,
 
     pub subscription: String,
     /// Where load balancers, addresses and the rest of the network live. Usually `subscription`.
@@ -49,6 +52,8 @@ pub struct Settings {
     pub load_balancer_profiles: Vec<LoadBalancerProfile>,
     pub use_pool_migration_api: bool,
     pub mutate_ip_tags: bool,
+    /// The models of scale sets with a rolling upgrade policy are written too.
+    pub allow_rolling_upgrades: bool,
     pub tags: BTreeMap<String, String>,
     /// When not empty, unwanted tags are removed unless they start with one of these.
     pub system_tags: Vec<String>,
@@ -69,6 +74,7 @@ impl Default for Settings {
             cluster_name: "kubernetes".into(),
             load_balancer_class: None,
             controllers: Controllers::default(),
+            adopted: Vec::new(),
             subscription: String::new(),
             network_subscription: String::new(),
             location: String::new(),
@@ -97,6 +103,7 @@ impl Default for Settings {
             load_balancer_profiles: Vec::new(),
             use_pool_migration_api: false,
             mutate_ip_tags: false,
+            allow_rolling_upgrades: false,
             tags: BTreeMap::new(),
             system_tags: Vec::new(),
             refresh_interval: Duration::from_secs(40),
@@ -140,6 +147,11 @@ impl Settings {
                 .as_ref()?
                 .child("subnets", name.or(self.subnet_name.as_deref())?),
         )
+    }
+
+    /// Whether addresses of this SKU are spread over availability zones.
+    pub fn has_zones(&self, sku: Sku) -> bool {
+        sku == Sku::Standard && self.edge_zone.is_none() && !self.azure_stack
     }
 
     pub fn is_preconfigured(&self, internal: bool) -> bool {

@@ -1,7 +1,8 @@
 //! The two halves of a snapshot, joined: which machine each node is, where each Service is, who is in each pool.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, sync::OnceLock};
 
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -14,6 +15,8 @@ pub struct Topology<'a> {
     pub snapshot: &'a Snapshot,
     /// One for each Node, in the order of `Cluster::nodes`.
     pub hosts: Vec<Host<'a>>,
+    /// One for each of `Cluster::departed`.
+    pub departed: Vec<(Host<'a>, Timestamp)>,
     /// The Services that this controller is to serve, oldest first.
     pub services: Vec<&'a Service>,
     /// By Service prefix.
@@ -21,6 +24,8 @@ pub struct Topology<'a> {
     /// Its keys, sorted.
     prefixes: Vec<Text>,
     public_ips: FxHashMap<&'a ResourceId, (Option<IpAddr>, Family)>,
+    /// By name in lower case, the prefix of the Service that may use it for a pool of its own. Empty if none may.
+    own_pool_names: OnceLock<FxHashMap<String, Text>>,
 }
 
 /// A Node and what Azure knows of it.
@@ -81,9 +86,16 @@ impl<'a> Topology<'a> {
         let attachments = attachments(snapshot);
         let mut prefixes: Vec<Text> = attachments.keys().cloned().collect();
         prefixes.sort_unstable();
+        let departed = snapshot.cluster.departed.values();
+        let deleted = departed.clone().map(|(_, deleted)| *deleted);
         Self {
             snapshot,
-            hosts: hosts(snapshot),
+            hosts: hosts(snapshot, snapshot.cluster.nodes.values()),
+            departed: hosts(snapshot, departed.map(|(node, _)| node))
+                .into_iter()
+                .zip(deleted)
+                .collect(),
+            own_pool_names: OnceLock::new(),
             services,
             attachments,
             prefixes,
@@ -165,9 +177,9 @@ impl<'a> Topology<'a> {
         let settings = &self.snapshot.settings;
         settings.pool_choice(pool_name).or_else(|| {
             let is_own = |family: &Family| {
-                settings
-                    .pool_name(&PoolChoice::PerService, service, *family)
-                    .eq_ignore_ascii_case(pool_name)
+                names::own_pools(service, *family)
+                    .iter()
+                    .any(|name| name.eq_ignore_ascii_case(pool_name))
             };
             [Family::IPv4, Family::IPv6]
                 .into_iter()
@@ -176,14 +188,75 @@ impl<'a> Topology<'a> {
         })
     }
 
+    /// A Service's own pool has upstream's name, unless that is too long or someone else's.
+    pub fn pool_name(&self, choice: &PoolChoice, service: &Service, family: Family) -> String {
+        let settings = &self.snapshot.settings;
+        match choice {
+            PoolChoice::Shared => return settings.shared_pool(family),
+            PoolChoice::Named(label) => return settings.named_pool(label, family),
+            PoolChoice::PerService => {}
+        }
+        let [usual, unique] = names::own_pools(service, family);
+        let may_use_usual = names::fits(&usual)
+            && settings.pool_choice(&usual).is_none()
+            && !self.uses_pool(service, &unique)
+            && self.own_pool_names().get(&usual) == Some(&service.prefix);
+        if may_use_usual { usual } else { unique }
+    }
+
+    fn uses_pool(&self, service: &Service, name: &str) -> bool {
+        let rules = self
+            .attachments(&service.prefix)
+            .iter()
+            .flat_map(|at| &at.rules);
+        rules
+            .flat_map(|rule| &rule.pools)
+            .any(|pool| pool.as_str() == name)
+    }
+
+    /// A name goes to whoever uses it now, and else to the oldest Service.
+    fn own_pool_names(&self) -> &FxHashMap<String, Text> {
+        self.own_pool_names.get_or_init(|| {
+            let mut usual = Vec::new();
+            for service in &self.services {
+                for family in [Family::IPv4, Family::IPv6] {
+                    let [name, _] = names::own_pools(service, family);
+                    usual.push((self.uses_pool(service, &name), name, service.prefix.clone()));
+                }
+            }
+            let mut owners = FxHashMap::default();
+            for (_, name, prefix) in usual.iter().filter(|(is_in_use, ..)| *is_in_use) {
+                owners.entry(name.clone()).or_insert_with(|| prefix.clone());
+            }
+            for found in self.snapshot.azure.load_balancers.values() {
+                let with_nics = found
+                    .pools
+                    .iter()
+                    .filter(|pool| !pool.nic_members.is_empty())
+                    .map(|pool| pool.id.name());
+                let with_rules = found
+                    .rules
+                    .iter()
+                    .flat_map(|rule| &rule.pools)
+                    .map(Text::as_str);
+                for name in with_nics.chain(with_rules) {
+                    owners.entry(name.to_lowercase()).or_default();
+                }
+            }
+            for (_, name, prefix) in usual {
+                owners.entry(name).or_insert(prefix);
+            }
+            owners
+        })
+    }
+
     /// The pools that these placements need, and those that served Services use now, sorted by id.
     pub fn pools(&self, placements: &BTreeMap<Text, Placement>) -> Vec<Pool> {
-        let settings = &self.snapshot.settings;
         let mut pools = BTreeMap::<(String, String), Pool>::new();
         for service in &self.services {
             let mut uses =
                 |base_name: &str, internal: bool, choice: &PoolChoice, family: Family| {
-                    let name = settings.pool_name(choice, service, family);
+                    let name = self.pool_name(choice, service, family);
                     let key = (
                         format!("{}/{internal}", base_name.to_lowercase()),
                         name.clone(),
@@ -235,17 +308,29 @@ impl<'a> Topology<'a> {
         let settings = &self.snapshot.settings;
         let load_balancer = settings.load_balancer_id(base_name, internal);
         let existing = self.snapshot.azure.load_balancers.get(&load_balancer);
+        // Azure allows no IP-based pool on a load balancer that has a private link service.
+        let must_hold_nics = || {
+            let mut links = self.snapshot.azure.documents_of(Kind::PrivateLinkService);
+            existing
+                .and_then(|found| found.pool(name))
+                .is_none_or(|listed| listed.ip_members.is_empty())
+                && links.any(|link| {
+                    link.linked_frontend()
+                        .is_some_and(|(id, _)| id == load_balancer)
+                })
+        };
+        let pool_type = match settings.pool_type {
+            _ if *choice == PoolChoice::PerService => PoolType::Ip,
+            PoolType::Ip if must_hold_nics() => PoolType::Nic,
+            configured => configured,
+        };
         Pool {
             id: load_balancer.child(POOLS, name),
             choice: choice.clone(),
             family,
             internal,
             sku: existing.map_or(settings.sku, |found| found.document.sku()),
-            pool_type: if *choice == PoolChoice::PerService {
-                PoolType::Ip
-            } else {
-                settings.pool_type
-            },
+            pool_type,
             exists: existing.is_some_and(|found| found.pool(name).is_some()),
             outbound: existing.is_some_and(|found| {
                 found
@@ -315,14 +400,17 @@ impl<'a> Topology<'a> {
     }
 }
 
-fn hosts(snapshot: &Snapshot) -> Vec<Host<'_>> {
+fn hosts<'a>(
+    snapshot: &'a Snapshot,
+    nodes: impl Iterator<Item = &'a std::sync::Arc<Node>>,
+) -> Vec<Host<'a>> {
     let azure = &snapshot.azure;
     let mut by_name = None;
-    let hosts = snapshot.cluster.nodes.values().map(|node| {
+    let hosts = nodes.map(|node| {
         let (machine, ambiguous) = match &node.spec.provider_id {
             ProviderId::Azure(id) => (machine_by_id(snapshot, id), false),
-            ProviderId::Foreign(_) => (None, false),
-            ProviderId::Unset => machine_by_name(
+            _ if !node.is_matched_by_name() => (None, false),
+            _ => machine_by_name(
                 by_name.get_or_insert_with(|| machines_by_name(snapshot)),
                 node.name(),
             ),

@@ -5,10 +5,13 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashSet;
 
-use super::knowledge::{Blocked, SELDOM, answered_since, require};
+use super::{
+    fact::{Doubt, Fact, answered},
+    knowledge::{SLOW_REFRESH, require},
+};
 use crate::model::{
-    Collection, Freshness, Host, Kind, MachineKind, Plan, ProviderId, Read, ResourceId, Snapshot,
-    Subject, Topology, Wants, flexible_vm_id,
+    Collection, Freshness, Host, Kind, Machine, MachineKind, Plan, ProviderId, Read, ResourceId,
+    Snapshot, Subject, Topology, Wants, flexible_vm_id,
 };
 
 const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";
@@ -30,9 +33,9 @@ pub fn require_sure_match(
     host: &Host,
     after: Timestamp,
     plan: &mut Plan,
-) -> Result<(), Blocked> {
+) -> Result<(), Doubt> {
     let mut outcome = Ok(());
-    if host.node.spec.provider_id == ProviderId::Unset {
+    if host.node.is_matched_by_name() {
         search(snapshot, host, &mut |read, _| {
             let answered = require(&snapshot.azure, plan, read, after);
             if outcome.is_ok() {
@@ -43,21 +46,22 @@ pub fn require_sure_match(
     outcome
 }
 
-/// Whether Azure has yet to say which pools the Node's machine is in.
-pub fn is_unread(snapshot: &Snapshot, host: &Host) -> bool {
-    match (host.holder, host.machine) {
-        (Some(_), _) => false,
-        (None, Some(machine)) => machine
-            .holder
-            .iter()
-            .any(|id| snapshot.azure.answered(&Read::Get(id.clone())).is_none()),
-        (None, None) => search_blocked(snapshot, host).is_some(),
-    }
+/// Absent once every place where it could be has been read.
+pub fn machine_of<'a>(snapshot: &Snapshot, host: &Host<'a>) -> Fact<&'a Machine> {
+    Fact::of(host.machine, || {
+        let mut outcome = Ok(());
+        search(snapshot, host, &mut |read, freshness| {
+            if outcome.is_ok() {
+                outcome = answered(&snapshot.azure, read, freshness.after);
+            }
+        });
+        outcome
+    })
 }
 
 /// Whether Azure has yet to say if the Node has a machine at all.
 pub fn is_machine_unread(snapshot: &Snapshot, host: &Host) -> bool {
-    host.machine.is_none() && search_blocked(snapshot, host).is_some()
+    matches!(machine_of(snapshot, host), Fact::Unknown(_))
 }
 
 pub fn scale_sets_beside(id: &ResourceId) -> Collection {
@@ -76,10 +80,10 @@ fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
             search(snapshot, host, &mut want);
             continue;
         };
-        if host.node.spec.provider_id == ProviderId::Unset {
+        if host.node.is_matched_by_name() {
             // The list that has not come yet may hold a second machine of this name.
             search(snapshot, host, &mut |read, _| {
-                want(read, Freshness::every(SELDOM))
+                want(read, Freshness::every(SLOW_REFRESH))
             });
         }
         let in_scale_set = matches!(
@@ -99,11 +103,11 @@ fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
                 Read::List(scale_sets_beside(set)),
                 Freshness {
                     after,
-                    every: Some(SELDOM),
+                    every: Some(SLOW_REFRESH),
                 },
             );
             if machine.kind == MachineKind::UniformScaleSet {
-                want(instances_of(set), Freshness::every(SELDOM));
+                want(instances_of(set), Freshness::every(SLOW_REFRESH));
             }
         }
         // Policies keep a stopped machine out of pools, and nothing else would tell that it has been started.
@@ -121,7 +125,7 @@ fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
         if machine.kind != MachineKind::UniformScaleSet {
             // Unlike an instance's number, a VM's name can be used again.
             let freshness = Freshness {
-                every: Some(SELDOM),
+                every: Some(SLOW_REFRESH),
                 ..since_arrival(snapshot, host)
             };
             for id in machine.holder.iter().chain([&machine.id]) {
@@ -138,7 +142,11 @@ fn since_arrival(snapshot: &Snapshot, host: &Host) -> Freshness {
         after: snapshot
             .cluster
             .arrival(&Subject::Node(host.node.name().clone())),
-        every: Some(if young { WHILE_LISTINGS_LAG } else { SELDOM }),
+        every: Some(if young {
+            WHILE_LISTINGS_LAG
+        } else {
+            SLOW_REFRESH
+        }),
     }
 }
 
@@ -146,7 +154,6 @@ fn since_arrival(snapshot: &Snapshot, host: &Host) -> Freshness {
 fn search(snapshot: &Snapshot, host: &Host, want: &mut impl FnMut(Read, Freshness)) {
     let (azure, freshness) = (&snapshot.azure, since_arrival(snapshot, host));
     match &host.node.spec.provider_id {
-        ProviderId::Foreign(_) => {}
         ProviderId::Azure(id) => match id.parent() {
             None => want(Read::Get(id.clone()), freshness),
             Some(set) if !azure.scale_sets.contains_key(&set) => {
@@ -160,7 +167,8 @@ fn search(snapshot: &Snapshot, host: &Host, want: &mut impl FnMut(Read, Freshnes
                 None => want(instances_of(&set), Freshness::ONCE),
             },
         },
-        ProviderId::Unset => {
+        _ if !host.node.is_matched_by_name() => {}
+        _ => {
             let settings = &snapshot.settings;
             let labelled = host.node.metadata.labels.get(GROUP_LABEL);
             for group in labelled
@@ -201,28 +209,32 @@ pub fn warn_missing(snapshot: &Snapshot, host: &Host, plan: &mut Plan) {
     }
 }
 
-fn search_blocked(snapshot: &Snapshot, host: &Host) -> Option<Blocked> {
-    let mut blocked = None;
-    search(snapshot, host, &mut |read, freshness| {
-        blocked = blocked
-            .take()
-            .or(answered_since(&snapshot.azure, &read, freshness.after).err());
-    });
-    blocked
-}
-
 fn why_missing(snapshot: &Snapshot, host: &Host) -> Option<String> {
     Some(
-        match (search_blocked(snapshot, host), &host.node.spec.provider_id) {
-            (Some(Blocked::Waiting), _) | (_, ProviderId::Foreign(_)) => return None,
-            (Some(Blocked::By(cause)), _) => format!("its machine is unknown: {cause}"),
-            (None, ProviderId::Azure(id)) => {
+        match (machine_of(snapshot, host), &host.node.spec.provider_id) {
+            (Fact::Present(_), _) => return None,
+            (Fact::Unknown(doubt), _) => format!(
+                "its machine is unknown: {}",
+                doubt.failure(&snapshot.azure)?
+            ),
+            (Fact::Absent, ProviderId::Azure(id)) => {
                 format!(
                     "Azure has no {} in resource group {}; correct spec.providerID, or delete the Node",
                     id.describe(),
                     id.group()
                 )
             }
+            _ if !host.node.is_matched_by_name() => return None,
+            (Fact::Absent, ProviderId::Foreign(_)) => format!(
+                "it has another provider's ID, and {} in resource group {} has its name; if it is not on Azure, \
+                 label it kubernetes.azure.com/managed=false",
+                if host.ambiguous {
+                    "more than one machine"
+                } else {
+                    "no machine"
+                },
+                snapshot.settings.resource_group
+            ),
             _ if host.ambiguous => {
                 "several machines bear this name; set spec.providerID to say which it is".into()
             }

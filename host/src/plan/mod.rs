@@ -1,5 +1,6 @@
 //! Pure planners: from a snapshot and a decision to the changes that can be made now.
 
+mod fact;
 pub mod forecast;
 mod knowledge;
 mod machines;
@@ -9,7 +10,10 @@ mod routes;
 mod services;
 mod tags;
 
-pub use self::machines::is_machine_unread;
+pub use self::{
+    machines::{first_reads as machine_reads, is_machine_unread},
+    services::{Servers, endpoints, past_limits, running_nodes},
+};
 use crate::model::{Decision, Plan, Topology, Wants};
 
 /// What must have been read, well or badly, before a policy is asked.
@@ -26,11 +30,15 @@ pub fn first_reads(topology: &Topology) -> Wants {
 pub fn plan(topology: &Topology, decision: &Decision) -> Plan {
     let mut plan = Plan::default();
     machines::plan(topology, &mut plan);
-    if topology.snapshot.settings.controllers.services {
-        services::plan(topology, decision, &mut plan);
-    }
+    let services = match topology.snapshot.settings.controllers.services {
+        true => services::plan(topology, decision, &mut plan),
+        false => Ok(()),
+    };
     nodes::plan(topology, &mut plan);
     pod_ranges::plan(topology, &mut plan);
     routes::plan(topology, &mut plan);
+    if let Err(services::Contradicted) = services {
+        plan.changes.clear();
+    }
     plan
 }

@@ -2,12 +2,16 @@
 
 use serde_json::{Map, Value};
 
-use crate::model::{Document, Settings, names, starts_with_ignoring_case};
+use crate::model::{Document, Edit, Settings, names, starts_with_ignoring_case};
+
+/// Azure's limit for one resource.
+const MOST_TAGS: usize = 50;
 
 #[derive(Default)]
 pub struct Tags {
     values: Map<String, Value>,
-    changed: bool,
+    /// Since the last `take_edit`.
+    edits: Vec<(String, Option<String>)>,
 }
 
 impl Tags {
@@ -15,12 +19,40 @@ impl Tags {
         let values = document.and_then(|document| document.json["tags"].as_object());
         Self {
             values: values.cloned().unwrap_or_default(),
-            changed: false,
+            edits: Vec::new(),
         }
     }
 
-    pub fn changed(&self) -> bool {
-        self.changed
+    /// What has changed since the last call, if anything.
+    pub fn take_edit(&mut self) -> Option<Edit> {
+        (!self.edits.is_empty()).then(|| Edit::SetTags(std::mem::take(&mut self.edits)))
+    }
+
+    pub fn apply(&mut self, edit: &Edit) {
+        if let Edit::SetTags(tags) = edit {
+            tags.iter()
+                .for_each(|(key, value)| self.set_list(key, value.as_deref()));
+        }
+    }
+
+    /// Joins the entries with commas. Without any, the tag goes.
+    pub fn set_list<'e>(&mut self, key: &str, entries: impl IntoIterator<Item = &'e str>) {
+        match Vec::from_iter(entries).as_slice() {
+            [] => self.retain(|known| !known.eq_ignore_ascii_case(key)),
+            entries => self.set(key, &entries.join(",")),
+        }
+    }
+
+    /// For a tag that the controller can do without, and that must not make Azure refuse a write.
+    pub fn set_if_room(&mut self, key: &str, value: Option<&str>) {
+        if self.values.len() < MOST_TAGS
+            || self
+                .values
+                .keys()
+                .any(|known| known.eq_ignore_ascii_case(key))
+        {
+            self.set_list(key, value);
+        }
     }
 
     pub fn set(&mut self, key: &str, value: &str) {
@@ -39,17 +71,13 @@ impl Tags {
             Some((_, held)) => *held = value.into(),
             None => drop(self.values.insert(key.into(), value.into())),
         }
-        self.changed = true;
-    }
-
-    pub fn remove(&mut self, key: &str) {
-        self.retain(|known| !known.eq_ignore_ascii_case(key));
+        self.edits.push((key.into(), Some(value.into())));
     }
 
     fn retain(&mut self, keep: impl Fn(&str) -> bool) {
-        let before = self.values.len();
+        let removed = self.values.keys().filter(|key| !keep(key));
+        self.edits.extend(removed.map(|key| (key.clone(), None)));
         self.values.retain(|key, _| keep(key));
-        self.changed |= self.values.len() < before;
     }
 
     /// Adds the tags of azure.json and `extra`, which beat them. With `systemTags`, removes those that nobody asked for.
@@ -84,7 +112,7 @@ impl Tags {
     }
 
     pub fn write_to(self, resource: &mut Value) {
-        if self.changed {
+        if !self.edits.is_empty() {
             resource["tags"] = self.values.into();
         }
     }

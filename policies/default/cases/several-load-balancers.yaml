@@ -107,12 +107,13 @@ cases:
       unread-newcomer: {machine: unread}
       unread-excluded: {machine: unread, labels: {node.kubernetes.io/exclude-from-external-load-balancers: ""}}
       gone: {machine: none}
+      foreign: {machine: foreign}
     services: {a: {}, b: {}}
     pools:
       kubernetes/kubernetes: {members: [main], services: [default/a]}
       edge/kubernetes: {members: [edge, unread, unread-excluded, gone], services: [default/b]}
     expect:
-      members: {kubernetes/kubernetes: [main, gone], edge/kubernetes: [edge, unread]}
+      members: {kubernetes/kubernetes: [main, gone, foreign], edge/kubernetes: [edge, unread]}
       reasons: {unread: has not been read}
 
   - name: with one load balancer in use, a node joins it without waiting for its machine

@@ -60,9 +60,6 @@ impl Reader {
             (_, Found::Zones(zones)) => {
                 std::mem::replace(&mut inventory.zones, zones) != inventory.zones
             }
-            (_, Found::Survey(kind, holders)) => {
-                inventory.surveyed.insert(kind, holders).as_ref() != inventory.surveyed.get(&kind)
-            }
             (_, Found::Addresses(set, new)) => {
                 inventory
                     .instance_addresses
@@ -95,7 +92,7 @@ impl Reader {
                 }
                 return changed;
             }
-            (Read::Addresses(_) | Read::Zones | Read::Survey(_), _) => false,
+            (Read::Addresses(_) | Read::Zones, _) => false,
         };
         let reading = Reading {
             answered: Some(began),
@@ -296,7 +293,8 @@ impl Reader {
                 is_refusal,
             },
         );
-        inventory.readings.entry(read).or_default().error = Some(message);
+        let reading = inventory.readings.entry(read).or_default();
+        (reading.error, reading.is_refused) = (Some(message), is_refusal);
     }
 }
 

@@ -1,15 +1,12 @@
 //! Puts one `Read` to ARM and shrinks the reply as it arrives.
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::{
     azure::{Arm, ArmError, Class},
-    model::{
-        ArmJson, Collection, FRONTENDS, InstanceAddresses, Kind, Read, Resource, ResourceId,
-        Settings,
-    },
+    model::{ArmJson, Collection, InstanceAddresses, Kind, Read, Resource, ResourceId, Settings},
 };
 
 const INSTANCE_VIEW: &[(&str, &str)] = &[("$expand", "instanceView")];
@@ -22,7 +19,6 @@ pub(super) enum Found {
     },
     Zones(Vec<String>),
     Addresses(ResourceId, InstanceAddresses),
-    Survey(Kind, BTreeMap<IpAddr, ResourceId>),
 }
 
 pub(super) struct Failure {
@@ -58,7 +54,6 @@ pub(super) async fn fetch(arm: &Arm, settings: &Settings, read: &Read) -> Result
         Read::List(collection) => list(arm, settings, collection).await,
         Read::Addresses(set) => instance_addresses(arm, set).await,
         Read::Zones => zones(arm, settings).await,
-        Read::Survey(kind) => survey(arm, settings, *kind).await,
     }
 }
 
@@ -146,27 +141,4 @@ async fn zones(arm: &Arm, settings: &Settings) -> Result<Found, Failure> {
     zones.sort();
     zones.dedup();
     Ok(Found::Zones(zones))
-}
-
-async fn survey(arm: &Arm, settings: &Settings, kind: Kind) -> Result<Found, Failure> {
-    let path = format!(
-        "/subscriptions/{}/providers/{}",
-        settings.network_subscription,
-        kind.arm_type()
-    );
-    let mut holders = BTreeMap::new();
-    let keep = |item: Value| {
-        let Some(id) = item.reference() else { return };
-        let private = item
-            .property(FRONTENDS)
-            .items()
-            .iter()
-            .map(|frontend| frontend.property("privateIPAddress"));
-        let addresses = private
-            .chain([item.property("ipAddress")])
-            .filter_map(|address| address.text().parse().ok());
-        holders.extend(addresses.map(|address: IpAddr| (address, id.clone())));
-    };
-    arm.list(&path, &[], keep).await?;
-    Ok(Found::Survey(kind, holders))
 }

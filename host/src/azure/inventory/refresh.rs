@@ -39,7 +39,7 @@ impl RefreshSchedule {
             Read::Get(id) | Read::Own(id) => id.collection(),
             Read::Addresses(set) => set.children("networkInterfaces"),
             Read::List(collection) => collection.clone(),
-            Read::Zones | Read::Survey(_) => return later(answered, period),
+            Read::Zones => return later(answered, period),
         };
         let intervals_per_period =
             u32::try_from(period.as_nanos() / interval.as_nanos()).unwrap_or(u32::MAX);

@@ -245,7 +245,7 @@ impl Reader {
                         .is_none_or(|parent| inventory.contains(&parent)),
                     Read::Addresses(set) => inventory.contains(set),
                     Read::Own(_) => false,
-                    Read::Zones | Read::Survey(_) => true,
+                    Read::Zones => true,
                 }
         };
         let dead: Vec<Read> = inventory

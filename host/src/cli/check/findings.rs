@@ -77,7 +77,7 @@ fn resources(survey: &Survey) -> Finding {
         let group = match read {
             Read::Get(id) | Read::Own(id) | Read::Addresses(id) => id.group(),
             Read::List(collection) => collection.group(),
-            Read::Zones | Read::Survey(_) => continue,
+            Read::Zones => continue,
         };
         let settings = &survey.snapshot.settings;
         // Other groups come from one Node or Service, which gets its own warning.

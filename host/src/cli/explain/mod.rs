@@ -68,6 +68,7 @@ struct Explanation<F> {
     #[serde(flatten)]
     facts: F,
     changes: Vec<Write>,
+    waiting: Vec<String>,
     warnings: Vec<Warning>,
     problems: Vec<String>,
 }
@@ -184,12 +185,17 @@ fn finish(
         !write.reasons.is_empty()
     });
     warnings.retain(|warning| warning.subject == subject);
+    let waiting = report::waiting(&survey.forecast)
+        .into_iter()
+        .filter(|held| held.subject.as_ref() == Some(&subject));
+    let waiting = waiting.map(|held| held.reason).collect();
     let problems = report::problems(survey, evaluation);
     let explanation = Explanation {
         version: report::VERSION,
         subject,
         facts,
         changes,
+        waiting,
         warnings,
         problems,
     };
@@ -217,6 +223,7 @@ impl<F: Facts> Explanation<F> {
         if self.changes.is_empty() {
             page.line("  none");
         }
+        page.list("Waiting", &self.waiting);
         page.list("Warnings", self.warnings.iter().map(text::warning_line));
         page.list("This may be incomplete", &self.problems);
         page

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::{
     cli::{page::some_of, survey::Survey},
     model::{
-        Action, Change, ClusterChange, ClusterEdit, Placement, PoolChoice, PoolDecision,
+        Action, Change, ClusterChange, ClusterEdit, Held, Placement, PoolChoice, PoolDecision,
         ResourceId, Subject, Taint, Text, Topology,
     },
     plan::forecast::{Forecast, without_placeholders},
@@ -23,6 +23,7 @@ pub struct Report {
     pub cluster: String,
     pub time: Timestamp,
     pub changes: Vec<Write>,
+    pub waiting: Vec<Reason>,
     pub pools: Vec<PoolSummary>,
     pub policies: Vec<PolicySummary>,
     pub warnings: Vec<Warning>,
@@ -117,6 +118,7 @@ impl Report {
             cluster: survey.snapshot.settings.cluster_name.clone(),
             time: survey.snapshot.now,
             changes: writes(&survey.forecast),
+            waiting: waiting(&survey.forecast),
             pools: evaluation
                 .decision
                 .pools
@@ -164,6 +166,15 @@ pub fn writes(forecast: &Forecast) -> Vec<Write> {
         )
     });
     steps.collect()
+}
+
+/// The steps that stay held after all those changes, each with what it waits for.
+pub fn waiting(forecast: &Forecast) -> Vec<Reason> {
+    let reason = |held: &Held| Reason {
+        subject: held.subject.clone(),
+        reason: without_placeholders(&held.to_string()),
+    };
+    forecast.held.iter().map(reason).collect()
 }
 
 pub fn warnings(forecast: &Forecast) -> Vec<Warning> {

@@ -1,6 +1,6 @@
 //! A plan for the terminal. The summaries come last, where a long list of changes leaves them in view.
 
-use super::report::{PolicySummary, PoolSummary, Report, Verb, Warning, Write};
+use super::report::{PolicySummary, PoolSummary, Reason, Report, Verb, Warning, Write};
 use crate::{
     cli::page::{BAD, GOOD, NOTABLE, Page, count, some_of},
     policy::Mode,
@@ -12,6 +12,7 @@ pub fn render(report: &Report) -> Page {
         page.heading(format_args!("Step {}", step[0].step));
         step.iter().for_each(|write| show_write(&mut page, write));
     }
+    page.list("Waiting", report.waiting.iter().map(waiting_line));
     page.list("Pools", report.pools.iter().map(pool_line));
     page.list(
         "Policies, each against those before it",
@@ -40,6 +41,13 @@ pub fn show_write(page: &mut Page, write: &Write) {
             Some(subject) => page.line(format_args!("      {subject}: {}", reason.reason)),
             None => page.line(format_args!("      {}", reason.reason)),
         }
+    }
+}
+
+fn waiting_line(waiting: &Reason) -> String {
+    match &waiting.subject {
+        Some(subject) => format!("{subject}: {}", waiting.reason),
+        None => waiting.reason.clone(),
     }
 }
 

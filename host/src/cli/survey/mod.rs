@@ -207,6 +207,11 @@ impl Survey {
 pub fn why_no_machine(host: &Host) -> String {
     match &host.node.spec.provider_id {
         ProviderId::Azure(id) => format!("its provider ID names {id}, which was not found"),
+        ProviderId::Foreign(other) if host.node.is_matched_by_name() => {
+            format!(
+                "its provider ID, {other}, is another provider's, and no single machine has its name"
+            )
+        }
         ProviderId::Foreign(other) => {
             format!("its provider ID, {other}, is not an Azure machine's")
         }

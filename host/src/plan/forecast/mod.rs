@@ -14,8 +14,8 @@ use std::{
 use self::effects::Effects;
 pub use self::placeholders::without_placeholders;
 use crate::model::{
-    Change, ClusterChange, Decision, Freshness, Kind, Notice, Read, ResourceId, Snapshot, Text,
-    Topology, Wants,
+    Change, ClusterChange, Decision, Freshness, Held, Kind, Notice, Read, ResourceId, Snapshot,
+    Text, Topology, Wants,
 };
 
 /// Far more than any chain of dependent writes. Only a policy that keeps changing its mind gets here.
@@ -31,8 +31,12 @@ pub struct Forecast {
     /// What would still be wrong at the end.
     pub notices: BTreeSet<Notice>,
     pub unfinished: BTreeSet<Text>,
+    /// The steps that would still be held at the end.
+    pub held: Vec<Held>,
     /// What the planners asked for and the snapshot has never tried to read.
     pub unread: BTreeSet<Read>,
+    /// The GETs that would confirm that what a list left out does not exist. Without them, the list is believed.
+    pub unconfirmed: BTreeSet<Read>,
     /// Whether the changes came to an end.
     pub settles: bool,
 }
@@ -52,7 +56,8 @@ impl Forecast {
         for _ in 0..MAX_ROUNDS {
             let topology = Topology::new(&future);
             let plan = super::plan(&topology, &decide(&topology));
-            (forecast.notices, forecast.unfinished) = (plan.notices, plan.unfinished);
+            (forecast.notices, forecast.unfinished, forecast.held) =
+                (plan.notices, plan.unfinished, plan.held);
             future.now = future.now.saturating_add(TICK).unwrap_or(future.now);
             let reread = forecast.read_again(&mut future, plan.wants, &effects);
             let step = Step {
@@ -87,7 +92,7 @@ impl Forecast {
     pub fn wants(&self) -> Wants {
         Wants(
             self.unread
-                .iter()
+                .union(&self.unconfirmed)
                 .map(|read| (read.clone(), Freshness::ONCE))
                 .collect(),
         )
@@ -104,11 +109,38 @@ impl Forecast {
                 future.azure.readings.entry(read).or_default().answered = Some(future.now);
                 any = true;
             } else if !future.azure.attempted(&read) {
-                self.unread.insert(read);
+                match &read {
+                    Read::Own(id) if is_unlisted(future, id) => {
+                        future.azure.mark_absent(id);
+                        future
+                            .azure
+                            .readings
+                            .entry(read.clone())
+                            .or_default()
+                            .answered = Some(future.now);
+                        self.unconfirmed.insert(read);
+                        any = true;
+                    }
+                    _ => {
+                        self.unread.insert(read);
+                    }
+                }
             }
         }
         any
     }
+}
+
+/// Whether it is something that the controller makes, and that the list of its kind left out.
+fn is_unlisted(snapshot: &Snapshot, id: &ResourceId) -> bool {
+    matches!(
+        id.kind(),
+        Kind::LoadBalancer | Kind::PublicIp | Kind::PrivateLinkService
+    ) && !snapshot.azure.contains(id)
+        && snapshot
+            .azure
+            .answered(&Read::List(id.collection()))
+            .is_some()
 }
 
 /// Of a load balancer's write and those of its pools, whichever comes first; the others are planned again after it.

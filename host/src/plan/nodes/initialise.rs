@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Lookup, addresses, appeared, is_disowned, is_managed};
+use super::{Lookup, addresses, appeared, is_managed};
 use crate::model::{
     ClusterChange, ClusterEdit, Host, Kind, Machine, Node, Plan, ProviderId, Read, ResourceId,
     Snapshot, Text, UNINITIALISED_TAINT,
 };
 use crate::plan::{
-    knowledge::{Blocked, require},
+    knowledge::require,
     machines::{require_sure_match, warn_missing},
 };
 
@@ -30,7 +30,7 @@ const ZONE: [&str; 2] = [
 pub fn plan(snapshot: &Snapshot, host: &Host, plan: &mut Plan) {
     let node = host.node;
     let is_new = node.taint(UNINITIALISED_TAINT).is_some();
-    if is_new && is_disowned(node) {
+    if is_new && node.is_labelled_unmanaged() {
         let edit = ClusterEdit::Initialise {
             provider_id: ProviderId::Unset,
             labels: BTreeMap::new(),
@@ -47,10 +47,11 @@ pub fn plan(snapshot: &Snapshot, host: &Host, plan: &mut Plan) {
     let Some(machine) = host.machine.filter(|_| is_managed(node)) else {
         return;
     };
-    match require_sure_match(snapshot, host, appeared(snapshot, node), plan) {
-        Err(Blocked::By(cause)) if is_new => return plan.warn(node.subject(), FAILED, cause),
-        Err(_) => return,
-        Ok(()) => {}
+    if let Err(doubt) = require_sure_match(snapshot, host, appeared(snapshot, node), plan) {
+        if let Some(cause) = doubt.failure(&snapshot.azure).filter(|_| is_new) {
+            plan.warn(node.subject(), FAILED, cause);
+        }
+        return;
     }
     let labels = if is_new {
         labels(snapshot, node, machine, plan)
@@ -103,8 +104,8 @@ fn labels(
     } else {
         Read::Own
     }(machine.id.clone());
-    if let Err(blocked) = require(&snapshot.azure, plan, read, appeared) {
-        if let Blocked::By(cause) = blocked {
+    if let Err(doubt) = require(&snapshot.azure, plan, read, appeared) {
+        if let Some(cause) = doubt.failure(&snapshot.azure) {
             plan.warn(node.subject(), FAILED, cause);
         }
         return None;

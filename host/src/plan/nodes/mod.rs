@@ -31,16 +31,8 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     }
 }
 
-/// The admin's way to say that a Node has no machine for this controller to look after.
-fn is_disowned(node: &Node) -> bool {
-    node.metadata
-        .labels
-        .get("kubernetes.azure.com/managed")
-        .is_some_and(|value| value.eq_ignore_ascii_case("false"))
-}
-
 pub(super) fn is_managed(node: &Node) -> bool {
-    !is_disowned(node) && !matches!(node.spec.provider_id, ProviderId::Foreign(_))
+    !node.is_labelled_unmanaged() && !matches!(node.spec.provider_id, ProviderId::Foreign(_))
 }
 
 fn created(node: &Node) -> Timestamp {

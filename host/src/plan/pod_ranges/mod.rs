@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use self::space::Space;
 use super::{
-    knowledge::{Blocked, require},
+    knowledge::require,
     machines::warn_missing,
     nodes::{appeared, is_managed},
 };
@@ -115,15 +115,13 @@ fn mask_size(
         Read::Get(set.clone()),
         Freshness::every(snapshot.settings.refresh_interval),
     );
-    match require(
+    if let Err(doubt) = require(
         azure,
         plan,
         Read::Get(set.clone()),
         appeared(snapshot, host.node),
     ) {
-        Ok(()) => {}
-        Err(Blocked::Waiting) => return Ok(None),
-        Err(Blocked::By(cause)) => return Err(cause),
+        return doubt.failure(azure).map_or(Ok(None), Err);
     }
     let of_scale_set = azure
         .scale_sets

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use self::table::{Edits, Route, route_name, routes};
 use super::{
-    knowledge::{is_at_rest, needs_repair},
+    knowledge::{needs_repair, running_operation},
     machines::warn_missing,
     nodes::{Lookup, is_managed, private_addresses},
     tags::Tags,
@@ -67,7 +67,9 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
             .collect();
         draft.report(node, &states, plan);
     }
-    if is_at_rest(snapshot, plan, id) {
+    if let Some(doubt) = running_operation(snapshot, id) {
+        plan.wants.add(doubt.read, doubt.freshness);
+    } else if !snapshot.activity.pending.contains_key(id) {
         plan.changes.extend(draft.into_change());
     }
 }

@@ -1,142 +1,94 @@
-//! Plans everything that Services of type LoadBalancer need, one Azure resource at a time.
+//! Plans everything that Services of type LoadBalancer need.
+//!
+//! It asks three questions, each in one place: what may be true ([`observe`]), what should be true ([`desired`]), and
+//! which step from the one to the other ([`diff`]) is safe now ([`gate`]). The admitted steps become one write for each
+//! resource ([`render`]). A held step is judged again in the next plan.
 
-mod firewall;
-mod goals;
-mod index;
-mod load_balancer;
-mod members;
-mod owners;
-mod pools;
-mod private_link;
-mod public_ip;
-mod reads;
+mod contradiction;
+mod desired;
+mod diff;
+#[cfg(test)]
+mod fixture;
+mod gate;
+mod notices;
+mod observe;
+mod render;
+mod report;
 mod status;
+mod step;
 
-use jiff::Timestamp;
-use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
-
-pub use self::reads::first_reads;
-use self::{goals::Goal, index::Index, owners::Owners};
-use super::knowledge::{Blocked, answered_since};
-use crate::model::{
-    Decision, Host, Plan, Read, ResourceId, Service, Settings, Snapshot, Subject, Text, Topology,
+use self::{desired::Desired, gate::Gate, observe::World, report::Report, step::Wait};
+pub use self::{
+    desired::past_limits,
+    gate::Servers,
+    observe::{endpoints, first_reads, running_nodes},
 };
+use crate::model::{Decision, Plan, PoolType, Read, Topology};
 
-const SYNC_FAILED: &str = "SyncLoadBalancerFailed";
-const DELETE_FAILED: &str = "DeleteLoadBalancerFailed";
-const INVALID_ANNOTATION: &str = "InvalidAnnotation";
-const KEPT: &str = "ResourceKept";
+/// Azure's state contradicts a configured name, so nothing at all may be written there.
+pub struct Contradicted;
 
-/// What all the planners of Services look at.
-struct Scene<'a> {
-    topology: &'a Topology<'a>,
-    snapshot: &'a Snapshot,
-    settings: &'a Settings,
-    decision: &'a Decision,
-    owners: Owners<'a>,
-    index: Index<'a>,
-    /// By Service prefix. A served Service without a goal keeps what it has.
-    goals: FxHashMap<Text, Goal<'a>>,
-}
-
-pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) {
+pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) -> Result<(), Contradicted> {
     let snapshot = topology.snapshot;
-    let (settings, owners, index) = (
-        &snapshot.settings,
-        Owners::new(topology),
-        Index::new(snapshot),
-    );
-    let mut scene = Scene {
-        topology,
-        snapshot,
-        settings,
-        decision,
-        owners,
-        index,
-        goals: FxHashMap::default(),
+    let mut world = World::observe(topology);
+    let has_nic_pools = decision
+        .pools
+        .values()
+        .any(|decided| decided.pool.pool_type == PoolType::Nic);
+    observe::keep_current(&world, has_nic_pools, &mut plan.wants);
+    let mut report = Report { snapshot, plan };
+    let leaving = world.owners.leaving.clone();
+    let hold_all = |report: &mut Report, wait: Wait| {
+        for service in topology.services.iter().chain(&leaving) {
+            report.waits(service, "bring Azure in line with it", wait.clone());
+        }
     };
-    reads::keep_current(&scene, &mut plan.wants);
-    status::add_finalizers(&scene, plan);
-    if let Err(blocked) = answered_since(
-        &snapshot.azure,
-        &Read::List(settings.load_balancers()),
-        Timestamp::MIN,
-    ) {
-        for service in scene.topology.services.iter().chain(&scene.owners.leaving) {
-            hold(plan, service, &blocked);
+    if let Some(cause) = contradiction::find(&world, decision) {
+        hold_all(
+            &mut report,
+            Wait::Fix(format!("nothing is written to Azure: {cause}")),
+        );
+        return Err(Contradicted);
+    }
+    status::add_finalizers(topology, &mut report);
+    if let Err(doubt) = world.require(Read::List(snapshot.settings.load_balancers())) {
+        hold_all(&mut report, doubt.into());
+        return Ok(());
+    }
+
+    let (desired, findings) = Desired::new(&world, decision);
+    report.findings(findings);
+    notices::of_guard_rails(topology, decision, &desired, report.plan);
+    notices::of_missing_machines(&world, decision, report.plan);
+    notices::of_unknown_services(&world, report.plan);
+    let steps = diff::steps(&world, &desired);
+
+    let mut gate = Gate::new(&mut world, &desired, &steps);
+    let mut admitted = Vec::new();
+    for step in steps {
+        match gate.admit(step) {
+            Ok(step) => admitted.push(step),
+            Err((step, wait)) => report.held(*step, &wait),
         }
-        return;
     }
-    scene.goals = goals::resolve(&scene, plan);
-
-    let firewall = firewall::plan(&scene, plan);
-    let pools = pools::Uses::new(&scene, plan);
-    load_balancer::plan(&scene, &firewall, &pools, plan);
-    members::plan(&scene, &firewall, &pools, plan);
-    status::publish(&scene, plan);
-    public_ip::plan(&scene, &firewall, plan);
-    private_link::plan(&scene, &pools, plan);
-    status::release(&scene, plan);
-}
-
-impl<'a> Scene<'a> {
-    /// Oldest Service first.
-    fn goals(&self) -> impl Iterator<Item = &Goal<'a>> {
-        self.topology
-            .services
-            .iter()
-            .filter_map(|service| self.goals.get(&service.prefix))
-    }
-
-    fn is_left_out(&self, resource: &ResourceId, subject: &Subject) -> bool {
-        self.snapshot.activity.left_out(resource, subject).is_some()
-    }
-
-    /// Such a write may be taking the node out of a pool, on the word of an earlier verdict.
-    fn is_being_written(&self, host: &Host) -> bool {
-        host.holder
-            .is_some_and(|holder| self.snapshot.activity.writing.contains_key(&holder.id))
-    }
-
-    /// The start of a network resource's body.
-    fn new_resource(&self) -> Value {
-        let mut body = json!({"location": self.settings.location, "properties": {}});
-        if let Some(zone) = &self.settings.edge_zone {
-            body["extendedLocation"] = json!(zone);
-        }
-        body
-    }
-}
-
-/// Marks a Service as unfinished, and says why if that needs someone's attention.
-fn hold(plan: &mut Plan, service: &Service, blocked: &Blocked) {
-    plan.unfinished.insert(service.key.clone());
-    if let Blocked::By(cause) = blocked {
-        let reason = if service.wants_load_balancer() {
-            SYNC_FAILED
-        } else {
-            DELETE_FAILED
-        };
-        plan.warn(service.subject(), reason, cause);
-    }
-}
-
-fn mark_unfinished(plan: &mut Plan, subject: &Subject) {
-    if let Subject::Service(key) = subject
-        && !is_abandoned(subject)
+    let pending = snapshot
+        .activity
+        .pending
+        .values()
+        .flat_map(|parts| parts.iter());
+    for part in admitted
+        .iter()
+        .flat_map(|admitted| &admitted.step().parts)
+        .chain(pending)
     {
-        plan.unfinished.insert(key.clone());
+        part.subject
+            .iter()
+            .for_each(|subject| report.mark_unfinished(subject));
     }
-}
+    status::publish(&gate, &desired, &mut report);
+    status::release(&gate, &leaving, &snapshot.settings.finalizer(), &mut report);
+    notices::of_pools_that_stay_empty(topology, &gate, &desired, report.plan);
 
-/// What a vanished Service left behind goes by its name prefix.
-fn is_abandoned(subject: &Subject) -> bool {
-    matches!(subject, Subject::Service(key) if !key.contains('/'))
-}
-
-fn warn_kept(plan: &mut Plan, subject: &Subject, message: String) {
-    if !is_abandoned(subject) {
-        plan.warn(subject.clone(), KEPT, message);
-    }
+    plan.changes.extend(render::changes(&world, admitted));
+    Ok(())
 }

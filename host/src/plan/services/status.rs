@@ -2,97 +2,68 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{Scene, mark_unfinished};
-use crate::model::{ClusterChange, ClusterEdit, Kind, Plan, ResourceId, Service};
+use super::{desired::Desired, gate::Gate, report::Report};
+use crate::model::{ClusterEdit, Service, Topology};
 
-pub fn add_finalizers(scene: &Scene, plan: &mut Plan) {
-    let finalizer = scene.settings.finalizer();
-    for service in scene
-        .topology
+pub fn add_finalizers(topology: &Topology, report: &mut Report) {
+    let finalizer = topology.snapshot.settings.finalizer();
+    for service in topology
         .services
         .iter()
         .filter(|service| !service.has_finalizer(&finalizer))
     {
-        let edit = ClusterEdit::AddFinalizer(finalizer.clone());
-        change(
-            plan,
+        report.change(
             service,
-            edit,
+            ClusterEdit::AddFinalizer(finalizer.clone()),
             "so that Azure is cleaned up before the Service goes",
         );
     }
 }
 
-/// Publishes the addresses that work. Runs before the planners whose work does not affect traffic.
-pub fn publish(scene: &Scene, plan: &mut Plan) {
-    mark_writes_in_flight(scene, plan, |id| {
-        matches!(id.kind(), Kind::LoadBalancer | Kind::SecurityGroup)
-    });
-    for goal in scene.goals() {
-        let service = goal.service;
-        let Some(mut addresses) = goal
-            .fronts
+pub fn publish(gate: &Gate, desired: &Desired, report: &mut Report) {
+    for desired in &desired.services {
+        let service = desired.service;
+        let addresses = desired
+            .frontends
             .iter()
-            .map(|front| front.ip)
-            .collect::<Option<Vec<IpAddr>>>()
-        else {
-            plan.unfinished.insert(service.key.clone());
+            .map(|frontend| frontend.current.and(frontend.spec.ip));
+        let Some(mut addresses) = addresses.collect::<Option<Vec<IpAddr>>>() else {
+            report.mark_unfinished(&service.subject());
             continue;
         };
-        for additional in &service.options.additional_ips {
-            if !addresses.contains(additional) {
-                addresses.push(*additional);
-            }
+        let mut wanted: BTreeSet<IpAddr> = addresses.iter().copied().collect();
+        addresses.extend(
+            desired
+                .additional
+                .iter()
+                .filter(|address| wanted.insert(**address)),
+        );
+        if wanted == service.ingress().collect() {
+            continue;
         }
-        let published: BTreeSet<IpAddr> = service.ingress().collect();
-        if !plan.unfinished.contains(&service.key)
-            && published != addresses.iter().copied().collect()
-        {
-            change(
-                plan,
+        match gate.may_publish(desired, &addresses) {
+            Ok(()) => report.change(
                 service,
                 ClusterEdit::SetIngress(addresses),
                 "its load balancer is ready",
-            );
+            ),
+            Err(wait) => report.waits(service, "publish its address", wait),
         }
     }
 }
 
-pub fn release(scene: &Scene, plan: &mut Plan) {
-    mark_writes_in_flight(scene, plan, |_| true);
-    for service in &scene.owners.leaving {
-        if !plan.unfinished.contains(&service.key) {
-            change(
-                plan,
+pub fn release(gate: &Gate, leaving: &[&Service], finalizer: &str, report: &mut Report) {
+    for service in leaving {
+        if report.is_unfinished(service) {
+            continue;
+        }
+        match gate.may_release(service) {
+            Ok(()) => report.change(
                 service,
-                ClusterEdit::Release(scene.settings.finalizer()),
+                ClusterEdit::Release(finalizer.into()),
                 "Azure is cleaned up",
-            );
+            ),
+            Err(wait) => report.waits(service, "remove the finalizer", wait),
         }
     }
-}
-
-fn mark_writes_in_flight(scene: &Scene, plan: &mut Plan, counts: impl Fn(&ResourceId) -> bool) {
-    for (_, subjects) in scene
-        .snapshot
-        .activity
-        .writing
-        .iter()
-        .filter(|(id, _)| counts(id))
-    {
-        subjects
-            .iter()
-            .for_each(|subject| mark_unfinished(plan, subject));
-    }
-}
-
-fn change(plan: &mut Plan, service: &Service, edit: ClusterEdit, reason: &str) {
-    plan.unfinished.insert(service.key.clone());
-    let uid = service.metadata.uid.clone();
-    plan.cluster_changes.push(ClusterChange {
-        subject: service.subject(),
-        uid,
-        edit,
-        reason: reason.into(),
-    });
 }

@@ -4,11 +4,10 @@ use std::fmt;
 
 use rustc_hash::FxHashMap;
 
-use super::RULES_PER_NIC;
 use crate::{
     model::{
-        Family, Holder, Host, Pool, PoolDecision, PoolType, ResourceId, RuleKind, Sku, Topology,
-        names,
+        Family, Holder, Host, Pool, PoolDecision, PoolType, RULES_PER_NIC, ResourceId, RuleKind,
+        Sku, Topology, names,
     },
     policy::verdicts::{hold, name_nodes},
 };
@@ -74,10 +73,10 @@ impl<'a> Joins<'a> {
         }
     }
 
-    /// Holds the joiners that cannot join, and returns whether any can.
-    pub fn guard(&mut self, decision: &mut PoolDecision, joiners: &[u32]) -> bool {
+    /// Holds the joiners that cannot join.
+    pub fn guard(&mut self, decision: &mut PoolDecision, joiners: &[u32]) {
         if joiners.is_empty() {
-            return false;
+            return;
         }
         let pool = &decision.pool;
         let limit = if pool.sku == Sku::Basic { 300 } else { 5000 };
@@ -124,7 +123,6 @@ impl<'a> Joins<'a> {
                 .warnings
                 .push(format!("{nodes} cannot join {pool}: {obstacle}"));
         }
-        admitted > 0
     }
 
     fn admit(&mut self, node: usize, holder: &Holder, pool: &Pool) -> Result<(), Obstacle> {

@@ -11,51 +11,89 @@ pub use self::{
     removals::Removals,
 };
 use super::verdicts::{hold, keep, name_nodes, unchanged, without};
-use crate::model::{
-    Placement, Pool, PoolChoice, PoolDecision, PoolType, Target, Text, Topology, Why,
+use crate::{
+    model::{Placement, Pool, PoolChoice, PoolDecision, PoolType, Target, Text, Topology, Why},
+    plan::{Servers, endpoints, running_nodes},
 };
 
-/// Azure's limit on the load-balancing rules that reach one NIC.
-const RULES_PER_NIC: usize = 300;
-
-/// Holds the joins that Azure would refuse, then the leaves that would empty a pool.
+/// Holds the joins that Azure would refuse, then the leaves that the planner's gate would not let through.
 pub fn guard_members(topology: &Topology, mut decisions: Vec<PoolDecision>) -> Vec<PoolDecision> {
     let mut joins = joins::Joins::new(topology);
+    let mut running = None;
     for decision in &mut decisions {
         let wanted = decision.wanted_members(topology.hosts.len());
-        let joiners = without(&wanted, &decision.pool.members);
-        let has_replacements = joins.guard(decision, &joiners);
-        if wanted.len() == joiners.len() {
-            hold_last_members(topology, decision, has_replacements);
+        joins.guard(decision, &without(&wanted, &decision.pool.members));
+        let leavers = without(&decision.pool.members, &wanted);
+        if leavers.is_empty() {
+            continue;
+        }
+        let running = running.get_or_insert_with(|| running_nodes(topology));
+        let successors = decision.members_after(&topology.hosts);
+        hold_last_members(
+            topology,
+            decision,
+            &leavers,
+            &successors,
+            Servers::needed(running, None),
+            None,
+        );
+        for key in decision.pool.services.clone() {
+            let endpoints = endpoints(topology, &topology.snapshot.cluster.services[&key]);
+            let with_endpoints = Servers::needed(running, endpoints.as_deref()).skip(1);
+            hold_last_members(
+                topology,
+                decision,
+                &leavers,
+                &successors,
+                with_endpoints,
+                Some(&key),
+            );
         }
     }
     decisions
 }
 
-fn hold_last_members(topology: &Topology, decision: &mut PoolDecision, has_replacements: bool) {
-    let members = decision.pool.members.clone();
-    let Some(first) = members.first() else { return };
-    match (has_replacements, decision.pool.pool_type) {
-        // One write swaps old addresses for new.
-        (true, PoolType::Ip) => {}
-        (true, PoolType::Nic) => hold(
-            decision,
-            &members,
-            "the pool would be empty until another node has joined",
-        ),
-        (false, _) => {
-            let Why { policy, reason } = &decision.verdict(*first).why;
-            decision.warnings.push(format!(
-                "{} would be emptied, so it keeps {} until another node can join. Policy {policy} says: {reason}",
-                decision.pool.id.describe(),
-                name_nodes(topology, &members),
-            ));
-            hold(
-                decision,
-                &members,
-                "a pool that serves a Service is never emptied; admit another node first",
-            );
+/// The gate alone would be safe. Saying so in the verdicts shows it in policies' reports and test cases.
+fn hold_last_members<'s>(
+    topology: &Topology,
+    decision: &mut PoolDecision,
+    leavers: &[u32],
+    successors: &[u32],
+    needed: impl Iterator<Item = Servers<'s>>,
+    local_service: Option<&Text>,
+) {
+    for servers in needed {
+        let pool = &decision.pool;
+        let is_successor = |node: usize| successors.binary_search(&(node as u32)).is_ok();
+        // One write swaps the addresses of an IP-based pool.
+        let is_in_place = |node: usize| {
+            pool.pool_type == PoolType::Ip || pool.members.binary_search(&(node as u32)).is_ok()
+        };
+        let is_last = |node: &u32| {
+            servers.possibly_include(*node as usize) && decision.verdict(*node).held.is_none()
+        };
+        let last: Vec<u32> = leavers.iter().copied().filter(is_last).collect();
+        if last.is_empty()
+            || servers.surely_include_any(|node| is_successor(node) && is_in_place(node))
+        {
+            continue;
         }
+        let because = match (servers.surely_include_any(is_successor), local_service) {
+            (true, None) => "the pool would be empty until another node has joined".into(),
+            (_, Some(service)) => {
+                format!("no other member has an endpoint of Service {service}; move its pods first")
+            }
+            (false, None) => {
+                let Why { policy, reason } = &decision.verdict(last[0]).why;
+                decision.warnings.push(format!(
+                    "{} would be emptied of running members, so it keeps {} until another node can join. Policy {policy} says: {reason}",
+                    pool.id.describe(),
+                    name_nodes(topology, &last),
+                ));
+                "a pool that serves a Service is never emptied; admit another node first".into()
+            }
+        };
+        hold(decision, &last, &because);
     }
 }
 

@@ -1,41 +1,20 @@
 //! No placement that Azure would refuse, and no move that takes a Service off the air.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::FxHashMap;
-
-use super::{RULES_PER_NIC, why_empty};
+use super::why_empty;
 use crate::model::{
-    Family, POOLS, Placement, PoolChoice, PoolDecision, PoolType, ResourceId, RuleKind, Service,
-    Sku, Target, Text, Topology, Why, names,
+    POOLS, Placement, PoolChoice, PoolDecision, ResourceId, Service, Sku, Target, Text, Topology,
+    Why, names,
 };
 
-/// What a load balancer has, counting the Services that were let on so far.
-struct Load {
-    sku: Sku,
-    rules: usize,
-    frontends: usize,
-}
-
-struct Capacity<'a> {
-    topology: &'a Topology<'a>,
-    /// By lower-case name and whether it is internal.
-    loads: FxHashMap<(String, bool), Load>,
-    /// The rules that reach a NIC-based pool's members, from both twins of a load balancer. By the names of both.
-    reaching: FxHashMap<(String, String), usize>,
-}
-
-/// Refuses the youngest of the Services that arrive on a load balancer until the rest fit.
+/// Refuses what a load balancer's SKU rules out. Azure's limits are counted by the planner, which knows which Services
+/// can be made.
 pub fn guard_placements(topology: &Topology, placements: &mut BTreeMap<Text, Placement>) {
-    let mut capacity = Capacity {
-        topology,
-        loads: FxHashMap::default(),
-        reaching: FxHashMap::default(),
-    };
     for service in &topology.services {
         if let Some(placement) = placements.get_mut(&service.key)
             && let Placement::Placed(target, why) = placement
-            && let Err(reason) = capacity.admit(service, target)
+            && let Some(reason) = objection(topology, service, target)
         {
             *placement = Placement::Refused(Why {
                 policy: why.policy.clone(),
@@ -45,100 +24,24 @@ pub fn guard_placements(topology: &Topology, placements: &mut BTreeMap<Text, Pla
     }
 }
 
-impl Capacity<'_> {
-    fn admit(&mut self, service: &Service, target: &Target) -> Result<(), String> {
-        let (settings, existing) = (
-            &self.topology.snapshot.settings,
-            &self.topology.snapshot.azure.load_balancers,
-        );
-        let (name, internal) = (&target.load_balancer, service.options.internal);
-        let load = self
-            .loads
-            .entry((name.to_lowercase(), internal))
-            .or_insert_with(|| {
-                let found = existing.get(&settings.load_balancer_id(name, internal));
-                let rules = found
-                    .iter()
-                    .flat_map(|found| &found.rules)
-                    .filter(|rule| rule.kind != RuleKind::Outbound);
-                let frontends = found.map_or(0, |found| found.frontends.len());
-                Load {
-                    sku: found.map_or(settings.sku, |found| found.document.sku()),
-                    rules: rules.count(),
-                    frontends,
-                }
-            });
-        if load.sku == Sku::Basic && target.pool == PoolChoice::PerService {
-            return Err(format!(
-                "a per-Service pool lists addresses, which Basic load balancer {name} cannot; use a named pool"
-            ));
-        }
-        let here = |name_there: &str| names::base_name(name_there).eq_ignore_ascii_case(name);
-        let mut attachments = self
-            .topology
-            .attachments(&service.prefix)
-            .iter()
-            .map(|attachment| attachment.load_balancer);
-        if attachments.any(|found| here(found.id().name()) && found.is_internal() == internal) {
-            return Ok(());
-        }
-        if load.sku != settings.sku {
-            return Err(format!(
-                "load balancer {name} is {}, but loadBalancerSku is {}; change that setting, or migrate the load balancer",
-                load.sku, settings.sku
-            ));
-        }
-        let rules = service.rule_count(load.sku);
-        let frontends = if self.topology.pinned_load_balancer(service).is_some() {
-            0
-        } else {
-            service.families().len()
-        };
-        let (most_rules, most_frontends) = if load.sku == Sku::Basic {
-            (250, 200)
-        } else {
-            (1500, 600)
-        };
-        if load.rules + rules > most_rules || load.frontends + frontends > most_frontends {
-            return Err(format!(
-                "load balancer {name} would pass Azure's limit of {most_rules} rules or {most_frontends} frontends; \
-                 spread the Services over several load balancers"
-            ));
-        }
-        if settings.pool_type == PoolType::Nic && target.pool != PoolChoice::PerService {
-            let pool = settings.pool_name(&target.pool, service, Family::IPv4);
-            let reaching = self
-                .reaching
-                .entry((name.to_lowercase(), pool))
-                .or_insert_with(|| {
-                    let twins = [false, true]
-                        .map(|internal| existing.get(&settings.load_balancer_id(name, internal)));
-                    let is_pool = |pool: &Text| {
-                        settings
-                            .pool_choice(pool)
-                            .is_some_and(|(choice, _)| choice == target.pool)
-                    };
-                    let rules = twins
-                        .into_iter()
-                        .flatten()
-                        .flat_map(|twin| twin.load_balancing_rules());
-                    rules.filter(|rule| rule.pools.iter().any(is_pool)).count()
-                });
-            if *reaching + rules > RULES_PER_NIC {
-                return Err(format!(
-                    "more than Azure's {RULES_PER_NIC} rules would reach each NIC behind load balancer {name}; spread \
-                     the Services over several load balancers"
-                ));
-            }
-            *reaching += rules;
-        }
-        load.rules += rules;
-        load.frontends += frontends;
-        Ok(())
+fn objection(topology: &Topology, service: &Service, target: &Target) -> Option<String> {
+    let (settings, name) = (&topology.snapshot.settings, &target.load_balancer);
+    let id = settings.load_balancer_id(name, service.options.internal);
+    let existing = topology.snapshot.azure.load_balancers.get(&id);
+    let sku = existing.map_or(settings.sku, |found| found.document.sku());
+    if sku == Sku::Basic && target.pool == PoolChoice::PerService {
+        return Some(format!(
+            "a per-Service pool lists addresses, which Basic load balancer {name} cannot; use a named pool"
+        ));
     }
+    let mut attached = topology.attachments(&service.prefix).iter();
+    (sku != settings.sku && !attached.any(|at| *at.load_balancer.id() == id)).then(|| {
+        format!("load balancer {name} is {sku}, but loadBalancerSku is {}; change that setting, or migrate the load balancer", settings.sku)
+    })
 }
 
-/// A Service that works stays where it is if a policy other than the default moves it to a pool without members.
+/// A Service that works stays where it is if it is sent to a pool that will have no member. On one load balancer the
+/// gate would hold the move too, but between two it must let the Service pause.
 pub fn hold_moves_to_empty_pools(
     topology: &Topology,
     current: &[Option<Target>],
@@ -150,6 +53,21 @@ pub fn hold_moves_to_empty_pools(
     let position = |decisions: &[PoolDecision], id: &ResourceId| {
         decisions.binary_search_by(|one| one.pool.id.cmp(id)).ok()
     };
+    let is_moving = |service: &Text, from: &ResourceId| {
+        let target = placements.get(service).and_then(Placement::target);
+        target.is_some_and(|target| {
+            !target
+                .load_balancer
+                .eq_ignore_ascii_case(names::base_name(from.name()))
+        })
+    };
+    let pools = decisions.iter().map(|decision| &decision.pool);
+    let vacated = pools.filter(|pool| {
+        pool.services
+            .iter()
+            .all(|service| is_moving(service, &pool.load_balancer))
+    });
+    let vacated: BTreeSet<ResourceId> = vacated.map(|pool| pool.id.clone()).collect();
     let mut any_held = false;
     for (service, current) in topology.services.iter().zip(current) {
         let (Some(current), Some(placement)) = (current, placements.get_mut(&service.key)) else {
@@ -158,22 +76,32 @@ pub fn hold_moves_to_empty_pools(
         let Placement::Placed(target, why) = placement else {
             continue;
         };
-        let stays = target
+        let keeps_load_balancer = target
             .load_balancer
-            .eq_ignore_ascii_case(&current.load_balancer)
-            && target.pool == current.pool;
-        if stays || Some(&why.policy) == default_policy {
+            .eq_ignore_ascii_case(&current.load_balancer);
+        let is_by_default = Some(&why.policy) == default_policy;
+        if (keeps_load_balancer && (is_by_default || target.pool == current.pool))
+            || (is_by_default && target.pool == PoolChoice::PerService)
+        {
             continue;
         }
         let pool_of = |target: &Target, family| {
             let load_balancer =
                 settings.load_balancer_id(&target.load_balancer, service.options.internal);
-            let id = load_balancer.child(POOLS, &settings.pool_name(&target.pool, service, family));
+            let id = load_balancer.child(POOLS, &topology.pool_name(&target.pool, service, family));
             position(decisions, &id).map(|at| &decisions[at])
         };
         let problem = service.families().iter().find_map(|family| {
-            pool_of(current, *family).filter(|old| !old.pool.members.is_empty())?;
+            let old = pool_of(current, *family).filter(|old| !old.pool.members.is_empty())?;
             let new = pool_of(target, *family)?;
+            // A NIC can join the new load balancer only once every Service has left the old one.
+            let is_held = |node: &u32| new.verdict(*node).held.is_some();
+            if is_by_default
+                && vacated.contains(&old.pool.id)
+                && old.pool.members.iter().any(is_held)
+            {
+                return None;
+            }
             let cause = why_empty(topology, new)?;
             Some(format!(
                 "it stays where it is, since {} would have no member; {cause}",

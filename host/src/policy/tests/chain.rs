@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     model::{Membership, Text, Topology},
+    plan::past_limits,
     policy::{Chain, Link, Mode, PolicyFlags},
 };
 
@@ -75,17 +76,10 @@ fn the_service_that_would_bring_a_301st_rule_to_the_nics_is_refused() {
             fleet.service(&format!("old-{number}"))
         })
         .serving([0], false);
-    let placements = full
-        .service("x-fits")
-        .service("y-too-many")
-        .run(Vec::new())
-        .decision
-        .placements;
-    let refused = placements
-        .iter()
-        .filter(|(_, placement)| placement.target().is_none());
+    let fleet = full.service("x-fits").service("y-too-many");
+    let refused = past_limits(&Topology::new(&fleet.0), &fleet.run(Vec::new()).decision);
     assert_eq!(
-        Vec::from_iter(refused.map(|(service, _)| service.as_str())),
+        Vec::from_iter(refused.iter().map(|(service, _)| service.as_str())),
         ["default/y-too-many"]
     );
 }

@@ -81,7 +81,16 @@ async fn instances_are_written_once_each_and_not_read_one_by_one() {
         [rig.serving("web").len(), rig.serving("api").len()],
         [120, 120]
     );
-    assert!(rig.azure(|azure| azure.calls.iter().all(|call| call.status / 100 == 2)));
+    // Each load balancer's own GET must find nothing before it is made.
+    let failed: Vec<_> = rig.azure(|azure| {
+        azure
+            .calls
+            .iter()
+            .map(|call| call.status)
+            .filter(|status| status / 100 != 2)
+            .collect()
+    });
+    assert_eq!(failed, [404, 404]);
     assert!(
         count(&rig, Role::Read) <= 40,
         "{} reads",

@@ -64,3 +64,20 @@ async fn a_class_is_served_beside_upstreams_resources_without_touching_them() {
         assert_eq!(old, new, "{kind:?}");
     }
 }
+
+/// The class is immutable, but two quick edits through ClusterIP can look like one.
+#[tokio::test(start_paused = true)]
+async fn a_service_that_gains_another_class_is_cleaned_up() {
+    let mut rig = Rig::default();
+    rig.add(Machines::scale_set("web", 1));
+    rig.start().await;
+    rig.expose(Service::new("web")).await;
+    rig.kubernetes(|store| {
+        store.edit_service("web", |service| {
+            service["spec"]["loadBalancerClass"] = json!(CLASS)
+        })
+    });
+    rig.settle().await;
+    rig.assert_nothing_left();
+    assert!(rig.kubernetes(|store| store.service("web").unwrap().metadata.finalizers.is_empty()));
+}

@@ -149,15 +149,21 @@ async fn members_whose_machines_cannot_be_read_keep_their_rule() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_deny_rule_that_cannot_take_effect_is_reported() {
+async fn a_deny_rule_closes_an_internal_ipv6_address_too() {
     let mut rig = Rig::default();
     rig.add(Machines::scale_set("pool", 1).dual_stack());
     rig.start().await;
     let service = Service::new("vault")
         .internal()
         .dual_stack()
-        .annotate("azure-allowed-ip-ranges", "10.225.0.0/24");
+        .annotate("azure-allowed-ip-ranges", "10.225.0.0/24,fd00:225::/64");
     rig.expose(service.annotate("azure-deny-all-except-load-balancer-source-ranges", "true"))
         .await;
-    rig.assert_warned("vault", &["no effect on IPv6"]);
+    let addresses = rig.kubernetes(|store| store.ingress("vault"));
+    let address = addresses
+        .iter()
+        .find(|address| address.contains(':'))
+        .unwrap();
+    let reaches = |source| rig.cloud().reaches(source, address, "Tcp", 80);
+    assert_eq!(["fd00:225::9", "fd00:226::9"].map(reaches), [true, false]);
 }

@@ -12,6 +12,7 @@ mod other_clusters;
 mod ownership;
 mod pools;
 mod private_link;
+mod provider_ids;
 mod restrictions;
 mod sharing;
 mod unread;

@@ -44,7 +44,7 @@ async fn the_address_of_another_cluster_of_the_same_name_is_untouched() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_shared_security_rule_keeps_strangers_and_loses_addresses_that_nobody_has() {
+async fn a_shared_security_rule_loses_only_what_is_provably_ours() {
     let mut rig = started().await;
     rig.azure(|azure| azure.add_group("beta-rg"));
     let stranger = rig
@@ -65,7 +65,7 @@ async fn a_shared_security_rule_keeps_strangers_and_loses_addresses_that_nobody_
     let admits = |address: &str| rig.cloud().admits("203.0.113.9", address, "Tcp", 80);
     assert_eq!(
         [&ours, &stranger, "192.0.2.200"].map(admits),
-        [false, true, false]
+        [false, true, true]
     );
 }
 

@@ -1,0 +1,67 @@
+//! Turns a step that stays held into a Warning that says what it waits for.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use crate::model::{
+    CHANGE_HELD, Held, Notice, Subject,
+    time::{later, soonest},
+};
+
+/// Longer than most of Azure's operations take.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+pub(super) struct Waits {
+    since: BTreeMap<Held, Timestamp>,
+}
+
+impl Waits {
+    /// Adds one notice for each object that has waited long and has none yet. Returns when the next will be due.
+    pub fn report(
+        &mut self,
+        held: Vec<Held>,
+        notices: &mut BTreeSet<Notice>,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let mut earlier = std::mem::take(&mut self.since);
+        for held in held.into_iter().filter(|held| held.subject.is_some()) {
+            let since = earlier.remove(&held).unwrap_or(now);
+            self.since.insert(held, since);
+        }
+        let mut warned: BTreeSet<Subject> = notices
+            .iter()
+            .map(|notice| notice.subject.clone())
+            .collect();
+        // What a Service as a whole waits for follows from its steps, which say more.
+        let (steps, wholes): (Vec<_>, Vec<_>) = self
+            .since
+            .iter()
+            .partition(|(held, _)| held.target.is_some());
+        for (held, _) in steps
+            .into_iter()
+            .chain(wholes)
+            .filter(|(_, since)| later(**since, PATIENCE) <= now)
+        {
+            if let Some(subject) = held
+                .subject
+                .clone()
+                .filter(|subject| warned.insert(subject.clone()))
+            {
+                notices.insert(Notice {
+                    subject,
+                    reason: CHANGE_HELD,
+                    message: held.to_string(),
+                });
+            }
+        }
+        soonest(
+            now,
+            self.since.values().map(|since| later(*since, PATIENCE)),
+        )
+    }
+}

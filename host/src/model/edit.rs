@@ -1,0 +1,120 @@
+//! What a write does, as data. The gate judges edits, and a write in flight keeps them, so that the next plan knows
+//! what may become true.
+
+use std::{net::IpAddr, sync::Arc};
+
+use super::{
+    Family, Filter, PoolEdit, ResourceId, Sku, Text,
+    service::{PrivateLink, ProbeTiming},
+};
+
+/// Names of things to remove are lower-case.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    // Of a load balancer.
+    PutFrontend(Arc<FrontendSpec>),
+    /// The load balancer goes with its last frontend.
+    RemoveFrontend(Text),
+    AddPool(ResourceId),
+    RemovePool(ResourceId),
+    /// Azure makes a NIC-based pool IP-based without dropping traffic.
+    MigratePool(ResourceId),
+    PutProbe(ProbeSpec),
+    RemoveProbe(Text),
+    PutRule(RuleSpec),
+    RemoveRule(Text),
+
+    // Of an IP-based pool.
+    AddAddress {
+        pool: ResourceId,
+        node: Text,
+        address: IpAddr,
+    },
+    RemoveAddress {
+        pool: ResourceId,
+        address: IpAddr,
+    },
+
+    /// Of a NIC, an instance or a scale set's model.
+    Pools(PoolEdit),
+
+    // Of the security group.
+    AddDestinations(Arc<Filter>, Vec<IpAddr>),
+    RemoveDestinations(Arc<Filter>, Vec<IpAddr>),
+
+    // Of a public IP.
+    CreatePublicIp {
+        family: Family,
+        sku: Sku,
+        prefix: Option<ResourceId>,
+    },
+    /// An empty one is removed.
+    SetDnsLabel(String),
+    SetIpTags(Vec<(String, String)>),
+
+    // Of a private link service, and of its subnet.
+    PutPrivateLink(Box<PrivateLinkSpec>),
+    DisableLinkPolicies,
+
+    // Of any resource.
+    /// A tag without a value is removed.
+    SetTags(Vec<(String, Option<String>)>),
+    /// Writes it back unchanged, which ends a Failed state.
+    Repair,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FrontendSpec {
+    pub name: String,
+    pub family: Family,
+    pub address: FrontendAddress,
+    /// Unknown until Azure has allocated it.
+    pub ip: Option<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum FrontendAddress {
+    Public(ResourceId),
+    Private {
+        subnet: ResourceId,
+        fixed: Option<IpAddr>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuleSpec {
+    pub name: String,
+    pub frontend: Arc<FrontendSpec>,
+    pub pool: ResourceId,
+    /// `Tcp`, `Udp` or `All`.
+    pub protocol: &'static str,
+    pub frontend_port: u16,
+    pub backend_port: u16,
+    pub floating_ip: bool,
+    /// `None` where Azure has no such setting.
+    pub tcp_reset: Option<bool>,
+    pub disable_snat: bool,
+    pub probe: Option<String>,
+    pub distribution: &'static str,
+    pub idle_timeout: u16,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProbeSpec {
+    pub name: String,
+    /// `Tcp`, `Http` or `Https`.
+    pub protocol: &'static str,
+    pub port: u16,
+    pub path: Option<String>,
+    pub timing: ProbeTiming,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PrivateLinkSpec {
+    pub frontend: ResourceId,
+    pub subnet: ResourceId,
+    pub asked: PrivateLink,
+    /// Otherwise the link keeps the addresses that it has.
+    pub replaces_addresses: bool,
+}

@@ -1,0 +1,198 @@
+//! A security rule of the controller's is a filter, which gives the rule its name, and a list of destinations.
+
+use std::{
+    collections::BTreeSet,
+    hash::{Hash, Hasher},
+    net::IpAddr,
+    ops::RangeInclusive,
+};
+
+use serde_json::Value;
+
+use super::{ANY, ArmJson, Family, Settings, Sources, names};
+
+pub const SECURITY_RULES: &str = "securityRules";
+pub const SECURITY_PRIORITIES: RangeInclusive<u64> = 500..=4096;
+
+/// ARM's singular and plural names for one field of a security rule.
+#[derive(Clone, Copy)]
+pub struct SecurityField(pub &'static str, pub &'static str);
+
+impl SecurityField {
+    pub const SOURCES: Self = Self("sourceAddressPrefix", "sourceAddressPrefixes");
+    pub const SOURCE_PORTS: Self = Self("sourcePortRange", "sourcePortRanges");
+    pub const PORTS: Self = Self("destinationPortRange", "destinationPortRanges");
+    pub const DESTINATIONS: Self = Self("destinationAddressPrefix", "destinationAddressPrefixes");
+
+    pub fn values(self, rule: &Value) -> impl Iterator<Item = &str> {
+        std::iter::once(rule.property(self.0))
+            .chain(rule.property(self.1).items())
+            .map(ArmJson::text)
+            .filter(|text| !text.is_empty())
+    }
+
+    pub fn addresses(self, rule: &Value) -> BTreeSet<IpAddr> {
+        self.values(rule).flat_map(str::parse).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Filter {
+    pub name: String,
+    pub family: Family,
+    pub allow: bool,
+    /// `Tcp`, `Udp` or `*`.
+    pub protocol: &'static str,
+    /// As the rule lists them, sorted as text.
+    pub source_entries: BTreeSet<String>,
+    pub port_entries: BTreeSet<String>,
+    pub sources: Sources,
+    /// The rule does not say what its name stands for: someone changed it, or the in-tree provider named it.
+    pub is_irregular: bool,
+    ports: Vec<RangeInclusive<u16>>,
+}
+
+/// A regular filter's name is a hash of the rest.
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.is_irregular == other.is_irregular
+    }
+}
+
+impl Eq for Filter {}
+
+impl Hash for Filter {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl Filter {
+    pub fn new(
+        settings: &Settings,
+        family: Family,
+        allow: bool,
+        protocol: &'static str,
+        source_entries: BTreeSet<String>,
+        port_entries: BTreeSet<String>,
+    ) -> Self {
+        let prefix = settings.security_rule_prefix();
+        let prefix = prefix.trim_end_matches('_');
+        let content = format!(
+            "{protocol}_{}_{}",
+            joined(&source_entries),
+            joined(&port_entries)
+        );
+        let name = match (allow, content.as_str()) {
+            (false, "*_*_*") => format!("{prefix}_deny-all_{family}"),
+            (false, _) => format!("{prefix}_deny_{family}_{}", names::md5_hex(&content)),
+            (true, _) => format!("{prefix}_allow_{family}_{}", names::md5_hex(&content)),
+        };
+        Self {
+            name,
+            family,
+            allow,
+            protocol,
+            sources: Sources::parse(family, source_entries.iter().map(String::as_str)),
+            ports: port_entries
+                .iter()
+                .flat_map(|entry| port_range(entry))
+                .collect(),
+            source_entries,
+            port_entries,
+            is_irregular: false,
+        }
+    }
+
+    pub fn deny_all(settings: &Settings, family: Family) -> Self {
+        Self::new(
+            settings,
+            family,
+            false,
+            ANY,
+            [ANY.into()].into(),
+            [ANY.into()].into(),
+        )
+    }
+
+    pub fn from_arm(settings: &Settings, rule: &Value) -> Self {
+        let is = |field: &str, value: &str| rule.property(field).text().eq_ignore_ascii_case(value);
+        let entries = |field: SecurityField| field.values(rule).map(String::from).collect();
+        let name = rule["name"].text();
+        let is_ipv6 = SecurityField::DESTINATIONS
+            .values(rule)
+            .any(|entry| entry.contains(':'));
+        let mut filter = Self::new(
+            settings,
+            if is_ipv6 { Family::IPv6 } else { Family::IPv4 },
+            is("access", "Allow"),
+            ["Tcp", "Udp"]
+                .into_iter()
+                .find(|known| is("protocol", known))
+                .unwrap_or(ANY),
+            entries(SecurityField::SOURCES),
+            entries(SecurityField::PORTS),
+        );
+        let is_regular = filter.name.eq_ignore_ascii_case(name)
+            && is("direction", "Inbound")
+            && SecurityField::SOURCE_PORTS.values(rule).eq([ANY])
+            && SecurityField::DESTINATIONS
+                .values(rule)
+                .all(|entry| entry.parse::<IpAddr>().is_ok());
+        if !is_regular {
+            (filter.name, filter.is_irregular) = (name.into(), true);
+        }
+        filter
+    }
+
+    pub fn has_all_ports(&self) -> bool {
+        self.port_entries.contains(ANY)
+    }
+
+    /// Whether an allow filter matches some of this traffic, or a deny filter all of it. Protocol `*` and port 0 stand
+    /// for every one, as in a rule for HA ports.
+    pub fn covers(&self, protocol: &str, port: u16) -> bool {
+        let has_protocol =
+            self.protocol == ANY || self.protocol == protocol || (self.allow && protocol == ANY);
+        let has_port = match port {
+            0 => self.allow || self.has_all_ports(),
+            port => self.ports.iter().any(|range| range.contains(&port)),
+        };
+        has_protocol && has_port
+    }
+
+    pub fn describe(&self) -> String {
+        let traffic = format!(
+            "{} {}",
+            self.protocol.to_uppercase(),
+            some_of(&self.port_entries)
+        );
+        match self.allow {
+            true => format!("{traffic} from {}", some_of(&self.source_entries)),
+            false if self.has_all_ports() => "the denial of all else".into(),
+            false => format!("the denial of other sources for {traffic}"),
+        }
+    }
+}
+
+fn port_range(entry: &str) -> Option<RangeInclusive<u16>> {
+    if entry == ANY {
+        return Some(0..=u16::MAX);
+    }
+    let (first, last) = entry.split_once('-').unwrap_or((entry, entry));
+    Some(first.parse().ok()?..=last.parse().ok()?)
+}
+
+fn joined(entries: &BTreeSet<String>) -> String {
+    Vec::from_iter(entries.iter().map(String::as_str)).join(",")
+}
+
+/// A rule can list thousands of sources, and a reason goes into logs and events.
+fn some_of(entries: &BTreeSet<String>) -> String {
+    const SHOWN: usize = 5;
+    let shown = Vec::from_iter(entries.iter().take(SHOWN).map(String::as_str)).join(",");
+    match entries.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

@@ -1,0 +1,366 @@
+//! Which frontends and pools no Service wants any more. A load balancer goes with its last frontend.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Desired, Fate, Findings, KEPT, Readiness, was_refused};
+use crate::{
+    model::{
+        ArmJson, BackendPool, Frontend, LoadBalancer, PROBES, PoolChoice, ResourceId, Rule,
+        Service, Subject, Text, lower, names,
+    },
+    plan::{
+        services::observe::{FrontendUsage, Occupants, Ownership, World},
+        tags,
+    },
+};
+
+pub struct DesiredLoadBalancer<'a> {
+    pub present: &'a LoadBalancer,
+    /// Some Service is on it or about to be.
+    pub is_wanted: bool,
+    /// With the Service that waits for each to go.
+    pub unused_frontends: Vec<(&'a Frontend, Subject)>,
+    pub unused_pools: Vec<UnusedPool<'a>>,
+    /// By name in lower case.
+    pub unused_probes: Vec<(Text, Option<Subject>)>,
+    /// The resource groups, other than the configured one, that hold its private link services.
+    pub link_groups: BTreeSet<String>,
+}
+
+/// One of the cluster's pools that no rule is to use.
+pub struct UnusedPool<'a> {
+    pub id: &'a ResourceId,
+    /// Otherwise someone else made it, and only the Nodes leave.
+    pub is_removed: bool,
+    /// Of a pool that is named after its Service, and so must go with that Service's rules.
+    pub owner: Option<Subject>,
+    pub occupants: Occupants<'a>,
+    /// The addresses of Nodes in a pool that stays.
+    pub addresses: Vec<IpAddr>,
+}
+
+/// What the Services that can be written now are to have.
+#[derive(Default)]
+struct Wanted<'d> {
+    load_balancers: FxHashSet<&'d ResourceId>,
+    pools: FxHashSet<&'d ResourceId>,
+    frontends: FxHashSet<(&'d ResourceId, Text)>,
+}
+
+impl<'a> Desired<'a> {
+    pub(super) fn find_unused_parts(&mut self, world: &World<'a>, findings: &mut Findings) {
+        let mut wanted = Wanted::default();
+        for desired in &self.services {
+            let id = &desired.load_balancer;
+            wanted.frontends.extend(
+                desired
+                    .frontends
+                    .iter()
+                    .map(|frontend| (id, lower(&frontend.spec.name))),
+            );
+            // A newcomer that Azure refuses must not keep another Service from being deleted.
+            let can_arrive =
+                desired.readiness() == Readiness::Ready && !was_refused(world, id, desired.service);
+            if can_arrive
+                || world
+                    .topology
+                    .attachments(&desired.service.prefix)
+                    .iter()
+                    .any(|at| at.load_balancer.id() == id)
+            {
+                wanted.load_balancers.insert(id);
+                wanted
+                    .pools
+                    .extend(desired.frontends.iter().map(|frontend| &frontend.pool));
+            }
+        }
+        let mut going = FxHashMap::<&ResourceId, FxHashSet<&Text>>::default();
+        for flow in &world.traffic.flows {
+            let is_ready = || {
+                self.service(&flow.owner)
+                    .is_some_and(|desired| desired.readiness() == Readiness::Ready)
+            };
+            let fate = self.fate(world, flow);
+            if fate == Fate::Withdrawn || (fate == Fate::Replaced && is_ready()) {
+                going
+                    .entry(&flow.load_balancer)
+                    .or_default()
+                    .insert(&flow.name);
+            }
+        }
+        let mut load_balancers = std::collections::BTreeMap::new();
+        for (id, present) in &world.snapshot.azure.load_balancers {
+            let going = going.remove(id).unwrap_or_default();
+            let stays = |rule: &Rule| rule.owner.is_none() || !going.contains(&rule.name);
+            let mut unused_frontends = Vec::new();
+            for usage in world.frontends.on(present) {
+                if self.lets_go(world, usage.frontend.owner.as_ref(), present)
+                    && !wanted
+                        .frontends
+                        .contains(&(id, usage.frontend.name.clone()))
+                {
+                    unused_frontends.extend(unused_frontend(world, usage, stays, findings));
+                }
+            }
+            let in_use: FxHashSet<&Text> = present
+                .rules
+                .iter()
+                .filter(|rule| stays(rule))
+                .flat_map(|rule| &rule.pools)
+                .collect();
+            let unwanted = present.pools.iter().filter(|pool| {
+                !wanted.pools.contains(&pool.id) && !in_use.contains(&lower(pool.id.name()))
+            });
+            let unused_pools = unwanted
+                .filter_map(|pool| unused_pool(world, present, pool, !unused_frontends.is_empty()))
+                .collect();
+            let unused_probes =
+                self.unused_probes(world, present, stays, !unused_frontends.is_empty());
+            let is_wanted = wanted.load_balancers.contains(id);
+            // Azure refuses a load balancer without a frontend.
+            if unused_frontends.len() == present.frontends.len()
+                && !is_wanted
+                && must_stay(world, present)
+                && let Some((_, subject)) = unused_frontends.pop()
+            {
+                let message = format!(
+                    "its frontend stays because {} needs one, and must stay itself: it is preconfigured, someone else's pool on it \
+                     has members, or a scale set with a rolling upgrade policy names it; add another frontend or delete it",
+                    id.describe()
+                );
+                findings.warn(subject, KEPT, message);
+            }
+            let link_groups = BTreeSet::new();
+            load_balancers.insert(
+                id.clone(),
+                DesiredLoadBalancer {
+                    present,
+                    is_wanted,
+                    unused_frontends,
+                    unused_pools,
+                    unused_probes,
+                    link_groups,
+                },
+            );
+        }
+        self.load_balancers = load_balancers;
+    }
+
+    /// Whether the Service with this prefix gives up what it has on the load balancer and does not want again.
+    fn lets_go(&self, world: &World, prefix: Option<&Text>, load_balancer: &LoadBalancer) -> bool {
+        match world.owners.of(prefix) {
+            Ownership::Leaving(_) | Ownership::Abandoned => true,
+            Ownership::Served(owner) => self.service(&owner.prefix).is_some_and(|desired| {
+                match desired.load_balancer == *load_balancer.id() {
+                    true => desired.readiness() == Readiness::Ready,
+                    false => desired.may_leave(world, load_balancer.is_internal()),
+                }
+            }),
+            Ownership::Foreign => false,
+        }
+    }
+
+    fn unused_probes(
+        &self,
+        world: &World,
+        load_balancer: &LoadBalancer,
+        stays: impl Fn(&Rule) -> bool,
+        loses_frontend: bool,
+    ) -> Vec<(Text, Option<Subject>)> {
+        let is_rewritten =
+            |rule: &Rule| !stays(rule) || self.lets_go(world, rule.owner.as_ref(), load_balancer);
+        let kept = load_balancer
+            .rules
+            .iter()
+            .filter(|rule| !is_rewritten(rule))
+            .filter_map(|rule| rule.probe.as_deref());
+        let here = self
+            .services
+            .iter()
+            .filter(|desired| desired.load_balancer == *load_balancer.id());
+        let wanted = here
+            .flat_map(|desired| desired.rules())
+            .filter_map(|rule| rule.probe.as_deref());
+        let in_use: FxHashSet<String> = kept.chain(wanted).map(str::to_ascii_lowercase).collect();
+        let mut unused = Vec::new();
+        for probe in load_balancer.document.property(PROBES).items() {
+            let name = probe["name"].text().to_ascii_lowercase();
+            if in_use.contains(&name) {
+                continue;
+            }
+            let owner = names::owner_prefix(&name);
+            // Nothing in its name says whose the shared probe is, so it goes only with something of ours.
+            let has_our_rule = || {
+                load_balancer
+                    .rules
+                    .iter()
+                    .any(|rule| rule.probe.as_deref() == Some(&name))
+            };
+            if self.lets_go(world, owner.as_ref(), load_balancer)
+                || (name == names::SHARED_PROBE && (loses_frontend || has_our_rule()))
+            {
+                unused.push((
+                    name.into(),
+                    owner.map(|prefix| world.owners.subject(&prefix)),
+                ));
+            }
+        }
+        unused
+    }
+
+    pub fn is_unused(&self, usage: &FrontendUsage) -> bool {
+        let desired = self.load_balancers.get(usage.load_balancer.id());
+        desired.is_some_and(|desired| {
+            desired
+                .unused_frontends
+                .iter()
+                .any(|(unused, _)| unused.name == usage.frontend.name)
+        })
+    }
+}
+
+fn unused_frontend<'a>(
+    world: &World<'a>,
+    usage: &FrontendUsage<'a>,
+    stays: impl Fn(&Rule) -> bool,
+    findings: &mut Findings,
+) -> Option<(&'a Frontend, Subject)> {
+    let frontend = usage.frontend;
+    let staying: Vec<&Rule> = usage
+        .rules
+        .iter()
+        .copied()
+        .filter(|rule| stays(rule))
+        .collect();
+    if staying.iter().any(|rule| rule.owner.is_some()) {
+        return None;
+    }
+    let address = world.topology.address_of(frontend);
+    let borrowed = |service: &&Service| {
+        service
+            .ingress()
+            .any(|published| Some(published) == address)
+            || service
+                .options
+                .pins
+                .values()
+                .any(|pin| pin.names(address, frontend.public_ip.as_ref()))
+    };
+    let creator = frontend.owner.as_ref()?;
+    let service = world
+        .owners
+        .of(Some(creator))
+        .service()
+        .or_else(|| world.owners.leaving.iter().copied().find(borrowed));
+    let subject = service.map_or_else(|| world.owners.subject(creator), Service::subject);
+    let foreign_link = usage
+        .private_links
+        .iter()
+        .find(|link| !world.is_our_link(usage, link));
+    let foreign_rule = staying.first().map(|rule| format!("rule {}", rule.name));
+    let Some(user) = foreign_rule.or_else(|| foreign_link.map(|link| link.id.describe())) else {
+        return Some((frontend, subject));
+    };
+    findings.warn(
+        subject,
+        KEPT,
+        format!(
+            "frontend {} stays because {user} uses it; remove that to free it",
+            frontend.name
+        ),
+    );
+    None
+}
+
+fn unused_pool<'a>(
+    world: &World<'a>,
+    load_balancer: &'a LoadBalancer,
+    pool: &'a BackendPool,
+    loses_frontend: bool,
+) -> Option<UnusedPool<'a>> {
+    let choice = world
+        .owners
+        .pool_choice(world.topology, load_balancer, pool.id.name())?;
+    let is_removed = match choice {
+        PoolChoice::Shared if is_marked(load_balancer, &pool.id) => true,
+        // An unused shared pool may be the provisioner's, so it is touched only as a Service goes.
+        PoolChoice::Shared
+            if !loses_frontend || world.settings.is_preconfigured(load_balancer.is_internal()) =>
+        {
+            return None;
+        }
+        PoolChoice::Shared => world.owners.has_only_our_frontends(load_balancer),
+        PoolChoice::PerService | PoolChoice::Named(_) => true,
+    };
+    let mut unused = UnusedPool {
+        id: &pool.id,
+        is_removed,
+        owner: None,
+        occupants: Occupants::default(),
+        addresses: Vec::new(),
+    };
+    if choice == PoolChoice::PerService {
+        let user = load_balancer
+            .rules_using_pool(pool.id.name())
+            .find_map(|rule| rule.owner.as_ref());
+        unused.owner = user.map(|prefix| world.owners.subject(prefix));
+    } else if is_removed {
+        unused.occupants = world.occupants(load_balancer.id(), pool);
+    } else {
+        unused.occupants = world.node_occupants(load_balancer.id(), pool);
+        let is_ours = |address: &IpAddr| {
+            world.is_node_address(*address) || world.destinations.was_a_nodes(*address)
+        };
+        unused.addresses = pool.ip_members.iter().copied().filter(is_ours).collect();
+    }
+    // Azure removes no pool that a model names.
+    let holders = &mut unused.occupants.holders;
+    unused.is_removed &= holders
+        .extract_if(.., |holder| world.is_rolling_model(&holder.id))
+        .count()
+        == 0;
+    Some(unused)
+}
+
+/// Whether the load balancer's tag says that this controller added the pool.
+pub fn is_marked(load_balancer: &LoadBalancer, pool: &ResourceId) -> bool {
+    tags::list(&load_balancer.document, names::MADE_POOLS_TAG)
+        .iter()
+        .any(|name| name.eq_ignore_ascii_case(pool.name()))
+}
+
+/// Whether it must outlive its Services.
+fn must_stay(world: &World, load_balancer: &LoadBalancer) -> bool {
+    let is_foreign = |pool: &&BackendPool| {
+        world
+            .owners
+            .pool_choice(world.topology, load_balancer, pool.id.name())
+            .is_none()
+    };
+    let has_members = |pool: &BackendPool| {
+        !(pool.nic_members.is_empty() && pool.ip_members.is_empty())
+            || world
+                .snapshot
+                .azure
+                .holders
+                .values()
+                .any(|holder| holder.is_in(&pool.id))
+    };
+    let azure = &world.snapshot.azure;
+    let rolling = azure
+        .scale_sets
+        .keys()
+        .filter(|set| world.is_rolling_model(set))
+        .filter_map(|set| azure.holders.get(set));
+    world.settings.is_preconfigured(load_balancer.is_internal())
+        || rolling
+            .flat_map(|model| model.pools())
+            .any(|pool| pool.is_under(load_balancer.id()))
+        || load_balancer
+            .pools
+            .iter()
+            .filter(is_foreign)
+            .any(has_members)
+}

@@ -1,0 +1,284 @@
+//! The tags, DNS label and IP tags of the public IPs that Services use, and which public IPs are left over.
+
+use std::collections::BTreeMap;
+
+use super::{Desired, DesiredService, Findings, KEPT, public::ip_prefix};
+use crate::{
+    model::{
+        ArmJson, Document, Family, FrontendAddress, Kind, ResourceId, Service, Sku, Subject, names,
+        service::ANNOTATION_PREFIX,
+    },
+    plan::{
+        services::{
+            observe::{AddressKey, Ownership, World},
+            step::Wait,
+        },
+        tags,
+    },
+};
+
+/// Azure's limit on the value of a tag.
+const TAG_LENGTH: usize = 256;
+
+pub struct DesiredPublicIp<'a> {
+    pub id: ResourceId,
+    pub present: Option<&'a Document>,
+    pub family: Family,
+    pub sku: Sku,
+    pub prefix: Option<&'a ResourceId>,
+    /// Oldest first.
+    pub users: Vec<&'a Service>,
+    /// The Services that its tag is to list. `None` for a user's own public IP, which is never tagged.
+    pub listed: Option<String>,
+    /// The Service that holds the DNS label, and the label. An empty one is to be removed.
+    pub dns_label: Option<(&'a Service, &'a str)>,
+    /// The Service that its tag names as holding the label, if that has not let go.
+    pub dns_label_holder: Option<&'a str>,
+    pub ip_tags: Option<(&'a Service, &'a [(String, String)])>,
+}
+
+pub struct UnusedPublicIp<'a> {
+    pub present: &'a Document,
+    /// The Service that waits for it to go.
+    pub owner: Subject,
+}
+
+impl<'a> Desired<'a> {
+    pub(super) fn resolve_public_ips(&mut self, world: &World<'a>, findings: &mut Findings<'a>) {
+        let mut wanted = BTreeMap::<&ResourceId, DesiredPublicIp>::new();
+        for desired in &self.services {
+            for frontend in &desired.frontends {
+                if let FrontendAddress::Public(id) = &frontend.spec.address {
+                    let new = || DesiredPublicIp::new(world, id, desired, frontend.spec.family);
+                    wanted
+                        .entry(id)
+                        .or_insert_with(new)
+                        .users
+                        .push(desired.service);
+                }
+            }
+        }
+        let mut unused = Vec::new();
+        for present in world.snapshot.azure.documents_of(Kind::PublicIp) {
+            if !wanted.contains_key(&present.id) && world.public_ips.is_managed(present) {
+                unused.extend(self.unused_public_ip(world, present, findings));
+            }
+        }
+        let mut wanted: Vec<_> = wanted.into_values().collect();
+        wanted.sort_by_key(|public_ip| public_ip.users[0].metadata.creation_timestamp);
+        for public_ip in &mut wanted {
+            self.list_services(world, public_ip);
+            public_ip.choose_dns_label(findings);
+            public_ip.choose_ip_tags(world, findings);
+        }
+        (self.public_ips, self.unused_public_ips) = (wanted, unused);
+    }
+
+    /// Whether it wants a load balancer, and is to keep whatever it has.
+    fn is_undecided(&self, service: &Service) -> bool {
+        service.wants_load_balancer() && self.service(&service.prefix).is_none()
+    }
+
+    fn list_services(&self, world: &World<'a>, public_ip: &mut DesiredPublicIp<'a>) {
+        let (present, users) = (public_ip.present, &public_ip.users);
+        let is_user = |key: &str| users.iter().any(|user| user.key.eq_ignore_ascii_case(key));
+        let may_use = |key: &&str| match world.snapshot.cluster.services.get(*key) {
+            _ if is_user(key) => true,
+            Some(service) => self.is_undecided(service),
+            None => present.is_some_and(|present| !world.public_ips.is_tagged_as_ours(present)),
+        };
+        public_ip.dns_label_holder = present
+            .and_then(|present| tags::read(present, names::DNS_LABEL_TAG))
+            .filter(may_use);
+        if present.is_some_and(|present| !world.public_ips.is_managed(present)) {
+            return;
+        }
+        let mut keys = present
+            .map(|present| tags::list(present, names::SERVICES_TAG))
+            .unwrap_or_default();
+        keys.retain(may_use);
+        for user in users {
+            // Nothing depends on the list being whole, since rules and pins show who uses the address.
+            let fits =
+                keys.iter().map(|key| key.len() + 1).sum::<usize>() + user.key.len() <= TAG_LENGTH;
+            if fits && !keys.iter().any(|key| user.key.eq_ignore_ascii_case(key)) {
+                keys.push(&user.key);
+            }
+        }
+        public_ip.listed = Some(keys.join(","));
+    }
+
+    fn unused_public_ip(
+        &self,
+        world: &World<'a>,
+        present: &'a Document,
+        findings: &mut Findings,
+    ) -> Option<UnusedPublicIp<'a>> {
+        if world
+            .frontends
+            .at(&AddressKey::Public(present.id.clone()))
+            .is_some_and(|usage| !self.is_unused(usage))
+        {
+            return None;
+        }
+        let creator = world.public_ips.creator(&world.owners, present);
+        let creating_service = world.owners.of(creator.as_ref()).service();
+        let address = present.ip_address();
+        let pins = |service: &Service| {
+            service
+                .options
+                .pins
+                .values()
+                .any(|pin| pin.names(address, Some(&present.id)))
+        };
+        let has_used = |service: &Service| {
+            pins(service)
+                || service
+                    .ingress()
+                    .any(|published| Some(published) == address)
+        };
+        let mut services = world.snapshot.cluster.services.values();
+        if world
+            .public_ips
+            .listed(present)
+            .chain(creating_service)
+            .any(|service| self.is_undecided(service))
+            || services.any(|service| pins(service) && self.is_undecided(service))
+        {
+            return None;
+        }
+        let is_leaving = |service: &Service| {
+            matches!(
+                world.owners.of(Some(&service.prefix)),
+                Ownership::Leaving(_)
+            )
+        };
+        let borrower = world
+            .public_ips
+            .listed(present)
+            .find(|service| is_leaving(service) && has_used(service));
+        let owner = creating_service
+            .or(borrower)
+            .map(Service::subject)
+            .or_else(|| Some(world.owners.subject(&creator?)))?;
+        if let Some(why) = why_it_stays(world, present) {
+            findings.warn(
+                owner,
+                KEPT,
+                format!("{} stays: {why}", present.id.describe()),
+            );
+            return None;
+        }
+        Some(UnusedPublicIp { present, owner })
+    }
+}
+
+fn why_it_stays(world: &World, public_ip: &Document) -> Option<String> {
+    if world
+        .settings
+        .public_ip_creator(public_ip.id.name())
+        .is_none()
+    {
+        return Some(
+            "no controller of this cluster gave it its name; delete it yourself if it is unused"
+                .into(),
+        );
+    }
+    // What it says of our own load balancers may be out of date; they were read since.
+    let configured = public_ip
+        .property("ipConfiguration")
+        .reference()
+        .and_then(|id| id.parent());
+    let user = configured.filter(|user| !world.settings.load_balancers().contains(user));
+    let user = user.or_else(|| public_ip.property("natGateway").reference())?;
+    Some(format!(
+        "{} uses it; delete it yourself once that ends",
+        user.describe()
+    ))
+}
+
+impl<'a> DesiredPublicIp<'a> {
+    fn new(world: &World<'a>, id: &ResourceId, first: &DesiredService<'a>, family: Family) -> Self {
+        Self {
+            id: id.clone(),
+            present: world.snapshot.azure.documents.get(id).map(AsRef::as_ref),
+            family,
+            sku: first.sku,
+            prefix: ip_prefix(first.service, family).filter(|_| first.sku == Sku::Standard),
+            users: Vec::new(),
+            listed: None,
+            dns_label: None,
+            dns_label_holder: None,
+            ip_tags: None,
+        }
+    }
+
+    pub fn present_dns_label(&self) -> &'a str {
+        self.present.map_or("", |present| {
+            present.property("dnsSettings")["domainNameLabel"].text()
+        })
+    }
+
+    fn choose_dns_label(&mut self, findings: &mut Findings<'a>) {
+        let mut asking = self
+            .users
+            .iter()
+            .filter_map(|user| Some((*user, user.options.dns_label.as_deref()?)));
+        let others = asking.clone();
+        self.dns_label = asking.find(|(user, _)| {
+            self.dns_label_holder
+                .is_none_or(|holder| user.key.eq_ignore_ascii_case(holder))
+        });
+        let (holder, label) = match self.dns_label {
+            Some((user, label)) => (user.key.as_str(), label),
+            None => (
+                self.dns_label_holder.unwrap_or_default(),
+                self.present_dns_label(),
+            ),
+        };
+        for (user, _) in others.filter(|(_, asked)| !asked.eq_ignore_ascii_case(label)) {
+            let cause = format!(
+                "Service {holder} holds the DNS label of {}; remove azure-dns-label-name from one of them",
+                self.id.describe()
+            );
+            findings.waiting.push((user, Wait::Fix(cause)));
+        }
+    }
+
+    /// Set only where they are to change.
+    fn choose_ip_tags(&mut self, world: &World, findings: &mut Findings) {
+        let asked = self
+            .users
+            .iter()
+            .find_map(|user| Some((*user, user.options.ip_tags.as_deref()?)));
+        let Some((service, wanted)) = asked.filter(|_| self.listed.is_some()) else {
+            return;
+        };
+        let present = self
+            .present
+            .iter()
+            .flat_map(|present| present.property("ipTags").items());
+        let mut present: Vec<_> = present
+            .map(|tag| {
+                (
+                    tag["ipTagType"].text().to_string(),
+                    tag["tag"].text().to_string(),
+                )
+            })
+            .collect();
+        present.sort();
+        if present == wanted {
+            return;
+        }
+        if self.present.is_none() || world.settings.mutate_ip_tags {
+            self.ip_tags = Some((service, wanted));
+            return;
+        }
+        let message = format!(
+            "{} has other IP tags than {ANNOTATION_PREFIX}azure-pip-ip-tags asks for, and replacing it would change \
+             the address; set enableIPTagMutationForExistingPublicIP, or create the Service anew",
+            self.id.describe()
+        );
+        findings.warn(service.subject(), KEPT, message);
+    }
+}

@@ -1,0 +1,146 @@
+//! What a Service's manifest means for each of its flows.
+
+use super::Desired;
+use crate::{
+    model::{
+        AZURE_LOAD_BALANCER, Family, INTERNET, Service, Sources, VIRTUAL_NETWORK,
+        service::ANNOTATION_PREFIX,
+    },
+    plan::services::observe::{Flow, Ownership, World, endpoints},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Wanted,
+    /// It serves until the write that adds its successor.
+    Replaced,
+    /// It is to go at once.
+    Withdrawn,
+    /// Another cluster's or another controller's.
+    Foreign,
+}
+
+/// What the gate holds a flow to.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub fate: Fate,
+    /// `None` if its security rules are not the controller's to keep.
+    pub permitted: Option<Sources>,
+    /// It names its sources, so it cannot do without the security group.
+    pub is_restricted: bool,
+    /// For a Local Service, the only Nodes that can take its traffic.
+    pub endpoints: Option<Vec<usize>>,
+}
+
+impl Terms {
+    pub fn is_served(&self) -> bool {
+        matches!(self.fate, Fate::Wanted | Fate::Replaced)
+    }
+}
+
+impl Desired<'_> {
+    pub fn fate(&self, world: &World, flow: &Flow) -> Fate {
+        let desired = match world.owners.of(Some(&flow.owner)) {
+            Ownership::Foreign => return Fate::Foreign,
+            Ownership::Leaving(_) | Ownership::Abandoned => return Fate::Withdrawn,
+            Ownership::Served(service) => self.service(&service.prefix),
+        };
+        let Some(desired) = desired else {
+            return Fate::Wanted;
+        };
+        if flow.load_balancer != desired.load_balancer {
+            return if desired.may_leave(world, flow.internal) {
+                Fate::Withdrawn
+            } else {
+                Fate::Wanted
+            };
+        }
+        let stays = desired.staying_on(&flow.frontend);
+        if stays.is_some_and(|frontend| frontend.rules.iter().any(|rule| flow.has_port_of(rule))) {
+            Fate::Wanted
+        } else if desired
+            .rules()
+            .any(|rule| flow.has_port_of(rule) || rule.frontend_port == 0)
+        {
+            Fate::Replaced
+        } else {
+            Fate::Withdrawn
+        }
+    }
+
+    pub fn terms(&self, world: &World, flow: &Flow) -> Terms {
+        let fate = self.fate(world, flow);
+        let has_group = world.settings.security_group.is_some();
+        match world.owners.of(Some(&flow.owner)) {
+            Ownership::Served(service) => Terms {
+                fate,
+                permitted: (has_group && !service.access.unmanaged)
+                    .then(|| permitted(service, flow.family, flow.internal, flow.is_on_nodes())),
+                is_restricted: service.access.restricted,
+                endpoints: endpoints(world.topology, service),
+            },
+            Ownership::Foreign => Terms {
+                fate,
+                permitted: None,
+                is_restricted: false,
+                endpoints: None,
+            },
+            // No rule opens it any more, and a deny rule that it has stays for as long as the flow may.
+            Ownership::Leaving(_) | Ownership::Abandoned => {
+                let is_denied = self.is_denied(world, flow);
+                let permitted = Sources::parse(
+                    flow.family,
+                    [AZURE_LOAD_BALANCER]
+                        .into_iter()
+                        .chain((!is_denied).then_some(VIRTUAL_NETWORK)),
+                );
+                Terms {
+                    fate,
+                    permitted: has_group.then_some(permitted),
+                    is_restricted: is_denied,
+                    endpoints: None,
+                }
+            }
+        }
+    }
+}
+
+/// The sources that a manifest names, for a flow that is internal or not.
+pub(super) fn listed_sources(service: &Service, family: Family, internal: bool) -> Sources {
+    let access = &service.access;
+    let mut sources = Sources::parse(family, access.service_tags.iter().map(String::as_str));
+    sources.add_ranges(
+        access
+            .ranges
+            .iter()
+            .filter(|range| Family::of(range.addr()) == family),
+    );
+    if !access.restricted && !internal && !asks_to_be_internal(service) {
+        sources.add_tag(INTERNET);
+    }
+    sources
+}
+
+/// What the Service's own security rules and Azure's default rules admit together.
+fn permitted(service: &Service, family: Family, internal: bool, is_on_nodes: bool) -> Sources {
+    let mut sources = listed_sources(service, family, internal);
+    if (internal || is_on_nodes) && !service.access.deny_rest {
+        sources.add_tag(VIRTUAL_NETWORK);
+    }
+    if is_on_nodes {
+        sources.add_tag(AZURE_LOAD_BALANCER);
+    }
+    sources
+}
+
+/// A mistyped value also makes a Service count as internal, but it must not close one that works.
+fn asks_to_be_internal(service: &Service) -> bool {
+    let value = || {
+        service
+            .metadata
+            .annotations
+            .get(&format!("{ANNOTATION_PREFIX}azure-load-balancer-internal"))
+    };
+    service.options.internal
+        && value().is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+}

@@ -1,0 +1,299 @@
+//! The steps on load balancers.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::Value;
+
+use super::upkeep;
+use crate::{
+    model::{
+        ArmJson, Edit, Intent, PROBES, ProbeSpec, RULES, ResourceId, RuleSpec, Text, lower, names,
+    },
+    plan::{
+        services::{
+            desired::{Desired, DesiredService, Fate, Readiness},
+            observe::{Flow, World},
+            step::Step,
+        },
+        tags::Tags,
+    },
+};
+
+/// The rules and probes as Azure returned them, by list and by name in lower case.
+type Present<'a> = FxHashMap<(&'static str, String), &'a Value>;
+
+pub fn rule_steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
+    let mut withdrawals = BTreeMap::<(&ResourceId, &Text), Step>::new();
+    for flow in world
+        .traffic
+        .flows
+        .iter()
+        .filter(|flow| flow.exists.planned)
+    {
+        if desired.fate(world, flow) == Fate::Withdrawn {
+            let new = || {
+                Step::new(
+                    Some(world.owners.subject(&flow.owner)),
+                    Intent::Tighten,
+                    &flow.load_balancer,
+                )
+            };
+            remove_rule(
+                withdrawals
+                    .entry((&flow.load_balancer, &flow.owner))
+                    .or_insert_with(new),
+                &flow.name,
+            );
+        }
+    }
+    steps.extend(withdrawals.into_values());
+
+    let mut present = BTreeMap::<&ResourceId, Present>::new();
+    for service in desired
+        .services
+        .iter()
+        .filter(|service| service.readiness() == Readiness::Ready)
+    {
+        let present = present
+            .entry(&service.load_balancer)
+            .or_insert_with(|| present_on(world, &service.load_balancer));
+        service_steps(world, desired, service, present, steps);
+    }
+    for (id, load_balancer) in &desired.load_balancers {
+        let document = &load_balancer.present.document;
+        if present.contains_key(id) {
+            steps.push(upkeep(world, document, true));
+        }
+        let mut tags = Tags::of(Some(document));
+        tags.set_list(
+            names::LINK_GROUPS_TAG,
+            load_balancer.link_groups.iter().map(String::as_str),
+        );
+        let reason = "record the resource groups of its private link services";
+        steps.extend(
+            tags.take_edit()
+                .map(|edit| Step::new(None, Intent::Loosen, id).with(edit, reason)),
+        );
+    }
+}
+
+fn present_on<'a>(world: &World<'a>, id: &ResourceId) -> Present<'a> {
+    let mut present = Present::default();
+    for list in [RULES, PROBES] {
+        let found = world.snapshot.azure.load_balancers.get(id);
+        for entry in found
+            .iter()
+            .flat_map(|found| found.document.property(list).items())
+        {
+            present.insert((list, entry["name"].text().to_ascii_lowercase()), entry);
+        }
+    }
+    present
+}
+
+/// The frontend can be written before its rules, since a security rule can only name an address that exists.
+fn service_steps(
+    world: &World,
+    desired: &Desired,
+    service: &DesiredService,
+    present: &Present,
+    steps: &mut Vec<Step>,
+) {
+    let id = &service.load_balancer;
+    let new_step = || Step::new(Some(service.service.subject()), Intent::Loosen, id);
+    let own = world
+        .traffic
+        .flows_of(&service.service.prefix)
+        .iter()
+        .map(|flow| &world.traffic.flows[*flow]);
+    let mut own: Vec<&Flow> = own
+        .filter(|flow| {
+            flow.exists.planned
+                && flow.load_balancer == *id
+                && desired.fate(world, flow) != Fate::Withdrawn
+        })
+        .collect();
+
+    let (mut clearing, mut frontends) = (new_step(), new_step());
+    let mut readdressed = Vec::new();
+    for frontend in &service.frontends {
+        let name = lower(&frontend.spec.name);
+        if frontend.current.is_none() {
+            // It gets its new address in place, so that a refusal by Azure leaves the old one working. Its rules come
+            // back in the same write if that is safe.
+            for flow in own.extract_if(.., |flow| flow.frontend == name) {
+                remove_rule(&mut clearing, &flow.name);
+            }
+            let verb = if world.frontends.get(id, &name).is_some() {
+                "change"
+            } else {
+                "add"
+            };
+            frontends.push(
+                Edit::PutFrontend(frontend.spec.clone()),
+                format!("{verb} frontend {}", frontend.spec.name),
+            );
+            readdressed.push(&frontend.spec);
+        }
+        if !world.has_pool(&frontend.pool) {
+            frontends.push(
+                Edit::AddPool(frontend.pool.clone()),
+                format!("add pool {}", frontend.pool.name()),
+            );
+        }
+    }
+    steps.extend([clearing, frontends]);
+
+    let rules_step = |rules: &mut dyn Iterator<Item = &RuleSpec>| {
+        let mut step = new_step();
+        let entry = |list, name: &str| present.get(&(list, name.to_ascii_lowercase()));
+        let verb = |entry: Option<_>| if entry.is_some() { "change" } else { "add" };
+        for probe in service
+            .frontends
+            .iter()
+            .flat_map(|frontend| &frontend.probes)
+        {
+            let entry = entry(PROBES, &probe.name);
+            if !entry.is_some_and(|entry| is_probe(entry, probe)) {
+                step.push(
+                    Edit::PutProbe(probe.clone()),
+                    format!("{} probe {}", verb(entry), probe.name),
+                );
+            }
+        }
+        let mut names = FxHashSet::default();
+        for rule in rules {
+            let entry = entry(RULES, &rule.name);
+            if readdressed.contains(&&rule.frontend)
+                || !entry.is_some_and(|entry| is_rule(entry, rule))
+            {
+                step.push(
+                    Edit::PutRule(rule.clone()),
+                    format!("{} rule {}", verb(entry), rule.name),
+                );
+            }
+            names.insert(rule.name.to_ascii_lowercase());
+        }
+        for flow in own
+            .iter()
+            .filter(|flow| !names.contains(flow.name.as_str()))
+        {
+            remove_rule(&mut step, &flow.name);
+        }
+        step
+    };
+    // Moving to another pool can take long, and the Service's other edits need not wait for it.
+    if service
+        .frontends
+        .iter()
+        .any(|frontend| frontend.former_pool.is_some())
+    {
+        let unmoved = service.frontends.iter().flat_map(|frontend| {
+            frontend.rules.iter().map(|rule| {
+                let now = own
+                    .iter()
+                    .find(|flow| flow.family == frontend.spec.family && flow.has_port_of(rule));
+                let pool = now
+                    .map(|flow| &flow.pool)
+                    .or(frontend.former_pool.as_ref())
+                    .unwrap_or(&rule.pool);
+                RuleSpec {
+                    pool: pool.clone(),
+                    ..rule.clone()
+                }
+            })
+        });
+        steps.push(rules_step(&mut unmoved.collect::<Vec<_>>().iter()));
+    }
+    steps.push(rules_step(&mut service.rules()));
+}
+
+fn remove_rule(step: &mut Step, name: &Text) {
+    step.push(
+        Edit::RemoveRule(name.clone()),
+        format!("remove rule {name}"),
+    );
+}
+
+pub fn removal_steps(desired: &Desired, steps: &mut Vec<Step>) {
+    for (id, load_balancer) in &desired.load_balancers {
+        for (name, owner) in &load_balancer.unused_probes {
+            let step = Step::new(owner.clone(), Intent::Remove, id);
+            steps.push(step.with(
+                Edit::RemoveProbe(name.clone()),
+                format!("remove probe {name}"),
+            ));
+        }
+        for pool in load_balancer
+            .unused_pools
+            .iter()
+            .filter(|pool| pool.is_removed)
+        {
+            // Once its Service's rules are gone, nothing might show whose it was.
+            let intent = if pool.owner.is_some() {
+                Intent::Tighten
+            } else {
+                Intent::Remove
+            };
+            let step = Step::new(pool.owner.clone(), intent, id);
+            steps.push(step.with(
+                Edit::RemovePool(pool.id.clone()),
+                format!("remove pool {}", pool.id.name()),
+            ));
+        }
+        for (frontend, owner) in &load_balancer.unused_frontends {
+            let step = Step::new(Some(owner.clone()), Intent::Remove, id);
+            steps.push(step.with(
+                Edit::RemoveFrontend(frontend.name.clone()),
+                format!("remove frontend {}", frontend.name),
+            ));
+        }
+    }
+}
+
+fn is_rule(present: &Value, rule: &RuleSpec) -> bool {
+    let flag = |name: &str| present.property(name) == true;
+    let number = |name: &str, default: u64| present.property(name).as_u64().unwrap_or(default);
+    let refers = |field: &str, name: &str| {
+        present
+            .property(field)
+            .referenced_name()
+            .unwrap_or_default()
+            .eq_ignore_ascii_case(name)
+    };
+    let distribution = present
+        .property("loadDistribution")
+        .as_str()
+        .unwrap_or("Default");
+    present
+        .property("protocol")
+        .text()
+        .eq_ignore_ascii_case(rule.protocol)
+        && number("frontendPort", 0) == u64::from(rule.frontend_port)
+        && number("backendPort", 0) == u64::from(rule.backend_port)
+        && refers("frontendIPConfiguration", &rule.frontend.name)
+        && refers("backendAddressPool", rule.pool.name())
+        && refers("probe", rule.probe.as_deref().unwrap_or_default())
+        && distribution.eq_ignore_ascii_case(rule.distribution)
+        && flag("enableFloatingIP") == rule.floating_ip
+        && flag("disableOutboundSnat") == rule.disable_snat
+        && rule
+            .tcp_reset
+            .is_none_or(|reset| flag("enableTcpReset") == reset)
+        && number("idleTimeoutInMinutes", 4) == u64::from(rule.idle_timeout)
+}
+
+fn is_probe(present: &Value, probe: &ProbeSpec) -> bool {
+    // Azure Stack's API version knows no threshold, and returns none.
+    let threshold = present.property("probeThreshold");
+    let cannot_tell = threshold.is_null() && !present.property("numberOfProbes").is_null();
+    present
+        .property("protocol")
+        .text()
+        .eq_ignore_ascii_case(probe.protocol)
+        && present.property("port") == probe.port
+        && present.property("requestPath").text() == probe.path.as_deref().unwrap_or_default()
+        && present.property("intervalInSeconds") == probe.timing.interval
+        && (threshold == probe.timing.threshold || cannot_tell)
+}

@@ -1,0 +1,329 @@
+//! The steps that make each pool's members what the policies decided. A Node whose machine is unread gets none.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{
+    model::{
+        Edit, Family, Holder, Host, Intent, Kind, Membership, Movement, PoolDecision, PoolEdit,
+        Provisioning, ResourceId, Why,
+    },
+    plan::services::{
+        desired::{Desired, DesiredPool, PoolForm},
+        observe::{MemberSet, Occupants, World},
+        step::{Exception, Step},
+    },
+};
+
+/// The positions of each scale set's Nodes.
+type NodesBySet<'a> = BTreeMap<&'a ResourceId, Vec<usize>>;
+
+pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
+    let mut sets = NodesBySet::new();
+    if desired
+        .pools
+        .iter()
+        .any(|pool| matches!(pool.form, PoolForm::Nic))
+    {
+        let mut unsorted = FxHashMap::<&ResourceId, Vec<usize>>::default();
+        for (node, host) in world.topology.hosts.iter().enumerate() {
+            host.scale_set
+                .into_iter()
+                .for_each(|set| unsorted.entry(&set.id).or_default().push(node));
+        }
+        sets.extend(unsorted);
+    }
+    for pool in &desired.pools {
+        let (id, wanted) = (&pool.listed.id, &desired.members[&pool.listed.id]);
+        match &pool.form {
+            PoolForm::Nic => nic_steps(world, pool.decided, wanted, &sets, steps),
+            PoolForm::Ip => address_steps(world, pool, wanted, steps),
+            PoolForm::BecomingNic => {
+                let mut step = Step {
+                    exception: Some(Exception::ChangesPoolType),
+                    ..Step::new(None, Intent::Remove, id)
+                };
+                for address in &pool.listed.ip_members {
+                    step.push(
+                        remove_address(id, *address),
+                        format!("remove {address}, because the pool is becoming NIC-based"),
+                    );
+                }
+                steps.push(step);
+            }
+            PoolForm::BecomingIp(occupants) => {
+                let leaves = emptying_steps(world, id, occupants, "the pool is becoming IP-based")
+                    .into_iter();
+                steps.extend(leaves.map(|step| Step {
+                    exception: Some(Exception::ChangesPoolType),
+                    ..step
+                }));
+                address_steps(world, pool, wanted, steps);
+            }
+            PoolForm::Migrating => {
+                let step = Step::new(None, Intent::Remove, &pool.decided.pool.load_balancer);
+                steps.push(step.with(
+                    Edit::MigratePool(id.clone()),
+                    format!("make {} IP-based", id.describe()),
+                ));
+            }
+        }
+    }
+    for pool in desired
+        .load_balancers
+        .values()
+        .flat_map(|load_balancer| &load_balancer.unused_pools)
+    {
+        let why = "no Service uses it any more";
+        steps.extend(emptying_steps(world, pool.id, &pool.occupants, why));
+        let mut step = Step::new(None, Intent::Remove, pool.id);
+        for address in &pool.addresses {
+            step.push(
+                remove_address(pool.id, *address),
+                format!("remove {address}: {why}"),
+            );
+        }
+        steps.push(step);
+    }
+    for (nic, pool) in &desired.failed_nics {
+        let reason = format!("repair its Failed state, which blocks {}", pool.describe());
+        steps.push(Step::new(None, Intent::Loosen, nic).with(Edit::Repair, reason));
+    }
+}
+
+fn nic_steps(
+    world: &World,
+    decided: &PoolDecision,
+    wanted: &MemberSet,
+    sets: &NodesBySet,
+    steps: &mut Vec<Step>,
+) {
+    let (pool, hosts) = (&decided.pool, &world.topology.hosts);
+    let join = || {
+        Edit::Pools(PoolEdit::Join {
+            pool: pool.id.clone(),
+            family: pool.family,
+        })
+    };
+    let mut model_leaves = Vec::new();
+    for (id, nodes) in sets {
+        let Some(model) = world.snapshot.azure.holders.get(*id) else {
+            continue;
+        };
+        let voter = |membership| {
+            nodes
+                .iter()
+                .find(|node| decided.verdict(**node as u32).membership == membership)
+        };
+        let step = |node: &usize, intent| Step::new(Some(hosts[*node].node.subject()), intent, id);
+        let has_family = model.config_for(pool.family).is_some()
+            && !(pool.family == Family::IPv6
+                && hosts[nodes[0]]
+                    .scale_set
+                    .is_some_and(|set| set.windows_2019));
+        match (
+            nodes.iter().any(|node| wanted.contains(*node)),
+            model.is_in(&pool.id),
+        ) {
+            (true, false) if has_family => {
+                let reason = format!(
+                    "add {} to the model, so that new instances start in it",
+                    pool.id.describe()
+                );
+                steps.extend(
+                    voter(Membership::Join)
+                        .map(|node| step(node, Intent::Loosen).with(join(), reason)),
+                );
+            }
+            (false, true) => {
+                let reason = format!(
+                    "remove {} from the model: none of the set's Nodes is a member",
+                    pool.id.describe()
+                );
+                model_leaves.extend(
+                    voter(Membership::Leave)
+                        .map(|node| step(node, Intent::Remove).with(leave(&pool.id), reason)),
+                );
+            }
+            _ => {}
+        }
+    }
+    for node in wanted.ones() {
+        let Some(holder) = hosts[node].holder else {
+            continue;
+        };
+        let can_join = || {
+            holder.config_for(pool.family).is_some()
+                && holder.provisioning != Provisioning::Deleting
+        };
+        if !holder.is_in(&pool.id) && can_join() {
+            steps.push(movement(
+                &hosts[node],
+                &holder.id,
+                Movement::Joins,
+                join(),
+                &pool.id,
+                &decided.verdict(node as u32).why,
+            ));
+        }
+    }
+    for node in pool
+        .members
+        .iter()
+        .filter(|node| !wanted.contains(**node as usize))
+    {
+        let host = &hosts[*node as usize];
+        if let Some(holder) = host
+            .holder
+            .filter(|holder| holder.provisioning != Provisioning::Deleting)
+        {
+            steps.push(movement(
+                host,
+                &holder.id,
+                Movement::Leaves,
+                leave(&pool.id),
+                &pool.id,
+                &decided.verdict(*node).why,
+            ));
+        }
+    }
+    // A machine without its way to the internet might never register again.
+    for (host, _) in world.topology.departed.iter().filter(|_| !pool.outbound) {
+        let is_left_over = |holder: &&Holder| {
+            holder.is_in(&pool.id)
+                && !world.is_node(&holder.id)
+                && holder.provisioning != Provisioning::Deleting
+        };
+        if let Some(holder) = host.holder.filter(is_left_over) {
+            let reason = format!("leaves {}: its Node was deleted", pool.id.describe());
+            steps.push(
+                Step::new(Some(host.node.subject()), Intent::Remove, &holder.id)
+                    .with(leave(&pool.id), reason),
+            );
+        }
+    }
+    steps.extend(model_leaves);
+}
+
+fn address_steps(world: &World, desired: &DesiredPool, wanted: &MemberSet, steps: &mut Vec<Step>) {
+    let (decided, pool, hosts) = (
+        desired.decided,
+        &desired.decided.pool,
+        &world.topology.hosts,
+    );
+    let present: FxHashSet<IpAddr> = desired.listed.ip_members.iter().copied().collect();
+    let mut kept = FxHashSet::default();
+    let mut has_chosen = false;
+    for node in wanted.ones().filter(|node| !world.is_unread(*node)) {
+        let Some(address) = world
+            .traffic
+            .member_addresses(&pool.id, pool.family, node)
+            .next()
+        else {
+            continue;
+        };
+        let verdict = decided.verdict(node as u32);
+        has_chosen |= verdict.membership == Membership::Join;
+        if kept.insert(address) && !present.contains(&address) {
+            let edit = Edit::AddAddress {
+                pool: pool.id.clone(),
+                node: hosts[node].node.name().clone(),
+                address,
+            };
+            steps.push(movement(
+                &hosts[node],
+                &pool.id,
+                Movement::Joins,
+                edit,
+                &pool.id,
+                &verdict.why,
+            ));
+        }
+    }
+    for address in desired
+        .listed
+        .ip_members
+        .iter()
+        .filter(|address| !kept.contains(address))
+    {
+        let mut nodes = world
+            .traffic
+            .backends_at(*address)
+            .iter()
+            .copied()
+            .filter(|node| *node < hosts.len());
+        let edit = remove_address(&pool.id, *address);
+        match nodes.next() {
+            Some(node) if world.is_unread(node) => {}
+            Some(node) if !wanted.contains(node) => {
+                steps.push(movement(
+                    &hosts[node],
+                    &pool.id,
+                    Movement::Leaves,
+                    edit,
+                    &pool.id,
+                    &decided.verdict(node as u32).why,
+                ));
+            }
+            // Another cluster of this name lists its own nodes here.
+            None if desired.is_used_by_others && !world.destinations.was_a_nodes(*address) => {}
+            _ if has_chosen => {
+                let reason = format!("remove {address}, which is no member Node's address");
+                steps.push(Step::new(None, Intent::Remove, &pool.id).with(edit, reason));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Instances come before models.
+fn emptying_steps(world: &World, pool: &ResourceId, occupants: &Occupants, why: &str) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for holder in &occupants.holders {
+        let subject = world.host_of(&holder.id).map(|host| host.node.subject());
+        let step = Step::new(subject, Intent::Remove, &holder.id)
+            .with(leave(pool), format!("leaves {}: {why}", pool.describe()));
+        steps.push(if step.key.owner.is_some() {
+            step.moving(Movement::Leaves)
+        } else {
+            step
+        });
+    }
+    steps.sort_by_key(|step| step.resource.kind() == Kind::ScaleSet);
+    steps
+}
+
+fn movement(
+    host: &Host,
+    resource: &ResourceId,
+    movement: Movement,
+    edit: Edit,
+    pool: &ResourceId,
+    why: &Why,
+) -> Step {
+    let (verb, intent) = match movement {
+        Movement::Joins => ("joins", Intent::Loosen),
+        Movement::Leaves => ("leaves", Intent::Remove),
+    };
+    let reason = format!(
+        "{verb} {} (policy {}: {})",
+        pool.describe(),
+        why.policy,
+        why.reason
+    );
+    Step::new(Some(host.node.subject()), intent, resource)
+        .with(edit, reason)
+        .moving(movement)
+}
+
+fn leave(pool: &ResourceId) -> Edit {
+    Edit::Pools(PoolEdit::Leave { pool: pool.clone() })
+}
+
+fn remove_address(pool: &ResourceId, address: IpAddr) -> Edit {
+    Edit::RemoveAddress {
+        pool: pool.clone(),
+        address,
+    }
+}

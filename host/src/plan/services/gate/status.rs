@@ -1,0 +1,160 @@
+//! When an address may be published, and when a finalizer may go.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+
+use super::{Gate, Outstanding, closed};
+use crate::{
+    model::{LAG_BOUND, Read, ResourceId, Service, time::later},
+    plan::{
+        fact::{answered, confirmed_absent},
+        services::{desired::DesiredService, observe::Flow, step::Wait},
+    },
+};
+
+impl Gate<'_, '_> {
+    /// Succeeds if the Service works at these addresses. To be asked after every step has been judged.
+    pub fn may_publish(&self, desired: &DesiredService, addresses: &[IpAddr]) -> Result<(), Wait> {
+        let (service, traffic) = (desired.service, &self.world.traffic);
+        if self
+            .outstanding
+            .contains(&Outstanding::FrontendOrRule(service.subject()))
+        {
+            return Err(Wait::Needs("its frontend and rules".into()));
+        }
+        for rule in desired.rules() {
+            self.require_secured(&Flow::planned(&desired.load_balancer, rule))?;
+        }
+        for pool in desired.frontends.iter().map(|frontend| &frontend.pool) {
+            let is_empty = traffic
+                .pools
+                .get(pool)
+                .is_none_or(|pool| pool.members.sure.is_clear());
+            if is_empty && self.outstanding.contains(&Outstanding::Join(pool.clone())) {
+                return Err(Wait::Needs(format!(
+                    "a first member of {}",
+                    pool.describe()
+                )));
+            }
+        }
+        // The status may be the last proof that the security rules on an address are ours.
+        let mut dropped = service
+            .ingress()
+            .filter(|address| !addresses.contains(address));
+        match dropped.any(|address| {
+            self.outstanding
+                .contains(&Outstanding::SecurityRemoval(address))
+        }) {
+            true => Err(Wait::Needs(
+                "the security rules of its former address to go".into(),
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// While nodes come and go some member always lacks its rules, so one that has them is enough.
+    fn require_secured(&self, flow: &Flow) -> Result<(), Wait> {
+        let traffic = &self.world.traffic;
+        let terms = self.desired.terms(self.world, flow);
+        let Some(permitted) = &terms.permitted else {
+            return Ok(());
+        };
+        if let Some(doubt) = traffic
+            .security
+            .doubt
+            .as_ref()
+            .filter(|_| terms.is_restricted || !flow.internal)
+        {
+            return Err(Wait::Read(doubt.clone()));
+        }
+        let is_secured = |address: &IpAddr| {
+            traffic
+                .security
+                .least_open(flow, *address)
+                .sources(flow)
+                .includes(permitted)
+                && closed::check_flow(traffic, flow, &terms, vec![*address]).is_ok()
+        };
+        let destinations = traffic.destinations_of(flow);
+        match destinations.is_empty() || destinations.iter().any(is_secured) {
+            true => Ok(()),
+            false => Err(Wait::Needs("its security rules".into())),
+        }
+    }
+
+    /// For a Service that has no step left. Succeeds if no unread place can hold anything of it.
+    pub fn may_release(&self, service: &Service) -> Result<(), Wait> {
+        let (world, snapshot) = (&*self.world, self.world.snapshot);
+        let (azure, settings, options) = (&snapshot.azure, world.settings, &service.options);
+        let is_published = service.ingress().next().is_some();
+        // An earlier leader's writes for it may not show yet.
+        let after = match snapshot.cluster.inherited.contains(&service.key)
+            && !is_published
+            && snapshot.activity.started > Timestamp::MIN
+        {
+            true => later(snapshot.activity.started, LAG_BOUND),
+            false => Timestamp::MIN,
+        };
+        answered(azure, Read::List(settings.load_balancers()), after)?;
+        answered(azure, Read::List(settings.public_ips(None)), after)?;
+
+        let link_group = options
+            .private_link
+            .as_ref()
+            .filter(|_| !settings.azure_stack)
+            .map(|link| link.group.as_deref());
+        let named = options
+            .public_ip_group
+            .as_deref()
+            .map(|group| settings.public_ips(Some(group)));
+        for list in named
+            .into_iter()
+            .chain(link_group.map(|group| settings.private_link_services(group)))
+            .map(Read::List)
+        {
+            // A group that the controller may not even list, such as a mistyped one, holds nothing that it made.
+            if !azure
+                .readings
+                .get(&list)
+                .is_some_and(|reading| reading.is_refused)
+            {
+                answered(azure, list, after)?;
+            }
+        }
+        if is_published {
+            let profiles = settings
+                .load_balancer_profiles
+                .iter()
+                .map(|profile| settings.with_class(&profile.name));
+            for id in profiles
+                .chain([settings.default_load_balancer()])
+                .map(|name| settings.load_balancer_id(&name, options.internal))
+            {
+                if !azure.contains(&id) {
+                    confirmed_absent(azure, &id, Timestamp::MIN)?;
+                }
+            }
+        }
+        let is_public = !options.internal
+            || service
+                .ingress()
+                .any(|address| world.public_ips.at(address).is_some());
+        let may_have_rules = !service.access.unmanaged && (service.access.restricted || is_public);
+        match world
+            .traffic
+            .security
+            .doubt
+            .as_ref()
+            .filter(|_| may_have_rules && !world.lacks_security_group())
+        {
+            Some(doubt) => Err(Wait::Read(doubt.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether some node is on its way into the pool.
+    pub fn is_filling(&self, pool: &ResourceId) -> bool {
+        self.outstanding.contains(&Outstanding::Join(pool.clone()))
+    }
+}

@@ -1,0 +1,125 @@
+//! Warnings about pools: changes that a guard rail holds, nodes that cannot join, and rules of unknown Services.
+
+use std::collections::BTreeSet;
+
+use super::{desired::Desired, gate::Gate, observe::World};
+use crate::{
+    model::{Decision, Membership, Plan, PoolDecision, PoolType, ProviderId, Subject, Topology},
+    plan::machines,
+};
+
+const HELD: &str = "MembershipHeld";
+const NO_BACKENDS: &str = "UnAvailableLoadBalancer";
+/// A wrong policy can hold thousands of nodes; the Services' warning speaks for the rest.
+const MOST_NODES_PER_POOL: usize = 20;
+
+pub fn of_guard_rails(
+    topology: &Topology,
+    decision: &Decision,
+    desired: &Desired,
+    plan: &mut Plan,
+) {
+    for (id, decided) in &decision.pools {
+        let reason = if desired.members[id].is_clear() {
+            NO_BACKENDS
+        } else {
+            HELD
+        };
+        for warning in &decided.warnings {
+            warn_services(decided, plan, reason, warning);
+        }
+        let held = decided
+            .listed
+            .iter()
+            .filter_map(|(node, verdict)| Some((node, verdict.held.as_ref()?)));
+        for (node, why) in held.take(MOST_NODES_PER_POOL) {
+            plan.warn(
+                topology.hosts[*node as usize].node.subject(),
+                HELD,
+                format!("{}: {why}", id.describe()),
+            );
+        }
+    }
+}
+
+fn warn_services(decided: &PoolDecision, plan: &mut Plan, reason: &'static str, message: &str) {
+    for service in &decided.pool.services {
+        plan.warn(Subject::Service(service.clone()), reason, message);
+    }
+}
+
+pub fn of_missing_machines(world: &World, decision: &Decision, plan: &mut Plan) {
+    let by_nic: Vec<&PoolDecision> = decision
+        .pools
+        .values()
+        .filter(|decided| decided.pool.pool_type == PoolType::Nic)
+        .collect();
+    for (node, host) in world
+        .topology
+        .hosts
+        .iter()
+        .enumerate()
+        .filter(|(_, host)| host.machine.is_none())
+    {
+        let has_azure_id = matches!(host.node.spec.provider_id, ProviderId::Azure(_));
+        let may_join = |decided: &&PoolDecision| {
+            has_azure_id || decided.verdict(node as u32).membership != Membership::Leave
+        };
+        if by_nic.iter().any(may_join) || (world.is_unread(node) && !decision.pools.is_empty()) {
+            machines::warn_missing(world.snapshot, host, plan);
+        }
+    }
+}
+
+/// The Nodes have Warnings of their own, but whoever waits for a Service looks at that.
+pub fn of_pools_that_stay_empty(
+    topology: &Topology,
+    gate: &Gate,
+    desired: &Desired,
+    plan: &mut Plan,
+) {
+    let failing = &topology.snapshot.activity.failing;
+    for pool in desired
+        .pools
+        .iter()
+        .filter(|pool| pool.decided.pool.members.is_empty() && !gate.is_filling(&pool.listed.id))
+    {
+        let mut hosts = desired.members[&pool.listed.id]
+            .ones()
+            .map(|node| &topology.hosts[node]);
+        let Some((host, answer)) =
+            hosts.find_map(|host| Some((host, failing.get(&host.holder?.id)?)))
+        else {
+            continue;
+        };
+        let message = format!(
+            "{} has no member, since Azure lets no node join. For {}: {answer}",
+            pool.listed.id.describe(),
+            host.node.name()
+        );
+        warn_services(pool.decided, plan, NO_BACKENDS, &message);
+    }
+}
+
+/// Such a Service has no object to bear an event, so this shows in the log and in `plan`.
+pub fn of_unknown_services(world: &World, plan: &mut Plan) {
+    let unknown = world
+        .traffic
+        .flows
+        .iter()
+        .filter(|flow| world.owners.known(&flow.owner).is_none());
+    let on_our_pools =
+        unknown.filter(|flow| world.settings.pool_choice(flow.pool.name()).is_some());
+    for (prefix, load_balancer) in on_our_pools
+        .map(|flow| (&flow.owner, &flow.load_balancer))
+        .collect::<BTreeSet<_>>()
+    {
+        let message = format!(
+            "{} has rules of a Service that this cluster does not have. They stay, since they may be another cluster's; \
+             if they are not, pass --adopt={}",
+            load_balancer.describe(),
+            world.settings.cluster_name
+        );
+        plan.warn(Subject::Service(prefix.clone()), "ResourceKept", message);
+    }
+}

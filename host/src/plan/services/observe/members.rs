@@ -1,0 +1,442 @@
+//! Who is in each pool, and whose machine runs.
+
+use std::{net::IpAddr, time::Duration};
+
+use jiff::Timestamp;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Backend, Bounds, Contents, MemberSet, PoolMembers, Traffic, World};
+use crate::{
+    model::{
+        BackendPool, Collection, Family, Holder, Host, Kind, LoadBalancer, PoolType, ProviderId,
+        Provisioning, Read, ResourceId, Service, Snapshot, Topology, UpgradeMode,
+    },
+    plan::{
+        fact::{Doubt, Fact, answered},
+        knowledge::running_operation,
+        machines::{machine_of, scale_sets_beside},
+    },
+};
+
+const WHILE_CHANGING: Duration = Duration::from_secs(15);
+
+/// Of a member that is no Node. It may be a machine that is about to register.
+const MAY_RUN: Bounds<bool> = Bounds {
+    sure: false,
+    possible: true,
+};
+
+#[derive(Default)]
+pub(super) struct MemberIndex<'a> {
+    /// The backend that each NIC or instance is.
+    by_holder: FxHashMap<&'a ResourceId, usize>,
+    /// Per scale set that brings its instances to its model by itself, its Nodes.
+    following_model: FxHashMap<&'a ResourceId, MemberSet>,
+    /// The pools that exist.
+    listed: FxHashSet<&'a ResourceId>,
+    /// Nodes for which Azure has yet to say which pools their machines are in.
+    unread: FxHashMap<usize, Doubt>,
+    /// Where a holder and its load balancer disagree, and the holder was read first.
+    disagreements: Vec<Doubt>,
+}
+
+/// The NICs, instances and models that name a pool.
+#[derive(Default)]
+pub struct Occupants<'a> {
+    /// Sorted by id.
+    pub holders: Vec<&'a Holder>,
+    /// Reads that may show more.
+    pub doubts: Vec<Doubt>,
+}
+
+fn runs(snapshot: &Snapshot, host: &Host) -> Bounds<bool> {
+    let is_ready = host.node.is_ready();
+    match machine_of(snapshot, host) {
+        Fact::Present(machine) => {
+            let is_stopped = machine
+                .power
+                .as_deref()
+                .is_some_and(|power| !matches!(power, "running" | "starting"));
+            let is_going = is_stopped || machine.provisioning == Provisioning::Deleting;
+            // A power state can be minutes old, so it counts only when the kubelet agrees.
+            Bounds {
+                sure: is_ready && !is_going,
+                possible: is_ready || !is_going,
+            }
+        }
+        Fact::Absent if matches!(host.node.spec.provider_id, ProviderId::Azure(_)) => Bounds {
+            sure: false,
+            possible: false,
+        },
+        // Such a Node, as one on premises, may never have had a machine in Azure.
+        Fact::Absent => Bounds {
+            sure: is_ready,
+            possible: true,
+        },
+        Fact::Unknown(_) => MAY_RUN,
+    }
+}
+
+/// The Nodes whose machines run.
+pub fn running_nodes(topology: &Topology) -> Bounds<MemberSet> {
+    let none = MemberSet::with_capacity(topology.hosts.len());
+    let mut running = Bounds {
+        sure: none.clone(),
+        possible: none,
+    };
+    for (position, host) in topology.hosts.iter().enumerate() {
+        let runs = runs(topology.snapshot, host);
+        running.sure.set(position, runs.sure);
+        running.possible.set(position, runs.possible);
+    }
+    running
+}
+
+/// For a Local Service, the only Nodes that can take its traffic, ascending.
+pub fn endpoints(topology: &Topology, service: &Service) -> Option<Vec<usize>> {
+    service.has_local_traffic().then(|| {
+        let names = topology.snapshot.cluster.endpoint_nodes(&service.key);
+        let positions = names
+            .into_iter()
+            .filter_map(|name| topology.host_position(name));
+        positions.map(|position| position as usize).collect()
+    })
+}
+
+impl<'a> MemberIndex<'a> {
+    pub fn observe(topology: &Topology<'a>, traffic: &mut Traffic) -> Self {
+        let snapshot = topology.snapshot;
+        let mut index = Self::default();
+        let mut by_holders = FxHashMap::<&ResourceId, MemberSet>::default();
+        let mut in_doubt = MemberSet::new();
+        let nodes = topology.hosts.iter().map(|host| (host, true));
+        for (host, is_node) in nodes.chain(topology.departed.iter().map(|(host, _)| (host, false)))
+        {
+            let is_taken = |holder: &Holder| index.by_holder.contains_key(&holder.id);
+            if !is_node && host.holder.is_none_or(is_taken) {
+                continue;
+            }
+            let backend = Backend {
+                addresses: host.node.internal_ips().collect(),
+                is_node,
+            };
+            let position = traffic.add_backend(
+                backend,
+                if is_node {
+                    runs(snapshot, host)
+                } else {
+                    MAY_RUN
+                },
+            );
+            if let Some(set) = host
+                .scale_set
+                .filter(|set| is_node && set.upgrade_mode != UpgradeMode::Manual)
+            {
+                index
+                    .following_model
+                    .entry(&set.id)
+                    .or_default()
+                    .grow_and_insert(position);
+            }
+            match (host.holder, machine_of(snapshot, host)) {
+                (Some(holder), _) => {
+                    index.by_holder.insert(&holder.id, position);
+                    holder.pools().for_each(|pool| {
+                        by_holders
+                            .entry(pool)
+                            .or_default()
+                            .grow_and_insert(position)
+                    });
+                    if holder.provisioning.is_transient() {
+                        in_doubt.grow_and_insert(position);
+                    }
+                }
+                (None, Fact::Unknown(doubt)) => {
+                    index.unread.insert(position, doubt);
+                }
+                (None, Fact::Present(machine)) => {
+                    let nic = machine.holder.iter().map(|id| Read::Get(id.clone()));
+                    let doubts = nic
+                        .filter_map(|read| answered(&snapshot.azure, read, Timestamp::MIN).err());
+                    index.unread.extend(doubts.map(|doubt| (position, doubt)));
+                }
+                (None, Fact::Absent) => {}
+            }
+        }
+        for load_balancer in snapshot.azure.load_balancers.values() {
+            for listed in &load_balancer.pools {
+                let by_holders = by_holders.remove(&listed.id).unwrap_or_default();
+                let mut pool =
+                    index.observe_pool(topology, traffic, load_balancer, listed, by_holders);
+                pool.members.sure.difference_with(&in_doubt);
+                for (set, nodes) in &index.following_model {
+                    if snapshot
+                        .azure
+                        .holders
+                        .get(*set)
+                        .is_some_and(|model| model.is_in(&listed.id))
+                    {
+                        pool.members.possible.union_with(nodes);
+                    }
+                }
+                traffic.pools.insert(listed.id.clone(), pool);
+                index.listed.insert(&listed.id);
+            }
+        }
+        index
+    }
+
+    fn observe_pool(
+        &mut self,
+        topology: &Topology<'a>,
+        traffic: &mut Traffic,
+        load_balancer: &LoadBalancer,
+        listed: &'a BackendPool,
+        by_holders: MemberSet,
+    ) -> PoolMembers {
+        let snapshot = topology.snapshot;
+        let mut by_list = MemberSet::new();
+        let mut has_unread = false;
+        for id in &listed.nic_members {
+            let position = *self
+                .by_holder
+                .entry(id)
+                .or_insert_with(|| traffic.add_backend(Backend::default(), MAY_RUN));
+            by_list.grow_and_insert(position);
+            has_unread |= !traffic.backends[position].is_node;
+        }
+        let mut members = Contents::exactly(by_holders.clone());
+        let listed_at = listed_at(snapshot, load_balancer.id());
+        for position in by_holders.symmetric_difference(&by_list) {
+            let holder = topology.hosts.get(position).and_then(|host| host.holder);
+            let doubt = holder
+                .map(|holder| answered(&snapshot.azure, Read::Get(holder.id.clone()), listed_at));
+            if doubt != Some(Ok(())) {
+                self.disagreements.extend(doubt.and_then(Result::err));
+                members.possible.grow_and_insert(position);
+                members.sure.grow(position + 1);
+                members.sure.remove(position);
+            }
+        }
+        let unread: MemberSet = self.unread.keys().copied().filter(|_| has_unread).collect();
+        members.possible.union_with(&unread);
+        let is_at_rest = running_operation(snapshot, load_balancer.id()).is_none();
+        for address in &listed.ip_members {
+            let position = backend_listed_as(traffic, *address);
+            members.start_adding(|members| members.grow_and_insert(position));
+            if is_at_rest {
+                members.sure.grow_and_insert(position);
+            }
+        }
+        let is_ip_based =
+            !listed.ip_members.is_empty() || snapshot.settings.pool_type == PoolType::Ip;
+        PoolMembers {
+            members,
+            unread,
+            is_ip_based,
+            is_shrinking: false,
+        }
+    }
+
+    fn of_holder(&self, id: &ResourceId) -> Option<usize> {
+        self.by_holder.get(id).copied()
+    }
+
+    /// A model is no member itself, but its instances may follow it.
+    pub fn joining_with(&self, id: &ResourceId) -> Vec<usize> {
+        let following = self
+            .following_model
+            .get(id)
+            .into_iter()
+            .flat_map(MemberSet::ones);
+        following.chain(self.of_holder(id)).collect()
+    }
+
+    /// A scale set that upgrades by itself takes its instances out of a pool that its model leaves.
+    pub fn leaving_with(&self, id: &ResourceId) -> Vec<usize> {
+        if id.kind() != Kind::ScaleSet {
+            return self.of_holder(id).into_iter().collect();
+        }
+        let instances = self
+            .by_holder
+            .iter()
+            .filter(|(holder, _)| holder.is_under(id));
+        let mut members: Vec<usize> = instances.map(|(_, position)| *position).collect();
+        members.sort_unstable();
+        members
+    }
+}
+
+/// The Node that an IP-based pool means by this address, or else a backend of its own. A Node whose machine is gone
+/// may still show the address of its successor.
+fn backend_listed_as(traffic: &mut Traffic, address: IpAddr) -> usize {
+    let is_first = |backend: &usize| {
+        let mut addresses = traffic.backends[*backend].addresses.iter();
+        addresses.find(|own| Family::of(**own) == Family::of(address)) == Some(&address)
+    };
+    let candidates = traffic
+        .backends_at(address)
+        .iter()
+        .copied()
+        .filter(is_first);
+    let found = candidates.min_by_key(|backend| !traffic.running.sure.contains(*backend));
+    found.unwrap_or_else(|| {
+        traffic.add_backend(
+            Backend {
+                addresses: vec![address],
+                is_node: false,
+            },
+            MAY_RUN,
+        )
+    })
+}
+
+fn listed_at(snapshot: &Snapshot, load_balancer: &ResourceId) -> Timestamp {
+    snapshot
+        .azure
+        .answered(&Read::Get(load_balancer.clone()))
+        .unwrap_or(Timestamp::MIN)
+}
+
+impl<'a> World<'a> {
+    pub(super) fn backend_listed_as(&mut self, address: IpAddr) -> usize {
+        backend_listed_as(&mut self.traffic, address)
+    }
+
+    /// Whether Azure has yet to say which machine the Node is, or which pools that is in.
+    pub fn is_unread(&self, node: usize) -> bool {
+        self.members.unread.contains_key(&node)
+    }
+
+    /// Holders to read again, because a load balancer that was read since disagrees with them.
+    pub fn disagreements(&self) -> &[Doubt] {
+        &self.members.disagreements
+    }
+
+    pub fn is_node(&self, holder: &ResourceId) -> bool {
+        self.members
+            .of_holder(holder)
+            .is_some_and(|member| self.traffic.backends[member].is_node)
+    }
+
+    pub fn host_of(&self, holder: &ResourceId) -> Option<&'a Host<'a>> {
+        self.topology.hosts.get(self.members.of_holder(holder)?)
+    }
+
+    /// When the Node of this NIC or instance was deleted, if it has none now.
+    pub fn deletion_of_node(&self, holder: &ResourceId) -> Option<Timestamp> {
+        let mut departed = self
+            .topology
+            .departed
+            .iter()
+            .filter(|_| !self.is_node(holder));
+        departed
+            .find(|(host, _)| host.holder.is_some_and(|its| its.id == *holder))
+            .map(|(_, deleted)| *deleted)
+    }
+
+    /// `Some` if the Node's NIC or instance was last read while someone was writing it.
+    pub fn change_under_way(&self, node: usize) -> Option<Doubt> {
+        let holder = self.topology.hosts.get(node)?.holder?;
+        holder
+            .provisioning
+            .is_transient()
+            .then(|| Doubt::recurring(&holder.id, WHILE_CHANGING))
+    }
+
+    /// Adds the Nodes that would follow these into a pool, through their scale set's model.
+    pub fn add_followers(&self, nodes: &mut MemberSet) {
+        for set in self.members.following_model.values() {
+            if !set.is_disjoint(nodes) {
+                nodes.union_with(set);
+            }
+        }
+    }
+
+    /// Any write of such a model resumes an upgrade that was halted, which may replace every machine.
+    pub fn is_rolling_model(&self, id: &ResourceId) -> bool {
+        let set = self.snapshot.azure.scale_sets.get(id);
+        !self.settings.allow_rolling_upgrades
+            && set.is_some_and(|set| set.upgrade_mode == UpgradeMode::Rolling)
+    }
+
+    pub fn has_pool(&self, id: &ResourceId) -> bool {
+        self.members.listed.contains(id)
+    }
+
+    /// Succeeds once the resource has been read after the load balancer was.
+    pub fn read_since_listed(&self, read: Read, load_balancer: &ResourceId) -> Result<(), Doubt> {
+        answered(
+            &self.snapshot.azure,
+            read,
+            listed_at(self.snapshot, load_balancer),
+        )
+    }
+
+    pub fn occupants(&self, load_balancer: &ResourceId, pool: &BackendPool) -> Occupants<'a> {
+        let (azure, settings) = (&self.snapshot.azure, self.settings);
+        let mut holders: Vec<&Holder> = azure
+            .holders
+            .values()
+            .map(AsRef::as_ref)
+            .filter(|holder| holder.is_in(&pool.id))
+            .collect();
+        holders.sort_by_key(|holder| &holder.id);
+        let mut reads = Vec::new();
+        let mut sets = FxHashSet::default();
+        for member in &pool.nic_members {
+            if !azure
+                .holders
+                .get(member)
+                .is_some_and(|holder| holder.is_in(&pool.id))
+            {
+                reads.push(self.read_since_listed(Read::Get(member.clone()), load_balancer));
+            }
+            sets.extend(member.parent());
+        }
+        // A load balancer does not list the models that name its pools.
+        for set in sets.iter().filter(|set| !azure.contains(set)) {
+            reads.push(self.read_since_listed(Read::List(scale_sets_beside(set)), load_balancer));
+        }
+        if pool.ip_members.is_empty() {
+            let sets = Read::List(Collection::new(
+                &settings.subscription,
+                &settings.resource_group,
+                Kind::ScaleSet,
+            ));
+            // A set made since the last list may have been given the pool, and Azure then refuses to delete it.
+            reads.push(
+                match self.snapshot.activity.failing.contains_key(load_balancer) {
+                    true => self.read_since_listed(sets, load_balancer),
+                    false => self.require(sets),
+                },
+            );
+        }
+        Occupants {
+            holders,
+            doubts: reads.into_iter().filter_map(Result::err).collect(),
+        }
+    }
+
+    /// Like [`Self::occupants`], for the Nodes and their scale sets alone.
+    pub fn node_occupants(&self, load_balancer: &ResourceId, pool: &BackendPool) -> Occupants<'a> {
+        let machines = self.topology.hosts.iter().filter_map(|host| host.machine);
+        let sets: FxHashSet<&ResourceId> = machines
+            .filter_map(|machine| machine.vm_set.as_ref())
+            .collect();
+        let mut holders = self.occupants(load_balancer, pool).holders;
+        holders.retain(|holder| self.is_node(&holder.id) || sets.contains(&holder.id));
+        let unread = self
+            .traffic
+            .pools
+            .get(&pool.id)
+            .into_iter()
+            .flat_map(|pool| pool.unread.ones());
+        let mut doubts: Vec<Doubt> = unread
+            .filter_map(|node| self.members.unread.get(&node))
+            .cloned()
+            .collect();
+        doubts.dedup();
+        Occupants { holders, doubts }
+    }
+}

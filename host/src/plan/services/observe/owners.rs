@@ -1,0 +1,261 @@
+//! Whose the frontends, rules, probes and pools are. Whatever cannot be proved to be this cluster's is foreign.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+use serde_json::Value;
+
+use crate::model::{
+    ArmJson, Attachment, Document, Edit, FRONTENDS, LoadBalancer, PROBES, PoolChoice, RULES,
+    Service, Settings, Snapshot, Subject, Text, Topology, names,
+};
+
+#[derive(Clone, Copy)]
+pub enum Ownership<'a> {
+    Served(&'a Service),
+    /// It has this controller's finalizer and no longer wants a load balancer.
+    Leaving(&'a Service),
+    /// Left behind by a Service of this cluster that is gone, or has lost its finalizer.
+    Abandoned,
+    Foreign,
+}
+
+impl<'a> Ownership<'a> {
+    pub fn service(self) -> Option<&'a Service> {
+        match self {
+            Self::Served(service) | Self::Leaving(service) => Some(service),
+            Self::Abandoned | Self::Foreign => None,
+        }
+    }
+
+    pub fn is_foreign(self) -> bool {
+        matches!(self, Self::Foreign)
+    }
+
+    /// Whether all that it has is to be removed.
+    pub fn is_departing(self) -> bool {
+        matches!(self, Self::Leaving(_) | Self::Abandoned)
+    }
+}
+
+pub struct Owners<'a> {
+    /// By the prefix that is made from a Service's UID.
+    by_prefix: FxHashMap<Text, Ownership<'a>>,
+    pub leaving: Vec<&'a Service>,
+}
+
+impl<'a> Owners<'a> {
+    pub(super) fn new(topology: &Topology<'a>) -> Self {
+        let snapshot = topology.snapshot;
+        let finalizer = snapshot.settings.finalizer();
+        let mut owners = Self {
+            by_prefix: FxHashMap::default(),
+            leaving: Vec::new(),
+        };
+        for service in snapshot.cluster.services.values() {
+            let has_our_class =
+                service.spec.load_balancer_class == snapshot.settings.load_balancer_class;
+            let ownership = if service.is_served(&snapshot.settings) {
+                Ownership::Served(service)
+            } else if service.wants_load_balancer() && !has_changed_class(topology, service) {
+                Ownership::Foreign
+            } else if service.has_finalizer(&finalizer) {
+                owners.leaving.push(service);
+                Ownership::Leaving(service)
+            } else if has_our_class && service.metadata.finalizers.is_empty() {
+                Ownership::Abandoned
+            } else {
+                continue;
+            };
+            owners.by_prefix.insert(service.prefix.clone(), ownership);
+        }
+        let mut abandoned = Vec::new();
+        for load_balancer in snapshot.azure.load_balancers.values() {
+            let mut unknown = service_prefixes(&load_balancer.document.json);
+            unknown.retain(|prefix| !owners.by_prefix.contains_key(prefix));
+            let are_all_ours = !unknown.is_empty() && is_wholly_recorded(snapshot, load_balancer);
+            unknown.retain(|prefix| are_all_ours || owners.has_proof(topology, prefix));
+            abandoned.extend(unknown);
+        }
+        // A Service can vanish while this process is writing its first rules.
+        let parts = snapshot
+            .activity
+            .pending
+            .values()
+            .flat_map(|parts| parts.iter());
+        for edit in parts.flat_map(|part| &part.edits) {
+            if let Edit::PutRule(rule) = edit {
+                abandoned.extend(names::owner_prefix(&rule.name));
+            }
+        }
+        for prefix in abandoned {
+            owners
+                .by_prefix
+                .entry(prefix)
+                .or_insert(Ownership::Abandoned);
+        }
+        owners
+    }
+
+    /// Whether each frontend that a vanished Service made or used shows that it was this cluster's.
+    fn has_proof(&self, topology: &Topology, prefix: &Text) -> bool {
+        let snapshot = topology.snapshot;
+        let has_our_address = |at: &Attachment| {
+            let address = at
+                .frontend
+                .public_ip
+                .as_ref()
+                .and_then(|id| snapshot.azure.documents.get(id));
+            address.is_some_and(|address| {
+                has_our_id(snapshot, address)
+                    && address.id.name().to_lowercase().contains(prefix.as_str())
+            })
+        };
+        let is_borrowed = |at: &Attachment| {
+            let address = topology.address_of(at.frontend);
+            let mut users = at
+                .load_balancer
+                .rules
+                .iter()
+                .filter(|rule| rule.frontends.contains(&at.frontend.name));
+            let has_published =
+                |service: &&Service| service.ingress().any(|own| Some(own) == address);
+            at.rules.is_empty()
+                && (users.any(|rule| self.of(rule.owner.as_ref()).service().is_some())
+                    || topology
+                        .services
+                        .iter()
+                        .chain(&self.leaving)
+                        .any(has_published))
+        };
+        let is_adopted = |at: &Attachment| {
+            let is_adopted = |pool: &str| snapshot.settings.adopts_pool(pool);
+            match at.rules.is_empty() {
+                true => at
+                    .load_balancer
+                    .pools
+                    .iter()
+                    .any(|pool| is_adopted(pool.id.name())),
+                false => at
+                    .rules
+                    .iter()
+                    .flat_map(|rule| &rule.pools)
+                    .all(|pool| is_adopted(pool)),
+            }
+        };
+        let attachments = topology.attachments(prefix);
+        !attachments.is_empty()
+            && attachments
+                .iter()
+                .all(|at| has_our_address(at) || is_borrowed(at) || is_adopted(at))
+    }
+
+    /// `None` if nothing is known of the prefix.
+    pub fn known(&self, prefix: &str) -> Option<Ownership<'a>> {
+        self.by_prefix.get(prefix).copied()
+    }
+
+    pub fn of(&self, prefix: Option<&Text>) -> Ownership<'a> {
+        prefix
+            .and_then(|prefix| self.known(prefix))
+            .unwrap_or(Ownership::Foreign)
+    }
+
+    /// What a vanished Service left behind goes by its prefix.
+    pub fn subject(&self, prefix: &Text) -> Subject {
+        self.of(Some(prefix))
+            .service()
+            .map_or_else(|| Subject::Service(prefix.clone()), Service::subject)
+    }
+
+    /// Whether every frontend was made by a Service of this cluster.
+    pub fn has_only_our_frontends(&self, load_balancer: &LoadBalancer) -> bool {
+        let mut frontends = load_balancer.frontends.iter();
+        frontends.len() > 0
+            && frontends.all(|frontend| !self.of(frontend.owner.as_ref()).is_foreign())
+    }
+
+    /// Which of this cluster's pools it is, if any. A pool that is named after a Service is known only through it.
+    pub fn pool_choice(
+        &self,
+        topology: &Topology,
+        load_balancer: &LoadBalancer,
+        pool: &str,
+    ) -> Option<PoolChoice> {
+        let settings: &Settings = &topology.snapshot.settings;
+        let by_name = settings.pool_choice(pool).map(|(choice, _)| choice);
+        let by_former_name = || {
+            settings
+                .adopts_pool(pool)
+                .then(|| PoolChoice::Named(pool.into()))
+        };
+        by_name.or_else(by_former_name).or_else(|| {
+            let listed = load_balancer
+                .pool(pool)
+                .filter(|listed| listed.nic_members.is_empty())?;
+            let is_here = |service: &Service| {
+                let mut attached = topology.attachments(&service.prefix).iter();
+                attached.any(|at| at.load_balancer.id() == load_balancer.id())
+            };
+            let mut services = topology.services.iter().chain(&self.leaving);
+            let mut users = load_balancer
+                .rules_using_pool(listed.id.name())
+                .map(|rule| self.of(rule.owner.as_ref()));
+            let is_own = users.any(|user| matches!(user, Ownership::Abandoned))
+                || services.any(|service| {
+                    is_here(service) && topology.pool_choice(service, pool).is_some()
+                });
+            is_own.then_some(PoolChoice::PerService)
+        })
+    }
+}
+
+/// The class is immutable, but two quick edits by way of ClusterIP can look like one. A controller of another class
+/// may use the same finalizer, so that alone does not show that the Service was ours.
+fn has_changed_class(topology: &Topology, service: &Service) -> bool {
+    let mut attached = topology.attachments(&service.prefix).iter();
+    let has_our_pool = |at: &Attachment| {
+        at.load_balancer
+            .pools
+            .iter()
+            .any(|pool| topology.pool_choice(service, pool.id.name()).is_some())
+    };
+    service.has_finalizer(&topology.snapshot.settings.finalizer())
+        && (attached.len() == 0 && service.ingress().next().is_none() || attached.any(has_our_pool))
+}
+
+/// The value of the cluster ID tag. Beside upstream it also tells the two controllers apart.
+pub fn cluster_id_tag(snapshot: &Snapshot) -> Option<String> {
+    match (snapshot.cluster.id.clone(), snapshot.settings.class_label()) {
+        (id, Some(class)) => Some(format!("{}/{class}", id.unwrap_or_default())),
+        (id, None) => id,
+    }
+}
+
+pub(super) fn has_our_id(snapshot: &Snapshot, document: &Document) -> bool {
+    let tag = document.tag(names::CLUSTER_ID_TAG);
+    tag.is_some() && tag == cluster_id_tag(snapshot).as_deref()
+}
+
+/// The prefixes of the Services that have anything on a load balancer.
+pub fn service_prefixes(load_balancer: &Value) -> BTreeSet<Text> {
+    let entries = [FRONTENDS, RULES, PROBES]
+        .into_iter()
+        .flat_map(|list| load_balancer.property(list).items());
+    entries
+        .filter_map(|entry| names::owner_prefix(entry["name"].text()))
+        .collect()
+}
+
+/// Tags cannot list hundreds of Services, but they can hold a digest of them.
+pub fn services_digest(prefixes: &BTreeSet<Text>) -> String {
+    names::md5_hex(&prefixes.iter().map(Text::as_str).collect::<String>())
+}
+
+/// Whether the load balancer has just the Services that it had when this cluster last found them all to be its own.
+fn is_wholly_recorded(snapshot: &Snapshot, load_balancer: &LoadBalancer) -> bool {
+    let document = &load_balancer.document;
+    has_our_id(snapshot, document)
+        && document.tag(names::SERVICES_DIGEST_TAG)
+            == Some(&services_digest(&service_prefixes(&document.json)))
+}
