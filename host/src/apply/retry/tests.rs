@@ -261,15 +261,16 @@ fn a_fault_of_the_whole_resource_slows_the_search_and_all_land_once_it_passes() 
 
 #[test]
 fn a_spent_quota_is_tried_seldom_and_a_raised_one_is_used_at_once() {
-    let mut run = Run::new(additions(0..200), additions(0..200), 1);
+    let mut run = Run::new(additions(0..1700), additions(0..1700), 1);
     (run.creates, run.error.code) = (true, "PublicIPCountLimitReached".into());
-    run.run_for(40);
+    run.run_for(12);
+    // One batch, the budget's first retries, and one more every four seconds.
     assert!(
-        run.writes.len() <= 20 + 10 + 10,
+        run.writes.len() <= 20 + 10 + 3,
         "{} writes",
         run.writes.len()
     );
-    assert_eq!(run.warned().len(), 200);
+    assert_eq!(run.warned().len(), 1700);
     run.bad.clear();
     run.run_for(15);
     assert!(run.pending.is_empty() && run.retries.is_empty());

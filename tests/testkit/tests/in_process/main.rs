@@ -7,5 +7,6 @@ mod economy;
 mod fair_shares;
 mod histories;
 mod isolation;
+mod lagging_reads;
 mod load;
 mod scenarios;
