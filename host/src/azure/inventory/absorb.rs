@@ -262,7 +262,7 @@ impl Reader {
     fn clear_failure(&mut self, read: &Read, inventory: &mut Inventory) -> bool {
         let was_failing = self.retries.remove(read).is_some();
         if let Some(reading) = inventory.readings.get_mut(read) {
-            reading.error = None;
+            (reading.error, reading.is_refused) = (None, false);
         }
         was_failing
     }
