@@ -90,6 +90,9 @@ async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
 
 pub fn main() -> ExitCode {
     allocator::tune();
+    if let Some(compiled) = crate::policy::Compiler::install() {
+        return compiled;
+    }
     let Cli { command, logging } = Cli::parse();
     logging.start(matches!(command, Command::Run(_)));
     let outcome = execute(command).unwrap_or_else(|error| {

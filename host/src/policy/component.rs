@@ -2,11 +2,12 @@
 
 use anyhow::Context;
 use wasmparser::{Parser, Payload};
-use wasmtime::{Engine, component::Component};
+use wasmtime::component::Component;
 
 use super::{
     answers::printable,
-    sandbox::{Sandbox, config, engine},
+    compiler::machine_code,
+    sandbox::{Sandbox, engine},
 };
 use crate::input::size;
 
@@ -71,23 +72,16 @@ pub fn componentize(module: &[u8]) -> anyhow::Result<Vec<u8>> {
     wrap().context("cannot make a component; a policy may import nothing but the SDK's log")
 }
 
-pub(super) fn compile(bytes: &[u8]) -> Result<Sandbox, LoadError> {
+#[expect(unsafe_code)]
+pub(super) fn compile(bytes: &[u8], is_built_in: bool) -> Result<Sandbox, LoadError> {
     check_outline(bytes)?;
     let engine = engine().map_err(LoadError::Compile)?;
     let words = |error: wasmtime::Error| printable(&format!("{error:#}"));
-    let component =
-        compile_apart(engine, bytes).map_err(|error| LoadError::Compile(words(error)))?;
+    let code = machine_code(bytes, is_built_in).map_err(LoadError::Compile)?;
+    // SAFETY: this build of wasmtime made it on the line above, with the same configuration.
+    let component = unsafe { Component::deserialize(engine, code) };
+    let component = component.map_err(|error| LoadError::Compile(words(error)))?;
     Sandbox::new(&component).map_err(|error| LoadError::Mismatch(words(error)))
-}
-
-/// An engine keeps its compiler's working memory for good, and that is many times the size of the code.
-#[expect(unsafe_code)]
-fn compile_apart(engine: &Engine, bytes: &[u8]) -> wasmtime::Result<Component> {
-    // Each compiling thread costs memory, which only a large component repays in time.
-    let compiled = Engine::new(config().parallel_compilation(bytes.len() > 1 << 20))?
-        .precompile_component(bytes)?;
-    // SAFETY: this is what wasmtime made on the line above, with the same configuration.
-    unsafe { Component::deserialize(engine, compiled) }
 }
 
 /// Finds the usual mistakes without compiling, which for a large component takes long.

@@ -2,6 +2,7 @@
 
 mod answers;
 mod chain;
+mod compiler;
 mod component;
 mod evaluation;
 mod flags;
@@ -18,6 +19,7 @@ mod verdicts;
 
 pub use self::{
     chain::{Allowances, Chain, Link, Mode},
+    compiler::Compiler,
     component::{INTERFACE, LoadError, MAX_COMPONENT_SIZE, componentize},
     flags::{PolicyFlags, read_settings},
     program::{BUILT_IN, Program, digest},

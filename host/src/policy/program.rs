@@ -3,7 +3,7 @@
 use std::{
     fmt,
     path::Path,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use anyhow::Context;
@@ -39,34 +39,49 @@ pub struct Program {
     pub(super) sandbox: Sandbox,
 }
 
+type Slot = OnceLock<Result<Arc<Program>, LoadError>>;
+
+/// By digest, oldest first.
+fn loaded() -> MutexGuard<'static, Vec<(String, Arc<Slot>)>> {
+    static LOADED: Mutex<Vec<(String, Arc<Slot>)>> = Mutex::new(Vec::new());
+    LOADED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
 impl Program {
-    /// Compiles once per digest.
+    /// Compiles once per digest. A caller waits for a compilation of the same bytes that is under way.
     pub fn load(bytes: &[u8]) -> Result<Arc<Self>, LoadError> {
-        static LOADED: Mutex<Vec<Arc<Program>>> = Mutex::new(Vec::new());
-        let loaded = || LOADED.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((name, _)) = BUILT_IN.iter().find(|(_, known)| *known == bytes) {
             return Self::built_in(name);
         }
-        if let Some(known) = loaded().iter().find(|known| *known.bytes == *bytes) {
-            return Ok(known.clone());
-        }
-        let (program, mut loaded) = (Self::compile(bytes, None)?, loaded());
-        let is_spare = |known: &Arc<Self>| Arc::strong_count(known) == 1;
-        let excess = loaded
-            .iter()
-            .filter(|known| is_spare(known))
-            .count()
-            .saturating_sub(SPARE);
-        loaded
-            .extract_if(.., |known| is_spare(known))
-            .take(excess)
-            .for_each(drop);
-        loaded.push(program.clone());
-        Ok(program)
+        let (digest, mut loaded) = (digest(bytes), loaded());
+        // A failure may have a passing cause, so it is not remembered.
+        loaded.retain(|(_, slot)| !matches!(slot.get(), Some(Err(_))));
+        let known = loaded.iter().find(|(known, _)| *known == digest);
+        let slot = known.map(|(_, slot)| slot.clone()).unwrap_or_else(|| {
+            let is_spare =
+                |slot: &Slot| matches!(slot.get(), Some(Ok(program)) if Arc::strong_count(program) == 1);
+            let spare = loaded.iter().filter(|(_, slot)| is_spare(slot)).count();
+            loaded
+                .extract_if(.., |(_, slot)| is_spare(slot))
+                .take(spare.saturating_sub(SPARE))
+                .for_each(drop);
+            let slot = Arc::<Slot>::default();
+            loaded.push((digest, slot.clone()));
+            slot
+        });
+        drop(loaded);
+        slot.get_or_init(|| Self::compile(bytes, None)).clone()
+    }
+
+    /// The program of that digest, if this process has it compiled.
+    pub fn known(digest: &str) -> Option<Arc<Self>> {
+        let loaded = loaded();
+        let (_, slot) = loaded.iter().find(|(known, _)| known == digest)?;
+        slot.get()?.clone().ok()
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Arc<Self>> {
@@ -81,7 +96,6 @@ impl Program {
     }
 
     pub fn built_in(name: &str) -> Result<Arc<Self>, LoadError> {
-        type Slot = OnceLock<Result<Arc<Program>, LoadError>>;
         static COMPILED: [Slot; BUILT_IN.len()] = [const { Slot::new() }; BUILT_IN.len()];
         let found = BUILT_IN
             .iter()
@@ -93,7 +107,7 @@ impl Program {
     }
 
     fn compile(bytes: &[u8], built_in: Option<&'static str>) -> Result<Arc<Self>, LoadError> {
-        let sandbox = compile(bytes)?;
+        let sandbox = compile(bytes, built_in.is_some())?;
         let (description, _) = sandbox.call(0, |hooks, store| hooks.call_describe(store));
         // Wasmtime compares the hooks' types only once there is an instance.
         let description = description.map_err(|cause| match cause.split_once(": ") {

@@ -51,6 +51,16 @@ pub fn config() -> Config {
         .wasm_backtrace_max_frames(None)
         .generate_address_map(false)
         .native_unwind_info(false);
+    // By default each memory reserves 4 GiB of addresses, which spares the checks of bounds.
+    #[cfg(target_os = "linux")]
+    if rlimit::Resource::AS
+        .get()
+        .is_ok_and(|(limit, _)| limit != rlimit::INFINITY)
+    {
+        config
+            .memory_reservation(MAX_MEMORY as u64)
+            .memory_guard_size(64 << 10);
+    }
     config
 }
 
@@ -153,7 +163,10 @@ fn cause(error: &wasmtime::Error, fuel: u64, log: &[String]) -> String {
     }
     match (error.downcast_ref::<Trap>(), log.last()) {
         (Some(Trap::OutOfFuel), _) => {
-            format!("it ran out of fuel after {fuel} units; look for a loop that never ends")
+            format!(
+                "it ran out of fuel after {fuel} units; look for a loop that never ends, or one over all nodes for each \
+                 pool, where `proposed_members` would do"
+            )
         }
         (Some(Trap::Interrupt), _) => {
             format!("it ran past the deadline of {} s", DEADLINE.as_secs())

@@ -118,14 +118,15 @@ impl Checked {
 }
 
 pub fn run(Args { policy, namespace }: Args) -> Result<Outcome> {
-    let checked = policy.check()?;
-    let size = checked.component.len();
+    // Before the check, which compiles.
+    let size = input::read_bytes(component_at(&policy.path)?, MAX_COMPONENT_SIZE)?.len();
     ensure!(
         size <= CONFIG_MAP_LIMIT,
         "the component has {} KiB and a ConfigMap holds {}; publish it with `poolkeeper policy push`",
         size.div_ceil(1024),
         input::size(CONFIG_MAP_LIMIT)
     );
+    let checked = policy.check()?;
     if size > CLIENT_SIDE_LIMIT {
         eprintln!("A component of this size needs `kubectl apply --server-side`.");
     }

@@ -1,6 +1,7 @@
 //! What is shipped beside the controller: manifests, alerts, policies and the manual.
 
 mod built_in_policies;
+mod compiler;
 mod monitoring;
 mod packaging;
 mod policy_commands;
