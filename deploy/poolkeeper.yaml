@@ -132,9 +132,21 @@ spec:
                     description: A component in a registry, as `poolkeeper policy push` publishes it.
                     nullable: true
                     properties:
+                      followTag:
+                        description: >-
+                          Load whatever the tag comes to name. Otherwise an unsigned tag is resolved once
+                          for each change of the spec.
+                        type: boolean
                       plainHttp:
                         description: Use HTTP without TLS.
                         type: boolean
+                      publicKey:
+                        description: >-
+                          The text of cosign.pub. Only an artifact that this key has signed is loaded,
+                          and a tag is followed.
+                        nullable: true
+                        pattern: ^\s*-----BEGIN PUBLIC KEY-----
+                        type: string
                       pullSecret:
                         description: A Secret of type kubernetes.io/dockerconfigjson.
                         nullable: true
@@ -301,11 +313,48 @@ spec:
                 - message
                 - time
                 type: object
+              lastGood:
+                description: The version that a controller starts with after a restart or a failover.
+                nullable: true
+                properties:
+                  digest:
+                    description: The component's SHA-256.
+                    type: string
+                  generation:
+                    format: int64
+                    type: integer
+                  manifest:
+                    description: The digest of the OCI manifest that it came from.
+                    nullable: true
+                    type: string
+                  size:
+                    description: The component's size in bytes.
+                    format: int64
+                    type: integer
+                  spec:
+                    description: The spec of that generation, as JSON.
+                    type: string
+                  stored:
+                    description: It loads without its source, being built in or kept in PoolPolicyPart objects.
+                    type: boolean
+                required:
+                - digest
+                - generation
+                - size
+                - spec
+                - stored
+                type: object
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
                 nullable: true
                 type: integer
+              resolved:
+                description: >-
+                  The digest of the manifest that source.oci.reference was found to name, for
+                  observedGeneration.
+                nullable: true
+                type: string
             type: object
         required:
         - spec
@@ -315,6 +364,44 @@ spec:
     storage: true
     subresources:
       status: {}
+
+---
+# Source: poolkeeper/crds/poolpolicypart.yaml
+# Generated from host/src/cluster/pool_policy by `POOLKEEPER_UPDATE=1 cargo xtask test generated`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: poolpolicyparts.poolkeeper.io
+spec:
+  group: poolkeeper.io
+  names:
+    kind: PoolPolicyPart
+    plural: poolpolicyparts
+    singular: poolpolicypart
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A part of the component that a PoolPolicy last loaded, for when its source
+          cannot be reached.
+        properties:
+          spec:
+            description: Written by the controller.
+            properties:
+              data:
+                description: In base64.
+                type: string
+            required:
+            - data
+            type: object
+        required:
+        - spec
+        title: PoolPolicyPart
+        type: object
+    served: true
+    storage: true
 
 ---
 # Source: poolkeeper/templates/deployment.yaml
@@ -362,6 +449,7 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [poolkeeper.io], resources: [poolpolicies], verbs: [list, watch]}
   - {apiGroups: [poolkeeper.io], resources: [poolpolicies/status], verbs: [patch]}
+  - {apiGroups: [poolkeeper.io], resources: [poolpolicyparts], verbs: [get, create, deletecollection]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # To check who asks for /metrics.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}

@@ -60,7 +60,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A PoolPolicy does not load. If it is enforced, the next restart will freeze pool membership.
+          summary: A PoolPolicy does not load. Its last good version, if it has one, stays in use.
       - alert: PoolkeeperChangesHeld
         expr: max by (job) (poolkeeper_held_changes) > 0
         for: 30m

@@ -129,9 +129,21 @@ spec:
                     description: A component in a registry, as `poolkeeper policy push` publishes it.
                     nullable: true
                     properties:
+                      followTag:
+                        description: >-
+                          Load whatever the tag comes to name. Otherwise an unsigned tag is resolved once
+                          for each change of the spec.
+                        type: boolean
                       plainHttp:
                         description: Use HTTP without TLS.
                         type: boolean
+                      publicKey:
+                        description: >-
+                          The text of cosign.pub. Only an artifact that this key has signed is loaded,
+                          and a tag is followed.
+                        nullable: true
+                        pattern: ^\s*-----BEGIN PUBLIC KEY-----
+                        type: string
                       pullSecret:
                         description: A Secret of type kubernetes.io/dockerconfigjson.
                         nullable: true
@@ -298,11 +310,48 @@ spec:
                 - message
                 - time
                 type: object
+              lastGood:
+                description: The version that a controller starts with after a restart or a failover.
+                nullable: true
+                properties:
+                  digest:
+                    description: The component's SHA-256.
+                    type: string
+                  generation:
+                    format: int64
+                    type: integer
+                  manifest:
+                    description: The digest of the OCI manifest that it came from.
+                    nullable: true
+                    type: string
+                  size:
+                    description: The component's size in bytes.
+                    format: int64
+                    type: integer
+                  spec:
+                    description: The spec of that generation, as JSON.
+                    type: string
+                  stored:
+                    description: It loads without its source, being built in or kept in PoolPolicyPart objects.
+                    type: boolean
+                required:
+                - digest
+                - generation
+                - size
+                - spec
+                - stored
+                type: object
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
                 nullable: true
                 type: integer
+              resolved:
+                description: >-
+                  The digest of the manifest that source.oci.reference was found to name, for
+                  observedGeneration.
+                nullable: true
+                type: string
             type: object
         required:
         - spec

@@ -19,6 +19,7 @@
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 - {apiGroups: [poolkeeper.io], resources: [poolpolicies], verbs: [list, watch]}
 - {apiGroups: [poolkeeper.io], resources: [poolpolicies/status], verbs: [patch]}
+- {apiGroups: [poolkeeper.io], resources: [poolpolicyparts], verbs: [get, create, deletecollection]}
 {{- end }}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 # To check who asks for /metrics.

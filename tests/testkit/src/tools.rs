@@ -25,6 +25,9 @@ pub const HELM: Tool = Tool {
 pub const REGISTRY: Tool = Tool {
     programs: &["registry", "docker-registry"],
 };
+pub const COSIGN: Tool = Tool {
+    programs: &["cosign"],
+};
 pub const PROMTOOL: Tool = Tool {
     programs: &["promtool"],
 };

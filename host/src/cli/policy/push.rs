@@ -36,7 +36,7 @@ pub async fn run(
         plain_http,
     }: Args,
 ) -> Result<Outcome> {
-    let artifact = Artifact::at(&reference, plain_http)?.with_local_login()?;
+    let mut artifact = Artifact::at(&reference, plain_http)?.with_local_login()?;
     let checked = policy.check()?;
     let program = &checked.program;
     eprintln!(
@@ -53,6 +53,8 @@ pub async fn run(
         reference,
         pull_secret,
         plain_http,
+        follow_tag: false,
+        public_key: None,
     });
     print(checked.object(Source {
         oci,

@@ -109,7 +109,6 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
         policy_flags: args.policies,
         planned,
     };
-    let work = control(context);
     match election {
         Some(election) => {
             election.check()?;
@@ -117,6 +116,14 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
                 () = &mut stop => return Ok(Outcome::Done),
                 () = access::confirm(&client, &azure) => ready.set(true),
             }
+            let mut standby = tokio::task::JoinSet::new();
+            if azure.borrow().0.controllers.services {
+                standby.spawn(controller::policies::stand_by(client.clone()));
+            }
+            let work = async {
+                drop(standby);
+                control(context).await
+            };
             election
                 .lead(client, fence, stop, work)
                 .await?
@@ -133,7 +140,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
             };
             tokio::select! {
                 () = stop => fence.close(),
-                ended = work => ended?,
+                ended = control(context) => ended?,
                 () = become_ready, if server.is_some() => {}
             }
         }

@@ -1,5 +1,6 @@
 //! The `PoolPolicy` resource. Its doc comments are what `kubectl explain` shows.
 
+mod parts;
 mod status;
 mod store;
 
@@ -9,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
-    status::{Changes, LastError, PoolChange, PoolPolicyStatus},
+    parts::{PoolPolicyPart, StoredComponent},
+    status::{Changes, LastError, LastGood, PoolChange, PoolPolicyStatus},
     store::{Listing, Store},
 };
 use crate::policy::{Allowances, Mode};
@@ -100,6 +102,19 @@ pub struct OciSource {
     /// Use HTTP without TLS.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plain_http: bool,
+    /// Load whatever the tag comes to name. Otherwise an unsigned tag is resolved once for each change of the spec.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follow_tag: bool,
+    /// The text of cosign.pub. Only an artifact that this key has signed is loaded, and a tag is followed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^\s*-----BEGIN PUBLIC KEY-----"))]
+    pub public_key: Option<String>,
+}
+
+impl OciSource {
+    pub fn has_digest(&self) -> bool {
+        self.reference.contains('@')
+    }
 }
 
 // The patterns keep a name from changing the path that it is put into.
@@ -119,6 +134,14 @@ impl std::fmt::Display for ObjectName {
 }
 
 impl PoolPolicySpec {
+    /// Whether new content in the source is loaded with no change of the spec.
+    pub fn follows_source(&self) -> bool {
+        let follows =
+            |oci: &OciSource| !oci.has_digest() && (oci.follow_tag || oci.public_key.is_some());
+        self.sha256.is_none()
+            && (self.source.config_map.is_some() || self.source.oci.as_ref().is_some_and(follows))
+    }
+
     /// The pin, in the form of a program's digest.
     pub fn pinned_digest(&self) -> Option<String> {
         self.sha256.as_ref().map(|pin| {

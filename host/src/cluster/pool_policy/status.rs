@@ -24,10 +24,32 @@ pub struct PoolPolicyStatus {
     /// The name and version that the component in use gives itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub component: Option<String>,
+    /// The digest of the manifest that source.oci.reference was found to name, for observedGeneration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_good: Option<LastGood>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_error: Option<LastError>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
+}
+
+/// The version that a controller starts with after a restart or a failover.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LastGood {
+    pub generation: i64,
+    /// The spec of that generation, as JSON.
+    pub spec: String,
+    /// The component's SHA-256.
+    pub digest: String,
+    /// The component's size in bytes.
+    pub size: i64,
+    /// The digest of the OCI manifest that it came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manifest: Option<String>,
+    /// It loads without its source, being built in or kept in PoolPolicyPart objects.
+    pub stored: bool,
 }
 
 /// The latest failure since the spec last changed. It stays after a recovery.

@@ -23,7 +23,7 @@ use tokio::{
 use super::{ConfigMapKey, ObjectName, PoolPolicy, PoolPolicyStatus};
 use crate::cluster::api::{describe, status_code, within};
 
-const TIMEOUT: Duration = Duration::from_secs(20);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_secs(3);
 /// Removing the CRD removes its objects first. If it vanishes while it has some, an API server is probably starting.
 const VANISHED_GRACE: Duration = Duration::from_secs(60);
@@ -40,7 +40,7 @@ pub enum Listing {
 
 #[derive(Clone)]
 pub struct Store {
-    client: Client,
+    pub(super) client: Client,
 }
 
 impl Store {
@@ -224,6 +224,6 @@ impl Store {
     }
 }
 
-fn briefly(error: kube::Error) -> anyhow::Error {
+pub(super) fn briefly(error: kube::Error) -> anyhow::Error {
     anyhow!(describe(&error))
 }

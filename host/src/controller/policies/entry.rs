@@ -1,13 +1,17 @@
 //! What is known about one `PoolPolicy`: which version is in use, what went wrong, and when to look again. No I/O.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::load::{Attempt, Failure, Outcome, unloaded};
+use super::{
+    fetch::{Fetch, Manifest},
+    load::{Attempt, Ended, Failure, Outcome, unloaded},
+};
 use crate::{
-    cluster::pool_policy::{PoolPolicySpec, Source},
-    policy::{Link, Mode, Report},
+    cluster::pool_policy::{LastGood, PoolPolicy, PoolPolicySpec, Source},
+    policy::{Link, Mode, Program, Report},
 };
 
 const CONFIG_MAP_POLL: Duration = Duration::from_secs(10);
@@ -21,7 +25,7 @@ pub(super) struct Active {
     pub link: Link,
     pub order: i32,
     pub generation: i64,
-    source: Source,
+    pub source: Source,
 }
 
 struct Judgement {
@@ -30,10 +34,14 @@ struct Judgement {
 }
 
 pub(super) struct Entry {
-    pub name: String,
+    name: String,
+    uid: String,
     pub generation: i64,
     pub spec: PoolPolicySpec,
     pub active: Option<Active>,
+    /// The version in use, or else the one that an earlier controller used.
+    pub last_good: Option<LastGood>,
+    pub manifest: Option<Manifest>,
     /// From the active version's latest run.
     pub report: Option<Report>,
     /// When to look at the source next. `None` during a look, and when nothing can change.
@@ -45,12 +53,19 @@ pub(super) struct Entry {
 
 impl Entry {
     /// One that is `inherited` from before the controller started may have been in force, so it freezes until it loads.
-    pub fn new(name: String, generation: i64, spec: PoolPolicySpec, inherited: bool) -> Self {
-        let due = Some(Instant::now());
+    pub fn new(policy: &PoolPolicy, inherited: bool) -> Self {
+        let (due, status) = (
+            Some(Instant::now()),
+            policy.status.clone().unwrap_or_default(),
+        );
+        let is_current = status.observed_generation == policy.metadata.generation;
         let mut entry = Self {
-            name,
-            generation,
-            spec,
+            name: policy.name_any(),
+            uid: policy.uid().unwrap_or_default(),
+            generation: policy.metadata.generation.unwrap_or_default(),
+            spec: policy.spec.clone(),
+            last_good: status.last_good,
+            manifest: status.resolved.filter(|_| is_current).map(Manifest::unread),
             active: None,
             report: None,
             due,
@@ -72,7 +87,12 @@ impl Entry {
     pub fn respecify(&mut self, generation: i64, spec: PoolPolicySpec) -> bool {
         (self.generation, self.spec, self.due) = (generation, spec, Some(Instant::now()));
         (self.judgement, self.unfetched, self.failures) = (None, None, 0);
-        // Switching to monitor is the way out of trouble, so it must work even if nothing loads.
+        self.manifest = None;
+        self.obey_monitor_mode()
+    }
+
+    /// Switching to monitor is the way out of trouble, so it must work even if nothing loads.
+    fn obey_monitor_mode(&mut self) -> bool {
         let Some(active) = self
             .active
             .as_mut()
@@ -85,6 +105,10 @@ impl Entry {
 
     pub fn due(&self) -> Option<Instant> {
         self.due
+    }
+
+    pub fn program(&self) -> Option<&Arc<Program>> {
+        self.active.as_ref()?.link.program.as_ref().ok()
     }
 
     pub fn failure(&self) -> Option<&Failure> {
@@ -114,8 +138,8 @@ impl Entry {
             .active
             .as_ref()
             .filter(|active| active.source == self.spec.source);
-        Attempt {
-            name: self.name.clone(),
+        let fetch = Fetch {
+            manifest: self.manifest.clone(),
             spec: self.spec.clone(),
             at_hand: same_source.and_then(|active| active.link.program.clone().ok()),
             judged: self
@@ -123,14 +147,24 @@ impl Entry {
                 .as_ref()
                 .filter(stands)
                 .map(|judgement| judgement.digest.clone()),
+        };
+        Attempt {
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+            restore: self.last_good.clone().filter(|_| self.program().is_none()),
+            fetch,
         }
     }
 
     /// Returns whether the chain has changed.
-    pub fn finish(&mut self, outcome: Outcome) -> bool {
-        self.unfetched = None;
+    pub fn finish(&mut self, (outcome, manifest): Ended) -> bool {
+        (self.unfetched, self.manifest) = (None, manifest);
         let mut changed = false;
         match outcome {
+            Outcome::Restored(spec, link) => {
+                self.restore(*spec, link);
+                return true;
+            }
             Outcome::Unchanged => {}
             Outcome::Unfetched(failure) => self.unfetched = Some(failure),
             Outcome::Rejected { digest, failure } => {
@@ -149,6 +183,14 @@ impl Entry {
                     rejection: None,
                 });
                 self.activate(link);
+                self.last_good = self.program().map(|program| LastGood {
+                    generation: self.generation,
+                    spec: serde_json::to_string(&self.spec).unwrap_or_default(),
+                    digest: program.digest.clone(),
+                    size: program.size as i64,
+                    manifest: self.manifest.as_ref().map(|known| known.digest.clone()),
+                    stored: false,
+                });
                 (self.report, changed) = (report.map(|report| *report), true);
             }
         }
@@ -175,6 +217,29 @@ impl Entry {
         changed
     }
 
+    fn restore(&mut self, spec: PoolPolicySpec, link: Link) {
+        let generation = self.last_good.as_ref().map_or(0, |good| good.generation);
+        let is_current = generation == self.generation && spec == self.spec;
+        let digest = link
+            .program
+            .as_ref()
+            .ok()
+            .map(|program| program.digest.clone());
+        self.active = Some(Active {
+            link,
+            order: spec.order,
+            generation,
+            source: spec.source,
+        });
+        self.obey_monitor_mode();
+        self.judgement = digest.filter(|_| is_current).map(|digest| Judgement {
+            digest,
+            rejection: None,
+        });
+        self.failures = 0;
+        self.due = (!is_current || self.spec.follows_source()).then(Instant::now);
+    }
+
     fn activate(&mut self, link: Link) {
         let (order, generation, source) =
             (self.spec.order, self.generation, self.spec.source.clone());
@@ -187,25 +252,14 @@ impl Entry {
     }
 
     fn pause(&self) -> Option<Duration> {
-        let Source {
-            config_map, oci, ..
-        } = &self.spec.source;
-        if self.failures > 0 {
-            let longest = if config_map.is_some() {
-                CONFIG_MAP_POLL
-            } else {
-                LONGEST_BACKOFF
-            };
-            return Some(
-                longest.min(Duration::from_millis(500) * 2_u32.pow(self.failures.min(10))),
-            );
-        }
-        let has_moving_tag = oci.as_ref().is_some_and(|oci| !oci.reference.contains('@'));
-        let poll = if config_map.is_some() {
-            Some(CONFIG_MAP_POLL)
-        } else {
-            has_moving_tag.then_some(TAG_POLL)
+        let (poll, longest) = match self.spec.source.config_map {
+            Some(_) => (CONFIG_MAP_POLL, CONFIG_MAP_POLL),
+            None => (TAG_POLL, LONGEST_BACKOFF),
         };
-        poll.filter(|_| self.spec.sha256.is_none())
+        let Some(failure) = self.failure() else {
+            return self.spec.follows_source().then_some(poll);
+        };
+        let backoff = longest.min(Duration::from_millis(500) * 2_u32.pow(self.failures.min(10)));
+        Some(backoff.max(failure.retry_after.unwrap_or_default()))
     }
 }

@@ -1,29 +1,48 @@
 //! From a spec to a link of the chain: fetch, verify, compile, validate, try.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::anyhow;
 
-use crate::{
-    cluster::pool_policy::{OciSource, PoolPolicySpec, Source, Store},
-    model::{Snapshot, Topology},
-    policy::{self, Chain, Link, MAX_COMPONENT_SIZE, Program, Report, oci::Artifact},
+use super::{
+    blocking,
+    fetch::{self, Content, Fetch, Manifest},
 };
-
-const FETCH_LIMIT: Duration = Duration::from_secs(120);
+use crate::{
+    cluster::pool_policy::{LastGood, PoolPolicySpec, Store},
+    model::{Snapshot, Topology},
+    policy::{
+        Chain, Link, Program, Report,
+        oci::{Unavailable, Unverified},
+    },
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Failure {
     /// The step that failed, as the reason of the Ready condition.
     pub reason: &'static str,
     pub message: String,
+    /// The pause that a registry has asked for.
+    pub retry_after: Option<Duration>,
 }
 
 impl Failure {
-    fn of<E: std::fmt::Display>(reason: &'static str) -> impl FnOnce(E) -> Self {
+    pub fn of<E: std::fmt::Display>(reason: &'static str) -> impl FnOnce(E) -> Self {
         move |error| Self {
             reason,
             message: format!("{error:#}"),
+            retry_after: None,
+        }
+    }
+
+    fn to_fetch(error: anyhow::Error) -> Self {
+        let reason = match error.is::<Unverified>() {
+            true => "SignatureInvalid",
+            false => "FetchFailed",
+        };
+        Self {
+            retry_after: (error.downcast_ref::<Unavailable>()).and_then(|reply| reply.retry_after),
+            ..Self::of(reason)(error)
         }
     }
 }
@@ -31,14 +50,18 @@ impl Failure {
 /// One look at a policy's source.
 pub(super) struct Attempt {
     pub name: String,
-    pub spec: PoolPolicySpec,
-    /// The program in use, if it came from this same source.
-    pub at_hand: Option<Arc<Program>>,
-    /// A digest that has already been accepted or rejected with this spec.
-    pub judged: Option<String>,
+    pub uid: String,
+    /// The version to load first, while none is in use.
+    pub restore: Option<LastGood>,
+    pub fetch: Fetch,
 }
 
+/// How an attempt ended, and what is then known of the spec's manifest.
+pub(super) type Ended = (Outcome, Option<Manifest>);
+
 pub(super) enum Outcome {
+    /// The last good version, and the spec that it had. The source has not been looked at.
+    Restored(Box<PoolPolicySpec>, Link),
     Unfetched(Failure),
     /// The source still holds the digest that was judged.
     Unchanged,
@@ -60,30 +83,35 @@ pub(super) struct Trial {
     pub after: Vec<Link>,
 }
 
-enum Content {
-    Compiled(Arc<Program>),
-    Bytes(Vec<u8>),
-}
-
 impl Attempt {
     /// `trial` is awaited only if there is something new to try.
-    pub async fn run(self, store: &Store, trial: impl Future<Output = Option<Trial>>) -> Outcome {
-        let fetched = tokio::time::timeout(FETCH_LIMIT, self.fetch(store)).await;
-        let fetched = fetched.unwrap_or_else(|_| {
-            Err(anyhow!(
-                "the component did not arrive within {FETCH_LIMIT:?}"
-            ))
-        });
-        let content = match fetched {
+    pub async fn run(mut self, store: &Store, trial: impl Future<Output = Option<Trial>>) -> Ended {
+        (self.outcome(store, trial).await, self.fetch.manifest)
+    }
+
+    async fn outcome(
+        &mut self,
+        store: &Store,
+        trial: impl Future<Output = Option<Trial>>,
+    ) -> Outcome {
+        if let Some(good) = &self.restore {
+            match restore(store, &self.name, &self.uid, good).await {
+                Ok((spec, link)) => return Outcome::Restored(spec.into(), link),
+                Err(error) => {
+                    tracing::warn!(
+                        policy = self.name,
+                        "cannot load the last good version: {error:#}"
+                    );
+                }
+            }
+        }
+        let content = match self.fetch.run(store).await {
             Ok(Some(content)) => content,
             Ok(None) => return Outcome::Unchanged,
-            Err(error) => return Outcome::Unfetched(Failure::of("FetchFailed")(error)),
+            Err(error) => return Outcome::Unfetched(Failure::to_fetch(error)),
         };
-        let digest = match &content {
-            Content::Compiled(program) => program.digest.clone(),
-            Content::Bytes(bytes) => policy::digest(bytes),
-        };
-        if self.judged.as_ref() == Some(&digest) {
+        let digest = content.digest();
+        if self.fetch.judged.as_ref() == Some(&digest) {
             return Outcome::Unchanged;
         }
         match self.judge(content, &digest, trial).await {
@@ -96,101 +124,19 @@ impl Attempt {
         }
     }
 
-    /// `None` where it is plain without a download that nothing has changed.
-    async fn fetch(&self, store: &Store) -> anyhow::Result<Option<Content>> {
-        let pin = self.spec.pinned_digest();
-        if let Some(program) = self
-            .at_hand
-            .as_ref()
-            .filter(|program| pin.as_ref() == Some(&program.digest))
-        {
-            return Ok(Some(Content::Compiled(program.clone())));
-        }
-        match &self.spec.source {
-            Source {
-                builtin: Some(name),
-                config_map: None,
-                oci: None,
-            } => {
-                let name = name.clone();
-                Ok(Some(Content::Compiled(
-                    blocking(move || Program::built_in(&name)).await??,
-                )))
-            }
-            Source {
-                builtin: None,
-                config_map: Some(key),
-                oci: None,
-            } => Ok(Some(Content::Bytes(store.component(key).await?))),
-            Source {
-                builtin: None,
-                config_map: None,
-                oci: Some(source),
-            } => self.pull(source, store).await,
-            _ => bail!("spec.source must give exactly one of builtin, configMap and oci"),
-        }
-    }
-
-    async fn pull(&self, source: &OciSource, store: &Store) -> anyhow::Result<Option<Content>> {
-        let mut artifact = Artifact::at(&source.reference, source.plain_http)?;
-        if let Some(secret) = &source.pull_secret {
-            let config = store.docker_config(secret).await?;
-            artifact = artifact
-                .with_pull_secret(&config)
-                .with_context(|| format!("cannot use Secret {secret}"))?;
-        }
-        let layer = artifact.layer().await?;
-        Ok(match &self.at_hand {
-            _ if self.judged.as_ref() == Some(&layer.digest) => None,
-            Some(program) if program.digest == layer.digest => {
-                Some(Content::Compiled(program.clone()))
-            }
-            _ => Some(Content::Bytes(
-                artifact.download(&layer, MAX_COMPONENT_SIZE).await?,
-            )),
-        })
-    }
-
     async fn judge(
-        self,
+        &self,
         content: Content,
         digest: &str,
         trial: impl Future<Output = Option<Trial>>,
     ) -> Result<(Link, Option<Report>), Failure> {
-        if let Some(pin) = self.spec.pinned_digest().filter(|pin| pin != digest) {
-            let message = format!(
+        let spec = &self.fetch.spec;
+        if let Some(pin) = spec.pinned_digest().filter(|pin| pin != digest) {
+            return Err(Failure::of("DigestMismatch")(format!(
                 "the source holds {digest}, but spec.sha256 asks for {pin}; correct one of them"
-            );
-            return Err(Failure {
-                reason: "DigestMismatch",
-                message,
-            });
+            )));
         }
-        let PoolPolicySpec {
-            settings,
-            mode,
-            allow,
-            ..
-        } = self.spec;
-        let link = blocking(move || {
-            let program = match content {
-                Content::Compiled(program) => program,
-                Content::Bytes(bytes) => {
-                    Program::load(&bytes).map_err(Failure::of("InvalidComponent"))?
-                }
-            };
-            program
-                .validate(&settings)
-                .map_err(Failure::of("InvalidSettings"))?;
-            Ok(Link {
-                name: self.name.as_str().into(),
-                program: Ok(program),
-                settings,
-                mode,
-                allow,
-            })
-        });
-        let link = link.await.map_err(Failure::of("InvalidComponent"))??;
+        let link = link(&self.name, spec, content).await?;
         let Some(trial) = trial.await else {
             return Ok((link, None));
         };
@@ -199,13 +145,39 @@ impl Attempt {
             .await
             .map_err(Failure::of("TrialFailed"))?;
         match report.error {
-            Some(message) => Err(Failure {
-                reason: "TrialFailed",
-                message,
-            }),
+            Some(message) => Err(Failure::of("TrialFailed")(message)),
             None => Ok((link, Some(report))),
         }
     }
+}
+
+/// The last good version needs no trial: it was in use.
+pub(super) async fn restore(
+    store: &Store,
+    name: &str,
+    uid: &str,
+    good: &LastGood,
+) -> anyhow::Result<(PoolPolicySpec, Link)> {
+    let (spec, content) = fetch::last_good(store, uid, good).await?;
+    let link = link(name, &spec, content).await;
+    Ok((spec, link.map_err(|failure| anyhow!(failure.message))?))
+}
+
+/// Compiles, and has the policy check its settings.
+async fn link(name: &str, spec: &PoolPolicySpec, content: Content) -> Result<Link, Failure> {
+    let mut link = unloaded(name, spec, String::new());
+    let link = blocking(move || {
+        let program = match content {
+            Content::Compiled(program) => program,
+            Content::Bytes(bytes) => {
+                Program::load(&bytes).map_err(Failure::of("InvalidComponent"))?
+            }
+        };
+        (program.validate(&link.settings)).map_err(Failure::of("InvalidSettings"))?;
+        link.program = Ok(program);
+        Ok(link)
+    });
+    link.await.map_err(Failure::of("InvalidComponent"))?
 }
 
 impl Trial {
@@ -234,10 +206,4 @@ pub(super) fn unloaded(name: &str, spec: &PoolPolicySpec, cause: String) -> Link
         mode: spec.mode,
         allow: spec.allow,
     }
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> anyhow::Result<T> {
-    Ok(tokio::task::spawn_blocking(work).await?)
 }

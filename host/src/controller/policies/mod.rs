@@ -1,9 +1,11 @@
 //! Keeps the engine's chain in step with the cluster's `PoolPolicy` objects, and their status in step with the chain.
 
 mod entry;
+mod fetch;
 mod load;
 mod reporter;
 mod roster;
+mod standby;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -21,8 +23,10 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+pub use self::standby::stand_by;
 use self::{
-    load::{Attempt, Outcome, Trial, unloaded},
+    entry::Entry,
+    load::{Trial, unloaded},
     reporter::Statuses,
     roster::Roster,
 };
@@ -43,23 +47,25 @@ const START_PATIENCE: Duration = Duration::from_secs(20);
 pub async fn read_once(client: &Client) -> anyhow::Result<Vec<Link>> {
     let store = Store::new(client.clone());
     let mut policies = store.list().await?;
-    policies.sort_by_key(|policy| (policy.spec.order, policy.name_any()));
+    policies.sort_by_key(ResourceExt::name_any);
     let links = policies.iter().map(async |policy| {
-        let attempt = Attempt {
-            name: policy.name_any(),
-            spec: policy.spec.clone(),
-            at_hand: None,
-            judged: None,
-        };
-        match attempt.run(&store, async { None }).await {
-            Outcome::Accepted { link, .. } => Some(link),
-            Outcome::Unfetched(failure) | Outcome::Rejected { failure, .. } => {
-                Some(unloaded(&policy.name_any(), &policy.spec, failure.message))
-            }
-            Outcome::Unchanged => None,
+        let mut entry = Entry::new(policy, true);
+        while entry.is_loading() {
+            let ended = entry.begin().run(&store, async { None }).await;
+            entry.finish(ended);
+        }
+        let cause = entry.failure().map(|failure| failure.message.clone());
+        match entry.active {
+            Some(active) => (active.order, active.link),
+            None => (
+                policy.spec.order,
+                unloaded(&policy.name_any(), &policy.spec, cause.unwrap_or_default()),
+            ),
         }
     });
-    Ok(join_all(links).await.into_iter().flatten().collect())
+    let mut links = join_all(links).await;
+    links.sort_by_key(|(order, _)| *order);
+    Ok(links.into_iter().map(|(_, link)| link).collect())
 }
 
 /// Publishes the chain of `from_flags` followed by the cluster's policies, until the engine ends.
@@ -139,4 +145,10 @@ async fn keep(
             () = sleep_until(wake.unwrap_or(patience_ends)), if wake.is_some() => {}
         }
     }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> anyhow::Result<T> {
+    Ok(tokio::task::spawn_blocking(work).await?)
 }

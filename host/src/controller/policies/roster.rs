@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::{
     entry::Entry,
-    load::{Attempt, Outcome},
-    reporter::Statuses,
+    load::{Attempt, Ended},
+    reporter::{Statuses, Wanted},
     status::describe,
 };
 use crate::{
@@ -79,12 +79,7 @@ impl Roster {
             let key = (policy.name_any(), policy.uid().unwrap_or_default());
             let generation = policy.metadata.generation.unwrap_or_default();
             let mut slot = gone.remove(&key).unwrap_or_else(|| Slot {
-                entry: Entry::new(
-                    policy.name_any(),
-                    generation,
-                    policy.spec.clone(),
-                    !self.listed,
-                ),
+                entry: Entry::new(policy, !self.listed),
                 status: policy.status.clone().unwrap_or_default(),
                 attempt: None,
             });
@@ -170,11 +165,11 @@ impl Roster {
         (before, after)
     }
 
-    pub fn finish(&mut self, key: &Key, outcome: Outcome) {
+    pub fn finish(&mut self, key: &Key, ended: Ended) {
         if self
             .slots
             .get_mut(key)
-            .is_some_and(|slot| slot.entry.finish(outcome))
+            .is_some_and(|slot| slot.entry.finish(ended))
         {
             self.chain = None;
         }
@@ -210,7 +205,13 @@ impl Roster {
         let now = Timestamp::now();
         let refresh = |(key, slot): (&Key, &mut Slot)| {
             slot.status = describe(&slot.entry, &slot.status, now);
-            (key.clone(), slot.status.clone())
+            let source = slot.entry.active.as_ref().map(|active| &active.source);
+            let wanted = Wanted {
+                status: slot.status.clone(),
+                program: slot.entry.program().cloned(),
+                is_built_in: source.is_some_and(|source| source.builtin.is_some()),
+            };
+            (key.clone(), wanted)
         };
         self.slots.iter_mut().map(refresh).collect()
     }
@@ -221,6 +222,7 @@ impl Roster {
 
     pub fn awaits_enforced(&self) -> bool {
         self.entries()
+            .filter(|entry| entry.program().is_none())
             .any(|entry| entry.is_loading() && entry.spec.mode == Mode::Enforce)
     }
 

@@ -16,7 +16,7 @@ const LONGEST_MESSAGE: usize = 2000;
 /// Times are carried over from `old` for whatever is still so.
 pub(super) fn describe(entry: &Entry, old: &PoolPolicyStatus, now: Timestamp) -> PoolPolicyStatus {
     let active = entry.active.as_ref();
-    let program = active.and_then(|active| active.link.program.as_ref().ok());
+    let program = entry.program();
     let report = entry.report.as_ref().filter(|_| program.is_some());
     let run_error = report.and_then(|report| report.error.as_deref());
     let enforced = active.is_some_and(|active| active.link.mode == Mode::Enforce);
@@ -56,9 +56,7 @@ pub(super) fn describe(entry: &Entry, old: &PoolPolicyStatus, now: Timestamp) ->
                     "Pool membership is frozen until it is fixed, deleted or set to monitor"
                 }
                 Mode::Monitor => "It changes nothing, being in monitor mode",
-                Mode::Enforce if program.is_some() => {
-                    "The last good version stays in use until a restart"
-                }
+                Mode::Enforce if program.is_some() => "The last good version stays in use",
                 Mode::Enforce => {
                     "It is not in use, and would freeze pool membership after a restart"
                 }
@@ -115,6 +113,8 @@ pub(super) fn describe(entry: &Entry, old: &PoolPolicyStatus, now: Timestamp) ->
         conditions: vec![ready, frozen, held],
         digest: program.map(|program| program.digest.clone()),
         component: program.map(|program| format!("{} {}", program.name, program.version)),
+        resolved: entry.manifest.as_ref().map(|known| known.digest.clone()),
+        last_good: entry.last_good.clone(),
         last_error,
         changes: report.filter(|_| run_error.is_none()).map(changes),
     }

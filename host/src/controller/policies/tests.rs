@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, advance};
 
 use super::{
-    load::{Failure, Outcome},
+    load::{Attempt, Failure, Outcome},
     roster::Roster,
 };
 use crate::{
@@ -14,7 +14,8 @@ use crate::{
 
 fn policy(name: &str, generation: i64, mut spec: Value) -> PoolPolicy {
     if spec["source"].is_null() {
-        spec["source"] = json!({"oci": {"reference": "registry.example/policy:1"}});
+        spec["source"] =
+            json!({"oci": {"reference": "registry.example/policy:1", "followTag": true}});
     }
     let metadata = json!({"name": name, "uid": name, "generation": generation});
     serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
@@ -29,13 +30,13 @@ fn started_with(policies: &[PoolPolicy]) -> Roster {
 /// Ends every attempt that is due. Returns what each took as already judged.
 fn end_attempts(roster: &mut Roster, outcome: impl Fn(Link) -> Outcome) -> Vec<Option<String>> {
     let attempts = roster.begin_due();
-    let end = |(key, attempt, ..): (_, super::Attempt, _, _)| {
+    let end = |(key, attempt, ..): (_, Attempt, _, _)| {
         let link = Link {
-            mode: attempt.spec.mode,
+            mode: attempt.fetch.spec.mode,
             ..Link::new(&*attempt.name, Program::built_in("default").unwrap())
         };
-        roster.finish(&key, outcome(link));
-        attempt.judged
+        roster.finish(&key, (outcome(link), None));
+        attempt.fetch.judged
     };
     attempts.into_iter().map(end).collect()
 }
@@ -51,18 +52,12 @@ fn accepted(link: Link) -> Outcome {
 fn rejected(_: Link) -> Outcome {
     Outcome::Rejected {
         digest: "bad".into(),
-        failure: Failure {
-            reason: "TrialFailed",
-            message: "trap".into(),
-        },
+        failure: Failure::of("TrialFailed")("trap"),
     }
 }
 
 fn unfetched(_: Link) -> Outcome {
-    Outcome::Unfetched(Failure {
-        reason: "FetchFailed",
-        message: "no answer".into(),
-    })
+    Outcome::Unfetched(Failure::of("FetchFailed")("no answer"))
 }
 
 /// The new chain's links, each marked if it is not loaded or only monitors.
@@ -144,6 +139,14 @@ async fn only_a_source_that_can_change_is_read_again() {
     let by_digest = json!({"oci": {"reference": "registry.example/policy@sha256:0"}});
     for (spec, seconds) in [
         (json!({}), Some(300)),
+        (
+            json!({"source": {"oci": {"reference": "registry.example/policy:1"}}}),
+            None,
+        ),
+        (
+            json!({"source": {"oci": {"reference": "registry.example/policy:1", "publicKey": "key"}}}),
+            Some(300),
+        ),
         (json!({"source": {"configMap": {"name": "a"}}}), Some(10)),
         (json!({"sha256": "0"}), None),
         (json!({"source": by_digest}), None),
@@ -185,7 +188,7 @@ async fn an_outage_of_the_source_passes_without_a_reload() {
     ] {
         advance(pause(&roster).unwrap()).await;
         end_attempts(&mut roster, outcome);
-        let status = roster.statuses().pop_first().unwrap().1;
+        let status = roster.statuses().pop_first().unwrap().1.status;
         assert_eq!(
             (
                 &*status.conditions[0].reason,
@@ -195,4 +198,49 @@ async fn an_outage_of_the_source_passes_without_a_reload() {
         );
     }
     assert_eq!(new_chain(&mut roster), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_registry_gets_the_pause_that_it_asks_for() {
+    let (mut roster, retry_after) = (
+        started_with(&[policy("a", 1, json!({}))]),
+        Some(Duration::from_secs(900)),
+    );
+    end_attempts(&mut roster, |_| {
+        Outcome::Unfetched(Failure {
+            retry_after,
+            ..Failure::of("FetchFailed")("HTTP 429")
+        })
+    });
+    assert_eq!(pause(&roster), retry_after);
+}
+
+#[test]
+fn a_restored_version_does_not_wait_for_the_source_and_obeys_monitor_mode() {
+    let good = policy("a", 1, json!({}));
+    let mut earlier = started_with(std::slice::from_ref(&good));
+    end_attempts(&mut earlier, accepted);
+    let status = earlier.statuses().pop_first().unwrap().1.status;
+    for (mode, chain) in [("enforce", "a"), ("monitor", "a?")] {
+        let mut changed = policy("a", 2, json!({"mode": mode}));
+        changed.status = Some(status.clone());
+        let mut roster = started_with(&[changed]);
+        end_attempts(&mut roster, |link| {
+            Outcome::Restored(
+                good.spec.clone().into(),
+                Link {
+                    mode: Mode::Enforce,
+                    ..link
+                },
+            )
+        });
+        assert!(!roster.awaits_enforced());
+        assert_eq!(end_attempts(&mut roster, unfetched), [None]);
+        assert_eq!(new_chain(&mut roster).unwrap(), chain);
+        let now = roster.statuses().pop_first().unwrap().1.status;
+        assert_eq!(
+            (now.active_generation, now.last_good),
+            (Some(1), status.last_good.clone())
+        );
+    }
 }

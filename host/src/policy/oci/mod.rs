@@ -2,34 +2,35 @@
 
 mod artifact;
 mod credentials;
-
-use std::time::Duration;
+mod registry;
+mod signature;
+#[cfg(test)]
+mod tests;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures::TryStreamExt;
 use oci_client::{
     Client, Reference, RegistryOperation,
     client::{ClientConfig, ClientProtocol},
     errors::{OciDistributionError, OciErrorCode},
     manifest::OCI_IMAGE_MEDIA_TYPE,
-    secrets::RegistryAuth,
 };
 
-use super::digest;
+use self::registry::{MAX_DOCUMENT, PATIENCE, Registry, USER_AGENT, unreachable_because};
+pub use self::{registry::Unavailable, signature::Unverified};
+use super::{answers::printable, digest};
 use crate::input;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const NOT_FOUND: &str = "the registry has no such repository, tag or digest";
 
 /// One tag or digest in a registry.
 pub struct Artifact {
-    client: Client,
+    registry: Registry,
     reference: Reference,
-    auth: RegistryAuth,
-    /// What to do when the registry refuses these credentials.
-    sign_in_advice: &'static str,
+    plain_http: bool,
 }
 
 /// The component that an artifact's manifest names.
+#[derive(Clone)]
 pub struct Layer {
     /// `sha256:` and the hash of the component itself.
     pub digest: String,
@@ -38,88 +39,69 @@ pub struct Layer {
 
 impl Artifact {
     pub fn at(reference: &str, plain_http: bool) -> Result<Self> {
-        let config = ClientConfig {
-            protocol: if plain_http {
-                ClientProtocol::Http
-            } else {
-                ClientProtocol::Https
-            },
-            connect_timeout: Some(PATIENCE),
-            read_timeout: Some(6 * PATIENCE),
-            user_agent: concat!("poolkeeper/", env!("CARGO_PKG_VERSION")),
-            ..ClientConfig::default()
-        };
+        let reference = parse(reference)?;
         Ok(Self {
-            reference: parse(reference)?,
-            client: Client::try_from(config).context("cannot set up a registry client")?,
-            auth: RegistryAuth::Anonymous,
-            sign_in_advice: "name a pull secret in spec.source.oci.pullSecret",
+            registry: Registry::new(&reference, plain_http)?,
+            reference,
+            plain_http,
         })
     }
 
     /// Signs in with the `.dockerconfigjson` of a pull secret.
-    pub fn with_pull_secret(self, docker_config: &[u8]) -> Result<Self> {
-        let auth = credentials::from_pull_secret(docker_config, self.reference.registry())?;
-        Ok(Self {
-            auth,
-            sign_in_advice: "check the user name and password in the pull secret",
-            ..self
-        })
+    pub fn with_pull_secret(mut self, docker_config: &[u8]) -> Result<Self> {
+        self.registry.login =
+            credentials::from_pull_secret(docker_config, self.reference.registry())?;
+        self.registry.sign_in_advice = "check the user name and password in the pull secret";
+        Ok(self)
     }
 
     /// Signs in as `docker` would on this machine.
-    pub fn with_local_login(self) -> Result<Self> {
-        let auth = credentials::from_this_machine(self.reference.registry())?;
-        Ok(Self {
-            auth,
-            sign_in_advice: "sign in with `docker login` or `az acr login`",
-            ..self
-        })
+    pub fn with_local_login(mut self) -> Result<Self> {
+        self.registry.login = credentials::from_this_machine(self.reference.registry())?;
+        self.registry.sign_in_advice = "sign in with `docker login` or `az acr login`";
+        Ok(self)
     }
 
-    /// Reads the manifest alone.
-    pub async fn layer(&self) -> Result<Layer> {
-        // Left to the first request, a failed sign-in would lose its cause.
-        let signed_in = self
-            .client
-            .auth(&self.reference, &self.auth, RegistryOperation::Pull)
-            .await;
-        signed_in.map_err(|error| self.explain("pull", error))?;
-        let manifest = self.client.pull_manifest(&self.reference, &self.auth).await;
-        let (manifest, _) = manifest.map_err(|error| self.explain("pull", error))?;
-        artifact::layer_of(&manifest).with_context(|| format!("cannot use {}", self.reference))
-    }
-
-    /// Downloads a component of at most `limit` bytes. The client checks it against the layer's digest.
-    pub async fn download(&self, layer: &Layer, limit: usize) -> Result<Vec<u8>> {
-        let too_large = || {
-            format!(
-                "{} is larger than the limit of {}",
-                self.reference,
-                input::size(limit)
-            )
-        };
-        ensure!(layer.size <= limit as u64, too_large());
-        // Given the digest alone, the client follows no address that the manifest suggests.
-        let blob = self
-            .client
-            .pull_blob_stream(&self.reference, layer.digest.as_str())
-            .await;
-        let mut chunks = blob.map_err(|error| self.explain("pull", error))?.stream;
-        let mut component = Vec::new();
-        while let Some(chunk) = chunks
-            .try_next()
-            .await
-            .with_context(|| format!("cannot pull {}", self.reference))?
-        {
-            ensure!(component.len() + chunk.len() <= limit, too_large());
-            component.extend_from_slice(&chunk);
+    /// The digest of the manifest that the reference names now.
+    pub async fn resolve(&mut self) -> Result<String> {
+        if let Some(digest) = self.reference.digest() {
+            return Ok(digest.into());
         }
-        Ok(component)
+        let tag = self.reference.tag().unwrap_or("latest");
+        let found = self.registry.resolve(tag).await;
+        (found.and_then(|found| found.context(NOT_FOUND))).with_context(|| self.cannot("pull"))
+    }
+
+    /// Reads the manifest of that digest.
+    pub async fn layer(&mut self, manifest: &str) -> Result<Layer> {
+        let manifest = self.registry.content("manifests", manifest, MAX_DOCUMENT);
+        let manifest = manifest.await.with_context(|| self.cannot("pull"))?;
+        (serde_json::from_slice(&manifest).ok())
+            .context("its manifest is not an OCI manifest")
+            .and_then(|manifest| artifact::layer_of(&manifest))
+            .with_context(|| self.cannot("use"))
+    }
+
+    /// Succeeds if the key has signed the manifest of that digest.
+    pub async fn verify(&mut self, manifest: &str, public_key: &str) -> Result<()> {
+        let verified = signature::verify(&mut self.registry, manifest, public_key).await;
+        verified.with_context(|| format!("{} ({manifest})", self.cannot("trust")))
+    }
+
+    /// Downloads a component of at most `limit` bytes.
+    pub async fn download(&mut self, layer: &Layer, limit: usize) -> Result<Vec<u8>> {
+        ensure!(
+            layer.size <= limit as u64,
+            "{} is larger than the limit of {}",
+            self.reference,
+            input::size(limit)
+        );
+        let component = self.registry.content("blobs", &layer.digest, limit).await;
+        component.with_context(|| self.cannot("pull"))
     }
 
     /// Uploads a component. Returns a reference that goes on naming it when the tag moves.
-    pub async fn push(&self, component: Vec<u8>, title: &str, version: &str) -> Result<String> {
+    pub async fn push(&mut self, component: Vec<u8>, title: &str, version: &str) -> Result<String> {
         ensure!(
             self.reference.digest().is_none(),
             "push to a tag, not a digest: {}",
@@ -127,71 +109,65 @@ impl Artifact {
         );
         let (blobs, manifest) = artifact::pack(component, title, version)?;
         let pinned = format!("{}@{}", self.reference, digest(&manifest));
-        let upload = async {
-            self.client
-                .auth(&self.reference, &self.auth, RegistryOperation::Push)
-                .await?;
-            for blob in blobs {
-                let name = digest(&blob);
-                self.client.push_blob(&self.reference, blob, &name).await?;
-            }
-            let media_type = http::HeaderValue::from_static(OCI_IMAGE_MEDIA_TYPE);
-            self.client
-                .push_manifest_raw(&self.reference, manifest, media_type)
-                .await
-        };
-        upload.await.map_err(|error| self.explain("push", error))?;
+        let uploaded = self.upload(blobs, manifest).await;
+        uploaded.with_context(|| self.cannot("push"))?;
         Ok(pinned)
     }
 
-    /// Replies to a sign-in are left out, since they may hold a token.
-    fn explain(&self, verb: &str, error: OciDistributionError) -> anyhow::Error {
+    async fn upload(&mut self, blobs: [Vec<u8>; 2], manifest: Vec<u8>) -> Result<()> {
+        let client = Client::try_from(ClientConfig {
+            protocol: if self.plain_http {
+                ClientProtocol::Http
+            } else {
+                ClientProtocol::Https
+            },
+            connect_timeout: Some(PATIENCE),
+            read_timeout: Some(6 * PATIENCE),
+            user_agent: USER_AGENT,
+            ..ClientConfig::default()
+        })?;
+        let granted = self.registry.sign_in_to_push().await?;
+        let signed_in = client.auth(&self.reference, &granted, RegistryOperation::Push);
+        signed_in.await.map_err(|error| self.explain(error))?;
+        for blob in blobs {
+            let (name, size) = (digest(&blob), blob.len());
+            let pushed = client.push_blob(&self.reference, blob, &name).await;
+            pushed.map_err(|error| self.explain(error))?;
+            // A registry has been seen to keep only the last chunk. The tag must not move to that.
+            let read = self.registry.content("blobs", &name, size).await;
+            read.context("it cannot be read back")?;
+        }
+        let media_type = http::HeaderValue::from_static(OCI_IMAGE_MEDIA_TYPE);
+        let pushed = client.push_manifest_raw(&self.reference, manifest, media_type);
+        pushed.await.map(drop).map_err(|error| self.explain(error))
+    }
+
+    fn cannot(&self, verb: &str) -> String {
+        format!("cannot {verb} {}", self.reference)
+    }
+
+    /// Without an upload's address, which may hold a token.
+    fn explain(&self, error: OciDistributionError) -> anyhow::Error {
         use OciDistributionError as Error;
-        use OciErrorCode::{Denied, ManifestUnknown, NameUnknown, Unauthorized};
-        let has = |codes: &[OciErrorCode]| match &error {
-            Error::RegistryError { envelope, .. } => envelope
-                .errors
-                .iter()
-                .any(|each| codes.contains(&each.code)),
-            _ => false,
-        };
-        let (denied, unknown) = (
-            has(&[Unauthorized, Denied]),
-            has(&[ManifestUnknown, NameUnknown]),
-        );
-        let refused = || anyhow!("the registry refused access; {}", self.sign_in_advice);
-        let cause = match error {
-            _ if denied => refused(),
-            _ if unknown => anyhow!("the registry has no such repository, tag or digest"),
-            Error::AuthenticationFailure(_) | Error::UnauthorizedError { .. } => refused(),
-            Error::ServerError {
-                code: 401 | 403, ..
-            } => refused(),
-            Error::RegistryTokenDecodeError(_) => {
-                anyhow!("the registry's reply to the sign-in is not a token")
+        use OciErrorCode::{Denied, Unauthorized};
+        match error {
+            Error::RegistryError { envelope, .. } => {
+                let mut codes = envelope.errors.iter().map(|each| &each.code);
+                match codes.any(|code| [Unauthorized, Denied].contains(code)) {
+                    true => self.registry.refused(),
+                    false => anyhow!(printable(&envelope.to_string())),
+                }
             }
+            Error::AuthenticationFailure(_)
+            | Error::UnauthorizedError { .. }
+            | Error::ServerError {
+                code: 401 | 403, ..
+            } => self.registry.refused(),
+            Error::ServerError { code, .. } => anyhow!("the registry answered HTTP {code}"),
             Error::RequestError(error) => unreachable_because(error),
             other => other.into(),
-        };
-        cause.context(format!("cannot {verb} {}", self.reference))
+        }
     }
-}
-
-/// Without the address, which after a redirect to storage holds a signature.
-fn unreachable_because(error: reqwest::Error) -> anyhow::Error {
-    let cause = anyhow::Error::from(error.without_url())
-        .root_cause()
-        .to_string();
-    let advice = match &cause {
-        text if text.contains("InvalidContentType") => {
-            "; if it has no TLS, set plainHttp (--plain-http)"
-        }
-        text if text.contains("UnknownIssuer") => {
-            "; put its certificate authority in the file that SSL_CERT_FILE names"
-        }
-        _ => "",
-    };
-    anyhow!("the registry cannot be reached: {cause}{advice}")
 }
 
 fn parse(text: &str) -> Result<Reference> {
@@ -206,35 +182,4 @@ fn parse(text: &str) -> Result<Reference> {
         "{text} names no registry; {SHAPE}"
     );
     Ok(reference)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::parse;
-
-    #[test]
-    fn a_reference_must_name_its_registry() {
-        for good in [
-            "registry.example/team/policy:1",
-            "oci://localhost:5000/policy",
-            "docker.io/team/policy:1",
-        ] {
-            assert!(parse(good).is_ok(), "{good}");
-        }
-        for bad in [
-            "",
-            "policy:1",
-            "team/policy:1",
-            "https://registry.example/policy",
-            "registry.example/Policy",
-        ] {
-            assert!(
-                parse(bad)
-                    .unwrap_err()
-                    .to_string()
-                    .contains("REGISTRY/REPOSITORY:TAG"),
-                "{bad}"
-            );
-        }
-    }
 }

@@ -82,6 +82,16 @@ pub const REGISTRY: Download = Download {
     },
 };
 
+pub const COSIGN: Download = Download {
+    tool: tools::COSIGN,
+    source: Source::CondaForge("cosign"),
+    release: Release {
+        folder: "https://github.com/sigstore/cosign/releases/download/v3.0.4",
+        file: "cosign-{os}-{arch}",
+        checksums: "cosign_checksums.txt",
+    },
+};
+
 /// conda-forge's `prometheus` lacks it.
 pub const PROMTOOL: Download = Download {
     tool: tools::PROMTOOL,
@@ -115,6 +125,7 @@ pub const FOR_TESTS: &[Download] = &[
     KUBECTL,
     HELM,
     REGISTRY,
+    COSIGN,
     PROMTOOL,
     ACTIONLINT,
 ];

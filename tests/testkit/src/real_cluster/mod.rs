@@ -13,6 +13,7 @@ mod process;
 mod registry;
 mod reset;
 mod rights;
+mod tokens;
 
 use std::{
     fs,

@@ -22,13 +22,14 @@ pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
 
 impl World {
     pub async fn install_crd(&self) {
-        let definition = std::fs::read_to_string(checkout("deploy/chart/crds/poolpolicy.yaml"))
-            .expect("the CRD exists");
         let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-        self.kubernetes
-            .create(definitions, &documents(&definition)[0])
-            .await;
-        for path in [POLICIES, "/apis/poolkeeper.io/v1alpha1"] {
+        for file in ["poolpolicypart.yaml", "poolpolicy.yaml"] {
+            let definition = std::fs::read_to_string(checkout("deploy/chart/crds").join(file));
+            let definition = documents(&definition.expect("the CRD exists")).remove(0);
+            self.kubernetes.create(definitions, &definition).await;
+        }
+        let group = "/apis/poolkeeper.io/v1alpha1";
+        for path in [POLICIES, &format!("{group}/poolpolicyparts"), group] {
             self.eventually(async || {
                 self.kubernetes
                     .request(Method::GET, path, None)

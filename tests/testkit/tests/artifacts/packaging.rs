@@ -3,7 +3,7 @@
 use std::{env, fs, process::Command};
 
 use kube::CustomResourceExt;
-use poolkeeper::cluster::pool_policy::PoolPolicy;
+use poolkeeper::cluster::pool_policy::{PoolPolicy, PoolPolicyPart};
 use testkit::{
     checkout,
     prelude::*,
@@ -50,13 +50,16 @@ fn expect_generated(path: &str, source: &str, yaml: &str) {
 
 #[tokio::test]
 async fn generated_manifests_are_current() {
-    let definition =
-        serde_saphyr::to_string(&serde_json::to_value(PoolPolicy::crd()).unwrap()).unwrap();
-    expect_generated(
-        "deploy/chart/crds/poolpolicy.yaml",
-        "host/src/cluster/pool_policy",
-        &definition,
-    );
+    for (name, definition) in [
+        ("poolpolicy", PoolPolicy::crd()),
+        ("poolpolicypart", PoolPolicyPart::crd()),
+    ] {
+        expect_generated(
+            &format!("deploy/chart/crds/{name}.yaml"),
+            "host/src/cluster/pool_policy",
+            &serde_saphyr::to_string(&serde_json::to_value(definition).unwrap()).unwrap(),
+        );
+    }
     expect_generated(
         "deploy/poolkeeper.yaml",
         "deploy/chart",

@@ -14,7 +14,7 @@ use tokio::{
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 const UPSTREAM_LEASE: &str = "cloud-controller-manager";
 
-fn electing() -> Launch {
+pub fn electing() -> Launch {
     Launch::default()
         .flag("--leader-elect=true")
         .flag("--leader-elect-retry-period=400ms")

@@ -116,13 +116,16 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
         &Certificates::shared().key,
     );
     let private = json!({"reference": "registry.example/own:1", "pullSecret": {"name": "absent"}});
+    let drain = world
+        .store_component("drain", crate::pool_policies::built_in("drain"))
+        .await;
     let values = json!({
         "clusterName": "alpha",
         "port": port,
         "controllers": {"nodeInitialization": true, "podCIDRs": true, "routes": true},
         "clusterCIDRs": ["10.244.0.0/16"],
         "policies": {
-            "drain": {"source": {"builtin": "drain"}},
+            "drain": {"source": drain},
             // These two fail at the first step, which is the one that needs a right.
             "stored": {"source": {"configMap": {"name": "absent"}}, "mode": "monitor"},
             "private": {"source": {"oci": private}, "mode": "monitor"},

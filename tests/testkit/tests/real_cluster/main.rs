@@ -10,5 +10,6 @@ mod life_cycle;
 mod nodes;
 mod pool_policies;
 mod read_only;
+mod registries;
 mod tutorial;
 mod world;

@@ -10,12 +10,12 @@ use testkit::{
     real_cluster::{Output, Registry, condition, documents, poolkeeper_binary},
 };
 
-fn built_in(name: &str) -> &'static [u8] {
+pub fn built_in(name: &str) -> &'static [u8] {
     BUILT_IN.iter().find(|(known, _)| *known == name).unwrap().1
 }
 
 /// Four nodes that serve `web`, of which the last is cordoned, and a running controller.
-async fn serving(world: &World) -> Vec<String> {
+pub async fn serving(world: &World) -> Vec<String> {
     let hosts = world.add(Machines::scale_set("pool", 4)).await;
     world
         .patch_node(&hosts[3], json!({"spec": {"unschedulable": true}}))
@@ -92,7 +92,7 @@ async fn a_policy_is_monitored_enforced_and_removed_with_a_crd_that_came_late() 
 }
 
 #[tokio::test]
-async fn the_last_good_version_stays_and_after_a_restart_pools_freeze() {
+async fn the_last_good_version_stays_and_a_restart_without_it_freezes_pools() {
     let world = World::new().await;
     world.install_crd().await;
     let hosts = serving(&world).await;
@@ -142,6 +142,11 @@ async fn the_last_good_version_stays_and_after_a_restart_pools_freeze() {
         .await;
     world.expect_serving("web", &hosts[..2]).await;
 
+    world.controller().kill();
+    world
+        .kubectl(&["delete", "poolpolicyparts", "--all"])
+        .await
+        .success();
     world.restart();
     let status = world.expect_policy("own", "FetchFailed", "frozen").await;
     assert_eq!(condition(&status, "Frozen")["status"], "True");
@@ -219,7 +224,7 @@ async fn push(world: &World, arguments: &[&str]) -> Output {
     Output::of(command).await
 }
 
-async fn set_login(world: &World, registry: &Registry, password: &str) {
+pub async fn set_login(world: &World, registry: &Registry, password: &str) {
     world
         .kubernetes
         .delete("/api/v1/namespaces/kube-system/secrets/registry-login")
