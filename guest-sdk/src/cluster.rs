@@ -1,7 +1,7 @@
 //! What both hooks are told.
 
 use crate::{
-    LabelSelector, Labels, Target, Texts,
+    LabelSelector, Labels, Node, Target, Texts,
     labels::{Table, leak},
     wire::types,
 };
@@ -234,6 +234,42 @@ impl Profile {
 }
 
 impl Service {
+    /// The CIDR ranges that may reach it, from `loadBalancerSourceRanges` or an annotation. Ranges that overlap or
+    /// adjoin are merged, and one that cannot be read is left out.
+    pub fn source_ranges(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.extensions.all("source-range")
+    }
+
+    /// The entries of `azure-allowed-service-tags`, which may reach it too.
+    pub fn service_tags(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.extensions.all("service-tag")
+    }
+
+    /// Whether it names any sources. A public Service that names none is open to the internet.
+    pub fn is_restricted(&self) -> bool {
+        self.extensions.has("restricted")
+    }
+
+    /// Whether a rule denies every other source, the virtual network included.
+    pub fn denies_other_sources(&self) -> bool {
+        self.extensions.has("denies-other-sources")
+    }
+
+    /// `false` if `azure-disable-load-balancer-nsg-rule` is set, so that its sources have no effect.
+    pub fn has_security_rules(&self) -> bool {
+        !self.extensions.has("no-security-rules")
+    }
+
+    /// The nodes of its endpoints, ready or not, out of [`Selection::nodes`](crate::Selection::nodes).
+    pub fn endpoint_nodes(
+        &self,
+        nodes: &'static [Node],
+    ) -> impl Iterator<Item = &'static Node> + use<> {
+        self.endpoint_nodes
+            .iter()
+            .filter_map(|at| nodes.get(*at as usize))
+    }
+
     fn read(service: &'static types::Service, table: Table) -> Self {
         let ports = service.ports.iter().map(|port| Port {
             name: table.text(port.name),

@@ -77,16 +77,28 @@ pub struct Labels {
 impl Labels {
     /// The value of `key`.
     pub fn get(self, key: &str) -> Option<&'static str> {
+        // Keys often share a long prefix, which costs fuel to compare.
+        let is_key = |other: &str| {
+            other.len() == key.len()
+                && other.as_bytes().last() == key.as_bytes().last()
+                && other == key
+        };
         let at = self
             .keys
             .iter()
-            .position(|candidate| self.texts[*candidate as usize] == key)?;
+            .position(|other| is_key(self.texts[*other as usize]))?;
         Some(self.texts[self.values[at] as usize])
     }
 
     /// Whether `key` is present, with any value.
     pub fn has(self, key: &str) -> bool {
         self.get(key).is_some()
+    }
+
+    /// The values of a key that repeats.
+    pub(crate) fn all(self, key: &'static str) -> impl Iterator<Item = &'static str> {
+        let entries = self.iter().filter(move |(found, _)| *found == key);
+        entries.map(|(_, value)| value)
     }
 
     /// Every key and value.

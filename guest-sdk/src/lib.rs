@@ -29,7 +29,7 @@
 //! `poolkeeper policy new` makes such a crate, and `poolkeeper policy build` and `test` do the rest.
 //!
 //! Every call gets a fresh instance with no files, network, clock or randomness. Nothing survives the call, which is
-//! why the input can be `'static`. If a policy panics or overruns a limit, membership and placement stay as they are.
+//! why the input can be `'static`. If a policy panics or overruns a limit, nothing that it governs is loosened.
 
 #![deny(missing_docs)]
 
@@ -109,4 +109,9 @@ macro_rules! export_hooks {
 /// The controller shows 600 bytes of a reason. One that repeats a long annotation could fill the whole answer.
 fn shortened(reason: &str) -> &str {
     &reason[..reason.floor_char_boundary(640)]
+}
+
+/// The value of an extension that says something of one Service or node.
+fn remark(position: u32, reason: &str) -> String {
+    format!("{position}:{}", shortened(reason))
 }

@@ -50,7 +50,7 @@ pub struct Taint {
 }
 
 /// A condition of a Node.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Condition {
     /// Its type, such as `Ready`.

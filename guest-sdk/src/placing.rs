@@ -32,6 +32,8 @@ pub struct Placement {
     proposed: Option<Target>,
     position: u32,
     change: Option<types::Placement>,
+    closes: bool,
+    warning: Option<String>,
 }
 
 /// Where a Service's frontends and rules go.
@@ -60,7 +62,7 @@ pub enum PoolKind {
 }
 
 impl Placement {
-    /// Where earlier policies put the Service. `None` if they refused it or said nothing.
+    /// Where earlier policies put the Service. `None` if they refused it, closed it or said nothing.
     pub fn proposed(&self) -> Option<&Target> {
         self.proposed.as_ref()
     }
@@ -70,12 +72,27 @@ impl Placement {
         self.decide(Some(target.into_wire()), reason);
     }
 
-    /// Gives the Service a Warning event, which should say the fix. It keeps what it has in Azure.
+    /// Gives the Service a Warning event with this reason, and changes nothing else.
+    pub fn warn(&mut self, reason: &str) {
+        self.warning = Some(crate::remark(self.position, reason));
+    }
+
+    /// A new Service gets nothing. An existing one keeps working and its sources can be narrowed, but it gains no port,
+    /// source or address. It gets a Warning event with the reason, which should say the fix.
     pub fn refuse(&mut self, reason: &str) {
         self.decide(None, reason);
     }
 
+    /// The Service keeps its address and takes no traffic, for as long as the policy says so. No later policy can
+    /// place it. Closing most Services needs the allowance `closeMajority`.
+    pub fn close(&mut self, reason: &str) {
+        // A controller that does not know the extension still sees a refusal.
+        self.decide(None, reason);
+        self.closes = true;
+    }
+
     fn decide(&mut self, target: Option<types::Target>, reason: &str) {
+        self.closes = false;
         self.change = Some(types::Placement {
             service: self.position,
             target,
@@ -134,6 +151,8 @@ impl Placing {
             proposed: None,
             position,
             change: None,
+            closes: false,
+            warning: None,
         };
         let mut placements: Vec<_> = cluster.services.iter().zip(0..).map(undecided).collect();
         for proposed in &input.proposed {
@@ -147,14 +166,23 @@ impl Placing {
     }
 
     pub(crate) fn into_output(self) -> types::PlaceOutput {
-        let placements = self
-            .placements
-            .into_iter()
-            .filter_map(|placement| placement.change)
-            .collect();
+        let (mut placements, mut extensions) = (Vec::new(), Vec::new());
+        for placement in self.placements {
+            extensions.extend(placement.warning.map(|remark| ("warn".into(), remark)));
+            let Some(change) = placement.change else {
+                continue;
+            };
+            if placement.closes {
+                extensions.push((
+                    "close".into(),
+                    crate::remark(change.service, &change.reason),
+                ));
+            }
+            placements.push(change);
+        }
         types::PlaceOutput {
             placements,
-            extensions: Vec::new(),
+            extensions,
         }
     }
 }

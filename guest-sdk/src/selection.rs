@@ -39,6 +39,7 @@ pub struct Selection {
     pub pools: Vec<Pool>,
     ask_again_at: Option<Timestamp>,
     verdicts: &'static Verdicts,
+    extensions: Vec<(String, String)>,
 }
 
 /// What is to happen to a node in a pool.
@@ -90,6 +91,12 @@ impl Selection {
         self.ask_again_at = Some(self.ask_again_at.map_or(at, |earlier| earlier.min(at)));
     }
 
+    /// Gives the node a Warning event with this reason, and changes nothing else. A node's last warning counts.
+    pub fn warn(&mut self, node: &Node, reason: &str) {
+        self.extensions
+            .push(("warn".into(), crate::remark(node.index, reason)));
+    }
+
     pub(crate) fn read(input: &'static types::SelectInput) -> Self {
         let table = Table::read(&input.facts.table);
         let (cluster, nodes) = (
@@ -127,6 +134,7 @@ impl Selection {
             nodes,
             pools: pools.collect(),
             ask_again_at: None,
+            extensions: Vec::new(),
             verdicts,
         }
     }
@@ -139,7 +147,7 @@ impl Selection {
                 .collect(),
             verdicts: self.verdicts.take(),
             ask_again_at: self.ask_again_at,
-            extensions: Vec::new(),
+            extensions: self.extensions,
         }
     }
 }

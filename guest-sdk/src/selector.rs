@@ -32,8 +32,8 @@ struct Requirement {
     operator: Operator,
     /// In the order written, which is how they are printed.
     values: Vec<String>,
-    /// Positions in `values`, sorted by value. A list may name thousands of nodes.
-    sorted: Vec<usize>,
+    /// Each value's hash and position, sorted. A list may name thousands of nodes, and comparing strings is dear.
+    sorted: Vec<(u64, usize)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -81,11 +81,17 @@ impl LabelSelector {
     }
 }
 
+/// FNV-1a.
+fn hash(text: &str) -> u64 {
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
 impl Requirement {
     fn new(key: String, operator: Operator, values: Vec<String>) -> Self {
         // A heap sorts in much less code than `sort` does, and components are compiled at every start.
-        let heap: BinaryHeap<_> = values.iter().zip(0..).collect();
-        let sorted = heap.into_sorted_vec().iter().map(|(_, at)| *at).collect();
+        let heap: BinaryHeap<_> = values.iter().map(|value| hash(value)).zip(0..).collect();
+        let sorted = heap.into_sorted_vec();
         Self {
             key,
             operator,
@@ -95,8 +101,12 @@ impl Requirement {
     }
 
     fn lists(&self, value: &str) -> bool {
-        let compare = |at: &usize| self.values[*at].as_str().cmp(value);
-        self.sorted.binary_search_by(compare).is_ok()
+        let hash = hash(value);
+        let first = self.sorted.partition_point(|(other, _)| *other < hash);
+        let mut alike = self.sorted[first..]
+            .iter()
+            .take_while(|(other, _)| *other == hash);
+        alike.any(|(_, at)| self.values[*at] == value)
     }
 
     fn parse(term: &str) -> Result<Self, String> {

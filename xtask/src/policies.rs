@@ -12,9 +12,10 @@ use xtask::cargo::{cargo, root, run};
 use crate::wasm_target::{self, TARGET};
 
 /// Each crate of `policies/`, and where its component goes.
-const COMPONENTS: [(&str, &str); 5] = [
+const COMPONENTS: [(&str, &str); 6] = [
     ("default", BUILT_IN),
     ("drain", BUILT_IN),
+    ("rules", BUILT_IN),
     ("selector", BUILT_IN),
     ("spread", BUILT_IN),
     ("faulty", "tests/fixtures"),

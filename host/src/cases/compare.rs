@@ -1,12 +1,16 @@
 //! Holds a decision against what a case expects, and words the differences.
 
-use std::{collections::BTreeSet, fmt::Write, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 
 use super::format::{Expectations, Wait, service_key};
 use crate::{
-    model::{Decision, Membership, Placement, PoolDecision, Topology, Verdict},
+    model::{Decision, Membership, Placement, PoolDecision, Subject, Topology, Verdict},
     policy::Evaluation,
 };
 
@@ -48,6 +52,7 @@ pub fn failures(
             .map(|(name, text)| actual.reason(name, text)),
     );
     checks.extend(expect.held.iter().map(|names| actual.held(names)));
+    checks.extend(expect.warnings.iter().map(|texts| actual.warnings(texts)));
     checks.extend(expect.ask_again_in.map(|wait| actual.ask_again(wait)));
     ensure!(
         !checks.is_empty() || expect.error.is_some(),
@@ -114,7 +119,7 @@ impl Actual<'_> {
                 pools.join(", ")
             );
             for (service, placement) in self.decision.placements.iter().take(MAX_LINES) {
-                if let Placement::Refused(why) = placement {
+                if let Placement::Refused(why) | Placement::Closed(why) = placement {
                     let _ = write!(
                         message,
                         "\n  {service} is refused by {}: {}",
@@ -210,6 +215,7 @@ impl Actual<'_> {
         let snapshot = self.topology.snapshot;
         let (actual, why) = match self.placement_of(name)? {
             Placement::Refused(why) => ("refused".into(), why),
+            Placement::Closed(why) => ("closed".into(), why),
             Placement::Placed(target, why) => {
                 let (settings, service) = (
                     &snapshot.settings,
@@ -253,7 +259,7 @@ impl Actual<'_> {
         let is_service =
             self.topology.host_position(name).is_none() && self.placement_of(name).is_ok();
         let reasons: BTreeSet<String> = if is_service || name.contains('/') {
-            let (Placement::Placed(_, why) | Placement::Refused(why)) = self.placement_of(name)?;
+            let why = self.placement_of(name)?.why();
             [format!("{}: {}", why.policy, why.reason)].into()
         } else {
             self.verdicts(self.position(name)?).map(explain).collect()
@@ -285,6 +291,34 @@ impl Actual<'_> {
             &actual,
             why,
         )
+    }
+
+    /// Exactly these Services and nodes are warned of, each with its text.
+    fn warnings(&self, expected: &BTreeMap<String, String>) -> Check {
+        let is_about = |name: &str, subject: &Subject| match subject {
+            Subject::Node(node) => **node == *name,
+            Subject::Service(key) => *key == service_key(name),
+        };
+        let actual = &self.decision.warnings;
+        let missing = expected.iter().filter(|(name, text)| {
+            !(actual.iter())
+                .any(|(subject, why)| is_about(name, subject) && why.reason.contains(*text))
+        });
+        let missing: Vec<_> = missing
+            .map(|(name, text)| format!("\n  - {name}: {text}"))
+            .collect();
+        let is_named = |subject| expected.keys().any(|name| is_about(name, subject));
+        if missing.is_empty() && actual.iter().all(|(subject, _)| is_named(subject)) {
+            return Ok(());
+        }
+        let actual = actual.iter().take(MAX_LINES);
+        let actual: String = actual
+            .map(|(subject, why)| format!("\n  + {subject}: {}", why.reason))
+            .collect();
+        Err(format!(
+            "warnings (- expected, + actual){}{actual}",
+            missing.concat()
+        ))
     }
 
     fn ask_again(&self, Wait(expected): Wait) -> Check {

@@ -138,6 +138,7 @@ pub struct ServiceSketch {
     pub ports: Option<Vec<ShortPort>>,
     pub families: Option<Vec<Family>>,
     pub local: Option<bool>,
+    pub source_ranges: Option<Vec<String>>,
     pub endpoints: Option<Vec<Text>>,
 }
 
@@ -168,6 +169,7 @@ pub struct Expectations {
     pub placement: BTreeMap<String, String>,
     pub reasons: BTreeMap<String, String>,
     pub held: Option<Vec<String>>,
+    pub warnings: Option<BTreeMap<String, String>>,
     pub ask_again_in: Option<Wait>,
     pub error: Option<String>,
 }

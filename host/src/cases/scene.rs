@@ -217,6 +217,9 @@ fn add_service(
     if let Some(families) = &sketch.families {
         spec.ip_families.clone_from(families);
     }
+    if let Some(ranges) = &sketch.source_ranges {
+        spec.load_balancer_source_ranges.clone_from(ranges);
+    }
     if let Some(local) = sketch.local {
         spec.external_traffic_policy = if local { "Local" } else { "Cluster" }.into();
         spec.health_check_node_port = if local { 32_000 } else { 0 };

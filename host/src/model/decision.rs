@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Pool, PoolType, ResourceId, Text};
+use super::{Host, Pool, PoolType, ResourceId, Subject, Text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Decision {
@@ -13,6 +13,8 @@ pub struct Decision {
     pub placements: BTreeMap<Text, Placement>,
     /// One entry for each of `Topology::pools`.
     pub pools: BTreeMap<ResourceId, PoolDecision>,
+    /// What enforced policies warn of. It changes nothing.
+    pub warnings: Vec<(Subject, Why)>,
     /// When a policy wants to be asked again although nothing has changed.
     pub ask_again_at: Option<Timestamp>,
 }
@@ -20,16 +22,27 @@ pub struct Decision {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Placement {
     Placed(Target, Why),
-    /// The Service gets a Warning event, and keeps whatever it has in Azure.
+    /// The Service gets a Warning event, keeps whatever it has in Azure, and can only be tightened.
     Refused(Why),
+    /// The Service keeps its address and takes no traffic. No later policy can place it.
+    Closed(Why),
 }
 
 impl Placement {
     pub fn target(&self) -> Option<&Target> {
         match self {
             Self::Placed(target, _) => Some(target),
-            Self::Refused(_) => None,
+            Self::Refused(_) | Self::Closed(_) => None,
         }
+    }
+
+    pub fn why(&self) -> &Why {
+        let (Self::Placed(_, why) | Self::Refused(why) | Self::Closed(why)) = self;
+        why
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self, Self::Closed(_))
     }
 }
 

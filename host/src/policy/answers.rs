@@ -29,19 +29,47 @@ pub fn placements(
     output: wire::PlaceOutput,
     services: usize,
 ) -> Result<BTreeMap<usize, Placement>, String> {
-    let placements = output.placements.into_iter().map(|placement| {
-        let why = |reason: &str| Why {
-            policy: policy.clone(),
-            reason: printable(reason).into(),
-        };
+    let mut placements = BTreeMap::new();
+    for placement in output.placements {
         let placed = match placement.target.map(target) {
-            Some(Ok(target)) => Placement::Placed(target, why(&placement.reason)),
-            Some(Err(problem)) => Placement::Refused(why(&problem)),
-            None => Placement::Refused(why(&placement.reason)),
+            Some(Ok(target)) => Placement::Placed(target, why(policy, &placement.reason)),
+            Some(Err(problem)) => Placement::Refused(why(policy, &problem)),
+            None => Placement::Refused(why(policy, &placement.reason)),
         };
-        Ok((position(placement.service, services, "Service")?, placed))
+        placements.insert(position(placement.service, services, "Service")?, placed);
+    }
+    for (at, why) in remarks(policy, &output.extensions, "close", services, "Service")? {
+        placements.insert(at, Placement::Closed(why));
+    }
+    Ok(placements)
+}
+
+/// The extensions with this key, whose values are `POSITION:REASON`. An object's last one counts.
+pub fn remarks(
+    policy: &Text,
+    extensions: &[(String, String)],
+    key: &str,
+    count: usize,
+    noun: &str,
+) -> Result<BTreeMap<usize, Why>, String> {
+    let values = extensions.iter().filter(|(found, _)| found == key);
+    let remarks = values.map(|(_, value)| {
+        let (index, reason) = value
+            .split_once(':')
+            .and_then(|(index, reason)| Some((index.parse().ok()?, reason)))
+            .ok_or_else(|| {
+                format!("its answer has an extension `{key}` that is not POSITION:REASON")
+            })?;
+        Ok((position(index, count, noun)?, why(policy, reason)))
     });
-    placements.collect()
+    remarks.collect()
+}
+
+fn why(policy: &Text, reason: &str) -> Why {
+    Why {
+        policy: policy.clone(),
+        reason: printable(reason).into(),
+    }
 }
 
 /// A bad name may come from one Service's annotation, so it fails that Service and not the policy.
@@ -96,13 +124,9 @@ pub fn opinions(
             wire::Membership::Leave => Membership::Leave,
             wire::Membership::Keep => Membership::Keep,
         };
-        let why = Why {
-            policy: policy.clone(),
-            reason: printable(&verdict.reason).into(),
-        };
         Arc::new(Verdict {
             membership,
-            why,
+            why: why(policy, &verdict.reason),
             held: None,
         })
     });

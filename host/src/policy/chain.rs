@@ -43,6 +43,36 @@ pub struct Allowances {
     pub cut_egress: bool,
     /// It may keep more than half of the Ready nodes out of a shared pool.
     pub exclude_majority: bool,
+    /// It may take the last members out of a pool, which closes the pool's Services.
+    pub empty_pool: bool,
+    /// It may close more than half of the Services.
+    pub close_majority: bool,
+}
+
+impl Allowances {
+    /// Adds one by its name in a flag or in a PoolPolicy.
+    pub fn grant(&mut self, name: &str) -> anyhow::Result<()> {
+        *match name.trim() {
+            "cut-egress" | "cutEgress" => &mut self.cut_egress,
+            "exclude-majority" | "excludeMajority" => &mut self.exclude_majority,
+            "empty-pool" | "emptyPool" => &mut self.empty_pool,
+            "close-majority" | "closeMajority" => &mut self.close_majority,
+            other => anyhow::bail!(
+                "{other:?} is not one of cut-egress, exclude-majority, empty-pool and close-majority"
+            ),
+        } = true;
+        Ok(())
+    }
+
+    /// What either of the two allows.
+    pub fn union(self, other: Self) -> Self {
+        Self {
+            cut_egress: self.cut_egress || other.cut_egress,
+            exclude_majority: self.exclude_majority || other.exclude_majority,
+            empty_pool: self.empty_pool || other.empty_pool,
+            close_majority: self.close_majority || other.close_majority,
+        }
+    }
 }
 
 impl Link {

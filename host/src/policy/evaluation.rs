@@ -41,21 +41,25 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
     };
 
     let mut proposed = run.place(links, &mut reports, &mut input);
-    let failed_to_place = failure(&reports);
-    if failed_to_place.is_some() {
-        proposed.fill(None);
+    if let Some(why) = failure(&reports) {
+        rails::refuse_all(&mut proposed, &why);
     }
-    let unplaced = failed_to_place
-        .unwrap_or_else(|| nobody("no policy placed it; add the default policy to the chain"));
+    let unplaced = nobody("no policy placed it; add the default policy to the chain");
     let mut placements = run.placements(proposed, &unplaced);
     rails::guard_placements(topology, &mut placements);
 
     let pools = topology.pools(&placements);
     let mut input = input.into_select(topology, &pools);
-    let mut decisions = run.select(links, &mut reports, &mut input, pools);
+    let mut decisions = run.select(links, &mut reports, &mut input, &placements, pools);
     if let Some(why) = failure(&reports) {
         decisions = rails::freeze(topology, &run.current, &mut placements, &why);
     } else {
+        placements.extend(rails::close_unserved(
+            topology,
+            links,
+            &placements,
+            &decisions,
+        ));
         let default = links
             .iter()
             .find(|link| link.is_default())
@@ -82,10 +86,13 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
         .into_iter()
         .map(|decision| (decision.pool.id.clone(), decision))
         .collect();
+    let enforced = reports.iter().filter(|report| report.mode == Mode::Enforce);
+    let warnings = enforced.flat_map(|report| report.warnings.clone());
     Evaluation {
         decision: Decision {
             placements,
             pools,
+            warnings: warnings.collect(),
             ask_again_at: run.ask_again_at,
         },
         reports,
@@ -125,16 +132,20 @@ impl Run<'_> {
         input: &mut PlaceInput,
     ) -> Vec<Option<Placement>> {
         let services = &self.topology.services;
-        let mut proposed = vec![None; services.len()];
+        let mut proposed: Vec<Option<Placement>> = vec![None; services.len()];
         for (link, report) in links.iter().zip(reports) {
             input.propose(&proposed);
-            let answer =
-                call_place(link, report, input).map_err(|error| report.error = Some(error));
-            for (at, placement) in answer.unwrap_or_default() {
+            let answer = call_place(self.topology, link, report, input);
+            let mut answer =
+                (answer.map_err(|error| report.error = Some(error))).unwrap_or_default();
+            answer.retain(|at, _| !proposed[*at].as_ref().is_some_and(Placement::is_closed));
+            report.held_closures =
+                rails::guard_closures(links, link, &self.current, &proposed, &mut answer);
+            for (at, placement) in answer {
                 let before = proposed[at]
                     .as_ref()
                     .map_or(self.current[at].as_ref(), Placement::target);
-                if before != placement.target() {
+                if before != placement.target() || placement.is_closed() {
                     report
                         .moves
                         .push((services[at].key.clone(), placement.clone()));
@@ -186,6 +197,7 @@ impl Run<'_> {
         links: &[Link],
         reports: &mut [Report],
         input: &mut SelectInput,
+        placements: &BTreeMap<Text, Placement>,
         pools: Vec<Pool>,
     ) -> Vec<PoolDecision> {
         let undecided = keep(nobody("no policy decided about it"), None);
@@ -200,7 +212,7 @@ impl Run<'_> {
             .zip(reports)
             .filter(|(_, report)| report.error.is_none())
         {
-            let answer = call_select(link, report, input, &proposed)
+            let answer = call_select(self.topology, link, report, input, &proposed)
                 .map_err(|error| report.error = Some(error));
             let Ok((opinions, ask_again_at)) = answer else {
                 continue;
@@ -219,7 +231,7 @@ impl Run<'_> {
                     let removals = removals.get_or_insert_with(|| {
                         let default = default
                             .take()
-                            .unwrap_or_else(|| default_verdicts(input, &proposed));
+                            .unwrap_or_else(|| default_verdicts(self.topology, input, &proposed));
                         Removals::new(self.topology, links, &default)
                     });
                     held.extend(
@@ -232,7 +244,13 @@ impl Run<'_> {
             if link.is_default() && links.len() > 1 {
                 default = Some(next.clone());
             }
-            let next_guarded = rails::guard_members(self.topology, next.clone());
+            let next_guarded = rails::guard_members(self.topology, links, next.clone());
+            let alone = std::slice::from_ref(link);
+            let closed = rails::close_unserved(self.topology, alone, placements, &next_guarded);
+            report
+                .moves
+                .retain(|(service, _)| !closed.contains_key(service));
+            report.moves.extend(closed);
             let changes = guarded.iter().zip(&next_guarded).enumerate();
             report.effects = changes
                 .filter_map(|(at, (old, new))| self.effect(link, old, new, held.remove(&at)))
@@ -256,7 +274,7 @@ impl Run<'_> {
         link: &Link,
         old: &PoolDecision,
         new: &PoolDecision,
-        removals: Option<(usize, Text)>,
+        because: Option<Text>,
     ) -> Option<Effect> {
         let hosts = &self.topology.hosts;
         let names = |nodes: Vec<u32>| {
@@ -276,9 +294,7 @@ impl Run<'_> {
         let holds: Vec<_> = own
             .filter_map(|(_, verdict)| verdict.held.as_ref())
             .collect();
-        // A removal that was overruled, rather than put off, leaves no mark on the verdicts.
-        let (overruled, because) = removals.unzip();
-        let held = holds.len().max(overruled.unwrap_or(0));
+        let held = holds.len();
         (held > 0 || before != after).then(|| Effect {
             pool: new.pool.id.clone(),
             joins: names(without(&after, &before)),
@@ -290,11 +306,15 @@ impl Run<'_> {
 }
 
 /// What the default policy would decide, for a chain that does not start with it.
-fn default_verdicts(input: &mut SelectInput, proposed: &[PoolDecision]) -> Vec<PoolDecision> {
+fn default_verdicts(
+    topology: &Topology,
+    input: &mut SelectInput,
+    proposed: &[PoolDecision],
+) -> Vec<PoolDecision> {
     let mut decisions = proposed.to_vec();
-    let answer = Link::default_policy()
-        .ok()
-        .and_then(|link| call_select(&link, &mut Report::default(), input, proposed).ok());
+    let answer = Link::default_policy().ok().and_then(|link| {
+        call_select(topology, &link, &mut Report::default(), input, proposed).ok()
+    });
     for (at, opinion) in answer.into_iter().flat_map(|(opinions, _)| opinions) {
         opinion.apply(&mut decisions[at]);
     }
@@ -302,6 +322,7 @@ fn default_verdicts(input: &mut SelectInput, proposed: &[PoolDecision]) -> Vec<P
 }
 
 fn call_place(
+    topology: &Topology,
     link: &Link,
     report: &mut Report,
     input: &PlaceInput,
@@ -312,14 +333,24 @@ fn call_place(
         hooks.call_place(store, &settings, &input.wire)
     });
     report.add(usage);
-    answers::placements(
-        &link.name,
+    let (output, services) = (
         answer?.map_err(|error| printable(&error))?,
-        input.wire.facts.services.len(),
-    )
+        &topology.services,
+    );
+    let warnings = answers::remarks(
+        &link.name,
+        &output.extensions,
+        "warn",
+        services.len(),
+        "Service",
+    )?;
+    let placements = answers::placements(&link.name, output, services.len())?;
+    report.warn(warnings, |at| services[at].subject());
+    Ok(placements)
 }
 
 fn call_select(
+    topology: &Topology,
     link: &Link,
     report: &mut Report,
     input: &mut SelectInput,
@@ -333,8 +364,9 @@ fn call_select(
     });
     report.add(usage);
     let output = answer?.map_err(|error| printable(&error))?;
-    Ok((
-        answers::opinions(&link.name, &output, proposed.len(), input.wire.nodes.len())?,
-        output.ask_again_at,
-    ))
+    let hosts = &topology.hosts;
+    let warnings = answers::remarks(&link.name, &output.extensions, "warn", hosts.len(), "node")?;
+    let opinions = answers::opinions(&link.name, &output, proposed.len(), hosts.len())?;
+    report.warn(warnings, |at| hosts[at].node.subject());
+    Ok((opinions, output.ask_again_at))
 }

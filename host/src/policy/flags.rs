@@ -19,7 +19,7 @@ pub struct PolicyFlags {
     /// A policy's settings: a YAML or JSON file, or the object itself in braces
     #[arg(long = "policy-settings", value_name = "NAME=FILE|{...}")]
     pub settings: Vec<String>,
-    /// Lift guard rails for a policy: cut-egress, exclude-majority or both
+    /// Lift guard rails for a policy: cut-egress, exclude-majority, empty-pool or close-majority
     #[arg(long = "policy-allow", value_name = "NAME=ALLOWANCE,...")]
     pub allowances: Vec<String>,
     /// Leave the default policy out of the chain
@@ -57,13 +57,7 @@ impl Chain {
         for flag in &flags.allowances {
             let (link, allowances) = addressee(&mut links, flag).context("--policy-allow")?;
             for allowance in allowances.split(',') {
-                match allowance.trim() {
-                    "cut-egress" | "cutEgress" => link.allow.cut_egress = true,
-                    "exclude-majority" | "excludeMajority" => link.allow.exclude_majority = true,
-                    other => bail!(
-                        "--policy-allow: {other:?} is neither cut-egress nor exclude-majority"
-                    ),
-                }
+                link.allow.grant(allowance).context("--policy-allow")?;
             }
         }
         for Link {

@@ -19,7 +19,8 @@ macro_rules! built_in {
 }
 
 /// `cargo xtask policies` builds these from `policies/`.
-pub static BUILT_IN: [(&str, &[u8]); 4] = built_in!["default", "drain", "selector", "spread"];
+pub static BUILT_IN: [(&str, &[u8]); 5] =
+    built_in!["default", "drain", "rules", "selector", "spread"];
 pub(super) const DEFAULT: &str = "default";
 
 /// How many programs that nothing uses stay compiled, for a retry or a roll-back.

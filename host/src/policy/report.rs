@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{Link, Mode, Opinion, sandbox::Usage};
-use crate::model::{Decision, Placement, ResourceId, Text};
+use crate::model::{Decision, Placement, ResourceId, Subject, Text, Why};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evaluation {
@@ -26,8 +26,12 @@ pub struct Report {
     pub log: Vec<String>,
     /// How members differ with this link from the chain before it, after the guard rails.
     pub effects: Vec<Effect>,
-    /// The Services, by `namespace/name`, whose placement it changes.
+    /// The Services, by `namespace/name`, that it places elsewhere, refuses or closes.
     pub moves: Vec<(Text, Placement)>,
+    /// How many Services a guard rail keeps it from closing, and why.
+    pub held_closures: Option<(usize, Text)>,
+    /// The Services and nodes that it warns of.
+    pub warnings: Vec<(Subject, Why)>,
     /// All that it said about Services. Only `Chain::explain` fills this.
     pub placements: BTreeMap<Text, Placement>,
     /// All that it said about pools, before any guard rail. Only `Chain::explain` fills this.
@@ -69,6 +73,15 @@ impl Report {
         self.log.extend(usage.log);
     }
 
+    pub(super) fn warn(
+        &mut self,
+        warnings: BTreeMap<usize, Why>,
+        subject: impl Fn(usize) -> Subject,
+    ) {
+        let warnings = warnings.into_iter().map(|(at, why)| (subject(at), why));
+        self.warnings.extend(warnings);
+    }
+
     pub fn joins(&self) -> usize {
         self.effects.iter().map(|effect| effect.joins.len()).sum()
     }
@@ -78,6 +91,7 @@ impl Report {
     }
 
     pub fn held(&self) -> usize {
-        self.effects.iter().map(|effect| effect.held).sum()
+        let members: usize = self.effects.iter().map(|effect| effect.held).sum();
+        members + self.held_closures.as_ref().map_or(0, |(count, _)| *count)
     }
 }

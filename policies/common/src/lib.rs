@@ -2,7 +2,7 @@
 
 mod standing;
 
-use poolkeeper_sdk::{LabelSelector, Pool};
+use poolkeeper_sdk::{LabelSelector, Pool, PoolKind, Service};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -21,6 +21,26 @@ pub struct Pools {
     /// The pool must serve a Service whose labels match.
     #[serde(default, deserialize_with = "given")]
     services: Option<LabelSelector>,
+    /// The kinds of pool.
+    #[serde(default, deserialize_with = "given")]
+    kinds: Option<Vec<Kind>>,
+    /// The pool's name in Azure, or the one that a policy gave it.
+    #[serde(default, deserialize_with = "given")]
+    names: Option<Vec<String>>,
+    /// The pool must serve a Service in one of these namespaces.
+    #[serde(default, deserialize_with = "given")]
+    namespaces: Option<Vec<String>>,
+    /// The pool must serve a Service whose namespace's labels match.
+    #[serde(default, deserialize_with = "given")]
+    namespace_labels: Option<LabelSelector>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Kind {
+    Shared,
+    Named,
+    PerService,
 }
 
 impl Pools {
@@ -33,15 +53,42 @@ impl Pools {
                 && (end.is_empty() || (pool.internal && end.eq_ignore_ascii_case("-internal")))
         };
         let is_named = |names: &Vec<String>| names.iter().any(names_it);
-        let serves = |selector: &LabelSelector| {
-            pool.services
-                .iter()
-                .any(|service| selector.matches(service.labels))
+        let has_kind = |kind: &Kind| {
+            matches!(
+                (kind, &pool.kind),
+                (Kind::Shared, PoolKind::Shared)
+                    | (Kind::Named, PoolKind::Named(_))
+                    | (Kind::PerService, PoolKind::PerService)
+            )
+        };
+        let has_name = |name: &String| {
+            name.eq_ignore_ascii_case(pool.name)
+                || matches!(&pool.kind, PoolKind::Named(given) if given.eq_ignore_ascii_case(name))
+        };
+        let is_chosen = |service: &&Service| {
+            let has_namespace =
+                |names: &Vec<String>| names.iter().any(|name| name == service.namespace);
+            let matches = |selector: &Option<LabelSelector>, labels| {
+                selector
+                    .as_ref()
+                    .is_none_or(|selector| selector.matches(labels))
+            };
+            matches(&self.services, service.labels)
+                && matches(&self.namespace_labels, service.namespace_labels)
+                && self.namespaces.as_ref().is_none_or(has_namespace)
         };
         self.internal
             .is_none_or(|internal| internal == pool.internal)
             && self.load_balancers.as_ref().is_none_or(is_named)
-            && self.services.as_ref().is_none_or(serves)
+            && self
+                .kinds
+                .as_ref()
+                .is_none_or(|kinds| kinds.iter().any(has_kind))
+            && self
+                .names
+                .as_ref()
+                .is_none_or(|names| names.iter().any(has_name))
+            && pool.services.iter().any(is_chosen)
     }
 }
 

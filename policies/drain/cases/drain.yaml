@@ -28,14 +28,15 @@ cases:
   - name: an unready node leaves when its time is up, and a recovered one rejoins
     settings: {unreadyFor: 5m}
     nodes:
+      steady:
       recovered: {since: 1s}
       brief: {ready: false, since: 1m}
       long: {ready: unknown, since: 5m}
       stopped: {ready: unknown, since: 1h, power: deallocated}
     pools:
-      kubernetes/kubernetes: {members: [brief, long, stopped], services: [default/web]}
+      kubernetes/kubernetes: {members: [steady, brief, long, stopped], services: [default/web]}
     expect:
-      members: {kubernetes/kubernetes: [recovered, brief, stopped]}
+      members: {kubernetes/kubernetes: [steady, recovered, brief, stopped]}
       askAgainIn: 4m
 
   - name: a node keeps its way to the internet

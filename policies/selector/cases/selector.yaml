@@ -105,3 +105,71 @@ cases:
       kubernetes/default-web: {members: [edge], services: [default/web]}
     expect:
       members: {kubernetes/default-web: [edge]}
+
+  - name: no guard rail admits the nodes that it keeps out, though they are the majority
+    settings: {nodes: "!spot"}
+    nodes: {steady: {count: 2}, spot: {count: 6, labels: {spot: "yes"}}}
+    pools:
+      kubernetes/kubernetes: {members: [steady-1], services: [default/web]}
+    expect:
+      members: {kubernetes/kubernetes: [steady-1, steady-2]}
+      held: []
+
+  - name: a pool that is below half loses no member without the allowance, and gains none that is kept out
+    settings: {nodes: "!spot"}
+    nodes: {steady: {}, spot: {count: 3, labels: {spot: "yes"}}}
+    pools:
+      kubernetes/kubernetes: {members: [steady, spot-1], services: [default/web]}
+    expect:
+      members: {kubernetes/kubernetes: [steady, spot-1]}
+      held: [spot-1]
+      reasons: {spot-1: excludeMajority}
+
+  - name: a Service's own selector narrows the admin's
+    settings: {nodes: "!gpu"}
+    nodes: &gpus
+      edge: {labels: {tier: edge}}
+      gpu: {labels: {tier: edge, gpu: "yes"}}
+      plain:
+    services: &picky
+      web:
+      shop/picky: {annotations: {poolkeeper.io/node-selector: tier=edge}}
+    expect:
+      members: {kubernetes/kubernetes: [edge, plain], kubernetes/kubernetes.pool.nodes-4779df6e0635b751: [edge]}
+
+  - name: an admin can leave dedicated pools out by their kind
+    settings: {nodes: "!gpu", pools: {kinds: [shared]}}
+    nodes: *gpus
+    services: *picky
+    expect:
+      members: {kubernetes/kubernetes: [edge, plain], kubernetes/kubernetes.pool.nodes-4779df6e0635b751: [edge, gpu]}
+
+  - name: pools can be chosen by name and namespace
+    settings: {nodes: "!gpu", pools: {names: [nodes-4779df6e0635b751], namespaces: [shop], namespaceLabels: team=a}}
+    nodes: *gpus
+    services: *picky
+    namespaces: {shop: {team: a}}
+    expect:
+      members: {kubernetes/kubernetes: [edge, gpu, plain], kubernetes/kubernetes.pool.nodes-4779df6e0635b751: [edge]}
+
+  - name: with the allowance it empties a pool, which closes the pool's Service
+    settings: {nodes: cleared}
+    allow: {excludeMajority: true, emptyPool: true}
+    nodes: *gpus
+    pools:
+      kubernetes/kubernetes: {members: [edge], services: [default/web]}
+    expect:
+      members: {kubernetes/kubernetes: []}
+      placement: {web: closed}
+      reasons: {web: do not match cleared}
+
+  - name: with the allowance a Local Service is closed once no node with its pods may be a member
+    settings: {nodes: "!gpu"}
+    allow: {emptyPool: true}
+    nodes: *gpus
+    services: {web: {}, local: {local: true, endpoints: [gpu]}}
+    pools:
+      kubernetes/kubernetes: {members: [edge, gpu, plain], services: [web, local]}
+    expect:
+      members: {kubernetes/kubernetes: [edge, plain]}
+      placement: {web: kubernetes, local: closed}

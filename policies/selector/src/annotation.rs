@@ -1,21 +1,22 @@
 //! The node selector that a Service names. Any tenant can write one, so what it may cost is bounded.
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap};
 
 use common::stable_hash;
-use poolkeeper_sdk::{LabelSelector, Pool, PoolKind, Service};
+use poolkeeper_sdk::{LabelSelector, Node, Pool, PoolKind, Service};
 
 pub const ANNOTATION: &str = "poolkeeper.io/node-selector";
 /// What the names of dedicated pools begin with.
 pub const DEDICATED: &str = "nodes-";
 /// Each term is tried on each node. A long list in one term costs little.
 const MAX_TERMS: usize = 20;
+/// Twice the most nodes that a cluster has.
+const MAX_VALUES: usize = 10_000;
 /// A reason is handled once for each node that it applies to.
 const MAX_QUOTED_BYTES: usize = 120;
 
 pub struct OwnSelector {
-    pub nodes: LabelSelector,
-    pub quoted: String,
+    pub filter: Filter,
     /// Services with the same selector share a pool. The name is short enough that the host never cuts it.
     pub pool_name: String,
 }
@@ -62,6 +63,11 @@ impl Annotations {
 }
 
 fn parse(text: &str) -> Parsed {
+    if text.bytes().filter(|byte| *byte == b',').count() >= MAX_VALUES {
+        return Err(format!(
+            "{ANNOTATION} has more than {MAX_VALUES} values; give the nodes a label in common"
+        ));
+    }
     let nodes: LabelSelector = text
         .parse()
         .map_err(|problem| format!("{ANNOTATION} is not a label selector: {problem}"))?;
@@ -72,18 +78,43 @@ fn parse(text: &str) -> Parsed {
         ));
     }
     Ok(OwnSelector {
-        quoted: quoted(&nodes),
         pool_name: format!("{DEDICATED}{:016x}", stable_hash(&nodes.to_string())),
-        nodes,
+        filter: Filter::new(nodes),
     })
 }
 
-/// The selector as a reason shows it.
-pub fn quoted(nodes: &LabelSelector) -> String {
-    let mut text = nodes.to_string();
-    if text.len() > MAX_QUOTED_BYTES {
-        text.truncate(text.floor_char_boundary(MAX_QUOTED_BYTES));
-        text.push_str("...");
+/// A selector that is tried once on each node, however many pools have it.
+pub struct Filter {
+    nodes: LabelSelector,
+    /// The selector as a reason shows it.
+    pub quoted: String,
+    reason: String,
+    /// By node.
+    matches: RefCell<Vec<Option<bool>>>,
+}
+
+impl Filter {
+    pub fn new(nodes: LabelSelector) -> Self {
+        let mut quoted = nodes.to_string();
+        if quoted.len() > MAX_QUOTED_BYTES {
+            quoted.truncate(quoted.floor_char_boundary(MAX_QUOTED_BYTES));
+            quoted.push_str("...");
+        }
+        Self {
+            nodes,
+            reason: format!("its labels do not match {quoted}"),
+            quoted,
+            matches: RefCell::default(),
+        }
     }
-    text
+
+    /// Why the node may not be a member, if so.
+    pub fn objection(&self, node: &Node) -> Option<&str> {
+        let mut known = self.matches.borrow_mut();
+        if known.len() <= node.index() {
+            known.resize(node.index() + 1, None);
+        }
+        let matches = known[node.index()].get_or_insert_with(|| self.nodes.matches(node.labels));
+        (!*matches).then_some(&self.reason)
+    }
 }

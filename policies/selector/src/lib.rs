@@ -4,12 +4,12 @@ mod annotation;
 
 use common::{Pools, Standing};
 use poolkeeper_sdk::{
-    Cluster, LabelSelector, Membership, Node, Placing, Policy, Pool, PoolKind, Selection, Target,
+    Cluster, LabelSelector, Node, Placing, Policy, Pool, PoolKind, Selection, Target,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::annotation::{ANNOTATION, Annotations, DEDICATED, quoted};
+use self::annotation::{ANNOTATION, Annotations, DEDICATED, Filter};
 
 /// Chooses members by label.
 #[derive(Deserialize, JsonSchema)]
@@ -24,7 +24,7 @@ struct Selector {
     /// Control-plane nodes that match join too, unless a label excludes them.
     #[serde(default)]
     include_control_plane: bool,
-    /// A Service annotated poolkeeper.io/node-selector gets a pool of the nodes that match, in place of `nodes`.
+    /// A Service annotated poolkeeper.io/node-selector gets a pool of the nodes that match both that and `nodes`.
     #[serde(default = "yes")]
     dedicated_pools: bool,
 }
@@ -42,11 +42,17 @@ impl Policy for Selector {
             let Some(proposed) = placement.proposed().cloned() else {
                 continue;
             };
-            match annotations.of(placement.service) {
-                Some(Err(problem)) => placement.refuse(problem),
-                Some(Ok(own)) if proposed.pool != PoolKind::PerService => {
+            match (annotations.of(placement.service), &proposed.pool) {
+                (Some(Err(problem)), _) => placement.refuse(problem),
+                // A pool of its own could have nodes that are kept out of that one.
+                (Some(Ok(own)), PoolKind::Named(name)) if *name != own.pool_name => {
+                    placement.warn(&format!(
+                        "{ANNOTATION} has no effect, since a policy puts it in the pool named {name}; remove the annotation"
+                    ));
+                }
+                (Some(Ok(own)), PoolKind::Shared) => {
                     let pool = PoolKind::Named(own.pool_name.clone());
-                    let reason = format!("its {ANNOTATION} is {}", own.quoted);
+                    let reason = format!("its {ANNOTATION} is {}", own.filter.quoted);
                     placement.place(Target::new(&proposed.load_balancer, pool), &reason);
                 }
                 _ => {}
@@ -57,49 +63,48 @@ impl Policy for Selector {
     fn select(settings: &Self, selection: &mut Selection) {
         let control_plane = settings.control_plane(selection.cluster, selection.nodes);
         let mut annotations = Annotations::new(settings.dedicated_pools);
-        let usual = settings.nodes.as_ref().map(|nodes| (nodes, quoted(nodes)));
+        let admins = settings
+            .nodes
+            .as_ref()
+            .map(|nodes| Filter::new(nodes.clone()));
         for pool in &mut selection.pools {
             let in_scope = settings
                 .pools
                 .as_ref()
                 .is_none_or(|pools| pools.contains(pool));
-            let own = match annotations.of_pool(pool) {
-                Some(Ok(own)) => Some((&own.nodes, own.quoted.as_str())),
-                Some(Err(problem)) => {
-                    pool.set_rest(Membership::Keep, problem);
-                    continue;
-                }
-                None => None,
+            let is_dedicated = settings.dedicated_pools
+                && matches!(&pool.kind, PoolKind::Named(name) if name.starts_with(DEDICATED));
+            let (own, kept_because) = match annotations.of_pool(pool) {
+                Some(Ok(own)) => (Some(&own.filter), None),
+                Some(Err(problem)) => (None, Some(problem.as_str())),
+                None => (
+                    None,
+                    is_dedicated.then_some("no Service names this pool's selector any more"),
+                ),
             };
-            if own.is_none()
-                && matches!(&pool.kind, PoolKind::Named(name) if name.starts_with(DEDICATED))
-            {
-                if settings.dedicated_pools {
-                    pool.set_rest(
-                        Membership::Keep,
-                        "no Service names this pool's selector any more",
-                    );
-                }
-                continue;
-            }
-            let usual = usual.as_ref().filter(|_| in_scope);
-            let nodes = own.or(usual.map(|(nodes, quoted)| (*nodes, quoted.as_str())));
-            if in_scope {
+            let filters = [admins.as_ref().filter(|_| in_scope), own];
+            let objection = |node: &Node| {
+                filters
+                    .iter()
+                    .flatten()
+                    .find_map(|filter| filter.objection(node))
+            };
+            if in_scope && kept_because.is_none() {
                 admit(
                     pool,
                     control_plane
                         .iter()
-                        .filter(|node| nodes.is_none_or(|(nodes, _)| nodes.matches(node.labels))),
+                        .filter(|node| objection(node).is_none()),
                 );
             }
-            if let Some((nodes, quoted)) = nodes {
-                let reason = format!("its labels do not match {quoted}");
-                for node in pool
-                    .proposed_members()
-                    .into_iter()
-                    .filter(|node| !nodes.matches(node.labels))
-                {
-                    pool.leave(node, &reason);
+            if filters.iter().all(Option::is_none) && kept_because.is_none() {
+                continue;
+            }
+            for node in pool.proposed_members() {
+                if let Some(reason) = objection(node) {
+                    pool.leave(node, reason);
+                } else if let Some(reason) = kept_because {
+                    pool.keep(node, reason);
                 }
             }
         }

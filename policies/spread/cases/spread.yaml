@@ -71,3 +71,12 @@ cases:
   - name: the limit cannot be zero
     settings: {max: 0}
     expect: {error: at least 1}
+
+  - name: maxPerZone holds even if another zone has no node
+    settings: {maxPerZone: 1}
+    allow: *most
+    nodes: {a: {count: 3, zone: "1"}, b: {count: 2, zone: "2"}}
+    pools:
+      kubernetes/kubernetes: {members: [a-2, b-1], services: [default/web]}
+    expect:
+      members: {kubernetes/kubernetes: [a-2, b-1]}

@@ -12,8 +12,13 @@ use serde::Deserialize;
 #[serde(rename_all = "camelCase")]
 struct Spread {
     /// The most members that a pool may have.
+    #[serde(default, deserialize_with = "common::given")]
     #[schemars(range(min = 1))]
-    max: u32,
+    max: Option<u32>,
+    /// The most members that a pool may have in one zone.
+    #[serde(default, deserialize_with = "common::given")]
+    #[schemars(range(min = 1))]
+    max_per_zone: Option<u32>,
     /// The pools that are limited. By default, all but per-Service ones.
     #[serde(default, deserialize_with = "common::given")]
     pools: Option<Pools>,
@@ -26,18 +31,25 @@ impl Policy for Spread {
     type Settings = Self;
 
     fn validate(settings: &Self) -> Result<(), String> {
-        if settings.max == 0 {
-            Err("max: must be at least 1".into())
-        } else {
-            Ok(())
+        match (settings.max, settings.max_per_zone) {
+            (None, None) => Err("missing field `max`; give it, `maxPerZone` or both".into()),
+            (Some(0), _) => Err("max: must be at least 1".into()),
+            (_, Some(0)) => Err("maxPerZone: must be at least 1".into()),
+            _ => Ok(()),
         }
     }
 
     fn select(settings: &Self, selection: &mut Selection) {
-        let reason = format!(
-            "the pool is limited to {} members, balanced over zones",
-            settings.max
-        );
+        let limits = [
+            settings
+                .max
+                .map(|max| format!("{max} members, balanced over zones")),
+            settings
+                .max_per_zone
+                .map(|max| format!("{max} in each zone")),
+        ];
+        let limits: Vec<_> = limits.into_iter().flatten().collect();
+        let reason = format!("the pool is limited to {}", limits.join(", and "));
         for pool in &mut selection.pools {
             if pool.kind == PoolKind::PerService
                 || !settings
@@ -61,7 +73,7 @@ impl Policy for Spread {
                         .into_iter()
                         .for_each(|node| pool.set(node, pool.proposed(node), &reason));
                 }
-                None => surplus(selection.cluster, pool, settings.max)
+                None => surplus(selection.cluster, pool, settings)
                     .for_each(|node| pool.leave(node, &reason)),
             }
         }
@@ -79,11 +91,11 @@ struct Rank {
     hash: u64,
 }
 
-/// The proposed members that are not among the best `max`.
+/// The proposed members that are past a limit.
 fn surplus(
     cluster: &Cluster,
     pool: &Pool,
-    max: u32,
+    settings: &Spread,
 ) -> impl Iterator<Item = &'static Node> + use<> {
     let rank = |node: &'static Node| {
         let can_join = pool.has_member(node) || pool.member_type == "ip" || node.machine.is_some();
@@ -110,7 +122,14 @@ fn surplus(
         *count += 1;
     }
     ranked.sort_unstable_by_key(|(rank, _)| *rank);
-    ranked.into_iter().skip(max as usize).map(|(_, node)| node)
+    let limit = |max: Option<u32>| max.map_or(usize::MAX, |max| max as usize);
+    let (mut room, per_zone) = (limit(settings.max), limit(settings.max_per_zone));
+    ranked.retain(|(rank, _)| {
+        let fits = room > 0 && rank.turn < per_zone;
+        room -= usize::from(fits);
+        !fits
+    });
+    ranked.into_iter().map(|(_, node)| node)
 }
 
 fn zone(node: &Node) -> &'static str {

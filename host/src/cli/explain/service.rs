@@ -74,8 +74,11 @@ impl ServiceFacts {
         let describe =
             |placement: &Placement| describe_placement(topology, &service.key, placement);
         let decided = |placement: &Placement| {
-            let (Placement::Placed(_, why) | Placement::Refused(why)) = placement;
-            format!("{} (policy {})", describe(placement), why.policy)
+            format!(
+                "{} (policy {})",
+                describe(placement),
+                placement.why().policy
+            )
         };
         Self {
             not_served: placement
@@ -84,7 +87,17 @@ impl ServiceFacts {
             internal: service.options.internal,
             addresses: service.ingress().collect(),
             policies: Said::by_each(evaluation, |report| {
-                report.placements.get(&service.key).map(describe)
+                let mut moves = report.moves.iter();
+                let moved = moves.find(|(key, _)| *key == service.key);
+                let placed = moved.map(|(_, placement)| placement);
+                let placed = placed.or(report.placements.get(&service.key)).map(describe);
+                let mut warnings = report.warnings.iter();
+                let warning = warnings.find(|(subject, _)| *subject == service.subject());
+                let warning = warning.map(|(_, why)| format!("warns: {}", why.reason));
+                placed
+                    .into_iter()
+                    .chain(warning)
+                    .reduce(|a, b| format!("{a}; {b}"))
             }),
             placement: placement.map(decided),
             frontends: topology

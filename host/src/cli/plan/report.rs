@@ -98,7 +98,9 @@ pub struct PolicySummary {
     pub mode: Mode,
     pub error: Option<String>,
     pub pools: Vec<PolicyEffect>,
+    /// The Services that it places elsewhere, refuses or closes.
     pub placements: Vec<Reason>,
+    pub warnings: Vec<Reason>,
 }
 
 #[derive(Serialize)]
@@ -305,6 +307,10 @@ impl PolicySummary {
             subject: Some(Subject::Service(service.clone())),
             reason: describe_placement(topology, service, placement),
         });
+        let warnings = report.warnings.iter().map(|(subject, why)| Reason {
+            subject: Some(subject.clone()),
+            reason: why.reason.to_string(),
+        });
         Self {
             name: report.name.clone(),
             digest: report.digest.clone(),
@@ -312,6 +318,7 @@ impl PolicySummary {
             error: report.error.clone(),
             pools: pools.collect(),
             placements: placements.collect(),
+            warnings: warnings.collect(),
         }
     }
 }
@@ -337,5 +344,6 @@ pub fn describe_placement(topology: &Topology, service: &str, placement: &Placem
             format!("{}, {pool}: {}", load_balancer.describe(), why.reason)
         }
         Placement::Refused(why) => format!("refused: {}", why.reason),
+        Placement::Closed(why) => format!("closed: {}", why.reason),
     }
 }

@@ -110,14 +110,19 @@ fn policy_lines(policy: &PolicySummary) -> Vec<String> {
             )
         }));
     }
-    let placed = policy.placements.iter().filter_map(|placed| {
-        Some(format!(
-            "moves {}: {}",
-            placed.subject.as_ref()?,
-            placed.reason
-        ))
-    });
-    lines.extend(placed);
+    let said = |verb: &str, said: &Reason| format!("{verb} {}", waiting_line(said));
+    lines.extend(policy.placements.iter().map(|placed| {
+        let is_moved = !["refused: ", "closed: "]
+            .iter()
+            .any(|word| placed.reason.starts_with(word));
+        said(if is_moved { "moves" } else { "says of" }, placed)
+    }));
+    lines.extend(
+        policy
+            .warnings
+            .iter()
+            .map(|warning| said("warns of", warning)),
+    );
     if lines.is_empty() {
         lines.push("changes nothing".into());
     }

@@ -140,8 +140,7 @@ fn with_candidates(mut links: Vec<Link>, flags: &PolicyFlags) -> Result<Chain> {
             Some(link) => {
                 link.program = candidate.program.clone();
                 link.mode = candidate.mode;
-                link.allow.cut_egress |= candidate.allow.cut_egress;
-                link.allow.exclude_majority |= candidate.allow.exclude_majority;
+                link.allow = link.allow.union(candidate.allow);
                 if !candidate.settings.is_null() {
                     link.settings = candidate.settings.clone();
                 }

@@ -10,7 +10,7 @@ use crate::{
     model::{
         LabelSelector, Labels, LoadBalancerProfile, PoolChoice, Service, Settings, Target,
         Topology, names,
-        service::{Pin, bounded},
+        service::{Access, Pin, bounded},
     },
     policy::wire,
 };
@@ -195,10 +195,33 @@ fn services<'a>(
                     .or_else(|| being_written(topology, service))
                     .as_ref()
                     .map(super::target),
-                extensions: NONE,
+                extensions: access(&service.access, strings),
             }
         });
     services.collect()
+}
+
+/// Who may reach a Service. A key repeats for each entry of a list, and is absent for `false`.
+fn access<'a>(access: &'a Access, strings: &mut Strings<'a>) -> wire::Pairs {
+    let flags = [
+        ("restricted", access.restricted),
+        ("denies-other-sources", access.deny_rest),
+        ("no-security-rules", access.unmanaged),
+    ];
+    let flags = flags.into_iter().filter(|(_, is_set)| *is_set);
+    let ranges = access.ranges.iter();
+    let tags = access.service_tags.iter();
+    let entries: Vec<_> = (flags.map(|(key, _)| (key, "true".into())))
+        .chain(ranges.map(|range| ("source-range", range.to_string())))
+        .chain(tags.map(|tag| ("service-tag", tag.clone())))
+        .collect();
+    let keys = strings.list(entries.iter().map(|(key, _)| *key), Strings::word);
+    let values = strings.list(&entries, |strings, (_, value)| strings.unique(value));
+    wire::Pairs {
+        keys: keys.start,
+        values: values.start,
+        count: keys.count,
+    }
 }
 
 /// Without this, a Service could be sent elsewhere while its first write is still in flight.

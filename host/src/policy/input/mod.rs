@@ -48,14 +48,11 @@ impl<'a> PlaceInput<'a> {
             .iter()
             .zip(0..)
             .filter_map(|(placement, service)| {
-                let (target, why) = match placement.as_ref()? {
-                    Placement::Placed(placed, why) => (Some(target(placed)), why),
-                    Placement::Refused(why) => (None, why),
-                };
+                let placement = placement.as_ref()?;
                 Some(wire::Placement {
                     service,
-                    target,
-                    reason: why.reason.to_string(),
+                    target: placement.target().map(target),
+                    reason: placement.why().reason.to_string(),
                 })
             });
         self.wire.proposed = proposed.collect();

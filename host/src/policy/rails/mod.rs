@@ -1,5 +1,7 @@
-//! Guard rails. They are in the host because a policy may be wrong.
+//! Guard rails. They are in the host because a policy may be wrong. They only hold: none admits a node that a
+//! policy keeps out.
 
+mod closures;
 mod joins;
 mod placements;
 mod removals;
@@ -7,23 +9,46 @@ mod removals;
 use std::collections::BTreeMap;
 
 pub use self::{
+    closures::{close_unserved, guard_closures},
     placements::{guard_placements, hold_moves_to_empty_pools},
     removals::Removals,
 };
-use super::verdicts::{hold, keep, name_nodes, unchanged, without};
+use super::{
+    Allowances, Link,
+    verdicts::{hold, keep, name_nodes, unchanged, without},
+};
 use crate::{
     model::{Placement, Pool, PoolChoice, PoolDecision, PoolType, Target, Text, Topology, Why},
     plan::{Servers, endpoints, running_nodes},
 };
 
+/// Those of the policy that gave a verdict.
+fn allowances_of(links: &[Link], why: &Why) -> Allowances {
+    let link = links.iter().find(|link| link.name == why.policy);
+    link.map(|link| link.allow).unwrap_or_default()
+}
+
+/// Why a rail holds what a policy asks, and the allowance that would lift it.
+fn forbidden(link: &Link, deed: &str, key: &str, flag: &str) -> String {
+    let name = &link.name;
+    format!(
+        "policy {name} may not {deed}; to permit it, allow {key} in its PoolPolicy or pass --policy-allow {name}={flag}"
+    )
+}
+
 /// Holds the joins that Azure would refuse, then the leaves that the planner's gate would not let through.
-pub fn guard_members(topology: &Topology, mut decisions: Vec<PoolDecision>) -> Vec<PoolDecision> {
+pub fn guard_members(
+    topology: &Topology,
+    links: &[Link],
+    mut decisions: Vec<PoolDecision>,
+) -> Vec<PoolDecision> {
     let mut joins = joins::Joins::new(topology);
     let mut running = None;
     for decision in &mut decisions {
         let wanted = decision.wanted_members(topology.hosts.len());
         joins.guard(decision, &without(&wanted, &decision.pool.members));
-        let leavers = without(&decision.pool.members, &wanted);
+        let mut leavers = without(&decision.pool.members, &wanted);
+        leavers.retain(|node| !allowances_of(links, &decision.verdict(*node).why).empty_pool);
         if leavers.is_empty() {
             continue;
         }
@@ -90,7 +115,7 @@ fn hold_last_members<'s>(
                     pool.id.describe(),
                     name_nodes(topology, &last),
                 ));
-                "a pool that serves a Service is never emptied; admit another node first".into()
+                "a pool that serves a Service is never emptied without the allowance emptyPool; admit another node first".into()
             }
         };
         hold(decision, &last, &because);
@@ -99,7 +124,7 @@ fn hold_last_members<'s>(
 
 /// Why the pool will have no member, if so.
 fn why_empty(topology: &Topology, decision: &PoolDecision) -> Option<String> {
-    // Members are never all taken out.
+    // Members are never all taken out while a Service is open.
     if !decision.pool.members.is_empty() {
         return None;
     }
@@ -200,7 +225,15 @@ fn may_have_unread_members(topology: &Topology, pool: &Pool) -> bool {
         && topology.hosts.iter().any(|host| host.holder.is_none())
 }
 
-/// After a policy has failed: no Service moves and no member changes.
+/// After a policy has failed to place. It may have refused or closed any Service, so none gains anything.
+pub fn refuse_all(proposed: &mut [Option<Placement>], why: &Why) {
+    for placement in proposed {
+        placement.take_if(|placement| !placement.is_closed());
+        placement.get_or_insert_with(|| Placement::Refused(why.clone()));
+    }
+}
+
+/// After a policy has failed: no Service moves or opens again, and no member changes.
 pub fn freeze(
     topology: &Topology,
     current: &[Option<Target>],
@@ -208,11 +241,16 @@ pub fn freeze(
     why: &Why,
 ) -> Vec<PoolDecision> {
     for (service, current) in topology.services.iter().zip(current) {
-        if let (Some(Placement::Placed(target, reason)), Some(current)) =
+        let (Some(placement @ Placement::Placed(..)), Some(current)) =
             (placements.get_mut(&service.key), current)
-            && target != current
-        {
-            (*target, *reason) = (current.clone(), why.clone());
+        else {
+            continue;
+        };
+        let mut attachments = topology.attachments(&service.prefix).iter();
+        if attachments.all(|at| at.rules.is_empty()) {
+            *placement = Placement::Refused(why.clone());
+        } else if placement.target() != Some(current) {
+            *placement = Placement::Placed(current.clone(), why.clone());
         }
     }
     let frozen = keep(why.clone(), Some(why.reason.clone()));

@@ -124,7 +124,7 @@ fn mistakes_in_flags_say_the_fix() {
     for (result, fix) in [
         (
             flags(&["drian"], &[], &[]),
-            "there are default, drain, selector, spread",
+            "there are default, drain, rules, selector, spread",
         ),
         (
             flags(&["missing.wasm"], &[], &[]),
@@ -142,7 +142,7 @@ fn mistakes_in_flags_say_the_fix() {
         (flags(&["drain"], &["drain=/dev/null"], &[]), "is empty"),
         (
             flags(&["drain"], &[], &["drain=all"]),
-            "neither cut-egress nor exclude-majority",
+            "is not one of cut-egress",
         ),
     ] {
         let error = format!("{:#}", result.unwrap_err());

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     model::{
-        FRONTENDS, Kind, Node, POOLS, PoolDecision, RULES, Resource, ResourceId, Service, Snapshot,
-        Topology,
+        FRONTENDS, Kind, Labels, Node, POOLS, PoolDecision, RULES, Resource, ResourceId, Service,
+        Snapshot, Topology,
     },
     policy::{Chain, Evaluation, Link},
 };
@@ -65,6 +65,29 @@ impl Fleet {
             .metadata
             .labels;
         *labels = labels.with([(key.into(), "true".into())]);
+        self
+    }
+
+    /// Gives every node 30 labels, about as many as a real one has.
+    pub fn usual_labels(mut self) -> Self {
+        let labels = (0..30).map(|number| {
+            (
+                format!("example.com/label-{number:02}").into(),
+                "true".into(),
+            )
+        });
+        let labels = Labels::default().with(labels);
+        for node in self.0.cluster.nodes.values_mut() {
+            Arc::make_mut(node).metadata.labels = labels.clone();
+        }
+        self
+    }
+
+    pub fn annotate(mut self, service: &str, key: &str, value: &str) -> Self {
+        let service = self.0.cluster.services.get_mut(service).unwrap();
+        let mut manifest = service.manifest.clone();
+        manifest.metadata.annotations = [(key, value)].into_iter().collect();
+        *service = Arc::new(Service::from(manifest));
         self
     }
 

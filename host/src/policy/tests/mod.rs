@@ -3,6 +3,7 @@
 mod chain;
 mod faults;
 mod fleet;
+mod large_clusters;
 mod loading;
 mod long_annotations;
 

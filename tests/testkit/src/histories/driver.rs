@@ -397,8 +397,8 @@ fn links(policies: Policies) -> Vec<Link> {
     };
     let program = Program::built_in(name).map_err(|error| error.to_string());
     let allow = Allowances {
-        cut_egress: false,
         exclude_majority: true,
+        ..Allowances::default()
     };
     vec![Link {
         name: name.into(),

@@ -87,6 +87,39 @@ async fn the_tutorial_takes_a_policy_from_nothing_to_live() {
     assert_eq!(world.controllers().len(), 1);
 }
 
+#[tokio::test]
+async fn kubectl_apply_makes_the_rule_in_the_readme_live() {
+    let page = fs::read_to_string(checkout("README.md")).unwrap();
+    let manifest = page
+        .split("```yaml\n")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    let world = World::new().await;
+    world.install_crd().await;
+    let steady = world.add(Machines::scale_set("pool", 2)).await;
+    let spot = world.add(Machines::scale_set("spot", 1).spot()).await;
+    world.start();
+    world.expose(Service::new("web")).await;
+    world
+        .expect_serving("web", &[steady.clone(), spot].concat())
+        .await;
+
+    let file = world.folder().join("rule.yaml");
+    fs::write(&file, manifest).unwrap();
+    let mut kubectl = world.command(KUBECTL.path().unwrap());
+    kubectl
+        .env("KUBECONFIG", world.kubeconfig_file())
+        .args(["apply", "-f"])
+        .arg(file);
+    Output::within(Duration::from_secs(60), kubectl)
+        .await
+        .success();
+    world.expect_serving("web", &steady).await;
+}
+
 /// Keeps the SDK's compiled dependencies from one run to the next.
 fn building_shell() -> Command {
     let mut shell = Command::new("bash");

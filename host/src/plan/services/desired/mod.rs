@@ -1,4 +1,5 @@
 //! What should be true in Azure in the end. A Service that is invalid, refused or past a limit wants what it has.
+//! A closed one wants only its address.
 
 mod additional;
 mod claims;
@@ -13,10 +14,11 @@ mod rules;
 mod security;
 mod service;
 mod terms;
+mod verdicts;
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{claims::Claims, limits::Limits};
 pub use self::{
@@ -46,6 +48,8 @@ pub struct Desired<'a> {
     /// The Services whose manifests can be met, oldest first.
     pub services: Vec<DesiredService<'a>>,
     by_prefix: FxHashMap<Text, usize>,
+    /// The prefixes of the Services that a policy has closed.
+    closed: FxHashSet<Text>,
     pub security: DesiredSecurity,
     /// One for each load balancer that exists.
     pub load_balancers: BTreeMap<ResourceId, DesiredLoadBalancer<'a>>,
@@ -85,8 +89,10 @@ impl<'a> Desired<'a> {
         let mut findings = Findings::default();
         let mut desired = Self {
             members: members::wanted(world.topology, decision),
+            closed: verdicts::closed(world.topology, decision),
             ..Self::default()
         };
+        verdicts::warn(decision, &mut findings);
         desired.security = DesiredSecurity::new(world);
         desired.resolve_services(world, decision, &mut findings);
         desired.secure_additional_addresses(world, &mut findings);
@@ -125,6 +131,10 @@ impl<'a> Desired<'a> {
                 findings.warn(service.subject(), INVALID_ANNOTATION, mistake);
             }
             let resolved = match decision.placements.get(&service.key) {
+                Some(Placement::Closed(why)) => fix(format!(
+                    "policy {} has closed it, so it takes no traffic: {}",
+                    why.policy, why.reason
+                )),
                 _ if !service.problems.is_empty() => {
                     Err(Wait::Needs("its annotations to be corrected".into()))
                 }

@@ -43,6 +43,7 @@ impl Desired<'_> {
         let desired = match world.owners.of(Some(&flow.owner)) {
             Ownership::Foreign => return Fate::Foreign,
             Ownership::Leaving(_) | Ownership::Abandoned => return Fate::Withdrawn,
+            Ownership::Served(_) if self.closed.contains(&flow.owner) => return Fate::Withdrawn,
             Ownership::Served(service) => self.service(&service.prefix),
         };
         let Some(desired) = desired else {
@@ -122,7 +123,12 @@ pub(super) fn listed_sources(service: &Service, family: Family, internal: bool) 
 }
 
 /// What the Service's own security rules and Azure's default rules admit together.
-fn permitted(service: &Service, family: Family, internal: bool, is_on_nodes: bool) -> Sources {
+pub(super) fn permitted(
+    service: &Service,
+    family: Family,
+    internal: bool,
+    is_on_nodes: bool,
+) -> Sources {
     let mut sources = listed_sources(service, family, internal);
     if (internal || is_on_nodes) && !service.access.deny_rest {
         sources.add_tag(VIRTUAL_NETWORK);

@@ -22,8 +22,8 @@ fn selector(settings: Value) -> Link {
         settings,
         mode: Mode::Enforce,
         allow: Allowances {
-            cut_egress: false,
             exclude_majority: true,
+            ..Allowances::default()
         },
     }
 }

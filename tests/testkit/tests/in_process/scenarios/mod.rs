@@ -16,3 +16,4 @@ mod provider_ids;
 mod restrictions;
 mod sharing;
 mod unread;
+mod verdicts;

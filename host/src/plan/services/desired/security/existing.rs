@@ -8,7 +8,10 @@ use crate::{
         Family, Filter, ResourceId, Service, Settings, Sources, Text, VIRTUAL_NETWORK, is_private,
     },
     plan::services::{
-        desired::{Desired, DesiredService, Fate, Findings, additional, terms::listed_sources},
+        desired::{
+            Desired, DesiredService, Fate, Findings, additional,
+            terms::{listed_sources, permitted},
+        },
         observe::{Admission, Flow, Ownership, World},
     },
 };
@@ -44,12 +47,23 @@ impl<'a> Desired<'a> {
                 .push(flow);
         }
         for ((owner, _, keeps_sources), flows) in groups {
-            let Some(permitted) = self.terms(world, flows[0]).permitted else {
+            let served = match world.owners.of(Some(owner)) {
+                Ownership::Served(served) => Some(served),
+                _ => None,
+            };
+            // Turning its security rules off could open it, so a Service that keeps what it has keeps those too.
+            let kept = served.filter(|_| {
+                self.service(owner).is_none() && world.settings.security_group.is_some()
+            });
+            let first = flows[0];
+            let Some(permitted) = self.terms(world, first).permitted.or_else(|| {
+                kept.map(|kept| permitted(kept, first.family, first.internal, first.is_on_nodes()))
+            }) else {
                 continue;
             };
-            let service = world.owners.of(Some(owner)).service();
-            let place = self.place_of(world, &flows, service);
-            let must_deny = matches!(world.owners.of(Some(owner)), Ownership::Served(served) if served.access.deny_rest);
+            let place = self.place_of(world, &flows, world.owners.of(Some(owner)).service());
+            let must_deny =
+                served.is_some_and(|served| served.access.deny_rest && !served.access.unmanaged);
             let permitted = if keeps_sources {
                 permitted
             } else {
@@ -179,7 +193,10 @@ impl<'a> Desired<'a> {
                 is_on_nodes: false,
                 is_shared: false,
             };
-            let permitted = listed_sources(service, family, is_private(address));
+            let permitted = match self.closed.contains(&service.prefix) {
+                true => Sources::default(),
+                false => listed_sources(service, family, is_private(address)),
+            };
             let filters = place.kept_filters(world, &permitted, false, false);
             self.security.want_what_fits(
                 world,

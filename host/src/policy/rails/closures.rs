@@ -1,0 +1,117 @@
+//! Which Services a policy may close: by its verdict, or by leaving them no member.
+
+use std::collections::BTreeMap;
+
+use super::{allowances_of, forbidden};
+use crate::{
+    model::{Membership, Placement, Pool, PoolDecision, Target, Text, Topology, Why, names},
+    plan::{Servers, endpoints, running_nodes},
+    policy::Link,
+};
+
+/// Turns a link's closures into refusals if most Services would be closed. Returns how many, and why.
+///
+/// Only Services that have an address count. A closed one keeps its own, so closures cannot creep past the limit.
+pub fn guard_closures(
+    links: &[Link],
+    link: &Link,
+    current: &[Option<Target>],
+    proposed: &[Option<Placement>],
+    answer: &mut BTreeMap<usize, Placement>,
+) -> Option<(usize, Text)> {
+    let counts = |at: usize, placement: &Placement| {
+        current[at].is_some()
+            && placement.is_closed()
+            && !allowances_of(links, placement.why()).close_majority
+    };
+    let own: Vec<_> = answer
+        .iter_mut()
+        .filter(|(at, placement)| counts(**at, placement))
+        .collect();
+    let earlier = proposed
+        .iter()
+        .enumerate()
+        .filter(|(at, placement)| placement.as_ref().is_some_and(|one| counts(*at, one)));
+    let (held, all) = (own.len(), current.iter().flatten().count());
+    let closed = held + earlier.count();
+    // One Service is never a mass closure, even if it is the only one.
+    if held == 0 || closed == 1 || 2 * closed <= all {
+        return None;
+    }
+    let deed = "close more than half of the Services";
+    let because = forbidden(link, deed, "closeMajority", "close-majority");
+    for (_, placement) in own {
+        let reason = format!(
+            "{}. It is only refused, since {because}",
+            placement.why().reason
+        );
+        *placement = Placement::Refused(Why {
+            policy: link.name.clone(),
+            reason: reason.into(),
+        });
+    }
+    Some((held, because.into()))
+}
+
+/// Closes the Services that a policy with `emptyPool` leaves no member for. Their rules go, so that the planner's gate
+/// lets the last members leave.
+pub fn close_unserved(
+    topology: &Topology,
+    links: &[Link],
+    placements: &BTreeMap<Text, Placement>,
+    decisions: &[PoolDecision],
+) -> BTreeMap<Text, Placement> {
+    let mut closed = BTreeMap::new();
+    if !links.iter().any(|link| link.allow.empty_pool) {
+        return closed;
+    }
+    let running = running_nodes(topology);
+    for decision in decisions {
+        let members = decision.wanted_members(topology.hosts.len());
+        let emptied_by = |servers: Servers| {
+            let serves = |node: &u32| servers.possibly_include(*node as usize);
+            if members.iter().any(serves) {
+                return None;
+            }
+            // A former member's reason says most.
+            let nodes = decision.pool.members.iter().copied();
+            let nodes = nodes.chain(0..topology.hosts.len() as u32).filter(serves);
+            nodes.map(|node| decision.verdict(node)).find(|verdict| {
+                verdict.membership == Membership::Leave
+                    && allowances_of(links, &verdict.why).empty_pool
+            })
+        };
+        let services = decision.pool.services.iter();
+        for key in services.filter(|key| stays_in(&placements[*key], &decision.pool)) {
+            let endpoints = endpoints(topology, &topology.snapshot.cluster.services[key]);
+            let Some(verdict) =
+                Servers::needed(&running, endpoints.as_deref()).find_map(emptied_by)
+            else {
+                continue;
+            };
+            let reason = format!(
+                "no node that could serve it may be in {}: {}",
+                decision.pool.id.describe(),
+                verdict.why.reason
+            );
+            let why = Why {
+                policy: verdict.why.policy.clone(),
+                reason: reason.into(),
+            };
+            closed.insert(key.clone(), Placement::Closed(why));
+        }
+    }
+    closed
+}
+
+/// Whether one of the pool's Services is to go on using it.
+fn stays_in(placement: &Placement, pool: &Pool) -> bool {
+    match placement {
+        Placement::Placed(target, _) => {
+            let load_balancer = names::base_name(pool.load_balancer.name());
+            target.pool == pool.choice && target.load_balancer.eq_ignore_ascii_case(load_balancer)
+        }
+        Placement::Refused(_) => true,
+        Placement::Closed(_) => false,
+    }
+}

@@ -1,0 +1,256 @@
+//! The SDK's objects as CEL values. A field is read only when a rule asks for it.
+
+use std::sync::OnceLock;
+
+use cel::{
+    ExecutionError,
+    common::{
+        traits::{self, Container, Indexer, Iterable, Sizer},
+        types::{CelBool, CelInt, CelList, CelString, MAP_TYPE, Type},
+        value::{CowVal, StaticVal, Val},
+    },
+    context::VariableResolver,
+};
+use poolkeeper_sdk::{Cluster, Labels, Membership, Node, Service};
+
+use crate::fields::{Fact, Kind, Object, PoolFacts};
+
+static OBJECT: Type = Type::new_struct_type("object");
+static MAP: Type = MAP_TYPE;
+
+/// What a rule is evaluated on.
+pub struct Variables {
+    pub cluster: &'static Cluster,
+    pub subject: Subject,
+}
+
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Service(&'static Service),
+    Node {
+        node: &'static Node,
+        pool: &'static PoolFacts,
+        member: bool,
+        proposed: Membership,
+    },
+}
+
+impl VariableResolver for Variables {
+    fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
+        Some(match (self.subject, name) {
+            (_, "cluster") => CowVal::owned(Object::Cluster(self.cluster)),
+            (Subject::Service(service), "service") => CowVal::owned(Object::Service(service, &[])),
+            (Subject::Node { node, .. }, "node") => CowVal::owned(Object::Node(node)),
+            (Subject::Node { pool, .. }, "pool") => CowVal::owned(Object::Pool(pool)),
+            (Subject::Node { member, .. }, "member") => CowVal::owned(CelBool::from(member)),
+            (Subject::Node { proposed, .. }, "proposed") => {
+                CowVal::owned(CelString::from(match proposed {
+                    Membership::Join => "join",
+                    Membership::Leave => "leave",
+                    Membership::Keep => "keep",
+                }))
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn key_of(value: &dyn Val) -> Result<&str, ExecutionError> {
+    let key = value.downcast_ref::<CelString>().map(CelString::inner);
+    key.ok_or_else(|| ExecutionError::UnexpectedType {
+        got: value.get_type().name().into(),
+        want: "string".into(),
+    })
+}
+
+impl Object {
+    fn field(self, key: &dyn Val) -> Result<Box<dyn Val>, ExecutionError> {
+        let (kind, name) = (self.kind(), key_of(key)?);
+        // Not absent, so that `has` cannot take a machine that Azure has not described for none.
+        if matches!(self, Self::Node(node) if name == "machine" && node.is_machine_unread()) {
+            return Err(ExecutionError::function_error(
+                "node.machine",
+                "it has not been read from Azure",
+            ));
+        }
+        let field = kind.fields().iter().find(|field| field.name == name);
+        let value = field.and_then(|field| value_of((field.read)(self), (kind, field.name)));
+        value.ok_or_else(|| ExecutionError::no_such_key(&format!("has({}.{name})", kind.name())))
+    }
+}
+
+fn value_of(fact: Fact, place: (Kind, &'static str)) -> Option<Box<dyn Val>> {
+    Some(match fact {
+        Fact::Absent => return None,
+        Fact::Bool(value) => Box::new(CelBool::from(value)),
+        Fact::Int(value) => Box::new(CelInt::from(value)),
+        Fact::Text(value) => Box::new(CelString::from(value)),
+        Fact::Object(object) => Box::new(object),
+        Fact::Labels(labels) => Box::new(Dictionary {
+            labels,
+            place,
+            keys: OnceLock::new(),
+        }),
+        Fact::List(facts) => {
+            let values = facts.into_iter().filter_map(|fact| value_of(fact, place));
+            Box::new(CelList::from(values.collect::<Vec<_>>()))
+        }
+    })
+}
+
+impl Val for Object {
+    fn get_type(&self) -> &Type {
+        &OBJECT
+    }
+
+    fn cel_type() -> &'static Type {
+        &OBJECT
+    }
+
+    fn as_indexer<'b, 'v>(&'b self) -> Option<&'b (dyn Indexer + 'v)>
+    where
+        Self: 'v,
+    {
+        Some(self)
+    }
+
+    fn equals(&self, other: &dyn Val) -> bool {
+        other
+            .downcast_ref::<Self>()
+            .is_some_and(|other| self.is(*other))
+    }
+
+    fn clone_as_boxed<'v>(&self) -> Box<dyn Val + 'v>
+    where
+        Self: 'v,
+    {
+        Box::new(*self)
+    }
+
+    fn as_any(&self) -> Option<&dyn std::any::Any> {
+        Some(self)
+    }
+}
+
+impl StaticVal for Object {}
+
+impl Indexer for Object {
+    fn get<'b, 'v>(&'b self, key: &dyn Val) -> Result<CowVal<'b, 'v>, ExecutionError>
+    where
+        Self: 'v,
+    {
+        Ok(CowVal::Owned(self.field(key)?))
+    }
+
+    fn steal<'v>(self: Box<Self>, key: &dyn Val) -> Result<Box<dyn Val + 'v>, ExecutionError>
+    where
+        Self: 'v,
+    {
+        self.field(key)
+    }
+}
+
+/// Labels or annotations as a map. Building a real one for each node would cost more than the rules do.
+#[derive(Clone, Debug)]
+struct Dictionary {
+    labels: Labels,
+    /// The field that it was read from.
+    place: (Kind, &'static str),
+    keys: OnceLock<CelList<'static>>,
+}
+
+impl Dictionary {
+    fn value(&self, key: &dyn Val) -> Result<Box<dyn Val>, ExecutionError> {
+        let (key, (kind, field)) = (key_of(key)?, self.place);
+        match self.labels.get(key) {
+            Some(value) => Ok(Box::new(CelString::from(value))),
+            None => Err(ExecutionError::no_such_key(&format!(
+                "\"{key}\" in {}.{field}",
+                kind.name()
+            ))),
+        }
+    }
+}
+
+impl Val for Dictionary {
+    fn get_type(&self) -> &Type {
+        &MAP
+    }
+
+    fn cel_type() -> &'static Type {
+        &MAP
+    }
+
+    fn as_container(&self) -> Option<&dyn Container> {
+        Some(self)
+    }
+
+    fn as_indexer<'b, 'v>(&'b self) -> Option<&'b (dyn Indexer + 'v)>
+    where
+        Self: 'v,
+    {
+        Some(self)
+    }
+
+    fn as_iterable<'b, 'v>(&'b self) -> Option<&'b (dyn Iterable + 'v)>
+    where
+        Self: 'v,
+    {
+        Some(self)
+    }
+
+    fn as_sizer(&self) -> Option<&dyn Sizer> {
+        Some(self)
+    }
+
+    fn clone_as_boxed<'v>(&self) -> Box<dyn Val + 'v>
+    where
+        Self: 'v,
+    {
+        Box::new(self.clone())
+    }
+}
+
+impl Container for Dictionary {
+    fn contains(&self, key: &dyn Val) -> Result<bool, ExecutionError> {
+        Ok(self.labels.has(key_of(key)?))
+    }
+}
+
+impl Sizer for Dictionary {
+    fn size(&self) -> CelInt {
+        (self.labels.iter().count() as i64).into()
+    }
+}
+
+impl Indexer for Dictionary {
+    fn get<'b, 'v>(&'b self, key: &dyn Val) -> Result<CowVal<'b, 'v>, ExecutionError>
+    where
+        Self: 'v,
+    {
+        Ok(CowVal::Owned(self.value(key)?))
+    }
+
+    fn steal<'v>(self: Box<Self>, key: &dyn Val) -> Result<Box<dyn Val + 'v>, ExecutionError>
+    where
+        Self: 'v,
+    {
+        self.value(key)
+    }
+}
+
+impl Iterable for Dictionary {
+    fn iter<'b, 'v>(&'b self) -> Box<dyn traits::Iterator<'b, 'v> + 'b>
+    where
+        Self: 'v,
+    {
+        let keys = self.keys.get_or_init(|| {
+            let keys = self
+                .labels
+                .iter()
+                .map(|(key, _)| Box::new(CelString::from(key)) as Box<dyn Val>);
+            keys.collect::<Vec<_>>().into()
+        });
+        keys.iter()
+    }
+}
