@@ -98,6 +98,64 @@ spec:
                 maximum: 1000000.0
                 minimum: -1000000.0
                 type: integer
+              scope:
+                description: "What the policy governs: none of a kind that is left out. Without a scope it governs everything."
+                nullable: true
+                properties:
+                  pools:
+                    description: The pools whose members it may choose. One must meet every key that is given.
+                    nullable: true
+                    properties:
+                      internal:
+                        description: true for the pools of internal load balancers, false for those of public ones.
+                        nullable: true
+                        type: boolean
+                      kinds:
+                        items:
+                          enum:
+                          - shared
+                          - named
+                          - per-service
+                          type: string
+                        minItems: 1
+                        nullable: true
+                        type: array
+                      loadBalancers:
+                        description: "`NAME` means the public and the internal load balancer, `NAME-internal` the internal one alone."
+                        items:
+                          type: string
+                        minItems: 1
+                        nullable: true
+                        type: array
+                      names:
+                        description: The pool's name in Azure, or the one that a policy gave it.
+                        items:
+                          type: string
+                        minItems: 1
+                        nullable: true
+                        type: array
+                    type: object
+                  services:
+                    description: >-
+                      The Services that it may place, warn of, refuse and close. One must meet every
+                      key that is given.
+                    nullable: true
+                    properties:
+                      internal:
+                        description: true for internal Services, false for public ones.
+                        nullable: true
+                        type: boolean
+                      namespaces:
+                        items:
+                          type: string
+                        minItems: 1
+                        nullable: true
+                        type: array
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: give services, pools or both; {} means all of that kind
+                  rule: has(self.services) || has(self.pools)
               settings:
                 description: The policy's own settings. `poolkeeper policy inspect` prints their schema.
                 type: object
@@ -249,7 +307,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: "Ready: this spec is in use and runs. Frozen: it cannot run, so no pool changes. Held: a guard rail overrides it."
+                description: "Ready: this spec is in use and runs. Frozen: it cannot run, so nothing in its scope is loosened. Held: a guard rail overrides it."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

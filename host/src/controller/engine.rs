@@ -7,8 +7,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tracing::info;
 
 use super::{
-    Decided, Handle, Progress,
+    Handle, Progress,
     cluster_writes::{ClusterWrites, Written},
+    decider::Decider,
     events::Events,
     waits::Waits,
 };
@@ -30,7 +31,7 @@ pub struct Inputs {
     pub observed: mpsc::Receiver<Observed>,
     pub sink: Arc<dyn Sink>,
     pub azure: watch::Receiver<(Arc<Settings>, Arm)>,
-    /// Nothing is written while this is `None`.
+    /// While this is `None`, no member changes and Services can only be tightened or deleted.
     pub chain: watch::Receiver<Option<Arc<Chain>>>,
     pub clock: Clock,
     pub seed: u64,
@@ -42,7 +43,7 @@ pub struct Engine {
     azure: watch::Receiver<(Arc<Settings>, Arm)>,
     snapshot_requests: mpsc::Receiver<oneshot::Sender<Snapshot>>,
     pub(super) chain: watch::Receiver<Option<Arc<Chain>>>,
-    pub(super) decided: watch::Sender<Option<Arc<Decided>>>,
+    pub(super) decider: Decider,
     pub(super) progress: watch::Sender<Progress>,
 
     pub(super) clock: Clock,
@@ -56,8 +57,6 @@ pub struct Engine {
     is_synced: bool,
     /// Those of the last plan.
     pub(super) wants: Wants,
-    /// Something that policies can see has changed since they last ran.
-    pub(super) must_decide: bool,
     /// Since when a plan has been put off for reads that it needs.
     pub(super) put_off_since: Option<Timestamp>,
     pub(super) plan_at: Option<Timestamp>,
@@ -78,10 +77,10 @@ impl Engine {
         let (settings, arm) = azure.borrow_and_update().clone();
         let mut random = fastrand::Rng::with_seed(seed);
         let (snapshots, snapshot_requests) = mpsc::channel(1);
-        let (decided, progress) = (watch::Sender::new(None), watch::Sender::default());
+        let (decider, progress) = (Decider::default(), watch::Sender::default());
         let handle = Handle {
             snapshots,
-            decided: decided.subscribe(),
+            decided: decider.latest.subscribe(),
             progress: progress.subscribe(),
         };
         let engine = Self {
@@ -89,7 +88,7 @@ impl Engine {
             azure,
             snapshot_requests,
             chain,
-            decided,
+            decider,
             progress,
             snapshot: Snapshot {
                 settings: Settings::clone(&settings),
@@ -107,7 +106,6 @@ impl Engine {
             waits: Waits::default(),
             is_synced: false,
             wants: Wants::default(),
-            must_decide: true,
             put_off_since: None,
             plan_at: None,
             rest_until: Timestamp::MIN,
@@ -129,6 +127,7 @@ impl Engine {
                 }
                 Ok(()) = self.azure.changed() => self.reconfigure(),
                 Ok(()) = self.chain.changed() => self.plan_soon(true),
+                () = self.decider.answered() => self.plan_soon(false),
                 ended = self.executor.next() => self.on_write(ended),
                 answer = self.reader.next() => self.on_read(answer),
                 written = self.cluster_writes.next() => self.on_cluster_write(written),
@@ -224,7 +223,7 @@ impl Engine {
     }
 
     pub(super) fn plan_soon(&mut self, must_decide: bool) {
-        self.must_decide |= must_decide;
+        self.decider.must_decide |= must_decide;
         if self.is_synced {
             self.plan_by(later(self.clock.now(), DEBOUNCE));
             self.progress

@@ -1,12 +1,12 @@
 //! A look at a running engine from outside.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{
     model::{Decision, Snapshot},
-    policy::{Chain, Report},
+    policy::{Chain, Judged, Report},
 };
 
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub struct Decided {
     pub decision: Decision,
     /// One for each link of `chain`.
     pub reports: Vec<Report>,
+    pub(super) judged: Judged,
+    pub(super) took: Duration,
     pub(super) unread_machines: usize,
 }
 

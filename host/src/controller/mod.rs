@@ -1,6 +1,7 @@
 //! The loop that joins the watches, the inventory, the policies, the planners and the executor.
 
 mod cluster_writes;
+mod decider;
 mod engine;
 mod events;
 mod handle;

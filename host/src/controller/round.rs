@@ -1,6 +1,6 @@
 //! One round: snapshot, policy, plan, and the start of what the plan asks for.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::{
     runtime::{Handle, RuntimeFlavor},
@@ -8,14 +8,13 @@ use tokio::{
 };
 use tracing::debug;
 
-use super::{Decided, Engine};
+use super::Engine;
 use crate::{
     model::{
-        Decision, Plan, Topology, Wants,
+        Plan, Topology, Wants,
         time::{later, soonest},
     },
     plan,
-    policy::{Chain, Evaluation},
     telemetry::metrics,
 };
 
@@ -60,38 +59,22 @@ impl Engine {
             .map(|since| later(since.min(put_off_since), patience))
             .filter(|end| *end > now);
         let chain = self.chain.borrow_and_update().clone();
-        let Some(chain) = chain.filter(|_| wait_until.is_none()) else {
+        if wait_until.is_some() {
             merge(&mut self.wants, first_reads);
             self.plan_at = wait_until;
             return None;
-        };
+        }
         self.put_off_since = None;
 
-        let unread_machines = unread_machines(&topology);
-        let is_current = |last: &Arc<Decided>| {
-            Arc::ptr_eq(&last.chain, &chain)
-                && last.unread_machines == unread_machines
-                && last.decision.ask_again_at.is_none_or(|time| time > now)
+        let current = self.decider.current(chain, &topology);
+        let decision = match &current {
+            Some(decided) => &decided.decision,
+            None => &self.decider.meanwhile(&topology),
         };
-        let last = self
-            .decided
-            .borrow()
-            .clone()
-            .filter(|last| !self.must_decide && is_current(last));
-        let decided = last.unwrap_or_else(|| {
-            let decided = Arc::new(decide(chain, &topology));
-            self.must_decide = false;
-            self.decided.send_replace(Some(decided.clone()));
-            self.progress
-                .send_modify(|progress| progress.policy_runs += 1);
-            decided
-        });
-        let mut plan = plan::plan(&topology, &decided.decision);
+        let mut plan = plan::plan(&topology, decision);
         plan.revisit_at = soonest(
             now,
-            plan.revisit_at
-                .into_iter()
-                .chain(decided.decision.ask_again_at),
+            plan.revisit_at.into_iter().chain(decision.ask_again_at),
         );
         metrics().plan_duration(began.elapsed());
         debug!(changes = plan.changes.len(), cluster_changes = plan.cluster_changes.len(), took = ?began.elapsed(), "planned");
@@ -126,10 +109,13 @@ impl Engine {
         metrics().set_failing_resources(snapshot.activity.failing.len());
 
         self.reader.request(&self.wants, &snapshot.azure);
-        let is_idle =
-            self.reader.is_idle() && self.executor.is_idle() && self.cluster_writes.is_idle();
+        let is_idle = self.reader.is_idle()
+            && self.executor.is_idle()
+            && self.cluster_writes.is_idle()
+            && self.decider.is_idle();
         self.progress.send_modify(|progress| {
             progress.rounds += 1;
+            progress.policy_runs = self.decider.runs;
             progress.settled = is_empty && is_idle;
         });
         let times = [
@@ -147,53 +133,6 @@ impl Engine {
             self.plan_soon(false);
         }
     }
-}
-
-fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
-    let Evaluation { decision, reports } = chain.evaluate(topology);
-    measure(&decision, topology.hosts.len());
-    Decided {
-        chain,
-        decision,
-        reports,
-        unread_machines: unread_machines(topology),
-    }
-}
-
-/// Policies see this, and it changes when a read finds nothing, which changes no resource.
-fn unread_machines(topology: &Topology) -> usize {
-    let hosts = topology.hosts.iter();
-    hosts
-        .filter(|host| plan::is_machine_unread(topology.snapshot, host))
-        .count()
-}
-
-fn measure(decision: &Decision, node_count: usize) {
-    let pools = decision.pools.values().map(|decided| &decided.pool);
-    let sizes: Vec<_> = pools
-        .map(|pool| {
-            (
-                pool.load_balancer.name(),
-                pool.id.name(),
-                pool.members.len(),
-            )
-        })
-        .collect();
-    metrics().set_pools(&sizes);
-    let held = decision.pools.values().map(|pool| {
-        let listed = pool
-            .listed
-            .iter()
-            .filter(|(_, verdict)| verdict.held.is_some())
-            .count();
-        listed
-            + if pool.rest.held.is_some() {
-                node_count.saturating_sub(pool.listed.len())
-            } else {
-                0
-            }
-    });
-    metrics().set_held_changes(held.sum());
 }
 
 fn merge(wants: &mut Wants, more: Wants) {

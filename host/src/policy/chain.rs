@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Evaluation, Program, evaluation::evaluate, program::DEFAULT};
+use super::{Evaluation, Program, Scope, evaluation::evaluate, program::DEFAULT};
 use crate::model::{Decision, Text, Topology};
 
 #[derive(Clone, Debug)]
@@ -23,6 +23,7 @@ pub struct Link {
     pub settings: Value,
     pub mode: Mode,
     pub allow: Allowances,
+    pub scope: Scope,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -76,15 +77,16 @@ impl Allowances {
 }
 
 impl Link {
-    /// Enforced, with no settings and no allowance.
+    /// Enforced everywhere, with no settings and no allowance.
     pub fn new(name: impl Into<Text>, program: Arc<Program>) -> Self {
-        let (mode, allow) = Default::default();
+        let (mode, allow, scope) = Default::default();
         Self {
             name: name.into(),
             program: Ok(program),
             settings: Value::Null,
             mode,
             allow,
+            scope,
         }
     }
 

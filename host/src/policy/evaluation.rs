@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{
-    Effect, Evaluation, Link, Mode, Opinion, Report,
+    Effect, Evaluation, Link, Mode, Opinion, Report, Scope,
     answers::{self, printable},
     input::{PlaceInput, SelectInput},
     program::settings_text,
@@ -41,8 +41,8 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
     };
 
     let mut proposed = run.place(links, &mut reports, &mut input);
-    if let Some(why) = failure(&reports) {
-        rails::refuse_all(&mut proposed, &why);
+    for (scope, why) in failures(links, &reports) {
+        rails::refuse_governed(topology, scope, &mut proposed, &why);
     }
     let unplaced = nobody("no policy placed it; add the default policy to the chain");
     let mut placements = run.placements(proposed, &unplaced);
@@ -51,29 +51,35 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
     let pools = topology.pools(&placements);
     let mut input = input.into_select(topology, &pools);
     let mut decisions = run.select(links, &mut reports, &mut input, &placements, pools);
-    if let Some(why) = failure(&reports) {
-        decisions = rails::freeze(topology, &run.current, &mut placements, &why);
-    } else {
-        placements.extend(rails::close_unserved(
+    for (scope, why) in failures(links, &reports) {
+        decisions = rails::freeze(
             topology,
-            links,
-            &placements,
-            &decisions,
-        ));
-        let default = links
-            .iter()
-            .find(|link| link.is_default())
-            .map(|link| &link.name);
-        rails::hold_moves_to_empty_pools(
-            topology,
+            scope,
             &run.current,
-            default,
             &mut placements,
-            &mut decisions,
+            decisions,
+            &why,
         );
-        rails::rest_abandoned_pools(&placements, &mut decisions);
-        rails::warn_of_empty_pools(topology, &mut decisions);
     }
+    placements.extend(rails::close_unserved(
+        topology,
+        links,
+        &placements,
+        &decisions,
+    ));
+    let default = links
+        .iter()
+        .find(|link| link.is_default())
+        .map(|link| &link.name);
+    rails::hold_moves_to_empty_pools(
+        topology,
+        &run.current,
+        default,
+        &mut placements,
+        &mut decisions,
+    );
+    rails::rest_abandoned_pools(&placements, &mut decisions);
+    rails::warn_of_empty_pools(topology, &mut decisions);
     for report in &reports {
         metrics().policy_run(
             &report.name,
@@ -99,22 +105,15 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
     }
 }
 
-/// The first enforced link that has failed.
-fn failure(reports: &[Report]) -> Option<Why> {
-    reports
-        .iter()
-        .filter(|report| report.mode == Mode::Enforce)
-        .find_map(|report| {
-            let reason = format!(
-                "policy {} failed: {}. Fix or remove it",
-                report.name,
-                report.error.as_ref()?
-            );
-            Some(Why {
-                policy: report.name.clone(),
-                reason: reason.into(),
-            })
-        })
+/// The enforced links that have failed, last first, so that the first has the last word.
+fn failures<'a>(links: &'a [Link], reports: &[Report]) -> impl Iterator<Item = (&'a Scope, Why)> {
+    let all = links.iter().zip(reports).rev();
+    let enforced = all.filter(|(link, _)| link.mode == Mode::Enforce);
+    enforced.filter_map(|(link, report)| {
+        let (policy, error) = (link.name.clone(), report.error.as_ref()?);
+        let reason = format!("policy {policy} failed: {error}. Fix or remove it").into();
+        Some((&link.scope, Why { policy, reason }))
+    })
 }
 
 fn nobody(reason: &str) -> Why {
@@ -337,14 +336,16 @@ fn call_place(
         answer?.map_err(|error| printable(&error))?,
         &topology.services,
     );
-    let warnings = answers::remarks(
+    let mut warnings = answers::remarks(
         &link.name,
         &output.extensions,
         "warn",
         services.len(),
         "Service",
     )?;
-    let placements = answers::placements(&link.name, output, services.len())?;
+    let mut placements = answers::placements(&link.name, output, services.len())?;
+    warnings.retain(|at, _| link.scope.has_service(services[*at]));
+    placements.retain(|at, _| link.scope.has_service(services[*at]));
     report.warn(warnings, |at| services[at].subject());
     Ok(placements)
 }
@@ -366,7 +367,10 @@ fn call_select(
     let output = answer?.map_err(|error| printable(&error))?;
     let hosts = &topology.hosts;
     let warnings = answers::remarks(&link.name, &output.extensions, "warn", hosts.len(), "node")?;
-    let opinions = answers::opinions(&link.name, &output, proposed.len(), hosts.len())?;
-    report.warn(warnings, |at| hosts[at].node.subject());
+    let mut opinions = answers::opinions(&link.name, &output, proposed.len(), hosts.len())?;
+    opinions.retain(|at, _| link.scope.has_pool(&proposed[*at].pool));
+    if link.scope.has_pools() {
+        report.warn(warnings, |at| hosts[at].node.subject());
+    }
     Ok((opinions, output.ask_again_at))
 }

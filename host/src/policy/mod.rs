@@ -1,6 +1,7 @@
 //! Policies: loading them, running them in a sandbox as a chain, and the guard rails around what they decide.
 
 mod answers;
+mod carry_over;
 mod chain;
 mod compiler;
 mod component;
@@ -12,18 +13,21 @@ mod program;
 mod rails;
 mod report;
 mod sandbox;
+mod scope;
 mod sdk;
 #[cfg(test)]
 mod tests;
 mod verdicts;
 
 pub use self::{
+    carry_over::Judged,
     chain::{Allowances, Chain, Link, Mode},
     compiler::Compiler,
     component::{INTERFACE, LoadError, MAX_COMPONENT_SIZE, componentize},
     flags::{PolicyFlags, read_settings},
     program::{BUILT_IN, Program, digest},
     report::{Effect, Evaluation, Report},
+    scope::Scope,
     sdk::sdk_files,
     verdicts::Opinion,
 };

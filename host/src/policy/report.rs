@@ -17,7 +17,7 @@ pub struct Report {
     pub name: Text,
     pub digest: Option<String>,
     pub mode: Mode,
-    /// Why it failed. If it is enforced, membership is then frozen.
+    /// Why it failed. If it is enforced, what it governs is then frozen.
     pub error: Option<String>,
     pub fuel: u64,
     /// The most bytes that one call had.

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     model::Text,
-    policy::{Allowances, Link, Mode, Program},
+    policy::{Allowances, Link, Mode, Program, Scope},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub struct SavedLink {
     settings: Value,
     mode: Mode,
     allow: Allowances,
+    #[serde(default, skip_serializing_if = "Scope::is_everything")]
+    scope: Scope,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,6 +43,7 @@ impl From<&Link> for SavedLink {
             settings: link.settings.clone(),
             mode: link.mode,
             allow: link.allow,
+            scope: link.scope.clone(),
         }
     }
 }
@@ -53,6 +56,7 @@ impl From<SavedLink> for Link {
             settings,
             mode,
             allow,
+            scope,
         }: SavedLink,
     ) -> Self {
         let program = match source {
@@ -70,6 +74,7 @@ impl From<SavedLink> for Link {
             settings,
             mode,
             allow,
+            scope,
         }
     }
 }

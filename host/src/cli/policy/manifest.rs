@@ -92,6 +92,7 @@ impl PolicyArgs {
                 Mode::Enforce
             },
             allow: Default::default(),
+            scope: None,
         };
         Ok(Checked {
             component,

@@ -14,7 +14,7 @@ pub use self::{
     status::{Changes, LastError, LastGood, PoolChange, PoolPolicyStatus},
     store::{Listing, Store},
 };
-use crate::policy::{Allowances, Mode};
+use crate::policy::{Allowances, Mode, Scope};
 
 pub const DEFAULT_NAMESPACE: &str = "kube-system";
 pub const DEFAULT_KEY: &str = "policy.wasm";
@@ -62,6 +62,8 @@ pub struct PoolPolicySpec {
     /// What this policy may do that a guard rail would otherwise hold back.
     #[serde(default)]
     pub allow: Allowances,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
 }
 
 /// Exactly one of builtin, configMap and oci.

@@ -14,7 +14,7 @@ pub struct PoolPolicyStatus {
     /// The generation in use. It is older than observedGeneration while the last good version stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub active_generation: Option<i64>,
-    /// Ready: this spec is in use and runs. Frozen: it cannot run, so no pool changes. Held: a guard rail overrides it.
+    /// Ready: this spec is in use and runs. Frozen: it cannot run, so nothing in its scope is loosened. Held: a guard rail overrides it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

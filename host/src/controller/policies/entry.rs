@@ -88,7 +88,14 @@ impl Entry {
         (self.generation, self.spec, self.due) = (generation, spec, Some(Instant::now()));
         (self.judgement, self.unfetched, self.failures) = (None, None, 0);
         self.manifest = None;
-        self.obey_monitor_mode()
+        // What a policy that is not loaded freezes can be narrowed without loading it.
+        let unloaded = self
+            .active
+            .as_mut()
+            .filter(|active| active.link.program.is_err());
+        let scope = self.spec.scope.clone().unwrap_or_default();
+        let rescoped = unloaded.map(|active| active.link.scope = scope).is_some();
+        self.obey_monitor_mode() || rescoped
     }
 
     /// Switching to monitor is the way out of trouble, so it must work even if nothing loads.

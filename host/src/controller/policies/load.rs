@@ -205,5 +205,6 @@ pub(super) fn unloaded(name: &str, spec: &PoolPolicySpec, cause: String) -> Link
         settings: spec.settings.clone(),
         mode: spec.mode,
         allow: spec.allow,
+        scope: spec.scope.clone().unwrap_or_default(),
     }
 }

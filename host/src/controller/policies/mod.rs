@@ -40,7 +40,7 @@ use crate::{
     telemetry::metrics,
 };
 
-/// How long the first chain waits for enforced policies. Those still loading then freeze pools, and all else goes ahead.
+/// How long the first chain waits for enforced policies. Those still loading then freeze what they govern.
 const START_PATIENCE: Duration = Duration::from_secs(20);
 
 /// The links that a controller starting now would add to those of its flags. Writes nothing.

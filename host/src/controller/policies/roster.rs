@@ -117,6 +117,7 @@ impl Roster {
             settings: Default::default(),
             mode: Mode::Enforce,
             allow: Default::default(),
+            scope: Default::default(),
         });
         let own = self.active().into_iter().map(|(_, link)| link);
         let links = self

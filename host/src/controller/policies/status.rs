@@ -53,12 +53,12 @@ pub(super) fn describe(entry: &Entry, old: &PoolPolicyStatus, now: Timestamp) ->
         Some((reason, message)) => {
             let consequence = match entry.spec.mode {
                 _ if frozen => {
-                    "Pool membership is frozen until it is fixed, deleted or set to monitor"
+                    "What it governs is frozen until it is fixed, deleted or set to monitor"
                 }
                 Mode::Monitor => "It changes nothing, being in monitor mode",
                 Mode::Enforce if program.is_some() => "The last good version stays in use",
                 Mode::Enforce => {
-                    "It is not in use, and would freeze pool membership after a restart"
+                    "It is not in use, and would freeze what it governs after a restart"
                 }
             };
             condition(

@@ -14,7 +14,7 @@ pub use self::{
     removals::Removals,
 };
 use super::{
-    Allowances, Link,
+    Allowances, Link, Scope,
     verdicts::{hold, keep, name_nodes, unchanged, without},
 };
 use crate::{
@@ -225,22 +225,31 @@ fn may_have_unread_members(topology: &Topology, pool: &Pool) -> bool {
         && topology.hosts.iter().any(|host| host.holder.is_none())
 }
 
-/// After a policy has failed to place. It may have refused or closed any Service, so none gains anything.
-pub fn refuse_all(proposed: &mut [Option<Placement>], why: &Why) {
-    for placement in proposed {
+/// After a policy has failed to place. It may have refused or closed any of its Services, so none gains anything.
+pub fn refuse_governed(
+    topology: &Topology,
+    scope: &Scope,
+    proposed: &mut [Option<Placement>],
+    why: &Why,
+) {
+    let all = topology.services.iter().zip(proposed);
+    for (_, placement) in all.filter(|(service, _)| scope.has_service(service)) {
         placement.take_if(|placement| !placement.is_closed());
         placement.get_or_insert_with(|| Placement::Refused(why.clone()));
     }
 }
 
-/// After a policy has failed: no Service moves or opens again, and no member changes.
+/// After a policy has failed: none of its Services moves or opens again, and no member of its pools changes.
 pub fn freeze(
     topology: &Topology,
+    scope: &Scope,
     current: &[Option<Target>],
     placements: &mut BTreeMap<Text, Placement>,
+    decisions: Vec<PoolDecision>,
     why: &Why,
 ) -> Vec<PoolDecision> {
-    for (service, current) in topology.services.iter().zip(current) {
+    let all = topology.services.iter().zip(current);
+    for (service, current) in all.filter(|(service, _)| scope.has_service(service)) {
         let (Some(placement @ Placement::Placed(..)), Some(current)) =
             (placements.get_mut(&service.key), current)
         else {
@@ -254,7 +263,14 @@ pub fn freeze(
         }
     }
     let frozen = keep(why.clone(), Some(why.reason.clone()));
+    let mut decided: BTreeMap<_, _> = decisions
+        .into_iter()
+        .map(|one| (one.pool.id.clone(), one))
+        .collect();
     let decisions = topology.pools(placements).into_iter().map(|pool| {
+        if let Some(decided) = decided.remove(&pool.id).filter(|_| !scope.has_pool(&pool)) {
+            return PoolDecision { pool, ..decided };
+        }
         let warnings = vec![format!(
             "the members of {} are frozen, because {}",
             pool.id.describe(),

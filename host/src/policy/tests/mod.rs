@@ -1,6 +1,7 @@
 //! The rules of each built-in policy, and most guard rails, are tested by the cases in `policies/`.
 
 mod chain;
+mod containment;
 mod faults;
 mod fleet;
 mod large_clusters;

@@ -401,6 +401,7 @@ fn links(policies: Policies) -> Vec<Link> {
         ..Allowances::default()
     };
     vec![Link {
+        scope: Default::default(),
         name: name.into(),
         program,
         settings,

@@ -142,6 +142,11 @@ impl Rig {
         self.chain.send_replace(Some(Arc::new(Chain::new(links))));
     }
 
+    /// Leaves the controller with no chain, as while policies load.
+    pub fn unload_policies(&self) {
+        self.chain.send_replace(None);
+    }
+
     /// Sets how long each request, and then its reply, is on its way.
     pub fn set_delay(&self, delay: Latency) {
         self.shared.lock().delay = delay;

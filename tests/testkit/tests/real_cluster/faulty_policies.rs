@@ -139,3 +139,67 @@ async fn a_policy_that_cuts_egress_is_held_until_it_is_allowed() {
         .until("the first node leaves", async || first_has_left())
         .await;
 }
+
+#[tokio::test]
+async fn a_policy_that_fails_freezes_only_the_pools_in_its_scope() {
+    let world = World::new().await;
+    let (hosts, source) = settled(&world).await;
+    world
+        .expose(Service::new("api").annotate("azure-load-balancer-internal", "true"))
+        .await;
+    world.expect_serving("api", &hosts).await;
+    let (settings, scope) = (
+        json!({"fault": "panic", "whenLabel": TRIGGER}),
+        json!({"pools": {"internal": true}}),
+    );
+    world
+        .set_policy(
+            "own",
+            json!({"source": source, "settings": settings, "scope": scope}),
+        )
+        .await;
+    world.expect_policy("own", "Enforcing", "").await;
+    world.label_node(&hosts[0], TRIGGER, Some("yes")).await;
+    world.expect_policy("own", "RunFailed", "panicked").await;
+
+    let exclusion = "node.kubernetes.io/exclude-from-external-load-balancers";
+    world.label_node(&hosts[0], exclusion, Some("true")).await;
+    world.expect_serving("web", &hosts[1..]).await;
+    world.quiet().await;
+    world.expect_serving("api", &hosts).await;
+}
+
+#[tokio::test]
+async fn access_is_tightened_and_nodes_are_initialised_while_policies_run() {
+    let world = World::new().await;
+    let hosts = world.add(Machines::scale_set("pool", 1)).await;
+    // Once set off, each burns all its fuel, and together they outlast the test.
+    let (path, settings) = (
+        checkout("tests/fixtures/faulty.wasm"),
+        json!({"fault": "loop", "whenLabel": TRIGGER}),
+    );
+    let launch = (0..400).fold(Launch::default().flag("--controllers=*"), |launch, name| {
+        launch
+            .flag(format!("--policy=p{name}={}", path.display()))
+            .flag(format!("--policy-settings=p{name}={settings}"))
+    });
+    world.start_with(launch);
+    world.expose(Service::new("web")).await;
+    world.expect_serving("web", &hosts).await;
+
+    world.label_node(&hosts[0], TRIGGER, Some("yes")).await;
+    let late = world
+        .add(Machines::scale_set("late", 1).uninitialised())
+        .await;
+    let ranges = json!({"spec": {"loadBalancerSourceRanges": ["198.51.100.0/24"]}});
+    world.patch_service("web", ranges).await;
+    world
+        .expect_access("web", 80, &["198.51.100.9"], &["203.0.113.9"])
+        .await;
+    let is_initialised =
+        async || world.node(&late[0]).await.unwrap()["spec"]["providerID"].is_string();
+    world
+        .until("the new Node is initialised", is_initialised)
+        .await;
+    assert!(!world.controller().log().contains("ran out of fuel"));
+}

@@ -154,18 +154,12 @@ async fn the_last_good_version_stays_and_a_restart_without_it_freezes_pools() {
     world
         .patch_node(&hosts[2], json!({"spec": {"unschedulable": false}}))
         .await;
+    let ranges = json!({"spec": {"loadBalancerSourceRanges": ["198.51.100.0/24"]}});
+    world.patch_service("web", ranges).await;
     world
-        .patch_service(
-            "web",
-            json!({"spec": {"ports": [{"name": "other", "port": 81}]}}),
-        )
+        .expect_access("web", 80, &["198.51.100.9"], &["203.0.113.9"])
         .await;
     let address = world.address("web").await;
-    world
-        .until("the new port is served", async || {
-            world.cloud().rule_for(&address, "Tcp", 81).is_some()
-        })
-        .await;
     world.quiet().await;
     let frozen = world.cloud().serving(&address);
     assert!(
@@ -358,6 +352,14 @@ async fn the_api_server_refuses_a_malformed_policy() {
     world.install_crd().await;
     for (spec, complaint) in [
         (json!({"source": {}}), "exactly one of"),
+        (
+            json!({"source": {"builtin": "drain"}, "scope": {}}),
+            "services, pools or both",
+        ),
+        (
+            json!({"source": {"builtin": "drain"}, "scope": {"pools": {"kinds": ["own"]}}}),
+            "spec.scope.pools.kinds",
+        ),
         (
             json!({"source": {"builtin": "drain", "configMap": {"name": "a"}}}),
             "exactly one of",

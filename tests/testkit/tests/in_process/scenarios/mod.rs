@@ -8,6 +8,7 @@ mod deny_rules;
 mod field_reports;
 mod firewall;
 mod last_members;
+mod no_policies;
 mod other_clusters;
 mod ownership;
 mod pools;

@@ -1,0 +1,157 @@
+//! Runs the policies beside the engine, so that no plan waits for a slow one or for a chain that has yet to load.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    runtime::{Handle, RuntimeFlavor},
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, timeout},
+};
+
+use super::Decided;
+use crate::{
+    model::{Decision, Topology},
+    plan,
+    policy::{Chain, Evaluation, Judged, Link},
+    tasks::{joined, next_ended},
+    telemetry::metrics,
+};
+
+/// How long a plan waits for policies that last time were faster than this.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Decider {
+    pub latest: watch::Sender<Option<Arc<Decided>>>,
+    /// Something that policies can see has changed since they were last asked.
+    pub must_decide: bool,
+    pub runs: u64,
+    running: JoinSet<Decided>,
+    is_waiting: bool,
+}
+
+impl Decider {
+    /// Asks the policies if need be. `None` unless their answer about this very topology is there.
+    pub fn current(
+        &mut self,
+        chain: Option<Arc<Chain>>,
+        topology: &Topology,
+    ) -> Option<Arc<Decided>> {
+        let current = chain.and_then(|chain| self.ask(chain, topology));
+        self.is_waiting = current.is_none();
+        current
+    }
+
+    fn ask(&mut self, chain: Arc<Chain>, topology: &Topology) -> Option<Arc<Decided>> {
+        if !self.running.is_empty() {
+            return None;
+        }
+        let last = self.latest.borrow().clone();
+        let is_current = |last: &Arc<Decided>| {
+            Arc::ptr_eq(&last.chain, &chain)
+                && last.unread_machines == unread_machines(topology)
+                && (last.decision.ask_again_at).is_none_or(|time| time > topology.snapshot.now)
+        };
+        if !std::mem::take(&mut self.must_decide) && last.as_ref().is_some_and(is_current) {
+            return last;
+        }
+        // The default policy is known to be fast, and a single thread is for runs that must repeat exactly.
+        let runtime = Handle::current();
+        if chain.links().iter().all(Link::is_default)
+            || runtime.runtime_flavor() != RuntimeFlavor::MultiThread
+        {
+            return Some(self.take(decide(chain, topology)));
+        }
+        let snapshot = topology.snapshot.clone();
+        self.running
+            .spawn_blocking(move || decide(chain, &Topology::new(&snapshot)));
+        if last.is_some_and(|last| last.took > PATIENCE) {
+            return None;
+        }
+        let ended = runtime.block_on(timeout(PATIENCE, self.running.join_next()));
+        Some(self.take(joined(ended.ok()??)))
+    }
+
+    /// What still holds of the last answer, if there has been one.
+    pub fn meanwhile(&self, topology: &Topology) -> Decision {
+        match self.latest.borrow().clone() {
+            Some(last) => last
+                .judged
+                .carry_over(&last.chain, &last.decision, topology),
+            None => Judged::default().carry_over(
+                &Chain::new(Vec::new()),
+                &Decision::default(),
+                topology,
+            ),
+        }
+    }
+
+    /// Ends when policies that no plan waited for have answered.
+    pub async fn answered(&mut self) {
+        let decided = next_ended(&mut self.running).await;
+        self.take(decided);
+    }
+
+    /// Whether the last plan had the policies' answer.
+    pub fn is_idle(&self) -> bool {
+        !self.is_waiting
+    }
+
+    fn take(&mut self, decided: Decided) -> Arc<Decided> {
+        let decided = Arc::new(decided);
+        self.runs += 1;
+        self.latest.send_replace(Some(decided.clone()));
+        decided
+    }
+}
+
+fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
+    let began = Instant::now();
+    let Evaluation { decision, reports } = chain.evaluate(topology);
+    measure(&decision, topology.hosts.len());
+    Decided {
+        chain,
+        decision,
+        reports,
+        judged: Judged::of(&topology.snapshot.cluster),
+        took: began.elapsed(),
+        unread_machines: unread_machines(topology),
+    }
+}
+
+/// Policies see this, and it changes when a read finds nothing, which changes no resource.
+fn unread_machines(topology: &Topology) -> usize {
+    let hosts = topology.hosts.iter();
+    hosts
+        .filter(|host| plan::is_machine_unread(topology.snapshot, host))
+        .count()
+}
+
+fn measure(decision: &Decision, node_count: usize) {
+    let pools = decision.pools.values().map(|decided| &decided.pool);
+    let sizes: Vec<_> = pools
+        .map(|pool| {
+            (
+                pool.load_balancer.name(),
+                pool.id.name(),
+                pool.members.len(),
+            )
+        })
+        .collect();
+    metrics().set_pools(&sizes);
+    let held = decision.pools.values().map(|pool| {
+        let listed = pool
+            .listed
+            .iter()
+            .filter(|(_, verdict)| verdict.held.is_some())
+            .count();
+        listed
+            + if pool.rest.held.is_some() {
+                node_count.saturating_sub(pool.listed.len())
+            } else {
+                0
+            }
+    });
+    metrics().set_held_changes(held.sum());
+}

@@ -1,0 +1,87 @@
+//! What may be done while policies have yet to answer: what they last decided, for the objects that are as they were.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    Chain, rails,
+    verdicts::{keep, overlay, unchanged},
+};
+use crate::model::{Cluster, Decision, Labels, Node, Service, Text, Topology, Why};
+
+/// The objects that a decision was about.
+#[derive(Default)]
+pub struct Judged {
+    nodes: Vec<Arc<Node>>,
+    services: BTreeMap<Text, Arc<Service>>,
+    namespace_labels: BTreeMap<Text, Labels>,
+}
+
+impl Judged {
+    pub fn of(cluster: &Cluster) -> Self {
+        Self {
+            nodes: cluster.nodes.values().cloned().collect(),
+            services: cluster.services.clone(),
+            namespace_labels: cluster.namespace_labels.clone(),
+        }
+    }
+
+    /// Its finalizers and status do not count, since serving it changes them.
+    fn includes(&self, service: &Service, cluster: &Cluster) -> bool {
+        let (now, namespace) = (&service.manifest, service.metadata.namespace.as_ref());
+        self.services.get(&service.key).is_some_and(|then| {
+            then.spec == now.spec
+                && then.metadata.uid == now.metadata.uid
+                && then.metadata.labels == now.metadata.labels
+                && then.metadata.annotations == now.metadata.annotations
+        }) && namespace.is_none_or(|name| {
+            self.namespace_labels.get(name) == cluster.namespace_labels.get(name)
+        })
+    }
+
+    /// A node that is new or has changed stays as it is. Such a Service has no placement, so it can only be tightened.
+    pub fn carry_over(&self, chain: &Chain, earlier: &Decision, topology: &Topology) -> Decision {
+        let cluster = &topology.snapshot.cluster;
+        let mut placements = earlier.placements.clone();
+        placements.retain(|key, _| {
+            (cluster.services.get(key)).is_some_and(|service| self.includes(service, cluster))
+        });
+
+        let (mut positions, mut unjudged) = (vec![None; self.nodes.len()], Vec::new());
+        for (now, node) in (0..).zip(cluster.nodes.values()) {
+            match self
+                .nodes
+                .binary_search_by_key(&node.name(), |then| then.name())
+            {
+                Ok(then) if Arc::ptr_eq(&self.nodes[then], node) || self.nodes[then] == *node => {
+                    positions[then] = Some(now);
+                }
+                _ => unjudged.push(now),
+            }
+        }
+        let why = Why {
+            policy: "(none)".into(),
+            reason: "the policies have yet to answer".into(),
+        };
+        let waiting = keep(why, None);
+        let pools = topology.pools(&placements).into_iter().map(|pool| {
+            let Some(then) = earlier.pools.get(&pool.id) else {
+                return unchanged(pool, &waiting);
+            };
+            let mut now = unchanged(pool, &then.rest);
+            now.warnings.clone_from(&then.warnings);
+            let judged = (then.listed.iter())
+                .filter_map(|(node, verdict)| Some((positions[*node as usize]?, verdict.clone())));
+            let unjudged = unjudged.iter().map(|node| (*node, waiting.clone()));
+            overlay(&mut now.listed, judged.chain(unjudged));
+            now
+        });
+        // Azure has moved on since the rails last looked.
+        let pools = rails::guard_members(topology, chain.links(), pools.collect()).into_iter();
+        Decision {
+            pools: pools.map(|one| (one.pool.id.clone(), one)).collect(),
+            placements,
+            warnings: earlier.warnings.clone(),
+            ask_again_at: None,
+        }
+    }
+}
