@@ -32,6 +32,13 @@ pub struct Unavailable {
     pub retry_after: Option<Duration>,
 }
 
+impl Unavailable {
+    /// The ways, besides 404, in which a registry says that it lacks an endpoint.
+    pub(super) fn is_unsupported(&self) -> bool {
+        matches!(self.status.as_u16(), 400 | 405 | 406)
+    }
+}
+
 pub(super) struct Registry {
     client: Client,
     /// Ends in `/v2/`.

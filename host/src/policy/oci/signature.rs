@@ -7,7 +7,7 @@ use serde_json::Value;
 use sigstore_crypto::VerificationKey;
 use sigstore_types::{DerPublicKey, DsseEnvelope, Sha256Hash, SignatureBytes, intoto::Statement};
 
-use super::registry::{MAX_DOCUMENT, Registry};
+use super::registry::{MAX_DOCUMENT, Registry, Unavailable, is_digest};
 
 /// The layer that cosign 3 writes, in a manifest that refers to the artifact.
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
@@ -57,15 +57,23 @@ pub(super) async fn verify(registry: &mut Registry, digest: &str, public_key: &s
 
 async fn signatures(registry: &mut Registry, digest: &str) -> Result<Vec<OciDescriptor>> {
     let tag = digest.replace(':', "-");
-    let mut referrers = document(registry, &format!("referrers/{digest}")).await?;
-    if referrers.is_none() {
+    let referrers = match document::<OciImageIndex>(registry, &format!("referrers/{digest}")).await
+    {
+        Ok(Some(listed)) => Some(listed),
+        Err(error)
+            if !error
+                .downcast_ref()
+                .is_some_and(Unavailable::is_unsupported) =>
+        {
+            return Err(error);
+        }
         // Where a registry cannot list referrers, clients keep the list under this tag.
-        referrers = document::<OciImageIndex>(registry, &format!("manifests/{tag}")).await?;
-    }
+        _ => document(registry, &format!("manifests/{tag}")).await?,
+    };
     let referrers = referrers.into_iter().flat_map(|index| index.manifests);
     let names = (referrers.rev().take(MAX_SIGNATURES))
         .map(|referrer| referrer.digest)
-        .filter(|name| super::registry::is_digest(name))
+        .filter(|name| is_digest(name))
         .chain([format!("{tag}.sig")]);
     let mut layers = Vec::new();
     for name in names.collect::<Vec<_>>() {

@@ -11,9 +11,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::StatusCode;
+use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::{Artifact, Unavailable, parse};
+use super::{Artifact, Unavailable, Unverified, parse};
 use crate::policy::{BUILT_IN, digest};
 
 /// Each request's method and path.
@@ -127,6 +128,39 @@ fn a_reference_must_name_its_registry() {
                 .to_string()
                 .contains("REGISTRY/REPOSITORY:TAG"),
             "{bad}"
+        );
+    }
+}
+
+/// Holds one bundle, which no key has signed, in the list at that path.
+fn with_bundle_listed_at(path: &str, request: &str) -> Response {
+    let entry = |kind, content: &[u8]| json!({"mediaType": kind, "digest": digest(content), "size": content.len()});
+    let layer = entry("application/vnd.dev.sigstore.bundle.v0.3+json", b"{}");
+    let manifest = json!({"schemaVersion": 2, "config": layer, "layers": [layer]}).to_string();
+    let index = json!({"schemaVersion": 2, "manifests": [entry("", manifest.as_bytes())]});
+    match request {
+        _ if request.ends_with(".sig") => StatusCode::NOT_FOUND.into_response(),
+        _ if request.contains(path) => index.to_string().into_response(),
+        _ if request.ends_with(&digest(manifest.as_bytes())) => manifest.into_response(),
+        _ if request.contains("/blobs/") => "{}".into_response(),
+        _ => StatusCode::BAD_REQUEST.into_response(),
+    }
+}
+
+#[tokio::test]
+async fn signatures_are_found_with_and_without_the_referrers_api() {
+    let key = rcgen::KeyPair::generate().unwrap().public_key_pem();
+    let registries: [fn(&str) -> Response; 2] = [
+        |request| with_bundle_listed_at("/referrers/", request),
+        |request| with_bundle_listed_at("/manifests/sha256-", request),
+    ];
+    for registry in registries {
+        let (mut artifact, _) = served_by(registry).await;
+        let error = artifact.verify(&digest(b"policy"), &key).await.unwrap_err();
+        assert_eq!(
+            error.downcast_ref(),
+            Some(&Unverified::OtherKey),
+            "{error:#}"
         );
     }
 }
