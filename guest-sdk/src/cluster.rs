@@ -270,6 +270,17 @@ impl Service {
             .filter_map(|at| nodes.get(*at as usize))
     }
 
+    /// Those of [`endpoint_nodes`](Self::endpoint_nodes) where an endpoint is ready.
+    pub fn ready_endpoint_nodes(
+        &self,
+        nodes: &'static [Node],
+    ) -> impl Iterator<Item = &'static Node> + use<> {
+        let unready = self.extensions.all("unready-endpoint-node");
+        let unready: Vec<usize> = unready.filter_map(|at| at.parse().ok()).collect();
+        self.endpoint_nodes(nodes)
+            .filter(move |node| unready.binary_search(&node.index()).is_err())
+    }
+
     fn read(service: &'static types::Service, table: Table) -> Self {
         let ports = service.ports.iter().map(|port| Port {
             name: table.text(port.name),

@@ -26,6 +26,45 @@
 //! poolkeeper_sdk::export_policy!(KeepOut);
 //! ```
 //!
+//! This one has settings, and gives the Services of some namespaces a pool of their own:
+//!
+//! ```
+//! use poolkeeper_sdk::{LabelSelector, Placing, Policy, PoolKind, Selection, Target};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Isolate {
+//!     namespaces: LabelSelector,
+//!     nodes: LabelSelector,
+//! }
+//!
+//! impl Policy for Isolate {
+//!     type Settings = Self;
+//!
+//!     fn place(settings: &Self, placing: &mut Placing) {
+//!         for placement in &mut placing.placements {
+//!             let is_isolated = settings.namespaces.matches(placement.service.namespace_labels);
+//!             if let Some(proposed) = placement.proposed().filter(|_| is_isolated) {
+//!                 let target = Target::new(&proposed.load_balancer, PoolKind::Named("isolated".into()));
+//!                 placement.place(target, "its namespace is isolated");
+//!             }
+//!         }
+//!     }
+//!
+//!     fn select(settings: &Self, selection: &mut Selection) {
+//!         for pool in &mut selection.pools {
+//!             let is_isolated = pool.kind == PoolKind::Named("isolated".into());
+//!             for node in pool.proposed_members() {
+//!                 if settings.nodes.matches(node.labels) != is_isolated {
+//!                     pool.leave(node, "isolated Services have nodes of their own");
+//!                 }
+//!             }
+//!         }
+//!     }
+//! }
+//!
+//! poolkeeper_sdk::export_policy!(Isolate);
+//! ```
+//!
 //! `poolkeeper policy new` makes such a crate, and `poolkeeper policy build` and `test` do the rest.
 //!
 //! Every call gets a fresh instance with no files, network, clock or randomness. Nothing survives the call, which is
@@ -46,7 +85,7 @@ pub mod wire;
 pub use self::{
     cluster::{Cluster, LoadBalancer, Port, Profile, Service, Timestamp, VmSet},
     labels::{Labels, Texts},
-    node::{Condition, Machine, Node, Taint},
+    node::{Condition, Machine, Node, NodeSummary, Taint},
     placing::{Placement, Placing, PoolKind, Target},
     selection::{Membership, Pool, Selection},
     selector::LabelSelector,
@@ -61,6 +100,11 @@ pub trait Policy {
     /// Checks what the settings' type cannot. Settings that fail are never used.
     fn validate(_settings: &Self::Settings) -> Result<(), String> {
         Ok(())
+    }
+
+    /// Whether [`Placing::nodes`] is to be filled, which takes time in a large cluster.
+    fn place_reads_nodes(_settings: &Self::Settings) -> bool {
+        false
     }
 
     /// Chooses load balancers and pools for Services. See [`Placing`].

@@ -35,6 +35,43 @@ pub struct Node {
     condition_times: &'static [Timestamp],
 }
 
+/// What the `place` hook is told of a Node.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct NodeSummary {
+    /// Its name.
+    pub name: &'static str,
+    /// Its labels.
+    pub labels: Labels,
+    /// Whether its `Ready` condition is `True`.
+    pub ready: bool,
+}
+
+impl NodeSummary {
+    /// From the cluster's extension `nodes`, as the interface describes it.
+    pub(crate) fn read_all(
+        extension: &str,
+        items: &[u32],
+        table: Table,
+    ) -> Option<&'static [Self]> {
+        let (start, end) = extension.split_once(':')?;
+        let (nodes, _) = items
+            .get(start.parse().ok()?..end.parse().ok()?)?
+            .as_chunks();
+        Some(leak(nodes.iter().map(
+            |&[name, keys, values, count, ready]| Self {
+                name: table.text(name),
+                labels: table.pairs(types::Pairs {
+                    keys,
+                    values,
+                    count,
+                }),
+                ready: ready != 0,
+            },
+        )))
+    }
+}
+
 /// A taint of a Node.
 #[derive(Debug)]
 #[non_exhaustive]

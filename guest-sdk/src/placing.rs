@@ -1,6 +1,6 @@
 //! The `place` hook: where each Service goes.
 
-use crate::{Cluster, Service, labels::Table, wire::types};
+use crate::{Cluster, NodeSummary, Service, labels::Table, wire::types};
 
 /// What [`Policy::place`](crate::Policy::place) works on.
 ///
@@ -21,6 +21,8 @@ use crate::{Cluster, Service, labels::Table, wire::types};
 pub struct Placing {
     /// The cluster.
     pub cluster: &'static Cluster,
+    /// Every node, by name. Empty unless [`Policy::place_reads_nodes`](crate::Policy::place_reads_nodes) is true.
+    pub nodes: &'static [NodeSummary],
     /// One for each Service, oldest first.
     pub placements: Vec<Placement>,
 }
@@ -145,7 +147,11 @@ impl PoolKind {
 
 impl Placing {
     pub(crate) fn read(input: &'static types::PlaceInput) -> Self {
-        let cluster = Cluster::read(&input.facts, Table::read(&input.facts.table));
+        let table = Table::read(&input.facts.table);
+        let cluster = Cluster::read(&input.facts, table);
+        let nodes = cluster.extensions.get("nodes");
+        let nodes =
+            nodes.and_then(|nodes| NodeSummary::read_all(nodes, &input.facts.table.items, table));
         let undecided = |(service, position)| Placement {
             service,
             proposed: None,
@@ -161,6 +167,7 @@ impl Placing {
         }
         Self {
             cluster,
+            nodes: nodes.unwrap_or_default(),
             placements,
         }
     }

@@ -34,6 +34,11 @@ impl<T: Named> Guest for T {
     fn place(settings: String, input: types::PlaceInput) -> Result<types::PlaceOutput, String> {
         let settings = start::<T::Policy>(&settings)?;
         let mut placing = Placing::read(Box::leak(input.into()));
+        if <T::Policy as crate::Policy>::place_reads_nodes(&settings)
+            && !placing.cluster.extensions.has("nodes")
+        {
+            return Err("place needs nodes".into());
+        }
         <T::Policy as crate::Policy>::place(&settings, &mut placing);
         Ok(placing.into_output())
     }

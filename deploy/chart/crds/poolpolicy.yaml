@@ -59,14 +59,11 @@ spec:
             properties:
               allow:
                 default:
-                  closeMajority: false
                   cutEgress: false
-                  emptyPool: false
                   excludeMajority: false
                 description: What this policy may do that a guard rail would otherwise hold back.
                 properties:
                   closeMajority:
-                    default: false
                     description: It may close more than half of the Services.
                     type: boolean
                   cutEgress:
@@ -74,7 +71,6 @@ spec:
                     description: It may take a node out of a pool that an outbound rule uses.
                     type: boolean
                   emptyPool:
-                    default: false
                     description: It may take the last members out of a pool, which closes the pool's Services.
                     type: boolean
                   excludeMajority:

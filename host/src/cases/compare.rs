@@ -6,8 +6,6 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
-
 use super::format::{Expectations, Wait, service_key};
 use crate::{
     model::{Decision, Membership, Placement, PoolDecision, Subject, Topology, Verdict},
@@ -21,7 +19,7 @@ pub fn failures(
     expect: &Expectations,
     topology: &Topology,
     evaluation: &Evaluation,
-) -> Result<Vec<String>> {
+) -> Vec<String> {
     let actual = Actual {
         topology,
         decision: &evaluation.decision,
@@ -54,14 +52,10 @@ pub fn failures(
     checks.extend(expect.held.iter().map(|names| actual.held(names)));
     checks.extend(expect.warnings.iter().map(|texts| actual.warnings(texts)));
     checks.extend(expect.ask_again_in.map(|wait| actual.ask_again(wait)));
-    ensure!(
-        !checks.is_empty() || expect.error.is_some(),
-        "`expect` is empty, so the case would check nothing"
-    );
     match errors(expect.error.as_deref(), evaluation) {
         // The other differences only follow from this one.
-        Err(failure) => Ok(vec![failure]),
-        Ok(()) => Ok(checks.into_iter().filter_map(Result::err).collect()),
+        Err(failure) => vec![failure],
+        Ok(()) => checks.into_iter().filter_map(Result::err).collect(),
     }
 }
 

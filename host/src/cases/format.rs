@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{
     config, input,
     model::{Family, Provisioning, Taint, Text, service::Protocol},
-    policy::Allowances,
+    policy::{Allowances, Mode},
 };
 
 const VERSION: u32 = 1;
@@ -49,7 +49,7 @@ fn parse(text: &str) -> Result<Vec<Case>> {
 pub struct Case {
     pub name: String,
     pub settings: Option<Value>,
-    /// Each a built-in's name, or `{builtin, settings}`.
+    /// Each a built-in's name, or an object with `builtin` or `component`.
     pub after: Option<Vec<Value>>,
     #[serde(default)]
     pub allow: Allowances,
@@ -66,6 +66,26 @@ pub struct Case {
     #[serde(default)]
     pub manifests: Vec<Value>,
     pub snapshot: Option<String>,
+    #[serde(default)]
+    pub expect: Expectations,
+    #[serde(default)]
+    pub steps: Vec<Step>,
+}
+
+/// What changes at one moment, and what is to be true once the controller has followed.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Step {
+    pub name: Option<String>,
+    pub wait: Option<Span>,
+    pub settings: Option<Value>,
+    pub allow: Option<Allowances>,
+    pub mode: Option<Mode>,
+    pub nodes: Named<NodeSketch>,
+    pub services: Named<ServiceSketch>,
+    pub namespaces: BTreeMap<Text, BTreeMap<Text, Text>>,
+    /// Nodes and Services.
+    pub delete: Vec<String>,
     pub expect: Expectations,
 }
 
@@ -75,7 +95,9 @@ pub struct NodeSketch {
     pub count: Option<usize>,
     pub labels: BTreeMap<Text, Text>,
     pub annotations: BTreeMap<Text, Text>,
+    pub remove_labels: Vec<Text>,
     pub taints: Vec<ShortTaint>,
+    pub remove_taints: Vec<Text>,
     pub ready: Option<Status>,
     pub since: Option<Span>,
     pub conditions: BTreeMap<Text, Status>,
@@ -134,12 +156,15 @@ pub enum Os {
 pub struct ServiceSketch {
     pub labels: BTreeMap<Text, Text>,
     pub annotations: BTreeMap<Text, Text>,
+    pub remove_labels: Vec<Text>,
+    pub remove_annotations: Vec<Text>,
     pub internal: Option<bool>,
     pub ports: Option<Vec<ShortPort>>,
     pub families: Option<Vec<Family>>,
     pub local: Option<bool>,
     pub source_ranges: Option<Vec<String>>,
     pub endpoints: Option<Vec<Text>>,
+    pub unready_endpoints: Option<Vec<Text>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -161,7 +186,7 @@ pub enum SkuSketch {
     Standard,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Expectations {
     pub members: BTreeMap<String, Vec<String>>,
@@ -172,6 +197,8 @@ pub struct Expectations {
     pub warnings: Option<BTreeMap<String, String>>,
     pub ask_again_in: Option<Wait>,
     pub error: Option<String>,
+    pub never_member: BTreeMap<String, Vec<String>>,
+    pub always_served: Vec<String>,
 }
 
 /// `namespace/name`, from a name that may lack its namespace.
@@ -266,7 +293,7 @@ impl TryFrom<String> for Span {
     }
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Wait(pub Option<Duration>);
 

@@ -1,6 +1,6 @@
 //! Kubernetes objects as `kubectl get -o yaml` prints them, or as people write them.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
@@ -112,15 +112,14 @@ fn add_object(cluster: &mut Cluster, mut object: Value, added: &mut Added) -> Re
                 "{namespace}/{}",
                 object["metadata"]["labels"]["kubernetes.io/service-name"].text()
             );
-            let hosts = object["endpoints"]
-                .items()
-                .iter()
-                .filter_map(|endpoint| endpoint["nodeName"].as_str());
-            cluster
-                .endpoints
-                .entry(service.into())
-                .or_default()
-                .insert(name.into(), hosts.map(Text::from).collect());
+            let mut nodes = BTreeMap::<Text, bool>::new();
+            for endpoint in object["endpoints"].items() {
+                if let Some(node) = endpoint["nodeName"].as_str() {
+                    *nodes.entry(node.into()).or_default() |=
+                        endpoint["conditions"]["ready"] != false;
+                }
+            }
+            cluster.set_endpoints(&service.into(), &name.into(), &nodes);
         }
         _ => bail!(
             "policies do not see {kind} {name}; give only Nodes, Services, Namespaces and EndpointSlices"

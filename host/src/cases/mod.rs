@@ -1,14 +1,17 @@
 //! Runs a policy's test cases through the controller's own sandbox, chain and guard rails.
 
+mod chain;
 mod compare;
 mod format;
 mod machines;
 mod manifests;
+mod play;
 mod pools;
 mod report;
 mod scene;
 #[cfg(test)]
 mod tests;
+mod verdicts;
 
 use std::{
     fs,
@@ -16,14 +19,15 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
-use serde_json::Value;
+use anyhow::{Context, Result, ensure};
 
-use self::format::Case;
 pub use self::report::{CaseResult, Report};
+use self::{
+    format::{Case, Expectations},
+    play::Watch,
+};
 use crate::{
-    model::{Placement, Topology, Why},
+    model::{Placement, Snapshot, Topology, Why},
     plan::past_limits,
     policy::{Chain, Link, Program},
 };
@@ -39,21 +43,39 @@ use crate::{
 /// # anyhow::Ok(())
 /// ```
 pub fn run(component: impl AsRef<Path>, cases: impl AsRef<Path>) -> Result<Report> {
-    run_program(&Program::read(component.as_ref())?, cases.as_ref())
+    run_program(&Program::read(component.as_ref())?, cases.as_ref(), None)
 }
 
-pub(crate) fn run_program(program: &Arc<Program>, cases: &Path) -> Result<Report> {
+pub(crate) fn run_program(
+    program: &Arc<Program>,
+    cases: &Path,
+    filter: Option<&str>,
+) -> Result<Report> {
+    let filter = filter.unwrap_or_default();
     let mut results = Vec::new();
     for file in files(cases)? {
         let failed = |name: &str, error: anyhow::Error| {
             CaseResult::unusable(&file, name, format!("{error:#}"))
         };
         match format::read(&file) {
-            Ok(cases) => results.extend(cases.iter().map(|case| {
-                run_case(program, case, &file).unwrap_or_else(|error| failed(&case.name, error))
-            })),
+            Ok(cases) => results.extend(
+                cases
+                    .iter()
+                    .filter(|case| case.name.contains(filter))
+                    .map(|case| {
+                        run_case(program, case, &file)
+                            .unwrap_or_else(|error| failed(&case.name, error))
+                    }),
+            ),
             Err(error) => results.push(failed("the file cannot be read", error)),
         }
+    }
+    ensure!(!results.is_empty(), "no case has {filter:?} in its name");
+    for passed in results
+        .iter_mut()
+        .filter(|result| result.failures.is_empty())
+    {
+        passed.verdicts.clear();
     }
     Ok(Report { cases: results })
 }
@@ -89,9 +111,67 @@ fn files(cases: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResult> {
-    let snapshot = scene::build(case, file.parent().unwrap_or(Path::new(".")))?;
-    let topology = Topology::new(&snapshot);
-    let mut evaluation = chain(program, case)?.evaluate(&topology);
+    let mut expectations = case
+        .steps
+        .iter()
+        .map(|step| &step.expect)
+        .chain([&case.expect]);
+    ensure!(
+        expectations.any(|expect| *expect != Expectations::default()),
+        "`expect` is empty, so the case would check nothing"
+    );
+    let folder = file.parent().unwrap_or(Path::new("."));
+    let mut snapshot = scene::build(case, folder)?;
+    let (earlier, mut own) = chain::links(program, case, folder)?;
+    let chain = |own: &Link| Chain::new(earlier.iter().chain([own]).cloned().collect());
+    let mut result = CaseResult::new(file, &case.name);
+    result.failures = check(&snapshot, &chain(&own), &case.expect, &mut result)?;
+
+    let mut whole = Watch::new(&case.expect);
+    if !result.failures.is_empty() || (case.steps.is_empty() && !whole.is_needed()) {
+        return Ok(result);
+    }
+    play::prepare(&mut snapshot);
+    let nothing = Expectations::default();
+    play::settle(
+        &mut snapshot,
+        &chain(&own),
+        [&mut whole, &mut Watch::new(&nothing)],
+    )?;
+    for (step, number) in case.steps.iter().zip(1..) {
+        let name = step.name.as_ref().map(|name| format!(" ({name})"));
+        let name = format!("step {number}{}", name.unwrap_or_default());
+        scene::change(&mut snapshot, step).context(name.clone())?;
+        own.settings = step.settings.clone().unwrap_or(own.settings);
+        (own.allow, own.mode) = (
+            step.allow.unwrap_or(own.allow),
+            step.mode.unwrap_or(own.mode),
+        );
+        let mut watch = Watch::new(&step.expect);
+        play::settle(&mut snapshot, &chain(&own), [&mut whole, &mut watch])
+            .context(name.clone())?;
+        let failures = check(&snapshot, &chain(&own), &step.expect, &mut result)?;
+        let failures = failures.into_iter().chain(watch.failures());
+        result.failures = failures
+            .map(|failure| format!("{name}: {failure}"))
+            .collect();
+        if !result.failures.is_empty() {
+            return Ok(result);
+        }
+    }
+    result.failures = whole.failures();
+    Ok(result)
+}
+
+/// Runs the chain once, notes in the result what it used and said, and returns the differences.
+fn check(
+    snapshot: &Snapshot,
+    chain: &Chain,
+    expect: &Expectations,
+    result: &mut CaseResult,
+) -> Result<Vec<String>> {
+    let topology = Topology::new(snapshot);
+    let mut evaluation = chain.explain(&topology);
     for (service, reason) in past_limits(&topology, &evaluation.decision) {
         let why = Why {
             policy: "(none)".into(),
@@ -102,58 +182,12 @@ fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResu
             .placements
             .insert(service, Placement::Refused(why));
     }
-    let failures = compare::failures(&case.expect, &topology, &evaluation)?;
     let own = evaluation
         .reports
         .last()
         .context("the policy did not run")?;
-    Ok(CaseResult {
-        file: file.into(),
-        name: case.name.clone(),
-        failures,
-        fuel: own.fuel,
-        memory: own.memory,
-        log: own.log.clone(),
-    })
-}
-
-/// The policy under test comes last.
-fn chain(program: &Arc<Program>, case: &Case) -> Result<Chain> {
-    let default = Link::default_policy()?;
-    let mut links = match &case.after {
-        Some(entries) => entries
-            .iter()
-            .map(built_in)
-            .collect::<Result<_>>()
-            .context("after")?,
-        None if program.name == *default.name => Vec::new(),
-        None => vec![default],
-    };
-    let mut own = Link::new(program.name.as_str(), program.clone());
-    own.settings = case.settings.clone().unwrap_or_default();
-    own.allow = case.allow;
-    links.push(own);
-    Ok(Chain::new(links))
-}
-
-fn built_in(entry: &Value) -> Result<Link> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Entry {
-        builtin: String,
-        #[serde(default)]
-        settings: Value,
-    }
-    let Entry { builtin, settings } = match entry {
-        Value::String(name) => Entry {
-            builtin: name.clone(),
-            settings: Value::Null,
-        },
-        Value::Object(_) => Entry::deserialize(entry)?,
-        _ => bail!("expected a built-in policy's name, or `builtin` and `settings`"),
-    };
-    Ok(Link {
-        settings,
-        ..Link::new(builtin.as_str(), Program::built_in(&builtin)?)
-    })
+    (result.fuel, result.memory) = (result.fuel.max(own.fuel), result.memory.max(own.memory));
+    result.log.clone_from(&own.log);
+    result.verdicts = verdicts::describe(&topology, &evaluation);
+    Ok(compare::failures(expect, &topology, &evaluation))
 }

@@ -32,14 +32,24 @@ pub struct CaseResult {
     pub memory: usize,
     /// What the policy logged.
     pub log: Vec<String>,
+    /// If it failed, what each policy and guard rail said last, as lines of text.
+    pub verdicts: Vec<String>,
 }
 
 impl CaseResult {
     pub(super) fn unusable(file: &Path, name: &str, cause: String) -> Self {
         Self {
+            failures: vec![cause],
+            ..Self::new(file, name)
+        }
+    }
+
+    pub(super) fn new(file: &Path, name: &str) -> Self {
+        Self {
             file: file.into(),
             name: name.into(),
-            failures: vec![cause],
+            failures: Vec::new(),
+            verdicts: Vec::new(),
             fuel: 0,
             memory: 0,
             log: Vec::new(),
@@ -53,12 +63,47 @@ impl Report {
         self.failed() == 0
     }
 
+    /// The results as JUnit XML.
+    pub fn junit(&self) -> String {
+        let (tests, failures) = (self.cases.len(), self.failed());
+        let mut xml = format!(
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuite name=\"policy\" tests=\"{tests}\" failures=\"{failures}\">\n"
+        );
+        for case in &self.cases {
+            let (file, name) = (escaped(&case.file.to_string_lossy()), escaped(&case.name));
+            xml += &format!("  <testcase classname=\"{file}\" name=\"{name}\">");
+            if let Some(first) = case.failures.first() {
+                let message = escaped(first.lines().next().unwrap_or_default());
+                let text = escaped(&[&case.failures[..], &case.verdicts].concat().join("\n"));
+                xml += &format!("<failure message=\"{message}\">{text}</failure>");
+            }
+            xml += "</testcase>\n";
+        }
+        xml + "</testsuite>\n"
+    }
+
     fn failed(&self) -> usize {
         self.cases
             .iter()
             .filter(|case| !case.failures.is_empty())
             .count()
     }
+}
+
+/// XML cannot hold most control characters in any form.
+fn escaped(text: &str) -> String {
+    let text = text.replace(|c: char| c.is_control() && c != '\n', " ");
+    let entities = [
+        ('&', "&amp;"),
+        ('<', "&lt;"),
+        ('>', "&gt;"),
+        ('"', "&quot;"),
+    ];
+    entities
+        .into_iter()
+        .fold(text, |text, (character, entity)| {
+            text.replace(character, entity)
+        })
 }
 
 impl fmt::Display for Report {
@@ -98,6 +143,9 @@ impl fmt::Display for Report {
                         _ => Style::new(),
                     };
                     writeln!(f, "         {style}{line}{style:#}")?;
+                }
+                for line in &case.verdicts {
+                    writeln!(f, "         {dim}{line}{dim:#}")?;
                 }
                 for line in case.log.iter().filter(|_| !case.failures.is_empty()) {
                     writeln!(f, "         {dim}log: {line}{dim:#}")?;

@@ -1,19 +1,24 @@
 //! Builds the snapshot that a case describes.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    format::{Case, NodeSketch, ServiceSketch, ShortPort, Status, service_key},
+    format::{Case, NodeSketch, ServiceSketch, ShortPort, Status, Step, service_key},
     machines, manifests, pools,
 };
 use crate::{
     config,
     model::{
-        Condition, Labels, Node, Settings, Snapshot, Taint, Text,
+        Condition, Family, Labels, Node, Settings, Snapshot, Taint, Text,
         service::{ANNOTATION_PREFIX, Port, Protocol, ServiceManifest},
     },
     snapshot_file,
@@ -46,18 +51,22 @@ pub fn build(case: &Case, folder: &Path) -> Result<Snapshot> {
     for entry in &case.manifests {
         from_manifests.extend(manifests::add(&mut snapshot.cluster, entry, folder)?);
     }
-    add_nodes(&mut snapshot, case, from_manifests)?;
+    add_nodes(&mut snapshot, &case.nodes.0, from_manifests, DEFAULT_AGE)?;
     machines::answer_reads(&mut snapshot);
     match &case.services {
         Some(services) => {
             for ((name, sketch), position) in services.0.iter().zip(0..) {
-                add_service(&mut snapshot, name, sketch, position)
+                add_service(&mut snapshot, name, sketch, DEFAULT_AGE, position)
                     .with_context(|| format!("services: {name}"))?;
             }
         }
-        None if snapshot.cluster.services.is_empty() => {
-            add_service(&mut snapshot, "web", &ServiceSketch::default(), 0)?
-        }
+        None if snapshot.cluster.services.is_empty() => add_service(
+            &mut snapshot,
+            "web",
+            &ServiceSketch::default(),
+            DEFAULT_AGE,
+            0,
+        )?,
         None => {}
     }
     let namespaces = case
@@ -67,6 +76,48 @@ pub fn build(case: &Case, folder: &Path) -> Result<Snapshot> {
     snapshot.cluster.namespace_labels.extend(namespaces);
     pools::add(&mut snapshot, &case.pools.0)?;
     Ok(snapshot)
+}
+
+/// What a step changes happens now, and what it adds is new.
+pub fn change(snapshot: &mut Snapshot, step: &Step) -> Result<()> {
+    let wait = step.wait.map_or(Duration::ZERO, |wait| wait.0);
+    snapshot.now = snapshot
+        .now
+        .checked_add(wait)
+        .ok()
+        .context("`wait` is too long")?;
+    // A machine that is described afresh stays in its pools.
+    let holders = snapshot.azure.holders.clone();
+    add_nodes(snapshot, &step.nodes.0, Vec::new(), Duration::ZERO)?;
+    for (id, holder) in &mut snapshot.azure.holders {
+        *holder = holders.get(id).unwrap_or(holder).clone();
+    }
+    machines::answer_reads(snapshot);
+    for ((name, sketch), position) in step.services.0.iter().zip(0..) {
+        add_service(snapshot, name, sketch, Duration::ZERO, position)
+            .with_context(|| format!("services: {name}"))?;
+    }
+    let cluster = &mut snapshot.cluster;
+    for (name, labels) in &step.namespaces {
+        cluster
+            .namespace_labels
+            .insert(name.clone(), labels.clone().into());
+    }
+    for name in &step.delete {
+        if let Some(node) = cluster.nodes.remove(name.as_str()) {
+            cluster
+                .departed
+                .insert(node.name().clone(), (node, snapshot.now));
+            continue;
+        }
+        let service = cluster.services.get(&service_key(name));
+        let service =
+            service.with_context(|| format!("delete: there is no node or Service {name}"))?;
+        let mut manifest = service.manifest.clone();
+        manifest.metadata.deletion_timestamp = Some(snapshot.now);
+        manifests::add_service(cluster, manifest);
+    }
+    Ok(())
 }
 
 fn settings(case: &Case) -> Result<Settings> {
@@ -89,8 +140,13 @@ fn settings(case: &Case) -> Result<Settings> {
 }
 
 /// A sketch adds a node, or changes the one of that name from the manifests or the snapshot.
-fn add_nodes(snapshot: &mut Snapshot, case: &Case, from_manifests: Vec<Text>) -> Result<()> {
-    let sketched = case.nodes.0.iter().fold(0, |sum: usize, (_, sketch)| {
+fn add_nodes(
+    snapshot: &mut Snapshot,
+    sketches: &[(String, NodeSketch)],
+    from_manifests: Vec<Text>,
+    age: Duration,
+) -> Result<()> {
+    let sketched = sketches.iter().fold(0, |sum: usize, (_, sketch)| {
         sum.saturating_add(sketch.count.unwrap_or(1))
     });
     ensure!(
@@ -103,7 +159,7 @@ fn add_nodes(snapshot: &mut Snapshot, case: &Case, from_manifests: Vec<Text>) ->
         .into_iter()
         .map(|name| (name, (&plain, true)))
         .collect();
-    for (name, sketch) in &case.nodes.0 {
+    for (name, sketch) in sketches {
         let numbered = |count| {
             (1..=count)
                 .map(|number| format!("{name}-{number}").into())
@@ -118,13 +174,17 @@ fn add_nodes(snapshot: &mut Snapshot, case: &Case, from_manifests: Vec<Text>) ->
             work.insert(name, (sketch, lacks_machine));
         }
     }
-    for ((name, (sketch, lacks_machine)), serial) in work.into_iter().zip(0..) {
+    // An address is made from the serial, so one that is taken is skipped.
+    let nodes = snapshot.cluster.nodes.values();
+    let taken: BTreeSet<_> = nodes.flat_map(|node| node.internal_ips()).collect();
+    let serials = (0..).filter(|serial| !taken.contains(&machines::address(Family::IPv4, *serial)));
+    for ((name, (sketch, lacks_machine)), serial) in work.into_iter().zip(serials) {
         let known = snapshot
             .cluster
             .nodes
             .remove(&name)
             .map(Arc::unwrap_or_clone);
-        let mut node = sketch_node(&name, known, sketch, snapshot.now)
+        let mut node = sketch_node(&name, known, sketch, snapshot.now, age)
             .with_context(|| format!("nodes: {name}"))?;
         if lacks_machine || sketch.describes_machine() {
             machines::attach(snapshot, &mut node, sketch, serial);
@@ -139,6 +199,7 @@ fn sketch_node(
     known: Option<Node>,
     sketch: &NodeSketch,
     now: Timestamp,
+    age: Duration,
 ) -> Result<Node> {
     let ago = |span: Duration| {
         now.checked_sub(span)
@@ -147,13 +208,17 @@ fn sketch_node(
     };
     let is_new = known.is_none();
     let mut node = known.unwrap_or_default();
-    let born = ago(sketch.age.map_or(DEFAULT_AGE, |age| age.0))?;
+    let born = ago(sketch.age.map_or(age, |age| age.0))?;
     if sketch.age.is_some() || node.metadata.creation_timestamp.is_none() {
         node.metadata.creation_timestamp = Some(born);
     }
     let since = Some(sketch.since.map_or(Ok(born), |since| ago(since.0))?);
     node.metadata.name = name.clone();
     overlay(&mut node.metadata.labels, &sketch.labels);
+    remove(&mut node.metadata.labels, &sketch.remove_labels);
+    node.spec
+        .taints
+        .retain(|taint| !sketch.remove_taints.contains(&taint.key));
     overlay(&mut node.metadata.annotations, &sketch.annotations);
     if let Some(deleting) = sketch.deleting {
         node.metadata.deletion_timestamp = since.filter(|_| deleting);
@@ -188,6 +253,7 @@ fn add_service(
     snapshot: &mut Snapshot,
     name: &str,
     sketch: &ServiceSketch,
+    age: Duration,
     position: u64,
 ) -> Result<()> {
     let key = service_key(name);
@@ -197,12 +263,17 @@ fn add_service(
             &key,
             snapshot
                 .now
-                .checked_sub(DEFAULT_AGE)?
+                .checked_sub(age)?
                 .checked_add(Duration::from_millis(position))?,
         ),
     };
     overlay(&mut manifest.metadata.labels, &sketch.labels);
     overlay(&mut manifest.metadata.annotations, &sketch.annotations);
+    remove(&mut manifest.metadata.labels, &sketch.remove_labels);
+    remove(
+        &mut manifest.metadata.annotations,
+        &sketch.remove_annotations,
+    );
     if let Some(internal) = sketch.internal {
         let key = format!("{ANNOTATION_PREFIX}azure-load-balancer-internal");
         overlay(
@@ -224,17 +295,23 @@ fn add_service(
         spec.external_traffic_policy = if local { "Local" } else { "Cluster" }.into();
         spec.health_check_node_port = if local { 32_000 } else { 0 };
     }
-    if let Some(nodes) = &sketch.endpoints {
-        for node in nodes {
-            ensure!(
-                snapshot.cluster.nodes.contains_key(node),
-                "endpoints: there is no node {node}"
-            );
+    if sketch.endpoints.is_some() || sketch.unready_endpoints.is_some() {
+        let (cluster, mut nodes) = (&mut snapshot.cluster, BTreeMap::new());
+        for (names, is_ready) in [
+            (&sketch.unready_endpoints, false),
+            (&sketch.endpoints, true),
+        ] {
+            for node in names.iter().flatten() {
+                ensure!(
+                    cluster.nodes.contains_key(node),
+                    "endpoints: there is no node {node}"
+                );
+                nodes.insert(node.clone(), is_ready);
+            }
         }
-        snapshot.cluster.endpoints.insert(
-            key,
-            [(Text::default(), nodes.iter().cloned().collect())].into(),
-        );
+        cluster.endpoints.remove(&key);
+        cluster.unready_endpoints.remove(&key);
+        cluster.set_endpoints(&key, &Text::default(), &nodes);
     }
     manifests::add_service(&mut snapshot.cluster, manifest);
     Ok(())
@@ -263,4 +340,9 @@ fn port(ShortPort(port, protocol): ShortPort) -> Port {
 
 fn overlay(labels: &mut Labels, added: &BTreeMap<Text, Text>) {
     *labels = labels.with(added.clone());
+}
+
+fn remove(labels: &mut Labels, keys: &[Text]) {
+    let kept = labels.iter().filter(|(key, _)| !keys.contains(key));
+    *labels = Labels::default().with(kept.map(|(key, value)| (key.clone(), value.clone())));
 }

@@ -9,6 +9,7 @@ fn run_files(files: &[(&str, &str)]) -> Report {
     run_program(
         &Program::built_in("default").unwrap(),
         &folder.path().join(files[0].0),
+        None,
     )
     .unwrap()
 }
@@ -65,6 +66,17 @@ fn every_expectation_can_fail() {
         ("held: [a-2]", "- a-2"),
         ("askAgainIn: 5m", "+ never"),
         ("error: trap", "+ none"),
+        ("warnings: {web: eclipse}", "- web: eclipse"),
+        (
+            "neverMember: {kubernetes/kubernetes: [a-1]}",
+            "a-1 was a member",
+        ),
+        (
+            "neverMember: {kubernetes/typo: [a-1]}",
+            "names kubernetes/typo",
+        ),
+        ("neverMember: {kubernetes/kubernetes: [a-3]}", "names a-3"),
+        ("alwaysServed: [typo]", "names typo"),
         ("", "would check nothing"),
     ];
     for (expectation, text) in wrong {
@@ -174,6 +186,15 @@ fn mistakes_in_a_case_are_named() {
             "check its indentation",
         ),
         ("after: [nonesuch]", "nonesuch"),
+        ("after: [{component: absent.wasm}]", "absent.wasm"),
+        (
+            "after: [{settings: {}}]",
+            "one of `builtin` and `component`",
+        ),
+        (
+            "steps: [{delete: [typo]}]",
+            "step 1: delete: there is no node or Service typo",
+        ),
         ("manifests: [missing.yaml]", "missing.yaml"),
     ];
     for (mistake, text) in mistakes {
@@ -274,4 +295,40 @@ fn a_label_in_cloud_config_keeps_its_digits() {
          expect: {members: {kubernetes/kubernetes: [a]}}",
     );
     assert!(report.passed(), "{report}");
+}
+
+#[test]
+fn a_failed_case_shows_every_verdict_and_guard_rail_of_a_users_own_policies() {
+    let component = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/faulty.wasm");
+    let own = format!("{{component: '{component}', settings: {{fault: exclude-everyone}}}}");
+    let report = run_case(&format!(
+        "after: [default, {own}, {own}], nodes: {{a: , b: {{families: [IPv6]}}}}, expect: {{held: []}}"
+    ));
+    assert_fails(
+        &report,
+        &[
+            "in: a",
+            "default#1: join",
+            "faulty: leave",
+            "faulty#3: leave",
+            "guard rail: ",
+        ],
+    );
+    assert!(
+        report
+            .junit()
+            .contains("<failure message=\"nodes held by a guard rail")
+    );
+}
+
+#[test]
+fn a_step_starts_from_what_the_last_one_left_in_azure() {
+    let steps = "nodes: {a: , b: }, services: {web: {local: true, endpoints: [a]}, api: {internal: true}}, steps: [\
+        {nodes: {a: {power: deallocated}, c: {power: deallocated}}, \
+         expect: {members: {kubernetes-internal/kubernetes: [a, b]}, alwaysServed: [api]}}, \
+        {name: no pod runs, delete: [api], expect: {alwaysServed: [web]}}]";
+    assert_fails(
+        &run_case(steps),
+        &["step 2 (no pod runs): alwaysServed: web was never served"],
+    );
 }

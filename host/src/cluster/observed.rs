@@ -1,6 +1,6 @@
 //! What the watches report, and how each report changes the controller's view.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -25,7 +25,8 @@ pub enum Observed {
     Endpoints {
         service: Text,
         slice: Text,
-        nodes: BTreeSet<Text>,
+        /// Whether each has a ready endpoint.
+        nodes: BTreeMap<Text, bool>,
     },
     EndpointsGone {
         service: Text,
@@ -80,7 +81,7 @@ impl Observed {
                 nodes,
             } => set_endpoints(cluster, service, slice, nodes),
             Self::EndpointsGone { service, slice } => {
-                set_endpoints(cluster, service, slice, BTreeSet::new())
+                set_endpoints(cluster, service, slice, BTreeMap::new())
             }
             Self::Synced => true,
         }
@@ -142,19 +143,24 @@ fn has_load_balancers(cluster: &Cluster, namespace: &str) -> bool {
         .any(|(_, service)| service.is_load_balancer())
 }
 
-fn set_endpoints(cluster: &mut Cluster, service: Text, slice: Text, nodes: BTreeSet<Text>) -> bool {
+fn set_endpoints(
+    cluster: &mut Cluster,
+    service: Text,
+    slice: Text,
+    nodes: BTreeMap<Text, bool>,
+) -> bool {
     let is_load_balancer = cluster
         .services
         .get(&service)
         .is_some_and(|found| found.is_load_balancer());
-    let slices = cluster.endpoints.entry(service.clone()).or_default();
-    let old = slices.remove(&slice).unwrap_or_default();
-    let is_elsewhere = |node: &Text| slices.values().any(|others| others.contains(node));
-    let matters = is_load_balancer && !old.symmetric_difference(&nodes).all(is_elsewhere);
-    if !nodes.is_empty() {
-        slices.insert(slice, nodes);
-    } else if slices.is_empty() {
-        cluster.endpoints.remove(&service);
-    }
-    matters
+    let seen = |cluster: &Cluster| {
+        [
+            cluster.endpoint_nodes(&service),
+            cluster.unready_endpoint_nodes(&service),
+        ]
+        .map(|nodes| nodes.into_iter().cloned().collect::<Vec<_>>())
+    };
+    let before = is_load_balancer.then(|| seen(cluster));
+    cluster.set_endpoints(&service, &slice, &nodes);
+    before.is_some_and(|before| before != seen(cluster))
 }

@@ -1,5 +1,7 @@
 //! The watched kinds. Each is parsed straight into the few fields that matter, and the rest is never built.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Observed;
@@ -115,6 +117,13 @@ pub struct EndpointSlice {
 #[serde(rename_all = "camelCase")]
 struct Endpoint {
     node_name: Option<Text>,
+    conditions: Option<EndpointConditions>,
+}
+
+#[derive(Deserialize)]
+struct EndpointConditions {
+    /// Kubernetes says to read its absence as true.
+    ready: Option<bool>,
 }
 
 impl Watched for EndpointSlice {
@@ -134,15 +143,17 @@ impl Watched for EndpointSlice {
             .labels
             .get(SERVICE_NAME_LABEL)
             .unwrap_or_default();
+        let mut nodes = BTreeMap::new();
+        for endpoint in self.endpoints.into_iter().flatten() {
+            let ready = endpoint.conditions.and_then(|conditions| conditions.ready);
+            if let Some(node) = endpoint.node_name {
+                *nodes.entry(node).or_default() |= ready != Some(false);
+            }
+        }
         Observed::Endpoints {
             service: format!("{namespace}/{service}").into(),
             slice: self.metadata.name,
-            nodes: self
-                .endpoints
-                .into_iter()
-                .flatten()
-                .filter_map(|endpoint| endpoint.node_name)
-                .collect(),
+            nodes,
         }
     }
 

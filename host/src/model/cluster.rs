@@ -22,6 +22,9 @@ pub struct Cluster {
     pub namespace_labels: BTreeMap<Text, Labels>,
     /// By Service, then by EndpointSlice: the nodes of its endpoints, ready or not.
     pub endpoints: BTreeMap<Text, BTreeMap<Text, BTreeSet<Text>>>,
+    /// Likewise, those of the nodes where none of the slice's endpoints is ready.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unready_endpoints: BTreeMap<Text, BTreeMap<Text, BTreeSet<Text>>>,
     /// When this process first saw each Node with its present addresses, and each version of a Service's spec. What
     /// Azure said before then may predate the machine or address that the object names.
     #[serde(skip)]
@@ -60,6 +63,44 @@ impl Cluster {
             .flat_map(BTreeMap::values)
             .flatten()
             .collect()
+    }
+
+    /// The nodes that have endpoints of the Service, but no ready one.
+    pub fn unready_endpoint_nodes(&self, service: &str) -> BTreeSet<&Text> {
+        let Some(unready) = self.unready_endpoints.get(service) else {
+            return BTreeSet::new();
+        };
+        let mut nodes: BTreeSet<&Text> = unready.values().flatten().collect();
+        for (slice, all) in self.endpoints.get(service).into_iter().flatten() {
+            let is_unready = |node: &Text| {
+                unready
+                    .get(slice)
+                    .is_some_and(|unready| unready.contains(node))
+            };
+            nodes.retain(|node| !all.contains(*node) || is_unready(node));
+        }
+        nodes
+    }
+
+    /// Replaces one EndpointSlice, given each node and whether it has a ready endpoint.
+    pub fn set_endpoints(&mut self, service: &Text, slice: &Text, nodes: &BTreeMap<Text, bool>) {
+        let unready = nodes.iter().filter(|(_, is_ready)| !**is_ready);
+        let sets: [(_, BTreeSet<Text>); 2] = [
+            (&mut self.endpoints, nodes.keys().cloned().collect()),
+            (
+                &mut self.unready_endpoints,
+                unready.map(|(node, _)| node.clone()).collect(),
+            ),
+        ];
+        for (services, nodes) in sets {
+            let slices = services.entry(service.clone()).or_default();
+            slices.remove(slice);
+            if !nodes.is_empty() {
+                slices.insert(slice.clone(), nodes);
+            } else if slices.is_empty() {
+                services.remove(service);
+            }
+        }
     }
 
     pub fn arrival(&self, subject: &Subject) -> Timestamp {

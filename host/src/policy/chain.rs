@@ -44,8 +44,10 @@ pub struct Allowances {
     /// It may keep more than half of the Ready nodes out of a shared pool.
     pub exclude_majority: bool,
     /// It may take the last members out of a pool, which closes the pool's Services.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub empty_pool: bool,
     /// It may close more than half of the Services.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub close_majority: bool,
 }
 

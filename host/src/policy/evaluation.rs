@@ -333,6 +333,11 @@ fn call_place(
         hooks.call_place(store, &settings, &input.wire)
     });
     report.add(usage);
+    if let Ok(Err(error)) = &answer
+        && let Some(input) = input.as_asked(error, topology)
+    {
+        return call_place(topology, link, report, &input);
+    }
     let (output, services) = (
         answer?.map_err(|error| printable(&error))?,
         &topology.services,

@@ -101,3 +101,12 @@ cases:
     expect:
       members: {kubernetes/kubernetes: [old]}
       askAgainIn: 30s
+
+  - name: rules see which endpoints are ready
+    settings:
+      members:
+        - {when: '!pool.services.exists(s, node in s.readyEndpointNodes)', then: leave, because: it has no ready pod}
+    nodes: {busy: {}, starting: {}}
+    services: {web: {endpoints: [busy], unreadyEndpoints: [starting]}}
+    expect:
+      members: {kubernetes/kubernetes: [busy]}

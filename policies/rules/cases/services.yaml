@@ -92,3 +92,12 @@ cases:
     pools: *serving
     expect:
       placement: {a: closed, b: refused, c: kubernetes}
+
+  - name: rules for Services see nodes
+    settings:
+      services:
+        - {when: '!nodes.exists(n, n.ready && service.name in n.labels)', then: warn, because: no node is ready for it}
+    nodes: {one: {labels: {a: ""}}, two: {labels: {b: ""}, ready: false}}
+    services: *three
+    expect:
+      warnings: {b: no node, c: no node}

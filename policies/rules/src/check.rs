@@ -36,7 +36,10 @@ impl<'a> Checker<'a> {
                 ("member", Shape::Bool),
                 ("proposed", Shape::Text),
             ],
-            Scope::Services => vec![("service", Shape::Of(Kind::Service))],
+            Scope::Services => vec![
+                ("service", Shape::Of(Kind::Service)),
+                ("nodes", Shape::List(&Shape::Of(Kind::NodeSummary))),
+            ],
         };
         variables.push(("cluster", Shape::Of(Kind::Cluster)));
         Self {
@@ -151,8 +154,9 @@ impl<'a> Checker<'a> {
             Shape::Optional(inner) => return self.field(*inner, name).map(optional),
             other => return self.mistake(format!("{} has no field `{name}`", describe(other))),
         };
-        if name == "endpointNodes" && self.scope == Scope::Services {
-            return self.mistake("only rules for members see nodes".into());
+        if ["endpointNodes", "readyEndpointNodes"].contains(&name) && self.scope == Scope::Services
+        {
+            return self.mistake("only rules for members see endpoints".into());
         }
         self.reads_clock |= kind == Kind::Cluster && name == "now";
         if let Some(field) = kind.fields().iter().find(|field| field.name == name) {

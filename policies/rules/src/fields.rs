@@ -1,8 +1,8 @@
 //! Every field that a rule can read: its name, its type and where the SDK has it.
 
 use poolkeeper_sdk::{
-    Cluster, Condition, Labels, LoadBalancer, Machine, Node, Pool, PoolKind, Port, Profile,
-    Service, Taint, Target, VmSet,
+    Cluster, Condition, Labels, LoadBalancer, Machine, Node, NodeSummary, Pool, PoolKind, Port,
+    Profile, Service, Taint, Target, VmSet,
 };
 
 use self::Shape::{Bool, Int, List, Map, Of, Text};
@@ -89,6 +89,7 @@ pub enum Object {
     Target(&'static Target),
     Pool(&'static PoolFacts),
     Node(&'static Node),
+    NodeSummary(&'static NodeSummary),
     Machine(&'static Machine),
     Taint(&'static Taint),
     Condition(Condition),
@@ -199,6 +200,7 @@ objects! {
         "sharesFrontend": Bool => it.shares_frontend,
         "current": Of(Kind::Target) => it.current.as_ref().map(Object::Target),
         "endpointNodes": NODES => (!nodes.is_empty()).then(|| list(it.endpoint_nodes(nodes).map(Object::Node))),
+        "readyEndpointNodes": NODES => (!nodes.is_empty()).then(|| list(it.ready_endpoint_nodes(nodes).map(Object::Node))),
     }
     Port "port" Object::Port(it) => {
         "name": Text => it.name,
@@ -239,6 +241,11 @@ objects! {
         "deleting": Bool => it.deleting,
         "createdAt": Int => it.created_at,
         "machine": Of(Kind::Machine) => it.machine.map(Object::Machine),
+    }
+    NodeSummary "node" Object::NodeSummary(it) => {
+        "name": Text => it.name,
+        "labels": Map => it.labels,
+        "ready": Bool => it.ready,
     }
     Machine "node.machine" Object::Machine(it) => {
         "kind": Text => it.kind,

@@ -17,7 +17,7 @@ struct Rules {
     /// Rules for each node in each pool. They see `node`, `pool`, `member`, `proposed` and `cluster`.
     #[serde(default)]
     members: Vec<members::Rule>,
-    /// Rules for each Service. They see `service` and `cluster`.
+    /// Rules for each Service. They see `service`, `nodes` and `cluster`.
     #[serde(default)]
     services: Vec<services::Rule>,
 }
@@ -31,6 +31,10 @@ impl Policy for Rules {
         }
         members::compile(&settings.members)?;
         services::compile(&settings.services).map(drop)
+    }
+
+    fn place_reads_nodes(settings: &Self) -> bool {
+        settings.services.iter().any(services::Rule::may_read_nodes)
     }
 
     fn place(settings: &Self, placing: &mut Placing) {

@@ -58,7 +58,7 @@ pub fn apply(rules: &[Rule], mut conditions: Conditions, placing: &mut Placing) 
     for placement in &mut placing.placements {
         let variables = Variables {
             cluster: placing.cluster,
-            subject: Subject::Service(placement.service),
+            subject: Subject::Service(placement.service, placing.nodes),
         };
         match conditions.first_match(&variables) {
             Ok(Some(at)) => rules[at].apply(placement),
@@ -69,6 +69,11 @@ pub fn apply(rules: &[Rule], mut conditions: Conditions, placing: &mut Placing) 
 }
 
 impl Rule {
+    /// It may also be true of a rule that only has the word in a string.
+    pub fn may_read_nodes(&self) -> bool {
+        self.when.contains("nodes")
+    }
+
     fn apply(&self, placement: &mut Placement) {
         match (self.then, placement.proposed()) {
             (Action::Warn, _) => placement.warn(&self.because),

@@ -11,7 +11,7 @@ use cel::{
     },
     context::VariableResolver,
 };
-use poolkeeper_sdk::{Cluster, Labels, Membership, Node, Service};
+use poolkeeper_sdk::{Cluster, Labels, Membership, Node, NodeSummary, Service};
 
 use crate::fields::{Fact, Kind, Object, PoolFacts};
 
@@ -26,7 +26,7 @@ pub struct Variables {
 
 #[derive(Clone, Copy)]
 pub enum Subject {
-    Service(&'static Service),
+    Service(&'static Service, &'static [NodeSummary]),
     Node {
         node: &'static Node,
         pool: &'static PoolFacts,
@@ -39,7 +39,15 @@ impl VariableResolver for Variables {
     fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
         Some(match (self.subject, name) {
             (_, "cluster") => CowVal::owned(Object::Cluster(self.cluster)),
-            (Subject::Service(service), "service") => CowVal::owned(Object::Service(service, &[])),
+            (Subject::Service(_, nodes), "nodes") => {
+                let nodes = nodes
+                    .iter()
+                    .map(|node| Box::new(Object::NodeSummary(node)) as Box<dyn Val>);
+                CowVal::owned(CelList::from(nodes.collect::<Vec<_>>()))
+            }
+            (Subject::Service(service, _), "service") => {
+                CowVal::owned(Object::Service(service, &[]))
+            }
             (Subject::Node { node, .. }, "node") => CowVal::owned(Object::Node(node)),
             (Subject::Node { pool, .. }, "pool") => CowVal::owned(Object::Pool(pool)),
             (Subject::Node { member, .. }, "member") => CowVal::owned(CelBool::from(member)),

@@ -173,3 +173,29 @@ cases:
     expect:
       members: {kubernetes/kubernetes: [edge, plain]}
       placement: {web: kubernetes, local: closed}
+
+  - name: a Local Service is served throughout a move to its own pool and back
+    settings: {nodes: "!pci", pools: {kinds: [shared]}}
+    nodes: {general: {count: 2}, cards: {vmSet: cards}}
+    services: {web: {}, pay: {local: true, endpoints: [cards]}}
+    expect:
+      alwaysServed: [web, pay]
+    steps:
+      - nodes: {cards: {labels: {pci: "true"}}}
+        services: {pay: {annotations: {poolkeeper.io/node-selector: pci}}}
+        expect:
+          members: {kubernetes/kubernetes: [general-1, general-2]}
+      - mode: monitor
+        expect:
+          placement: {pay: kubernetes/kubernetes}
+          members: {kubernetes/kubernetes: [general-1, general-2, cards]}
+
+  - name: a Service cannot leave an admin's named pool by a selector of its own
+    after:
+      - default
+      - {builtin: rules, settings: {services: [{when: "true", then: place, pool: pci, because: cards}]}}
+    nodes: *gpus
+    services: *picky
+    expect:
+      placement: {shop/picky: kubernetes/kubernetes.pool.pci}
+      warnings: {shop/picky: has no effect}

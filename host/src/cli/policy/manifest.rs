@@ -15,7 +15,7 @@ use crate::{
         Source,
     },
     input,
-    policy::{MAX_COMPONENT_SIZE, Mode, Program, read_settings},
+    policy::{Allowances, MAX_COMPONENT_SIZE, Mode, Program, read_settings},
 };
 
 const CONFIG_MAP_LIMIT: usize = 1 << 20;
@@ -48,6 +48,9 @@ pub(super) struct PolicyArgs {
     /// Change nothing, and report in the status what the policy would change
     #[arg(long)]
     monitor: bool,
+    /// Lift guard rails for it: cut-egress, exclude-majority, empty-pool or close-majority
+    #[arg(long, value_name = "ALLOWANCE,...", value_delimiter = ',')]
+    allow: Vec<String>,
     /// Policies run in ascending order
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
     order: i32,
@@ -81,6 +84,10 @@ impl PolicyArgs {
             .name
             .map_or_else(own_name, Ok)
             .map_err(|cause| anyhow!("{cause}; give one with --name"))?;
+        let mut allow = Allowances::default();
+        for name in &self.allow {
+            allow.grant(name).context("--allow")?;
+        }
         let spec = PoolPolicySpec {
             source: Source::default(),
             sha256: Some(program.digest.trim_start_matches("sha256:").into()),
@@ -91,7 +98,7 @@ impl PolicyArgs {
             } else {
                 Mode::Enforce
             },
-            allow: Default::default(),
+            allow,
         };
         Ok(Checked {
             component,
@@ -103,13 +110,17 @@ impl PolicyArgs {
 }
 
 impl Checked {
-    /// The `PoolPolicy` as YAML. It leaves out `allow`, so that applying it keeps what an admin has allowed.
+    /// The `PoolPolicy` as YAML. It leaves out what is not allowed, so that applying it keeps what an admin has allowed.
     pub fn object(&self, source: Source) -> Result<String> {
         let mut spec = serde_json::to_value(PoolPolicySpec {
             source,
             ..self.spec.clone()
         })?;
-        spec.as_object_mut().map(|spec| spec.remove("allow"));
+        if self.spec.allow == Allowances::default() {
+            spec.as_object_mut().map(|spec| spec.remove("allow"));
+        } else if let Some(allow) = spec["allow"].as_object_mut() {
+            allow.retain(|_, is_allowed| *is_allowed == true);
+        }
         let (version, kind) = (PoolPolicy::api_version(&()), PoolPolicy::kind(&()));
         yaml(
             &json!({"apiVersion": version, "kind": kind, "metadata": {"name": self.name}, "spec": spec}),
@@ -117,9 +128,15 @@ impl Checked {
     }
 }
 
-pub fn run(Args { policy, namespace }: Args) -> Result<Outcome> {
+pub fn run(
+    Args {
+        mut policy,
+        namespace,
+    }: Args,
+) -> Result<Outcome> {
     // Before the check, which compiles.
-    let size = input::read_bytes(component_at(&policy.path)?, MAX_COMPONENT_SIZE)?.len();
+    policy.path = component_at(&policy.path)?;
+    let size = input::read_bytes(&policy.path, MAX_COMPONENT_SIZE)?.len();
     ensure!(
         size <= CONFIG_MAP_LIMIT,
         "the component has {} KiB and a ConfigMap holds {}; publish it with `poolkeeper policy push`",

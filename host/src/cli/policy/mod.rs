@@ -7,7 +7,11 @@ mod new;
 mod push;
 mod test;
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
 
 use anyhow::Result;
 
@@ -43,7 +47,7 @@ pub async fn run(command: Command) -> Result<Outcome> {
     }
 }
 
-/// The component that a path stands for: itself, or the built one of a policy's folder.
+/// The component that a path stands for: itself, or the built one of a policy's folder. Warns if that is stale.
 fn component_at(path: &Path) -> Result<PathBuf> {
     if !path.is_dir() {
         return Ok(path.into());
@@ -55,5 +59,24 @@ fn component_at(path: &Path) -> Result<PathBuf> {
         component.display(),
         path.display()
     );
+    if last_change(&path.join("src")) > last_change(&component) {
+        eprintln!(
+            "warning: {COMPONENT} is older than its source; run `poolkeeper policy build {}`",
+            path.display()
+        );
+    }
     Ok(component)
+}
+
+/// When a file, or the newest file under a folder, was written.
+fn last_change(path: &Path) -> Option<SystemTime> {
+    let metadata = fs::symlink_metadata(path).ok()?;
+    if !metadata.is_dir() {
+        return metadata.modified().ok();
+    }
+    fs::read_dir(path)
+        .ok()?
+        .flatten()
+        .filter_map(|entry| last_change(&entry.path()))
+        .max()
 }

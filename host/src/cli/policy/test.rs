@@ -1,14 +1,10 @@
 //! `poolkeeper policy test`.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
+use std::{fs, path::PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::{COMPONENT, component_at, inspect};
+use super::{component_at, inspect};
 use crate::{
     cases,
     cli::{Outcome, Output, print, print_json},
@@ -29,6 +25,12 @@ pub struct Args {
     /// Run this case file or folder instead of DIR/cases
     #[arg(long, value_name = "PATH")]
     cases: Option<PathBuf>,
+    /// Run only the cases whose name contains this
+    #[arg(long, value_name = "TEXT")]
+    filter: Option<String>,
+    /// Also write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
 }
@@ -38,6 +40,8 @@ pub fn run(
         dir,
         component,
         cases,
+        filter,
+        junit,
         output,
     }: &Args,
 ) -> Result<Outcome> {
@@ -47,16 +51,12 @@ pub fn run(
         dir.display()
     );
     let program = inspect::load(&component.clone().map_or_else(|| component_at(dir), Ok)?)?;
-    if component.is_none() && last_change(&dir.join("src")) > last_change(&dir.join(COMPONENT)) {
-        eprintln!(
-            "warning: {COMPONENT} is older than its source; run `poolkeeper policy build {}`",
-            dir.display()
-        );
+    let cases = cases.clone().unwrap_or_else(|| dir.join("cases"));
+    let report = cases::run_program(&program, &cases, filter.as_deref())?;
+    if let Some(file) = junit {
+        fs::write(file, report.junit())
+            .with_context(|| format!("cannot write {}", file.display()))?;
     }
-    let report = cases::run_program(
-        &program,
-        &cases.clone().unwrap_or_else(|| dir.join("cases")),
-    )?;
     if output.is_json() {
         print_json(&report)?
     } else {
@@ -67,17 +67,4 @@ pub fn run(
     } else {
         Outcome::Failed
     })
-}
-
-/// When a file, or the newest file under a folder, was written.
-fn last_change(path: &Path) -> Option<SystemTime> {
-    let metadata = fs::symlink_metadata(path).ok()?;
-    if !metadata.is_dir() {
-        return metadata.modified().ok();
-    }
-    fs::read_dir(path)
-        .ok()?
-        .flatten()
-        .filter_map(|entry| last_change(&entry.path()))
-        .max()
 }

@@ -10,7 +10,7 @@ use crate::{
     model::{
         LabelSelector, Labels, LoadBalancerProfile, PoolChoice, Service, Settings, Target,
         Topology, names,
-        service::{Access, Pin, bounded},
+        service::{Pin, bounded},
     },
     policy::wire,
 };
@@ -195,14 +195,22 @@ fn services<'a>(
                     .or_else(|| being_written(topology, service))
                     .as_ref()
                     .map(super::target),
-                extensions: access(&service.access, strings),
+                extensions: extensions(topology, service, strings),
             }
         });
     services.collect()
 }
 
-/// Who may reach a Service. A key repeats for each entry of a list, and is absent for `false`.
-fn access<'a>(access: &'a Access, strings: &mut Strings<'a>) -> wire::Pairs {
+/// A key repeats for each entry of a list, and is absent for `false`.
+fn extensions(topology: &Topology, service: &Service, strings: &mut Strings) -> wire::Pairs {
+    let access = &service.access;
+    let unready = topology
+        .snapshot
+        .cluster
+        .unready_endpoint_nodes(&service.key);
+    let unready = unready
+        .into_iter()
+        .filter_map(|name| topology.host_position(name));
     let flags = [
         ("restricted", access.restricted),
         ("denies-other-sources", access.deny_rest),
@@ -214,6 +222,7 @@ fn access<'a>(access: &'a Access, strings: &mut Strings<'a>) -> wire::Pairs {
     let entries: Vec<_> = (flags.map(|(key, _)| (key, "true".into())))
         .chain(ranges.map(|range| ("source-range", range.to_string())))
         .chain(tags.map(|tag| ("service-tag", tag.clone())))
+        .chain(unready.map(|node| ("unready-endpoint-node", node.to_string())))
         .collect();
     let keys = strings.list(entries.iter().map(|(key, _)| *key), Strings::word);
     let values = strings.list(&entries, |strings, (_, value)| strings.unique(value));

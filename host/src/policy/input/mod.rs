@@ -63,6 +63,35 @@ impl<'a> PlaceInput<'a> {
         facts_bytes(&self.wire.facts)
     }
 
+    /// A copy with each node's name, labels and readiness, if that is what a policy's error asks for.
+    pub fn as_asked<'t>(&self, error: &str, topology: &Topology<'t>) -> Option<PlaceInput<'t>> {
+        let has_nodes = self.wire.facts.cluster.extensions.count > 0;
+        let mut wire = (error == "place needs nodes" && !has_nodes).then(|| self.wire.clone())?;
+        let (mut strings, mut last) = (Strings::extending(wire.facts.table.clone()), None);
+        let mut nodes = Vec::new();
+        for node in topology.hosts.iter().map(|host| host.node) {
+            let labels = strings.pairs_like(&node.metadata.labels, &mut last);
+            nodes.extend([
+                strings.unique(node.name()),
+                labels.keys,
+                labels.values,
+                labels.count,
+                node.is_ready().into(),
+            ]);
+        }
+        let start = strings.table.items.len();
+        strings.table.items.extend(nodes);
+        let extension = ["nodes", &format!("{start}:{}", strings.table.items.len())];
+        let keys = strings.list(extension, Strings::unique).start;
+        wire.facts.cluster.extensions = wire::Pairs {
+            keys,
+            values: keys + 1,
+            count: 1,
+        };
+        wire.facts.table = strings.table.clone();
+        Some(PlaceInput { wire, strings })
+    }
+
     /// Adds nodes and pools to the same facts.
     pub fn into_select(self, topology: &Topology<'a>, pools: &[Pool]) -> SelectInput {
         let Self {

@@ -41,6 +41,14 @@ impl<'a> Strings<'a> {
         }
     }
 
+    /// Goes on with a table that is filled in part.
+    pub fn extending(table: wire::Table) -> Self {
+        Self {
+            table,
+            ..Self::new()
+        }
+    }
+
     /// For a string that is unlikely to repeat.
     pub fn unique(&mut self, text: &str) -> u32 {
         push(&mut self.table, text)

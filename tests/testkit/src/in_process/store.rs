@@ -1,6 +1,6 @@
 //! An API server in memory: objects, their defaults and finalizers, and watches that lag.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use arm_simulator::{
     Latency,
@@ -271,12 +271,8 @@ impl Store {
     }
 
     fn endpoints_of(&self, service: &Text) -> Observed {
-        let nodes: BTreeSet<Text> = self
-            .cluster
-            .endpoint_nodes(service)
-            .into_iter()
-            .cloned()
-            .collect();
+        let nodes = self.cluster.endpoint_nodes(service).into_iter();
+        let nodes = nodes.map(|node| (node.clone(), true)).collect();
         Observed::Endpoints {
             service: service.clone(),
             slice: service.clone(),

@@ -71,6 +71,54 @@ async fn manifest_refuses_settings_that_would_admit_every_node() {
 }
 
 #[tokio::test]
+async fn manifest_takes_allowances_and_warns_of_a_stale_component() {
+    let folder = scratch_folder().unwrap();
+    let component = folder.path().join("policy.wasm");
+    fs::copy(testkit::checkout("host/built-in/drain.wasm"), &component).unwrap();
+    let built = fs::File::open(component).unwrap();
+    built.set_modified(std::time::UNIX_EPOCH).unwrap();
+    fs::create_dir(folder.path().join("src")).unwrap();
+    fs::write(folder.path().join("src/lib.rs"), "").unwrap();
+
+    let output = policy(folder.path(), &["manifest", ".", "--allow=empty-pool"]).await;
+    assert_eq!(output.stderr.matches("older than its source").count(), 1);
+    let manifest = output.success();
+    assert!(manifest.contains("emptyPool: true") && !manifest.contains("cutEgress"));
+    assert_fails(
+        policy(folder.path(), &["manifest", ".", "--allow=all"]).await,
+        "is not one of",
+    );
+}
+
+#[tokio::test]
+async fn test_runs_the_cases_that_a_filter_names_and_writes_junit() {
+    let folder = scratch_folder().unwrap();
+    let cases = "{version: 1, cases: [{name: <good>, expect: {held: []}}, {name: bad, expect: {error: x}}]}";
+    fs::write(folder.path().join("cases.yaml"), cases).unwrap();
+    let test = |filter| {
+        [
+            "test",
+            "--component=default",
+            "--cases=cases.yaml",
+            "--junit=out.xml",
+            filter,
+        ]
+    };
+    policy(folder.path(), &test("--filter=good"))
+        .await
+        .success();
+    let xml = fs::read_to_string(folder.path().join("out.xml")).unwrap();
+    assert!(
+        xml.contains(r#"tests="1" failures="0""#) && xml.contains("&lt;good&gt;"),
+        "{xml}"
+    );
+    assert_fails(
+        policy(folder.path(), &test("--filter=ugly")).await,
+        "no case has",
+    );
+}
+
+#[tokio::test]
 async fn new_overwrites_nothing() {
     let folder = scratch_folder().unwrap();
     fs::create_dir(folder.path().join("mine")).unwrap();

@@ -1,0 +1,69 @@
+//! The policies that a case runs.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::format::Case;
+use crate::policy::{Allowances, Link, Program};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Entry {
+    builtin: Option<String>,
+    /// A component, or a folder that holds `policy.wasm`.
+    component: Option<String>,
+    settings: Value,
+    allow: Allowances,
+}
+
+/// Those before the policy under test, and that one.
+pub fn links(program: &Arc<Program>, case: &Case, folder: &Path) -> Result<(Vec<Link>, Link)> {
+    let default = Link::default_policy()?;
+    let mut earlier = match &case.after {
+        Some(entries) => {
+            let links = entries.iter().map(|entry| link(entry, folder));
+            links.collect::<Result<_>>().context("after")?
+        }
+        None if program.name == *default.name => Vec::new(),
+        None => vec![default],
+    };
+    let own = Link {
+        settings: case.settings.clone().unwrap_or_default(),
+        allow: case.allow,
+        ..Link::new(program.name.as_str(), program.clone())
+    };
+    // Guard rails find a verdict's allowances by the policy's name.
+    let mut names = vec![own.name.clone()];
+    for (link, number) in earlier.iter_mut().zip(1..) {
+        if names.contains(&link.name) {
+            link.name = format!("{}#{number}", link.name).into();
+        }
+        names.push(link.name.clone());
+    }
+    Ok((earlier, own))
+}
+
+fn link(entry: &Value, folder: &Path) -> Result<Link> {
+    let entry = match entry {
+        Value::String(name) => Entry {
+            builtin: Some(name.clone()),
+            ..Entry::default()
+        },
+        Value::Object(_) => Entry::deserialize(entry)?,
+        _ => Entry::default(),
+    };
+    let program = match (entry.builtin, entry.component.map(|path| folder.join(path))) {
+        (Some(name), None) => Program::built_in(&name)?,
+        (None, Some(path)) if path.is_dir() => Program::read(&path.join("policy.wasm"))?,
+        (None, Some(path)) => Program::read(&path)?,
+        _ => bail!("expected a built-in policy's name, or one of `builtin` and `component`"),
+    };
+    Ok(Link {
+        settings: entry.settings,
+        allow: entry.allow,
+        ..Link::new(program.name.as_str(), program.clone())
+    })
+}

@@ -1,0 +1,84 @@
+//! Every policy's verdicts and every guard rail, for a case that has failed.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    model::{Membership, Placement, PoolChoice, Subject, Topology},
+    policy::Evaluation,
+};
+
+/// The most Services, pools, groups of nodes in a pool, and nodes in a group that are shown.
+const MOST: usize = 20;
+
+pub fn describe(topology: &Topology, evaluation: &Evaluation) -> Vec<String> {
+    let (Evaluation { decision, reports }, mut lines) = (evaluation, Vec::new());
+    for (key, outcome) in decision.placements.iter().take(MOST) {
+        lines.push(format!("service {key}: {}", placement(outcome)));
+        for report in reports {
+            let said = report.placements.get(key).map(placement);
+            let warnings = report
+                .warnings
+                .iter()
+                .filter(|(subject, _)| *subject == Subject::Service(key.clone()));
+            let warnings = warnings.map(|(_, why)| format!("warn ({})", why.reason));
+            lines.extend(
+                said.into_iter()
+                    .chain(warnings)
+                    .map(|said| format!("  {}: {said}", report.name)),
+            );
+        }
+    }
+    for (id, decided) in decision.pools.iter().take(MOST) {
+        let members = decided.members_after(&topology.hosts);
+        // Nodes of which the same was said are shown together.
+        let mut groups = BTreeMap::<(bool, Vec<String>), Vec<&str>>::new();
+        for (host, node) in topology.hosts.iter().zip(0..) {
+            let said = reports.iter().filter_map(|report| {
+                let verdict = report.verdicts.get(id)?.verdict(node)?;
+                let word = match verdict.membership {
+                    Membership::Join => "join",
+                    Membership::Leave => "leave",
+                    Membership::Keep => "keep",
+                };
+                Some(format!(
+                    "    {}: {word} ({})",
+                    report.name, verdict.why.reason
+                ))
+            });
+            let held = decided
+                .verdict(node)
+                .held
+                .iter()
+                .map(|held| format!("    guard rail: {held}"));
+            let group = (
+                members.binary_search(&node).is_ok(),
+                said.chain(held).collect(),
+            );
+            groups.entry(group).or_default().push(host.node.name());
+        }
+        lines.push(format!("pool {}", id.short_name()));
+        for ((is_member, said), names) in groups.into_iter().take(MOST) {
+            let more = if names.len() > MOST { ", ..." } else { "" };
+            let names = names[..names.len().min(MOST)].join(", ");
+            lines.push(format!(
+                "  {}: {names}{more}",
+                if is_member { "in" } else { "out" }
+            ));
+            lines.extend(said);
+        }
+    }
+    lines
+}
+
+fn placement(placement: &Placement) -> String {
+    let verdict = match placement {
+        Placement::Placed(target, _) => match &target.pool {
+            PoolChoice::Shared => format!("{}, shared pool", target.load_balancer),
+            PoolChoice::PerService => format!("{}, its own pool", target.load_balancer),
+            PoolChoice::Named(name) => format!("{}, pool {name}", target.load_balancer),
+        },
+        Placement::Refused(_) => "refuse".into(),
+        Placement::Closed(_) => "close".into(),
+    };
+    format!("{verdict} ({})", placement.why().reason)
+}
