@@ -99,6 +99,7 @@ impl PolicyArgs {
                 Mode::Enforce
             },
             allow,
+            scope: None,
         };
         Ok(Checked {
             component,
