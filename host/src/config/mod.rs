@@ -93,6 +93,12 @@ pub fn parse(text: &str, flags: &Flags, environment: &Environment) -> anyhow::Re
     if document.root().is_on("disableCloudProvider") {
         warnings.push("disableCloudProvider is true, so no controller runs".into());
     }
+    if settings.sku == crate::model::Sku::Basic
+        && !settings.azure_stack
+        && settings.controllers.services
+    {
+        warnings.push("loadBalancerSku is basic, and Azure no longer creates Basic load balancers: one that goes with its last Service cannot be made again; upgrade it to Standard".into());
+    }
     let ignored = document.ignored.into_iter().map(Into::into).collect();
     Ok(Config {
         settings,

@@ -35,6 +35,9 @@ pub struct IpConfig {
     /// Only a NIC resource shows its addresses.
     pub address: Option<IpAddr>,
     pub public_ip: Option<ResourceId>,
+    /// An instance shows only that it has one.
+    pub has_public_ip: bool,
+    pub subnet: Option<ResourceId>,
 }
 
 /// One holder joins or leaves one pool.
@@ -217,6 +220,10 @@ impl From<Stored> for Holder {
                         .collect(),
                     address: config.property("privateIPAddress").text().parse().ok(),
                     public_ip: config.property("publicIPAddress").reference(),
+                    has_public_ip: ["publicIPAddress", "publicIPAddressConfiguration"]
+                        .iter()
+                        .any(|field| !config.property(field).is_null()),
+                    subnet: config.property("subnet").reference(),
                 })
         });
         let mut configs: Vec<_> = configs.collect();

@@ -49,6 +49,8 @@ pub struct BackendPool {
     /// The NICs and instances that Azure lists as members.
     pub nic_members: BTreeSet<ResourceId>,
     pub ip_members: Vec<IpAddr>,
+    /// Its `syncMode` is Automatic: Azure lists its NIC members itself, and refuses edits of the list.
+    pub is_synchronised: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +74,8 @@ pub struct Rule {
     pub frontend_ports: std::ops::RangeInclusive<u16>,
     pub backend_port: u16,
     pub floating_ip: bool,
+    /// On a public frontend, it gives its members a way to the internet.
+    pub has_snat: bool,
 }
 
 impl LoadBalancer {
@@ -181,6 +185,7 @@ impl From<Stored> for LoadBalancer {
             private_address: json.property("privateIPAddress").text().parse().ok(),
             private_family: Family::from_arm(json.property("privateIPAddressVersion").text()),
         });
+        let is_synchronised = |pool: &Value| pool.property("syncMode") == "Automatic";
         let pools = list(POOLS).map(|json| BackendPool {
             id: document.id.child(POOLS, json["name"].text()),
             nic_members: nic_members
@@ -190,8 +195,10 @@ impl From<Stored> for LoadBalancer {
                 .property(POOL_ADDRESSES)
                 .items()
                 .iter()
+                .filter(|_| !is_synchronised(json))
                 .filter_map(Value::ip_address)
                 .collect(),
+            is_synchronised: is_synchronised(json),
         });
         let kinds = [
             (RULES, RuleKind::LoadBalancing),
@@ -245,6 +252,8 @@ impl Rule {
                 .filter(|_| kind == RuleKind::LoadBalancing),
             frontends: referenced("frontendIPConfiguration", FRONTENDS),
             pools: referenced("backendAddressPool", POOLS),
+            has_snat: kind == RuleKind::LoadBalancing
+                && json.property("disableOutboundSnat") != true,
             probe: json.property("probe").referenced_name().map(lower),
             protocol: lower(json.property("protocol").text()),
             frontend_ports: port("frontendPortRangeStart").unwrap_or(single)

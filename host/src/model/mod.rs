@@ -8,6 +8,7 @@ mod compute;
 mod decision;
 mod document;
 mod edit;
+mod egress;
 mod fence;
 mod holder;
 mod inventory;
@@ -33,9 +34,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     activity::*, addresses::*, cluster::*, cluster_change::*, compute::*, decision::*, document::*,
-    edit::*, fence::*, holder::*, inventory::*, labels::*, load_balancer::*, manifest::*, node::*,
-    plan::*, resource_id::*, security_rule::*, service::Service, settings::*, sources::*, text::*,
-    topology::*,
+    edit::*, egress::*, fence::*, holder::*, inventory::*, labels::*, load_balancer::*,
+    manifest::*, node::*, plan::*, resource_id::*, security_rule::*, service::Service, settings::*,
+    sources::*, text::*, topology::*,
 };
 
 /// Everything that policies and planners may look at.

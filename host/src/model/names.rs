@@ -117,6 +117,15 @@ fn cut(text: &str, length: usize) -> &str {
     &text[..text.floor_char_boundary(length)]
 }
 
+/// Cuts a name so that, with its suffix, it ends in a letter, a digit or `_`, as Azure demands.
+fn valid_stem<'a>(name: &'a str, suffix: &str) -> &'a str {
+    let stem = cut(name, STEM_LENGTH);
+    match suffix {
+        "" => stem.trim_end_matches(['-', '.']),
+        _ => stem,
+    }
+}
+
 fn without_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
     let (stem, end) = name.split_at_checked(name.len().checked_sub(suffix.len())?)?;
     end.eq_ignore_ascii_case(suffix).then_some(stem)
@@ -235,7 +244,7 @@ impl Settings {
         let name = format!("{}-{}{from_prefix}", self.cluster_name, service.prefix);
         format!(
             "{}{}",
-            cut(&name, STEM_LENGTH),
+            valid_stem(&name, family_suffix(service, family)),
             family_suffix(service, family)
         )
     }

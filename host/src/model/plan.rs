@@ -32,6 +32,9 @@ pub struct Plan {
 /// The reason of the Warning about a step that stays held.
 pub const CHANGE_HELD: &str = "ChangeHeld";
 
+/// The reason of the one notice whose event is Normal. A route may give the node another way, so nothing need be wrong.
+pub const OUTBOUND_ACCESS_LOST: &str = "OutboundAccessLost";
+
 /// A step that must wait.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Held {

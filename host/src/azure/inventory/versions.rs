@@ -84,6 +84,8 @@ struct History {
     written: Option<Timestamp>,
     /// With the end of the write that causes it.
     expected: Option<(Expected, Timestamp)>,
+    /// When it was first seen. A GET may miss a new resource.
+    appeared: Option<Timestamp>,
     lists_lag_until: Option<Timestamp>,
     paused_until: Option<Timestamp>,
 }
@@ -124,7 +126,8 @@ impl Versions {
         let is_unexpected = history
             .expected
             .is_some_and(|(expected, since)| may_lag_behind(since) && !expected.is_met_by(shown));
-        if is_unexpected || replaced_at.is_some_and(may_lag_behind) {
+        let is_missed = shown.is_none() && history.appeared.is_some_and(may_lag_behind);
+        if is_unexpected || is_missed || replaced_at.is_some_and(may_lag_behind) {
             return Verdict::Stale;
         }
         match source {
@@ -149,6 +152,13 @@ impl Versions {
             self.replace(id, held, now);
             if source == Source::Direct {
                 self.distrust_lists(id, now);
+                let history = self.entry(id);
+                history.appeared = new.and(
+                    history
+                        .appeared
+                        .filter(|_| held.is_some())
+                        .or(held.is_none().then_some(now)),
+                );
             }
         }
         // A write that was thought to replace this version did not.
@@ -191,7 +201,9 @@ impl Versions {
     }
 
     pub fn expect(&mut self, id: &ResourceId, expected: Expected, now: Timestamp) {
-        self.entry(id).expected = Some((expected, now));
+        let history = self.entry(id);
+        history.expected = Some((expected, now));
+        history.appeared.take_if(|_| expected == Expected::Absent);
     }
 
     pub fn distrust_lists(&mut self, id: &ResourceId, now: Timestamp) {

@@ -15,8 +15,8 @@ use self::{allowance::Allowance, warnings::Warnings};
 use crate::{
     cluster::{Event, MAX_MESSAGE_BYTES, Sink},
     model::{
-        Cluster, ClusterChange, ClusterEdit, Movement, Notice, Part, Snapshot, Subject, Text,
-        time::between,
+        Cluster, ClusterChange, ClusterEdit, Movement, Notice, OUTBOUND_ACCESS_LOST, Part,
+        Snapshot, Subject, Text, time::between,
     },
     telemetry::metrics,
 };
@@ -169,7 +169,7 @@ impl Events {
                 self.sink.event(Event {
                     subject,
                     uid: uid.into(),
-                    warning: true,
+                    warning: reason != OUTBOUND_ACCESS_LOST,
                     reason,
                     message,
                 });

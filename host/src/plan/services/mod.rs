@@ -7,8 +7,7 @@
 mod contradiction;
 mod desired;
 mod diff;
-#[cfg(test)]
-mod fixture;
+
 mod gate;
 mod notices;
 mod observe;
@@ -60,6 +59,7 @@ pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) -> Result
     report.findings(findings);
     notices::of_guard_rails(topology, decision, &desired, report.plan);
     notices::of_missing_machines(&world, decision, report.plan);
+    notices::of_joins(topology, &desired, report.plan);
     notices::of_unknown_services(&world, report.plan);
     let steps = diff::steps(&world, &desired);
 
@@ -89,6 +89,7 @@ pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) -> Result
     status::release(&gate, &leaving, &snapshot.settings.finalizer(), &mut report);
     notices::of_pools_that_stay_empty(topology, &gate, &desired, report.plan);
 
+    notices::of_automatic_upgrades(&world, &admitted, plan);
     plan.changes.extend(render::changes(&world, admitted));
     Ok(())
 }

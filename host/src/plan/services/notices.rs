@@ -1,10 +1,17 @@
-//! Warnings about pools: changes that a guard rail holds, nodes that cannot join, and rules of unknown Services.
+//! Warnings about pools: held changes, nodes that cannot join, what joining costs, and rules of unknown Services.
 
 use std::collections::BTreeSet;
 
-use super::{desired::Desired, gate::Gate, observe::World};
+use super::{
+    desired::Desired,
+    gate::{Admitted, Gate},
+    observe::World,
+};
 use crate::{
-    model::{Decision, Membership, Plan, PoolDecision, PoolType, ProviderId, Subject, Topology},
+    model::{
+        Decision, Egress, Membership, OUTBOUND_ACCESS_LOST, Plan, PoolDecision, PoolType,
+        ProviderId, Subject, Topology, UpgradeMode,
+    },
     plan::machines,
 };
 
@@ -98,6 +105,54 @@ pub fn of_pools_that_stay_empty(
             host.node.name()
         );
         warn_services(pool.decided, plan, NO_BACKENDS, &message);
+    }
+}
+
+/// Before a pool fills up, and before a node gives up its way to the internet.
+pub fn of_joins(topology: &Topology, desired: &Desired, plan: &mut Plan) {
+    let egress = Egress::new(topology.snapshot);
+    let public = desired
+        .pools
+        .iter()
+        .filter(|pool| !pool.decided.pool.internal);
+    let public = Vec::from_iter(public.map(|pool| &desired.members[&pool.listed.id]));
+    for pool in &desired.pools {
+        let wanted = &desired.members[&pool.listed.id];
+        if wanted.count_ones(..) * 10 > pool.most_members * 9 {
+            warn_services(pool.decided, plan, "PoolNearlyFull", &pool.describe_limit());
+        }
+        let decided = &pool.decided.pool;
+        let is_cut_off = |node: &usize| {
+            egress.is_ended_by(decided, &topology.hosts[*node])
+                && !public.iter().any(|members| members.contains(*node))
+        };
+        for node in wanted.ones().filter(is_cut_off).take(MOST_NODES_PER_POOL) {
+            let message = format!(
+                "by joining {} it loses Azure's default outbound access; unless a route gives it a way to the internet, add a NAT gateway or an outbound rule",
+                decided.id.describe()
+            );
+            plan.warn(
+                topology.hosts[node].node.subject(),
+                OUTBOUND_ACCESS_LOST,
+                message,
+            );
+        }
+    }
+}
+
+/// Azure may bring all instances of such a set to its model at once.
+pub fn of_automatic_upgrades(world: &World, admitted: &[Admitted], plan: &mut Plan) {
+    for step in admitted.iter().map(Admitted::step) {
+        let set = world.snapshot.azure.scale_sets.get(&step.resource);
+        if set.is_some_and(|set| set.upgrade_mode == UpgradeMode::Automatic)
+            && let Some(owner) = &step.key.owner
+        {
+            let message = format!(
+                "writing the model of {} lets Azure update all its instances at once, because its upgrade policy is Automatic; Manual is safer",
+                step.resource.describe()
+            );
+            plan.warn(owner.clone(), "AutomaticUpgrade", message);
+        }
     }
 }
 

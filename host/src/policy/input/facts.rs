@@ -155,6 +155,10 @@ fn services<'a>(
             let shares_frontend = topology
                 .attachments(&service.prefix)
                 .iter()
+                // A Service that turns internal or public gives up its address in any case.
+                .filter(|attachment| {
+                    attachment.load_balancer.is_internal() == service.options.internal
+                })
                 .any(|attachment| {
                     frontend_users[&std::ptr::from_ref(attachment.frontend)]
                         > usize::from(!attachment.rules.is_empty())

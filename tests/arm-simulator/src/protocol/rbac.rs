@@ -38,6 +38,11 @@ fn action_on_link(field: &str) -> Option<&'static str> {
         "applicationSecurityGroups" => {
             "Microsoft.Network/applicationSecurityGroups/joinIpConfiguration/action"
         }
+        "sourceApplicationSecurityGroups" | "destinationApplicationSecurityGroups" => {
+            "Microsoft.Network/applicationSecurityGroups/joinNetworkSecurityRule/action"
+        }
+        "natGateway" => "Microsoft.Network/natGateways/join/action",
+        "serviceEndpointPolicies" => "Microsoft.Network/serviceEndpointPolicies/join/action",
         "loadBalancerBackendAddressPools" => {
             "Microsoft.Network/loadBalancers/backendAddressPools/join/action"
         }

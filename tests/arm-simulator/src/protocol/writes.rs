@@ -204,7 +204,10 @@ impl Simulator {
                     "Etag provided in if-match header {given} does not match etag {current} of resource {id}."
                 )
             }
-            (_, Some("*")) if existed => format!("Resource {id} already exists."),
+            // Nothing says that Network heeds this header, so the controller must not count on it.
+            (_, Some("*")) if existed && kind.is_compute() => {
+                format!("Resource {id} already exists.")
+            }
             _ => return Ok(()),
         };
         let refusal = Refusal::new(412, "PreconditionFailed", message);

@@ -43,6 +43,11 @@ pub(super) fn keep_omitted_sections(
         "LocationRequired",
         "The location property is required."
     );
+    require!(
+        kind == Kind::Instance || body["extendedLocation"] == old.body["extendedLocation"],
+        "InvalidExtendedLocation",
+        "{id} cannot change its extended location."
+    );
     body.unset("instanceView");
     let mut whole = old.body.clone();
     if body["tags"].is_object() {

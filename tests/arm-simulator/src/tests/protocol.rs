@@ -129,8 +129,9 @@ fn a_stale_etag_is_refused_in_each_providers_own_way() {
             azure
                 .try_call("PUT", path, &[("if-none-match", "*")], &body)
                 .unwrap()
-                .status,
-            412
+                .status
+                == 412,
+            detail.is_empty()
         );
     }
     assert_eq!(

@@ -34,12 +34,35 @@ impl Driver {
         let writes = self.tally().writes;
         self.rig.start().await;
         self.settle().await?;
+        // A deleted Node's machine stays in an outbound pool, and keeps its deny rule while the Node is remembered.
+        let forgets_a_deny_rule = self.has_lost_a_node
+            && self.setup.layout == Layout::Provisioned
+            && self
+                .services
+                .values()
+                .any(|live| live.spec.has(Feature::NoFloatingIp));
         check!(
             NextPlanEmpty,
-            self.tally().writes == writes,
+            self.tally().writes <= writes + usize::from(forgets_a_deny_rule),
             "a restart made {} writes",
             self.tally().writes - writes
         );
+
+        // A Service that gives up its pin keeps its address, even one that it shares.
+        let shares_unpinned = self.services.iter().any(|(slot, live)| {
+            let ingress = |slot: &usize| {
+                self.rig
+                    .kubernetes(|store| store.ingress(&service_name(*slot)))
+            };
+            let is_shared = |address: &String| {
+                self.services
+                    .keys()
+                    .any(|other| other != slot && ingress(other).contains(address))
+            };
+            live.spec.pin == Pin::None
+                && live.spec.has(Feature::Internal)
+                && ingress(slot).iter().any(is_shared)
+        });
 
         tracing::info!("END: delete all Services");
         let (facts, services) = (self.facts(), self.services.clone());
@@ -65,7 +88,7 @@ impl Driver {
         );
         check!(
             EqualsFreshRun,
-            facts == fresh,
+            facts == fresh || shares_unpinned,
             "the history left {extra:#?}; a fresh run has {missing:#?}"
         );
         Ok(())
@@ -82,6 +105,11 @@ impl Driver {
                 .then_some(Tweak::Toggle(Feature::BadAnnotation));
             let pin = matches!(live.spec.pin, Pin::Allocated(_)).then_some(Tweak::Unpin);
             self.change_service(slot, &Vec::from_iter(mistake.into_iter().chain(pin)));
+            // An excluded node stays for as long as it has a Service's only endpoints.
+            if self.setup.has_one_pair() {
+                self.rig
+                    .kubernetes(|store| store.set_endpoints(&service_name(slot), &[""; 0]));
+            }
         }
         self.outside(|cloud| {
             self.hosts

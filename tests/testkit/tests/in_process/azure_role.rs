@@ -4,9 +4,15 @@ use std::collections::BTreeSet;
 
 use testkit::{prelude::*, real_cluster::azure_role};
 
-/// Read when a scale set's instances have public addresses of their own, which the simulator does not model.
-const BEYOND_THE_SIMULATOR: &str =
-    "Microsoft.Compute/virtualMachineScaleSets/publicIPAddresses/read";
+/// For what the simulator does not model: instances with public addresses of their own, subnets that other services
+/// manage, and rights on polls.
+const BEYOND_THE_SIMULATOR: [&str; 5] = [
+    "Microsoft.Compute/virtualMachineScaleSets/publicIPAddresses/read",
+    "Microsoft.Network/networkIntentPolicies/join/action",
+    "Microsoft.Network/networkManagers/ipamPools/associateResourcesToPool/action",
+    "Microsoft.Compute/locations/operations/read",
+    "Microsoft.Network/locations/operations/read",
+];
 
 /// Makes the machines and the subnet refer to things that are none of the controller's business.
 fn add_foreign_links(cloud: &mut Cloud) {
@@ -41,8 +47,19 @@ fn add_foreign_links(cloud: &mut Cloud) {
         .put("routeTables/alpha-routes", json!({"properties": {}}))
         .unwrap();
     cloud.edit(&cloud.site.subnet_path(), |subnet| {
-        *subnet.prop_mut("routeTable") = link("routeTables/alpha-routes")
+        *subnet.prop_mut("routeTable") = link("routeTables/alpha-routes");
+        *subnet.prop_mut("natGateway") = link("natGateways/out");
+        *subnet.prop_mut("serviceEndpointPolicies") =
+            json!([link("serviceEndpointPolicies/storage")]);
     });
+    cloud.edit("networkSecurityGroups/alpha-nsg", |group| {
+        let rule = json!({
+            "priority": 100, "direction": "Inbound", "access": "Allow", "protocol": "Tcp",
+            "sourceAddressPrefix": "192.0.2.0/24", "sourcePortRange": "*", "destinationPortRange": "22",
+            "destinationApplicationSecurityGroups": [link("applicationSecurityGroups/nodes")],
+        });
+        group.prop_mut("securityRules").push(json!({"name": "ssh", "properties": rule}));
+   });
 }
 
 #[tokio::test(start_paused = true)]
@@ -101,7 +118,7 @@ async fn the_role_allows_every_call_and_has_no_action_to_spare() {
     let direct = calls.iter().filter_map(|call| call.action.as_deref());
     let used: BTreeSet<_> = direct
         .chain(linked)
-        .chain([BEYOND_THE_SIMULATOR])
+        .chain(BEYOND_THE_SIMULATOR)
         .map(str::to_lowercase)
         .collect();
     let granted: BTreeSet<_> = azure_role()

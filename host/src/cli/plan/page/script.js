@@ -17,6 +17,7 @@
  * @property {Pool[]} pools
  * @property {Policy[]} policies
  * @property {(Reason & {message: string})[]} warnings
+ * @property {Reason[]} waiting
  * @property {string[]} problems
  */
 
@@ -211,6 +212,10 @@ function describePolicy({ name, mode, error, pools, placements }) {
 document.title = byId("title").textContent = `Plan for ${report.cluster}`;
 byId("total").textContent = `${total} As of ${report.time.slice(0, 19).replace("T", " ")} UTC.`;
 showList("problems", report.problems);
+showList(
+  "waiting",
+  report.waiting.map((held) => subject(held) + held.reason),
+);
 showList(
   "warnings",
   report.warnings.map((warning) => subject(warning) + warning.message),

@@ -8,7 +8,7 @@ use crate::{
         Family, FrontendAddress, ResourceId, Rule, RuleKind, RuleSpec, Service, Text, lower, names,
     },
     plan::services::{
-        observe::{AddressKey, FrontendUsage, Ownership, World},
+        observe::{AddressKey, Flow, FrontendUsage, Ownership, World},
         step::Wait,
     },
 };
@@ -183,6 +183,44 @@ fn keeps_its_port(world: &World, asking: &Service, rule: &Rule) -> bool {
         Ownership::Leaving(_) | Ownership::Abandoned => false,
         Ownership::Foreign => true,
     }
+}
+
+/// Azure lets an HA-ports rule share its pool only with rules that have floating IP.
+pub fn check_ha_ports(
+    world: &World,
+    service: &Service,
+    frontend: &DesiredFrontend,
+) -> Result<(), Wait> {
+    let Some(rule) = frontend
+        .rules
+        .first()
+        .filter(|rule| rule.frontend_port == 0 || !rule.floating_ip)
+    else {
+        return Ok(());
+    };
+    let flows = world
+        .traffic
+        .flows_to(&frontend.pool)
+        .iter()
+        .map(|flow| &world.traffic.flows[*flow]);
+    let (own, others): (Vec<_>, Vec<_>) = flows.partition(|flow| flow.owner == service.prefix);
+    let clashes = |flow: &&Flow| {
+        if rule.floating_ip {
+            flow.is_on_nodes()
+        } else {
+            flow.port == 0
+        }
+    };
+    let is_in_place = own
+        .iter()
+        .any(|flow| flow.has_port_of(rule) && flow.has_target_of(rule));
+    if is_in_place || !others.iter().any(clashes) {
+        return Ok(());
+    }
+    fix(format!(
+        "{} would have both an HA-ports rule and a rule without floating IP, which Azure refuses; turn floating IP on, or give one of the Services another pool",
+        frontend.pool.describe()
+    ))
 }
 
 /// An address can move between load balancers only if nobody else needs it where it is.

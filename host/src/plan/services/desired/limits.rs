@@ -17,6 +17,9 @@ use crate::{
     },
 };
 
+/// Azure's limit on the rules of one frontend, times the members of their pools.
+pub const PAIRS_PER_FRONTEND: usize = 10_000;
+
 /// All that a Service wants on a load balancer, apart from the frontends that exist.
 pub struct Demand<'a> {
     pub service: &'a Service,
@@ -133,6 +136,18 @@ impl<'w, 'a> Limits<'w, 'a> {
             .iter()
             .map(|(pool, rules)| (pool.clone(), rules.saturating_sub(in_pool(pool))));
         let rules: Vec<_> = rules.filter(|(_, added)| *added > 0).collect();
+        for (pool, wanted) in &demand.rules {
+            let members = self
+                .members
+                .get(pool)
+                .map_or(0, |members| members.count_ones(..));
+            if *wanted > in_pool(pool) && wanted * members > PAIRS_PER_FRONTEND {
+                return fix(format!(
+                    "{wanted} ports on {members} nodes would pass Azure's limit of {PAIRS_PER_FRONTEND} pairs of rule and \
+                     member on one frontend; split the Service, or give it a smaller pool"
+                ));
+            }
+        }
         let passes_on = |pools: &BTreeSet<&ResourceId>| {
             let used: usize = pools
                 .iter()

@@ -199,7 +199,10 @@ impl<'a> Desired<'a> {
                     .any(|rule| rule.probe.as_deref() == Some(&name))
             };
             if self.lets_go(world, owner.as_ref(), load_balancer)
-                || (name == names::SHARED_PROBE && (loses_frontend || has_our_rule()))
+                || (name == names::SHARED_PROBE
+                    && (loses_frontend
+                        || has_our_rule()
+                        || world.owners.has_only_our_frontends(load_balancer)))
             {
                 unused.push((
                     name.into(),

@@ -1,8 +1,9 @@
 //! Each pool's members, as the policies decided, and the way in which the pool lists them.
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Desired, Findings, KEPT, load_balancers::is_marked};
+use super::{Desired, Findings, KEPT, limits::PAIRS_PER_FRONTEND, load_balancers::is_marked};
 use crate::{
     model::{
         BackendPool, Decision, Kind, LoadBalancer, Membership, PoolChoice, PoolDecision, PoolType,
@@ -20,6 +21,19 @@ pub struct DesiredPool<'a> {
     pub form: PoolForm<'a>,
     /// A Service that is not this cluster's has rules on it.
     pub is_used_by_others: bool,
+    /// As many as Azure allows beside the rules of its busiest frontend.
+    pub most_members: usize,
+}
+
+impl DesiredPool<'_> {
+    pub fn describe_limit(&self) -> String {
+        format!(
+            "{} has room for {} members, since Azure allows {PAIRS_PER_FRONTEND} pairs of rule and member on one frontend; \
+             split the Service with the most ports, or give it a smaller pool",
+            self.listed.id.describe(),
+            self.most_members
+        )
+    }
 }
 
 /// Azure lets a pool hold NICs or addresses, never both.
@@ -79,18 +93,24 @@ impl<'a> Desired<'a> {
                 continue;
             }
             let form = form_of(world, load_balancer, listed, decided, findings);
-            let mut flows = world
+            let flows = world
                 .traffic
                 .flows_to(&listed.id)
                 .iter()
                 .map(|flow| &world.traffic.flows[*flow]);
-            let is_used_by_others =
-                flows.any(|flow| world.owners.of(Some(&flow.owner)).is_foreign());
+            let is_used_by_others = flows
+                .clone()
+                .any(|flow| world.owners.of(Some(&flow.owner)).is_foreign());
+            let rules = flows
+                .filter(|flow| flow.exists.planned)
+                .counts_by(|flow| &flow.frontend);
+            let most_members = PAIRS_PER_FRONTEND / rules.into_values().max().unwrap_or(1);
             self.pools.extend(form.map(|form| DesiredPool {
                 decided,
                 listed,
                 form,
                 is_used_by_others,
+                most_members,
             }));
         }
         self.pools.sort_by_key(|pool| &pool.listed.id);
@@ -166,9 +186,12 @@ fn form_of<'a>(
     let has_addresses = !listed.ip_members.is_empty();
     if pool.pool_type == PoolType::Nic || pool.sku == Sku::Basic {
         if settings.pool_type == PoolType::Ip && pool.sku != Sku::Basic {
-            warn(
-                "Azure allows no IP-based pool beside a private link service; remove that, or set loadBalancerBackendPoolConfigurationType to nodeIPConfiguration",
-            );
+            warn(match listed.is_synchronised {
+                true => "its syncMode is Automatic, under which Azure takes no addresses",
+                false => {
+                    "Azure allows no IP-based pool beside a private link service; remove that, or set loadBalancerBackendPoolConfigurationType to nodeIPConfiguration"
+                }
+            });
         }
         if has_addresses && pool.outbound {
             warn(
@@ -192,7 +215,8 @@ fn form_of<'a>(
     if pool.choice == PoolChoice::PerService || (listed.nic_members.is_empty() && !names_it()) {
         return Some(PoolForm::Ip);
     }
-    let migrates = settings.use_pool_migration_api && !listed.nic_members.is_empty();
+    let migrates =
+        settings.use_pool_migration_api && !listed.nic_members.is_empty() && !has_addresses;
     if pool.outbound && !migrates && !has_addresses {
         warn(
             "its members would lose their way to the internet meanwhile; set enableMigrateToIPBasedBackendPoolAPI",

@@ -75,8 +75,10 @@ impl<'a> Desired<'a> {
     }
 
     /// Whether it wants a load balancer, and is to keep whatever it has.
-    fn is_undecided(&self, service: &Service) -> bool {
-        service.wants_load_balancer() && self.service(&service.prefix).is_none()
+    fn is_undecided(&self, world: &World, service: &Service) -> bool {
+        service.wants_load_balancer()
+            && !world.owners.of(Some(&service.prefix)).is_departing()
+            && self.service(&service.prefix).is_none()
     }
 
     fn list_services(&self, world: &World<'a>, public_ip: &mut DesiredPublicIp<'a>) {
@@ -84,7 +86,7 @@ impl<'a> Desired<'a> {
         let is_user = |key: &str| users.iter().any(|user| user.key.eq_ignore_ascii_case(key));
         let may_use = |key: &&str| match world.snapshot.cluster.services.get(*key) {
             _ if is_user(key) => true,
-            Some(service) => self.is_undecided(service),
+            Some(service) => self.is_undecided(world, service),
             None => present.is_some_and(|present| !world.public_ips.is_tagged_as_ours(present)),
         };
         public_ip.dns_label_holder = present
@@ -142,8 +144,8 @@ impl<'a> Desired<'a> {
             .public_ips
             .listed(present)
             .chain(creating_service)
-            .any(|service| self.is_undecided(service))
-            || services.any(|service| pins(service) && self.is_undecided(service))
+            .any(|service| self.is_undecided(world, service))
+            || services.any(|service| pins(service) && self.is_undecided(world, service))
         {
             return None;
         }

@@ -12,7 +12,8 @@ use super::{
 use crate::{
     model::{
         Attachment, Family, Frontend, FrontendAddress, FrontendSpec, LoadBalancer, POOLS,
-        ProbeSpec, Read, ResourceId, RuleKind, RuleSpec, Service, Sku, Target, service::Protocol,
+        ProbeSpec, Read, ResourceId, RuleKind, RuleSpec, Service, Sku, Target, names,
+        service::Protocol,
     },
     plan::services::{
         observe::{AddressKey, World, connections},
@@ -88,8 +89,18 @@ impl<'a> DesiredService<'a> {
                 POOLS,
                 &world.topology.pool_name(&target.pool, service, *family),
             );
+            if let Some(id) = [&desired.load_balancer, &pool]
+                .into_iter()
+                .find(|id| !names::fits(id.name()))
+            {
+                return fix(format!(
+                    "the name of {} is too long for Azure; shorten --cluster-name or loadBalancerName",
+                    id.describe()
+                ));
+            }
             let frontend = desired.resolve_frontend(world, claims, *family, pool, findings)?;
             claims.check_ports(world, &desired, &frontend)?;
+            claims::check_ha_ports(world, service, &frontend)?;
             desired.frontends.push(frontend);
         }
         desired.check_private_endpoints(world)?;

@@ -30,6 +30,8 @@ pub struct Terms {
     pub is_restricted: bool,
     /// For a Local Service, the only Nodes that can take its traffic.
     pub endpoints: Option<Vec<usize>>,
+    /// Its pool is its Service's alone.
+    pub has_own_pool: bool,
 }
 
 impl Terms {
@@ -79,12 +81,14 @@ impl Desired<'_> {
                     .then(|| permitted(service, flow.family, flow.internal, flow.is_on_nodes())),
                 is_restricted: service.access.restricted,
                 endpoints: endpoints(world.topology, service),
+                has_own_pool: world.settings.pool_choice(flow.pool.name()).is_none(),
             },
             Ownership::Foreign => Terms {
                 fate,
                 permitted: None,
                 is_restricted: false,
                 endpoints: None,
+                has_own_pool: false,
             },
             // No rule opens it any more, and a deny rule that it has stays for as long as the flow may.
             Ownership::Leaving(_) | Ownership::Abandoned => {
@@ -100,6 +104,7 @@ impl Desired<'_> {
                     permitted: has_group.then_some(permitted),
                     is_restricted: is_denied,
                     endpoints: None,
+                    has_own_pool: false,
                 }
             }
         }

@@ -5,6 +5,7 @@
 //! is assumed to have started before the next is judged, so the writes of one plan are safe in any order and under any
 //! failure.
 
+mod absence;
 mod closed;
 mod layout;
 mod outstanding;
@@ -15,6 +16,9 @@ mod status;
 #[cfg(test)]
 mod tests;
 
+use std::cell::OnceCell;
+
+use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::served::Servers;
@@ -49,6 +53,7 @@ pub struct Gate<'w, 'a> {
     outstanding: FxHashSet<Outstanding>,
     /// The resources that admitted steps write.
     written: FxHashSet<ResourceId>,
+    inherited_writes_show_at: OnceCell<Option<Timestamp>>,
 }
 
 impl<'w, 'a> Gate<'w, 'a> {
@@ -61,6 +66,7 @@ impl<'w, 'a> Gate<'w, 'a> {
             layouts: FxHashMap::default(),
             outstanding,
             written: FxHashSet::default(),
+            inherited_writes_show_at: OnceCell::new(),
         }
     }
 

@@ -10,7 +10,7 @@ use crate::{
         ResourceId, Subject, Text, lower, names,
     },
     plan::{
-        fact::{Doubt, Fact, answered, confirmed_absent},
+        fact::{Doubt, Fact, answered},
         knowledge::running_operation,
         services::{
             desired::{PoolForm, UnusedPool},
@@ -132,6 +132,7 @@ impl Gate<'_, '_> {
                 {
                     self.require_empty(pool, occupants)?;
                 }
+                self.require_room(pool)?;
                 self.require_admitted([*address])
             }
             Edit::RemoveAddress { pool, .. } => self.require_no_rules(pool),
@@ -144,6 +145,7 @@ impl Gate<'_, '_> {
                     !id.parent().is_some_and(model_joins),
                     "its scale set's model to join",
                 )?;
+                self.require_room(pool)?;
                 self.require_admitted(
                     world
                         .host_of(id)
@@ -166,6 +168,9 @@ impl Gate<'_, '_> {
                 let is_there =
                     |address: &IpAddr| world.traffic.security.at(*address).planned.contains(filter);
                 needs(addresses.iter().all(is_there), "the rule to be added")?;
+                if step.key.owner.is_none() {
+                    self.require_current_frontends()?;
+                }
                 // Someone else's write may be adding a rule that the deny rule guards.
                 let frontends = addresses
                     .iter()
@@ -211,26 +216,27 @@ impl Gate<'_, '_> {
         }
     }
 
-    /// Creating a resource that a list merely left out would overwrite it.
-    fn require_known(&self, id: &ResourceId) -> Result<(), Wait> {
-        let snapshot = self.world.snapshot;
-        let lately = snapshot
-            .now
-            .checked_sub(snapshot.settings.refresh_interval)
-            .unwrap_or(jiff::Timestamp::MIN);
-        if snapshot.azure.contains(id) {
-            Ok(())
-        } else {
-            Ok(confirmed_absent(&snapshot.azure, id, lately)?)
-        }
-    }
-
     /// Without floating IP, a member that the security group does not admit yet would drop its share of the traffic.
     fn require_admitted(&self, addresses: impl IntoIterator<Item = IpAddr>) -> Result<(), Wait> {
         let is_awaited = addresses
             .into_iter()
             .any(|address| self.outstanding.contains(&Outstanding::Allow(address)));
         needs(!is_awaited, "the security group to admit traffic to it")
+    }
+
+    fn require_room(&self, pool: &ResourceId) -> Result<(), Wait> {
+        let members = self
+            .world
+            .traffic
+            .pools
+            .get(pool)
+            .map_or(0, |pool| pool.members.planned.count_ones(..));
+        match self.desired.pool(pool) {
+            Some(desired) if members >= desired.most_members => {
+                Err(Wait::Fix(desired.describe_limit()))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn unused_pool(&self, pool: &ResourceId) -> Option<&UnusedPool<'_>> {

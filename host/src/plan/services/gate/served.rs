@@ -170,18 +170,17 @@ fn check_successor(proposal: &Proposal, old: &Flow, new: &Flow, terms: &Terms) -
         .filter(|_| old.pool != new.pool)
     {
         // A Local Service's own pool is empty while it has no endpoints, and no other pool could serve it either.
-        let is_to_be_empty = proposal
-            .wanted_members
-            .get(&new.pool)
-            .is_some_and(MemberSet::is_clear);
+        let wanted = proposal.wanted_members.get(&new.pool);
+        let is_to_be_empty = terms.has_own_pool && wanted.is_some_and(MemberSet::is_clear);
         let needed = Servers::needed(&traffic.running, terms.endpoints.as_deref());
         for servers in needed.skip(usize::from(terms.endpoints.is_some() && is_to_be_empty)) {
-            let may_be_served = former
+            // The former pool may begin to serve at any moment, so a pool that is going to serve is waited for in any case.
+            let mut candidates = former
                 .members
                 .possible
                 .ones()
-                .any(|member| servers.possibly_include(member));
-            if may_be_served
+                .chain(wanted.into_iter().flat_map(MemberSet::ones));
+            if candidates.any(|member| servers.possibly_include(member))
                 && !servers.surely_include_any(|member| stays(proposal, &new.pool, member))
             {
                 return Err(no_member(new, servers));

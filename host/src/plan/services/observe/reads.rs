@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::World;
 use crate::{
     model::{Collection, Freshness, Kind, Read, Service, Topology, Wants, names},
@@ -9,7 +11,10 @@ use crate::{
 };
 
 pub fn first_reads(topology: &Topology, wants: &mut Wants) {
-    for read in network_reads(topology) {
+    for read in network_reads(topology)
+        .into_iter()
+        .chain(subnet_reads(topology))
+    {
         wants.add(read, Freshness::ONCE);
     }
 }
@@ -35,6 +40,9 @@ pub fn keep_current(world: &World, has_nic_pools: bool, wants: &mut Wants) {
                 period
             }),
         );
+    }
+    for read in subnet_reads(world.topology) {
+        wants.add(read, Freshness::every(SLOW_REFRESH));
     }
     // A load balancer lists the instances and NICs in its pools, but not the models.
     for set in world
@@ -109,4 +117,14 @@ fn network_reads(topology: &Topology) -> Vec<Read> {
     lists.insert(settings.load_balancers());
     reads.extend(lists.into_iter().map(Read::List));
     reads
+}
+
+/// A node's subnet says whether its way to the internet depends on its pools.
+fn subnet_reads(topology: &Topology) -> Vec<Read> {
+    let hosts = topology
+        .hosts
+        .iter()
+        .filter(|_| !topology.services.is_empty());
+    let subnets = hosts.filter_map(|host| host.primary_config()?.subnet.as_ref());
+    subnets.dedup().unique().cloned().map(Read::Get).collect()
 }

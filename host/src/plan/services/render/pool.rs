@@ -65,9 +65,12 @@ pub fn body(world: &World, load_balancer: &Document, id: &ResourceId, edits: &[&
         .virtual_network
         .as_ref()
         .filter(|_| !entries.is_empty());
-    super::set_properties(
-        &mut body,
-        json!({"virtualNetwork": network.map(|id| json!({"id": id}))}),
-    );
+    // Under a `syncMode` the network is required, and cannot change.
+    if body.property("syncMode").is_null() {
+        super::set_properties(
+            &mut body,
+            json!({"virtualNetwork": network.map(|id| json!({"id": id}))}),
+        );
+    }
     body
 }

@@ -23,6 +23,8 @@ struct Revision<'e> {
     /// Its other fields are to say what the filter does, whatever they said before.
     is_rewritten: bool,
     destinations: BTreeSet<IpAddr>,
+    /// Those that this write puts there, which is proof enough of whose they are.
+    added: BTreeSet<IpAddr>,
 }
 
 pub fn apply(world: &World, body: &mut Value, edits: &[&Edit]) {
@@ -49,11 +51,15 @@ pub fn apply(world: &World, body: &mut Value, edits: &[&Edit]) {
                     filter,
                     is_rewritten: false,
                     destinations: present.unwrap_or_default(),
+                    added: BTreeSet::new(),
                 }
             });
         if matches!(edit, Edit::AddDestinations(..)) {
             (revision.filter, revision.is_rewritten) = (filter, true);
-            revision.destinations.extend(addresses);
+            let added = addresses
+                .iter()
+                .filter(|address| revision.destinations.insert(**address));
+            revision.added.extend(added);
         } else if revision.filter == filter {
             addresses
                 .iter()
@@ -135,7 +141,7 @@ fn revise(world: &World, rule: &mut Value, revision: &Revision) {
         && (description.is_empty() || description.starts_with(names::DESTINATIONS_DESCRIPTION))
     {
         let are_all_ours = destinations
-            .iter()
+            .difference(&revision.added)
             .all(|address| world.claim(filter, *address).is_some());
         let proof = destinations_proof(world.snapshot, destinations).filter(|_| are_all_ours);
         set_properties(rule, json!({"description": proof}));

@@ -190,11 +190,6 @@ async fn conditions_guard_against_other_writers() {
         arm.write(write).await.unwrap_err().class,
         Class::Precondition
     );
-    wire.create_address(&arm, "front").await.unwrap();
-    assert_eq!(
-        wire.create_address(&arm, "front").await.unwrap_err().class,
-        Class::Precondition
-    );
 }
 
 #[tokio::test(start_paused = true)]

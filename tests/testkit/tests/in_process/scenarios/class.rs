@@ -74,7 +74,9 @@ async fn a_service_that_gains_another_class_is_cleaned_up() {
     rig.expose(Service::new("web")).await;
     rig.kubernetes(|store| {
         store.edit_service("web", |service| {
-            service["spec"]["loadBalancerClass"] = json!(CLASS)
+            service["spec"]["loadBalancerClass"] = json!(CLASS);
+            // The API server clears the status on the way.
+            service["status"] = json!({});
         })
     });
     rig.settle().await;

@@ -90,3 +90,31 @@ async fn another_clusters_node_keeps_its_place_in_a_rule_that_both_use() {
     rig.delete_service("web").await;
     stays_open.assert_held();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rename_that_is_meant_keeps_every_service_answered() {
+    let (mut rig, served) = serving_cluster().await;
+    rig.flag("--cluster-name=beta");
+    rig.flag("--adopt=alpha");
+    rig.configure(json!({"loadBalancerName": "alpha"}));
+    rig.start().await;
+    rig.settle().await;
+    served.assert_held();
+    let pools = rig.cloud().get("loadBalancers/alpha")["properties"]["backendAddressPools"].clone();
+    assert_eq!(
+        Vec::from_iter(pools.items().iter().map(|pool| pool["name"].text())),
+        ["beta"]
+    );
+    rig.delete_service("shop").await;
+    rig.delete_service("ledger").await;
+    rig.assert_nothing_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_wrong_load_balancer_name_nothing_is_written_and_the_setting_is_named() {
+    let (mut rig, served) = serving_cluster().await;
+    rig.configure(json!({"loadBalancerName": "other"}));
+    rig.assert_restart_writes_nothing().await;
+    served.assert_held();
+    rig.assert_warned("shop", &["loadBalancerName", "--adopt=alpha"]);
+}

@@ -131,3 +131,44 @@ async fn placement_survives_a_restart_although_it_is_no_longer_even() {
     rig.delete_service("d").await;
     rig.assert_restart_writes_nothing().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn services_whose_names_would_give_one_pool_name_get_a_pool_each() {
+    let mut rig = two_load_balancers();
+    rig.start().await;
+    for (service, node) in [("a-b/c", "front000000"), ("a/b-c", "front000001")] {
+        rig.kubernetes(|store| store.set_endpoints(service, &[node]));
+        rig.expose(
+            Service::new(service)
+                .local()
+                .annotate("azure-load-balancer-configurations", "alpha"),
+        )
+        .await;
+    }
+    assert_eq!(
+        [rig.serving("a-b/c"), rig.serving("a/b-c")],
+        [["front000000"], ["front000001"]]
+    );
+    rig.assert_restart_writes_nothing().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_shares_its_address_can_turn_internal_on_another_load_balancer() {
+    let mut rig = two_load_balancers();
+    rig.start().await;
+    let shared = rig
+        .expose(Service::new("web").annotate("azure-load-balancer-configurations", "alpha"))
+        .await;
+    rig.expose(
+        Service::new("mail")
+            .ports(&[25])
+            .annotate("azure-load-balancer-ipv4", &shared),
+    )
+    .await;
+    rig.set_annotation("mail", "azure-load-balancer-ipv4", None);
+    rig.set_annotation("mail", "azure-load-balancer-configurations", Some("second"));
+    rig.annotate("mail", "azure-load-balancer-internal", Some("true"))
+        .await;
+    assert!(rig.address("mail").starts_with("10."));
+    assert_eq!(rig.address("web"), shared);
+}

@@ -1,14 +1,16 @@
 //! The two halves of a snapshot, joined: which machine each node is, where each Service is, who is in each pool.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::OnceLock};
+mod pools;
+
+use std::{net::IpAddr, sync::OnceLock};
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
+pub use self::pools::Pool;
 use super::{
-    Family, Frontend, Holder, Kind, LoadBalancer, Machine, MachineKind, Node, POOLS, Placement,
-    PoolChoice, PoolType, ProviderId, ResourceId, Rule, RuleKind, ScaleSet, Service, Sku, Snapshot,
-    Target, Text, names,
+    Family, Frontend, Holder, Kind, LoadBalancer, Machine, MachineKind, Node, PoolChoice,
+    ProviderId, ResourceId, Rule, ScaleSet, Service, Snapshot, Target, Text, names,
 };
 
 pub struct Topology<'a> {
@@ -45,25 +47,6 @@ pub struct Attachment<'a> {
     pub load_balancer: &'a LoadBalancer,
     pub frontend: &'a Frontend,
     pub rules: Vec<&'a Rule>,
-}
-
-/// A pool that a Service uses or is about to.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pool {
-    pub id: ResourceId,
-    pub load_balancer: ResourceId,
-    pub choice: PoolChoice,
-    pub family: Family,
-    pub internal: bool,
-    pub sku: Sku,
-    pub pool_type: PoolType,
-    pub exists: bool,
-    /// An outbound rule uses it, so a node that leaves loses its way to the internet.
-    pub outbound: bool,
-    /// By `namespace/name`, oldest first.
-    pub services: Vec<Text>,
-    /// Positions in `Topology::hosts`, ascending.
-    pub members: Vec<u32>,
 }
 
 impl<'a> Topology<'a> {
@@ -170,218 +153,6 @@ impl<'a> Topology<'a> {
             .values()
             .find(|candidate| candidate.frontends.iter().any(is_pinned))?;
         Some(names::base_name(found.id().name()))
-    }
-
-    /// Which of the cluster's pools a rule of this Service refers to, if any.
-    pub fn pool_choice(&self, service: &Service, pool_name: &str) -> Option<(PoolChoice, Family)> {
-        let settings = &self.snapshot.settings;
-        settings.pool_choice(pool_name).or_else(|| {
-            let is_own = |family: &Family| {
-                names::own_pools(service, *family)
-                    .iter()
-                    .any(|name| name.eq_ignore_ascii_case(pool_name))
-            };
-            [Family::IPv4, Family::IPv6]
-                .into_iter()
-                .find(is_own)
-                .map(|family| (PoolChoice::PerService, family))
-        })
-    }
-
-    /// A Service's own pool has upstream's name, unless that is too long or someone else's.
-    pub fn pool_name(&self, choice: &PoolChoice, service: &Service, family: Family) -> String {
-        let settings = &self.snapshot.settings;
-        match choice {
-            PoolChoice::Shared => return settings.shared_pool(family),
-            PoolChoice::Named(label) => return settings.named_pool(label, family),
-            PoolChoice::PerService => {}
-        }
-        let [usual, unique] = names::own_pools(service, family);
-        let may_use_usual = names::fits(&usual)
-            && settings.pool_choice(&usual).is_none()
-            && !self.uses_pool(service, &unique)
-            && self.own_pool_names().get(&usual) == Some(&service.prefix);
-        if may_use_usual { usual } else { unique }
-    }
-
-    fn uses_pool(&self, service: &Service, name: &str) -> bool {
-        let rules = self
-            .attachments(&service.prefix)
-            .iter()
-            .flat_map(|at| &at.rules);
-        rules
-            .flat_map(|rule| &rule.pools)
-            .any(|pool| pool.as_str() == name)
-    }
-
-    /// A name goes to whoever uses it now, and else to the oldest Service.
-    fn own_pool_names(&self) -> &FxHashMap<String, Text> {
-        self.own_pool_names.get_or_init(|| {
-            let mut usual = Vec::new();
-            for service in &self.services {
-                for family in [Family::IPv4, Family::IPv6] {
-                    let [name, _] = names::own_pools(service, family);
-                    usual.push((self.uses_pool(service, &name), name, service.prefix.clone()));
-                }
-            }
-            let mut owners = FxHashMap::default();
-            for (_, name, prefix) in usual.iter().filter(|(is_in_use, ..)| *is_in_use) {
-                owners.entry(name.clone()).or_insert_with(|| prefix.clone());
-            }
-            for found in self.snapshot.azure.load_balancers.values() {
-                let with_nics = found
-                    .pools
-                    .iter()
-                    .filter(|pool| !pool.nic_members.is_empty())
-                    .map(|pool| pool.id.name());
-                let with_rules = found
-                    .rules
-                    .iter()
-                    .flat_map(|rule| &rule.pools)
-                    .map(Text::as_str);
-                for name in with_nics.chain(with_rules) {
-                    owners.entry(name.to_lowercase()).or_default();
-                }
-            }
-            for (_, name, prefix) in usual {
-                owners.entry(name).or_insert(prefix);
-            }
-            owners
-        })
-    }
-
-    /// The pools that these placements need, and those that served Services use now, sorted by id.
-    pub fn pools(&self, placements: &BTreeMap<Text, Placement>) -> Vec<Pool> {
-        let mut pools = BTreeMap::<(String, String), Pool>::new();
-        for service in &self.services {
-            let mut uses =
-                |base_name: &str, internal: bool, choice: &PoolChoice, family: Family| {
-                    let name = self.pool_name(choice, service, family);
-                    let key = (
-                        format!("{}/{internal}", base_name.to_lowercase()),
-                        name.clone(),
-                    );
-                    let pool = pools
-                        .entry(key)
-                        .or_insert_with(|| self.pool(base_name, internal, &name, choice, family));
-                    if pool.services.last() != Some(&service.key) {
-                        pool.services.push(service.key.clone());
-                    }
-                };
-            if let Some(Placement::Placed(target, _)) = placements.get(&service.key) {
-                for family in service.families() {
-                    uses(
-                        &target.load_balancer,
-                        service.options.internal,
-                        &target.pool,
-                        *family,
-                    );
-                }
-            }
-            for attachment in self.attachments(&service.prefix) {
-                let name = attachment.load_balancer.id().name();
-                let used = attachment.rules.iter().flat_map(|rule| &rule.pools);
-                for (choice, family) in used.filter_map(|pool| self.pool_choice(service, pool)) {
-                    uses(
-                        names::base_name(name),
-                        names::is_internal(name),
-                        &choice,
-                        family,
-                    );
-                }
-            }
-        }
-        let mut pools: Vec<Pool> = pools.into_values().collect();
-        pools.sort_by(|a, b| a.id.cmp(&b.id));
-        self.fill_members(&mut pools);
-        pools
-    }
-
-    fn pool(
-        &self,
-        base_name: &str,
-        internal: bool,
-        name: &str,
-        choice: &PoolChoice,
-        family: Family,
-    ) -> Pool {
-        let settings = &self.snapshot.settings;
-        let load_balancer = settings.load_balancer_id(base_name, internal);
-        let existing = self.snapshot.azure.load_balancers.get(&load_balancer);
-        // Azure allows no IP-based pool on a load balancer that has a private link service.
-        let must_hold_nics = || {
-            let mut links = self.snapshot.azure.documents_of(Kind::PrivateLinkService);
-            existing
-                .and_then(|found| found.pool(name))
-                .is_none_or(|listed| listed.ip_members.is_empty())
-                && links.any(|link| {
-                    link.linked_frontend()
-                        .is_some_and(|(id, _)| id == load_balancer)
-                })
-        };
-        let pool_type = match settings.pool_type {
-            _ if *choice == PoolChoice::PerService => PoolType::Ip,
-            PoolType::Ip if must_hold_nics() => PoolType::Nic,
-            configured => configured,
-        };
-        Pool {
-            id: load_balancer.child(POOLS, name),
-            choice: choice.clone(),
-            family,
-            internal,
-            sku: existing.map_or(settings.sku, |found| found.document.sku()),
-            pool_type,
-            exists: existing.is_some_and(|found| found.pool(name).is_some()),
-            outbound: existing.is_some_and(|found| {
-                found
-                    .rules_using_pool(name)
-                    .any(|rule| rule.kind == RuleKind::Outbound)
-            }),
-            services: Vec::new(),
-            members: Vec::new(),
-            load_balancer,
-        }
-    }
-
-    /// Members of either type count, so that a pool that is changing its type keeps them.
-    fn fill_members(&self, pools: &mut [Pool]) {
-        let positions: FxHashMap<ResourceId, usize> =
-            pools.iter().map(|pool| pool.id.clone()).zip(0..).collect();
-        for (host, position) in self.hosts.iter().zip(0..) {
-            for pool in host
-                .holder
-                .into_iter()
-                .flat_map(Holder::pools)
-                .filter_map(|id| positions.get(id))
-            {
-                pools[*pool].members.push(position);
-            }
-        }
-        let mut by_address = None;
-        for listed in self
-            .snapshot
-            .azure
-            .load_balancers
-            .values()
-            .flat_map(|found| &found.pools)
-        {
-            if let Some(pool) = positions
-                .get(&listed.id)
-                .filter(|_| !listed.ip_members.is_empty())
-            {
-                let by_address = by_address.get_or_insert_with(|| self.hosts_by_address());
-                pools[*pool].members.extend(
-                    listed
-                        .ip_members
-                        .iter()
-                        .filter_map(|address| by_address.get(address)),
-                );
-            }
-        }
-        for pool in pools {
-            pool.members.sort_unstable();
-            pool.members.dedup();
-        }
     }
 
     pub fn hosts_by_address(&self) -> FxHashMap<IpAddr, u32> {

@@ -1,0 +1,114 @@
+//! The ways to the internet that a node has, some of which pool membership gives and takes.
+
+use std::net::IpAddr;
+
+use rustc_hash::FxHashSet;
+
+use super::{
+    Document, Family, Host, IpConfig, POOLS, Pool, PoolType, ResourceId, Rule, RuleKind, Sku,
+    Snapshot,
+};
+
+pub struct Egress<'a> {
+    snapshot: &'a Snapshot,
+    /// The pools of outbound rules.
+    outbound: FxHashSet<ResourceId>,
+    /// The pools of public load-balancing rules with SNAT.
+    snat: FxHashSet<ResourceId>,
+    /// The members of IP-based pools of outbound rules.
+    outbound_addresses: FxHashSet<IpAddr>,
+}
+
+impl<'a> Egress<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let (mut outbound, mut snat) = (FxHashSet::default(), FxHashSet::default());
+        let mut outbound_addresses = FxHashSet::default();
+        for (id, found) in &snapshot.azure.load_balancers {
+            let pools = |is_chosen: fn(&Rule) -> bool| {
+                let rules = found
+                    .rules
+                    .iter()
+                    .filter(|rule| is_chosen(rule) && !found.is_internal());
+                rules.flat_map(|rule| &rule.pools).collect::<FxHashSet<_>>()
+            };
+            for name in pools(|rule| rule.kind == RuleKind::Outbound) {
+                outbound.insert(id.child(POOLS, name));
+                outbound_addresses.extend(
+                    found
+                        .pool(name)
+                        .iter()
+                        .flat_map(|pool| pool.ip_members.iter().copied()),
+                );
+            }
+            snat.extend(
+                pools(|rule| rule.has_snat)
+                    .into_iter()
+                    .map(|name| id.child(POOLS, name)),
+            );
+        }
+        Self {
+            snapshot,
+            outbound,
+            snat,
+            outbound_addresses,
+        }
+    }
+
+    /// Whether a member that leaves the pool may be cut off. A subnet that is unread may be a private one.
+    pub fn depends_on(&self, pool: &Pool, hosts: &[Host]) -> bool {
+        let has_no_other = |host: &Host| {
+            let subnet = host
+                .primary_config()
+                .and_then(|config| config.subnet.as_ref());
+            subnet.is_some_and(|id| !self.subnet(id).is_some_and(has_default_access))
+                && !self.has_explicit_way(host)
+        };
+        let mut members = pool.members.iter().map(|member| &hosts[*member as usize]);
+        self.outbound.contains(&pool.id)
+            || (self.snat.contains(&pool.id) && members.any(has_no_other))
+    }
+
+    /// Whether joining the pool ends the only way that the node has: Azure gives no default outbound access to a
+    /// machine that is behind an internal Standard load balancer alone.
+    pub fn is_ended_by(&self, pool: &Pool, host: &Host) -> bool {
+        let Some(config) = host.primary_config() else {
+            return false;
+        };
+        let subnet = config.subnet.as_ref().and_then(|id| self.subnet(id));
+        pool.internal
+            && (pool.sku, pool.pool_type) == (Sku::Standard, PoolType::Nic)
+            && config.pools.is_empty()
+            && subnet.is_some_and(has_default_access)
+            && !self.has_explicit_way(host)
+    }
+
+    /// A NAT gateway, a public IP or an outbound rule.
+    fn has_explicit_way(&self, host: &Host) -> bool {
+        let by_config = host.primary_config().is_some_and(|config| {
+            let subnet = config.subnet.as_ref().and_then(|id| self.subnet(id));
+            config.has_public_ip
+                || config.pools.iter().any(|pool| self.outbound.contains(pool))
+                || subnet.is_some_and(|subnet| !subnet.property("natGateway").is_null())
+        });
+        by_config
+            || host
+                .node
+                .internal_ips()
+                .any(|address| self.outbound_addresses.contains(&address))
+    }
+
+    fn subnet(&self, id: &ResourceId) -> Option<&Document> {
+        self.snapshot.azure.documents.get(id).map(AsRef::as_ref)
+    }
+}
+
+fn has_default_access(subnet: &Document) -> bool {
+    subnet.property("defaultOutboundAccess") != false
+}
+
+impl<'a> Host<'a> {
+    /// The IP configuration by which it reaches the internet.
+    pub fn primary_config(&self) -> Option<&'a IpConfig> {
+        Some(self.holder?.config_for(Family::IPv4)?.1)
+    }
+}
