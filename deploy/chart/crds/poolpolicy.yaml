@@ -167,9 +167,13 @@ spec:
                 description: Exactly one of builtin, configMap and oci.
                 properties:
                   builtin:
-                    description: >-
-                      The name of a policy that comes with the controller, such as selector, drain or
-                      spread.
+                    description: The name of a policy that comes with the controller.
+                    enum:
+                    - default
+                    - drain
+                    - rules
+                    - selector
+                    - spread
                     nullable: true
                     type: string
                   configMap:
@@ -252,6 +256,11 @@ spec:
                   the policies before it.
                 nullable: true
                 properties:
+                  closed:
+                    description: The first few Services that it closes.
+                    items:
+                      type: string
+                    type: array
                   held:
                     description: Its verdicts that a guard rail holds back.
                     format: int64
@@ -265,7 +274,7 @@ spec:
                     format: int64
                     type: integer
                   moves:
-                    description: Services that it places elsewhere or refuses.
+                    description: Services that it places elsewhere, refuses or closes.
                     format: int64
                     type: integer
                   pools:
@@ -287,8 +296,18 @@ spec:
                       - name
                       type: object
                     type: array
+                  refused:
+                    description: The first few Services that it refuses.
+                    items:
+                      type: string
+                    type: array
                   services:
                     description: The first few of the Services.
+                    items:
+                      type: string
+                    type: array
+                  warned:
+                    description: The first few Services and nodes that it warns of.
                     items:
                       type: string
                     type: array

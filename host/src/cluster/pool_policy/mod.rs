@@ -14,7 +14,7 @@ pub use self::{
     status::{Changes, LastError, LastGood, PoolChange, PoolPolicyStatus},
     store::{Listing, Store},
 };
-use crate::policy::{Allowances, Mode, Scope};
+use crate::policy::{Allowances, BUILT_IN, Mode, Scope};
 
 pub const DEFAULT_NAMESPACE: &str = "kube-system";
 pub const DEFAULT_KEY: &str = "policy.wasm";
@@ -74,7 +74,8 @@ pub struct PoolPolicySpec {
     "message": "give exactly one of builtin, configMap and oci",
 }]))]
 pub struct Source {
-    /// The name of a policy that comes with the controller, such as selector, drain or spread.
+    /// The name of a policy that comes with the controller.
+    #[schemars(extend("enum" = BUILT_IN.map(|(name, _)| name)))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub builtin: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

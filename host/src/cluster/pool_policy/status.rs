@@ -69,7 +69,7 @@ pub struct Changes {
     pub leaves: i64,
     /// Its verdicts that a guard rail holds back.
     pub held: i64,
-    /// Services that it places elsewhere or refuses.
+    /// Services that it places elsewhere, refuses or closes.
     pub moves: i64,
     /// The first few pools, each with its first few nodes. `poolkeeper plan` lists all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -77,6 +77,15 @@ pub struct Changes {
     /// The first few of the Services.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<String>,
+    /// The first few Services that it refuses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
+    /// The first few Services that it closes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub closed: Vec<String>,
+    /// The first few Services and nodes that it warns of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warned: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use super::entry::Entry;
 use crate::{
     cluster::pool_policy::{Changes, LastError, PoolChange, PoolPolicyStatus},
+    model::Placement,
     policy::{Mode, Report},
 };
 
@@ -121,13 +122,14 @@ pub(super) fn describe(entry: &Entry, old: &PoolPolicyStatus, now: Timestamp) ->
 }
 
 fn why_held(report: &Report) -> Option<String> {
-    report.effects.iter().find_map(|effect| {
+    let of_members = report.effects.iter().find_map(|effect| {
         Some(format!(
             "{}: {}",
             effect.pool.short_name(),
             effect.held_because.as_ref()?
         ))
-    })
+    });
+    of_members.or_else(|| Some(report.held_closures.as_ref()?.1.to_string()))
 }
 
 fn changes(report: &Report) -> Changes {
@@ -142,6 +144,17 @@ fn changes(report: &Report) -> Changes {
         .effects
         .iter()
         .filter(|effect| !effect.joins.is_empty() || !effect.leaves.is_empty());
+    let services = |is_chosen: fn(&Placement) -> bool| {
+        let chosen = report
+            .moves
+            .iter()
+            .filter(|(_, placement)| is_chosen(placement));
+        chosen
+            .take(EXAMPLES)
+            .map(|(service, _)| service.to_string())
+            .collect()
+    };
+    let warned = report.warnings.iter().take(EXAMPLES);
     Changes {
         joins: report.joins() as i64,
         leaves: report.leaves() as i64,
@@ -154,11 +167,9 @@ fn changes(report: &Report) -> Changes {
                 leaves: first(&effect.leaves),
             })
             .collect(),
-        services: report
-            .moves
-            .iter()
-            .take(EXAMPLES)
-            .map(|(service, _)| service.to_string())
-            .collect(),
+        services: services(|_| true),
+        refused: services(|placement| matches!(placement, Placement::Refused(_))),
+        closed: services(Placement::is_closed),
+        warned: warned.map(|(subject, _)| subject.to_string()).collect(),
     }
 }

@@ -34,7 +34,7 @@ proptest! {
             "metadata": {"namespace": namespace, "name": name, "uid": "1e5761c0-b944-44d6-bb0b-07360dbfb64a", "annotations": annotations},
             "spec": {"type": "LoadBalancer", "ipFamilies": families, "loadBalancerClass": class},
         })).unwrap();
-        let settings = Settings { cluster_name, load_balancer_class: class.map(Into::into), ..Settings::default() };
+        let settings = Settings { cluster_name, load_balancer_class: class, ..Settings::default() };
 
         let mut snapshot = Snapshot { settings, ..Snapshot::default() };
         snapshot.cluster.services.insert(service.key.clone(), service.clone().into());

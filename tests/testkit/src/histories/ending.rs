@@ -106,7 +106,7 @@ impl Driver {
             let pin = matches!(live.spec.pin, Pin::Allocated(_)).then_some(Tweak::Unpin);
             self.change_service(slot, &Vec::from_iter(mistake.into_iter().chain(pin)));
             // An excluded node stays for as long as it has a Service's only endpoints.
-            if self.setup.has_one_pair() {
+            if self.setup.layout != Layout::SeveralLoadBalancers {
                 self.rig
                     .kubernetes(|store| store.set_endpoints(&service_name(slot), &[""; 0]));
             }

@@ -16,7 +16,12 @@ fn the_fixed_seeds_keep_every_promise() {
         150, 194, 222, 272, 285, 302, 352, 405, 510, 792, 1034, 1367, 1548, 1692, 1889, 1927, 3064,
         4105, 10049, 13552,
     ];
-    let usual = (0..24).map(|seed| (History::from_seed(seed), seed, ""));
+    const USUAL: [u64; 12] = [
+        372, 524, 577, 1106, 1202, 1207, 1359, 1937, 2281, 2582, 3929, 13552,
+    ];
+    let usual = (0..24)
+        .chain(USUAL)
+        .map(|seed| (History::from_seed(seed), seed, ""));
     let plain = PLAIN.map(|seed| (History::plain(seed), seed, " --plain"));
     for (history, seed, flag) in usual.chain(plain) {
         if let Err(failure) = history.run() {

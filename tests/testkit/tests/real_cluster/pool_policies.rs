@@ -372,6 +372,7 @@ async fn the_api_server_refuses_a_malformed_policy() {
             json!({"source": {"builtin": "drain"}, "sha256": "abc"}),
             "spec.sha256",
         ),
+        (json!({"source": {"builtin": "drian"}}), "supported values"),
         (
             json!({"source": {"builtin": "drain"}, "mode": "audit"}),
             "spec.mode",

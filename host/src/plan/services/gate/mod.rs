@@ -10,6 +10,7 @@ mod closed;
 mod layout;
 mod outstanding;
 mod preconditions;
+mod private_links;
 mod proposal;
 mod served;
 mod status;

@@ -3,27 +3,28 @@
 
 use std::{net::IpAddr, time::Duration};
 
+use itertools::Itertools;
+
 use super::{Gate, Outstanding};
 use crate::{
     model::{
-        Edit, FRONTENDS, FrontendAddress, Kind, PoolEdit, PrivateLinkSpec, Provisioning, Read,
-        ResourceId, Subject, Text, lower, names,
+        Edit, FRONTENDS, FrontendAddress, Kind, PoolEdit, Provisioning, Read, ResourceId, RuleSpec,
+        Subject, Text, lower,
     },
     plan::{
-        fact::{Doubt, Fact, answered},
+        fact::{Doubt, answered},
         knowledge::running_operation,
         services::{
             desired::{PoolForm, UnusedPool},
-            observe::{AddressKey, FrontendUsage, Occupants, takes_private_links},
+            observe::{AddressKey, FrontendUsage, Occupants},
             step::{Step, Wait},
         },
-        tags,
     },
 };
 
 const WHILE_DELETING: Duration = Duration::from_secs(15);
 
-fn needs(is_met: bool, what: &str) -> Result<(), Wait> {
+pub(super) fn needs(is_met: bool, what: &str) -> Result<(), Wait> {
     if is_met {
         Ok(())
     } else {
@@ -53,7 +54,7 @@ impl Gate<'_, '_> {
         self.require_at_rest(&lock)
     }
 
-    fn require_at_rest(&self, id: &ResourceId) -> Result<(), Wait> {
+    pub(super) fn require_at_rest(&self, id: &ResourceId) -> Result<(), Wait> {
         let snapshot = self.world.snapshot;
         if snapshot.activity.pending.contains_key(id) {
             return Err(Wait::Write(id.clone()));
@@ -102,7 +103,8 @@ impl Gate<'_, '_> {
                 needs(
                     layout().pools.contains(&lower(rule.pool.name())),
                     "its pool",
-                )
+                )?;
+                self.require_free_port(id, rule)
             }
             Edit::PutProbe(_) => needs(!layout().frontends.is_empty(), "its frontend"),
             Edit::RemoveProbe(name) => needs(
@@ -222,6 +224,30 @@ impl Gate<'_, '_> {
             .into_iter()
             .any(|address| self.outstanding.contains(&Outstanding::Allow(address)));
         needs(!is_awaited, "the security group to admit traffic to it")
+    }
+
+    /// A Service that keeps what it has also keeps a port that its manifest has dropped.
+    fn require_free_port(&self, id: &ResourceId, rule: &RuleSpec) -> Result<(), Wait> {
+        let (world, frontend) = (&*self.world, lower(&rule.frontend.name));
+        let present = world
+            .frontends
+            .get(id, &frontend)
+            .into_iter()
+            .flat_map(|usage| &usage.rules);
+        let keeping = present
+            .filter_map(|present| present.owner.as_ref())
+            .filter(|owner| self.desired.service(owner).is_none());
+        let mut flows = keeping
+            .dedup()
+            .flat_map(|owner| world.traffic.flows_of(owner))
+            .map(|flow| &world.traffic.flows[*flow]);
+        let is_taken = flows.any(|flow| {
+            flow.exists.planned
+                && flow.load_balancer == *id
+                && flow.frontend == frontend
+                && flow.has_port_of(rule)
+        });
+        needs(!is_taken, "another Service to give up the port")
     }
 
     fn require_room(&self, pool: &ResourceId) -> Result<(), Wait> {
@@ -432,46 +458,5 @@ impl Gate<'_, '_> {
         address.map_or(Ok(()), |address| {
             self.require_no_security_rules(address, true)
         })
-    }
-
-    fn check_private_link(&self, step: &Step, link: &PrivateLinkSpec) -> Result<(), Wait> {
-        let (id, world) = (&step.resource, &*self.world);
-        let asked_at = step
-            .key
-            .owner
-            .as_ref()
-            .map(|owner| world.snapshot.cluster.arrival(owner))
-            .unwrap_or_default();
-        answered(
-            &world.snapshot.azure,
-            Read::Get(link.subnet.clone()),
-            asked_at,
-        )?;
-        let Fact::Present(subnet) = world.document(&link.subnet, asked_at) else {
-            return Err(Wait::Fix(format!(
-                "{} does not exist; correct azure-pls-ip-configuration-subnet",
-                link.subnet.describe()
-            )));
-        };
-        needs(
-            takes_private_links(subnet),
-            "its subnet's network policies to be turned off",
-        )?;
-        if let Some(load_balancer) = link
-            .frontend
-            .parent()
-            .and_then(|id| world.snapshot.azure.load_balancers.get(&id))
-        {
-            let groups = tags::list(&load_balancer.document, names::LINK_GROUPS_TAG);
-            let mut groups = groups
-                .into_iter()
-                .chain([world.settings.private_link_group.as_str()]);
-            needs(
-                groups.any(|group| group.eq_ignore_ascii_case(id.group())),
-                "its resource group to be recorded",
-            )?;
-            self.require_at_rest(load_balancer.id())?;
-        }
-        self.require_known(id)
     }
 }

@@ -132,3 +132,20 @@ async fn a_service_takes_its_address_to_another_vm_sets_load_balancer() {
     );
     rig.assert_nothing_refused();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_port_is_not_taken_from_a_service_that_keeps_what_it_has() {
+    let mut rig = Rig::default();
+    rig.add(Machines::scale_set("pool", 1));
+    rig.start().await;
+    let shared = rig.expose(Service::new("web")).await;
+    // Azure carries no SCTP on a public load balancer, so this edit is refused.
+    let ports = json!([{"port": 81, "protocol": "SCTP", "nodePort": 30081}]);
+    rig.patch_service("web", json!({"spec": {"ports": ports}}))
+        .await;
+    rig.create(Service::new("next").annotate("azure-load-balancer-ipv4", &shared))
+        .await;
+    rig.assert_nothing_refused();
+    rig.delete_service("web").await;
+    assert_eq!(rig.address("next"), shared);
+}
