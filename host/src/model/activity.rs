@@ -38,6 +38,11 @@ impl Default for Activity {
 }
 
 impl Activity {
+    /// When reads show all that an earlier leader wrote. `None` where no engine runs, as in a forecast.
+    pub fn earlier_writes_show_at(&self) -> Option<Timestamp> {
+        (self.started > Timestamp::MIN).then(|| super::time::later(self.started, LAG_BOUND))
+    }
+
     /// `Some` if the step must be left out of this plan, with about when it will be tried again.
     pub fn excluded(&self, lock: &ResourceId, step: &StepKey) -> Option<Timestamp> {
         self.exclusions.get(lock)?.get(step).copied()

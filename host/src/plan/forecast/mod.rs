@@ -59,18 +59,13 @@ impl Forecast {
             (forecast.notices, forecast.unfinished, forecast.held) =
                 (plan.notices, plan.unfinished, plan.held);
             future.now = future.now.saturating_add(TICK).unwrap_or(future.now);
-            let awaited = plan.wants.0.values().map(|freshness| freshness.after);
-            let revisit_at = awaited
-                .filter(|at| *at >= future.now)
-                .chain(plan.revisit_at)
-                .min();
             let reread = forecast.read_again(&mut future, plan.wants, &effects);
             let step = Step {
                 changes: independent(plan.changes),
                 cluster_changes: plan.cluster_changes,
             };
             if step.changes.is_empty() && step.cluster_changes.is_empty() {
-                match revisit_at.filter(|at| *at <= horizon) {
+                match plan.revisit_at.filter(|at| *at <= horizon) {
                     _ if reread => {}
                     Some(soon) => future.now = future.now.max(soon),
                     None => {

@@ -3,7 +3,9 @@
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Desired, Findings, KEPT, limits::PAIRS_PER_FRONTEND, load_balancers::is_marked};
+use super::{
+    Desired, DesiredService, Findings, KEPT, limits::PAIRS_PER_FRONTEND, load_balancers::is_marked,
+};
 use crate::{
     model::{
         BackendPool, Decision, Kind, LoadBalancer, Membership, PoolChoice, PoolDecision, PoolType,
@@ -90,6 +92,19 @@ impl<'a> Desired<'a> {
             let is_preconfigured =
                 world.settings.is_preconfigured(pool.internal) && pool.choice == PoolChoice::Shared;
             if is_preconfigured && !is_marked(load_balancer, &pool.id) {
+                continue;
+            }
+            // A pool is not filled for a Service that cannot be made, since no frontend would prove whose the members are.
+            let is_wanted = |desired: &DesiredService| {
+                desired
+                    .frontends
+                    .iter()
+                    .any(|frontend| frontend.pool == listed.id)
+            };
+            if world.traffic.flows_to(&listed.id).is_empty()
+                && pool.members.is_empty()
+                && !self.services.iter().any(is_wanted)
+            {
                 continue;
             }
             let form = form_of(world, load_balancer, listed, decided, findings);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::Gate;
 use crate::{
-    model::{LAG_BOUND, Read, ResourceId, Service, Snapshot, time::later},
+    model::{Read, ResourceId, Service, Snapshot},
     plan::{
         fact::{answered, confirmed_absent},
         services::step::Wait,
@@ -54,7 +54,12 @@ impl Gate<'_, '_> {
 
     /// `Some` if a Service lacks a frontend that the process before this one may just have been making.
     fn inherited_writes_show_at(&self) -> Option<Timestamp> {
-        let (topology, cluster) = (self.world.topology, &self.world.snapshot.cluster);
+        let (
+            topology,
+            Snapshot {
+                cluster, activity, ..
+            },
+        ) = (self.world.topology, self.world.snapshot);
         let lacks_frontend = |service: &Service| match self.desired.service(&service.prefix) {
             Some(desired) => desired
                 .frontends
@@ -63,14 +68,13 @@ impl Gate<'_, '_> {
             None => topology.attachments(&service.prefix).is_empty(),
         };
         *self.inherited_writes_show_at.get_or_init(|| {
-            let inherited = topology
+            let mut inherited = topology
                 .services
                 .iter()
                 .filter(|service| cluster.inherited.contains(&service.key));
-            inherited
-                .filter(|service| lacks_frontend(service))
-                .map(|service| later(cluster.arrival(&service.subject()), LAG_BOUND))
-                .max()
+            activity
+                .earlier_writes_show_at()
+                .filter(|_| inherited.any(|service| lacks_frontend(service)))
         })
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Gate, Outstanding, closed};
 use crate::{
-    model::{LAG_BOUND, Read, ResourceId, Service, time::later},
+    model::{Read, ResourceId, Service},
     plan::{
         fact::{answered, confirmed_absent},
         services::{desired::DesiredService, observe::Flow, step::Wait},
@@ -88,14 +88,12 @@ impl Gate<'_, '_> {
         let (world, snapshot) = (&*self.world, self.world.snapshot);
         let (azure, settings, options) = (&snapshot.azure, world.settings, &service.options);
         let is_published = service.ingress().next().is_some();
-        // An earlier leader's writes for it may not show yet.
-        let after = match snapshot.cluster.inherited.contains(&service.key)
-            && !is_published
-            && snapshot.activity.started > Timestamp::MIN
-        {
-            true => later(snapshot.activity.started, LAG_BOUND),
-            false => Timestamp::MIN,
-        };
+        let may_be_unseen = snapshot.cluster.inherited.contains(&service.key) && !is_published;
+        let after = snapshot
+            .activity
+            .earlier_writes_show_at()
+            .filter(|_| may_be_unseen)
+            .unwrap_or(Timestamp::MIN);
         answered(azure, Read::List(settings.load_balancers()), after)?;
         answered(azure, Read::List(settings.public_ips(None)), after)?;
 
