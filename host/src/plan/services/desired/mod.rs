@@ -50,6 +50,8 @@ pub struct Desired<'a> {
     by_prefix: FxHashMap<Text, usize>,
     /// The prefixes of the Services that a policy has closed.
     closed: FxHashSet<Text>,
+    /// Likewise, those that it has refused. They can still give up a port.
+    refused: FxHashSet<Text>,
     pub security: DesiredSecurity,
     /// One for each load balancer that exists.
     pub load_balancers: BTreeMap<ResourceId, DesiredLoadBalancer<'a>>,
@@ -89,7 +91,10 @@ impl<'a> Desired<'a> {
         let mut findings = Findings::default();
         let mut desired = Self {
             members: members::wanted(world.topology, decision),
-            closed: verdicts::closed(world.topology, decision),
+            closed: verdicts::prefixes(world.topology, decision, Placement::is_closed),
+            refused: verdicts::prefixes(world.topology, decision, |placement| {
+                matches!(placement, Placement::Refused(_))
+            }),
             ..Self::default()
         };
         verdicts::warn(decision, &mut findings);

@@ -9,19 +9,16 @@ const POLICY_WARNING: &str = "PolicyWarning";
 /// A wrong rule can fail on thousands of nodes.
 const MOST_NODES: usize = 20;
 
-/// The prefixes of the closed Services.
-pub(super) fn closed(topology: &Topology, decision: &Decision) -> FxHashSet<Text> {
-    let is_closed = |key| {
-        decision
-            .placements
-            .get(key)
-            .is_some_and(Placement::is_closed)
-    };
-    let closed = topology
-        .services
-        .iter()
-        .filter(|service| is_closed(&service.key));
-    closed.map(|service| service.prefix.clone()).collect()
+/// The prefixes of the Services with such a placement.
+pub(super) fn prefixes(
+    topology: &Topology,
+    decision: &Decision,
+    is_chosen: fn(&Placement) -> bool,
+) -> FxHashSet<Text> {
+    let services = topology.services.iter();
+    let chosen =
+        services.filter(|service| decision.placements.get(&service.key).is_some_and(is_chosen));
+    chosen.map(|service| service.prefix.clone()).collect()
 }
 
 pub(super) fn warn(decision: &Decision, findings: &mut Findings) {

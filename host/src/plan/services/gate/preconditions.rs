@@ -16,7 +16,7 @@ use crate::{
         knowledge::running_operation,
         services::{
             desired::{PoolForm, UnusedPool},
-            observe::{AddressKey, FrontendUsage, Occupants},
+            observe::{AddressKey, Flow, FrontendUsage, Occupants},
             step::{Step, Wait},
         },
     },
@@ -170,8 +170,19 @@ impl Gate<'_, '_> {
                 let is_there =
                     |address: &IpAddr| world.traffic.security.at(*address).planned.contains(filter);
                 needs(addresses.iter().all(is_there), "the rule to be added")?;
-                if step.key.owner.is_none() {
+                if step.exception.is_none() {
                     self.require_current_frontends()?;
+                }
+                // A machine that is being written may still be in a pool that it no longer shows.
+                let mut nodes = addresses
+                    .iter()
+                    .flat_map(|address| world.traffic.backends_at(*address));
+                let is_for_it = |flow: &Flow| flow.is_on_nodes() && flow.is_covered_by(filter);
+                if step.exception.is_none()
+                    && let Some(doubt) = nodes.find_map(|node| world.change_under_way(*node))
+                    && world.traffic.flows.iter().any(is_for_it)
+                {
+                    return Err(doubt.into());
                 }
                 // Someone else's write may be adding a rule that the deny rule guards.
                 let frontends = addresses

@@ -166,3 +166,17 @@ async fn with_the_allowance_an_isolation_rule_fails_closed_and_recovers() {
         rig.assert_nothing_refused();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_can_give_up_a_port_but_not_its_last() {
+    let (mut rig, hosts) = started().await;
+    rig.expose(Service::new("web").ports(&[80, 443])).await;
+    enforce(&mut rig, vec![verdict("true", "refuse")]).await;
+    for port in [443, 8443] {
+        let ports = json!([{"name": "a", "port": port, "nodePort": 30443}]);
+        rig.patch_service("web", json!({"spec": {"ports": ports}}))
+            .await;
+        assert_eq!(rig.answering(OUTSIDER, "web", 80), NOBODY);
+        assert_eq!(rig.answering(OUTSIDER, "web", 443), hosts);
+    }
+}
