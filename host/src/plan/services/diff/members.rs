@@ -116,7 +116,8 @@ fn nic_steps(
                 .iter()
                 .find(|node| decided.verdict(**node as u32).membership == membership)
         };
-        let step = |node: &usize, intent| Step::new(Some(hosts[*node].node.subject()), intent, id);
+        // All joins of a model are one step. If one landed alone, Azure could take the instances out of the other pools.
+        let step = |intent| Step::new(Some(hosts[nodes[0]].node.subject()), intent, id);
         let has_family = model.config_for(pool.family).is_some()
             && !(pool.family == Family::IPv6
                 && hosts[nodes[0]]
@@ -132,8 +133,7 @@ fn nic_steps(
                     pool.id.describe()
                 );
                 steps.extend(
-                    voter(Membership::Join)
-                        .map(|node| step(node, Intent::Loosen).with(join(), reason)),
+                    voter(Membership::Join).map(|_| step(Intent::Loosen).with(join(), reason)),
                 );
             }
             (false, true) => {
@@ -143,7 +143,7 @@ fn nic_steps(
                 );
                 model_leaves.extend(
                     voter(Membership::Leave)
-                        .map(|node| step(node, Intent::Remove).with(leave(&pool.id), reason)),
+                        .map(|_| step(Intent::Remove).with(leave(&pool.id), reason)),
                 );
             }
             _ => {}

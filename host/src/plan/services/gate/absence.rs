@@ -1,13 +1,14 @@
 //! When it may be believed that something does not exist. Lists lag, and so does the GET of a new resource.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::Gate;
 use crate::{
-    model::{Read, ResourceId, Service, Snapshot},
+    model::{Read, ResourceId, Service, Snapshot, Subject},
     plan::{
         fact::{answered, confirmed_absent},
-        services::step::Wait,
+        services::step::{Step, Wait},
     },
 };
 
@@ -32,49 +33,67 @@ impl Gate<'_, '_> {
         )?)
     }
 
-    /// An address that seems unused may be that of a frontend that the lists do not show yet.
-    pub(super) fn require_current_frontends(&self) -> Result<(), Wait> {
-        let Some(after) = self.inherited_writes_show_at() else {
-            return Ok(());
+    /// An address that seems unused may be that of a frontend that the reads do not show yet.
+    pub(super) fn require_current_reads(&self) -> Result<(), Wait> {
+        self.inherited_writes_show_at()
+            .map_or(Ok(()), |after| self.require_reads(after))
+    }
+
+    /// The same, for a step that only its own Service's earlier writes could make wrong.
+    pub(super) fn require_current_reads_of(&self, step: &Step) -> Result<(), Wait> {
+        let Snapshot {
+            cluster, activity, ..
+        } = self.world.snapshot;
+        let owner = match &step.key.owner {
+            Some(Subject::Service(key)) => cluster.services.get(key),
+            _ => None,
         };
+        let after = activity
+            .earlier_writes_show_at()
+            .filter(|_| owner.is_some_and(|owner| self.was_being_made(owner)));
+        after.map_or(Ok(()), |after| self.require_reads(after))
+    }
+
+    fn require_reads(&self, after: Timestamp) -> Result<(), Wait> {
         let Snapshot {
             azure, settings, ..
         } = self.world.snapshot;
-        answered(azure, Read::List(settings.load_balancers()), after)?;
+        let lists = [settings.load_balancers(), settings.public_ips(None)].map(Read::List);
         let wanted = self
             .desired
             .services
             .iter()
             .map(|desired| &desired.load_balancer);
-        for id in azure.load_balancers.keys().chain(wanted) {
-            answered(azure, Read::Own(id.clone()), after)?;
-        }
-        Ok(())
+        let own = azure
+            .load_balancers
+            .keys()
+            .chain(wanted)
+            .chain(&settings.security_group);
+        let mut reads = lists.into_iter().chain(own.dedup().cloned().map(Read::Own));
+        Ok(reads.try_for_each(|read| answered(azure, read, after))?)
     }
 
-    /// `Some` if a Service lacks a frontend that the process before this one may just have been making.
     fn inherited_writes_show_at(&self) -> Option<Timestamp> {
-        let (
-            topology,
-            Snapshot {
-                cluster, activity, ..
-            },
-        ) = (self.world.topology, self.world.snapshot);
-        let lacks_frontend = |service: &Service| match self.desired.service(&service.prefix) {
+        *self.inherited_writes_show_at.get_or_init(|| {
+            let mut services = self.world.topology.services.iter();
+            let after = self.world.snapshot.activity.earlier_writes_show_at();
+            after.filter(|_| services.any(|service| self.was_being_made(service)))
+        })
+    }
+
+    /// Whether it lacks a frontend that the process before this one may just have been making.
+    fn was_being_made(&self, service: &Service) -> bool {
+        let lacks_frontend = || match self.desired.service(&service.prefix) {
             Some(desired) => desired
                 .frontends
                 .iter()
                 .any(|frontend| frontend.current.is_none()),
-            None => topology.attachments(&service.prefix).is_empty(),
+            // One that is leaving has lost its frontend, if it was ever published.
+            None => {
+                self.world.topology.attachments(&service.prefix).is_empty()
+                    && (service.wants_load_balancer() || service.ingress().next().is_none())
+            }
         };
-        *self.inherited_writes_show_at.get_or_init(|| {
-            let mut inherited = topology
-                .services
-                .iter()
-                .filter(|service| cluster.inherited.contains(&service.key));
-            activity
-                .earlier_writes_show_at()
-                .filter(|_| inherited.any(|service| lacks_frontend(service)))
-        })
+        self.world.snapshot.cluster.inherited.contains(&service.key) && lacks_frontend()
     }
 }

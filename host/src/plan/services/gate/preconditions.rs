@@ -171,7 +171,7 @@ impl Gate<'_, '_> {
                     |address: &IpAddr| world.traffic.security.at(*address).planned.contains(filter);
                 needs(addresses.iter().all(is_there), "the rule to be added")?;
                 if step.exception.is_none() {
-                    self.require_current_frontends()?;
+                    self.require_current_reads()?;
                 }
                 // A machine that is being written may still be in a pool that it no longer shows.
                 let mut nodes = addresses
@@ -194,6 +194,9 @@ impl Gate<'_, '_> {
                 operations
                     .find(|_| !filter.allow)
                     .map_or(Ok(()), |doubt| Err(doubt.into()))
+            }
+            Edit::AddDestinations(..) if step.exception.is_none() => {
+                self.require_current_reads_of(step)
             }
             Edit::CreatePublicIp { .. } => match &step.key.owner {
                 // Otherwise this process added the finalizer, so nothing can bear the Service's UID yet.
@@ -447,6 +450,7 @@ impl Gate<'_, '_> {
 
     fn check_public_ip_deletion(&self, step: &Step) -> Result<(), Wait> {
         let (id, world) = (&step.resource, &*self.world);
+        self.require_current_reads_of(step)?;
         let address = FrontendAddress::Public(id.clone());
         let is_attaching = world.pending_edits().any(
             |(_, edit)| matches!(edit, Edit::PutFrontend(frontend) if frontend.address == address),

@@ -1,6 +1,6 @@
 //! Who is in each pool, and whose machine runs.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -9,7 +9,7 @@ use super::{Backend, Bounds, Contents, MemberSet, PoolMembers, Traffic, World};
 use crate::{
     model::{
         BackendPool, Collection, Family, Holder, Host, Kind, LoadBalancer, PoolType, ProviderId,
-        Provisioning, Read, ResourceId, Service, Snapshot, Topology, UpgradeMode,
+        Provisioning, Read, ResourceId, ScaleSet, Service, Snapshot, Topology, UpgradeMode,
     },
     plan::{
         fact::{Doubt, Fact, answered},
@@ -170,13 +170,24 @@ impl<'a> MemberIndex<'a> {
                     index.observe_pool(topology, traffic, load_balancer, listed, by_holders);
                 pool.members.sure.difference_with(&in_doubt);
                 for (set, nodes) in &index.following_model {
-                    if snapshot
-                        .azure
-                        .holders
-                        .get(*set)
-                        .is_some_and(|model| model.is_in(&listed.id))
-                    {
-                        pool.members.possible.union_with(nodes);
+                    let is_automatic =
+                        |set: &Arc<ScaleSet>| set.upgrade_mode == UpgradeMode::Automatic;
+                    match snapshot.azure.holders.get(*set) {
+                        Some(model) if model.is_in(&listed.id) => {
+                            pool.members.possible.union_with(nodes)
+                        }
+                        // Azure may take them out at any moment.
+                        Some(_)
+                            if !pool.is_ip_based
+                                && snapshot
+                                    .azure
+                                    .scale_sets
+                                    .get(*set)
+                                    .is_some_and(is_automatic) =>
+                        {
+                            pool.members.sure.difference_with(nodes)
+                        }
+                        _ => {}
                     }
                 }
                 traffic.pools.insert(listed.id.clone(), pool);
