@@ -39,18 +39,24 @@ impl Gate<'_, '_> {
             .map_or(Ok(()), |after| self.require_reads(after))
     }
 
-    /// The same, for a step that only its own Service's earlier writes could make wrong.
-    pub(super) fn require_current_reads_of(&self, step: &Step) -> Result<(), Wait> {
+    /// The same, for a step of an inherited Service for which an earlier leader may just have been writing.
+    pub(super) fn require_current_reads_of(
+        &self,
+        step: &Step,
+        is_unfinished: impl Fn(&Service) -> bool,
+    ) -> Result<(), Wait> {
         let Snapshot {
             cluster, activity, ..
         } = self.world.snapshot;
         let owner = match &step.key.owner {
-            Some(Subject::Service(key)) => cluster.services.get(key),
+            Some(Subject::Service(key)) if cluster.inherited.contains(key) => {
+                cluster.services.get(key)
+            }
             _ => None,
         };
         let after = activity
             .earlier_writes_show_at()
-            .filter(|_| owner.is_some_and(|owner| self.was_being_made(owner)));
+            .filter(|_| owner.is_some_and(|owner| is_unfinished(owner)));
         after.map_or(Ok(()), |after| self.require_reads(after))
     }
 
@@ -73,27 +79,27 @@ impl Gate<'_, '_> {
         Ok(reads.try_for_each(|read| answered(azure, read, after))?)
     }
 
+    /// `Some` if a Service lacks a frontend that an earlier leader may just have been making.
     fn inherited_writes_show_at(&self) -> Option<Timestamp> {
+        let Snapshot {
+            cluster, activity, ..
+        } = self.world.snapshot;
         *self.inherited_writes_show_at.get_or_init(|| {
-            let mut services = self.world.topology.services.iter();
-            let after = self.world.snapshot.activity.earlier_writes_show_at();
-            after.filter(|_| services.any(|service| self.was_being_made(service)))
+            let services = self.world.topology.services.iter();
+            let mut inherited = services.filter(|service| cluster.inherited.contains(&service.key));
+            activity
+                .earlier_writes_show_at()
+                .filter(|_| inherited.any(|service| self.lacks_frontend(service)))
         })
     }
 
-    /// Whether it lacks a frontend that the process before this one may just have been making.
-    fn was_being_made(&self, service: &Service) -> bool {
-        let lacks_frontend = || match self.desired.service(&service.prefix) {
+    pub(super) fn lacks_frontend(&self, service: &Service) -> bool {
+        match self.desired.service(&service.prefix) {
             Some(desired) => desired
                 .frontends
                 .iter()
                 .any(|frontend| frontend.current.is_none()),
-            // One that is leaving has lost its frontend, if it was ever published.
-            None => {
-                self.world.topology.attachments(&service.prefix).is_empty()
-                    && (service.wants_load_balancer() || service.ingress().next().is_none())
-            }
-        };
-        self.world.snapshot.cluster.inherited.contains(&service.key) && lacks_frontend()
+            None => self.world.topology.attachments(&service.prefix).is_empty(),
+        }
     }
 }

@@ -7,6 +7,7 @@
 
 mod absence;
 mod closed;
+mod destinations;
 mod layout;
 mod outstanding;
 mod preconditions;

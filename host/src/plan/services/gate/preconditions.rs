@@ -16,7 +16,7 @@ use crate::{
         knowledge::running_operation,
         services::{
             desired::{PoolForm, UnusedPool},
-            observe::{AddressKey, Flow, FrontendUsage, Occupants},
+            observe::{AddressKey, FrontendUsage, Occupants},
             step::{Step, Wait},
         },
     },
@@ -167,36 +167,10 @@ impl Gate<'_, '_> {
                 self.require_no_rules(pool)
             }
             Edit::RemoveDestinations(filter, addresses) => {
-                let is_there =
-                    |address: &IpAddr| world.traffic.security.at(*address).planned.contains(filter);
-                needs(addresses.iter().all(is_there), "the rule to be added")?;
-                if step.exception.is_none() {
-                    self.require_current_reads()?;
-                }
-                // A machine that is being written may still be in a pool that it no longer shows.
-                let mut nodes = addresses
-                    .iter()
-                    .flat_map(|address| world.traffic.backends_at(*address));
-                let is_for_it = |flow: &Flow| flow.is_on_nodes() && flow.is_covered_by(filter);
-                if step.exception.is_none()
-                    && let Some(doubt) = nodes.find_map(|node| world.change_under_way(*node))
-                    && world.traffic.flows.iter().any(is_for_it)
-                {
-                    return Err(doubt.into());
-                }
-                // Someone else's write may be adding a rule that the deny rule guards.
-                let frontends = addresses
-                    .iter()
-                    .filter_map(|address| world.frontends.at(&AddressKey::Private(*address)));
-                let mut operations = frontends.filter_map(|usage| {
-                    running_operation(world.snapshot, usage.load_balancer.id())
-                });
-                operations
-                    .find(|_| !filter.allow)
-                    .map_or(Ok(()), |doubt| Err(doubt.into()))
+                self.check_destination_removal(step, filter, addresses)
             }
             Edit::AddDestinations(..) if step.exception.is_none() => {
-                self.require_current_reads_of(step)
+                self.require_current_reads_of(step, |service| self.lacks_frontend(service))
             }
             Edit::CreatePublicIp { .. } => match &step.key.owner {
                 // Otherwise this process added the finalizer, so nothing can bear the Service's UID yet.
@@ -450,7 +424,6 @@ impl Gate<'_, '_> {
 
     fn check_public_ip_deletion(&self, step: &Step) -> Result<(), Wait> {
         let (id, world) = (&step.resource, &*self.world);
-        self.require_current_reads_of(step)?;
         let address = FrontendAddress::Public(id.clone());
         let is_attaching = world.pending_edits().any(
             |(_, edit)| matches!(edit, Edit::PutFrontend(frontend) if frontend.address == address),
@@ -471,6 +444,9 @@ impl Gate<'_, '_> {
             .get(id)
             .and_then(|found| found.ip_address());
         address.map_or(Ok(()), |address| {
+            self.require_current_reads_of(step, |service| {
+                !service.ingress().any(|published| published == address)
+            })?;
             self.require_no_security_rules(address, true)
         })
     }

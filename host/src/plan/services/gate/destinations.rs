@@ -1,0 +1,71 @@
+//! What must be known before an address leaves a security rule.
+
+use std::{net::IpAddr, sync::Arc};
+
+use super::{Gate, preconditions::needs};
+use crate::{
+    model::{Filter, is_private},
+    plan::{
+        knowledge::running_operation,
+        services::{
+            observe::AddressKey,
+            step::{Step, Wait},
+        },
+    },
+};
+
+impl Gate<'_, '_> {
+    pub(super) fn check_destination_removal(
+        &self,
+        step: &Step,
+        filter: &Arc<Filter>,
+        addresses: &[IpAddr],
+    ) -> Result<(), Wait> {
+        let world = &*self.world;
+        let is_there =
+            |address: &IpAddr| world.traffic.security.at(*address).planned.contains(filter);
+        needs(addresses.iter().all(is_there), "the rule to be added")?;
+        // A restriction never waits for these.
+        if step.exception.is_none() {
+            self.require_current_reads()?;
+            self.require_known_members(filter, addresses)?;
+        }
+        // Someone else's write may be adding a rule that the deny rule guards.
+        let frontends = addresses
+            .iter()
+            .filter_map(|address| world.frontends.at(&AddressKey::Private(*address)));
+        let mut operations = frontends
+            .filter_map(|usage| running_operation(world.snapshot, usage.load_balancer.id()));
+        operations
+            .find(|_| !filter.allow)
+            .map_or(Ok(()), |doubt| Err(doubt.into()))
+    }
+
+    /// An address may still be a member's, though the pool, the machine or the Node does not show it.
+    fn require_known_members(&self, filter: &Filter, addresses: &[IpAddr]) -> Result<(), Wait> {
+        let (world, traffic) = (&*self.world, &self.world.traffic);
+        let mut flows = traffic
+            .flows
+            .iter()
+            .filter(|flow| flow.is_on_nodes() && flow.is_covered_by(filter));
+        flows.try_for_each(|flow| {
+            let mut nodes = addresses
+                .iter()
+                .flat_map(|address| traffic.backends_at(*address));
+            let under_way = nodes.find_map(|node| world.change_under_way(*node));
+            if let Some(doubt) =
+                under_way.or_else(|| running_operation(world.snapshot, &flow.load_balancer))
+            {
+                return Err(doubt.into());
+            }
+            let is_nobodys =
+                |address: &IpAddr| traffic.backends_at(*address).is_empty() && is_private(*address);
+            let lacks_address = |node: usize| traffic.backends[node].addresses.is_empty();
+            needs(
+                !(addresses.iter().any(is_nobodys)
+                    && traffic.possible_nodes(&flow.pool).any(lacks_address)),
+                "every member's Node to show its address",
+            )
+        })
+    }
+}
