@@ -1,6 +1,6 @@
 //! The checks once faults have stopped.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use arm_simulator::{Cloud, Kind, Power, json::Json, name_of};
 use poolkeeper::model::{Family, Node};
@@ -21,13 +21,7 @@ impl Driver {
     /// Deleting every Service leaves Azure as it was at first, so creating them again is a fresh run.
     pub async fn end(&mut self) -> Finding {
         tracing::info!("END: faults stop");
-        let were_all_ready = self.nodes().iter().all(Node::is_ready);
         self.heal();
-        // The controller hears of a policy at once, but of a Node only by its watch.
-        if !were_all_ready {
-            self.rig.run_for(Duration::from_secs(2)).await;
-        }
-        self.rig.set_policies(Vec::new());
         self.calm().await?;
         let cloud = self.rig.cloud();
         let paths = paths(&cloud);
@@ -102,6 +96,10 @@ impl Driver {
 
     /// Undoes whatever rightly keeps a result from equalling a fresh one: mistakes, held changes and allocated pins.
     fn heal(&mut self) {
+        self.rig.set_policies(Vec::new());
+        let unready = self.nodes().into_iter().filter(|node| !node.is_ready());
+        let unready: BTreeSet<String> = unready.map(|node| node.name().to_string()).collect();
+        self.judge().excuses.unnoticed_starts = unready;
         self.is_frozen = false;
         for (slot, live) in self.services.clone() {
             let mistake = live

@@ -34,6 +34,8 @@ pub struct Excuses {
     pub upgraded: BTreeSet<String>,
     /// Machines that the controller may take to be running, though they have stopped.
     pub unnoticed_stops: BTreeSet<String>,
+    /// Machines that the controller may take to be stopped, though they run again.
+    pub unnoticed_starts: BTreeSet<String>,
 }
 
 pub struct Judge {
@@ -223,7 +225,10 @@ impl Judge {
         let Some(new) = new.filter(|_| !self.excuses.lost_members) else {
             return Ok(());
         };
-        if self.serving(old).next().is_none() {
+        if self
+            .serving(old)
+            .all(|member| self.excuses.unnoticed_starts.contains(&member.name))
+        {
             return Ok(());
         }
         check!(

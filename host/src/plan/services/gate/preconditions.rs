@@ -75,6 +75,7 @@ impl Gate<'_, '_> {
         match edit {
             Edit::PutFrontend(frontend) => {
                 self.require_known(id)?;
+                self.require_current_reads_of(step, |service| self.lacks_frontend(service))?;
                 if let FrontendAddress::Public(public_ip) = &frontend.address
                     && self.written.contains(public_ip)
                 {
