@@ -1,0 +1,1 @@
+//! From shadow mode, through the swap, to going back.

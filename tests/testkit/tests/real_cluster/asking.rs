@@ -1,0 +1,1 @@
+//! Questions to the running controller, with a kubeconfig alone.

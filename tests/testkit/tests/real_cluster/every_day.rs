@@ -1,0 +1,1 @@
+//! A Service's condition, shadow mode and the pause.

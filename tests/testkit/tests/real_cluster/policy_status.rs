@@ -1,0 +1,1 @@
+//! What a PoolPolicy's status and the events say.

@@ -1,0 +1,1 @@
+//! Previews of manifests that are about to be applied.
