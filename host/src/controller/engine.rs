@@ -33,6 +33,8 @@ pub struct Inputs {
     pub azure: watch::Receiver<(Arc<Settings>, Arm)>,
     /// While this is `None`, no member changes and Services can only be tightened or deleted.
     pub chain: watch::Receiver<Option<Arc<Chain>>>,
+    /// Plans as usual, and writes nothing to Azure or Kubernetes.
+    pub shadow: bool,
     pub clock: Clock,
     pub seed: u64,
 }
@@ -71,6 +73,7 @@ impl Engine {
             sink,
             mut azure,
             chain,
+            shadow: _,
             clock,
             seed,
         } = inputs;

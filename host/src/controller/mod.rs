@@ -36,6 +36,8 @@ pub struct Context {
     pub azure: watch::Receiver<(Arc<Settings>, Arm)>,
     pub fence: Fence,
     pub policy_flags: PolicyFlags,
+    /// Plans as usual, and writes nothing to Azure or Kubernetes.
+    pub shadow: bool,
     /// Becomes true with the first plan.
     pub planned: watch::Sender<bool>,
 }
@@ -47,6 +49,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         azure,
         fence,
         policy_flags,
+        shadow,
         planned,
     } = context;
     let observed = cluster::watch(client.clone(), &azure.borrow().0);
@@ -58,6 +61,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         sink,
         azure,
         chain,
+        shadow,
         clock: Clock::system(),
         seed: fastrand::u64(..),
     });
@@ -68,7 +72,8 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     let from_flags =
         joined(tokio::task::spawn_blocking(move || Chain::from_flags(&policy_flags)).await)?;
     if places_services {
-        running.spawn(policies::run(client, from_flags, chains, handle.clone()));
+        let policies = policies::run(client, from_flags, chains, handle.clone(), shadow);
+        running.spawn(policies);
     } else {
         chains.send_replace(Some(Arc::new(from_flags)));
     }

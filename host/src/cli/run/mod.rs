@@ -107,6 +107,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
         azure: azure.clone(),
         fence: fence.clone(),
         policy_flags: args.policies,
+        shadow: false,
         planned,
     };
     match election {

@@ -74,13 +74,14 @@ pub async fn run(
     from_flags: Chain,
     chains: watch::Sender<Option<Arc<Chain>>>,
     engine: Handle,
+    shadow: bool,
 ) {
     let store = Store::new(client.clone());
     let (listing, listed) = watch::channel(Listing::Unknown);
     let (statuses, to_write) = watch::channel(Statuses::new());
     tokio::select! {
         () = store.watch(listing) => {}
-        () = reporter::report(&store, Recorder::new(client), to_write) => {}
+        () = reporter::report(&store, Recorder::new(client), to_write), if !shadow => {}
         () = keep(&store, Roster::new(from_flags), listed, &engine, chains, statuses) => {}
     }
 }

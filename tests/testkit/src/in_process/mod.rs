@@ -195,6 +195,7 @@ impl Rig {
         let observed = self.kubernetes(|store| store.watch(&mut tasks));
         let (chain, clock) = (self.chain.subscribe(), self.clock.clone());
         let (engine, handle) = Engine::new(Inputs {
+            shadow: false,
             observed,
             sink: wire,
             azure,
