@@ -15,7 +15,7 @@ use crate::{
 pub struct ElectionFlags {
     /// Act only while holding the Lease
     #[arg(long, switch = true)]
-    pub leader_elect: bool,
+    leader_elect: bool,
     /// How long others wait after the leader's last renewal
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = period)]
     leader_elect_lease_duration: Duration,

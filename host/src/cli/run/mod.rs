@@ -32,6 +32,7 @@ const OPEN_FILES: u64 = 65_536;
 const EXAMPLES: &str = "\
 Examples:
   poolkeeper run --cloud-config /etc/kubernetes/azure.json --cluster-name prod
+  poolkeeper run --cloud-config azure.json --cluster-name prod --shadow
   poolkeeper run --cloud-config azure.json --cluster-name prod --policy my-policy.wasm
   poolkeeper run --cloud-config azure.json --load-balancer-class example.com/trial --secure-port 0
 
@@ -43,6 +44,9 @@ The other flags of the Azure cloud controller manager are accepted, and logged a
 pub struct Args {
     #[command(flatten)]
     connection: Connection,
+    /// Run beside another controller manager: take no Lease, write nothing, and log what would change
+    #[arg(long, help_heading = "Configuration", switch = false)]
+    shadow: bool,
     /// Take up changes to azure.json without a restart
     #[arg(long, help_heading = "Configuration", switch = true)]
     enable_dynamic_reloading: bool,
@@ -68,7 +72,8 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     }
     let source = args.connection.source().await?;
     let client = args.connection.client().await?;
-    let fence = if args.election.leader_elect {
+    let election = args.election.election().filter(|_| !args.shadow);
+    let fence = if args.shadow || election.is_some() {
         Fence::closed()
     } else {
         Fence::open()
@@ -92,10 +97,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     if args.enable_dynamic_reloading {
         tokio::spawn(reloader.run());
     }
-    let election = args
-        .election
-        .election()
-        .map(|election| election.for_class(&azure.borrow().0));
+    let election = election.map(|election| election.for_class(&azure.borrow().0));
     // A standby shows now, not at the failover, that its policies load.
     let _compiled = election
         .as_ref()
@@ -107,7 +109,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
         azure: azure.clone(),
         fence: fence.clone(),
         policy_flags: args.policies,
-        shadow: false,
+        shadow: args.shadow,
         planned,
     };
     match election {
@@ -131,7 +133,10 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
                 .transpose()?;
         }
         None => {
-            metrics().set_leader(true);
+            if args.shadow {
+                info!("running in shadow mode: nothing is written to Azure or Kubernetes");
+            }
+            metrics().set_leader(!args.shadow);
             // With no other replica to leave the work to, it does what it can meanwhile.
             let become_ready = async {
                 access::confirm(&client, &azure).await;
