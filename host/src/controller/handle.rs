@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{
-    model::{Decision, Snapshot},
+    model::{Decision, Held, Notice, Snapshot},
     policy::{Chain, Judged, Report},
 };
 
@@ -27,13 +27,17 @@ pub struct Decided {
     pub(super) unread_machines: usize,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Progress {
     /// How many plans have been made.
     pub rounds: u64,
     pub policy_runs: u64,
     /// The last plan was empty, and since then nothing has happened, is under way or is being held back.
     pub settled: bool,
+    /// The steps of the last plan that must wait.
+    pub held: Vec<Held>,
+    /// The writes that Azure or Kubernetes refuses, for each object that they concern.
+    pub failures: Vec<Notice>,
 }
 
 impl Handle {
