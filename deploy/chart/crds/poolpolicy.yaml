@@ -376,6 +376,41 @@ spec:
                 description: The SHA-256 of the component in use.
                 nullable: true
                 type: string
+              history:
+                description: >-
+                  The last 10 components that were in use, newest first. To roll back, apply the
+                  manifest that has that digest.
+                items:
+                  description: A component that has been in use.
+                  properties:
+                    component:
+                      description: The name and version that it gives itself.
+                      type: string
+                    digest:
+                      description: The component's SHA-256.
+                      type: string
+                    generation:
+                      description: The generation that last put it to use.
+                      format: int64
+                      type: integer
+                    source:
+                      description: The built-in policy, ConfigMap or OCI reference that it came from.
+                      type: string
+                    time:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                  required:
+                  - component
+                  - digest
+                  - generation
+                  - source
+                  - time
+                  type: object
+                type: array
               lastError:
                 description: The latest failure since the spec last changed. It stays after a recovery.
                 nullable: true

@@ -21,6 +21,9 @@ use crate::{
 const CONFIG_MAP_LIMIT: usize = 1 << 20;
 /// Plain `kubectl apply` copies the object into an annotation, and those hold 256 KiB.
 const CLIENT_SIDE_LIMIT: usize = 190 << 10;
+/// Finds the ConfigMaps of all versions of a policy.
+const POLICY_LABEL: &str = "poolkeeper.io/policy";
+const LONGEST_LABEL: usize = 63;
 
 #[derive(clap::Args)]
 #[command(
@@ -148,14 +151,19 @@ pub fn run(
     if size > CLIENT_SIDE_LIMIT {
         eprintln!("A component of this size needs `kubectl apply --server-side`.");
     }
+    // Each component has a ConfigMap of its own, so that an earlier manifest still finds what it names.
+    let hash = checked.program.digest.trim_start_matches("sha256:");
     let object = ObjectName {
-        name: format!("poolkeeper-policy-{}", checked.name),
+        name: format!("poolkeeper-policy-{}-{hash:.12}", checked.name),
         namespace,
     };
+    let label = format!("{:.LONGEST_LABEL$}", checked.name);
+    let labels = json!({POLICY_LABEL: label.trim_end_matches(['-', '.'])});
     let config_map = yaml(&json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": {"name": object.name, "namespace": object.namespace},
+        "metadata": {"name": object.name, "namespace": object.namespace, "labels": labels},
+        "immutable": true,
         "binaryData": {DEFAULT_KEY: STANDARD.encode(&checked.component)},
     }))?;
     let source = Source {

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub use self::{
     parts::{PoolPolicyPart, StoredComponent},
-    status::{Changes, LastError, LastGood, PoolChange, PoolPolicyStatus},
+    status::{Changes, LastError, LastGood, PoolChange, PoolPolicyStatus, Revision},
     store::{Listing, Store},
 };
 use crate::policy::{Allowances, BUILT_IN, Mode, Scope};
@@ -82,6 +82,17 @@ pub struct Source {
     pub config_map: Option<ConfigMapKey>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oci: Option<OciSource>,
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.builtin, &self.config_map, &self.oci) {
+            (Some(name), ..) => write!(f, "built-in {name}"),
+            (_, Some(key), _) => write!(f, "ConfigMap {}", key.object),
+            (.., Some(oci)) => f.write_str(&oci.reference),
+            _ => f.write_str("no source"),
+        }
+    }
 }
 
 /// A component in a ConfigMap's binaryData.

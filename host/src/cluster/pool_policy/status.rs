@@ -27,12 +27,29 @@ pub struct PoolPolicyStatus {
     /// The digest of the manifest that source.oci.reference was found to name, for observedGeneration.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolved: Option<String>,
+    /// The last 10 components that were in use, newest first. To roll back, apply the manifest that has that digest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Revision>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_good: Option<LastGood>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_error: Option<LastError>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
+}
+
+/// A component that has been in use.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Revision {
+    /// The component's SHA-256.
+    pub digest: String,
+    /// The name and version that it gives itself.
+    pub component: String,
+    /// The built-in policy, ConfigMap or OCI reference that it came from.
+    pub source: String,
+    /// The generation that last put it to use.
+    pub generation: i64,
+    pub time: Time,
 }
 
 /// The version that a controller starts with after a restart or a failover.

@@ -198,7 +198,7 @@ impl Trial {
 }
 
 /// Stands in the chain for a policy that is not loaded. If enforced, it freezes what the policy governs.
-pub(super) fn unloaded(name: &str, spec: &PoolPolicySpec, cause: String) -> Link {
+pub fn unloaded(name: &str, spec: &PoolPolicySpec, cause: String) -> Link {
     Link {
         name: name.into(),
         program: Err(cause),

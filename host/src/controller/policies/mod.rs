@@ -12,6 +12,7 @@ mod tests;
 
 use std::{sync::Arc, time::Duration};
 
+use anyhow::Context;
 use futures::{
     StreamExt,
     future::{Abortable, join_all},
@@ -23,20 +24,21 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-pub use self::standby::stand_by;
 use self::{
     entry::Entry,
-    load::{Trial, unloaded},
+    fetch::{Content, Fetch},
+    load::Trial,
     reporter::Statuses,
     roster::Roster,
 };
+pub use self::{load::unloaded, standby::stand_by};
 use super::Handle;
 use crate::{
     cluster::{
         Client, Recorder,
-        pool_policy::{Listing, Store},
+        pool_policy::{Listing, PoolPolicySpec, Store},
     },
-    policy::{Chain, Link},
+    policy::{Chain, Link, Program},
     telemetry::metrics,
 };
 
@@ -66,6 +68,21 @@ pub async fn read_once(client: &Client) -> anyhow::Result<Vec<Link>> {
     let mut links = join_all(links).await;
     links.sort_by_key(|(order, _)| *order);
     Ok(links.into_iter().map(|(_, link)| link).collect())
+}
+
+/// The component that a spec's source holds now. Writes nothing.
+pub async fn fetch_once(client: &Client, spec: &PoolPolicySpec) -> anyhow::Result<Arc<Program>> {
+    let mut fetch = Fetch {
+        spec: spec.clone(),
+        at_hand: None,
+        judged: None,
+        manifest: None,
+    };
+    let content = fetch.run(&Store::new(client.clone())).await?;
+    match content.context("its source gave no component")? {
+        Content::Compiled(program) => Ok(program),
+        Content::Bytes(bytes) => Ok(blocking(move || Program::load(&bytes)).await??),
+    }
 }
 
 /// Publishes the chain of `from_flags` followed by the cluster's policies, until the engine ends.

@@ -5,13 +5,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::entry::Entry;
 use crate::{
-    cluster::pool_policy::{Changes, LastError, PoolChange, PoolPolicyStatus},
+    cluster::pool_policy::{Changes, LastError, PoolChange, PoolPolicyStatus, Revision},
     model::Placement,
     policy::{Mode, Report},
 };
 
 /// How many pools, nodes and Services a status names.
 const EXAMPLES: usize = 20;
+const REVISIONS: usize = 10;
 const LONGEST_MESSAGE: usize = 2000;
 
 /// Times are carried over from `old` for whatever is still so.
@@ -115,10 +116,31 @@ pub(super) fn describe(entry: &Entry, old: &PoolPolicyStatus, now: Timestamp) ->
         digest: program.map(|program| program.digest.clone()),
         component: program.map(|program| format!("{} {}", program.name, program.version)),
         resolved: entry.manifest.as_ref().map(|known| known.digest.clone()),
+        history: history(entry, &old.history, now),
         last_good: entry.last_good.clone(),
         last_error,
         changes: report.filter(|_| run_error.is_none()).map(changes),
     }
+}
+
+/// One entry for each component, so that changes of settings push none out.
+fn history(entry: &Entry, old: &[Revision], now: Timestamp) -> Vec<Revision> {
+    let mut history = old.to_vec();
+    if let (Some(active), Some(program)) = (&entry.active, entry.program())
+        && old.first().is_none_or(|last| last.digest != program.digest)
+    {
+        history.retain(|revision| revision.digest != program.digest);
+        let revision = Revision {
+            digest: program.digest.clone(),
+            component: format!("{} {}", program.name, program.version),
+            source: active.source.to_string(),
+            generation: active.generation,
+            time: Time(now),
+        };
+        history.insert(0, revision);
+        history.truncate(REVISIONS);
+    }
+    history
 }
 
 fn why_held(report: &Report) -> Option<String> {
