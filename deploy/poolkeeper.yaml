@@ -522,23 +522,6 @@ spec:
     storage: true
 
 ---
-# Source: poolkeeper/templates/deployment.yaml
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: poolkeeper
-  namespace: "kube-system"
-  labels:
-    app.kubernetes.io/name: poolkeeper
-    app.kubernetes.io/instance: "poolkeeper"
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: poolkeeper
-      app.kubernetes.io/instance: "poolkeeper"
-
----
 # Source: poolkeeper/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -559,19 +542,24 @@ metadata:
     app.kubernetes.io/instance: "poolkeeper"
 rules:
   - {apiGroups: [""], resources: [nodes, services], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
-  - {apiGroups: [""], resources: [nodes], verbs: [delete]}
-  - {apiGroups: [""], resources: [services, services/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [poolkeeper.io], resources: [poolpolicies], verbs: [list, watch]}
-  - {apiGroups: [poolkeeper.io], resources: [poolpolicies/status], verbs: [patch]}
-  - {apiGroups: [poolkeeper.io], resources: [poolpolicyparts], verbs: [get, create, deletecollection]}
-  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-  # To check who asks for /metrics.
+  - {apiGroups: [poolkeeper.io], resources: [poolpolicyparts], verbs: [get]}
+  # To check who asks for /metrics. A review stores nothing.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [delete]}
+  - {apiGroups: [""], resources: [services, services/status], verbs: [patch]}
+  - {apiGroups: [poolkeeper.io], resources: [poolpolicies/status], verbs: [patch]}
+  - {apiGroups: [poolkeeper.io], resources: [poolpolicyparts], verbs: [create, deletecollection]}
+  # To answer `poolkeeper explain`, `plan`, `pools` and `snapshot`.
+  - {apiGroups: [poolkeeper.io], resources: [snapshotrequests], verbs: [list, watch, delete]}
+  - {apiGroups: [poolkeeper.io], resources: [snapshotrequests/status], verbs: [patch]}
 ---
 # Source: poolkeeper/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -595,12 +583,29 @@ metadata:
     app.kubernetes.io/name: poolkeeper
     app.kubernetes.io/instance: "poolkeeper"
 rules:
-  # Kubernetes cannot limit `create` to a name.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [cloud-controller-manager]
     verbs: [get, update]
+  # Kubernetes cannot limit `create` to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+---
+# Source: poolkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: poolkeeper-policy-record
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [poolkeeper-policies]
+    verbs: [get, update]
+  # Kubernetes cannot limit `create` to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 ---
 # Source: poolkeeper/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -631,6 +636,19 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  name: poolkeeper-policy-record
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: poolkeeper
+    app.kubernetes.io/instance: "poolkeeper"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: poolkeeper-policy-record}
+subjects:
+  - {kind: ServiceAccount, name: poolkeeper, namespace: "kube-system"}
+---
+# Source: poolkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
   name: poolkeeper-policies
   namespace: "kube-system"
   labels:
@@ -651,7 +669,7 @@ metadata:
     app.kubernetes.io/name: poolkeeper
     app.kubernetes.io/instance: "poolkeeper"
 spec:
-  replicas: 2
+  replicas: 1
   # An extra pod may find no node that is free of the others.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
@@ -670,15 +688,29 @@ spec:
       # The node's resolver: the cluster's may not be running yet.
       dnsPolicy: Default
       enableServiceLinks: false
-      nodeSelector:
-        node-role.kubernetes.io/control-plane: ""
-      priorityClassName: system-cluster-critical
+      priorityClassName: "system-cluster-critical"
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+          - labelSelector:
+              matchLabels:
+                app.kubernetes.io/instance: poolkeeper
+                app.kubernetes.io/name: poolkeeper
+            topologyKey: kubernetes.io/hostname
       tolerations:
       - effect: NoSchedule
         key: node-role.kubernetes.io/control-plane
         operator: Exists
       - effect: NoSchedule
         key: node-role.kubernetes.io/master
+        operator: Exists
+      - key: node-role.kubernetes.io/etcd
         operator: Exists
       - effect: NoSchedule
         key: node.cloudprovider.kubernetes.io/uninitialized
@@ -687,20 +719,14 @@ spec:
         operator: Exists
       - key: node.kubernetes.io/network-unavailable
         operator: Exists
+      - key: node.cilium.io/agent-not-ready
+        operator: Exists
       - key: CriticalAddonsOnly
         operator: Exists
-      affinity:
-        podAntiAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            - topologyKey: kubernetes.io/hostname
-              labelSelector:
-                matchLabels:
-                  app.kubernetes.io/name: poolkeeper
-                  app.kubernetes.io/instance: "poolkeeper"
       securityContext:
-        runAsGroup: 65532
-        runAsNonRoot: true
-        runAsUser: 65532
+        runAsGroup: 0
+        runAsNonRoot: false
+        runAsUser: 0
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -711,17 +737,18 @@ spec:
             - run
             - --cloud-config=/etc/poolkeeper/azure.json
             - --enable-dynamic-reloading=true
-            - "--cluster-name=kubernetes"
-            - --controllers=cloud-node-lifecycle,service
+            - "--cluster-name=<NAME>"
+            - --controllers=cloud-node,cloud-node-lifecycle,service
             - --allocate-node-cidrs=false
             - --configure-cloud-routes=false
             - --leader-elect=true
             - --leader-elect-resource-name=cloud-controller-manager
-            - --secure-port=10268
+            - --leader-elect-resource-namespace=kube-system
+            - --secure-port=10278
             - --logging-format=text
             - --v=2
           ports:
-            - {name: https, containerPort: 10268}
+            - {name: https, containerPort: 10278}
           livenessProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             initialDelaySeconds: 20
@@ -730,6 +757,8 @@ spec:
             httpGet: {path: /readyz, port: https, scheme: HTTPS}
             timeoutSeconds: 5
           resources:
+            limits:
+              memory: 2560Mi
             requests:
               cpu: 50m
               memory: 128Mi

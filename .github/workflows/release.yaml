@@ -92,8 +92,9 @@ jobs:
         run: |
           sed -i "s|^  repository: poolkeeper$|  repository: $IMAGE|" deploy/chart/values.yaml
           helm package deploy/chart --destination dist
-          helm template poolkeeper deploy/chart --namespace kube-system --include-crds > dist/poolkeeper.yaml
-          cp deploy/azure-role.json dist
+          helm template poolkeeper deploy/chart --namespace kube-system --include-crds \
+            --set 'clusterName=<NAME>' > dist/poolkeeper.yaml
+          cp deploy/azure-role.json deploy/add-on-role.yaml deploy/values/* dist
       - name: Publish the release
         working-directory: dist
         run: |

@@ -8,8 +8,15 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Names the load balancers and pools in Azure. When taking over a cluster, it must equal the old --cluster-name.
-clusterName: kubernetes
+# Required. Names the load balancers and backend pools in Azure. When taking over, it is the old --cluster-name.
+clusterName: ""
+# Run beside another controller manager with read rights alone, and log what would change.
+shadow: false
+# Run `poolkeeper check` as a Job at each install and upgrade, with the controller's flags and identity.
+check:
+  enabled: false
+  # NAMESPACE/NAME of the account whose rights it tests, if not this release's.
+  serviceAccount: ""
 # Serve only Services of this class, beside another controller manager. No node controller runs.
 loadBalancerClass: ""
 
@@ -18,6 +25,19 @@ cloudConfig:
   hostPath: /etc/kubernetes/azure.json
   secretName: ""
   secretKey: cloud-config
+# More files or folders of the node, mounted read-only at the same path: /etc/ssl for the node's certificate authorities,
+# or a certificate that azure.json names.
+hostPaths: []
+
+serviceAccount:
+  # Defaults to the release's name. A federated credential names the account that it trusts.
+  name: ""
+  create: true
+# The Lease of the controller manager that this replaces. Sharing it keeps the two from ever acting together.
+lease:
+  # Defaults to cloud-controller-manager, or to one of its own with loadBalancerClass.
+  name: ""
+  namespace: kube-system
 
 # Sign in with the ServiceAccount's token. Needs no webhook.
 workloadIdentity:
@@ -31,15 +51,15 @@ controllers:
   services: true
   # Deletes Nodes whose machine is gone, and taints those that are stopped.
   nodeLifecycle: true
-  # For clusters without cloud-node-manager.
-  nodeInitialization: false
-  # Gives each Node its pod range out of clusterCIDRs.
+  # Completes new Nodes. cloud-node-manager may run too.
+  nodeInitialization: true
+  # Gives each Node its podCIDR out of clusterCIDRs.
   podCIDRs: false
-  # Keeps a route to each Node's pod range.
+  # Keeps a route to each Node's podCIDR.
   routes: false
 # The pod network, one range for each IP family. Needed for podCIDRs and routes.
 clusterCIDRs: []
-# Install although the cluster's present controller manager gives pod ranges or routes and this release will not.
+# Install although the cluster's present controller manager assigns podCIDRs or routes and this release will not.
 allowDroppedControllers: false
 
 # PoolPolicy objects: each key is a name and each value a spec.
@@ -54,7 +74,7 @@ policySources:
   pullSecrets: []
 
 # HTTPS port for /healthz, /readyz and /metrics. With host networking it must be free on the node.
-port: 10268
+port: 10278
 logging:
   format: text
   verbosity: 2
@@ -67,28 +87,31 @@ prometheusRule:
   enabled: false
   labels: {}
 
-# No two replicas share a node, so use 1 if only one node matches nodeSelector.
-replicas: 2
+# Defaults to 2 if Helm sees several Nodes that match nodeSelector, and else to 1. No two replicas share a node.
+replicas: null
 # The CNI may be waiting for this controller.
 hostNetwork: true
 priorityClassName: system-cluster-critical
+# For this one label, an empty value matches any.
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
   - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
+  - {key: node-role.kubernetes.io/etcd, operator: Exists}
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
   - {key: node.kubernetes.io/not-ready, operator: Exists}
   - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+  - {key: node.cilium.io/agent-not-ready, operator: Exists}
   - {key: CriticalAddonsOnly, operator: Exists}
 # Replaces the rule that keeps replicas apart.
 affinity: {}
 resources:
   requests: {cpu: 50m, memory: 128Mi}
+  # Two policies may compile at once, each in up to 1 GiB.
+  limits: {memory: 2560Mi}
+# The user defaults to root if the pod mounts files of the node, and else to 65532.
 podSecurityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 securityContext:
   allowPrivilegeEscalation: false

@@ -2,6 +2,10 @@
 {{- ternary .Release.Name (printf "%s-poolkeeper" .Release.Name) (contains "poolkeeper" .Release.Name) | trunc 54 | trimSuffix "-" -}}
 {{- end }}
 
+{{- define "poolkeeper.account" -}}
+{{- default (include "poolkeeper.name" .) .Values.serviceAccount.name -}}
+{{- end }}
+
 {{- define "poolkeeper.selector" -}}
 app.kubernetes.io/name: poolkeeper
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -43,7 +47,7 @@ metadata:
 {{- if $binding }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ default (include "poolkeeper.name" $.root) $.account }}, namespace: {{ quote $.root.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ default (include "poolkeeper.account" $.root) $.account }}, namespace: {{ quote $.root.Release.Namespace }}}
 {{- else }}
 rules:
   {{- trim $.rules | nindent 2 }}
@@ -53,7 +57,9 @@ rules:
 
 {{/* Sharing the Lease of the controller manager that this replaces keeps the two from ever acting together. */}}
 {{- define "poolkeeper.lease" -}}
-{{- if .Values.loadBalancerClass -}}
+{{- if .Values.lease.name -}}
+{{ .Values.lease.name }}
+{{- else if .Values.loadBalancerClass -}}
 poolkeeper-{{ sha256sum .Values.loadBalancerClass | trunc 8 }}
 {{- else -}}
 cloud-controller-manager

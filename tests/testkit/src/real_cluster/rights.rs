@@ -32,7 +32,7 @@ pub fn azure_role() -> Vec<String> {
 
 static CHART_RIGHTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
     let values = [
-        "controllers.nodeInitialization=true,controllers.podCIDRs=true,controllers.routes=true",
+        "clusterName=alpha,controllers.podCIDRs=true,controllers.routes=true",
         "clusterCIDRs={10.244.0.0/16},policySources.pullSecrets[0].name=registry-login",
     ];
     let mut helm = Command::new(

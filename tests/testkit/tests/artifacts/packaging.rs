@@ -18,6 +18,8 @@ async fn render(values: &[&str]) -> Output {
         "poolkeeper",
         "--namespace=kube-system",
         "--include-crds",
+        // The controller refuses this name, so the plain manifest cannot run unedited.
+        "--set=clusterName=<NAME>",
     ])
     .arg(checkout("deploy/chart"));
     helm.args(values.iter().map(|value| format!("--set={value}")));
@@ -80,7 +82,7 @@ async fn bad_values_are_refused_by_name() {
         ("logging.format=xml", "format"),
         ("controllers.routes=true", "need clusterCIDRs"),
         (
-            "controllers.services=false,controllers.nodeLifecycle=false",
+            "controllers.services=false,controllers.nodeLifecycle=false,controllers.nodeInitialization=false",
             "every controller is off",
         ),
         ("workloadIdentity.enabled=true", "workloadIdentity.clientId"),

@@ -24,6 +24,7 @@ async fn helm(world: &World, verb: &str, values: Value) {
         chart.to_str().unwrap(),
         "-n",
         "kube-system",
+        "--set=clusterName=alpha",
         "-f",
         values.to_str().unwrap(),
     ];
@@ -120,7 +121,6 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
         .store_component("drain", crate::pool_policies::built_in("drain"))
         .await;
     let values = json!({
-        "clusterName": "alpha",
         "port": port,
         "controllers": {"nodeInitialization": true, "podCIDRs": true, "routes": true},
         "clusterCIDRs": ["10.244.0.0/16"],
@@ -343,6 +343,7 @@ async fn a_takeover_that_would_drop_pod_ranges_or_routes_is_refused() {
             "-n",
             "kube-system",
             "--dry-run=server",
+            "--set=clusterName=alpha",
             "--set",
             values,
         ];

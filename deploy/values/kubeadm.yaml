@@ -1,0 +1,11 @@
+# For kubeadm. Also set clusterName and image.repository.
+
+# Put the file on each control-plane node, or name a Secret.
+cloudConfig:
+  hostPath: /etc/kubernetes/azure.json
+
+controllers:
+  # With `kubeadm init --pod-network-cidr`, kube-controller-manager assigns them.
+  podCIDRs: false
+  # For a CNI without an overlay, switch this on and set clusterCIDRs.
+  routes: false
