@@ -24,6 +24,10 @@ pub struct Link {
     pub mode: Mode,
     pub allow: Allowances,
     pub scope: Scope,
+    /// A PoolPolicy's `spec.order`. `None` for the default policy and those of flags, which run first.
+    pub order: Option<i32>,
+    /// The link that a monitored one is judged in place of.
+    pub replaces: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -89,6 +93,8 @@ impl Link {
             mode,
             allow,
             scope,
+            order: None,
+            replaces: None,
         }
     }
 

@@ -17,6 +17,10 @@ pub struct SavedLink {
     allow: Allowances,
     #[serde(default, skip_serializing_if = "Scope::is_everything")]
     scope: Scope,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    order: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    replaces: Option<Text>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +48,8 @@ impl From<&Link> for SavedLink {
             mode: link.mode,
             allow: link.allow,
             scope: link.scope.clone(),
+            order: link.order,
+            replaces: link.replaces.clone(),
         }
     }
 }
@@ -57,6 +63,8 @@ impl From<SavedLink> for Link {
             mode,
             allow,
             scope,
+            order,
+            replaces,
         }: SavedLink,
     ) -> Self {
         let program = match source {
@@ -75,6 +83,8 @@ impl From<SavedLink> for Link {
             mode,
             allow,
             scope,
+            order,
+            replaces,
         }
     }
 }

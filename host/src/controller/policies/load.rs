@@ -206,5 +206,7 @@ pub fn unloaded(name: &str, spec: &PoolPolicySpec, cause: String) -> Link {
         mode: spec.mode,
         allow: spec.allow,
         scope: spec.scope.clone().unwrap_or_default(),
+        order: Some(spec.order),
+        replaces: None,
     }
 }

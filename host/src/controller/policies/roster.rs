@@ -118,6 +118,8 @@ impl Roster {
             mode: Mode::Enforce,
             allow: Default::default(),
             scope: Default::default(),
+            order: Some(i32::MAX),
+            replaces: None,
         });
         let own = self.active().into_iter().map(|(_, link)| link);
         let links = self

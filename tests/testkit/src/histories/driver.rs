@@ -402,6 +402,8 @@ fn links(policies: Policies) -> Vec<Link> {
     };
     vec![Link {
         scope: Default::default(),
+        order: None,
+        replaces: None,
         name: name.into(),
         program,
         settings,

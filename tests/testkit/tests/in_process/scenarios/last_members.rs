@@ -18,6 +18,8 @@ fn stays_answered_by_one_of(rig: &Rig, service: &str, hosts: &[String]) -> Invar
 fn selector(settings: Value) -> Link {
     Link {
         scope: Default::default(),
+        order: None,
+        replaces: None,
         name: "selector".into(),
         program: Program::built_in("selector").map_err(|error| error.to_string()),
         settings,
