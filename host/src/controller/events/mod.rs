@@ -98,6 +98,15 @@ impl Events {
         }
     }
 
+    /// Sees each plan before it is carried out, with the policies' answer if that is current.
+    pub fn planned(
+        &mut self,
+        _topology: &crate::model::Topology,
+        _decided: Option<&Arc<super::Decided>>,
+        _plan: &crate::model::Plan,
+    ) {
+    }
+
     /// For a change that has just been made.
     pub fn cluster_changed(&mut self, change: &ClusterChange, cluster: &Cluster, now: Timestamp) {
         let subject = change.subject.clone();
