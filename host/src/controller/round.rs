@@ -72,6 +72,7 @@ impl Engine {
             None => &self.decider.meanwhile(&topology),
         };
         let mut plan = plan::plan(&topology, decision);
+        self.events.planned(&topology, current.as_ref(), &plan);
         plan.revisit_at = soonest(
             now,
             plan.revisit_at.into_iter().chain(decision.ask_again_at),
@@ -101,9 +102,10 @@ impl Engine {
             .extend(self.cluster_writes.start(cluster_changes, now));
         self.events
             .follow_services(&started.subjects, &unfinished, snapshot);
-        notices.extend(self.executor.notices(snapshot));
-        notices.extend(self.cluster_writes.notices());
-        let overdue_at = self.waits.report(held, &mut notices, now);
+        let mut failures = self.executor.notices(snapshot);
+        failures.extend(self.cluster_writes.notices());
+        notices.extend(failures.iter().cloned());
+        let overdue_at = self.waits.report(held.clone(), &mut notices, now);
         let warn_at = self.events.warn(notices, &snapshot.cluster, now);
         metrics().set_unfinished_services(unfinished.len());
         metrics().set_failing_resources(snapshot.activity.failing.len());
@@ -117,6 +119,7 @@ impl Engine {
             progress.rounds += 1;
             progress.policy_runs = self.decider.runs;
             progress.settled = is_empty && is_idle;
+            (progress.held, progress.failures) = (held, failures);
         });
         let times = [
             revisit_at,

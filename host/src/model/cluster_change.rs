@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{
     Cluster, Condition, NETWORK_UNAVAILABLE, Node, NodeAddress, ProviderId, Service, Subject,
-    Taint, Text, UNINITIALISED_TAINT, service::Ingress,
+    Taint, Text, UNINITIALISED_TAINT, service::Ingress, some_of,
 };
 
 /// One write to Kubernetes.
@@ -102,6 +102,28 @@ fn replace<T: PartialEq>(objects: &mut BTreeMap<Text, Arc<T>>, key: &Text, new: 
 }
 
 impl ClusterEdit {
+    /// What it does, as an order.
+    pub fn describe(&self) -> String {
+        let keys = |taints: &[Taint]| some_of(taints.iter().map(|taint| &taint.key));
+        match self {
+            Self::AddFinalizer(_) => "add the finalizer".into(),
+            Self::SetIngress(addresses) => format!("set the status to {}", some_of(addresses)),
+            Self::Release(_) => "clear the status and remove the finalizer".into(),
+            Self::Initialise { .. } => {
+                "set the provider ID and labels, and remove the taint".into()
+            }
+            Self::SetAddresses(all) => {
+                let addresses = all.iter().map(|one| &one.address);
+                format!("set the addresses to {}", some_of(addresses))
+            }
+            Self::AddTaints(taints) => format!("add taint {}", keys(taints)),
+            Self::RemoveTaints(taints) => format!("remove taint {}", keys(taints)),
+            Self::SetPodRanges(ranges) => format!("assign {}", some_of(ranges)),
+            Self::SetRouted(routed) => format!("set NetworkUnavailable to {}", !routed),
+            Self::DeleteNode => "delete the Node".into(),
+        }
+    }
+
     /// The reason of the Normal event once it is made, if it is worth one, and of the Warning if it fails.
     pub fn events(&self) -> (Option<&'static str>, &'static str) {
         match self {

@@ -3,6 +3,7 @@
 use std::{borrow::Borrow, cmp::Ordering, fmt, hash::Hash, ops::Deref};
 
 use internment::ArcIntern;
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// An interned string: cheap to clone and to test for equality.
@@ -108,4 +109,16 @@ pub fn starts_with_ignoring_case(text: &str, prefix: &str) -> bool {
     text.as_bytes()
         .get(..prefix.len())
         .is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+}
+
+/// A list for a message: the first few, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item: fmt::Display>) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(SHOWN).join(", ");
+    match items.count() {
+        0 if shown.is_empty() => "none".into(),
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }
