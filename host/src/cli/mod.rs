@@ -5,11 +5,13 @@ mod check;
 mod completions;
 mod connection;
 mod explain;
+mod invocation;
 mod logging;
 mod output;
 mod page;
 mod plan;
 mod policy;
+mod pools;
 mod run;
 mod snapshot;
 mod survey;
@@ -28,6 +30,7 @@ const AFTER_HELP: &str = "\
 Examples:
   poolkeeper check --cloud-config azure.json --cluster-name prod
   poolkeeper run --cloud-config azure.json --cluster-name prod
+  poolkeeper explain service shop/web
   poolkeeper policy new my-policy
 
 Exit codes:
@@ -56,7 +59,9 @@ enum Command {
     Check(check::Args),
     /// Show every change that the controller would make, changing nothing
     Plan(plan::Args),
-    /// Show why a node or a Service is treated as it is
+    /// List the backend pools, with their Services and members
+    Pools(pools::Args),
+    /// Show why a node, a Service or a pool is treated as it is
     #[command(subcommand)]
     Explain(explain::Command),
     /// Save a cluster's state, free of secrets, for use offline
@@ -81,6 +86,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Outcome> {
         Command::Run(args) => run::run(*args).await,
         Command::Check(args) => check::run(args).await,
         Command::Plan(args) => plan::run(args).await,
+        Command::Pools(args) => pools::run(args).await,
         Command::Explain(command) => explain::run(command).await,
         Command::Snapshot(args) => snapshot::run(args).await,
         Command::Policy(command) => policy::run(command).await,
@@ -93,7 +99,7 @@ pub fn main() -> ExitCode {
     if let Some(compiled) = crate::policy::Compiler::install() {
         return compiled;
     }
-    let Cli { command, logging } = Cli::parse();
+    let Cli { command, logging } = invocation::parse();
     logging.start(matches!(command, Command::Run(_)));
     let outcome = execute(command).unwrap_or_else(|error| {
         if logging.is_json() {
@@ -123,8 +129,6 @@ fn execute(command: Command) -> anyhow::Result<Outcome> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     fn check_examples(command: &clap::Command) {
@@ -146,7 +150,8 @@ mod tests {
                 .split_whitespace()
                 .take_while(|word| !["|", ">"].contains(word));
             assert_eq!(
-                Cli::try_parse_from(words)
+                invocation::command()
+                    .try_get_matches_from(words)
                     .err()
                     .map(|error| error.to_string()),
                 None,
@@ -158,6 +163,6 @@ mod tests {
 
     #[test]
     fn every_command_has_examples_that_parse() {
-        check_examples(&Cli::command());
+        check_examples(&invocation::command());
     }
 }

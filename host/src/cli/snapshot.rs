@@ -14,11 +14,12 @@ use super::{
     print,
     survey::Live,
 };
-use crate::snapshot_file;
+use crate::snapshot_file::Saved;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Example:
+Examples:
+  poolkeeper snapshot prod.json
   poolkeeper snapshot --cloud-config azure.json --cluster-name prod prod.json")]
 pub struct Args {
     /// The file to write, or - for standard output
@@ -30,7 +31,8 @@ pub struct Args {
 
 pub async fn run(Args { file, live }: Args) -> Result<Outcome> {
     let survey = live.survey(|_| {}).await?;
-    let text = snapshot_file::to_text(&survey.snapshot, &survey.chain)?;
+    let (snapshot, controller) = (survey.snapshot.clone(), survey.controller.clone());
+    let text = Saved::new(snapshot, &survey.chain, controller).to_text()?;
     let mut page = Page::default();
     if file.as_os_str() == "-" {
         print(text);

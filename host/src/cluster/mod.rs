@@ -9,8 +9,11 @@ mod observed;
 pub mod pool_policy;
 mod range_claims;
 mod reviewer;
+pub mod rights;
 mod secret;
 mod shrink;
+pub mod snapshot_request;
+pub mod takeover;
 mod watch;
 mod writer;
 

@@ -1,5 +1,6 @@
 //! The loop that joins the watches, the inventory, the policies, the planners and the executor.
 
+mod answers;
 mod cluster_writes;
 mod decider;
 mod engine;
@@ -16,6 +17,7 @@ use anyhow::bail;
 use tokio::{sync::watch, task::JoinSet};
 
 pub use self::{
+    answers::{named_resources, read_for_previews},
     engine::{Engine, Inputs},
     handle::{Decided, Handle, Progress},
 };
@@ -55,12 +57,12 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     let observed = cluster::watch(client.clone(), &azure.borrow().0);
     let places_services = azure.borrow().0.controllers.services;
     let (chains, chain) = watch::channel(None);
-    let sink = Arc::new(Writer::new(client.clone(), fence));
+    let sink = Arc::new(Writer::new(client.clone(), fence.clone()));
     let (engine, handle) = Engine::new(Inputs {
         observed,
         sink,
-        azure,
-        chain,
+        azure: azure.clone(),
+        chain: chain.clone(),
         shadow,
         clock: Clock::system(),
         seed: fastrand::u64(..),
@@ -68,6 +70,14 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     // In a task of its own, so that a long plan cannot delay the renewal of the Lease.
     let mut running = JoinSet::new();
     running.spawn(engine.run());
+    if !shadow {
+        let answers = answers::Answers {
+            engine: handle.clone(),
+            chain,
+            azure,
+        };
+        running.spawn(answers.serve(client.clone(), fence));
+    }
 
     let from_flags =
         joined(tokio::task::spawn_blocking(move || Chain::from_flags(&policy_flags)).await)?;

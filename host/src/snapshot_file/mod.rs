@@ -1,15 +1,25 @@
-//! The file that `poolkeeper snapshot` writes: a snapshot and the policies in force, as JSON with a format version.
+//! The file that `poolkeeper snapshot` writes: a snapshot and the policies in force, as JSON with a format version. The
+//! controller answers commands in the same format. Neither holds a secret.
 
+pub mod answer;
+mod controller_state;
 mod policies;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-pub use self::policies::SavedLink;
-use crate::{input, model::Snapshot, policy::Chain};
+pub use self::{
+    controller_state::{ControllerState, Remark},
+    policies::SavedLink,
+};
+use crate::{
+    input,
+    model::{Labels, Snapshot},
+    policy::Chain,
+};
 
 const FORMAT: &str = "poolkeeper-snapshot";
 const VERSION: u64 = 1;
@@ -26,39 +36,60 @@ const SECRET_WORDS: [&str; 7] = [
 ];
 const REDACTED: &str = "<redacted>";
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Saved {
-    pub snapshot: Snapshot,
+    format: String,
+    version: u64,
     pub policies: Vec<SavedLink>,
+    /// Absent if Azure was read directly.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controller: Option<ControllerState>,
+    pub snapshot: Snapshot,
+    /// Only in an answer: one for each policy, in base64 unless it is built in or did not load.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    components: Vec<Option<String>>,
 }
 
-/// Keys are sorted, so that two snapshots of one cluster can be compared as text.
-pub fn to_text(snapshot: &Snapshot, chain: &Chain) -> Result<String> {
-    let mut snapshot = serde_json::to_value(snapshot)?;
-    snapshot.sort_all_objects();
-    for kind in ["nodes", "services"] {
-        snapshot["cluster"][kind]
-            .as_object_mut()
-            .into_iter()
-            .flat_map(|all| all.values_mut())
-            .for_each(redact);
-    }
-    let policies: Vec<SavedLink> = chain.links().iter().map(SavedLink::from).collect();
-    let mut file = json!({"format": FORMAT, "version": VERSION, "policies": policies});
-    file["snapshot"] = snapshot;
-    Ok(serde_json::to_string_pretty(&file)? + "\n")
-}
-
-fn redact(object: &mut Value) {
-    let annotations = object
-        .pointer_mut("/metadata/annotations")
-        .and_then(Value::as_object_mut);
-    for (key, value) in annotations.into_iter().flatten() {
-        let key = key.to_lowercase().replace(['-', '_'], "");
-        if SECRET_WORDS.iter().any(|word| key.contains(word)) {
-            *value = REDACTED.into();
+impl Saved {
+    pub fn new(mut snapshot: Snapshot, chain: &Chain, controller: Option<ControllerState>) -> Self {
+        for node in snapshot.cluster.nodes.values_mut() {
+            if let Some(annotations) = redacted(&node.metadata.annotations) {
+                Arc::make_mut(node).metadata.annotations = annotations;
+            }
+        }
+        for service in snapshot.cluster.services.values_mut() {
+            if let Some(annotations) = redacted(&service.metadata.annotations) {
+                Arc::make_mut(service).manifest.metadata.annotations = annotations;
+            }
+        }
+        Self {
+            format: FORMAT.into(),
+            version: VERSION,
+            policies: chain.links().iter().map(SavedLink::from).collect(),
+            controller,
+            snapshot,
+            components: Vec::new(),
         }
     }
+
+    /// Keys are sorted, so that two snapshots of one cluster can be compared as text.
+    pub fn to_text(&self) -> Result<String> {
+        let mut file = serde_json::to_value(self)?;
+        file["snapshot"].sort_all_objects();
+        Ok(serde_json::to_string_pretty(&file)? + "\n")
+    }
+}
+
+/// `None` if none of them may hold a secret.
+fn redacted(annotations: &Labels) -> Option<Labels> {
+    let mut replaced = Vec::new();
+    for key in annotations.keys() {
+        let letters = key.to_lowercase().replace(['-', '_'], "");
+        if SECRET_WORDS.iter().any(|word| letters.contains(word)) {
+            replaced.push((key.clone(), REDACTED.into()));
+        }
+    }
+    (!replaced.is_empty()).then(|| annotations.with(replaced))
 }
 
 pub fn read(path: &Path) -> Result<Saved> {

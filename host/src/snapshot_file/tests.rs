@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::*;
 use crate::model::{Node, Topology};
 
@@ -13,7 +15,9 @@ fn chain(policies: Vec<SavedLink>) -> Chain {
 
 #[test]
 fn the_stored_file_of_version_1_opens() {
-    let Saved { snapshot, policies } = parse(VERSION_1).unwrap();
+    let Saved {
+        snapshot, policies, ..
+    } = parse(VERSION_1).unwrap();
     let topology = Topology::new(&snapshot);
     assert!(
         topology
@@ -48,8 +52,12 @@ fn nothing_in_the_stored_file_is_lost_by_reading_it() {
             None => assert_eq!(stored, again, "at {path}"),
         }
     }
-    let Saved { snapshot, policies } = parse(VERSION_1).unwrap();
-    let again = to_text(&snapshot, &chain(policies)).unwrap();
+    let Saved {
+        snapshot, policies, ..
+    } = parse(VERSION_1).unwrap();
+    let again = Saved::new(snapshot, &chain(policies), None)
+        .to_text()
+        .unwrap();
     assert_within(&VERSION_1.parse().unwrap(), &again.parse().unwrap(), "");
 }
 
@@ -65,7 +73,9 @@ fn annotations_that_may_hold_secrets_are_left_out() {
             .unwrap();
     let mut snapshot = Snapshot::default();
     snapshot.cluster.nodes.insert("a".into(), node.into());
-    let text = to_text(&snapshot, &Chain::new(Vec::new())).unwrap();
+    let text = Saved::new(snapshot, &Chain::new(Vec::new()), None)
+        .to_text()
+        .unwrap();
     assert!(!text.contains("hunter2") && text.contains("shop"), "{text}");
 }
 

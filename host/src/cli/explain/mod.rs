@@ -1,11 +1,16 @@
 //! `poolkeeper explain`.
 
+mod controller;
 mod node;
+mod pool;
 mod service;
 
-use anyhow::{Result, anyhow};
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 
+use self::controller::ControllerFacts;
 use super::{
     Outcome, Output,
     page::Page,
@@ -18,15 +23,16 @@ use super::{
 };
 use crate::{
     input,
-    model::{Subject, Text, Topology},
+    model::{ResourceId, Subject, Text, Topology},
     policy::{Evaluation, Mode},
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show a node's machine, and why it is in or out of each pool
-    #[command(after_help = "\
-Example:
+    #[command(aliases = ["nodes", "no"], after_help = "\
+Examples:
+  poolkeeper explain node web000001
   poolkeeper explain node web000001 --cloud-config azure.json --cluster-name prod")]
     Node {
         /// The Node's name
@@ -34,13 +40,35 @@ Example:
         #[command(flatten)]
         common: Common,
     },
-    /// Show where a Service is placed and why, and what it has in Azure
-    #[command(after_help = "\
-Example:
-  poolkeeper explain service shop/web --snapshot prod.json")]
+    /// Show what a Service has in Azure, where it is placed, and what stands in its way
+    #[command(
+        visible_alias = "svc",
+        alias = "services",
+        after_help = "\
+Examples:
+  poolkeeper explain svc web -n shop
+  poolkeeper explain service shop/web --snapshot prod.json"
+    )]
     Service {
-        /// Without a namespace, `default` is meant
-        #[arg(value_name = "NAMESPACE/NAME")]
+        /// The Service's name
+        #[arg(value_name = "[NAMESPACE/]NAME")]
+        name: String,
+        /// Its namespace [default: that of the kubeconfig's context]
+        #[arg(short, long)]
+        namespace: Option<String>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Show a backend pool's members, and why each node is in or out
+    #[command(
+        alias = "pools",
+        after_help = "\
+Example:
+  poolkeeper explain pool prod-internal/prod"
+    )]
+    Pool {
+        /// As `poolkeeper pools` lists it
+        #[arg(value_name = "[LOAD-BALANCER/]NAME")]
         name: String,
         #[command(flatten)]
         common: Common,
@@ -57,20 +85,37 @@ pub struct Common {
 
 /// What is particular to one kind of object.
 trait Facts: Serialize {
+    fn scope(&self) -> Scope;
     fn show(&self, page: &mut Page);
+}
+
+/// Whose changes, warnings and refusals belong to an explanation.
+#[derive(Clone)]
+struct Scope {
+    subjects: BTreeSet<Subject>,
+    resources: BTreeSet<ResourceId>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Title {
+    Node(Text),
+    Service(Text),
+    Pool(String),
 }
 
 #[derive(Serialize)]
 struct Explanation<F> {
     version: u32,
     #[serde(flatten)]
-    subject: Subject,
+    title: Title,
     #[serde(flatten)]
     facts: F,
     changes: Vec<Write>,
     waiting: Vec<String>,
     warnings: Vec<Warning>,
     problems: Vec<String>,
+    controller: Option<ControllerFacts>,
 }
 
 /// What one policy of the chain said.
@@ -116,47 +161,58 @@ impl Said {
 }
 
 pub async fn run(command: Command) -> Result<Outcome> {
-    let (Command::Node { name, common } | Command::Service { name, common }) = &command;
+    let (Command::Node { common, .. }
+    | Command::Service { common, .. }
+    | Command::Pool { common, .. }) = &command;
     let survey = common.source.survey(|_| {}).await?;
     let topology = Topology::new(&survey.snapshot);
     let evaluation = survey.chain.explain(&topology);
     let cluster = &survey.snapshot.cluster;
-    match command {
-        Command::Node { .. } => {
+    match &command {
+        Command::Node { name, .. } => {
             let position = topology
                 .host_position(name)
-                .ok_or_else(|| not_found("node", name, cluster.nodes.keys()))?;
+                .ok_or_else(|| not_found("node", name, cluster.nodes.keys().map(Text::as_str)))?;
             let facts = node::NodeFacts::new(&topology, &evaluation, position);
-            finish(
-                &survey,
-                &evaluation,
-                Subject::Node(name.as_str().into()),
-                facts,
-                &common.output,
-            )
+            let title = Title::Node(name.as_str().into());
+            Explanation::new(&survey, &evaluation, title, facts).print(&common.output)
         }
-        Command::Service { .. } => {
-            let key = if name.contains('/') {
-                name.clone()
-            } else {
-                format!("default/{name}")
-            };
-            let found = cluster
-                .services
-                .get(&*key)
-                .ok_or_else(|| not_found("Service", &key, cluster.services.keys()))?;
+        Command::Service {
+            name, namespace, ..
+        } => {
+            let key = service_key(&survey, name, namespace.as_deref())?;
+            let known = cluster.services.keys().map(Text::as_str);
+            let found =
+                (cluster.services.get(&*key)).ok_or_else(|| not_found("Service", &key, known))?;
             let facts = service::ServiceFacts::new(&topology, &evaluation, found);
-            finish(&survey, &evaluation, found.subject(), facts, &common.output)
+            let title = Title::Service(found.key.clone());
+            Explanation::new(&survey, &evaluation, title, facts).print(&common.output)
+        }
+        Command::Pool { name, .. } => {
+            let facts = pool::PoolFacts::find(&topology, &evaluation.decision, name)?;
+            let title = Title::Pool(facts.overview.name.clone());
+            Explanation::new(&survey, &evaluation, title, facts).print(&common.output)
         }
     }
+}
+
+fn service_key(survey: &Survey, name: &str, namespace: Option<&str>) -> Result<String> {
+    if let Some((own, _)) = name.split_once('/') {
+        ensure!(
+            namespace.is_none_or(|flag| flag == own),
+            "{name} and --namespace name two namespaces; give one"
+        );
+        return Ok(name.into());
+    }
+    let usual = (survey.client.as_ref()).map_or("default", |client| client.default_namespace());
+    Ok(format!("{}/{name}", namespace.unwrap_or(usual)))
 }
 
 fn not_found<'a>(
     kind: &str,
     name: &str,
-    known: impl Iterator<Item = &'a Text> + Clone,
+    mut known: impl Iterator<Item = &'a str> + Clone,
 ) -> anyhow::Error {
-    let mut known = known.map(Text::as_str);
     let close = input::closest(name, known.clone());
     match known
         .find(|other| other.rsplit('/').next() == name.rsplit('/').next())
@@ -167,64 +223,71 @@ fn not_found<'a>(
     }
 }
 
-fn finish(
-    survey: &Survey,
-    evaluation: &Evaluation,
-    subject: Subject,
-    facts: impl Facts,
-    output: &Output,
-) -> Result<Outcome> {
-    let (mut changes, mut warnings) = (
-        report::writes(&survey.forecast),
-        report::warnings(&survey.forecast),
-    );
-    changes.retain_mut(|write| {
-        write
-            .reasons
-            .retain(|reason| reason.subject.as_ref() == Some(&subject));
-        !write.reasons.is_empty()
-    });
-    warnings.retain(|warning| warning.subject == subject);
-    let waiting = report::waiting(&survey.forecast)
-        .into_iter()
-        .filter(|held| held.subject.as_ref() == Some(&subject));
-    let waiting = waiting.map(|held| held.reason).collect();
-    let problems = report::problems(survey, evaluation);
-    let explanation = Explanation {
-        version: report::VERSION,
-        subject,
-        facts,
-        changes,
-        waiting,
-        warnings,
-        problems,
-    };
-    if output.is_json() {
-        print_json(&explanation)?
-    } else {
-        print(explanation.page())
-    }
-    Ok(if explanation.problems.is_empty() {
-        Outcome::Done
-    } else {
-        Outcome::Failed
-    })
-}
-
 impl<F: Facts> Explanation<F> {
+    fn new(survey: &Survey, evaluation: &Evaluation, title: Title, facts: F) -> Self {
+        let scope = facts.scope();
+        let concerns =
+            |subject: &Option<Subject>| subject.iter().any(|it| scope.subjects.contains(it));
+        let mut changes = report::writes(&survey.forecast);
+        for write in &mut changes {
+            write.reasons.retain(|reason| concerns(&reason.subject));
+        }
+        changes.retain(|write| !write.reasons.is_empty());
+        let mut warnings = report::warnings(&survey.forecast);
+        warnings.retain(|warning| scope.subjects.contains(&warning.subject));
+        let mut waiting = report::waiting(&survey.forecast);
+        waiting.retain(|held| concerns(&held.subject));
+        Self {
+            version: report::VERSION,
+            title,
+            facts,
+            changes,
+            waiting: waiting.into_iter().map(|held| held.reason).collect(),
+            warnings,
+            problems: report::problems(survey, evaluation),
+            controller: ControllerFacts::new(survey, &scope),
+        }
+    }
+
+    fn print(&self, output: &Output) -> Result<Outcome> {
+        if output.is_json() {
+            print_json(self)?
+        } else {
+            print(self.page())
+        }
+        Ok(match self.problems.is_empty() {
+            true => Outcome::Done,
+            false => Outcome::Failed,
+        })
+    }
+
     fn page(&self) -> Page {
         let mut page = Page::default();
-        page.heading(&self.subject);
+        page.heading(match &self.title {
+            Title::Node(name) => format!("node {name}"),
+            Title::Service(key) => format!("service {key}"),
+            Title::Pool(name) => format!("pool {name}"),
+        });
         self.facts.show(&mut page);
+        if let Some(controller) = &self.controller {
+            controller.show(&mut page);
+        }
         page.heading("Pending changes");
-        self.changes
-            .iter()
-            .for_each(|write| text::show_write(&mut page, write));
+        for write in &self.changes {
+            text::show_write(&mut page, write);
+        }
         if self.changes.is_empty() {
             page.line("  none");
         }
         page.list("Waiting", &self.waiting);
-        page.list("Warnings", self.warnings.iter().map(text::warning_line));
+        // Refusals have a section of their own.
+        let refused = self.controller.iter().flat_map(|it| &it.state.refused);
+        let refused: BTreeSet<&str> = refused.map(|remark| &*remark.message).collect();
+        let warnings = (self.warnings.iter()).filter(|it| !refused.contains(&*it.message));
+        page.list("Warnings", warnings.map(text::warning_line));
+        if let Some(controller) = &self.controller {
+            controller.show_remarks(&mut page, &self.facts.scope());
+        }
         page.list("This may be incomplete", &self.problems);
         page
     }

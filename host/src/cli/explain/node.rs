@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Facts, Said};
+use super::{Facts, Said, Scope};
 use crate::{
     cli::{
         page::{Page, some_of},
@@ -17,6 +17,8 @@ use crate::{
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeFacts {
+    #[serde(skip)]
+    scope: Scope,
     ready: bool,
     cordoned: bool,
     taints: Vec<String>,
@@ -25,7 +27,7 @@ pub struct NodeFacts {
     machine: Option<MachineFacts>,
     /// Why no machine was found.
     no_machine: Option<String>,
-    pools: Vec<Standing>,
+    pools: Vec<NodeInPool>,
     /// Pools that hold its NIC and that no Service of this controller uses.
     other_pools: Vec<String>,
 }
@@ -45,7 +47,7 @@ struct MachineFacts {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Standing {
+struct NodeInPool {
     name: String,
     services: Vec<Text>,
     member_now: bool,
@@ -64,7 +66,7 @@ impl NodeFacts {
                 pool.verdict(position),
                 pool.pool.members.binary_search(&position).is_ok(),
             );
-            Standing {
+            NodeInPool {
                 name: id.short_name(),
                 services: pool.pool.services.clone(),
                 member_now,
@@ -84,6 +86,10 @@ impl NodeFacts {
             .flat_map(Holder::pools)
             .filter(|id| !decided.contains_key(id));
         Self {
+            scope: Scope {
+                subjects: [node.subject()].into(),
+                resources: host.holder.iter().map(|holder| holder.id.lock()).collect(),
+            },
             ready: node.is_ready(),
             cordoned: node.spec.unschedulable,
             taints: node
@@ -160,6 +166,10 @@ fn describe(verdict: &Verdict) -> String {
 }
 
 impl Facts for NodeFacts {
+    fn scope(&self) -> Scope {
+        self.scope.clone()
+    }
+
     fn show(&self, page: &mut Page) {
         let cordon = if self.cordoned { ", cordoned" } else { "" };
         page.field(

@@ -1,10 +1,10 @@
 //! A Service's placement, and what it has in Azure.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use serde::Serialize;
 
-use super::{Facts, Said};
+use super::{Facts, Said, Scope};
 use crate::{
     cli::{
         page::{Page, count, some_of},
@@ -17,6 +17,8 @@ use crate::{
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceFacts {
+    #[serde(skip)]
+    scope: Scope,
     /// Why this controller does not serve it.
     not_served: Option<String>,
     internal: bool,
@@ -27,6 +29,17 @@ pub struct ServiceFacts {
     placement: Option<String>,
     frontends: Vec<FrontendFacts>,
     pools: Vec<PoolFacts>,
+    /// Only with the Local traffic policy, where other nodes fail the probe.
+    endpoints: Option<Vec<EndpointNode>>,
+}
+
+#[derive(Serialize)]
+struct EndpointNode {
+    node: Text,
+    /// Whether any endpoint on it is.
+    ready: bool,
+    /// Whether one of the Service's pools has it now.
+    member: bool,
 }
 
 #[derive(Serialize)]
@@ -64,12 +77,15 @@ impl ServiceFacts {
             .pools
             .values()
             .filter(|decided| decided.pool.services.contains(&service.key));
+        let load_balancers = used.clone().map(|it| it.pool.load_balancer.clone());
+        let security_group = topology.snapshot.settings.security_group.clone();
         let pools = used.map(|decided| PoolFacts {
             name: decided.pool.id.short_name(),
             members_now: names(&decided.pool.members),
             members_after: names(&decided.members_after(&topology.hosts)),
             warnings: decided.warnings.clone(),
         });
+        let pools: Vec<PoolFacts> = pools.collect();
         let placement = evaluation.decision.placements.get(&service.key);
         let describe =
             |placement: &Placement| describe_placement(topology, &service.key, placement);
@@ -81,6 +97,10 @@ impl ServiceFacts {
             )
         };
         Self {
+            scope: Scope {
+                subjects: [service.subject()].into(),
+                resources: load_balancers.chain(security_group).collect(),
+            },
             not_served: placement
                 .is_none()
                 .then(|| why_not_served(topology, service)),
@@ -105,7 +125,41 @@ impl ServiceFacts {
                 .iter()
                 .map(|at| FrontendFacts::new(topology, at))
                 .collect(),
-            pools: pools.collect(),
+            endpoints: (service.has_local_traffic()).then(|| endpoints(topology, service, &pools)),
+            pools,
+        }
+    }
+}
+
+fn endpoints(topology: &Topology, service: &Service, pools: &[PoolFacts]) -> Vec<EndpointNode> {
+    let cluster = &topology.snapshot.cluster;
+    let unready = cluster.unready_endpoint_nodes(&service.key);
+    let members: BTreeSet<&Text> = pools.iter().flat_map(|pool| &pool.members_now).collect();
+    let nodes = cluster.endpoint_nodes(&service.key).into_iter();
+    let nodes = nodes.map(|node| EndpointNode {
+        node: node.clone(),
+        ready: !unready.contains(node),
+        member: members.contains(node),
+    });
+    nodes.collect()
+}
+
+fn show_endpoints(page: &mut Page, endpoints: &[EndpointNode]) {
+    let nodes = |is_meant: fn(&EndpointNode) -> bool| -> Vec<&Text> {
+        let meant = endpoints.iter().filter(|it| is_meant(it));
+        meant.map(|it| &it.node).collect()
+    };
+    page.heading("Nodes with endpoints (the traffic policy is Local)");
+    match &nodes(|it| it.ready && it.member)[..] {
+        [] => page.field("taking traffic", "none: no member has a ready endpoint"),
+        serving => page.field("taking traffic", some_of(serving)),
+    }
+    for (name, nodes) in [
+        ("not members", nodes(|it| it.ready && !it.member)),
+        ("none ready", nodes(|it| !it.ready)),
+    ] {
+        if !nodes.is_empty() {
+            page.field(name, some_of(&nodes));
         }
     }
 }
@@ -199,6 +253,10 @@ fn security_rules(topology: &Topology, address: IpAddr) -> Vec<String> {
 }
 
 impl Facts for ServiceFacts {
+    fn scope(&self) -> Scope {
+        self.scope.clone()
+    }
+
     fn show(&self, page: &mut Page) {
         match &self.not_served {
             Some(why) => page.field("not served", why),
@@ -249,6 +307,9 @@ impl Facts for ServiceFacts {
             pool.warnings
                 .iter()
                 .for_each(|warning| page.field("guard rail", warning));
+        }
+        if let Some(endpoints) = &self.endpoints {
+            show_endpoints(page, endpoints);
         }
     }
 }

@@ -1,20 +1,24 @@
-//! What the read-only commands look at: a snapshot and the policies in force, live or from a file.
+//! What the read-only commands look at: a snapshot and the policies in force. They come from the running controller,
+//! from Kubernetes and Azure directly, or from a file.
 
 mod progress;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tracing::warn;
 
 pub use self::progress::Progress;
 use super::Connection;
+pub use crate::controller::named_resources;
 use crate::{
     azure::{Arm, inventory::read_until_settled},
-    cluster, controller,
-    model::{Freshness, Host, Kind, ProviderId, Read, ResourceId, Settings, Snapshot, Wants},
+    cluster::{self, snapshot_request},
+    controller,
+    model::{Freshness, Host, Notice, ProviderId, Read, Snapshot, Wants},
     plan::forecast::Forecast,
     policy::{Chain, Link, PolicyFlags},
-    snapshot_file,
+    snapshot_file::{self, ControllerState, answer},
 };
 
 #[derive(clap::Args)]
@@ -23,13 +27,13 @@ pub struct Source {
     #[arg(long, value_name = "FILE", help_heading = None::<&str>, conflicts_with_all = ["kubeconfig", "context", "master", "Flags"])]
     snapshot: Option<PathBuf>,
     #[command(flatten)]
-    live: Live,
+    pub live: Live,
 }
 
 #[derive(clap::Args)]
 pub struct Live {
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
     #[command(flatten)]
     policies: PolicyFlags,
 }
@@ -37,10 +41,17 @@ pub struct Live {
 pub struct Survey {
     pub snapshot: Snapshot,
     pub chain: Chain,
+    /// Its notices include the writes that the controller is being refused.
     pub forecast: Forecast,
+    /// `None` if the snapshot did not come from a controller.
+    pub controller: Option<ControllerState>,
+    /// `None` offline.
+    pub client: Option<cluster::Client>,
+    /// Only where Azure is read directly.
+    arm: Option<Arm>,
 }
 
-/// A step of a live survey that has succeeded.
+/// A step of a direct survey that has succeeded.
 pub enum Reached<'a> {
     /// With what looks like a mistake in it.
     Configuration(&'a [String]),
@@ -55,28 +66,68 @@ impl Source {
 
     pub async fn survey(&self, reached: impl FnMut(Reached)) -> Result<Survey> {
         match &self.snapshot {
-            Some(path) => from_file(path, &self.live.policies),
+            Some(path) => from_file(path, &self.live.policies).await,
             None => self.live.survey(reached).await,
+        }
+    }
+
+    /// Like `survey`, but never asks the controller.
+    #[allow(dead_code)]
+    pub async fn survey_directly(&self, reached: impl FnMut(Reached)) -> Result<Survey> {
+        match &self.snapshot {
+            Some(path) => from_file(path, &self.live.policies).await,
+            None => self.live.read_azure(reached).await,
         }
     }
 }
 
-fn from_file(path: &Path, flags: &PolicyFlags) -> Result<Survey> {
+async fn from_file(path: &Path, flags: &PolicyFlags) -> Result<Survey> {
     let progress = Progress::start(format!("Reading {}", path.display()));
     let saved = snapshot_file::read(path)?;
     progress.set("Compiling policies");
     let chain = with_candidates(saved.policies.into_iter().map(Link::from).collect(), flags)?;
     progress.set("Planning");
-    let forecast = Forecast::of(&saved.snapshot, |topology| chain.decide(topology));
-    Ok(Survey {
-        snapshot: saved.snapshot,
-        chain,
-        forecast,
-    })
+    let mut survey = Survey::new(saved.snapshot, chain);
+    survey.controller = saved.controller;
+    survey.forecast_again().await;
+    Ok(survey)
 }
 
 impl Live {
-    pub async fn survey(&self, mut reached: impl FnMut(Reached)) -> Result<Survey> {
+    /// Asks the controller, unless the flags say where azure.json is.
+    pub async fn survey(&self, reached: impl FnMut(Reached)) -> Result<Survey> {
+        let flags = &self.connection.flags;
+        if flags.cloud_config.is_some() || flags.cloud_config_secret_name.is_some() {
+            self.read_azure(reached).await
+        } else {
+            self.ask_controller().await
+        }
+    }
+
+    async fn ask_controller(&self) -> Result<Survey> {
+        let progress = Progress::start("Asking the controller");
+        let client = self.connection.client().await?;
+        let packed = snapshot_request::ask(&client, self.connection.flags.class()).await?;
+
+        progress.set("Compiling policies");
+        let (snapshot, in_force, controller) =
+            answer::unpack(&packed).context("cannot use the controller's answer")?;
+        let own_version = env!("CARGO_PKG_VERSION");
+        if let Some(other) = controller.as_ref().filter(|it| it.version != own_version) {
+            warn!(
+                "the controller is version {:?} and this command {own_version}, so they may plan differently",
+                other.version
+            );
+        }
+        let mut survey = Survey::new(snapshot, with_candidates(in_force, &self.policies)?);
+        (survey.controller, survey.client) = (controller, Some(client));
+
+        progress.set("Planning");
+        survey.forecast_again().await;
+        Ok(survey)
+    }
+
+    async fn read_azure(&self, mut reached: impl FnMut(Reached)) -> Result<Survey> {
         let config = self.connection.config().await?;
         reached(Reached::Configuration(&config.warnings));
 
@@ -95,34 +146,16 @@ impl Live {
         in_force.extend(controller::policies::read_once(&client).await?);
         let chain = with_candidates(in_force, &self.policies)?;
 
-        let mut snapshot = Snapshot {
+        progress.set(format!("Reading Azure for {} nodes", cluster.nodes.len()));
+        let snapshot = Snapshot {
             settings: config.settings.clone(),
             cluster,
             ..Snapshot::default()
         };
-        progress.set(format!(
-            "Reading Azure for {} nodes",
-            snapshot.cluster.nodes.len()
-        ));
-        controller::survey(&arm, &mut snapshot, &chain).await;
-        let named = named_resources(&config.settings)
-            .into_iter()
-            .map(|(_, id)| (Read::Get(id), Freshness::ONCE));
-        let named = Wants(named.collect());
-        read_until_settled(&arm, &mut snapshot, |_| named.clone()).await;
-
-        progress.set("Planning");
-        let mut forecast = Forecast::default();
-        read_until_settled(&arm, &mut snapshot, |snapshot| {
-            forecast = Forecast::of(snapshot, |topology| chain.decide(topology));
-            forecast.wants()
-        })
-        .await;
-        Ok(Survey {
-            snapshot,
-            chain,
-            forecast,
-        })
+        let mut survey = Survey::new(snapshot, chain);
+        (survey.client, survey.arm) = (Some(client), Some(arm));
+        survey.forecast_again().await;
+        Ok(survey)
     }
 }
 
@@ -155,31 +188,52 @@ fn with_candidates(mut links: Vec<Link>, flags: &PolicyFlags) -> Result<Chain> {
     Ok(Chain::new(links))
 }
 
-/// The resources that the configuration names and the controller cannot create, each with its key.
-pub fn named_resources(settings: &Settings) -> Vec<(&'static str, ResourceId)> {
-    let scale_set = |name: &str| {
-        ResourceId::new(
-            &settings.subscription,
-            &settings.resource_group,
-            Kind::ScaleSet,
-            name,
-        )
-    };
-    let named = [
-        ("vnetName and subnetName", settings.subnet(None)),
-        ("securityGroupName", settings.security_group.clone()),
-        (
-            "primaryScaleSetName",
-            settings.primary_scale_set.as_deref().map(scale_set),
-        ),
-    ];
-    named
-        .into_iter()
-        .filter_map(|(key, id)| Some((key, id?)))
-        .collect()
-}
-
 impl Survey {
+    fn new(snapshot: Snapshot, chain: Chain) -> Self {
+        Self {
+            snapshot,
+            chain,
+            forecast: Forecast::default(),
+            controller: None,
+            client: None,
+            arm: None,
+        }
+    }
+
+    /// Makes the forecast of the snapshot and chain as they are now. Where Azure is read directly, it first reads what
+    /// they need.
+    pub async fn forecast_again(&mut self) {
+        let (snapshot, chain) = (&mut self.snapshot, &self.chain);
+        let forecast_of = |snapshot: &Snapshot| Forecast::of(snapshot, |now| chain.decide(now));
+        match &self.arm {
+            Some(arm) => {
+                controller::survey(arm, snapshot, chain).await;
+                let mut named = Wants::default();
+                for (_, id) in named_resources(&snapshot.settings) {
+                    named.add(Read::Get(id), Freshness::ONCE);
+                }
+                read_until_settled(arm, snapshot, |_| named.clone()).await;
+                read_until_settled(arm, snapshot, |snapshot| {
+                    self.forecast = forecast_of(snapshot);
+                    self.forecast.wants()
+                })
+                .await;
+                controller::read_for_previews(arm, snapshot).await;
+            }
+            None => self.forecast = forecast_of(snapshot),
+        }
+        for refusal in self.controller.iter().flat_map(|state| &state.refused) {
+            if let (Some(subject), Some(reason)) = (&refusal.subject, &refusal.reason) {
+                self.forecast.notices.insert(Notice {
+                    subject: subject.clone(),
+                    // The controller may know reasons that this version does not, and a command is short-lived.
+                    reason: reason.clone().leak(),
+                    message: refusal.message.clone(),
+                });
+            }
+        }
+    }
+
     /// Why the forecast cannot be trusted to be whole, apart from policies that fail.
     pub fn gaps(&self) -> Vec<String> {
         let readings = self.snapshot.azure.readings.iter();

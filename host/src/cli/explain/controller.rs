@@ -1,0 +1,90 @@
+//! The running controller, and what it says of the object that is explained.
+
+use serde::Serialize;
+
+use super::Scope;
+use crate::{
+    cli::{page::Page, survey::Survey},
+    model::Text,
+    policy::{Link, Mode},
+    snapshot_file::{ControllerState, Remark},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ControllerFacts {
+    #[serde(flatten)]
+    pub state: ControllerState,
+    cluster_name: String,
+    load_balancer_class: Option<String>,
+    policies: Vec<PolicyInUse>,
+}
+
+#[derive(Serialize)]
+struct PolicyInUse {
+    name: Text,
+    mode: Mode,
+    /// Absent if it is not loaded.
+    digest: Option<String>,
+}
+
+impl ControllerFacts {
+    pub fn new(survey: &Survey, scope: &Scope) -> Option<Self> {
+        let mut state = survey.controller.clone()?;
+        for remarks in [&mut state.writing, &mut state.waiting, &mut state.refused] {
+            remarks.retain(|remark| match (&remark.subject, &remark.resource) {
+                (Some(subject), _) => scope.subjects.contains(subject),
+                (None, Some(resource)) => scope.resources.contains(&resource.lock()),
+                (None, None) => false,
+            });
+        }
+        let settings = &survey.snapshot.settings;
+        Some(Self {
+            state,
+            cluster_name: settings.cluster_name.clone(),
+            load_balancer_class: settings.load_balancer_class.clone(),
+            policies: survey.chain.links().iter().map(PolicyInUse::new).collect(),
+        })
+    }
+
+    pub fn show_remarks(&self, page: &mut Page, scope: &Scope) {
+        let line = |remark: &Remark| match &remark.subject {
+            Some(subject) if scope.subjects.len() > 1 => format!("{subject}: {remark}"),
+            _ => remark.to_string(),
+        };
+        for (heading, remarks) in [
+            ("The controller is writing", &self.state.writing),
+            ("The controller is waiting", &self.state.waiting),
+            ("The controller's writes fail", &self.state.refused),
+        ] {
+            page.list(heading, remarks.iter().map(line));
+        }
+    }
+
+    pub fn show(&self, page: &mut Page) {
+        let ControllerState { host, version, .. } = &self.state;
+        page.heading(format_args!("Controller {version} on {host}"));
+        page.field("cluster name", &self.cluster_name);
+        if let Some(class) = &self.load_balancer_class {
+            page.field("class", class);
+        }
+        for PolicyInUse { name, mode, digest } in &self.policies {
+            let mode = match mode {
+                Mode::Enforce => "",
+                Mode::Monitor => " (monitor)",
+            };
+            let digest = digest.as_deref().unwrap_or("not loaded");
+            page.field(&format!("policy {name}"), format_args!("{digest}{mode}"));
+        }
+    }
+}
+
+impl PolicyInUse {
+    fn new(link: &Link) -> Self {
+        Self {
+            name: link.name.clone(),
+            mode: link.mode,
+            digest: (link.program.as_ref().ok()).map(|program| program.digest.clone()),
+        }
+    }
+}

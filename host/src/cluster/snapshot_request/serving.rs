@@ -1,0 +1,233 @@
+//! The leader's side. It makes one answer at a time, bounds what askers can make it write to etcd, and has no failure
+//! that reaches the rest of the controller.
+
+use std::{convert::Infallible, pin::pin, time::Duration};
+
+use anyhow::{Result, anyhow, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams},
+    runtime::{WatchStreamExt, watcher},
+};
+use serde_json::json;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
+use tracing::{debug, warn};
+
+use super::{MAX_ANSWER, PART_SIZE, Part, SnapshotRequest, SnapshotRequestStatus, TIMEOUT};
+use crate::{
+    cluster::api::{describe, within},
+    input,
+    model::Fence,
+};
+
+const QUEUE: usize = 16;
+const LOOK_FOR_CRD: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_secs(5);
+/// Any request of this age has lost its asker.
+const ABANDONED_SECONDS: i64 = 600;
+/// etcd keeps what is deleted until its next compaction, some minutes later.
+const BYTES_PER_SECOND: f64 = (128 << 10) as f64;
+const BURST: Duration = Duration::from_secs(240);
+/// Even a small answer costs some calls.
+const LEAST_COST: Duration = Duration::from_secs(1);
+
+pub struct Server {
+    pub client: Client,
+    pub fence: Fence,
+    pub host: String,
+    pub class: Option<String>,
+    /// How long each request is left for another controller of the same class to take.
+    pub delay: Duration,
+}
+
+impl Server {
+    pub async fn run<F>(self, answer: impl Fn() -> F) -> Infallible
+    where
+        F: Future<Output = Result<Vec<u8>>>,
+    {
+        let (queue, mut queued) = mpsc::channel::<String>(QUEUE);
+        let answer_each = async {
+            let mut budget = Budget(Instant::now());
+            while let Some(name) = queued.recv().await {
+                let made = async {
+                    budget.check()?;
+                    let bytes = answer().await?;
+                    budget.spend(bytes.len());
+                    self.send(&name, &bytes).await
+                };
+                self.finish(&name, made.await.err()).await;
+            }
+        };
+        tokio::join!(self.take_requests(queue), answer_each).0
+    }
+
+    fn requests(&self) -> Api<SnapshotRequest> {
+        Api::all(self.client.clone())
+    }
+
+    async fn take_requests(&self, queue: mpsc::Sender<String>) -> Infallible {
+        let mut last_complaint = String::new();
+        loop {
+            while !self.is_installed().await {
+                sleep(LOOK_FOR_CRD).await;
+            }
+            if let Err(error) = self.follow(&queue).await {
+                let complaint = error.to_string();
+                if complaint != last_complaint {
+                    warn!("cannot watch SnapshotRequests, so commands get no answer: {complaint}");
+                }
+                last_complaint = complaint;
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    /// Asks discovery, which needs no rights.
+    async fn is_installed(&self) -> bool {
+        let version = SnapshotRequest::api_version(&());
+        let group = within(TIMEOUT, self.client.list_api_group_resources(&version)).await;
+        let plural = SnapshotRequest::plural(&());
+        group.is_ok_and(|group| group.resources.iter().any(|kind| kind.name == plural))
+    }
+
+    async fn follow(&self, queue: &mpsc::Sender<String>) -> watcher::Result<()> {
+        let config = watcher::Config::default().page_size(QUEUE as u32);
+        let mut requests = pin!(watcher(self.requests(), config).applied_objects());
+        loop {
+            match requests.try_next().await {
+                Ok(Some(request)) => self.take(request, queue).await,
+                Ok(None) => return Ok(()),
+                // The watcher lists again by itself.
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn take(&self, request: SnapshotRequest, queue: &mpsc::Sender<String>) {
+        let name = request.name_any();
+        if request.status.is_some() || request.spec.load_balancer_class != self.class {
+            let age = (request.creation_timestamp())
+                .map(|created| Timestamp::now().as_second() - created.0.as_second());
+            if age > Some(ABANDONED_SECONDS) {
+                self.finish(&name, None).await;
+            }
+            return;
+        }
+        sleep(self.delay).await;
+        // With the version, only one controller's write succeeds.
+        let version = request.resource_version();
+        if let Err(error) = self.write(&name, version, self.status()).await {
+            return debug!("SnapshotRequest {name} was not taken: {error}");
+        }
+        if queue.try_send(name.clone()).is_err() {
+            let busy = anyhow!("too many are asking at once; ask again");
+            self.finish(&name, Some(busy)).await;
+        }
+    }
+
+    async fn send(&self, name: &str, answer: &[u8]) -> Result<()> {
+        ensure!(
+            answer.len() <= MAX_ANSWER,
+            "its snapshot and policies are larger than {}; read Azure directly with --cloud-config",
+            input::size(MAX_ANSWER)
+        );
+        let parts = answer.chunks(PART_SIZE);
+        let of = parts.len() as i32;
+        for (data, number) in parts.zip(1..) {
+            let data = STANDARD.encode(data);
+            let status = SnapshotRequestStatus {
+                part: Some(Part { number, of, data }),
+                ..self.status()
+            };
+            self.write(name, None, status).await?;
+        }
+        Ok(())
+    }
+
+    /// The asker's watch has every version of the object, so it can go at once.
+    async fn finish(&self, name: &str, error: Option<anyhow::Error>) {
+        if let Some(error) = error {
+            debug!("SnapshotRequest {name} gets no answer: {error:#}");
+            let status = SnapshotRequestStatus {
+                error: Some(format!("{error:#}")),
+                ..self.status()
+            };
+            let _ = self.write(name, None, status).await;
+        }
+        if self.fence.is_open() {
+            let (requests, options) = (self.requests(), DeleteParams::default());
+            let _ = within(TIMEOUT, requests.delete(name, &options)).await;
+        }
+    }
+
+    fn status(&self) -> SnapshotRequestStatus {
+        SnapshotRequestStatus {
+            controller: self.host.clone(),
+            ..SnapshotRequestStatus::default()
+        }
+    }
+
+    async fn write(
+        &self,
+        name: &str,
+        version: Option<String>,
+        status: SnapshotRequestStatus,
+    ) -> Result<()> {
+        ensure!(self.fence.is_open(), "it no longer leads");
+        let mut patch = json!({"status": status});
+        if let Some(version) = version {
+            patch["metadata"] = json!({"resourceVersion": version});
+        }
+        let (requests, options) = (self.requests(), PatchParams::default());
+        let patch = Patch::Merge(patch);
+        match within(TIMEOUT, requests.patch_status(name, &options, &patch)).await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(anyhow!(describe(&error))),
+        }
+    }
+}
+
+/// The time by which the answers so far would have been written at the lasting rate.
+struct Budget(Instant);
+
+impl Budget {
+    fn check(&self) -> Result<()> {
+        let wait = self.0.saturating_duration_since(Instant::now() + BURST);
+        ensure!(
+            wait.is_zero(),
+            "it has been asked too often; ask again in {} s, or save a snapshot and ask that",
+            wait.as_secs() + 1
+        );
+        Ok(())
+    }
+
+    fn spend(&mut self, bytes: usize) {
+        let cost = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
+        self.0 = self.0.max(Instant::now()) + cost.max(LEAST_COST);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn however_often_it_is_asked_it_writes_little_in_ten_minutes_and_keeps_answering() {
+        let (mut budget, mut mebibytes) = (Budget(Instant::now()), 0);
+        for _ in 0..6000 {
+            if budget.check().is_ok() {
+                budget.spend(1 << 20);
+                mebibytes += 1;
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+        assert!((75..=110).contains(&mebibytes), "{mebibytes}");
+    }
+}
