@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    cli::{page::some_of, survey::Survey},
+    cli::survey::Survey,
     model::{
         Action, Change, ClusterChange, ClusterEdit, Held, Placement, PoolChoice, PoolDecision,
-        ResourceId, Subject, Taint, Text, Topology,
+        ResourceId, Subject, Text, Topology,
     },
     plan::forecast::{Forecast, without_placeholders},
     policy::{self, Evaluation, Mode},
@@ -218,11 +218,8 @@ impl Write {
         } else {
             Verb::Update
         };
-        let reason = without_placeholders(&format!(
-            "{}: {}",
-            describe_edit(&change.edit),
-            change.reason
-        ));
+        let reason =
+            without_placeholders(&format!("{}: {}", change.edit.describe(), change.reason));
         let reason = Reason {
             subject: Some(change.subject.clone()),
             reason,
@@ -235,30 +232,6 @@ impl Write {
             id: None,
             reasons: vec![reason],
         }
-    }
-}
-
-fn describe_edit(edit: &ClusterEdit) -> String {
-    let keys =
-        |taints: &[Taint]| some_of(&taints.iter().map(|taint| &taint.key).collect::<Vec<_>>());
-    match edit {
-        ClusterEdit::AddFinalizer(_) => "add the finalizer".into(),
-        ClusterEdit::SetIngress(addresses) => format!("set the status to {}", some_of(addresses)),
-        ClusterEdit::Release(_) => "clear the status and remove the finalizer".into(),
-        ClusterEdit::Initialise { .. } => {
-            "set the provider ID and labels, and remove the taint".into()
-        }
-        ClusterEdit::SetAddresses(all) => {
-            format!(
-                "set the addresses to {}",
-                some_of(&all.iter().map(|one| &one.address).collect::<Vec<_>>())
-            )
-        }
-        ClusterEdit::AddTaints(taints) => format!("add taint {}", keys(taints)),
-        ClusterEdit::RemoveTaints(taints) => format!("remove taint {}", keys(taints)),
-        ClusterEdit::SetPodRanges(ranges) => format!("assign {}", some_of(ranges)),
-        ClusterEdit::SetRouted(routed) => format!("set NetworkUnavailable to {}", !routed),
-        ClusterEdit::DeleteNode => "delete the Node".into(),
     }
 }
 
