@@ -1,12 +1,12 @@
 //! A chain from the command line.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeSet, path::Path, sync::Arc};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{BUILT_IN, Chain, Link, Program};
-use crate::input;
+use super::{BUILT_IN, Chain, Link, Program, program::DEFAULT};
+use crate::{input, model::Text};
 
 const MAX_SETTINGS_SIZE: usize = 1 << 20;
 
@@ -30,53 +30,72 @@ pub struct PolicyFlags {
 impl Chain {
     /// Loads every policy and has it check its settings.
     pub fn from_flags(flags: &PolicyFlags) -> Result<Self> {
-        let mut links = Vec::from_iter(
-            (!flags.no_default_policy)
-                .then(Link::default_policy)
-                .transpose()?,
-        );
-        for flag in &flags.policies {
-            let link = link(flag).with_context(|| format!("--policy {flag}"))?;
-            ensure!(
-                links.iter().all(|other| other.name != link.name),
-                "two policies are named {}; name this one with --policy NAME={flag}",
-                link.name
-            );
-            links.push(link);
-        }
-        for flag in &flags.settings {
+        let default = (!flags.no_default_policy).then(Link::default_policy);
+        flags.over(Vec::from_iter(default.transpose()?))
+    }
+}
+
+impl PolicyFlags {
+    /// Lays the flags over the policies in force. A policy replaces the one of its name, and inherits that one's
+    /// settings, allowances and scope. Others run after the default policy.
+    pub fn over(&self, mut links: Vec<Link>) -> Result<Chain> {
+        let given = self.add_policies(&mut links)?;
+        let mut configured = BTreeSet::new();
+        for flag in &self.settings {
             let (link, source) = addressee(&mut links, flag).context("--policy-settings")?;
             ensure!(
-                link.settings.is_null(),
+                configured.insert(link.name.clone()),
                 "--policy-settings is given twice for {}; merge the two",
                 link.name
             );
             link.settings = read_settings(source)
                 .with_context(|| format!("--policy-settings of {}", link.name))?;
         }
-        for flag in &flags.allowances {
+        for flag in &self.allowances {
             let (link, allowances) = addressee(&mut links, flag).context("--policy-allow")?;
             for allowance in allowances.split(',') {
                 link.allow.grant(allowance).context("--policy-allow")?;
             }
         }
-        for Link {
-            name,
-            program,
-            settings,
-            ..
-        } in &links
-        {
-            let checked = program
-                .clone()
-                .and_then(|program| program.validate(settings));
-            checked.map_err(|problem| {
-                anyhow!(
+        for link in &links {
+            let name = &link.name;
+            if (given.contains(name) || configured.contains(name))
+                && let Ok(program) = &link.program
+                && let Err(problem) = program.validate(&link.settings)
+            {
+                bail!(
                     "policy {name} refuses its settings (--policy-settings {name}=...): {problem}"
-                )
-            })?;
+                );
+            }
         }
-        Ok(Self::new(links))
+        Ok(Chain::new(links))
+    }
+
+    /// Returns the names that are taken by the flags.
+    fn add_policies(&self, links: &mut Vec<Link>) -> Result<BTreeSet<Text>> {
+        let mut given = BTreeSet::new();
+        if self.no_default_policy {
+            links.retain(|link| *link.name != *DEFAULT);
+        } else {
+            given.insert(DEFAULT.into());
+        }
+        let mut position = usize::from(links.first().is_some_and(|first| *first.name == *DEFAULT));
+        for flag in &self.policies {
+            let candidate = link(flag).with_context(|| format!("--policy {flag}"))?;
+            ensure!(
+                given.insert(candidate.name.clone()),
+                "two policies are named {}; name this one with --policy NAME={flag}",
+                candidate.name
+            );
+            match links.iter_mut().find(|link| link.name == candidate.name) {
+                Some(link) => (link.program, link.mode) = (candidate.program, candidate.mode),
+                None => {
+                    links.insert(position, candidate);
+                    position += 1;
+                }
+            }
+        }
+        Ok(given)
     }
 }
 
