@@ -1,6 +1,7 @@
 //! The one reader for what users write. It bounds size and nesting, and never repeats a value in an error, since any
 //! value may be a secret.
 
+pub mod manifests;
 mod messages;
 #[cfg(test)]
 mod tests;
