@@ -10,7 +10,7 @@ mod diff;
 
 mod gate;
 mod notices;
-mod observe;
+pub(super) mod observe;
 mod render;
 mod report;
 mod status;
