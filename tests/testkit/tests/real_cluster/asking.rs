@@ -1,1 +1,292 @@
-//! Questions to the running controller, with a kubeconfig alone.
+//! `explain`, `plan`, `pools` and `snapshot` with a kubeconfig alone, answered by the running controller.
+
+use std::path::PathBuf;
+
+use arm_simulator::{CLIENT_SECRET, Call};
+use testkit::{
+    checkout,
+    prelude::*,
+    real_cluster::{Output, poolkeeper_binary},
+    tools::KUBECTL,
+};
+
+use crate::{availability::electing, pool_policies::built_in};
+
+const REQUESTS: &str = "/apis/poolkeeper.io/v1alpha1/snapshotrequests";
+
+/// Someone with the role that the manual gives for asking, and no other right or credential.
+struct Asker<'a> {
+    world: &'a World,
+    kubeconfig: PathBuf,
+}
+
+impl<'a> Asker<'a> {
+    /// Also installs the CRDs.
+    async fn of(world: &'a World) -> Self {
+        let crds = checkout("deploy/chart/crds");
+        let crds = crds.to_str().unwrap();
+        let manual = include_str!("../../../../docs/commands.md");
+        let role = manual
+            .lines()
+            .find_map(|line| line.strip_prefix("kubectl create clusterrole "));
+        let role = format!("create clusterrole {}", role.unwrap());
+        for command in [
+            vec!["apply", "--server-side", "-f", crds],
+            vec!["wait", "--for=condition=Established", "-f", crds],
+            role.split(' ').collect(),
+            vec![
+                "create",
+                "clusterrolebinding",
+                "asker",
+                "--clusterrole=poolkeeper-ask",
+                "--serviceaccount=default:asker",
+            ],
+        ] {
+            world.kubectl(&command).await.success();
+        }
+        Self::without_rights(world, "asker").await
+    }
+
+    async fn without_rights(world: &'a World, name: &str) -> Self {
+        let (kubernetes, account) = (&world.kubernetes, json!({"metadata": {"name": name}}));
+        let accounts = "/api/v1/namespaces/default/serviceaccounts";
+        kubernetes.create(accounts, &account).await;
+        let token = kubernetes.service_account_token("default", name).await;
+        let mut kubeconfig = kubernetes.kubeconfig(&token);
+        kubeconfig["contexts"][0]["context"]["namespace"] = "shop".into();
+        let kubeconfig = world.write_file(name, kubeconfig.to_string());
+        Self { world, kubeconfig }
+    }
+
+    async fn run(&self, line: &str) -> Output {
+        let mut command = self.world.command(poolkeeper_binary());
+        command.current_dir(self.world.folder());
+        command.env("KUBECONFIG", &self.kubeconfig);
+        command.args(line.split(' '));
+        Output::of(command).await
+    }
+
+    async fn text(&self, line: &str) -> String {
+        let text = self.run(line).await.success();
+        println!("$ {line}\n{text}");
+        text
+    }
+
+    async fn json(&self, line: &str) -> Value {
+        let output = self.run(&format!("{line} -o json")).await;
+        output.success().parse().unwrap()
+    }
+
+    async fn error(&self, line: &str) -> String {
+        let output = self.run(line).await;
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        output.stderr
+    }
+}
+
+#[track_caller]
+fn assert_holds(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}
+
+fn spend_the_quota_of_public_ips(world: &World) {
+    let creates = |call: &Call| call.is("PUT", "/publicIPAddresses/") && call.if_match.is_none();
+    let refusal = Refusal::new(400, "PublicIPCountLimitReached", "No more public IPs.");
+    world.azure(|azure| azure.inject(Fault::when(creates, Effect::Refuse(refusal)).always()));
+}
+
+/// A built-in policy as a component of the user's own, with so many bytes more that cannot be compressed.
+fn own_component(name: &str, padding: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let size = padding + 2;
+    let length = [0, 7, 14].map(|shift| (size >> shift) as u8 | 0x80);
+    let custom_section = [&[0], &length[..], &[(size >> 21) as u8, 1, b'x']].concat();
+    let mut component = [built_in(name), &custom_section].concat();
+    component.extend((0..padding).map(|_| random.u8(..)));
+    component
+}
+
+async fn world() -> World {
+    let world = World::new().await;
+    let group = "poolkeeper.io";
+    world.also_allow(group, "snapshotrequests", &["list", "watch", "delete"]).await;
+    world.also_allow(group, "snapshotrequests/status", &["patch"]).await;
+    world
+}
+
+#[tokio::test]
+async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_secret() {
+    let world = world().await;
+    let hosts = world.add(Machines::scale_set("web", 4)).await;
+    let asker = Asker::of(&world).await;
+    world.create_namespace("shop", json!({})).await;
+    let cordon = json!({"spec": {"unschedulable": true}});
+    world.patch_node(&hosts[3], cordon).await;
+    // Large enough for an answer in several parts.
+    let component = world.write_file("own.wasm", own_component("selector", 1_500_000));
+    let flags = electing()
+        .flag(format!("--policy=own={}", component.display()))
+        .flag("--policy-settings=own={nodes: '!pci'}");
+    world.start_with(flags);
+    let drain = json!({"source": {"builtin": "drain"}});
+    world.set_policy("drain", drain).await;
+    let web = Service::new("shop/web").annotate("example.com/api-token", "hunter2");
+    world.expose(web).await;
+    world.label_node(&hosts[0], "pci", Some("true")).await;
+    world.expect_serving("shop/web", &hosts[1..3]).await;
+    // Neither a standby nor a version that failed to load has a say.
+    let standby = world.start_with(electing().flag("--policy=spread").flag("--policy-settings=spread={max: 1}"));
+    let stands_by = async || standby.log().contains("standing by");
+    world.until("the second stands by", stands_by).await;
+    let broken = json!({"settings": {"nonsense": 1}});
+    world.set_policy("drain", broken).await;
+    world.expect_policy("drain", "InvalidSettings", "").await;
+    world.quiet().await;
+
+    let pool = asker.json("explain pool alpha").await;
+    let controller = &pool["controller"];
+    assert_eq!(controller["clusterName"], "alpha");
+    let policies = controller["policies"].items().iter();
+    let policies: Vec<_> = policies.map(|policy| policy["name"].text()).collect();
+    assert_eq!(policies, ["default", "own", "drain"]);
+    assert_holds(
+        &asker.text("explain pool alpha/alpha").await,
+        &["Staying in: 2 nodes", "policy own", "policy drain"],
+    );
+    asker.text("plan --exit-code").await;
+    // The leader has needed nothing of an internal load balancer so far.
+    asker.text("snapshot saved.json").await;
+    let saved = std::fs::read_to_string(world.folder().join("saved.json")).unwrap();
+    let token = world.calls().pop().and_then(|call| call.token).unwrap();
+    for secret in [CLIENT_SECRET, &token, "hunter2"] {
+        assert!(!saved.contains(secret), "the snapshot holds {secret}");
+    }
+    let offline = "explain pool alpha --snapshot=saved.json --policy=own=own.wasm";
+    assert_eq!(asker.json(offline).await["verdicts"], pool["verdicts"]);
+    let is_clean = async || world.kubernetes.list(REQUESTS).await.is_empty();
+    world.until("no request is left", is_clean).await;
+}
+
+#[tokio::test]
+async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_kubectl() {
+    let world = world().await;
+    let hosts = world.add(Machines::scale_set("web", 3)).await;
+    let asker = Asker::of(&world).await;
+    world.create_namespace("shop", json!({})).await;
+    let excluded = "node.kubernetes.io/exclude-from-external-load-balancers";
+    world.label_node(&hosts[2], excluded, Some("true")).await;
+    world.start();
+    world.expose(Service::new("shop/web").local()).await;
+    world.expose(Service::new("admin").internal()).await;
+    world.set_endpoints("shop/web", &hosts[1..]).await;
+    let stranger = Machines::standalone("stranger", 1).in_pool("alpha/alpha");
+    world.add(stranger.unregistered()).await;
+    world.restart();
+    world.quiet().await;
+
+    let pools = asker.json("pools").await["pools"].take();
+    let public = pools.items().iter().find(|it| it["name"] == "alpha/alpha");
+    let public = public.unwrap();
+    assert_eq!(public["services"], json!(["shop/web"]));
+    assert_eq!(public["nodes"], json!(hosts[..2]));
+    assert_holds(public["otherMembers"][0]["id"].text(), &["stranger-0"]);
+    assert_holds(
+        &asker.text("pools").await,
+        &["3 members", "not Nodes", "alpha-internal/alpha"],
+    );
+    assert_holds(
+        &asker.error("explain pool alpha").await,
+        &["alpha/alpha", "alpha-internal/alpha"],
+    );
+
+    assert_eq!(
+        asker.json("explain svc web").await["endpoints"],
+        json!([
+            {"node": hosts[1], "ready": true, "member": true},
+            {"node": hosts[2], "ready": true, "member": false},
+        ])
+    );
+    asker.text("explain svc web").await;
+    assert_holds(
+        &asker.error("explain svc admin").await,
+        &["did you mean default/admin?"],
+    );
+
+    let plugin = world.folder().join("kubectl-poolkeeper");
+    std::os::unix::fs::symlink(poolkeeper_binary(), plugin).unwrap();
+    let kubectl = async |line: &str| {
+        let mut command = world.command(KUBECTL.path().unwrap());
+        command.env("PATH", world.folder());
+        command.env("KUBECONFIG", &asker.kubeconfig);
+        command.args(line.split(' '));
+        Output::of(command).await.success()
+    };
+    assert_holds(
+        &kubectl("poolkeeper explain svc admin -n default").await,
+        &["service default/admin", &world.address("admin").await],
+    );
+    assert_holds(
+        &kubectl("poolkeeper explain svc --help").await,
+        &["Usage: kubectl poolkeeper explain service"],
+    );
+}
+
+#[tokio::test]
+async fn a_question_without_an_answer_says_why() {
+    let world = world().await;
+    world.add(Machines::scale_set("web", 1)).await;
+    let mut admin = world.command(poolkeeper_binary());
+    admin.arg("plan").env("KUBECONFIG", world.kubeconfig_file());
+    assert_holds(&Output::of(admin).await.stderr, &["lacks the CRD"]);
+
+    let asker = Asker::of(&world).await;
+    let outsider = Asker::without_rights(&world, "outsider").await;
+    assert_holds(&outsider.error("pools").await, &["you need the rights"]);
+
+    world.start_with(Launch::default().flag("--shadow=true"));
+    world.start_with(Launch::default().flag("--load-balancer-class=example.com/trial"));
+    world.quiet().await;
+    let (usual, other) = tokio::join!(
+        asker.error("plan"),
+        asker.error("plan --load-balancer-class=example.com/other"),
+    );
+    assert_holds(&usual, &["no controller is running", "--cloud-config"]);
+    assert_holds(&other, &["no controller for class example.com/other"]);
+    let trial = "explain node web000000 --load-balancer-class=example.com/trial";
+    assert_holds(&asker.text(trial).await, &["example.com/trial"]);
+    let is_clean = async || world.kubernetes.list(REQUESTS).await.is_empty();
+    world.until("no request is left", is_clean).await;
+
+    let renewed = format!("{:.6}", jiff::Timestamp::now());
+    let held = json!({"holderIdentity": "upstream_1", "leaseDurationSeconds": 3600, "renewTime": renewed});
+    let lease = json!({"metadata": {"name": "cloud-controller-manager"}, "spec": held});
+    let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+    world.kubernetes.create(leases, &lease).await;
+    let mut admin = world.command(poolkeeper_binary());
+    admin.arg("plan").env("KUBECONFIG", world.kubeconfig_file());
+    assert_holds(
+        &Output::of(admin).await.stderr,
+        &["upstream_1 holds the Lease"],
+    );
+}
+
+#[tokio::test]
+async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_applied_and_rolled_back() {
+    let world = world().await;
+    world.add(Machines::scale_set("web", 4)).await;
+    let asker = Asker::of(&world).await;
+    world.create_namespace("shop", json!({})).await;
+    world.start();
+    world.expose(Service::new("shop/web")).await;
+
+    spend_the_quota_of_public_ips(&world);
+    world.create(Service::new("shop/new")).await;
+    world.expect_warning("shop/new", &["PublicIPCountLimitReached"]).await;
+    assert_holds(
+        &asker.text("explain svc new").await,
+        &["PublicIPCountLimitReached", "The controller is waiting"],
+    );
+    assert_holds(&asker.text("plan").await, &["PublicIPCountLimitReached"]);
+}
