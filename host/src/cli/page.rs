@@ -4,6 +4,8 @@ use std::fmt::{self, Display, Write};
 
 use anstyle::{AnsiColor, Style};
 
+pub use crate::model::some_of;
+
 pub const PLAIN: Style = Style::new();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
@@ -70,22 +72,6 @@ fn escaped(text: impl Display) -> String {
 /// `1 node`, `2 nodes`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// The first few names, and how many more there are.
-pub fn some_of(names: &[impl Display]) -> String {
-    const SHOWN: usize = 8;
-    let shown = names
-        .iter()
-        .take(SHOWN)
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(", ");
-    match names.len() {
-        0 => "none".into(),
-        1..=SHOWN => shown,
-        all => format!("{shown} and {} more", all - SHOWN),
-    }
 }
 
 #[cfg(test)]

@@ -51,7 +51,7 @@ impl Answers {
         );
         let chain = self.chain.borrow().clone().context("it is stopping")?;
         let mut snapshot = self.engine.snapshot().await.context("it is stopping")?;
-        let state = state(&self.engine.progress.borrow(), &snapshot.activity);
+        let state = state(&self.engine.progress.borrow(), &snapshot.activity, &chain);
         let arm = self.azure.borrow().1.read_only();
         // What a preview then lacks, it names.
         let _ = timeout(TIME_TO_READ, read_for_previews(&arm, &mut snapshot)).await;
@@ -71,10 +71,11 @@ fn host_name() -> String {
     })
 }
 
-fn state(progress: &Progress, activity: &Activity) -> ControllerState {
+fn state(progress: &Progress, activity: &Activity, chain: &Chain) -> ControllerState {
     let mut state = ControllerState {
         host: host_name(),
         version: env!("CARGO_PKG_VERSION").into(),
+        policies: chain.links().iter().map(Into::into).collect(),
         ..ControllerState::default()
     };
     for (resource, parts) in &activity.pending {

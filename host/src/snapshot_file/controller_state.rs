@@ -4,16 +4,39 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ResourceId, Subject};
+use crate::{
+    model::{ResourceId, Subject, Text},
+    policy::{Link, Mode},
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ControllerState {
     pub host: String,
     pub version: String,
+    /// A command's own chain may have candidates in their place.
+    pub policies: Vec<PolicyInUse>,
     pub writing: Vec<Remark>,
     pub waiting: Vec<Remark>,
     pub refused: Vec<Remark>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicyInUse {
+    pub name: Text,
+    pub mode: Mode,
+    /// Absent if it is not loaded.
+    pub digest: Option<String>,
+}
+
+impl From<&Link> for PolicyInUse {
+    fn from(link: &Link) -> Self {
+        Self {
+            name: link.name.clone(),
+            mode: link.mode,
+            digest: (link.program.as_ref().ok()).map(|program| program.digest.clone()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

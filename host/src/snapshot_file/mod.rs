@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
-    controller_state::{ControllerState, Remark},
+    controller_state::{ControllerState, PolicyInUse, Remark},
     policies::SavedLink,
 };
 use crate::{

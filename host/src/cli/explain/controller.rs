@@ -5,9 +5,8 @@ use serde::Serialize;
 use super::Scope;
 use crate::{
     cli::{page::Page, survey::Survey},
-    model::Text,
-    policy::{Link, Mode},
-    snapshot_file::{ControllerState, Remark},
+    policy::Mode,
+    snapshot_file::{ControllerState, PolicyInUse, Remark},
 };
 
 #[derive(Serialize)]
@@ -17,15 +16,6 @@ pub struct ControllerFacts {
     pub state: ControllerState,
     cluster_name: String,
     load_balancer_class: Option<String>,
-    policies: Vec<PolicyInUse>,
-}
-
-#[derive(Serialize)]
-struct PolicyInUse {
-    name: Text,
-    mode: Mode,
-    /// Absent if it is not loaded.
-    digest: Option<String>,
 }
 
 impl ControllerFacts {
@@ -43,7 +33,6 @@ impl ControllerFacts {
             state,
             cluster_name: settings.cluster_name.clone(),
             load_balancer_class: settings.load_balancer_class.clone(),
-            policies: survey.chain.links().iter().map(PolicyInUse::new).collect(),
         })
     }
 
@@ -68,23 +57,13 @@ impl ControllerFacts {
         if let Some(class) = &self.load_balancer_class {
             page.field("class", class);
         }
-        for PolicyInUse { name, mode, digest } in &self.policies {
+        for PolicyInUse { name, mode, digest } in &self.state.policies {
             let mode = match mode {
                 Mode::Enforce => "",
                 Mode::Monitor => " (monitor)",
             };
             let digest = digest.as_deref().unwrap_or("not loaded");
             page.field(&format!("policy {name}"), format_args!("{digest}{mode}"));
-        }
-    }
-}
-
-impl PolicyInUse {
-    fn new(link: &Link) -> Self {
-        Self {
-            name: link.name.clone(),
-            mode: link.mode,
-            digest: (link.program.as_ref().ok()).map(|program| program.digest.clone()),
         }
     }
 }

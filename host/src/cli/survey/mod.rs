@@ -85,7 +85,7 @@ async fn from_file(path: &Path, flags: &PolicyFlags) -> Result<Survey> {
     let progress = Progress::start(format!("Reading {}", path.display()));
     let saved = snapshot_file::read(path)?;
     progress.set("Compiling policies");
-    let chain = with_candidates(saved.policies.into_iter().map(Link::from).collect(), flags)?;
+    let chain = flags.over(saved.policies.into_iter().map(Link::from).collect())?;
     progress.set("Planning");
     let mut survey = Survey::new(saved.snapshot, chain);
     survey.controller = saved.controller;
@@ -119,7 +119,7 @@ impl Live {
                 other.version
             );
         }
-        let mut survey = Survey::new(snapshot, with_candidates(in_force, &self.policies)?);
+        let mut survey = Survey::new(snapshot, self.policies.over(in_force)?);
         (survey.controller, survey.client) = (controller, Some(client));
 
         progress.set("Planning");
@@ -144,7 +144,7 @@ impl Live {
         progress.set("Loading policies");
         let mut in_force = vec![Link::default_policy()?];
         in_force.extend(controller::policies::read_once(&client).await?);
-        let chain = with_candidates(in_force, &self.policies)?;
+        let chain = self.policies.over(in_force)?;
 
         progress.set(format!("Reading Azure for {} nodes", cluster.nodes.len()));
         let snapshot = Snapshot {
@@ -157,35 +157,6 @@ impl Live {
         survey.forecast_again().await;
         Ok(survey)
     }
-}
-
-/// A policy from the flags replaces the one in force of the same name. Others go where the controller puts those of its
-/// own flags: after the default.
-fn with_candidates(mut links: Vec<Link>, flags: &PolicyFlags) -> Result<Chain> {
-    let default = Link::default_policy()?.name;
-    let given = Chain::from_flags(flags)?;
-    if given.links().iter().all(|link| link.name != default) {
-        links.retain(|link| link.name != default);
-    }
-    let mut position = usize::from(links.first().is_some_and(|first| first.name == default));
-    for candidate in given.links() {
-        match links.iter_mut().find(|link| link.name == candidate.name) {
-            Some(link) => {
-                link.program = candidate.program.clone();
-                link.mode = candidate.mode;
-                link.allow = link.allow.union(candidate.allow);
-                if !candidate.settings.is_null() {
-                    link.settings = candidate.settings.clone();
-                }
-            }
-            None if candidate.name == default => {}
-            None => {
-                links.insert(position, candidate.clone());
-                position += 1;
-            }
-        }
-    }
-    Ok(Chain::new(links))
 }
 
 impl Survey {

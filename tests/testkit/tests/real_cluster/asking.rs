@@ -111,8 +111,12 @@ fn own_component(name: &str, padding: usize) -> Vec<u8> {
 async fn world() -> World {
     let world = World::new().await;
     let group = "poolkeeper.io";
-    world.also_allow(group, "snapshotrequests", &["list", "watch", "delete"]).await;
-    world.also_allow(group, "snapshotrequests/status", &["patch"]).await;
+    world
+        .also_allow(group, "snapshotrequests", &["list", "watch", "delete"])
+        .await;
+    world
+        .also_allow(group, "snapshotrequests/status", &["patch"])
+        .await;
     world
 }
 
@@ -137,7 +141,11 @@ async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_
     world.label_node(&hosts[0], "pci", Some("true")).await;
     world.expect_serving("shop/web", &hosts[1..3]).await;
     // Neither a standby nor a version that failed to load has a say.
-    let standby = world.start_with(electing().flag("--policy=spread").flag("--policy-settings=spread={max: 1}"));
+    let standby = world.start_with(
+        electing()
+            .flag("--policy=spread")
+            .flag("--policy-settings=spread={max: 1}"),
+    );
     let stands_by = async || standby.log().contains("standing by");
     world.until("the second stands by", stands_by).await;
     let broken = json!({"settings": {"nonsense": 1}});
@@ -156,7 +164,6 @@ async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_
         &["Staying in: 2 nodes", "policy own", "policy drain"],
     );
     asker.text("plan --exit-code").await;
-    // The leader has needed nothing of an internal load balancer so far.
     asker.text("snapshot saved.json").await;
     let saved = std::fs::read_to_string(world.folder().join("saved.json")).unwrap();
     let token = world.calls().pop().and_then(|call| call.token).unwrap();
@@ -260,7 +267,8 @@ async fn a_question_without_an_answer_says_why() {
     world.until("no request is left", is_clean).await;
 
     let renewed = format!("{:.6}", jiff::Timestamp::now());
-    let held = json!({"holderIdentity": "upstream_1", "leaseDurationSeconds": 3600, "renewTime": renewed});
+    let held =
+        json!({"holderIdentity": "upstream_1", "leaseDurationSeconds": 3600, "renewTime": renewed});
     let lease = json!({"metadata": {"name": "cloud-controller-manager"}, "spec": held});
     let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
     world.kubernetes.create(leases, &lease).await;
@@ -273,7 +281,8 @@ async fn a_question_without_an_answer_says_why() {
 }
 
 #[tokio::test]
-async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_applied_and_rolled_back() {
+async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_applied_and_rolled_back()
+ {
     let world = world().await;
     world.add(Machines::scale_set("web", 4)).await;
     let asker = Asker::of(&world).await;
@@ -283,7 +292,9 @@ async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_ap
 
     spend_the_quota_of_public_ips(&world);
     world.create(Service::new("shop/new")).await;
-    world.expect_warning("shop/new", &["PublicIPCountLimitReached"]).await;
+    world
+        .expect_warning("new", &["PublicIPCountLimitReached"])
+        .await;
     assert_holds(
         &asker.text("explain svc new").await,
         &["PublicIPCountLimitReached", "The controller is waiting"],
