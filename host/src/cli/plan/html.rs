@@ -1,21 +1,61 @@
 //! A plan as one page that loads nothing. The data is JSON, which the page's script shows a part at a time.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use itertools::Itertools;
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{report::Report, text};
-use crate::model::{Decision, Topology, Verdict};
+use super::{outline::Outline, report::Report};
+use crate::model::{Decision, Text, Topology, Verdict};
 
 const PAGE: &str = include_str!("page/index.html");
 const STYLE: &str = include_str!("page/style.css");
 const SCRIPT: &str = include_str!("page/script.js");
 
+#[derive(Serialize)]
+struct Data<'a> {
+    cluster: &'a str,
+    time: Timestamp,
+    outline: Outline,
+    grid: Grid<'a>,
+}
+
+/// Nodes and verdicts are given once, and pools refer to them by position.
+#[derive(Serialize)]
+struct Grid<'a> {
+    /// Each with its VM set.
+    nodes: Vec<(&'a str, &'a str)>,
+    pools: Vec<Column<'a>>,
+    verdicts: Vec<&'a Verdict>,
+}
+
+#[derive(Serialize)]
+struct Column<'a> {
+    name: &'a str,
+    services: &'a [Text],
+    removed: bool,
+    members: &'a [u32],
+    joins: Vec<u32>,
+    leaves: Vec<u32>,
+    /// The nodes whose verdict is not `rest`, each with its own.
+    listed: Vec<(u32, usize)>,
+    rest: usize,
+}
+
 pub fn render(report: &Report, topology: &Topology, decision: &Decision) -> String {
-    let data = json!({"report": report, "total": text::total(&report.changes), "grid": grid(topology, decision)});
+    let grid = grid(report, topology, decision);
+    let data = Data {
+        cluster: &report.cluster,
+        time: report.time,
+        outline: Outline::of(report),
+        grid,
+    };
     // With no `<` in it, nothing in the data can end its element.
-    let data = data.to_string().replace('<', "\\u003c");
+    let data = serde_json::to_string(&data)
+        .unwrap_or_default()
+        .replace('<', "\\u003c");
     let hash = |text: &str| BASE64_STANDARD.encode(Sha256::digest(text));
     let allowed = format!(
         "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'",
@@ -32,36 +72,91 @@ pub fn render(report: &Report, topology: &Topology, decision: &Decision) -> Stri
         .replacen("<!-- scripts -->", &scripts, 1)
 }
 
-/// Sparse like the decision, and with each distinct verdict given once.
-fn grid<'a>(topology: &Topology, decision: &'a Decision) -> Value {
+fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision) -> Grid<'a> {
     let (mut verdicts, mut positions) = (Vec::new(), FxHashMap::default());
     let mut position = |verdict: &'a Verdict| {
-        *positions
-            .entry((
-                verdict.membership as u8,
-                &verdict.why.policy,
-                &verdict.why.reason,
-                &verdict.held,
-            ))
-            .or_insert_with(|| {
-                verdicts.push(verdict);
-                verdicts.len() - 1
-            })
+        let Verdict {
+            membership,
+            why,
+            held,
+        } = verdict;
+        let key = (
+            *membership as u8,
+            why.policy.identity(),
+            why.reason.identity(),
+            held,
+        );
+        *positions.entry(key).or_insert_with(|| {
+            verdicts.push(verdict);
+            verdicts.len() - 1
+        })
     };
-    let pools = decision.pools.values().map(|decided| {
-        let listed: Vec<(u32, usize)> =
-            decided.listed.iter().map(|(node, verdict)| (*node, position(verdict))).collect();
-        let after = decided.members_after(&topology.hosts);
-        let mut unable = decided.wanted_members(topology.hosts.len());
-        unable.retain(|node| after.binary_search(node).is_err());
-        json!({"members": decided.pool.members, "unable": unable, "listed": listed, "rest": position(&decided.rest)})
-    });
-    let pools: Value = pools.collect();
-    let nodes = topology.hosts.iter().map(|host| {
+    let places = |names: &[Text]| {
+        Vec::from_iter(names.iter().filter_map(|name| topology.host_position(name)))
+    };
+    let mut pools = Vec::new();
+    for (decided, summary) in decision.pools.values().zip(&report.pools) {
+        let listed = decided
+            .listed
+            .iter()
+            .map(|(node, verdict)| (*node, position(verdict)));
+        let (listed, rest) = sparse(
+            listed.collect(),
+            position(&decided.rest),
+            topology.hosts.len(),
+        );
+        pools.push(Column {
+            name: &summary.name,
+            services: &summary.services,
+            removed: summary.removed,
+            members: &decided.pool.members,
+            joins: places(&summary.joins),
+            leaves: places(&summary.leaves),
+            listed,
+            rest,
+        });
+    }
+    let mut nodes = Vec::new();
+    for host in &topology.hosts {
         let vm_set = host.machine.map_or("no machine", |machine| {
             machine.vm_set.as_ref().map_or("", |set| set.name())
         });
-        json!([host.node.name(), vm_set])
-    });
-    json!({"nodes": nodes.collect::<Value>(), "pools": pools, "verdicts": verdicts})
+        nodes.push((host.node.name().as_str(), vm_set));
+    }
+    Grid {
+        nodes,
+        pools,
+        verdicts,
+    }
+}
+
+/// Makes the commonest verdict that of the rest, since a policy may list every node that it keeps out.
+fn sparse(listed: Vec<(u32, usize)>, rest: usize, nodes: usize) -> (Vec<(u32, usize)>, usize) {
+    let counts = listed.iter().counts_by(|(_, verdict)| *verdict);
+    let commonest = counts
+        .into_iter()
+        .max_by_key(|(verdict, count)| (*count, *verdict));
+    let Some((commonest, _)) = commonest.filter(|(_, count)| *count > nodes - listed.len()) else {
+        return (listed, rest);
+    };
+    let mut all = vec![rest; nodes];
+    for (node, verdict) in listed {
+        all[node as usize] = verdict;
+    }
+    let others = (0..).zip(all).filter(|(_, verdict)| *verdict != commonest);
+    (others.collect(), commonest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_commonest_verdict_is_not_listed() {
+        assert_eq!(
+            sparse(vec![(0, 7), (1, 7), (3, 7)], 5, 4),
+            (vec![(2, 5)], 7)
+        );
+        assert_eq!(sparse(vec![(3, 7)], 5, 4), (vec![(3, 7)], 5));
+    }
 }

@@ -1,16 +1,20 @@
 //! A forecast in the words that `plan`, `explain` and `check` print. Its JSON form is a public format.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use super::policies::describe_placement;
+use super::{overlay::Preview, policies::PolicySummary, pools::PoolSummary};
 use crate::{
     cli::survey::Survey,
     model::{
-        Action, Change, ClusterChange, ClusterEdit, Held, Placement, PoolChoice, PoolDecision,
-        ResourceId, Subject, Text, Topology,
+        Action, Change, ClusterChange, ClusterEdit, Held, Movement, Placement, PoolDecision,
+        ResourceId, Snapshot, Subject, Text, Topology,
     },
-    plan::forecast::{Forecast, without_placeholders},
-    policy::{self, Evaluation, Mode},
+    plan::forecast::{Consequences, Danger, Difference, Forecast, without_placeholders},
+    policy::{Evaluation, Mode},
 };
 
 /// Of the JSON that the read-only commands print.
@@ -22,13 +26,26 @@ pub struct Report {
     pub version: u32,
     pub cluster: String,
     pub time: Timestamp,
+    pub dangers: Vec<Danger>,
+    pub summary: Summary,
+    pub preview: Preview,
     pub changes: Vec<Write>,
-    pub waiting: Vec<Reason>,
+    pub waiting: Vec<Waiting>,
+    /// The Services that a policy or a guard rail leaves as they are.
+    pub refused: Vec<Text>,
     pub pools: Vec<PoolSummary>,
     pub policies: Vec<PolicySummary>,
     pub warnings: Vec<Warning>,
     /// Why the list of changes may not be whole.
     pub problems: Vec<String>,
+}
+
+/// Counts resources in Azure, each once, and the Nodes that are deleted.
+#[derive(Serialize)]
+pub struct Summary {
+    pub add: usize,
+    pub change: usize,
+    pub destroy: usize,
 }
 
 #[derive(Serialize)]
@@ -42,9 +59,10 @@ pub struct Write {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<ResourceId>,
     pub reasons: Vec<Reason>,
+    pub fields: Vec<Difference>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Verb {
     Create,
@@ -67,6 +85,21 @@ pub struct Reason {
     #[serde(flatten)]
     pub subject: Option<Subject>,
     pub reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub movement: Option<Movement>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Waiting {
+    #[serde(flatten)]
+    pub subject: Option<Subject>,
+    /// The other fields as one sentence.
+    pub reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<ResourceId>,
+    pub change: String,
+    pub waits_for: String,
 }
 
 #[derive(Serialize)]
@@ -77,63 +110,64 @@ pub struct Warning {
     pub message: String,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PoolSummary {
-    pub name: String,
-    pub id: ResourceId,
-    pub services: Vec<Text>,
-    pub members_now: usize,
-    pub members_after: usize,
-    pub joins: Vec<Text>,
-    pub leaves: Vec<Text>,
-    pub held: Vec<Text>,
-}
-
-/// What one policy changes, against the chain before it.
-#[derive(Serialize)]
-pub struct PolicySummary {
-    pub name: Text,
-    pub digest: Option<String>,
-    pub mode: Mode,
-    pub error: Option<String>,
-    pub pools: Vec<PolicyEffect>,
-    /// The Services that it places elsewhere, refuses or closes.
-    pub placements: Vec<Reason>,
-    pub warnings: Vec<Reason>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PolicyEffect {
-    pub name: String,
-    pub adds: Vec<Text>,
-    pub removes: Vec<Text>,
-    pub held: usize,
-    pub held_because: Option<Text>,
-}
-
 impl Report {
-    pub fn new(survey: &Survey, topology: &Topology, evaluation: &Evaluation) -> Self {
+    /// `present` is the survey's snapshot as it was before the preview was laid over it.
+    pub fn new(
+        survey: &Survey,
+        topology: &Topology,
+        evaluation: &Evaluation,
+        present: &Snapshot,
+        preview: Preview,
+    ) -> Self {
+        let Consequences { dangers, members } =
+            survey.forecast.consequences(present, &survey.snapshot);
+        let (changes, decision) = (writes(&survey.forecast), &evaluation.decision);
+        let pool = |decided: &PoolDecision| {
+            PoolSummary::new(topology, decided, members.get(&decided.pool.id))
+        };
+        let policy = |report| PolicySummary::new(topology, decision, report);
+        let mut refused = Vec::new();
+        for (service, placement) in &decision.placements {
+            if matches!(placement, Placement::Refused(_)) {
+                refused.push(service.clone());
+            }
+        }
         Self {
             version: VERSION,
             cluster: survey.snapshot.settings.cluster_name.clone(),
             time: survey.snapshot.now,
-            changes: writes(&survey.forecast),
+            dangers,
+            summary: Summary::of(&changes),
+            preview,
+            changes,
             waiting: waiting(&survey.forecast),
-            pools: evaluation
-                .decision
-                .pools
-                .values()
-                .map(|pool| PoolSummary::new(topology, pool))
-                .collect(),
-            policies: evaluation
-                .reports
-                .iter()
-                .map(|report| PolicySummary::new(topology, report))
-                .collect(),
+            refused,
+            pools: decision.pools.values().map(pool).collect(),
+            policies: evaluation.reports.iter().map(policy).collect(),
             warnings: warnings(&survey.forecast),
             problems: problems(survey, evaluation),
+        }
+    }
+}
+
+impl Summary {
+    fn of(writes: &[Write]) -> Self {
+        let (mut added, mut changed, mut destroyed) =
+            (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        for write in writes {
+            let resource = (&write.id, &write.name);
+            match write.action {
+                Verb::Create => added.insert(resource),
+                Verb::Delete => destroyed.insert(resource),
+                Verb::Update if write.id.is_some() => changed.insert(resource),
+                Verb::Update => continue,
+            };
+        }
+        changed.retain(|resource| !added.contains(resource) && !destroyed.contains(resource));
+        Self {
+            add: added.len(),
+            change: changed.len(),
+            destroy: destroyed.len(),
         }
     }
 }
@@ -154,29 +188,30 @@ pub fn problems(survey: &Survey, evaluation: &Evaluation) -> Vec<String> {
 }
 
 pub fn writes(forecast: &Forecast) -> Vec<Write> {
-    let steps = forecast.steps.iter().zip(1..).flat_map(|(step, number)| {
-        let mut in_azure: Vec<&Change> = step.changes.iter().collect();
-        in_azure.sort_by_key(|change| (change.target.kind(), &change.target));
-        let in_cluster = step
-            .cluster_changes
-            .iter()
-            .map(move |change| Write::to_cluster(number, change));
-        in_cluster.chain(
-            in_azure
-                .into_iter()
-                .map(move |change| Write::to_azure(number, change)),
-        )
-    });
-    steps.collect()
+    let mut writes = Vec::new();
+    for (step, number) in forecast.steps.iter().zip(1..) {
+        for (change, fields) in step.cluster_changes.iter().zip(&step.cluster_differences) {
+            writes.push(Write::to_cluster(number, change, fields));
+        }
+        let mut in_azure = Vec::from_iter(step.changes.iter().zip(&step.differences));
+        in_azure.sort_by_key(|(change, _)| (change.target.kind(), &change.target));
+        for (change, fields) in in_azure {
+            writes.push(Write::to_azure(number, change, fields));
+        }
+    }
+    writes
 }
 
 /// The steps that stay held after all those changes, each with what it waits for.
-pub fn waiting(forecast: &Forecast) -> Vec<Reason> {
-    let reason = |held: &Held| Reason {
+pub fn waiting(forecast: &Forecast) -> Vec<Waiting> {
+    let waiting = |held: &Held| Waiting {
         subject: held.subject.clone(),
         reason: without_placeholders(&held.to_string()),
+        id: held.target.clone(),
+        change: without_placeholders(&held.step),
+        waits_for: without_placeholders(&held.because),
     };
-    forecast.held.iter().map(reason).collect()
+    forecast.held.iter().map(waiting).collect()
 }
 
 pub fn warnings(forecast: &Forecast) -> Vec<Warning> {
@@ -189,10 +224,11 @@ pub fn warnings(forecast: &Forecast) -> Vec<Warning> {
 }
 
 impl Write {
-    fn to_azure(step: usize, change: &Change) -> Self {
+    fn to_azure(step: usize, change: &Change, fields: &[Difference]) -> Self {
         let reasons = change.parts.iter().map(|part| Reason {
             subject: part.subject.clone(),
             reason: without_placeholders(&part.reason),
+            movement: part.movement,
         });
         Self {
             step,
@@ -205,10 +241,11 @@ impl Write {
             name: change.target.short_name(),
             id: Some(change.target.clone()),
             reasons: reasons.collect(),
+            fields: fields.to_vec(),
         }
     }
 
-    fn to_cluster(step: usize, change: &ClusterChange) -> Self {
+    fn to_cluster(step: usize, change: &ClusterChange, fields: &[Difference]) -> Self {
         let (kind, name) = match &change.subject {
             Subject::Service(key) => ("Service", key),
             Subject::Node(name) => ("Node", name),
@@ -223,6 +260,7 @@ impl Write {
         let reason = Reason {
             subject: Some(change.subject.clone()),
             reason,
+            movement: None,
         };
         Self {
             step,
@@ -231,92 +269,7 @@ impl Write {
             name: name.to_string(),
             id: None,
             reasons: vec![reason],
+            fields: fields.to_vec(),
         }
-    }
-}
-
-impl PoolSummary {
-    fn new(topology: &Topology, decided: &PoolDecision) -> Self {
-        let (now, after) = (
-            &decided.pool.members,
-            decided.members_after(&topology.hosts),
-        );
-        let name = |node: u32| topology.hosts[node as usize].node.name().clone();
-        let only_in = |these: &[u32], those: &[u32]| {
-            these
-                .iter()
-                .filter(|node| those.binary_search(node).is_err())
-                .copied()
-                .map(name)
-                .collect()
-        };
-        let is_held = |node: &u32| decided.verdict(*node).held.is_some();
-        Self {
-            name: decided.pool.id.short_name(),
-            id: decided.pool.id.clone(),
-            services: decided.pool.services.clone(),
-            members_now: now.len(),
-            members_after: after.len(),
-            joins: only_in(&after, now),
-            leaves: only_in(now, &after),
-            held: (0..topology.hosts.len() as u32)
-                .filter(is_held)
-                .map(name)
-                .collect(),
-        }
-    }
-}
-
-impl PolicySummary {
-    fn new(topology: &Topology, report: &policy::Report) -> Self {
-        let pools = report.effects.iter().map(|effect| PolicyEffect {
-            name: effect.pool.short_name(),
-            adds: effect.joins.clone(),
-            removes: effect.leaves.clone(),
-            held: effect.held,
-            held_because: effect.held_because.clone(),
-        });
-        let placements = report.moves.iter().map(|(service, placement)| Reason {
-            subject: Some(Subject::Service(service.clone())),
-            reason: describe_placement(topology, service, placement),
-        });
-        let warnings = report.warnings.iter().map(|(subject, why)| Reason {
-            subject: Some(subject.clone()),
-            reason: why.reason.to_string(),
-        });
-        Self {
-            name: report.name.clone(),
-            digest: report.digest.clone(),
-            mode: report.mode,
-            error: report.error.clone(),
-            pools: pools.collect(),
-            placements: placements.collect(),
-            warnings: warnings.collect(),
-        }
-    }
-}
-
-pub fn describe_placement(topology: &Topology, service: &str, placement: &Placement) -> String {
-    match placement {
-        Placement::Placed(target, why) => {
-            let pool = match &target.pool {
-                PoolChoice::Shared => "the shared pool".into(),
-                PoolChoice::PerService => "a pool of its own".into(),
-                PoolChoice::Named(label) => format!("the pool named {label}"),
-            };
-            let internal = topology
-                .snapshot
-                .cluster
-                .services
-                .get(service)
-                .is_some_and(|found| found.options.internal);
-            let load_balancer = topology
-                .snapshot
-                .settings
-                .load_balancer_id(&target.load_balancer, internal);
-            format!("{}, {pool}: {}", load_balancer.describe(), why.reason)
-        }
-        Placement::Refused(why) => format!("refused: {}", why.reason),
-        Placement::Closed(why) => format!("closed: {}", why.reason),
     }
 }

@@ -1,53 +1,62 @@
-//! A plan for the terminal. The summaries come last, where a long list of changes leaves them in view.
+//! A plan for the terminal. It opens with the dangers. The summaries come last, where a long list of changes leaves
+//! them in view.
 
-use super::report::{PolicySummary, PoolSummary, Reason, Report, Verb, Warning, Write};
-use crate::{
-    cli::page::{BAD, GOOD, NOTABLE, Page, count, some_of},
-    policy::Mode,
+use super::{
+    outline::{Line, Outline, Writes},
+    report::{Report, Verb, Warning, Write},
 };
+use crate::cli::page::{BAD, GOOD, NOTABLE, Page, count};
 
 pub fn render(report: &Report) -> Page {
-    let mut page = Page::default();
-    for step in report.changes.chunk_by(|a, b| a.step == b.step) {
-        page.heading(format_args!("Step {}", step[0].step));
-        step.iter().for_each(|write| show_write(&mut page, write));
+    let (outline, mut page) = (Outline::of(report), Page::default());
+    if !outline.dangers.is_empty() {
+        page.heading("Dangerous");
     }
-    page.list("Waiting", report.waiting.iter().map(waiting_line));
-    page.list("Pools", report.pools.iter().map(pool_line));
-    page.list(
+    for danger in &outline.dangers {
+        page.marked(BAD, "  ! ", &danger.text);
+    }
+    list(&mut page, "Planned as if applied", &outline.preview);
+    for step in outline.changes.chunk_by(|a, b| a.step == b.step) {
+        page.heading(format_args!("Step {}", step[0].step));
+        step.iter().for_each(|writes| show(&mut page, writes));
+    }
+    list(&mut page, "Waiting", &outline.waiting);
+    list(&mut page, "Pools", &outline.pools);
+    list(
+        &mut page,
         "Policies, each against those before it",
-        report.policies.iter().skip(1).flat_map(policy_lines),
+        &outline.policies,
     );
-    page.list("Warnings", report.warnings.iter().map(warning_line));
-    page.list("The plan is incomplete", &report.problems);
+    list(&mut page, "Warnings", &outline.warnings);
+    list(&mut page, "The plan is incomplete", &outline.problems);
     page.gap();
-    page.line(total(&report.changes));
+    outline.totals.iter().for_each(|line| page.line(line));
     page
 }
 
+fn list(page: &mut Page, heading: &str, lines: &[Line]) {
+    page.list(heading, lines.iter().map(|line| &line.text));
+}
+
 pub fn show_write(page: &mut Page, write: &Write) {
-    let (style, mark) = match write.action {
+    Writes::grouped([write])
+        .iter()
+        .for_each(|writes| show(page, writes));
+}
+
+fn show(page: &mut Page, writes: &Writes) {
+    let (style, mark) = match writes.action {
         Verb::Create => (GOOD, '+'),
         Verb::Update => (NOTABLE, '~'),
         Verb::Delete => (BAD, '-'),
     };
-    page.marked(
-        style,
-        format_args!("  {mark} {} ", write.action.word()),
-        format_args!("{} {}", write.kind, write.name),
-    );
-    for reason in &write.reasons {
-        match reason.subject.as_ref().filter(|_| write.id.is_some()) {
-            Some(subject) => page.line(format_args!("      {subject}: {}", reason.reason)),
-            None => page.line(format_args!("      {}", reason.reason)),
-        }
+    let mark = format_args!("  {mark} {} ", writes.action.word());
+    page.marked(style, mark, &writes.resources.text);
+    for reason in &writes.reasons {
+        page.line(format_args!("      {}", reason.text));
     }
-}
-
-fn waiting_line(waiting: &Reason) -> String {
-    match &waiting.subject {
-        Some(subject) => format!("{subject}: {}", waiting.reason),
-        None => waiting.reason.clone(),
+    for value in &writes.values {
+        page.marked(NOTABLE, "      ~ ", value);
     }
 }
 
@@ -68,71 +77,4 @@ pub fn total(writes: &[Write]) -> String {
         "{} to Azure and {in_cluster} to Kubernetes, in {steps}.",
         count(in_azure, "write")
     )
-}
-
-fn pool_line(pool: &PoolSummary) -> String {
-    let mut line = format!("{}: {}", pool.name, count(pool.members_now, "member"));
-    if !(pool.joins.is_empty() && pool.leaves.is_empty()) {
-        line += &format!(" now, {} after", pool.members_after);
-    }
-    for (word, nodes) in [
-        ("joining", &pool.joins),
-        ("leaving", &pool.leaves),
-        ("held", &pool.held),
-    ] {
-        if !nodes.is_empty() {
-            line += &format!("; {word}: {}", some_of(nodes));
-        }
-    }
-    line
-}
-
-fn policy_lines(policy: &PolicySummary) -> Vec<String> {
-    let mut lines: Vec<String> = policy
-        .error
-        .iter()
-        .map(|error| format!("fails: {error}"))
-        .collect();
-    for pool in &policy.pools {
-        lines.extend(
-            (!pool.adds.is_empty())
-                .then(|| format!("adds to {}: {}", pool.name, some_of(&pool.adds))),
-        );
-        lines.extend(
-            (!pool.removes.is_empty())
-                .then(|| format!("removes from {}: {}", pool.name, some_of(&pool.removes))),
-        );
-        lines.extend(pool.held_because.iter().map(|why| {
-            format!(
-                "has {} to {} held: {why}",
-                count(pool.held, "change"),
-                pool.name
-            )
-        }));
-    }
-    let said = |verb: &str, said: &Reason| format!("{verb} {}", waiting_line(said));
-    lines.extend(policy.placements.iter().map(|placed| {
-        let is_moved = !["refused: ", "closed: "]
-            .iter()
-            .any(|word| placed.reason.starts_with(word));
-        said(if is_moved { "moves" } else { "says of" }, placed)
-    }));
-    lines.extend(
-        policy
-            .warnings
-            .iter()
-            .map(|warning| said("warns of", warning)),
-    );
-    if lines.is_empty() {
-        lines.push("changes nothing".into());
-    }
-    let mode = if policy.mode == Mode::Monitor {
-        " (monitor)"
-    } else {
-        ""
-    };
-    lines
-        .into_iter()
-        .map(|line| format!("{}{mode} {line}", policy.name))
-        .collect()
 }

@@ -1,15 +1,18 @@
 //! What Azure does with a write, as far as the next plan can tell.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use super::placeholders::Placeholders;
 use crate::model::{
     Action, ArmJson, Change, Document, FRONTENDS, Family, Inventory, Kind, LoadBalancer,
-    POOL_ADDRESSES, POOLS, PoolEdit, Resource, ResourceId, Snapshot, Topology,
+    POOL_ADDRESSES, POOLS, PoolEdit, Resource, ResourceId, Snapshot, Text, Topology, lower,
 };
+
+/// By load balancer, then by name in lower case: a pool's new body, or `None` if it is deleted.
+type PoolWrites = BTreeMap<ResourceId, BTreeMap<Text, Option<Value>>>;
 
 #[derive(Default)]
 pub struct Effects {
@@ -22,17 +25,38 @@ impl Effects {
         self.written.contains(id)
     }
 
-    pub fn apply(&mut self, snapshot: &mut Snapshot, Change { target, action, .. }: &Change) {
+    /// The pools of one load balancer are stored together, since each store parses all of it.
+    pub fn apply(&mut self, snapshot: &mut Snapshot, changes: &[Change]) {
+        let mut pools = PoolWrites::default();
+        for change in changes {
+            self.apply_one(snapshot, change, &mut pools);
+        }
+        for (load_balancer, written) in pools {
+            put_pools(&mut snapshot.azure, &load_balancer, written);
+        }
+    }
+
+    fn apply_one(&mut self, snapshot: &mut Snapshot, change: &Change, pools: &mut PoolWrites) {
+        let Change { target, action, .. } = change;
+        let mut put_pool = |id: &ResourceId, body| {
+            let written = pools.entry(id.lock()).or_default();
+            written.insert(lower(id.name()), body);
+        };
         self.written.insert(target.clone());
         let body = match action {
             Action::EditPools(edits) => return snapshot.azure.edit_pools(target, edits),
-            Action::MigratePools(pools) => return migrate(snapshot, target, pools),
+            Action::MigratePools(names) => {
+                for id in names.iter().map(|name| target.child(POOLS, name)) {
+                    put_pool(&id, Some(migrate(snapshot, &id)));
+                }
+                return;
+            }
             Action::Create(body) | Action::Update(body) => Some(as_returned(target, body.clone())),
             Action::Delete => None,
         };
         let azure = &mut snapshot.azure;
         match (target.kind(), body) {
-            (Kind::Pool, body) => put_pool(azure, target, body),
+            (Kind::Pool, body) => put_pool(target, body),
             (Kind::LoadBalancer, body) => self.put_load_balancer(azure, target, body),
             (Kind::PublicIp, Some(body)) => self.put_public_ip(azure, target, body),
             (_, Some(body)) => {
@@ -135,51 +159,43 @@ fn store(azure: &mut Inventory, id: &ResourceId, json: Value, old: Option<&LoadB
         id: id.clone(),
         json,
     });
+    let old_pools = old.iter().flat_map(|old| &old.pools);
+    let members: FxHashMap<_, _> = old_pools.map(|old| (&old.id, &old.nic_members)).collect();
     for pool in &mut new.pools {
-        pool.nic_members = old
-            .and_then(|old| old.pool(pool.id.name()))
-            .map(|old| old.nic_members.clone())
-            .unwrap_or_default();
+        pool.nic_members = members.get(&pool.id).copied().cloned().unwrap_or_default();
     }
     azure.load_balancers.insert(id.clone(), new.into());
 }
 
-fn put_pool(azure: &mut Inventory, id: &ResourceId, body: Option<Value>) {
-    let Some(old) = id
-        .parent()
-        .and_then(|parent| azure.load_balancers.get(&parent))
-        .cloned()
-    else {
+fn put_pools(azure: &mut Inventory, id: &ResourceId, written: BTreeMap<Text, Option<Value>>) {
+    let Some(old) = azure.load_balancers.get(id).cloned() else {
         return;
     };
     let mut json = old.document.json.clone();
     let pools = json.list_mut(POOLS);
-    pools.retain(|pool| !pool["name"].text().eq_ignore_ascii_case(id.name()));
-    pools.extend(body);
-    store(azure, old.id(), json, Some(&old));
+    pools.retain(|pool| !written.contains_key(&lower(pool["name"].text())));
+    pools.extend(written.into_values().flatten());
+    store(azure, id, json, Some(&old));
 }
 
-/// Each NIC member becomes an address in the same pool.
-fn migrate(snapshot: &mut Snapshot, balancer: &ResourceId, pools: &[String]) {
-    for name in pools {
-        let id = balancer.child(POOLS, name);
-        let topology = Topology::new(snapshot);
-        let addresses = topology.hosts.iter().filter_map(|host| {
-            let family = host.holder?.configs.iter().find(|config| config.pools.contains(&id))?.family;
-            Some(json!({"name": host.node.name(), "properties": {"ipAddress": host.node.internal_ip(family)?}}))
-        });
-        let network = json!({"id": snapshot.settings.virtual_network});
-        let body = json!({"properties": {"virtualNetwork": network, POOL_ADDRESSES: addresses.collect::<Value>()}});
-        let azure = &mut snapshot.azure;
-        let members: Vec<ResourceId> = azure
-            .holders
-            .values()
-            .filter(|held| held.is_in(&id))
-            .map(|held| held.id.clone())
-            .collect();
-        for member in members {
-            azure.edit_pools(&member, &[PoolEdit::Leave { pool: id.clone() }]);
-        }
-        put_pool(azure, &id, Some(as_returned(&id, body)));
+/// Takes the NIC members out of the pool, and returns a body that lists their addresses.
+fn migrate(snapshot: &mut Snapshot, id: &ResourceId) -> Value {
+    let topology = Topology::new(snapshot);
+    let addresses = topology.hosts.iter().filter_map(|host| {
+        let family = host.holder?.configs.iter().find(|config| config.pools.contains(id))?.family;
+        Some(json!({"name": host.node.name(), "properties": {"ipAddress": host.node.internal_ip(family)?}}))
+    });
+    let network = json!({"id": snapshot.settings.virtual_network});
+    let body = json!({"properties": {"virtualNetwork": network, POOL_ADDRESSES: addresses.collect::<Value>()}});
+    let azure = &mut snapshot.azure;
+    let members: Vec<ResourceId> = azure
+        .holders
+        .values()
+        .filter(|held| held.is_in(id))
+        .map(|held| held.id.clone())
+        .collect();
+    for member in members {
+        azure.edit_pools(&member, &[PoolEdit::Leave { pool: id.clone() }]);
     }
+    as_returned(id, body)
 }

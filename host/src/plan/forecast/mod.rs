@@ -1,8 +1,11 @@
 //! Every change that the controller would make. A plan holds only those that are possible now, so this applies them to
 //! a copy of the snapshot and plans again until nothing is left.
 
+mod differences;
 mod effects;
+mod losses;
 mod placeholders;
+mod reach;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +15,12 @@ use std::{
 };
 
 use self::effects::Effects;
-pub use self::placeholders::without_placeholders;
+pub use self::{
+    differences::Difference,
+    losses::{Consequences, Danger, Loss},
+    placeholders::without_placeholders,
+    reach::Obstacle,
+};
 use crate::model::{
     Change, ClusterChange, Decision, Freshness, Held, Kind, Notice, Read, ResourceId, Snapshot,
     Text, Topology, Wants,
@@ -45,6 +53,10 @@ pub struct Forecast {
 pub struct Step {
     pub changes: Vec<Change>,
     pub cluster_changes: Vec<ClusterChange>,
+    /// One list for each of `changes`.
+    pub differences: Vec<Vec<Difference>>,
+    /// One list for each of `cluster_changes`.
+    pub cluster_differences: Vec<Vec<Difference>>,
 }
 
 impl Forecast {
@@ -60,11 +72,8 @@ impl Forecast {
                 (plan.notices, plan.unfinished, plan.held);
             future.now = future.now.saturating_add(TICK).unwrap_or(future.now);
             let reread = forecast.read_again(&mut future, plan.wants, &effects);
-            let step = Step {
-                changes: independent(plan.changes),
-                cluster_changes: plan.cluster_changes,
-            };
-            if step.changes.is_empty() && step.cluster_changes.is_empty() {
+            let (changes, cluster_changes) = (independent(plan.changes), plan.cluster_changes);
+            if changes.is_empty() && cluster_changes.is_empty() {
                 match plan.revisit_at.filter(|at| *at <= horizon) {
                     _ if reread => {}
                     Some(soon) => future.now = future.now.max(soon),
@@ -77,13 +86,18 @@ impl Forecast {
                 }
                 continue;
             }
-            for change in &step.changes {
-                effects.apply(&mut future, change);
+            let differences = differences::of_changes(&future.azure, &changes);
+            effects.apply(&mut future, &changes);
+            let mut cluster_differences = Vec::new();
+            for change in &cluster_changes {
+                cluster_differences.push(differences::of_applying(change, &mut future));
             }
-            for change in &step.cluster_changes {
-                change.apply(&mut future.cluster, future.now);
-            }
-            forecast.steps.push(step);
+            forecast.steps.push(Step {
+                changes,
+                cluster_changes,
+                differences,
+                cluster_differences,
+            });
         }
         forecast
     }

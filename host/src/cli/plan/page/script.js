@@ -1,26 +1,17 @@
 // Shows the plan a page at a time, so that its size does not matter. Text only ever goes into text nodes.
 
 /**
- * @typedef {{service?: string, node?: string}} About
- * @typedef {About & {reason: string}} Reason
- * @typedef {{step: number, action: string, kind: string, name: string, id?: string, reasons: Reason[]}} Write
- * @typedef {{name: string, services: string[], membersNow: number, membersAfter: number}} Pool
- * @typedef {{name: string, adds: string[], removes: string[], held: number}} Effect
- * @typedef {{name: string, mode: string, error: ?string, pools: Effect[], placements: Reason[]}} Policy
+ * @typedef {{text: string, names: string[]}} Line
+ * @typedef {{step: number, action: string, resources: Line, reasons: Line[], values: string[]}} Writes
+ * @typedef {Record<typeof LISTS[number], Line[]> & {changes: Writes[], totals: string[]}} Outline
  * @typedef {{membership: string, why: {policy: string, reason: string}, held: ?string}} Verdict
- * @typedef {{members: number[], unable: number[], listed: [number, number][], rest: number}} Cells
- * @typedef {Pool & {members: Set<number>, unable: Set<number>, listed: Map<number, number>, rest: number}} Column
- * @typedef {object} Report
- * @property {string} cluster
- * @property {string} time
- * @property {Write[]} changes
- * @property {Pool[]} pools
- * @property {Policy[]} policies
- * @property {(Reason & {message: string})[]} warnings
- * @property {Reason[]} waiting
- * @property {string[]} problems
+ * @typedef {{name: string, services: string[], removed: boolean, rest: number}} Pool
+ * @typedef {Pool & {members: number[], joins: number[], leaves: number[], listed: [number, number][]}} Cells
+ * @typedef {Pool & {members: Set<number>, joins: Set<number>, leaves: Set<number>, listed: Map<number, number>}} Column
+ * @typedef {{nodes: [string, string][], pools: Cells[], verdicts: Verdict[]}} Grid
  */
 
+const LISTS = /** @type {const} */ (["dangers", "problems", "preview", "waiting", "warnings", "pools", "policies"]);
 const ROWS = 100;
 const COLUMNS = 20;
 const STATES = { member: "member", out: "out", joins: "+ joins", leaves: "− leaves", held: "! held" };
@@ -28,16 +19,16 @@ const STATES = { member: "member", out: "out", joins: "+ joins", leaves: "− le
 /** @param {string} id */
 const byId = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
 
-/** @type {{report: Report, total: string, grid: {nodes: [string, string][], pools: Cells[], verdicts: Verdict[]}}} */
-const { report, total, grid } = JSON.parse(byId("data").textContent ?? "");
+/** @type {{cluster: string, time: string, outline: Outline, grid: Grid}} */
+const { cluster, time, outline, grid } = JSON.parse(byId("data").textContent ?? "");
 
 /** @type {Column[]} */
-const columns = grid.pools.map(({ members, unable, listed, rest }, index) => ({
-  ...report.pools[index],
-  members: new Set(members),
-  unable: new Set(unable),
-  listed: new Map(listed),
-  rest,
+const columns = grid.pools.map((pool) => ({
+  ...pool,
+  members: new Set(pool.members),
+  joins: new Set(pool.joins),
+  leaves: new Set(pool.leaves),
+  listed: new Map(pool.listed),
 }));
 
 /**
@@ -51,8 +42,14 @@ function make(tag, children, properties) {
   return element;
 }
 
-/** @param {About} about */
-const subject = ({ service, node }) => (service ? `service ${service}: ` : node ? `node ${node}: ` : "");
+/**
+ * A line that names only some of what it is about opens to show all.
+ * @param {Line} line
+ */
+function makeLine({ text, names }) {
+  if (names.every((name) => text.includes(name))) return make("div", [text]);
+  return make("details", [make("summary", [text]), make("small", [names.join(", ")])]);
+}
 
 /**
  * Whether any of the texts holds what a search box has in it.
@@ -66,11 +63,11 @@ function matcher(id) {
 
 /**
  * @param {string} id
- * @param {string[]} lines
+ * @param {Line[]} lines
  */
 function showList(id, lines) {
   byId(id).hidden = lines.length === 0;
-  const items = lines.map((line) => make("li", [line]));
+  const items = lines.map((line) => make("li", [makeLine(line)]));
   byId(id).append(make("ul", items));
 }
 
@@ -113,10 +110,10 @@ const verdictOf = (column, node) => grid.verdicts[column.listed.get(node) ?? col
  * @returns {keyof typeof STATES}
  */
 function stateOf(column, node) {
-  const { membership, held } = verdictOf(column, node);
-  if (held) return "held";
-  if (column.members.has(node)) return membership === "leave" ? "leaves" : "member";
-  return membership === "join" && !column.unable.has(node) ? "joins" : "out";
+  if (column.joins.has(node)) return "joins";
+  if (column.leaves.has(node)) return "leaves";
+  if (verdictOf(column, node).held) return "held";
+  return column.members.has(node) ? "member" : "out";
 }
 
 /**
@@ -125,10 +122,15 @@ function stateOf(column, node) {
  */
 function cell(column, node) {
   const state = stateOf(column, node);
-  const { why, held } = verdictOf(column, node);
-  const rail = held ? ` It stays ${column.members.has(node) ? "in" : "out"}, held by a guard rail: ${held}` : "";
-  const lack = column.unable.has(node) ? " But it has no machine or address to join with." : "";
-  const title = `${grid.nodes[node][0]} in ${column.name}. Policy ${why.policy}: ${why.reason}.${rail}${lack}`;
+  const { membership, why, held } = verdictOf(column, node);
+  const stays = `It stays ${column.members.has(node) ? "in" : "out"}`;
+  let outcome = "";
+  if (column.removed) outcome = " The pool is removed.";
+  else if (state === "held") outcome = ` ${stays}, held by a guard rail: ${held}`;
+  else if (membership === (state === "out" ? "join" : "leave") && state !== "leaves") {
+    outcome = ` ${stays} all the same; see what waits, and the warnings.`;
+  }
+  const title = `${grid.nodes[node][0]} in ${column.name}. Policy ${why.policy}: ${why.reason}.${outcome}`;
   const button = make("button", [STATES[state]], { className: `cell ${state}`, title });
   button.addEventListener("click", () => {
     document.querySelector(".chosen")?.classList.remove("chosen");
@@ -143,9 +145,10 @@ function cell(column, node) {
  * @param {number[]} nodes
  */
 function drawGrid(shown, nodes) {
-  const headings = shown.map(({ name, services, membersNow, membersAfter }) => {
+  const headings = shown.map(({ name, services, removed, members, joins, leaves }) => {
     const users = services.length === 1 ? services[0] : `${services.length} Services`;
-    const counts = make("small", [`${membersNow} → ${membersAfter} members`]);
+    const after = members.size + joins.size - leaves.size;
+    const counts = make("small", [removed ? "removed" : `${members.size} → ${after} members`]);
     return make("th", [name, make("small", [users]), counts], { scope: "col", title: services.join("\n") });
   });
   const rows = nodes.map((node) => {
@@ -176,51 +179,33 @@ function filterGrid() {
   });
 }
 
-/** @param {Write} write */
-const reasonsOf = ({ id, reasons }) => reasons.map((reason) => (id ? subject(reason) : "") + reason.reason);
+/** @param {Writes} writes */
+function changeRow({ step, action, resources, reasons, values }) {
+  const changed = values.map((value) => make("code", [value.replace(" -> ", " → ")]));
+  return make("tr", [
+    make("td", [String(step)]),
+    make("td", [action], { className: action }),
+    make("td", [makeLine(resources)]),
+    make("td", [make("div", [...reasons.map(makeLine), ...changed])], { className: "reasons" }),
+  ]);
+}
 
 function filterChanges() {
   const matches = matcher("change-filter");
-  const changes = report.changes.filter((write) => matches([`${write.kind} ${write.name}`, ...reasonsOf(write)]));
+  const changes = outline.changes.filter(
+    ({ resources, reasons, values }) =>
+      matches(values) || [resources, ...reasons].some(({ text, names }) => matches([text]) || matches(names)),
+  );
   paginate("change-pager", "Changes", changes, ROWS, (page) => {
-    const headings = ["Step", "Action", "Resource", "Why"].map((name) => make("th", [name]));
-    const rows = page.map((write) =>
-      make("tr", [
-        make("td", [String(write.step)]),
-        make("td", [write.action], { className: write.action }),
-        make("td", [`${write.kind} ${write.name}`], { title: write.id ?? "" }),
-        make("td", [reasonsOf(write).join("\n")], { className: "reasons" }),
-      ]),
-    );
-    byId("change-list").replaceChildren(make("tr", headings), ...rows);
+    const headings = ["Step", "Action", "Resource", "Reasons and values"].map((name) => make("th", [name]));
+    byId("change-list").replaceChildren(make("tr", headings), ...page.map(changeRow));
   });
 }
 
-/** @param {Policy} policy */
-function describePolicy({ name, mode, error, pools, placements }) {
-  /** @param {(effect: Effect) => number} count */
-  const sum = (count) => pools.reduce((before, effect) => before + count(effect), 0);
-  const effects = [
-    `members added: ${sum((effect) => effect.adds.length)}`,
-    `removed: ${sum((effect) => effect.removes.length)}`,
-    `held: ${sum((effect) => effect.held)}`,
-    `Services moved: ${placements.length}`,
-  ];
-  return `${name} (${mode}): ${error ?? effects.join(", ")}`;
-}
-
-document.title = byId("title").textContent = `Plan for ${report.cluster}`;
-byId("total").textContent = `${total} As of ${report.time.slice(0, 19).replace("T", " ")} UTC.`;
-showList("problems", report.problems);
-showList(
-  "waiting",
-  report.waiting.map((held) => subject(held) + held.reason),
-);
-showList(
-  "warnings",
-  report.warnings.map((warning) => subject(warning) + warning.message),
-);
-showList("policies", report.policies.slice(1).map(describePolicy));
+document.title = byId("title").textContent = `Plan for ${cluster}`;
+byId("time").textContent = `As of ${time.slice(0, 19).replace("T", " ")} UTC`;
+byId("totals").textContent = [...outline.totals].reverse().join(" ");
+for (const id of LISTS) showList(id, outline[id]);
 
 // Among many nodes, those that change are what the reader came for.
 const changesAny = [...grid.nodes.keys()].some((node) =>
@@ -230,6 +215,6 @@ if (grid.nodes.length > ROWS && changesAny) byId("state-filter").value = "joins 
 for (const id of ["node-filter", "pool-filter", "state-filter"]) byId(id).addEventListener("input", filterGrid);
 filterGrid();
 
-byId("changes").hidden = report.changes.length === 0;
+byId("changes").hidden = outline.changes.length === 0;
 byId("change-filter").addEventListener("input", filterChanges);
 filterChanges();

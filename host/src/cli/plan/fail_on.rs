@@ -1,0 +1,102 @@
+//! `--fail-on`: what in a plan is to fail a pull request.
+
+use std::collections::BTreeSet;
+
+use super::{overlay::Preview, report::Report};
+use crate::{
+    cli::{page::count, survey::Survey},
+    model::Topology,
+    policy::Mode,
+};
+
+#[derive(clap::Args)]
+pub struct FailOn {
+    /// Exit with status 1 if the plan has any of these
+    #[arg(long, value_name = "WHAT,...", value_delimiter = ',', help_heading = None::<&str>)]
+    fail_on: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+enum Condition {
+    /// A resource is deleted, or a Service loses its address, its traffic or a restriction
+    Destroy,
+    /// A change still waits at the end, a guard rail holds one, or a Service is refused
+    Held,
+    /// Anything is warned of
+    Warning,
+}
+
+#[allow(dead_code)]
+impl FailOn {
+    pub fn has_warnings(&self) -> bool {
+        self.fail_on.contains(&Condition::Warning)
+    }
+
+    /// A line for each condition that the survey's plan meets.
+    pub fn failures_in(&self, survey: &Survey) -> Vec<String> {
+        if self.fail_on.is_empty() {
+            return Vec::new();
+        }
+        let topology = Topology::new(&survey.snapshot);
+        let evaluation = survey.chain.evaluate(&topology);
+        let (present, preview) = (&survey.snapshot, Preview::default());
+        self.failures(&Report::new(
+            survey,
+            &topology,
+            &evaluation,
+            present,
+            preview,
+        ))
+    }
+
+    pub(super) fn failures(&self, report: &Report) -> Vec<String> {
+        let mut failures = Vec::new();
+        for condition in BTreeSet::from_iter(&self.fail_on) {
+            let (name, mut found) = condition.counts(report);
+            found.retain(|(number, ..)| *number > 0);
+            let found = found
+                .iter()
+                .map(|(number, noun, state)| format!("{}{state}", count(*number, noun)));
+            let found = Vec::from_iter(found).join(", ");
+            if !found.is_empty() {
+                failures.push(format!("--fail-on {name}: the plan has {found}"));
+            }
+        }
+        failures
+    }
+}
+
+impl Condition {
+    /// Its name, and how many there are of each thing that meets it.
+    fn counts(self, report: &Report) -> (&'static str, Vec<(usize, &'static str, &'static str)>) {
+        match self {
+            Self::Destroy => {
+                let services =
+                    BTreeSet::from_iter(report.dangers.iter().map(|danger| &danger.service));
+                let counts = vec![
+                    (report.summary.destroy, "resource", " to destroy"),
+                    (services.len(), "Service", " in danger"),
+                ];
+                ("destroy", counts)
+            }
+            Self::Held => {
+                let members: usize = report.pools.iter().map(|pool| pool.held.len()).sum();
+                let enforced = report
+                    .policies
+                    .iter()
+                    .filter(|policy| policy.mode == Mode::Enforce);
+                let closures: usize = enforced.map(|policy| policy.held_closures).sum();
+                let counts = vec![
+                    (report.waiting.len(), "change", " waiting"),
+                    (members + closures, "change", " held by a guard rail"),
+                    (report.refused.len(), "Service", " refused"),
+                ];
+                ("held", counts)
+            }
+            Self::Warning => {
+                let warnings = report.warnings.len() + report.preview.warnings.len();
+                ("warning", vec![(warnings, "warning", "")])
+            }
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The chain as it would be with the PoolPolicies of the manifests. A candidate that the controller would reject is an
+//! error, since the controller would then go on as before.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use super::{Applied, Preview};
+use crate::{
+    cli::page::some_of,
+    cluster::{
+        Client,
+        pool_policy::{ConfigMapKey, PoolPolicySpec},
+    },
+    controller::policies::{fetch_once, unloaded},
+    input::manifests::{convert, remove_nulls},
+    model::{ArmJson, Text},
+    policy::{Chain, Link, Program},
+    snapshot_file::SavedLink,
+};
+
+#[derive(Default)]
+pub struct Policies {
+    specs: BTreeMap<String, PoolPolicySpec>,
+    /// The `binaryData` of each ConfigMap, by `namespace/name`.
+    config_maps: BTreeMap<String, Value>,
+}
+
+impl Policies {
+    pub fn add(&mut self, object: &Value) -> Result<()> {
+        let mut given = object["spec"].clone();
+        remove_nulls(&mut given);
+        let mut spec: PoolPolicySpec = convert(&given).context("spec")?;
+        spec.settings = object["spec"]["settings"].clone();
+        if let Some(path) = unread_key(&given, &serde_json::to_value(&spec)?) {
+            bail!("unknown key `spec.{path}`; `kubectl explain poolpolicy.spec` lists the keys");
+        }
+        let source = &spec.source;
+        let given = [
+            source.builtin.is_some(),
+            source.config_map.is_some(),
+            source.oci.is_some(),
+        ];
+        ensure!(
+            given.iter().filter(|is_given| **is_given).count() == 1,
+            "spec.source must give exactly one of builtin, configMap and oci"
+        );
+        self.specs
+            .insert(object["metadata"]["name"].text().into(), spec);
+        Ok(())
+    }
+
+    pub fn add_config_map(&mut self, name: String, object: &Value) {
+        self.config_maps.insert(name, object["binaryData"].clone());
+    }
+
+    pub async fn change_chain(
+        &self,
+        chain: &Chain,
+        without: &[String],
+        client: Option<&Client>,
+        preview: &mut Preview,
+    ) -> Result<Chain> {
+        let mut links = chain.links().to_vec();
+        for name in without {
+            let names: Vec<&Text> = chain.links().iter().map(|link| &link.name).collect();
+            ensure!(
+                names.iter().any(|known| known.as_str() == name),
+                "--without: there is no policy {name}; the chain has: {}",
+                some_of(&names)
+            );
+            links.retain(|link| *link.name != **name);
+            preview.add("PoolPolicy", name, Applied::Deleted);
+        }
+        for (name, spec) in &self.specs {
+            let position = links.iter().position(|link| *link.name == **name);
+            let old = position.map(|position| links.remove(position));
+            let new = (self
+                .candidate(name, spec, old.as_ref(), client, preview)
+                .await)
+                .with_context(|| format!("PoolPolicy {name}"))?;
+            let action = match &old {
+                Some(old) if is_same(old, &new) => Applied::Unchanged,
+                Some(_) => Applied::Configured,
+                None => Applied::Created,
+            };
+            preview.add("PoolPolicy", name, action);
+            let runs_later = |link: &Link| (link.order, &link.name) > (new.order, &new.name);
+            let position = links.iter().position(runs_later).unwrap_or(links.len());
+            links.insert(position, new);
+        }
+        self.warn_of_unused_components(preview);
+        Ok(Chain::new(links))
+    }
+
+    async fn candidate(
+        &self,
+        name: &str,
+        spec: &PoolPolicySpec,
+        old: Option<&Link>,
+        client: Option<&Client>,
+        preview: &mut Preview,
+    ) -> Result<Link> {
+        let in_force = old.and_then(|old| old.program.clone().ok());
+        let program = self.program(name, spec, in_force, client).await?;
+        if let Some(pin) = spec.pinned_digest().filter(|pin| *pin != program.digest) {
+            bail!(
+                "the source holds {}, but spec.sha256 asks for {pin}; correct one of them",
+                program.digest
+            );
+        }
+        let mut link = unloaded(name, spec, String::new());
+        let has_settings =
+            |old: &&Link| old.settings.as_object().is_some_and(|all| !all.is_empty());
+        if let Some(old) = old.filter(has_settings).filter(|_| spec.settings.is_null()) {
+            link.settings = old.settings.clone();
+            preview.warnings.push(format!(
+                "policy {name}: planned with the settings in use, since the manifest has none. `kubectl apply` removes \
+                 them if an earlier apply set them, so copy them into the manifest, or write `settings: {{}}`"
+            ));
+        }
+        (program.validate(&link.settings))
+            .map_err(|problem| anyhow!("it refuses its settings: {problem}"))?;
+        link.program = Ok(program);
+        Ok(link)
+    }
+
+    /// `in_force` may have come from `--policy`, which is how to give a component offline.
+    async fn program(
+        &self,
+        name: &str,
+        spec: &PoolPolicySpec,
+        in_force: Option<Arc<Program>>,
+        client: Option<&Client>,
+    ) -> Result<Arc<Program>> {
+        if let Some(built_in) = &spec.source.builtin {
+            return Ok(Program::built_in(built_in)?);
+        }
+        if let Some(source) = &spec.source.config_map
+            && let Some(data) = self.config_maps.get(&source.object.to_string())
+        {
+            return component(source, data);
+        }
+        let pin = spec.pinned_digest();
+        match (in_force, client) {
+            (Some(program), _) if pin.as_ref() == Some(&program.digest) => Ok(program),
+            (_, Some(client)) => fetch_once(client, spec).await,
+            (Some(program), None) if pin.is_none() && program.built_in.is_none() => Ok(program),
+            (_, None) => bail!(
+                "a snapshot holds no components; give its ConfigMap with -f too, or the component with --policy {name}=FILE"
+            ),
+        }
+    }
+
+    /// A policy that follows such a ConfigMap would change, and a chain does not say which one does.
+    fn warn_of_unused_components(&self, preview: &mut Preview) {
+        for (name, data) in &self.config_maps {
+            let mut sources = (self.specs.values()).flat_map(|spec| &spec.source.config_map);
+            if sources.any(|source| source.object.to_string() == *name) {
+                continue;
+            }
+            let mut keys = data.as_object().into_iter().flat_map(|all| all.keys());
+            if keys.any(|key| key.ends_with(".wasm")) {
+                preview.warnings.push(format!(
+                    "ConfigMap {name} is left out, since no PoolPolicy in the manifests names it; give its PoolPolicy too"
+                ));
+            } else {
+                preview.ignored.insert("ConfigMap".into());
+            }
+        }
+    }
+}
+
+fn component(ConfigMapKey { object, key }: &ConfigMapKey, data: &Value) -> Result<Arc<Program>> {
+    let text = data[key].as_str().with_context(|| {
+        format!("ConfigMap {object} has no key {key} in its binaryData; make it with `poolkeeper policy manifest`")
+    })?;
+    let bytes = (BASE64_STANDARD.decode(text.replace('\n', "")))
+        .with_context(|| format!("{key} of ConfigMap {object} is not base64"))?;
+    Program::load(&bytes).with_context(|| format!("cannot load {key} of ConfigMap {object}"))
+}
+
+fn is_same(old: &Link, new: &Link) -> bool {
+    let saved = |link: &Link| serde_json::to_value(SavedLink::from(link)).ok();
+    saved(old) == saved(new)
+}
+
+/// The path of a key that was given and that parsing left out. Defaults such as `false` are never written back.
+fn unread_key(given: &Value, read: &Value) -> Option<String> {
+    for (key, value) in given.as_object()? {
+        match read.get(key) {
+            None if *value == false => {}
+            None => return Some(key.clone()),
+            Some(read) => {
+                if let Some(path) = unread_key(value, read) {
+                    return Some(format!("{key}.{path}"));
+                }
+            }
+        }
+    }
+    None
+}

@@ -1,0 +1,54 @@
+//! Each pool's members now, and when the plan's steps are done.
+
+use serde::Serialize;
+
+use crate::model::{PoolDecision, ResourceId, Text, Topology};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolSummary {
+    pub name: String,
+    pub id: ResourceId,
+    pub services: Vec<Text>,
+    pub created: bool,
+    pub removed: bool,
+    pub members_now: usize,
+    pub members_after: usize,
+    pub joins: Vec<Text>,
+    pub leaves: Vec<Text>,
+    pub held: Vec<Text>,
+}
+
+impl PoolSummary {
+    /// `after` is sorted, and `None` if the pool will not exist.
+    pub fn new(topology: &Topology, decided: &PoolDecision, after: Option<&Vec<Text>>) -> Self {
+        let pool = &decided.pool;
+        let name = |node: &u32| topology.hosts[*node as usize].node.name().clone();
+        let only_in = |these: &[Text], those: &[Text]| {
+            let others = these
+                .iter()
+                .filter(|node| those.binary_search(node).is_err());
+            others.cloned().collect()
+        };
+        let (will_exist, after) = (after.is_some(), after.map_or(&[][..], Vec::as_slice));
+        let now: Vec<Text> = pool.members.iter().map(name).collect();
+        // A pool that is frozen holds every node of the cluster. Its members are named, and not all the others.
+        let listed = decided.listed.iter().map(|(node, _)| node);
+        let mut held: Vec<&u32> = listed.chain(&pool.members).collect();
+        held.retain(|node| decided.verdict(**node).held.is_some());
+        held.sort_unstable();
+        held.dedup();
+        Self {
+            name: pool.id.short_name(),
+            id: pool.id.clone(),
+            services: pool.services.clone(),
+            created: will_exist && !pool.exists,
+            removed: pool.exists && !will_exist,
+            members_now: now.len(),
+            members_after: after.len(),
+            joins: only_in(after, &now),
+            leaves: only_in(&now, after),
+            held: held.into_iter().map(name).collect(),
+        }
+    }
+}
