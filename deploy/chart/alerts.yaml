@@ -2,7 +2,7 @@ groups:
   - name: poolkeeper
     rules:
       - alert: PoolkeeperNoLeader
-        expr: max by (job) (poolkeeper_leader) == 0 or absent(poolkeeper_leader)
+        expr: (max by (job) (poolkeeper_leader) == 0 unless max by (job) (poolkeeper_shadow) == 1) or absent(poolkeeper_leader)
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -78,4 +78,22 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The newest azure.json is invalid, and the next restart will fail. The log gives the cause.
+          summary: The newest azure.json is not in force, and a restart would try it. The log gives the cause.
+      - alert: PoolkeeperPaused
+        expr: max by (job) (poolkeeper_paused) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: All writes are paused. To resume, delete Service kube-system/poolkeeper-pause.
+      - alert: PoolkeeperServicesPaused
+        expr: max by (job) (poolkeeper_paused_services) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Services have the annotation poolkeeper.io/paused, and do not follow their manifests.
+      - alert: PoolkeeperShadowDiffers
+        expr: max by (job, kind) (poolkeeper_shadow_differences{kind!="own_tags"}) > 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: In shadow mode, differences of kind {{ $labels.kind }} last. The log names each.

@@ -28,7 +28,8 @@ const MAX_PAGES: usize = 10_000;
 #[derive(Clone)]
 pub struct Arm {
     pub(super) shared: Arc<Shared>,
-    pub(super) fence: Fence,
+    /// A write is sent only while all are open.
+    pub(super) fences: Arc<[Fence]>,
     pub(super) is_urgent: bool,
 }
 
@@ -105,15 +106,15 @@ impl Arm {
         };
         Ok(Self {
             shared: Arc::new(shared),
-            fence: Fence::open(),
+            fences: Arc::default(),
             is_urgent: false,
         })
     }
 
-    /// A client that sends no write while the fence is closed.
+    /// A client that sends no write while this fence, or one that it has already, is closed.
     pub fn fenced(&self, fence: Fence) -> Self {
         Self {
-            fence,
+            fences: self.fences.iter().cloned().chain([fence]).collect(),
             ..self.clone()
         }
     }

@@ -12,7 +12,7 @@ use super::{
     route::{Route, Verb},
     transport::send_in_time,
 };
-use crate::{backoff::Backoff, telemetry::metrics};
+use crate::{backoff::Backoff, model::Fence, telemetry::metrics};
 
 const RETRIES: u32 = 3;
 const AFTER_FAILURE: Backoff = Backoff::millis(700, 30_000);
@@ -166,7 +166,7 @@ impl Arm {
     }
 
     fn check_fence(&self, is_write: bool) -> Result<(), AttemptError> {
-        match is_write && !self.fence.is_open() {
+        match is_write && !self.fences.iter().all(Fence::is_open) {
             true => Err(AttemptError::Final(ArmError::unsent(
                 "Fenced",
                 "this process may not write to Azure",

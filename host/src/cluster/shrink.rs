@@ -6,7 +6,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Observed;
 use crate::model::{
-    Metadata, Node, ProviderId, Service, Text,
+    Labels, Metadata, Node, ProviderId, Service, Text,
     service::{ServiceManifest, ServiceSpec},
 };
 
@@ -56,7 +56,13 @@ impl Watched for ServiceManifest {
         &mut self.metadata
     }
 
-    fn shrink(self) -> Observed {
+    fn shrink(mut self) -> Observed {
+        // Nothing in Azure depends on what such a Service asks, and most of a cluster's are such.
+        if self.spec.kind.as_str() != "LoadBalancer" && self.metadata.finalizers.is_empty() {
+            self.spec.ports = Vec::new();
+            self.metadata.labels = Labels::default();
+            self.metadata.annotations = Labels::default();
+        }
         Observed::Service(Service::from(self).into())
     }
 
@@ -163,5 +169,31 @@ impl Watched for EndpointSlice {
             endpoints: None,
         }
         .shrink()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_service_that_cannot_have_anything_in_azure_keeps_no_ports_or_annotations() {
+        for (kind, finalizers, is_kept) in [
+            ("ClusterIP", json!([]), false),
+            ("ClusterIP", json!(["example.com/cleanup"]), true),
+            ("LoadBalancer", json!([]), true),
+        ] {
+            let metadata = json!({"annotations": {"key": "value"}, "finalizers": finalizers});
+            let manifest =
+                json!({"metadata": metadata, "spec": {"type": kind, "ports": [{"port": 80}]}});
+            let manifest: ServiceManifest = serde_json::from_value(manifest).unwrap();
+            let Observed::Service(service) = manifest.shrink() else {
+                panic!("it is no longer a Service")
+            };
+            assert_eq!(service.options.ports.len(), usize::from(is_kept));
+            assert_eq!(service.metadata.annotations.is_empty(), !is_kept);
+        }
     }
 }

@@ -21,7 +21,7 @@ use super::{
     range_claims::RangeClaims,
     shrink::Watched,
 };
-use crate::model::{ClusterChange, ClusterEdit, Fence, Node, Subject};
+use crate::model::{ClusterChange, ClusterEdit, Fence, Node, Subject, service::PROGRAMMED};
 
 /// Bounds connections, not the rate: the API server's own fairness does that.
 const CONCURRENCY: usize = 16;
@@ -116,11 +116,12 @@ impl Writer {
             Api::<core::Service>::namespaced(self.client.clone(), namespace),
             parameters(),
         );
-        let set_ingress = async |ingress: Value| {
-            let patch = json!({"metadata": {"uid": change.uid}, "status": {"loadBalancer": {"ingress": ingress}}});
+        // A strategic patch replaces the addresses, and merges conditions by their type.
+        let patch_status = async |status: Value| {
+            let patch = json!({"metadata": {"uid": change.uid}, "status": status});
             within(
                 TIMEOUT,
-                services.patch_status(name, &parameters, &Patch::Merge(patch)),
+                services.patch_status(name, &parameters, &Patch::Strategic(patch)),
             )
             .await
         };
@@ -137,16 +138,22 @@ impl Writer {
                 edit_finalizers("finalizers", finalizer).await?
             }
             ClusterEdit::SetIngress(addresses) => {
-                set_ingress(
-                    addresses
-                        .iter()
-                        .map(|address| json!({"ip": address}))
-                        .collect(),
-                )
-                .await?
+                let ingress: Value = addresses.iter().map(|ip| json!({"ip": ip})).collect();
+                let mut status = json!({"loadBalancer": {"ingress": ingress}});
+                if let Some(condition) = &change.with_condition {
+                    status["conditions"] = json!([condition]);
+                }
+                patch_status(status).await?
+            }
+            ClusterEdit::SetProgrammed(Some(condition)) => {
+                patch_status(json!({"conditions": [condition]})).await?
+            }
+            ClusterEdit::SetProgrammed(None) => {
+                patch_status(json!({"conditions": [{"type": PROGRAMMED, "$patch": "delete"}]}))
+                    .await?
             }
             ClusterEdit::Release(finalizer) => {
-                set_ingress(Value::Null).await?;
+                patch_status(json!({"loadBalancer": {"ingress": null}})).await?;
                 edit_finalizers("$deleteFromPrimitiveList/finalizers", finalizer).await?
             }
             other => {

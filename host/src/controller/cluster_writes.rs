@@ -58,7 +58,7 @@ impl ClusterWrites {
         }
     }
 
-    /// Returns the objects whose writes have just begun.
+    /// Returns the objects whose writes have just begun, apart from mere reports.
     pub fn start(&mut self, changes: Vec<ClusterChange>, now: Timestamp) -> Vec<Subject> {
         let planned: BTreeSet<&Subject> = changes.iter().map(|change| &change.subject).collect();
         self.pauses.retain(|subject, _| planned.contains(subject));
@@ -82,7 +82,9 @@ impl ClusterWrites {
             }
             in_flight[is_node(subject)] += 1;
             self.flights.insert(subject.clone(), false);
-            started.push(subject.clone());
+            if !change.edit.is_report() {
+                started.push(subject.clone());
+            }
             let sink = self.sink.clone();
             self.tasks.spawn(async move {
                 Written {

@@ -11,6 +11,7 @@ use super::{
     cluster_writes::{ClusterWrites, Written},
     decider::Decider,
     events::Events,
+    round::{Conditions, Stop},
     waits::Waits,
 };
 use crate::{
@@ -55,6 +56,8 @@ pub struct Engine {
     pub(super) cluster_writes: ClusterWrites,
     pub(super) events: Events,
     pub(super) waits: Waits,
+    pub(super) conditions: Conditions,
+    pub(super) stop: Stop,
 
     is_synced: bool,
     /// Those of the last plan.
@@ -73,11 +76,13 @@ impl Engine {
             sink,
             mut azure,
             chain,
-            shadow: _,
+            shadow,
             clock,
             seed,
         } = inputs;
         let (settings, arm) = azure.borrow_and_update().clone();
+        let stop = Stop::new(shadow);
+        let (arm, sink) = (stop.guard_azure(&arm), stop.guard_cluster(sink));
         let mut random = fastrand::Rng::with_seed(seed);
         let (snapshots, snapshot_requests) = mpsc::channel(1);
         let (decider, progress) = (Decider::default(), watch::Sender::default());
@@ -107,6 +112,8 @@ impl Engine {
             events: Events::new(sink, clock.now()),
             clock,
             waits: Waits::default(),
+            conditions: Conditions::default(),
+            stop,
             is_synced: false,
             wants: Wants::default(),
             put_off_since: None,
@@ -181,6 +188,10 @@ impl Engine {
         if observed.apply(&mut self.snapshot.cluster, arrived) {
             self.plan_soon(true);
         }
+        if self.stop.is_outdated(&self.snapshot.cluster) {
+            self.stop.follow(&self.snapshot.cluster);
+            self.plan_soon(false);
+        }
     }
 
     fn on_read(&mut self, answer: Answer) {
@@ -206,14 +217,16 @@ impl Engine {
             self.events
                 .cluster_changed(&written.change, &self.snapshot.cluster, now);
         }
+        let is_report = written.change.edit.is_report();
         let changed = self
             .cluster_writes
             .finish(written, &mut self.snapshot.cluster, now);
-        self.plan_soon(changed);
+        self.plan_soon(changed && !is_report);
     }
 
     fn reconfigure(&mut self) {
         let (settings, arm) = self.azure.borrow_and_update().clone();
+        let arm = self.stop.guard_azure(&arm);
         if !reads_the_same_places(&self.snapshot.settings, &settings) {
             self.reader.abandon();
             self.snapshot.azure = Inventory::default();

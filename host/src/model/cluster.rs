@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Labels, Node, Service, Text};
 
+/// While a Service of this name exists, whatever its type, all writes are paused. Services are watched under every role
+/// and before the first plan, and only admins can make one in that namespace.
+pub const PAUSE_SERVICE: &str = "kube-system/poolkeeper-pause";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Cluster {
@@ -56,6 +60,10 @@ impl std::fmt::Display for Subject {
 }
 
 impl Cluster {
+    pub fn is_paused(&self) -> bool {
+        self.services.contains_key(PAUSE_SERVICE)
+    }
+
     pub fn endpoint_nodes(&self, service: &str) -> BTreeSet<&Text> {
         self.endpoints
             .get(service)

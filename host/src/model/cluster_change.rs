@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use super::{
     Cluster, Condition, NETWORK_UNAVAILABLE, Node, NodeAddress, ProviderId, Service, Subject,
-    Taint, Text, UNINITIALISED_TAINT, service::Ingress, some_of,
+    Taint, Text, UNINITIALISED_TAINT,
+    service::{Ingress, PROGRAMMED, ServiceCondition},
+    some_of,
 };
 
 /// One write to Kubernetes.
@@ -19,6 +21,9 @@ pub struct ClusterChange {
     pub uid: String,
     pub edit: ClusterEdit,
     pub reason: String,
+    /// Set in the same request as a Service's addresses.
+    #[serde(skip)]
+    pub with_condition: Option<ServiceCondition>,
 }
 
 /// Making an edit twice is the same as making it once.
@@ -29,6 +34,8 @@ pub enum ClusterEdit {
     SetIngress(Vec<IpAddr>),
     /// Clears the status and removes the finalizer.
     Release(String),
+    /// `None` removes it. Other conditions stay.
+    SetProgrammed(Option<ServiceCondition>),
 
     /// Sets the labels and, if it is empty, the provider ID, and removes the `uninitialized` taint.
     Initialise {
@@ -55,6 +62,17 @@ impl ClusterChange {
             uid: node.metadata.uid.clone(),
             edit,
             reason: reason.into(),
+            with_condition: None,
+        }
+    }
+
+    pub fn of_service(service: &Service, edit: ClusterEdit, reason: impl Into<String>) -> Self {
+        Self {
+            subject: service.subject(),
+            uid: service.metadata.uid.clone(),
+            edit,
+            reason: reason.into(),
+            with_condition: None,
         }
     }
 
@@ -69,7 +87,10 @@ impl ClusterChange {
                 else {
                     return false;
                 };
-                let new = self.edit.edited_service(old);
+                let mut new = self.edit.edited_service(old);
+                if let Some(condition) = &self.with_condition {
+                    new.manifest.status.conditions = vec![condition.clone()];
+                }
                 let is_gone =
                     new.metadata.deletion_timestamp.is_some() && new.metadata.finalizers.is_empty();
                 replace(&mut cluster.services, key, (!is_gone).then_some(new))
@@ -109,6 +130,10 @@ impl ClusterEdit {
             Self::AddFinalizer(_) => "add the finalizer".into(),
             Self::SetIngress(addresses) => format!("set the status to {}", some_of(addresses)),
             Self::Release(_) => "clear the status and remove the finalizer".into(),
+            Self::SetProgrammed(Some(condition)) => {
+                format!("set {PROGRAMMED} to {}", condition.status)
+            }
+            Self::SetProgrammed(None) => format!("remove {PROGRAMMED}"),
             Self::Initialise { .. } => {
                 "set the provider ID and labels, and remove the taint".into()
             }
@@ -124,10 +149,18 @@ impl ClusterEdit {
         }
     }
 
+    /// Whether it only tells people how things stand. Such an edit is made while writes are paused, and is no difference
+    /// from another controller.
+    pub fn is_report(&self) -> bool {
+        matches!(self, Self::SetProgrammed(_))
+    }
+
     /// The reason of the Normal event once it is made, if it is worth one, and of the Warning if it fails.
     pub fn events(&self) -> (Option<&'static str>, &'static str) {
         match self {
-            Self::AddFinalizer(_) | Self::SetIngress(_) => (None, "SyncLoadBalancerFailed"),
+            Self::AddFinalizer(_) | Self::SetIngress(_) | Self::SetProgrammed(_) => {
+                (None, "SyncLoadBalancerFailed")
+            }
             Self::Release(_) => (None, "DeleteLoadBalancerFailed"),
             Self::Initialise { .. } => (Some("Synced"), "UpdateNodeFailed"),
             Self::AddTaints(_) => (Some("MachineStopped"), "UpdateNodeFailed"),
@@ -160,6 +193,9 @@ impl ClusterEdit {
                     .metadata
                     .finalizers
                     .retain(|held| held.as_str() != name);
+            }
+            Self::SetProgrammed(condition) => {
+                manifest.status.conditions = condition.iter().cloned().collect();
             }
             _ => {}
         }

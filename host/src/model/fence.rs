@@ -32,6 +32,10 @@ impl Fence {
         self.0.send_replace(State::OpenUntil(deadline));
     }
 
+    pub fn reopen(&self) {
+        self.0.send_replace(State::Open);
+    }
+
     pub fn close(&self) {
         self.0.send_replace(State::Closed);
     }

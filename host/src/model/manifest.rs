@@ -15,6 +15,9 @@ pub struct Metadata {
     /// For the watch alone, which takes it out: it changes with every heartbeat.
     #[serde(skip_serializing)]
     pub resource_version: Option<String>,
+    /// Kubernetes gives a Service none, but keeps one that its manifest came with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub creation_timestamp: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]

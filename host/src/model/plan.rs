@@ -25,8 +25,25 @@ pub struct Plan {
     pub wants: Wants,
     /// The Services that are not yet as they should be.
     pub unfinished: BTreeSet<Text>,
+    /// By `namespace/name`, once `cluster_changes` are made. A served Service that is missing is being written.
+    pub states: BTreeMap<Text, ServiceState>,
     /// When time alone will change the plan.
     pub revisit_at: Option<Timestamp>,
+}
+
+/// How Azure stands to a Service's manifest, with the words for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ServiceState {
+    /// Azure matches, and a member can take its traffic.
+    Programmed(String),
+    /// Azure matches, and no member can.
+    NoMember(String),
+    /// It waits for something that comes by itself.
+    Pending(String),
+    /// Nothing will change until someone acts.
+    Blocked(String),
+    Invalid(String),
+    Paused,
 }
 
 /// The reason of the Warning about a step that stays held.

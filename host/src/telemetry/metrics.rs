@@ -36,6 +36,10 @@ pub struct Metrics {
     pool_members: Family<Named<2>, Gauge>,
     held_changes: Gauge,
     unfinished_services: Gauge,
+    paused: Gauge,
+    paused_services: Gauge,
+    shadow: Gauge,
+    shadow_differences: Family<Fixed<1>, Gauge>,
     failing_resources: Gauge,
     failing_reads: Gauge,
     last_read_age: Gauge,
@@ -104,6 +108,14 @@ impl Metrics {
                 r,
                 "unfinished_services",
                 "Services that Azure does not yet match",
+            ),
+            paused: new(r, "paused", "1 while all writes are paused"),
+            paused_services: new(r, "paused_services", "Services that an annotation pauses"),
+            shadow: new(r, "shadow", "1 in shadow mode"),
+            shadow_differences: new(
+                r,
+                "shadow_differences",
+                "In shadow mode, the differences that have lasted five minutes",
             ),
             failing_resources: new(
                 r,
@@ -224,6 +236,21 @@ impl Metrics {
         self.unfinished_services.set(count as i64);
     }
 
+    pub fn set_paused(&self, all: bool, services: usize) {
+        self.paused.set(all.into());
+        self.paused_services.set(services as i64);
+    }
+
+    pub fn set_shadow(&self, is_shadow: bool) {
+        self.shadow.set(is_shadow.into());
+    }
+
+    pub fn set_shadow_differences(&self, kind: &'static str, count: usize) {
+        self.shadow_differences
+            .get_or_create(&[("kind", kind)])
+            .set(count as i64);
+    }
+
     pub fn set_failing_resources(&self, count: usize) {
         self.failing_resources.set(count as i64);
     }
@@ -292,6 +319,8 @@ impl Metrics {
             for gauge in [
                 &self.held_changes,
                 &self.unfinished_services,
+                &self.paused,
+                &self.paused_services,
                 &self.failing_resources,
                 &self.failing_reads,
                 &self.last_read_age,

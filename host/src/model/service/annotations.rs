@@ -10,6 +10,7 @@ use super::limits;
 use crate::model::{Labels, is_resource_name};
 
 pub const ANNOTATION_PREFIX: &str = "service.beta.kubernetes.io/";
+pub const PAUSED_ANNOTATION: &str = "poolkeeper.io/paused";
 
 /// Every fixed key, without the prefix. Policies read the mode and the configurations.
 pub const KEYS: [&str; 38] = [
@@ -64,16 +65,11 @@ pub const PORT_KEYS: [&str; 7] = [
     "no_probe_rule",
 ];
 
-/// Once read by upstream and still common in manifests.
-const RETIRED_KEYS: [&str; 1] = ["azure-shared-securityrule"];
-
 /// How many bad entries of one list a message names.
 const NAMED_ENTRIES: usize = 3;
 const MAX_QUOTED_BYTES: usize = 120;
 /// Of problems, and of hints. A Service with many ports can have thousands of annotations.
 const MAX_MESSAGES: usize = 10;
-/// Finding the nearest known key is slow.
-const MAX_SPELL_CHECKS: usize = 50;
 
 pub struct Annotations<'a> {
     /// Those with the prefix, without it.
@@ -84,14 +80,10 @@ pub struct Annotations<'a> {
 
 impl<'a> Annotations<'a> {
     pub fn new(all: &'a Labels) -> Self {
-        let unknown = all.keys().iter().filter(|key| is_unknown(key));
         let mut annotations = Self {
             values: BTreeMap::new(),
             problems: BTreeSet::new(),
-            hints: unknown
-                .take(MAX_SPELL_CHECKS)
-                .filter_map(|key| misspelling(key))
-                .collect(),
+            hints: BTreeSet::new(),
         };
         for (full_key, value) in all.iter() {
             let limit = limits::max_bytes(full_key);
@@ -249,6 +241,24 @@ impl<'a> Annotations<'a> {
     }
 }
 
+/// A value that cannot be read pauses too, since whoever set it wanted something to stop.
+pub fn is_paused(all: &Labels, annotations: &mut Annotations) -> bool {
+    let Some(value) = all.get(PAUSED_ANNOTATION).map(str::trim) else {
+        return false;
+    };
+    if value.eq_ignore_ascii_case("false") {
+        return false;
+    }
+    if !value.eq_ignore_ascii_case("true") {
+        let place = format!("annotation {PAUSED_ANNOTATION}");
+        let complaint = complaint(&place, &[value], "\"true\" or \"false\"");
+        annotations
+            .hints
+            .extend(complaint.map(|complaint| format!("{complaint}, so it counts as true")));
+    }
+    true
+}
+
 pub fn is_comma(c: char) -> bool {
     c == ','
 }
@@ -284,49 +294,4 @@ fn first_messages(all: BTreeSet<String>) -> Vec<String> {
     let more = "its annotations have more mistakes, which are named once the others are corrected";
     let rest = (all.len() > MAX_MESSAGES).then(|| more.into());
     all.into_iter().take(MAX_MESSAGES).chain(rest).collect()
-}
-
-/// The port and the setting of a `port_<N>_` key.
-fn per_port(key: &str) -> Option<(&str, &str)> {
-    key.strip_prefix("port_")?.split_once('_')
-}
-
-/// Whether the key looks meant for this controller but is none of its own.
-fn is_unknown(full_key: &str) -> bool {
-    let key = full_key.rsplit('/').next().unwrap_or_default();
-    if RETIRED_KEYS.contains(&key) {
-        return false;
-    }
-    match (full_key.strip_prefix(ANNOTATION_PREFIX), per_port(key)) {
-        (Some(_), Some((_, setting))) => !PORT_KEYS.contains(&setting),
-        (Some(_), None) => !KEYS.contains(&key),
-        (None, port) => port.is_some() || key.starts_with("azure"),
-    }
-}
-
-/// A hint for an unknown key.
-fn misspelling(full_key: &str) -> Option<String> {
-    let (domain, key) = full_key.rsplit_once('/').unwrap_or(("", full_key));
-    let right_domain = ANNOTATION_PREFIX.strip_suffix('/') == Some(domain);
-    let per_port = per_port(key);
-    let candidates: Vec<String> = match per_port {
-        Some((port, _)) => PORT_KEYS
-            .iter()
-            .map(|known| format!("port_{port}_{known}"))
-            .collect(),
-        None => KEYS.map(String::from).into(),
-    };
-    let lower = key.to_lowercase();
-    let (distance, nearest) = candidates
-        .iter()
-        .map(|known| (strsim::damerau_levenshtein(&lower, known), known))
-        .min()?;
-    let claims_to_be_ours = right_domain && (lower.starts_with("azure") || per_port.is_some());
-    if distance <= 2 || (claims_to_be_ours && distance <= key.len() / 2) {
-        Some(format!(
-            "annotation {full_key} is unknown and has no effect; did you mean {ANNOTATION_PREFIX}{nearest}?"
-        ))
-    } else {
-        claims_to_be_ours.then(|| format!("annotation {full_key} is unknown and has no effect"))
-    }
 }

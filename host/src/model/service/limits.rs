@@ -1,4 +1,4 @@
-//! How large an annotation may be. Kubernetes takes 256 KiB, and a value is read again for each port or node.
+//! How large a Service may be. Kubernetes takes 256 KiB of annotations, and a value is read again for each port or node.
 
 use super::ANNOTATION_PREFIX;
 
@@ -7,6 +7,8 @@ const MAX_BYTES: usize = 128 << 10;
 const MAX_SINGLE_VALUE_BYTES: usize = 2 << 10;
 /// More than a security group holds, because neighbouring ranges are merged.
 pub const MAX_RANGES: usize = 10_000;
+/// More than a load balancer has rules, and than Kubernetes has node ports by default.
+pub const MAX_PORTS: usize = 3000;
 /// Azure's limit for one resource.
 const MAX_TAGS: usize = 50;
 const MAX_ENTRIES: usize = 1000;

@@ -2,10 +2,12 @@
 
 mod access;
 mod annotations;
+mod condition;
 mod limits;
 mod options;
 mod private_link;
 mod probes;
+mod spelling;
 
 use std::{fmt, net::IpAddr, ops::Deref};
 
@@ -13,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     access::Access,
-    annotations::{ANNOTATION_PREFIX, KEYS, PORT_KEYS},
+    annotations::{ANNOTATION_PREFIX, KEYS, PAUSED_ANNOTATION, PORT_KEYS},
+    condition::{PROGRAMMED, ServiceCondition},
     limits::bounded,
     options::{Options, Pin},
     private_link::PrivateLink,
@@ -35,6 +38,10 @@ pub struct Service {
     pub problems: Vec<String>,
     /// Mistakes that it can be served with.
     pub hints: Vec<String>,
+    /// The hint about an unknown annotation that was probably meant to restrict access.
+    pub misspelt_restriction: Option<String>,
+    /// It is to keep what it has, and can only be tightened.
+    pub is_paused: bool,
 }
 
 /// The fields of the manifest that matter here.
@@ -91,6 +98,12 @@ impl fmt::Display for Protocol {
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceStatus {
     pub load_balancer: LoadBalancerStatus,
+    /// Only the controller's own.
+    #[serde(
+        skip_serializing_if = "Vec::is_empty",
+        deserialize_with = "condition::only_programmed"
+    )]
+    pub conditions: Vec<ServiceCondition>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -110,6 +123,11 @@ impl From<ServiceManifest> for Service {
         let mut annotations = annotations::Annotations::new(&manifest.metadata.annotations);
         let options = Options::parse(&manifest.spec, &mut annotations);
         let access = Access::parse(&manifest.spec, &mut annotations);
+        let is_paused = annotations::is_paused(&manifest.metadata.annotations, &mut annotations);
+        let spelling = spelling::Spelling::check(&manifest.metadata.annotations);
+        for hint in spelling.hints {
+            annotations.hint(hint);
+        }
         let (problems, hints) = annotations.finish();
         let (key, prefix) = (
             manifest.metadata.key(),
@@ -123,6 +141,8 @@ impl From<ServiceManifest> for Service {
             access,
             problems,
             hints,
+            misspelt_restriction: spelling.restriction,
+            is_paused,
         }
     }
 }
@@ -183,6 +203,11 @@ impl Service {
             .ingress
             .iter()
             .filter_map(|ingress| ingress.ip.parse().ok())
+    }
+
+    /// The condition [`PROGRAMMED`].
+    pub fn condition(&self) -> Option<&ServiceCondition> {
+        self.status.conditions.first()
     }
 
     pub fn pin(&self, family: Family) -> Option<&Pin> {

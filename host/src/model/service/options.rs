@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use super::{
     PortOptions, PrivateLink, ProbeTiming, ServiceSpec,
     annotations::{Annotations, complaint, is_comma},
+    limits::MAX_PORTS,
 };
 use crate::model::{Family, ResourceId, is_resource_name};
 
@@ -25,7 +26,7 @@ pub struct Options {
     pub idle_timeout: u16,
     pub tcp_reset: bool,
     pub ha_ports: bool,
-    /// One for each port of the spec.
+    /// One for each port of the spec, up to the limit.
     pub ports: Vec<PortOptions>,
     /// Of the probe on `healthCheckNodePort`.
     pub local_probe_timing: ProbeTiming,
@@ -98,9 +99,9 @@ impl Options {
                 .unwrap_or(4),
             tcp_reset: !annotations.flag("azure-load-balancer-disable-tcp-reset"),
             ha_ports: annotations.flag("azure-load-balancer-enable-high-availability-ports"),
-            ports: spec
-                .ports
-                .iter()
+            ports: annotations
+                .at_most(MAX_PORTS, "spec.ports", spec.ports.iter())
+                .into_iter()
                 .map(|port| PortOptions::parse(spec, port, annotations))
                 .collect(),
             local_probe_timing: match spec.health_check_node_port {

@@ -237,3 +237,73 @@ fn an_internal_service_has_no_resource_group_for_a_public_ip() {
         (None, Some("addresses".into()))
     );
 }
+
+#[test]
+fn only_a_key_that_is_close_to_a_restriction_counts_as_a_misspelt_one() {
+    for (key, meant) in [
+        (
+            "azure-load-balancer-interal",
+            "azure-load-balancer-internal",
+        ),
+        (
+            "Azure_Load_Balancer_Internal",
+            "azure-load-balancer-internal",
+        ),
+        (
+            "azrue-load-balancer-internal",
+            "azure-load-balancer-internal",
+        ),
+        (
+            "azure-internal-load-balancer",
+            "azure-load-balancer-internal",
+        ),
+        ("azure-allowed-ips", "azure-allowed-ip-ranges"),
+        ("azure-allowed-service-tag", "azure-allowed-service-tags"),
+        (
+            "azure-load-balancer-source-ranges",
+            "load-balancer-source-ranges",
+        ),
+    ] {
+        let others = (0..100).map(|n| (format!("aws-{n}"), "x"));
+        let found = service(others.chain([(key.into(), "x")])).misspelt_restriction;
+        let suggestion = format!("did you mean {ANNOTATION_PREFIX}{meant}?");
+        assert!(
+            found.is_some_and(|hint| hint.ends_with(&suggestion)),
+            "{key}"
+        );
+    }
+    let harmless = [
+        "aws-load-balancer-internal",
+        "oci-load-balancer-internal",
+        "openstack-internal-load-balancer",
+        "azure-load-balancer-internal-subent",
+        "azure-load-balancer-health-probe-intervall",
+        "azure-shared-securityrule",
+    ];
+    for key in all_keys().iter().map(String::as_str).chain(harmless) {
+        assert_eq!(service([(key, "true")]).misspelt_restriction, None, "{key}");
+    }
+}
+
+#[test]
+fn a_pause_is_off_only_when_it_says_so() {
+    let with = |key: &str, value: &str| -> Service {
+        serde_json::from_value(json!({"metadata": {"annotations": {key: value}}})).unwrap()
+    };
+    for (value, is_paused, hints) in [("True", true, 0), ("false", false, 0), ("yes", true, 1)] {
+        let service = with("poolkeeper.io/paused", value);
+        assert_eq!((service.is_paused, service.hints.len()), (is_paused, hints));
+    }
+    assert!(with("poolkeeper.io/pause", "true").hints[0].ends_with("poolkeeper.io/paused?"));
+}
+
+#[test]
+fn a_service_with_too_many_ports_is_refused() {
+    let problems = |count: u16| {
+        let ports: Value = (1..=count).map(|port| json!({"port": port})).collect();
+        let service: Service = serde_json::from_value(json!({"spec": {"ports": ports}})).unwrap();
+        service.problems.concat()
+    };
+    assert_eq!(problems(3000), "");
+    assert!(problems(20_000).contains("spec.ports has 20000 entries, and the limit is 3000"));
+}

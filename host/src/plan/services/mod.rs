@@ -13,6 +13,7 @@ mod notices;
 pub(super) mod observe;
 mod render;
 mod report;
+mod state;
 mod status;
 mod step;
 
@@ -85,9 +86,10 @@ pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) -> Result
             .iter()
             .for_each(|subject| report.mark_unfinished(subject));
     }
+    notices::of_pools_that_stay_empty(topology, &gate, &desired, report.plan);
+    state::record(&gate, &desired, report.plan);
     status::publish(&gate, &desired, &mut report);
     status::release(&gate, &leaving, &snapshot.settings.finalizer(), &mut report);
-    notices::of_pools_that_stay_empty(topology, &gate, &desired, report.plan);
 
     notices::of_automatic_upgrades(&world, &admitted, plan);
     plan.changes.extend(render::changes(&world, admitted));

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const HELD: &str = "MembershipHeld";
-const NO_BACKENDS: &str = "UnAvailableLoadBalancer";
+pub const NO_BACKENDS: &str = "UnAvailableLoadBalancer";
 /// A wrong policy can hold thousands of nodes; the Services' warning speaks for the rest.
 const MOST_NODES_PER_POOL: usize = 20;
 

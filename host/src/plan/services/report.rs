@@ -6,7 +6,8 @@ use super::{
 };
 use crate::{
     model::{
-        CHANGE_HELD, ClusterChange, ClusterEdit, Held, Plan, ResourceId, Service, Snapshot, Subject,
+        CHANGE_HELD, ClusterChange, ClusterEdit, Held, Plan, ResourceId, Service, ServiceState,
+        Snapshot, Subject, Text,
     },
     plan::fact::Doubt,
 };
@@ -68,13 +69,31 @@ impl<'p> Report<'p> {
                 self.plan.warn(subject.clone(), reason, cause);
             }
         }
-        let because = cause.unwrap_or_else(|| wait.to_string());
-        self.plan.held.push(Held {
+        let held = Held {
             subject,
             target,
             step,
-            because,
-        });
+            because: cause.clone().unwrap_or_else(|| wait.to_string()),
+        };
+        if let Some(Subject::Service(key)) = &held.subject {
+            let state = match cause {
+                Some(cause) => ServiceState::Blocked(cause),
+                None => ServiceState::Pending(held.to_string()),
+            };
+            self.set_state(key, state);
+        }
+        self.plan.held.push(held);
+    }
+
+    /// The first cause stands, and else the first wait.
+    fn set_state(&mut self, key: &Text, state: ServiceState) {
+        use ServiceState::{Blocked, Pending};
+        match (self.plan.states.get(key), &state) {
+            (Some(Blocked(_)), _) | (Some(Pending(_)), Pending(_)) => {}
+            _ => {
+                self.plan.states.insert(key.clone(), state);
+            }
+        }
     }
 
     pub fn read(&mut self, doubt: &Doubt) {
@@ -100,12 +119,7 @@ impl<'p> Report<'p> {
 
     pub fn change(&mut self, service: &Service, edit: ClusterEdit, reason: &str) {
         self.plan.unfinished.insert(service.key.clone());
-        let uid = service.metadata.uid.clone();
-        self.plan.cluster_changes.push(ClusterChange {
-            subject: service.subject(),
-            uid,
-            edit,
-            reason: reason.into(),
-        });
+        let change = ClusterChange::of_service(service, edit, reason);
+        self.plan.cluster_changes.push(change);
     }
 }

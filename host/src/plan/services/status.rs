@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{desired::Desired, gate::Gate, report::Report};
-use crate::model::{ClusterEdit, Service, Topology};
+use crate::model::{ClusterEdit, Service, ServiceState, Topology};
 
 pub fn add_finalizers(topology: &Topology, report: &mut Report) {
     let finalizer = topology.snapshot.settings.finalizer();
@@ -29,6 +29,9 @@ pub fn publish(gate: &Gate, desired: &Desired, report: &mut Report) {
             .map(|frontend| frontend.current.and(frontend.spec.ip));
         let Some(mut addresses) = addresses.collect::<Option<Vec<IpAddr>>>() else {
             report.mark_unfinished(&service.subject());
+            if let Some(ServiceState::Programmed(_)) = report.plan.states.get(&service.key) {
+                report.plan.states.remove(&service.key);
+            }
             continue;
         };
         let mut wanted: BTreeSet<IpAddr> = addresses.iter().copied().collect();

@@ -41,6 +41,7 @@ pub struct Rig {
     running: Option<Running>,
     clock: Clock,
     seed: u64,
+    is_shadow: bool,
     on_start: Option<fn(&mut Simulator, &Store)>,
 }
 
@@ -85,6 +86,7 @@ impl Rig {
             running: None,
             clock,
             seed,
+            is_shadow: false,
             on_start: None,
         };
         rig.set_policies(Vec::new());
@@ -132,6 +134,29 @@ impl Rig {
         self.flags
             .retain(|held| held.split('=').next() != flag.split('=').next());
         self.flags.push(flag.into());
+    }
+
+    /// Turns shadow mode on or off, for the next start.
+    pub fn set_shadow(&mut self, is_shadow: bool) {
+        self.is_shadow = is_shadow;
+    }
+
+    /// A Service's condition `poolkeeper.io/Programmed` as `STATUS REASON: MESSAGE`. Empty if it has none.
+    pub fn programmed(&self, service: &str) -> String {
+        let condition = self.kubernetes(|store| store.service(service)?.condition().cloned());
+        condition.map_or_else(String::new, |found| {
+            format!("{} {}: {}", found.status, found.reason, found.message)
+        })
+    }
+
+    /// Checks that the condition holds all the words.
+    #[track_caller]
+    pub fn assert_programmed(&self, service: &str, words: &[&str]) {
+        let said = self.programmed(service);
+        assert!(
+            words.iter().all(|word| said.contains(word)),
+            "{service} says {said:?}"
+        );
     }
 
     /// Swaps the policies that run after the default one.
@@ -195,7 +220,7 @@ impl Rig {
         let observed = self.kubernetes(|store| store.watch(&mut tasks));
         let (chain, clock) = (self.chain.subscribe(), self.clock.clone());
         let (engine, handle) = Engine::new(Inputs {
-            shadow: false,
+            shadow: self.is_shadow,
             observed,
             sink: wire,
             azure,

@@ -1,11 +1,14 @@
 # For `promtool test rules`.
 rule_files: [../../../../deploy/chart/alerts.yaml]
 tests:
-  - name: a healthy leader and its standby raise nothing, nor does a new pool that is being filled
+  - name: a healthy leader, its standby and a shadow raise nothing, nor does a new pool that is being filled
     interval: 1m
     input_series:
       - {series: 'poolkeeper_leader{job="p", pod="a"}', values: 1x60}
       - {series: 'poolkeeper_leader{job="p", pod="b"}', values: 0x60}
+      - {series: 'poolkeeper_leader{job="shadow"}', values: 0x60}
+      - {series: 'poolkeeper_shadow{job="shadow"}', values: 1x60}
+      - {series: 'poolkeeper_shadow_differences{job="shadow", kind="own_tags"}', values: 1x60}
       - {series: 'poolkeeper_unfinished_services{job="p"}', values: 1x10 0x50}
       - {series: 'poolkeeper_pool_members{job="p", load_balancer="lb", pool="own"}', values: 0x3 2x57}
       - {series: 'poolkeeper_last_read_age_seconds{job="p"}', values: 600x60}
@@ -35,6 +38,9 @@ tests:
       - {series: 'poolkeeper_last_read_age_seconds{job="p"}', values: 0+60x60}
       - {series: 'poolkeeper_watch_failures_total{job="p", resource="nodes"}', values: 0+12x60}
       - {series: 'poolkeeper_waiting_nodes{job="p"}', values: 1x60}
+      - {series: 'poolkeeper_paused{job="p"}', values: 1x60}
+      - {series: 'poolkeeper_paused_services{job="p"}', values: 1x60}
+      - {series: 'poolkeeper_shadow_differences{job="p", kind="azure"}', values: 1x60}
       - {series: 'poolkeeper_config_stale{job="p"}', values: 1x60}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -53,3 +59,6 @@ tests:
           - {labels: '{alertname="PoolkeeperAzureUnreachable"}', value: 1}
           - {labels: '{alertname="PoolkeeperWatchFailing"}', value: 1}
           - {labels: '{alertname="PoolkeeperNodesWaiting"}', value: 1}
+          - {labels: '{alertname="PoolkeeperPaused"}', value: 1}
+          - {labels: '{alertname="PoolkeeperServicesPaused"}', value: 1}
+          - {labels: '{alertname="PoolkeeperShadowDiffers"}', value: 1}

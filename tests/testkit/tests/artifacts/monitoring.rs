@@ -62,6 +62,7 @@ fn real_series() -> BTreeMap<String, BTreeSet<String>> {
     all.set_pools(&[("lb", "pool", 1)]);
     all.policy_run("policy", second, 1, true);
     all.set_frozen_by(["policy"].into_iter());
+    all.set_shadow_differences("azure", 1);
     all.watch_failed("nodes");
     all.config_reloaded(true);
     all.arm_request("read", "resource", "ok", second);

@@ -34,6 +34,7 @@ fn change(object: &Value, edit: ClusterEdit) -> ClusterChange {
         uid: object["metadata"]["uid"].text().into(),
         edit,
         reason: String::new(),
+        with_condition: None,
     }
 }
 

@@ -1,4 +1,4 @@
-//! What should be true in Azure in the end. A Service that is invalid, refused or past a limit wants what it has.
+//! What should be true in Azure in the end. A Service that is invalid, refused, paused or past a limit wants what it has.
 //! A closed one wants only its address.
 
 mod additional;
@@ -6,6 +6,7 @@ mod claims;
 mod limits;
 mod load_balancers;
 mod members;
+mod misspelt;
 mod private;
 mod private_links;
 mod public;
@@ -36,7 +37,10 @@ use super::{
     step::Wait,
 };
 use crate::{
-    model::{Decision, Intent, Notice, Placement, ResourceId, Service, StepKey, Subject, Text},
+    model::{
+        Decision, Intent, Notice, Placement, ResourceId, Service, StepKey, Subject, Text,
+        service::PAUSED_ANNOTATION,
+    },
     plan::fact::Doubt,
 };
 
@@ -50,8 +54,8 @@ pub struct Desired<'a> {
     by_prefix: FxHashMap<Text, usize>,
     /// The prefixes of the Services that a policy has closed.
     closed: FxHashSet<Text>,
-    /// Likewise, those that it has refused. They can still give up a port.
-    refused: FxHashSet<Text>,
+    /// By the prefix of each Service that is refused or paused, the names of the rules for ports that it has given up.
+    dropped: FxHashMap<Text, FxHashSet<Text>>,
     pub security: DesiredSecurity,
     /// One for each load balancer that exists.
     pub load_balancers: BTreeMap<ResourceId, DesiredLoadBalancer<'a>>,
@@ -91,10 +95,8 @@ impl<'a> Desired<'a> {
         let mut findings = Findings::default();
         let mut desired = Self {
             members: members::wanted(world.topology, decision),
-            closed: verdicts::prefixes(world.topology, decision, Placement::is_closed),
-            refused: verdicts::prefixes(world.topology, decision, |placement| {
-                matches!(placement, Placement::Refused(_))
-            }),
+            closed: verdicts::closed(world.topology, decision),
+            dropped: verdicts::dropped_rules(world, decision),
             ..Self::default()
         };
         verdicts::warn(decision, &mut findings);
@@ -147,8 +149,13 @@ impl<'a> Desired<'a> {
                 Some(Placement::Refused(why)) => {
                     Err(Wait::Fix(format!("policy {}: {}", why.policy, why.reason)))
                 }
+                Some(Placement::Placed(..)) if service.is_paused => Err(Wait::Needs(format!(
+                    "annotation {PAUSED_ANNOTATION} to be removed"
+                ))),
                 Some(Placement::Placed(target, _)) => {
-                    DesiredService::resolve(world, &claims, service, target, findings)
+                    misspelt::check(world, service).and_then(|()| {
+                        DesiredService::resolve(world, &claims, service, target, findings)
+                    })
                 }
             };
             let admitted = resolved.and_then(|resolved| {

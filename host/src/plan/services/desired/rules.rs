@@ -167,7 +167,7 @@ fn port_probe(
         name: name_of(desired.service, port, family),
         protocol,
         port: asked.probe_port.unwrap_or(port.node_port),
-        path: (protocol != "Tcp").then(|| asked.probe_path.clone()),
+        path: (protocol != "Tcp").then(|| asked.probe_path.to_string()),
         timing: asked.probe_timing,
     })
 }

@@ -3,7 +3,7 @@
 use super::Desired;
 use crate::{
     model::{
-        ANY, AZURE_LOAD_BALANCER, Family, INTERNET, Service, Sources, VIRTUAL_NETWORK,
+        AZURE_LOAD_BALANCER, Family, INTERNET, Service, Sources, VIRTUAL_NETWORK,
         service::ANNOTATION_PREFIX,
     },
     plan::services::observe::{Flow, Ownership, World, endpoints},
@@ -42,15 +42,15 @@ impl Terms {
 
 impl Desired<'_> {
     pub fn fate(&self, world: &World, flow: &Flow) -> Fate {
+        let is_dropped = || {
+            let dropped = self.dropped.get(&flow.owner);
+            dropped.is_some_and(|rules| rules.contains(&flow.name))
+        };
         let desired = match world.owners.of(Some(&flow.owner)) {
             Ownership::Foreign => return Fate::Foreign,
             Ownership::Leaving(_) | Ownership::Abandoned => return Fate::Withdrawn,
             Ownership::Served(_) if self.closed.contains(&flow.owner) => return Fate::Withdrawn,
-            Ownership::Served(service)
-                if self.refused.contains(&flow.owner) && has_dropped(world, service, flow) =>
-            {
-                return Fate::Withdrawn;
-            }
+            Ownership::Served(_) if is_dropped() => return Fate::Withdrawn,
             Ownership::Served(service) => self.service(&service.prefix),
         };
         let Some(desired) = desired else {
@@ -114,24 +114,6 @@ impl Desired<'_> {
             }
         }
     }
-}
-
-/// Whether the manifest has given up this port, and keeps another that works.
-fn has_dropped(world: &World, service: &Service, flow: &Flow) -> bool {
-    let is_listed = |flow: &Flow| {
-        let mut ports = service.spec.ports.iter();
-        // Port 0 is an HA rule's, and the protocol of that or an SCTP rule is any.
-        ports.any(|port| {
-            flow.port == 0
-                || (port.port == flow.port
-                    && (flow.protocol == ANY
-                        || flow
-                            .protocol
-                            .eq_ignore_ascii_case(&port.protocol.to_string())))
-        })
-    };
-    let mut own = world.traffic.flows_of(&flow.owner).iter();
-    !is_listed(flow) && own.any(|other| is_listed(&world.traffic.flows[*other]))
 }
 
 /// The sources that a manifest names, for a flow that is internal or not.

@@ -1,24 +1,62 @@
 //! What policies said of Services and nodes, besides where they go.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Findings;
-use crate::model::{Decision, Placement, Subject, Text, Topology};
+use crate::{
+    model::{ANY, Decision, Placement, Subject, Text, Topology},
+    plan::services::observe::World,
+};
 
 const POLICY_WARNING: &str = "PolicyWarning";
 /// A wrong rule can fail on thousands of nodes.
 const MOST_NODES: usize = 20;
 
-/// The prefixes of the Services with such a placement.
-pub(super) fn prefixes(
-    topology: &Topology,
-    decision: &Decision,
-    is_chosen: fn(&Placement) -> bool,
-) -> FxHashSet<Text> {
+/// The prefixes of the Services that are closed.
+pub(super) fn closed(topology: &Topology, decision: &Decision) -> FxHashSet<Text> {
     let services = topology.services.iter();
-    let chosen =
-        services.filter(|service| decision.placements.get(&service.key).is_some_and(is_chosen));
-    chosen.map(|service| service.prefix.clone()).collect()
+    let closed = services.filter(|service| {
+        let placement = decision.placements.get(&service.key);
+        placement.is_some_and(Placement::is_closed)
+    });
+    closed.map(|service| service.prefix.clone()).collect()
+}
+
+/// A Service that is refused can still give up a port, if it keeps another that works. So can one that is paused:
+/// policies judge its manifest, so it must not stay more open than that.
+pub(super) fn dropped_rules(
+    world: &World,
+    decision: &Decision,
+) -> FxHashMap<Text, FxHashSet<Text>> {
+    let mut by_prefix = FxHashMap::default();
+    for service in &world.topology.services {
+        let placement = decision.placements.get(&service.key);
+        if !service.is_paused && !matches!(placement, Some(Placement::Refused(_))) {
+            continue;
+        }
+        let mut listed = FxHashMap::<u16, Vec<String>>::default();
+        for port in &service.spec.ports {
+            let protocols = listed.entry(port.port).or_default();
+            protocols.push(port.protocol.to_string());
+        }
+        let (mut dropped, mut keeps_one) = (FxHashSet::default(), false);
+        for position in world.traffic.flows_of(&service.prefix) {
+            let flow = &world.traffic.flows[*position];
+            // Port 0 is an HA rule's, and the protocol of that or an SCTP rule is any.
+            let fits = |protocol: &String| {
+                flow.protocol == ANY || flow.protocol.eq_ignore_ascii_case(protocol)
+            };
+            if flow.port == 0 || listed.get(&flow.port).into_iter().flatten().any(fits) {
+                keeps_one = true;
+            } else {
+                dropped.insert(flow.name.clone());
+            }
+        }
+        if keeps_one {
+            by_prefix.insert(service.prefix.clone(), dropped);
+        }
+    }
+    by_prefix
 }
 
 pub(super) fn warn(decision: &Decision, findings: &mut Findings) {

@@ -9,11 +9,20 @@ use crate::{
     model::{Read, ResourceId, Service},
     plan::{
         fact::{answered, confirmed_absent},
-        services::{desired::DesiredService, observe::Flow, step::Wait},
+        services::{
+            desired::DesiredService,
+            observe::{Flow, World},
+            step::Wait,
+        },
     },
 };
 
-impl Gate<'_, '_> {
+impl<'a> Gate<'_, 'a> {
+    /// As the admitted steps may leave it.
+    pub fn world(&self) -> &World<'a> {
+        self.world
+    }
+
     /// Succeeds if the Service works at these addresses. To be asked after every step has been judged.
     pub fn may_publish(&self, desired: &DesiredService, addresses: &[IpAddr]) -> Result<(), Wait> {
         let (service, traffic) = (desired.service, &self.world.traffic);

@@ -1,5 +1,9 @@
 //! One round: snapshot, policy, plan, and the start of what the plan asks for.
 
+mod conditions;
+mod differences;
+mod stop;
+
 use std::time::Duration;
 
 use tokio::{
@@ -8,10 +12,12 @@ use tokio::{
 };
 use tracing::debug;
 
+use self::conditions::Writes;
+pub(super) use self::{conditions::Conditions, stop::Stop};
 use super::Engine;
 use crate::{
     model::{
-        Plan, Topology, Wants,
+        Plan, Snapshot, Topology, Wants,
         time::{later, soonest},
     },
     plan,
@@ -82,38 +88,52 @@ impl Engine {
         Some(plan)
     }
 
-    fn carry_out(&mut self, plan: Plan) {
+    fn carry_out(&mut self, mut plan: Plan) {
+        let (snapshot, now) = (&self.snapshot, self.snapshot.now);
+        let is_empty = plan.changes.is_empty() && plan.cluster_changes.is_empty();
+        let stopped = self.stop.apply(&mut plan, snapshot);
+
+        let changes = std::mem::take(&mut plan.changes);
+        let mut started = self.executor.start(changes, snapshot, &mut self.reader);
+        let mut failures = self.executor.notices(snapshot);
+        let mut condition_at = None;
+        if snapshot.settings.controllers.services && !self.stop.is_shadow {
+            let writes = Writes {
+                just_started: &started.subjects,
+                failures: &failures,
+            };
+            condition_at = self.conditions.plan(&mut plan, writes, snapshot);
+        }
         let Plan {
-            changes,
             cluster_changes,
-            held,
+            mut held,
             mut notices,
             wants,
             unfinished,
             revisit_at,
+            ..
         } = plan;
-        let (snapshot, now) = (&self.snapshot, self.snapshot.now);
-        let is_empty = changes.is_empty() && cluster_changes.is_empty();
         self.wants = wants;
-
-        let mut started = self.executor.start(changes, snapshot, &mut self.reader);
         started
             .subjects
             .extend(self.cluster_writes.start(cluster_changes, now));
         self.events
             .follow_services(&started.subjects, &unfinished, snapshot);
-        let mut failures = self.executor.notices(snapshot);
         failures.extend(self.cluster_writes.notices());
         notices.extend(failures.iter().cloned());
         let overdue_at = self.waits.report(held.clone(), &mut notices, now);
+        held.extend(stopped.withheld);
         let warn_at = self.events.warn(notices, &snapshot.cluster, now);
         metrics().set_unfinished_services(unfinished.len());
+        metrics().set_shadow(self.stop.is_shadow);
+        metrics().set_paused(snapshot.cluster.is_paused(), paused_services(snapshot));
         metrics().set_failing_resources(snapshot.activity.failing.len());
 
         self.reader.request(&self.wants, &snapshot.azure);
         let is_idle = self.reader.is_idle()
             && self.executor.is_idle()
             && self.cluster_writes.is_idle()
+            && self.conditions.is_idle()
             && self.decider.is_idle();
         self.progress.send_modify(|progress| {
             progress.rounds += 1;
@@ -125,6 +145,8 @@ impl Engine {
             revisit_at,
             overdue_at,
             warn_at,
+            condition_at,
+            stopped.revisit_at,
             self.executor.next_retry(now),
             self.cluster_writes.next_retry(now),
         ];
@@ -136,6 +158,13 @@ impl Engine {
             self.plan_soon(false);
         }
     }
+}
+
+fn paused_services(snapshot: &Snapshot) -> usize {
+    let services = snapshot.cluster.services.values();
+    services
+        .filter(|service| service.is_paused && service.is_served(&snapshot.settings))
+        .count()
 }
 
 fn merge(wants: &mut Wants, more: Wants) {

@@ -1,0 +1,30 @@
+//! The condition that says whether Azure matches a Service.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::model::Text;
+
+pub const PROGRAMMED: &str = "poolkeeper.io/Programmed";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceCondition {
+    #[serde(rename = "type")]
+    pub kind: Text,
+    pub status: Text,
+    pub reason: Text,
+    pub message: String,
+    /// Written as null when there is none, so that a patch removes an older one.
+    pub observed_generation: Option<i64>,
+    pub last_transition_time: Option<Timestamp>,
+}
+
+/// Other controllers' conditions are no reason for a new plan.
+pub(super) fn only_programmed<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<ServiceCondition>, D::Error> {
+    let mut conditions = Vec::<ServiceCondition>::deserialize(deserializer)?;
+    conditions.retain(|condition| condition.kind.as_str() == PROGRAMMED);
+    Ok(conditions)
+}
