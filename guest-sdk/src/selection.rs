@@ -82,7 +82,8 @@ pub struct Pool {
     changes: types::PoolVerdicts,
 }
 
-type Verdicts = RefCell<Vec<types::Verdict>>;
+/// Each with whether it sets members down.
+type Verdicts = RefCell<Vec<(types::Verdict, bool)>>;
 
 impl Selection {
     /// Has the policy called again after this time even if nothing changes. The shortest wait counts.
@@ -95,6 +96,14 @@ impl Selection {
     pub fn warn(&mut self, node: &Node, reason: &str) {
         self.extensions
             .push(("warn".into(), crate::remark(node.index, reason)));
+    }
+
+    /// Has the Node's condition `poolkeeper.io/LoadBalancerDrained` say when no rule can send it a new connection, and
+    /// open ones have had `wait` to end. It changes no pool: use [`Pool::leave`] or [`Pool::down`] for that.
+    pub fn drain(&mut self, node: &Node, wait: Duration, reason: &str) {
+        let seconds = u32::try_from(wait.as_secs()).unwrap_or(u32::MAX);
+        let remark = crate::remark(node.index, &format!("{seconds}:{reason}"));
+        self.extensions.push(("drain".into(), remark));
     }
 
     pub(crate) fn read(input: &'static types::SelectInput) -> Self {
@@ -139,13 +148,20 @@ impl Selection {
         }
     }
 
-    pub(crate) fn into_output(self) -> types::SelectOutput {
+    pub(crate) fn into_output(mut self) -> types::SelectOutput {
+        let mut verdicts = Vec::new();
+        for ((verdict, is_down), at) in self.verdicts.take().into_iter().zip(0..) {
+            verdicts.push(verdict);
+            if is_down {
+                self.extensions.push(("down".into(), crate::remark(at, "")));
+            }
+        }
         let changes = self.pools.into_iter().map(|pool| pool.changes);
         types::SelectOutput {
             pools: changes
                 .filter(|changes| changes.rest.is_some() || !changes.nodes.is_empty())
                 .collect(),
-            verdicts: self.verdicts.take(),
+            verdicts,
             ask_again_at: self.ask_again_at,
             extensions: self.extensions,
         }
@@ -218,9 +234,18 @@ impl Pool {
         self.set(node, Membership::Keep, reason);
     }
 
-    /// Gives the node any verdict.
+    /// Keeps a member in the pool with admin state `Down`, so that it gets no new connection but keeps its established
+    /// ones and its way to the internet. An outsider stays out. The node counts as [drained](Selection::drain).
+    pub fn down(&mut self, node: &Node, reason: &str) {
+        self.give(node, self.verdict(Membership::Keep, true, reason));
+    }
+
+    /// Gives the node any verdict on its membership.
     pub fn set(&mut self, node: &Node, membership: Membership, reason: &str) {
-        let verdict = self.verdict(membership, reason);
+        self.give(node, self.verdict(membership, false, reason));
+    }
+
+    fn give(&mut self, node: &Node, verdict: u32) {
         self.changes.nodes.push(types::NodeVerdict {
             node: node.index,
             verdict,
@@ -230,7 +255,7 @@ impl Pool {
     /// Gives one verdict to every node that this policy gives no other, which replaces all that earlier policies
     /// decided about the pool. It costs the same for any number of nodes.
     pub fn set_rest(&mut self, membership: Membership, reason: &str) {
-        self.changes.rest = Some(self.verdict(membership, reason));
+        self.changes.rest = Some(self.verdict(membership, false, reason));
     }
 
     fn membership(&self, proposed: u32) -> Membership {
@@ -241,7 +266,7 @@ impl Pool {
         }
     }
 
-    fn verdict(&self, membership: Membership, reason: &str) -> u32 {
+    fn verdict(&self, membership: Membership, is_down: bool, reason: &str) -> u32 {
         let membership = match membership {
             Membership::Join => types::Membership::Join,
             Membership::Leave => types::Membership::Leave,
@@ -250,15 +275,13 @@ impl Pool {
         let reason = crate::shortened(reason);
         let mut verdicts = self.verdicts.borrow_mut();
         let mut recent = verdicts.iter().enumerate().rev().take(RECENT_VERDICTS);
-        if let Some((at, _)) =
-            recent.find(|(_, known)| known.membership == membership && known.reason == reason)
-        {
+        if let Some((at, _)) = recent.find(|(_, (known, down))| {
+            (known.membership, *down) == (membership, is_down) && known.reason == reason
+        }) {
             return at as u32;
         }
-        verdicts.push(types::Verdict {
-            membership,
-            reason: reason.into(),
-        });
+        let reason = reason.into();
+        verdicts.push((types::Verdict { membership, reason }, is_down));
         verdicts.len() as u32 - 1
     }
 }

@@ -49,6 +49,13 @@ pub fn failures(
             .iter()
             .map(|(name, text)| actual.reason(name, text)),
     );
+    checks.extend(
+        expect
+            .down
+            .iter()
+            .map(|(pool, names)| actual.down(pool, names)),
+    );
+    checks.extend(expect.draining.iter().map(|names| actual.draining(names)));
     checks.extend(expect.held.iter().map(|names| actual.held(names)));
     checks.extend(expect.warnings.iter().map(|texts| actual.warnings(texts)));
     checks.extend(expect.ask_again_in.map(|wait| actual.ask_again(wait)));
@@ -182,6 +189,34 @@ impl Actual<'_> {
             &format!("members of {name}"),
             &self.positions(expected)?,
             &actual,
+            why,
+        )
+    }
+
+    fn down(&self, name: &str, expected: &[String]) -> Check {
+        let (pool, nodes) = (self.pool(name)?, self.topology.hosts.len());
+        let mut actual = BTreeSet::from_iter(pool.wanted_members(nodes));
+        for node in pool.serving_members(nodes) {
+            actual.remove(&node);
+        }
+        let why = |node| explain(pool.verdict(node));
+        let what = format!("members of {name} that are down");
+        self.diff(&what, &self.positions(expected)?, &actual, why)
+    }
+
+    fn draining(&self, expected: &[String]) -> Check {
+        let drains = &self.decision.drains;
+        let actual = drains
+            .keys()
+            .filter_map(|name| self.topology.host_position(name));
+        let why = |node: u32| match drains.get(self.topology.hosts[node as usize].node.name()) {
+            Some(drain) => format!("{}: {}", drain.why.policy, drain.why.reason),
+            None => "no policy drains it".into(),
+        };
+        self.diff(
+            "draining nodes",
+            &self.positions(expected)?,
+            &actual.collect(),
             why,
         )
     }

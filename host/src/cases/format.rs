@@ -191,6 +191,8 @@ pub enum SkuSketch {
 pub struct Expectations {
     pub members: BTreeMap<String, Vec<String>>,
     pub member_count: BTreeMap<String, usize>,
+    pub down: BTreeMap<String, Vec<String>>,
+    pub draining: Option<Vec<String>>,
     pub placement: BTreeMap<String, String>,
     pub reasons: BTreeMap<String, String>,
     pub held: Option<Vec<String>>,

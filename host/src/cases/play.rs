@@ -104,7 +104,10 @@ fn is_served(topology: &Topology, decision: &Decision, service: &Service) -> boo
         let names = at.rules.iter().flat_map(|rule| &rule.pools);
         let pools = names.filter_map(|name| decision.pools.get(&at.load_balancer.pool(name)?.id));
         pools.into_iter().any(|decided| {
-            let is_member = |node: usize| decided.pool.members.contains(&(node as u32));
+            let is_member = |node: usize| {
+                decided.pool.members.contains(&(node as u32))
+                    && !decided.pool.down.contains(&(node as u32))
+            };
             Servers::needed(&running, endpoints.as_deref())
                 .all(|servers| servers.surely_include_any(is_member))
         })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    model::{Membership, Placement, PoolChoice, Subject, Topology},
+    model::{Placement, PoolChoice, Subject, Topology},
     policy::Evaluation,
 };
 
@@ -35,11 +35,7 @@ pub fn describe(topology: &Topology, evaluation: &Evaluation) -> Vec<String> {
         for (host, node) in topology.hosts.iter().zip(0..) {
             let said = reports.iter().filter_map(|report| {
                 let verdict = report.verdicts.get(id)?.verdict(node)?;
-                let word = match verdict.membership {
-                    Membership::Join => "join",
-                    Membership::Leave => "leave",
-                    Membership::Keep => "keep",
-                };
+                let word = verdict.word();
                 Some(format!(
                     "    {}: {word} ({})",
                     report.name, verdict.why.reason

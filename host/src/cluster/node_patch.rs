@@ -32,6 +32,15 @@ pub fn node_patch(old: &Node, new: &Node, edit: &ClusterEdit, now: Timestamp) ->
             // A strategic patch merges conditions by type.
             return NodePatch::Status(Patch::Strategic(patch));
         }
+        ClusterEdit::SetDrainStatus(keys, _) => {
+            let mut condition = json!(new.condition(&keys.condition));
+            condition["lastHeartbeatTime"] = json!(Time(now));
+            patch["status"]["conditions"] = json!([condition]);
+            // A write of the status may change annotations too, so both change together.
+            let pools = new.metadata.annotations.get(&keys.annotation);
+            patch["metadata"]["annotations"][keys.annotation.as_str()] = json!(pools);
+            return NodePatch::Status(Patch::Strategic(patch));
+        }
         _ => {}
     }
     let changed = new

@@ -45,6 +45,7 @@ impl Observed {
             Self::NodeGone(name) => {
                 cluster.arrivals.remove(&Subject::Node(name.clone()));
                 let node = cluster.nodes.remove(&name);
+                cluster.replaced_while_down.remove(&name);
                 if let Some((node, now)) = node.clone().zip(arrived) {
                     cluster
                         .departed
@@ -101,7 +102,15 @@ impl Observed {
 
 fn apply_node(cluster: &mut Cluster, node: Arc<Node>, arrived: Option<Timestamp>) -> bool {
     let old = cluster.nodes.insert(node.name().clone(), node.clone());
-    cluster.departed.remove(node.name());
+    let departed = cluster.departed.remove(node.name()).map(|(node, _)| node);
+    if let Some(former) = old.clone().or(departed)
+        && former.metadata.uid != node.metadata.uid
+        && former.records_admin_state()
+    {
+        cluster
+            .replaced_while_down
+            .insert(node.name().clone(), former);
+    }
     let is_same_machine = |old: &Arc<Node>| {
         old.metadata.uid == node.metadata.uid
             && old.spec.provider_id == node.spec.provider_id

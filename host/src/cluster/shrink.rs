@@ -6,7 +6,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Observed;
 use crate::model::{
-    Labels, Metadata, Node, ProviderId, Service, Text,
+    DRAINED_CONDITION, Labels, Metadata, Node, ProviderId, Service, Text,
     service::{ServiceManifest, ServiceSpec},
 };
 
@@ -32,6 +32,11 @@ impl Watched for Node {
     }
 
     fn shrink(mut self) -> Observed {
+        for condition in &mut self.status.conditions {
+            if !condition.kind.starts_with(DRAINED_CONDITION) {
+                condition.message = Text::default();
+            }
+        }
         self.spec.taints.shrink_to_fit();
         self.spec.pod_ranges.shrink_to_fit();
         self.status.conditions.shrink_to_fit();

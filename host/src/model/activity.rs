@@ -38,9 +38,15 @@ impl Default for Activity {
 }
 
 impl Activity {
-    /// When reads show all that an earlier leader wrote. `None` where no engine runs, as in a forecast.
+    /// Whether an engine runs. In a forecast none does, so time stands still and nothing is read again.
+    pub fn is_live(&self) -> bool {
+        self.started > Timestamp::MIN
+    }
+
+    /// When reads show all that an earlier leader wrote.
     pub fn earlier_writes_show_at(&self) -> Option<Timestamp> {
-        (self.started > Timestamp::MIN).then(|| super::time::later(self.started, LAG_BOUND))
+        self.is_live()
+            .then(|| super::time::later(self.started, LAG_BOUND))
     }
 
     /// `Some` if the step must be left out of this plan, with about when it will be tried again.

@@ -36,6 +36,9 @@ pub struct Cluster {
     /// The Nodes that this process has lately seen deleted, and when.
     #[serde(skip)]
     pub departed: BTreeMap<Text, (Arc<Node>, Timestamp)>,
+    /// By name, the last deleted Node that had an admin state of the controller's, for as long as another has its name.
+    #[serde(skip)]
+    pub replaced_while_down: BTreeMap<Text, Arc<Node>>,
     /// The Services that had a finalizer before this process began, so that an earlier leader may have written for them.
     #[serde(skip)]
     pub inherited: BTreeSet<Text>,

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Cluster, Condition, NETWORK_UNAVAILABLE, Node, NodeAddress, ProviderId, Service, Subject,
-    Taint, Text, UNINITIALISED_TAINT,
+    Cluster, Condition, DrainKeys, DrainState, DrainStatus, NETWORK_UNAVAILABLE, Node, NodeAddress,
+    ProviderId, Service, Subject, Taint, Text, UNINITIALISED_TAINT,
     service::{Ingress, PROGRAMMED, ServiceCondition},
     some_of,
 };
@@ -51,6 +51,7 @@ pub enum ClusterEdit {
     SetPodRanges(Vec<IpNet>),
     /// The `NetworkUnavailable` condition, which says the opposite.
     SetRouted(bool),
+    SetDrainStatus(DrainKeys, DrainStatus),
     /// For a Node that is not Ready.
     DeleteNode,
 }
@@ -145,6 +146,7 @@ impl ClusterEdit {
             Self::RemoveTaints(taints) => format!("remove taint {}", keys(taints)),
             Self::SetPodRanges(ranges) => format!("assign {}", some_of(ranges)),
             Self::SetRouted(routed) => format!("set NetworkUnavailable to {}", !routed),
+            Self::SetDrainStatus(keys, _) => format!("set {}", keys.condition),
             Self::DeleteNode => "delete the Node".into(),
         }
     }
@@ -152,7 +154,7 @@ impl ClusterEdit {
     /// Whether it only tells people how things stand. Such an edit is made while writes are paused, and is no difference
     /// from another controller.
     pub fn is_report(&self) -> bool {
-        matches!(self, Self::SetProgrammed(_))
+        matches!(self, Self::SetProgrammed(_) | Self::SetDrainStatus(..))
     }
 
     /// The reason of the Normal event once it is made, if it is worth one, and of the Warning if it fails.
@@ -164,9 +166,13 @@ impl ClusterEdit {
             Self::Release(_) => (None, "DeleteLoadBalancerFailed"),
             Self::Initialise { .. } => (Some("Synced"), "UpdateNodeFailed"),
             Self::AddTaints(_) => (Some("MachineStopped"), "UpdateNodeFailed"),
-            Self::SetAddresses(_) | Self::RemoveTaints(_) | Self::SetRouted(_) => {
-                (None, "UpdateNodeFailed")
+            Self::SetDrainStatus(_, status) if status.state == DrainState::Drained => {
+                (Some("LoadBalancerDrained"), "UpdateNodeFailed")
             }
+            Self::SetAddresses(_)
+            | Self::RemoveTaints(_)
+            | Self::SetRouted(_)
+            | Self::SetDrainStatus(..) => (None, "UpdateNodeFailed"),
             Self::SetPodRanges(_) => (None, "CIDRAssignmentFailed"),
             Self::DeleteNode => (Some("DeletingNode"), "DeletingNodeFailed"),
         }
@@ -245,6 +251,7 @@ impl ClusterEdit {
                 spec.pod_ranges.clone_from(ranges);
             }
             Self::SetRouted(routed) => set_routed(&mut status.conditions, *routed, now),
+            Self::SetDrainStatus(keys, drain) => drain.write_to(&mut edited, keys),
             Self::DeleteNode if !node.is_ready() => {
                 metadata.deletion_timestamp.get_or_insert(now);
             }
@@ -265,6 +272,7 @@ fn set_routed(conditions: &mut Vec<Condition>, routed: bool, now: Timestamp) {
         status: status.into(),
         reason: reason.into(),
         since: Some(now),
+        ..Condition::default()
     };
     match conditions
         .iter_mut()

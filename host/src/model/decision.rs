@@ -1,6 +1,6 @@
 //! What the policy chain decided, after the guard rails.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,17 @@ pub struct Decision {
     pub warnings: Vec<(Subject, Why)>,
     /// When a policy wants to be asked again although nothing has changed.
     pub ask_again_at: Option<Timestamp>,
+    /// By name, the Nodes whose condition is to say when they get no new connection.
+    pub drains: BTreeMap<Text, Drain>,
+    /// A policy has failed or has yet to answer, so a drain that is missing may not have ended.
+    pub is_provisional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Drain {
+    pub why: Why,
+    /// How long open connections get before the Node says that it is drained.
+    pub wait: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,13 +93,38 @@ pub enum Membership {
     Keep,
 }
 
+/// What is to become of a member's admin state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum AdminStateChoice {
+    Keep,
+    Down,
+    /// If the controller has set it.
+    Clear,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Verdict {
     /// What is to be done. `Keep` whenever `held` is set.
     pub membership: Membership,
+    /// `Down` goes with the membership `Keep`.
+    pub admin_state: AdminStateChoice,
     pub why: Why,
     /// Why a guard rail overrode the policy, and the fix.
     pub held: Option<Text>,
+}
+
+impl Verdict {
+    /// As policies write it.
+    pub fn word(&self) -> &'static str {
+        match (self.membership, self.admin_state) {
+            (_, AdminStateChoice::Down) => "down",
+            (Membership::Join, _) => "join",
+            (Membership::Leave, _) => "leave",
+            (Membership::Keep, _) => "keep",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,21 +149,43 @@ impl PoolDecision {
     pub fn wanted_members(&self, node_count: usize) -> Vec<u32> {
         let mut wanted: Vec<u32> = match self.rest.membership {
             Membership::Join => (0..node_count as u32).collect(),
-            _ => self
-                .listed
-                .iter()
-                .map(|(node, _)| *node)
-                .chain(self.pool.members.iter().copied())
-                .collect(),
+            Membership::Keep => self.pool.members.clone(),
+            Membership::Leave => Vec::new(),
         };
-        wanted.sort_unstable();
-        wanted.dedup();
-        wanted.retain(|node| match self.verdict(*node).membership {
+        let mut listed = self.listed.iter().map(|(node, _)| *node).peekable();
+        wanted.retain(|node| {
+            while listed.next_if(|other| other < node).is_some() {}
+            listed.peek() != Some(node)
+        });
+        let is_wanted = |(node, verdict): &&(u32, Arc<Verdict>)| match verdict.membership {
             Membership::Join => true,
             Membership::Leave => false,
             Membership::Keep => self.pool.members.binary_search(node).is_ok(),
-        });
+        };
+        wanted.extend(self.listed.iter().filter(is_wanted).map(|(node, _)| *node));
+        // Two ascending runs, which this sort merges.
+        wanted.sort();
         wanted
+    }
+
+    /// The members that are to be down by admin state, ascending.
+    pub fn down_members(&self) -> impl Iterator<Item = u32> {
+        let is_down = |(node, verdict): &&(u32, Arc<Verdict>)| {
+            verdict.admin_state == AdminStateChoice::Down
+                && self.pool.members.binary_search(node).is_ok()
+        };
+        self.listed.iter().filter(is_down).map(|(node, _)| *node)
+    }
+
+    /// The wanted members, less those that are to be down or to stay so.
+    pub fn serving_members(&self, node_count: usize) -> Vec<u32> {
+        let mut members = self.wanted_members(node_count);
+        let stays_down = |node: &u32| self.verdict(*node).admin_state == AdminStateChoice::Keep;
+        let staying = self.pool.down.iter().copied().filter(stays_down);
+        let mut down: Vec<u32> = self.down_members().chain(staying).collect();
+        down.sort_unstable();
+        members.retain(|node| down.binary_search(node).is_err());
+        members
     }
 
     /// The wanted members, less the outsiders that have no NIC or address to join with.

@@ -4,7 +4,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use super::{
-    Family, Filter, PoolEdit, ResourceId, Sku, Text,
+    Family, Filter, PoolEdit, PoolMember, ResourceId, Sku, Text,
     service::{PrivateLink, ProbeTiming},
 };
 
@@ -33,6 +33,13 @@ pub enum Edit {
     RemoveAddress {
         pool: ResourceId,
         address: IpAddr,
+    },
+
+    /// Of either type of pool. It sets `Down`, or else `None`.
+    SetAdminState {
+        pool: ResourceId,
+        member: PoolMember,
+        is_down: bool,
     },
 
     /// Of a NIC, an instance or a scale set's model.

@@ -54,18 +54,26 @@ impl<'a> Egress<'a> {
         }
     }
 
-    /// Whether a member that leaves the pool may be cut off. A subnet that is unread may be a private one.
+    /// Whether some member that leaves the pool may be cut off.
     pub fn depends_on(&self, pool: &Pool, hosts: &[Host]) -> bool {
-        let has_no_other = |host: &Host| {
-            let subnet = host
-                .primary_config()
-                .and_then(|config| config.subnet.as_ref());
-            subnet.is_some_and(|id| !self.subnet(id).is_some_and(has_default_access))
-                && !self.has_explicit_way(host)
-        };
         let mut members = pool.members.iter().map(|member| &hosts[*member as usize]);
         self.outbound.contains(&pool.id)
-            || (self.snat.contains(&pool.id) && members.any(has_no_other))
+            || (self.snat.contains(&pool.id) && members.any(|host| self.lacks_other_way(host)))
+    }
+
+    /// Whether this member may be cut off if it leaves the pool.
+    pub fn is_given_by(&self, pool: &Pool, host: &Host) -> bool {
+        self.outbound.contains(&pool.id)
+            || (self.snat.contains(&pool.id) && self.lacks_other_way(host))
+    }
+
+    /// A subnet that is unread may be a private one.
+    fn lacks_other_way(&self, host: &Host) -> bool {
+        let subnet = host
+            .primary_config()
+            .and_then(|config| config.subnet.as_ref());
+        subnet.is_some_and(|id| !self.subnet(id).is_some_and(has_default_access))
+            && !self.has_explicit_way(host)
     }
 
     /// Whether joining the pool ends the only way that the node has: Azure gives no default outbound access to a

@@ -276,9 +276,9 @@ impl Inventory {
                 .flat_map(|found| &mut Arc::make_mut(found).pools);
             for pool in pools.filter(|pool| pool.id == *edit.pool()) {
                 match edit {
-                    PoolEdit::Join { .. } => pool.nic_members.insert(id.clone()),
-                    PoolEdit::Leave { .. } => pool.nic_members.remove(id),
-                };
+                    PoolEdit::Join { .. } => drop(pool.nic_members.insert(id.clone())),
+                    PoolEdit::Leave { .. } => pool.remove_nic(id),
+                }
             }
         }
     }

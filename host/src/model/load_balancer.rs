@@ -8,7 +8,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ArmJson, Document, Family, Kind, ResourceId, Text, names};
+use super::{
+    ArmJson, BackendPool, Document, Family, NicEntry, ResourceId, Text, backend_pool::holder_of,
+    names,
+};
 
 pub const FRONTENDS: &str = "frontendIPConfigurations";
 pub const POOLS: &str = "backendAddressPools";
@@ -43,16 +46,6 @@ pub struct Frontend {
     pub private_family: Family,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct BackendPool {
-    pub id: ResourceId,
-    /// The NICs and instances that Azure lists as members.
-    pub nic_members: BTreeSet<ResourceId>,
-    pub ip_members: Vec<IpAddr>,
-    /// Its `syncMode` is Automatic: Azure lists its NIC members itself, and refuses edits of the list.
-    pub is_synchronised: bool,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RuleKind {
     LoadBalancing,
@@ -80,28 +73,25 @@ pub struct Rule {
 
 impl LoadBalancer {
     pub fn from_arm(mut document: Document) -> Self {
-        let mut nic_members = BTreeMap::new();
+        let (mut nic_members, mut nic_entries) = (BTreeMap::new(), BTreeMap::new());
         for pool in document.json.list_mut(POOLS) {
+            let name = lower(pool["name"].text());
             let members = pool
                 .entry("properties")
                 .remove("backendIPConfigurations")
                 .unwrap_or_default();
             nic_members.insert(
-                lower(pool["name"].text()),
+                name.clone(),
                 members.items().iter().filter_map(holder_of).collect(),
             );
-            if let Some(addresses) = pool["properties"]
-                .get_mut(POOL_ADDRESSES)
-                .and_then(Value::as_array_mut)
-            {
-                addresses
-                    .retain(|entry| entry.property("networkInterfaceIPConfiguration").is_null());
-                addresses.shrink_to_fit();
+            if let Some(Value::Array(addresses)) = pool["properties"].get_mut(POOL_ADDRESSES) {
+                nic_entries.insert(name, NicEntry::take_all(addresses));
             }
         }
         Stored {
             document,
             nic_members,
+            nic_entries,
         }
         .into()
     }
@@ -148,25 +138,13 @@ pub fn lower(name: &str) -> Text {
     name.to_ascii_lowercase().into()
 }
 
-/// The NIC or instance that an IP configuration belongs to.
-fn holder_of(ip_configuration: &Value) -> Option<ResourceId> {
-    let path = ip_configuration["id"].as_str()?;
-    let ancestor = |levels: usize| {
-        path.rsplitn(2 * levels + 1, '/')
-            .last()?
-            .parse::<ResourceId>()
-            .ok()
-    };
-    ancestor(2)
-        .filter(|id| id.kind() == Kind::Instance)
-        .or_else(|| ancestor(1))
-}
-
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored {
     document: Document,
     nic_members: BTreeMap<Text, BTreeSet<ResourceId>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    nic_entries: BTreeMap<Text, Vec<NicEntry>>,
 }
 
 impl From<Stored> for LoadBalancer {
@@ -174,6 +152,7 @@ impl From<Stored> for LoadBalancer {
         Stored {
             document,
             mut nic_members,
+            mut nic_entries,
         }: Stored,
     ) -> Self {
         let list = |name: &str| document.property(name).items().iter();
@@ -185,20 +164,14 @@ impl From<Stored> for LoadBalancer {
             private_address: json.property("privateIPAddress").text().parse().ok(),
             private_family: Family::from_arm(json.property("privateIPAddressVersion").text()),
         });
-        let is_synchronised = |pool: &Value| pool.property("syncMode") == "Automatic";
-        let pools = list(POOLS).map(|json| BackendPool {
-            id: document.id.child(POOLS, json["name"].text()),
-            nic_members: nic_members
-                .remove(&lower(json["name"].text()))
-                .unwrap_or_default(),
-            ip_members: json
-                .property(POOL_ADDRESSES)
-                .items()
-                .iter()
-                .filter(|_| !is_synchronised(json))
-                .filter_map(Value::ip_address)
-                .collect(),
-            is_synchronised: is_synchronised(json),
+        let pools = list(POOLS).map(|json| {
+            let name = lower(json["name"].text());
+            BackendPool::new(
+                document.id.child(POOLS, json["name"].text()),
+                json,
+                nic_members.remove(&name).unwrap_or_default(),
+                nic_entries.remove(&name).unwrap_or_default(),
+            )
         });
         let kinds = [
             (RULES, RuleKind::LoadBalancing),
@@ -220,13 +193,18 @@ impl From<Stored> for LoadBalancer {
 
 impl From<LoadBalancer> for Stored {
     fn from(load_balancer: LoadBalancer) -> Self {
-        let members = load_balancer
-            .pools
-            .into_iter()
-            .map(|pool| (lower(pool.id.name()), pool.nic_members));
+        let (mut nic_members, mut nic_entries) = (BTreeMap::new(), BTreeMap::new());
+        for pool in load_balancer.pools {
+            let name = lower(pool.id.name());
+            if !pool.nic_entries.is_empty() {
+                nic_entries.insert(name.clone(), pool.nic_entries);
+            }
+            nic_members.insert(name, pool.nic_members);
+        }
         Self {
             document: load_balancer.document,
-            nic_members: members.collect(),
+            nic_members,
+            nic_entries,
         }
     }
 }

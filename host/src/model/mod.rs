@@ -2,11 +2,13 @@
 
 mod activity;
 mod addresses;
+mod backend_pool;
 mod cluster;
 mod cluster_change;
 mod compute;
 mod decision;
 mod document;
+mod drain;
 mod edit;
 mod egress;
 mod fence;
@@ -33,10 +35,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    activity::*, addresses::*, cluster::*, cluster_change::*, compute::*, decision::*, document::*,
-    edit::*, egress::*, fence::*, holder::*, inventory::*, labels::*, load_balancer::*,
-    manifest::*, node::*, plan::*, resource_id::*, security_rule::*, service::Service, settings::*,
-    sources::*, text::*, topology::*,
+    activity::*, addresses::*, backend_pool::*, cluster::*, cluster_change::*, compute::*,
+    decision::*, document::*, drain::*, edit::*, egress::*, fence::*, holder::*, inventory::*,
+    labels::*, load_balancer::*, manifest::*, node::*, plan::*, resource_id::*, security_rule::*,
+    service::Service, settings::*, sources::*, text::*, topology::*,
 };
 
 /// Everything that policies and planners may look at.

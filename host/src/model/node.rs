@@ -86,6 +86,9 @@ pub struct Condition {
     pub kind: Text,
     pub status: Text,
     pub reason: Text,
+    /// Kept only for the controller's own conditions.
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub message: Text,
     #[serde(rename = "lastTransitionTime", skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
 }

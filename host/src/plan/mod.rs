@@ -12,7 +12,7 @@ mod tags;
 
 pub use self::{
     machines::{first_reads as machine_reads, is_machine_unread},
-    services::{Servers, endpoints, past_limits, running_nodes},
+    services::{Servers, contradicted_name, endpoints, past_limits, running_nodes},
 };
 use crate::model::{Decision, Plan, Topology, Wants};
 

@@ -1,10 +1,11 @@
 //! Checking what a policy answered. Nothing in it is trusted.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Opinion, verdicts::overlay, wire};
+use super::{Link, Opinion, verdicts::overlay, wire};
 use crate::model::{
-    Membership, Placement, PoolChoice, Target, Text, Verdict, Why, is_resource_name, names,
+    AdminStateChoice, Drain, Membership, Placement, PoolChoice, Target, Text, Verdict, Why,
+    is_resource_name, names,
 };
 
 /// Short enough to leave room in an event.
@@ -113,19 +114,27 @@ fn target(
 
 /// By the position of each pool.
 pub fn opinions(
-    policy: &Text,
+    link: &Link,
     output: &wire::SelectOutput,
     pools: usize,
     nodes: usize,
 ) -> Result<BTreeMap<usize, Opinion>, String> {
-    let verdicts = output.verdicts.iter().map(|verdict| {
-        let membership = match verdict.membership {
-            wire::Membership::Join => Membership::Join,
-            wire::Membership::Leave => Membership::Leave,
-            wire::Membership::Keep => Membership::Keep,
+    let (policy, count) = (&link.name, output.verdicts.len());
+    let down = remarks(policy, &output.extensions, "down", count, "verdict")?;
+    let verdicts = output.verdicts.iter().enumerate().map(|(at, verdict)| {
+        let (membership, admin_state) = match verdict.membership {
+            _ if down.contains_key(&at) => (Membership::Keep, AdminStateChoice::Down),
+            wire::Membership::Join => (Membership::Join, AdminStateChoice::Clear),
+            wire::Membership::Leave => (Membership::Leave, AdminStateChoice::Keep),
+            // The default policy keeps nodes that it has no view on, which must not prolong a drain.
+            wire::Membership::Keep if link.is_default() => {
+                (Membership::Keep, AdminStateChoice::Clear)
+            }
+            wire::Membership::Keep => (Membership::Keep, AdminStateChoice::Keep),
         };
         Arc::new(Verdict {
             membership,
+            admin_state,
             why: why(policy, &verdict.reason),
             held: None,
         })
@@ -135,6 +144,12 @@ pub fn opinions(
         |index: u32| position(index, verdicts.len(), "verdict").map(|at| verdicts[at].clone());
     let mut opinions = BTreeMap::new();
     for answer in &output.pools {
+        if answer
+            .rest
+            .is_some_and(|rest| down.contains_key(&(rest as usize)))
+        {
+            return Err("its answer sets all the rest of a pool down; name each node".into());
+        }
         let listed = answer.nodes.iter().map(|one| {
             position(one.node, nodes, "node").and(Ok((one.node, verdict(one.verdict)?)))
         });
@@ -154,4 +169,28 @@ pub fn opinions(
         }
     }
     Ok(opinions)
+}
+
+/// By position, the nodes that the policy drains: those that it says so of, and those that it sets down.
+pub fn drains(
+    policy: &Text,
+    output: &wire::SelectOutput,
+    opinions: &BTreeMap<usize, Opinion>,
+    nodes: usize,
+) -> Result<BTreeMap<usize, Drain>, String> {
+    let mut drains = BTreeMap::new();
+    for (node, verdict) in opinions.values().flat_map(|opinion| &opinion.listed) {
+        if verdict.admin_state == AdminStateChoice::Down {
+            let (why, wait) = (verdict.why.clone(), Duration::ZERO);
+            drains.insert(*node as usize, Drain { why, wait });
+        }
+    }
+    for (node, remark) in remarks(policy, &output.extensions, "drain", nodes, "node")? {
+        let (seconds, reason) = (remark.reason.split_once(':'))
+            .and_then(|(seconds, reason)| Some((seconds.parse::<u32>().ok()?, reason)))
+            .ok_or("its answer has an extension `drain` that is not POSITION:SECONDS:REASON")?;
+        let (why, wait) = (why(policy, reason), Duration::from_secs(seconds.into()));
+        drains.insert(node, Drain { why, wait });
+    }
+    Ok(drains)
 }

@@ -82,6 +82,8 @@ impl Judged {
             placements,
             warnings: earlier.warnings.clone(),
             ask_again_at: None,
+            drains: earlier.drains.clone(),
+            is_provisional: true,
         }
     }
 }

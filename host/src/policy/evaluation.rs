@@ -13,7 +13,7 @@ use super::{
     verdicts::{keep, unchanged, without},
 };
 use crate::{
-    model::{Decision, Placement, Pool, PoolDecision, Target, Text, Topology, Why},
+    model::{Decision, Drain, Placement, Pool, PoolDecision, Target, Text, Topology, Why},
     telemetry::metrics,
 };
 
@@ -92,6 +92,7 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
         .into_iter()
         .map(|decision| (decision.pool.id.clone(), decision))
         .collect();
+    let is_provisional = failures(links, &reports).next().is_some();
     let enforced = reports.iter().filter(|report| report.mode == Mode::Enforce);
     let warnings = enforced.flat_map(|report| report.warnings.clone());
     Evaluation {
@@ -100,6 +101,8 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
             pools,
             warnings: warnings.collect(),
             ask_again_at: run.ask_again_at,
+            drains: drains(&reports),
+            is_provisional,
         },
         reports,
     }
@@ -114,6 +117,18 @@ fn failures<'a>(links: &'a [Link], reports: &[Report]) -> impl Iterator<Item = (
         let reason = format!("policy {policy} failed: {error}. Fix or remove it").into();
         Some((&link.scope, Why { policy, reason }))
     })
+}
+
+/// Of the enforced policies. The longest wait for a node counts.
+fn drains(reports: &[Report]) -> BTreeMap<Text, Drain> {
+    let mut drains = BTreeMap::<Text, Drain>::new();
+    let enforced = reports.iter().filter(|report| report.mode == Mode::Enforce);
+    for (node, drain) in enforced.flat_map(|report| &report.drains) {
+        if drains.get(node).is_none_or(|other| other.wait < drain.wait) {
+            drains.insert(node.clone(), drain.clone());
+        }
+    }
+    drains
 }
 
 fn nobody(reason: &str) -> Why {
@@ -372,9 +387,14 @@ fn call_select(
     let output = answer?.map_err(|error| printable(&error))?;
     let hosts = &topology.hosts;
     let warnings = answers::remarks(&link.name, &output.extensions, "warn", hosts.len(), "node")?;
-    let mut opinions = answers::opinions(&link.name, &output, proposed.len(), hosts.len())?;
+    let mut opinions = answers::opinions(link, &output, proposed.len(), hosts.len())?;
     opinions.retain(|at, _| link.scope.has_pool(&proposed[*at].pool));
+    let drains = answers::drains(&link.name, &output, &opinions, hosts.len())?;
     if link.scope.has_pools() {
+        let named = drains
+            .into_iter()
+            .map(|(at, drain)| (hosts[at].node.name().clone(), drain));
+        report.drains = named.collect();
         report.warn(warnings, |at| hosts[at].node.subject());
     }
     Ok((opinions, output.ask_again_at))

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{Link, Mode, Opinion, sandbox::Usage};
-use crate::model::{Decision, Placement, ResourceId, Subject, Text, Why};
+use crate::model::{Decision, Drain, Placement, ResourceId, Subject, Text, Why};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evaluation {
@@ -32,6 +32,8 @@ pub struct Report {
     pub held_closures: Option<(usize, Text)>,
     /// The Services and nodes that it warns of.
     pub warnings: Vec<(Subject, Why)>,
+    /// By name, the nodes that it drains.
+    pub drains: BTreeMap<Text, Drain>,
     /// All that it said about Services. Only `Chain::explain` fills this.
     pub placements: BTreeMap<Text, Placement>,
     /// All that it said about pools, before any guard rail. Only `Chain::explain` fills this.

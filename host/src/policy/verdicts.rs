@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::model::{Membership, Pool, PoolDecision, Text, Topology, Verdict, Why};
+use crate::model::{
+    AdminStateChoice, Membership, Pool, PoolDecision, Text, Topology, Verdict, Why,
+};
 
 /// How many nodes a warning names.
 const NAMED: usize = 3;
@@ -48,6 +50,7 @@ pub(super) fn unchanged(pool: Pool, rest: &Arc<Verdict>) -> PoolDecision {
 pub(super) fn keep(why: Why, held: Option<Text>) -> Arc<Verdict> {
     Arc::new(Verdict {
         membership: Membership::Keep,
+        admin_state: AdminStateChoice::Keep,
         why,
         held,
     })

@@ -88,3 +88,49 @@ cases:
       members:
         kubernetes/kubernetes: [worker-1, worker-2, cordoned]
         kubernetes-internal/kubernetes: [worker-1, worker-2]
+
+  - name: by admin state a node stays a member, and keeps its way to the internet
+    settings: {method: admin-state}
+    nodes: *one-cordoned
+    pools: *outbound
+    expect:
+      members: {kubernetes/kubernetes: [worker, cordoned]}
+      down: {kubernetes/kubernetes: [cordoned]}
+      draining: [cordoned]
+      held: []
+
+  - name: a node that is down joins no new pool
+    settings: {method: admin-state}
+    nodes: *one-cordoned
+    expect:
+      members: {kubernetes/kubernetes: [worker]}
+      draining: [cordoned]
+
+  - name: admin state cannot stop most of a pool either
+    settings: {method: admin-state}
+    nodes:
+      worker:
+      cordoned: {cordoned: true, count: 2}
+    pools:
+      kubernetes/kubernetes: {members: [worker, cordoned-1, cordoned-2], services: [default/web]}
+    expect:
+      down: {kubernetes/kubernetes: []}
+      held: [cordoned-1, cordoned-2]
+
+  - name: a condition drains a node
+    settings: {conditions: [VMEventScheduled, KubeletHealthy=False]}
+    nodes:
+      worker: {count: 3, conditions: {VMEventScheduled: false, KubeletHealthy: true}}
+      rebooting: {conditions: {VMEventScheduled: true}}
+      sick: {conditions: {KubeletHealthy: false}}
+    expect:
+      members: {kubernetes/kubernetes: [worker-1, worker-2, worker-3]}
+      draining: [rebooting, sick]
+
+  - name: being Ready is no cause
+    settings: {conditions: [Ready]}
+    expect: {error: set unreadyFor}
+
+  - name: a condition's status must exist
+    settings: {conditions: [VMEventScheduled=yes]}
+    expect: {error: True or False or Unknown}

@@ -1,9 +1,10 @@
-//! Takes a node out of its pools while it is cordoned, tainted or unready. The default policy lets it back in.
+//! Stops new connections to a node while it is cordoned, tainted, unready or has a condition. The default policy lets
+//! it serve again.
 
 use std::time::Duration;
 
 use common::{Pools, Standing};
-use poolkeeper_sdk::{Node, Policy, Selection, Taint, Timestamp};
+use poolkeeper_sdk::{Membership, Node, Policy, Pool, Selection, Taint, Timestamp};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -15,24 +16,43 @@ const USUAL_TAINTS: [&str; 5] = [
     "cloudprovider.azure.microsoft.com/draining",
     "node.kubernetes.io/out-of-service",
 ];
+const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
-/// Takes nodes out of pools before they go away.
+/// Stops new connections to nodes before they go away.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Drain {
-    /// A cordoned node leaves.
+    #[serde(default)]
+    method: Method,
+    /// How long open connections get before the Node's condition says that it is drained, such as `30s`.
+    #[schemars(with = "Option<String>")]
+    wait_for_connections: Option<Wait>,
+    /// A node with any of these conditions is drained. Each is `Type`, which means True, or `Type=Status`.
+    #[serde(default)]
+    conditions: Vec<String>,
+    /// A cordoned node is drained.
     #[serde(default = "yes")]
     cordoned: bool,
-    /// A node with any of these taints leaves. Each is `key`, `key=value`, `key:effect` or `key=value:effect`.
+    /// A node with any of these taints is drained. Each is `key`, `key=value`, `key:effect` or `key=value:effect`.
     #[serde(default = "usual_taints")]
     taints: Vec<String>,
-    /// A node that has not been Ready for this long leaves, such as `90s` or `5m`. By default it stays.
+    /// A node that has not been Ready for this long is drained, such as `90s` or `5m`. By default it stays.
     #[schemars(with = "Option<String>")]
     unready_for: Option<Wait>,
-    /// The pools that nodes leave. By default, all.
+    /// The pools that nodes are drained from. By default, all.
     #[serde(default, deserialize_with = "common::given")]
     pools: Option<Pools>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Method {
+    /// The node leaves its pools.
+    #[default]
+    Remove,
+    /// The node stays a member with admin state Down, so it keeps its established connections and its egress.
+    AdminState,
 }
 
 #[derive(Deserialize)]
@@ -67,6 +87,25 @@ impl Policy for Drain {
     type Settings = Self;
 
     fn validate(settings: &Self) -> Result<(), String> {
+        for text in &settings.conditions {
+            let (kind, status) = condition_parts(text);
+            let is_status = |known: &&str| known.eq_ignore_ascii_case(status);
+            if kind.is_empty() || kind.contains([' ', ',', ':']) || !STATUSES.iter().any(is_status)
+            {
+                return Err(format!(
+                    "conditions: `{text}` is not Type[=Status], where Status is {}",
+                    STATUSES.join(" or ")
+                ));
+            }
+            // The first would drain every healthy node, and the second would never end.
+            if (kind.eq_ignore_ascii_case("Ready") && status.eq_ignore_ascii_case("True"))
+                || kind.starts_with("poolkeeper.io/")
+            {
+                return Err(format!(
+                    "conditions: `{text}` cannot be the cause of a drain; for unready nodes, set unreadyFor"
+                ));
+            }
+        }
         let is_bad = |text: &&String| {
             let (key, _, effect) = parts(text);
             key.is_empty()
@@ -83,10 +122,17 @@ impl Policy for Drain {
 
     fn select(settings: &Self, selection: &mut Selection) {
         let (cluster, nodes) = (selection.cluster, selection.nodes);
-        let reasons: Vec<_> = nodes
-            .iter()
-            .map(|node| settings.reason(node, cluster.now))
-            .collect();
+        let wait = settings
+            .wait_for_connections
+            .as_ref()
+            .map_or(Duration::ZERO, |Wait(wait)| *wait);
+        let mut drained = Vec::new();
+        for node in nodes {
+            if let Some(reason) = settings.reason(node, cluster.now) {
+                selection.drain(node, wait, &reason);
+                drained.push((node, Standing::of(node, cluster), reason));
+            }
+        }
         let next = nodes
             .iter()
             .filter_map(|node| settings.due(node))
@@ -103,19 +149,33 @@ impl Policy for Drain {
             {
                 continue;
             }
-            for node in pool.proposed_members() {
-                // A stopped instance cannot be updated.
-                if let Some(reason) = &reasons[node.index()]
-                    && !(pool.member_type == "nic" && Standing::of(node, cluster).is_halted())
-                {
-                    pool.leave(node, reason);
-                }
+            for (node, standing, reason) in &drained {
+                settings.drain(pool, node, *standing, reason);
             }
         }
     }
 }
 
 impl Drain {
+    fn drain(&self, pool: &mut Pool, node: &Node, standing: Standing, reason: &str) {
+        let is_member = pool.has_member(node);
+        let is_wanted = match pool.proposed(node) {
+            Membership::Keep => is_member,
+            other => other == Membership::Join,
+        };
+        match self.method {
+            // The default policy takes a node that is being deleted out of IP-based pools, which could cut its connections.
+            Method::AdminState if is_wanted || (is_member && standing.is_departing()) => {
+                pool.down(node, reason)
+            }
+            // A stopped instance cannot be updated.
+            Method::Remove if is_wanted && !(pool.member_type == "nic" && standing.is_halted()) => {
+                pool.leave(node, reason)
+            }
+            _ => {}
+        }
+    }
+
     fn reason(&self, node: &Node, now: Timestamp) -> Option<String> {
         let is_listed = |taint: &&Taint| {
             self.taints
@@ -127,8 +187,15 @@ impl Drain {
                         && effect.is_none_or(|e| e == taint.effect)
                 })
         };
+        let holds = |text: &&String| {
+            let (kind, status) = condition_parts(text);
+            let found = node.condition(kind);
+            found.is_some_and(|found| found.status.eq_ignore_ascii_case(status))
+        };
         if let Some(taint) = node.taints.iter().find(is_listed) {
             Some(format!("it is tainted {}", taint.key))
+        } else if let Some(condition) = self.conditions.iter().find(holds) {
+            Some(format!("it has the condition {condition}"))
         } else if node.deleting {
             Some("it is being deleted".into())
         } else if self.cordoned && node.cordoned {
@@ -140,7 +207,7 @@ impl Drain {
         }
     }
 
-    /// When an unready node is to leave.
+    /// When an unready node is to be drained.
     fn due(&self, node: &Node) -> Option<Timestamp> {
         let Wait(wait) = self.unready_for.as_ref().filter(|_| !node.is_ready())?;
         let since = node
@@ -149,6 +216,10 @@ impl Drain {
             .or(node.created_at)?;
         Some(since.saturating_add_unsigned(wait.as_secs()))
     }
+}
+
+fn condition_parts(text: &str) -> (&str, &str) {
+    text.split_once('=').unwrap_or((text, "True"))
 }
 
 /// The key, value and effect of a taint as kubectl writes it.

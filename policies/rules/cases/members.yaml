@@ -110,3 +110,17 @@ cases:
     services: {web: {endpoints: [busy], unreadyEndpoints: [starting]}}
     expect:
       members: {kubernetes/kubernetes: [busy]}
+
+  - name: down keeps a member in its pool, and an outsider out
+    settings:
+      members: [{when: node.cordoned, then: down, because: maintenance}]
+    nodes:
+      worker: {count: 3}
+      member: {cordoned: true}
+      outsider: {cordoned: true}
+    pools:
+      kubernetes/kubernetes: {members: [worker-1, worker-2, worker-3, member], services: [default/web]}
+    expect:
+      members: {kubernetes/kubernetes: [worker-1, worker-2, worker-3, member]}
+      down: {kubernetes/kubernetes: [member]}
+      draining: [member, outsider]

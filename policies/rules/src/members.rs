@@ -33,6 +33,7 @@ enum Action {
     Join,
     Leave,
     Keep,
+    Down,
 }
 
 pub fn compile(rules: &[Rule]) -> Result<Conditions, String> {
@@ -74,6 +75,7 @@ pub fn apply(rules: &[Rule], mut conditions: Conditions, selection: &mut Selecti
                     (Action::Join, because) => pool.join(node, because),
                     (Action::Leave, because) if is_candidate => pool.leave(node, because),
                     (Action::Keep, because) if is_candidate => pool.keep(node, because),
+                    (Action::Down, because) if is_candidate => pool.down(node, because),
                     _ => {}
                 },
                 Err(failure) => {

@@ -112,6 +112,8 @@ pub struct Quirks {
     pub refuse_echoed_nic_members: bool,
     /// A load balancer PUT leaves the addresses in its pools as they are. Otherwise it sets or clears them.
     pub ignore_inline_ip_members: bool,
+    /// A load balancer PUT clears the admin states of the NIC members that it leaves out.
+    pub forget_nic_admin_states: bool,
     /// The subscription's quota of Basic public addresses is zero.
     pub refuse_new_basic_addresses: bool,
 }
@@ -123,6 +125,7 @@ impl Default for Quirks {
             membership_changes_load_balancer_etag: true,
             refuse_echoed_nic_members: true,
             ignore_inline_ip_members: false,
+            forget_nic_admin_states: false,
             refuse_new_basic_addresses: false,
         }
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use arm_simulator::Latency;
+use poolkeeper::model::DRAINED_CONDITION;
 use testkit::{prelude::*, real_cluster::poolkeeper_binary};
 
 use crate::downloads;
@@ -14,7 +15,9 @@ pub struct Options {
     keep: bool,
 }
 
-const FLAGS: [&str; 4] = [
+const FLAGS: [&str; 6] = [
+    "--policy=drain",
+    r#"--policy-settings=drain={"method":"admin-state"}"#,
     "--controllers=*",
     "--allocate-node-cidrs=true",
     "--cluster-cidr=10.244.0.0/16",
@@ -54,6 +57,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             .join(", ")
     );
     show_writes(&world).await;
+
+    heading("Cordoning web000000, and waiting until it is drained");
+    drain(&world, "web000000").await;
 
     heading("Deleting the internal Service");
     world.delete_service("billing").await;
@@ -147,6 +153,30 @@ async fn show_pools(world: &World) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+async fn drain(world: &World, name: &str) {
+    let cordon = |is_cordoned: bool| json!({"spec": {"unschedulable": is_cordoned}});
+    world.patch_node(name, cordon(true)).await;
+    let is_drained = |condition: &&Value| {
+        condition["type"] == DRAINED_CONDITION && condition["status"] == "True"
+    };
+    let drained = async || {
+        let node = world.node(name).await.unwrap_or_default();
+        let condition = node["status"]["conditions"].items().iter().find(is_drained);
+        condition
+            .cloned()
+            .with_context(|| format!("{name} is not drained yet"))
+    };
+    let condition = world.eventually(drained).await;
+    println!(
+        "{DRAINED_CONDITION} is True. {}",
+        condition["message"].text()
+    );
+    show_writes(world).await;
+    println!("Uncordoning it");
+    world.patch_node(name, cordon(false)).await;
+    show_writes(world).await;
 }
 
 async fn show_routed_node(world: &World, name: &str) {

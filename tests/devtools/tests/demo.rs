@@ -22,6 +22,7 @@ async fn the_demo_ends_by_itself_and_says_who_serves_and_why() {
         has_line(&["gpu-0", " no ", "exclude-from-external-load-balancers"]),
         "{printed}"
     );
+    assert!(has_line(&["LoadBalancerDrained is True"]), "{printed}");
     assert!(has_line(&["late-0", "alpha/alpha", " yes "]), "{printed}");
     assert!(has_line(&["10.244.", "are routed to 10.224."]), "{printed}");
 }

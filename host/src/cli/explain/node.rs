@@ -9,7 +9,8 @@ use crate::{
         survey::why_no_machine,
     },
     model::{
-        Holder, Machine, MachineKind, Membership, ProviderId, ResourceId, Text, Topology, Verdict,
+        AdminStateChoice, Holder, Machine, MachineKind, Membership, ProviderId, ResourceId, Text,
+        Topology, Verdict,
     },
     policy::Evaluation,
 };
@@ -158,6 +159,7 @@ impl MachineFacts {
 
 fn describe(verdict: &Verdict) -> String {
     let word = match verdict.membership {
+        _ if verdict.admin_state == AdminStateChoice::Down => "down",
         Membership::Join => "join",
         Membership::Leave => "leave",
         Membership::Keep => "keep as is",

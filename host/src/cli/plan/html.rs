@@ -77,11 +77,13 @@ fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision)
     let mut position = |verdict: &'a Verdict| {
         let Verdict {
             membership,
+            admin_state,
             why,
             held,
         } = verdict;
         let key = (
             *membership as u8,
+            *admin_state as u8,
             why.policy.identity(),
             why.reason.identity(),
             held,

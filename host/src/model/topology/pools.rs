@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::Topology;
 use crate::model::{
-    Egress, Family, Holder, Kind, POOLS, Placement, PoolChoice, PoolType, ResourceId, Service, Sku,
-    Text, names,
+    AdminState, Egress, Family, Holder, Kind, POOLS, Placement, PoolChoice, PoolType, ResourceId,
+    Service, Sku, Text, names,
 };
 
 /// A pool that a Service uses or is about to.
@@ -27,6 +27,8 @@ pub struct Pool {
     pub services: Vec<Text>,
     /// Positions in `Topology::hosts`, ascending.
     pub members: Vec<u32>,
+    /// Those of them whose admin state is `Down`.
+    pub down: Vec<u32>,
 }
 
 impl Topology<'_> {
@@ -200,6 +202,7 @@ impl Topology<'_> {
             outbound: false,
             services: Vec::new(),
             members: Vec::new(),
+            down: Vec::new(),
             load_balancer,
         }
     }
@@ -242,6 +245,20 @@ impl Topology<'_> {
         for pool in pools {
             pool.members.sort_unstable();
             pool.members.dedup();
+            pool.down = self.down_members(pool);
         }
+    }
+
+    fn down_members(&self, pool: &Pool) -> Vec<u32> {
+        let load_balancer = self.snapshot.azure.load_balancers.get(&pool.load_balancer);
+        let listed = load_balancer.and_then(|found| found.pool(pool.id.name()));
+        let Some(listed) = listed.filter(|listed| !listed.admin_states.is_empty()) else {
+            return Vec::new();
+        };
+        let is_down = |node: &u32| {
+            let member = listed.member_for(&self.hosts[*node as usize], pool.family);
+            member.and_then(|member| listed.admin_states.get(&member)) == Some(&AdminState::Down)
+        };
+        pool.members.iter().copied().filter(is_down).collect()
     }
 }

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::placeholders::Placeholders;
 use crate::model::{
-    Action, ArmJson, Change, Document, FRONTENDS, Family, Inventory, Kind, LoadBalancer,
-    POOL_ADDRESSES, POOLS, PoolEdit, Resource, ResourceId, Snapshot, Text, Topology, lower,
+    Action, AdminState, ArmJson, Change, Document, Edit, FRONTENDS, Family, Inventory, Kind,
+    LoadBalancer, POOL_ADDRESSES, POOLS, PoolEdit, PoolMember, Resource, ResourceId, Snapshot,
+    Text, Topology, lower,
 };
 
 /// By load balancer, then by name in lower case: a pool's new body, or `None` if it is deleted.
@@ -33,6 +34,10 @@ impl Effects {
         }
         for (load_balancer, written) in pools {
             put_pools(&mut snapshot.azure, &load_balancer, written);
+        }
+        let parts = changes.iter().flat_map(|change| &change.parts);
+        for edit in parts.flat_map(|part| &part.edits) {
+            set_nic_admin_state(&mut snapshot.azure, edit);
         }
     }
 
@@ -160,11 +165,38 @@ fn store(azure: &mut Inventory, id: &ResourceId, json: Value, old: Option<&LoadB
         json,
     });
     let old_pools = old.iter().flat_map(|old| &old.pools);
-    let members: FxHashMap<_, _> = old_pools.map(|old| (&old.id, &old.nic_members)).collect();
+    let old_pools: FxHashMap<_, _> = old_pools.map(|old| (&old.id, old)).collect();
     for pool in &mut new.pools {
-        pool.nic_members = members.get(&pool.id).copied().cloned().unwrap_or_default();
+        if let Some(old) = old_pools.get(&pool.id) {
+            pool.nic_members.clone_from(&old.nic_members);
+            pool.nic_entries.clone_from(&old.nic_entries);
+            let states = old.admin_states.iter();
+            let of_nics = states.filter(|(member, _)| matches!(member, PoolMember::Nic(_)));
+            pool.admin_states
+                .extend(of_nics.map(|(member, state)| (member.clone(), *state)));
+        }
     }
     azure.load_balancers.insert(id.clone(), new.into());
+}
+
+/// From the edit, since the pool's body lacks the NICs that joined during the forecast.
+fn set_nic_admin_state(azure: &mut Inventory, edit: &Edit) {
+    let Edit::SetAdminState {
+        pool,
+        member: member @ PoolMember::Nic(_),
+        is_down,
+    } = edit
+    else {
+        return;
+    };
+    let load_balancer = azure.load_balancers.get_mut(&pool.lock()).into_iter();
+    let pools = load_balancer.flat_map(|found| &mut Arc::make_mut(found).pools);
+    for listed in pools.filter(|listed| listed.id == *pool) {
+        match is_down {
+            true => listed.admin_states.insert(member.clone(), AdminState::Down),
+            false => listed.admin_states.remove(member),
+        };
+    }
 }
 
 fn put_pools(azure: &mut Inventory, id: &ResourceId, written: BTreeMap<Text, Option<Value>>) {

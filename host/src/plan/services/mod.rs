@@ -7,7 +7,7 @@
 mod contradiction;
 mod desired;
 mod diff;
-
+mod drains;
 mod gate;
 mod notices;
 pub(super) mod observe;
@@ -17,7 +17,14 @@ mod state;
 mod status;
 mod step;
 
-use self::{desired::Desired, gate::Gate, observe::World, report::Report, step::Wait};
+use self::{
+    desired::Desired,
+    drains::{Drains, HeldSteps},
+    gate::Gate,
+    observe::World,
+    report::Report,
+    step::Wait,
+};
 pub use self::{
     desired::past_limits,
     gate::Servers,
@@ -27,6 +34,11 @@ use crate::model::{Decision, Plan, PoolType, Read, Topology};
 
 /// Azure's state contradicts a configured name, so nothing at all may be written there.
 pub struct Contradicted;
+
+/// The configured name that Azure's state contradicts, and the fix.
+pub fn contradicted_name(topology: &Topology, decision: &Decision) -> Option<String> {
+    contradiction::find(&World::observe(topology), decision)
+}
 
 pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) -> Result<(), Contradicted> {
     let snapshot = topology.snapshot;
@@ -65,11 +77,14 @@ pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) -> Result
     let steps = diff::steps(&world, &desired);
 
     let mut gate = Gate::new(&mut world, &desired, &steps);
-    let mut admitted = Vec::new();
+    let (mut admitted, mut held) = (Vec::new(), HeldSteps::default());
     for step in steps {
         match gate.admit(step) {
             Ok(step) => admitted.push(step),
-            Err((step, wait)) => report.held(*step, &wait),
+            Err((step, wait)) => {
+                held.add(snapshot, &step, &wait);
+                report.held(*step, &wait);
+            }
         }
     }
     let pending = snapshot
@@ -90,6 +105,14 @@ pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) -> Result
     state::record(&gate, &desired, report.plan);
     status::publish(&gate, &desired, &mut report);
     status::release(&gate, &leaving, &snapshot.settings.finalizer(), &mut report);
+    let drains = Drains {
+        about_to_serve: gate.about_to_serve().clone(),
+        world: &world,
+        desired: &desired,
+        decision,
+        held,
+    };
+    drains.report(&mut report);
 
     notices::of_automatic_upgrades(&world, &admitted, plan);
     plan.changes.extend(render::changes(&world, admitted));

@@ -6,7 +6,7 @@ use super::{
     desired::{Desired, DesiredService},
     gate::Gate,
     notices::NO_BACKENDS,
-    observe::{MemberSet, World},
+    observe::{Bounds, MemberSet, World},
     step::Wait,
 };
 use crate::model::{Notice, Plan, Provisioning, ResourceId, Service, ServiceState};
@@ -97,7 +97,16 @@ fn check_members(
             .any(|node| members.contains(*node) && running.contains(*node)),
         None => !members.is_disjoint(running),
     };
-    let members = traffic.pools.get(id).map(|pool| &pool.members);
+    let members = traffic.pools.get(id).map(|pool| {
+        let mut up = Bounds {
+            sure: pool.members.sure.clone(),
+            possible: pool.members.possible.clone(),
+        };
+        up.sure.difference_with(&pool.down.possible);
+        up.possible.difference_with(&pool.down.sure);
+        up
+    });
+    let members = members.as_ref();
     if members.is_some_and(|members| has_server(&members.sure)) {
         return Ok(());
     }

@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 use self::strings::{NONE, Strings};
 use super::wire;
 use crate::model::{
-    Family, Membership, Placement, Pool, PoolChoice, PoolDecision, PoolType, Sku, Target, Text,
-    Topology, Verdict, names,
+    AdminStateChoice, Family, Membership, Placement, Pool, PoolChoice, PoolDecision, PoolType, Sku,
+    Target, Text, Topology, Verdict, names,
 };
 
 /// Roughly what a record takes in the policy's memory.
@@ -135,6 +135,8 @@ impl SelectInput {
         let mut position = |verdict: &Arc<Verdict>| {
             *positions.entry(Arc::as_ptr(verdict)).or_insert_with(|| {
                 let membership = match verdict.membership {
+                    // To a later policy, a node that is to be down is one that serves nothing.
+                    _ if verdict.admin_state == AdminStateChoice::Down => wire::Membership::Leave,
                     Membership::Join => wire::Membership::Join,
                     Membership::Leave => wire::Membership::Leave,
                     Membership::Keep => wire::Membership::Keep,

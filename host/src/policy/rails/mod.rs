@@ -47,13 +47,22 @@ pub fn guard_members(
     for decision in &mut decisions {
         let wanted = decision.wanted_members(topology.hosts.len());
         joins.guard(decision, &without(&wanted, &decision.pool.members));
-        let mut leavers = without(&decision.pool.members, &wanted);
+        // A member that is set down stops serving just as one that leaves does.
+        let serving = decision.serving_members(topology.hosts.len());
+        let mut leavers = without(
+            &without(&decision.pool.members, &decision.pool.down),
+            &serving,
+        );
         leavers.retain(|node| !allowances_of(links, &decision.verdict(*node).why).empty_pool);
         if leavers.is_empty() {
             continue;
         }
         let running = running.get_or_insert_with(|| running_nodes(topology));
-        let successors = decision.members_after(&topology.hosts);
+        let mut successors = without(
+            &decision.members_after(&topology.hosts),
+            &decision.pool.down,
+        );
+        successors.retain(|node| serving.binary_search(node).is_ok());
         hold_last_members(
             topology,
             decision,

@@ -2,7 +2,7 @@
 
 use super::{allowances_of, forbidden};
 use crate::{
-    model::{PoolChoice, PoolDecision, Text, Topology},
+    model::{Egress, PoolChoice, PoolDecision, Text, Topology},
     policy::{
         Link,
         verdicts::{hold, name_nodes, without},
@@ -12,6 +12,7 @@ use crate::{
 pub struct Removals<'a> {
     topology: &'a Topology<'a>,
     links: &'a [Link],
+    egress: Egress<'a>,
     /// Per shared pool, the Ready nodes that the default policy admits.
     baselines: Vec<Vec<u32>>,
 }
@@ -34,6 +35,7 @@ impl<'a> Removals<'a> {
         Self {
             topology,
             links,
+            egress: Egress::new(topology.snapshot),
             baselines: baselines.collect(),
         }
     }
@@ -51,32 +53,50 @@ impl<'a> Removals<'a> {
         if !pool.outbound && baseline.is_empty() {
             return None;
         }
-        let wanted = after.wanted_members(nodes);
-        let removed = without(&before.wanted_members(nodes), &wanted);
-        // Only a member can be held. An outsider stays out, however many there are.
-        let members = without(&removed, &without(&removed, &pool.members));
-        if members.is_empty() {
-            return None;
-        }
-        // All policies without the allowance count together, so that several cannot do what one may not.
-        let mut kept_out = without(baseline, &wanted);
-        kept_out
-            .retain(|node| !allowances_of(self.links, &after.verdict(*node).why).exclude_majority);
-
-        let because = if !link.allow.exclude_majority && 2 * kept_out.len() > baseline.len() {
-            let deed = "take a member out of a shared pool that more than half of the Ready nodes would then be out of";
-            forbidden(link, deed, "excludeMajority", "exclude-majority")
-        } else if pool.outbound && !link.allow.cut_egress {
-            let deed = "take a node out of a pool that gives it its way to the internet";
-            forbidden(link, deed, "cutEgress", "cut-egress")
-        } else {
-            return None;
+        let members_lost = |of: fn(&PoolDecision, usize) -> Vec<u32>| {
+            let removed = without(&of(before, nodes), &of(after, nodes));
+            // Only a member can be held. An outsider stays out, however many there are.
+            without(&removed, &without(&removed, &pool.members))
         };
-        hold(after, &members, &because);
-        let (names, pool) = (name_nodes(self.topology, &members), pool.id.describe());
-        after.warnings.push(format!(
-            "the removal of {names} from {pool} is held: {because}"
-        ));
-        Some(because.into())
+        let stopped = without(&members_lost(PoolDecision::serving_members), &pool.down);
+        let mut cut_off = members_lost(PoolDecision::wanted_members);
+        let hosts = &self.topology.hosts;
+        cut_off.retain(|node| {
+            !link.allow.cut_egress && self.egress.is_given_by(pool, &hosts[*node as usize])
+        });
+        let mut holds = Vec::new();
+        if !stopped.is_empty() && !link.allow.exclude_majority && self.is_majority_out(at, after) {
+            let deed = "take a member out of a shared pool that more than half of the Ready nodes would then be out of";
+            cut_off = without(&cut_off, &stopped);
+            holds.push((
+                stopped,
+                forbidden(link, deed, "excludeMajority", "exclude-majority"),
+            ));
+        }
+        if !cut_off.is_empty() {
+            let deed = "take a node out of a pool that gives it its way to the internet";
+            let because = forbidden(link, deed, "cutEgress", "cut-egress")
+                + ". A drain with method admin-state keeps that way, and needs no allowance";
+            holds.push((cut_off, because));
+        }
+        for (members, because) in &holds {
+            hold(after, members, because);
+            let (names, pool) = (name_nodes(self.topology, members), pool.id.describe());
+            after.warnings.push(format!(
+                "the removal of {names} from {pool} is held: {because}"
+            ));
+        }
+        holds.into_iter().next().map(|(_, because)| because.into())
+    }
+
+    /// All policies without the allowance count together, so that several cannot do what one may not.
+    fn is_majority_out(&self, at: usize, decision: &PoolDecision) -> bool {
+        let baseline = &self.baselines[at];
+        let serving = decision.serving_members(self.topology.hosts.len());
+        let mut kept_out = without(baseline, &serving);
+        kept_out.retain(|node| {
+            !allowances_of(self.links, &decision.verdict(*node).why).exclude_majority
+        });
+        2 * kept_out.len() > baseline.len()
     }
 }

@@ -304,6 +304,11 @@ impl Cloud {
     fn relink(&mut self, old: Option<&Entry>, new: Option<&Entry>) {
         let holder = new.or(old).map(|entry| entry.kind);
         for target in self.links.replace(old, new) {
+            if matches!(holder, Some(Kind::Nic | Kind::Instance))
+                && Kind::of(&target) == Some(Kind::LoadBalancer)
+            {
+                crate::resources::membership::forget_former_members(self, &target);
+            }
             // What a resource shows of its users is part of it, so a change of user changes its etag.
             let shows_users = match Kind::of(&target) {
                 Some(Kind::PublicIp) => true,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     json::{Json, references},
-    resources::security_group::default_rules,
+    resources::{membership::NIC_ADMIN_STATES, security_group::default_rules},
 };
 
 impl Cloud {
@@ -137,6 +137,8 @@ impl Cloud {
         let standard = load_balancer["sku"]["name"].is("Standard");
         for pool in load_balancer.list_mut("backendAddressPools") {
             let id = pool["id"].text().to_owned();
+            let states = pool.prop(NIC_ADMIN_STATES).clone();
+            pool.unset(NIC_ADMIN_STATES);
             set_many(pool, "backendIPConfigurations", self.links.users(&id));
             for member in self.links.users(&id).filter(|_| standard) {
                 let name = member
@@ -145,7 +147,10 @@ impl Cloud {
                     .step_by(2)
                     .collect::<Vec<_>>()
                     .join("_");
-                let address = json!({"name": name, "properties": {"networkInterfaceIPConfiguration": {"id": member}}});
+                let mut address = json!({"name": name, "properties": {"networkInterfaceIPConfiguration": {"id": member}}});
+                if let Some(state) = states.get(key(member)) {
+                    *address.prop_mut("adminState") = state.clone();
+                }
                 pool.prop_mut("loadBalancerBackendAddresses").push(address);
             }
         }

@@ -12,7 +12,11 @@ use super::{
 };
 use crate::{
     json::Json,
-    resources::load_balancer::{ip_members, pools_of_rule},
+    refusal::Refusal,
+    resources::{
+        load_balancer::{ip_members, pools_of_rule},
+        membership::NIC_ADMIN_STATES,
+    },
 };
 
 /// A member of a pool.
@@ -21,8 +25,17 @@ pub struct Backend {
     /// The computer name, or else the NIC's name or the address.
     pub host: String,
     pub address: String,
-    /// It has a machine that runs, and its admin state is not `Down`.
-    pub is_up: bool,
+    /// It has a machine that runs.
+    pub is_running: bool,
+    /// By its admin state.
+    pub is_down: bool,
+}
+
+impl Backend {
+    /// Whether the rule may send it a new connection. Admin state overrides a probe, so it needs one.
+    pub fn is_chosen_by(&self, rule: &Value) -> bool {
+        !self.is_down || rule.link("probe").is_none()
+    }
 }
 
 impl Cloud {
@@ -210,11 +223,15 @@ impl Cloud {
     /// The members of a pool, by NIC or by address.
     pub fn backends(&self, pool_path: &str) -> Vec<Backend> {
         let id = self.id(pool_path);
+        let states = self
+            .body(&id)
+            .map_or(&Value::Null, |pool| pool.prop(NIC_ADMIN_STATES));
         let by_nic = self.links.users(&id).filter_map(|member| {
             Some(Backend {
                 host: self.host_of(member),
                 address: self.address_of(member)?,
-                is_up: self.is_running(member),
+                is_running: self.is_running(member),
+                is_down: !states.is_null() && states[key(member)].is("Down"),
             })
         });
         let listed = self
@@ -226,11 +243,39 @@ impl Cloud {
             Some(Backend {
                 host: holder.map_or_else(|| address.to_owned(), |holder| self.host_of(holder)),
                 address: address.to_owned(),
-                is_up: holder.is_some_and(|holder| self.is_running(holder))
-                    && !member.prop("adminState").is("Down"),
+                is_running: holder.is_some_and(|holder| self.is_running(holder)),
+                is_down: member.prop("adminState").is("Down"),
             })
         });
         by_nic.chain(by_address).collect()
+    }
+
+    /// The members of a pool whose admin state is `Down`, sorted.
+    pub fn down_members(&self, pool_path: &str) -> Vec<String> {
+        let down = self
+            .backends(pool_path)
+            .into_iter()
+            .filter(|backend| backend.is_down);
+        sorted(down.map(|backend| backend.host))
+    }
+
+    /// Sets a member's admin state as the portal would.
+    pub fn set_admin_state(
+        &mut self,
+        pool_path: &str,
+        host: &str,
+        state: &str,
+    ) -> Result<Value, Refusal> {
+        let mut pool = self.get(pool_path);
+        for member in pool.list_mut("loadBalancerBackendAddresses") {
+            let address = address_key(member.prop("ipAddress").text());
+            let nic = member.link("networkInterfaceIPConfiguration");
+            let configuration = nic.or_else(|| self.links.users(&address).next());
+            if configuration.is_some_and(|id| self.host_of(id) == host) {
+                *member.prop_mut("adminState") = state.into();
+            }
+        }
+        self.put(pool_path, pool)
     }
 
     /// The private addresses of all NICs and scale-set instances.
@@ -277,7 +322,8 @@ impl Cloud {
             } else {
                 &backend.address
             };
-            backend.is_up
+            backend.is_running
+                && backend.is_chosen_by(rule)
                 && firewall.admits(source, destination, protocol, backend_port(rule, port))
                 && probe_port
                     .is_none_or(|port| firewall.admits(PROBE_SOURCE, &backend.address, "Tcp", port))

@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     load_balancer::{ip_members, is_internal, is_standard},
@@ -22,6 +22,8 @@ use crate::{
 };
 
 const ADDRESSES: &str = "loadBalancerBackendAddresses";
+/// Where a stored pool keeps the admin states of its NIC members, by id in lower case. ARM shows them in its addresses.
+pub(crate) const NIC_ADMIN_STATES: &str = "nicAdminStates";
 const MIXED: &str = "CannotMixIPBasedAddressesAndIPConfigurationsOnLoadBalancerBackendAddressPool";
 const RULES_PER_NIC: usize = 300;
 
@@ -33,16 +35,46 @@ fn max_members(load_balancer: &Value) -> usize {
     }
 }
 
-/// Takes the NIC members out of a pool's list of addresses.
-fn take_nic_entries(pool: &mut Value) -> BTreeSet<String> {
-    let nic = |member: &Value| member.link("networkInterfaceIPConfiguration").map(key);
-    let found = pool.list(ADDRESSES).iter().filter_map(nic).collect();
+/// Takes the NIC members out of a pool's list of addresses. Returns the admin state of each.
+fn take_nic_entries(pool: &mut Value) -> Map<String, Value> {
+    let mut found = Map::new();
     if let Some(Value::Array(members)) =
         pool.pointer_mut("/properties/loadBalancerBackendAddresses")
     {
-        members.retain(|member| nic(member).is_none());
+        members.retain(|member| {
+            let nic = member.link("networkInterfaceIPConfiguration");
+            found.extend(nic.map(|id| (key(id), member.prop("adminState").clone())));
+            nic.is_none()
+        });
     }
     found
+}
+
+fn set_nic_admin_states(pool: &mut Value, mut states: Map<String, Value>) {
+    states.retain(|_, state| state.is("Up") || state.is("Down"));
+    pool.unset(NIC_ADMIN_STATES);
+    if !states.is_empty() {
+        *pool.prop_mut(NIC_ADMIN_STATES) = states.into();
+    }
+}
+
+/// A NIC that has left a pool has no admin state there.
+pub(crate) fn forget_former_members(cloud: &mut Cloud, pool: &str) {
+    let Some(Value::Object(mut states)) = cloud
+        .body(pool)
+        .map(|pool| pool.prop(NIC_ADMIN_STATES).clone())
+    else {
+        return;
+    };
+    let members: BTreeSet<String> = cloud.links.users(pool).map(key).collect();
+    states.retain(|member, _| members.contains(member));
+    let pools = cloud
+        .entry_mut(owner_of(pool))
+        .into_iter()
+        .flat_map(|entry| entry.body.list_mut("backendAddressPools"));
+    if let Some(stored) = pools.into_iter().find(|stored| stored["id"].is(pool)) {
+        set_nic_admin_states(stored, states);
+    }
 }
 
 pub(super) fn prepare_inline_members(cloud: &Cloud, id: &str, body: &mut Value) -> Verdict {
@@ -53,10 +85,13 @@ pub(super) fn prepare_inline_members(cloud: &Cloud, id: &str, body: &mut Value) 
             "InvalidRequestFormat",
             "Cannot parse the request."
         );
+        let stored = cloud
+            .body(id)
+            .and_then(|old| old.child("backendAddressPools", pool["name"].text()));
+        let states = stored.and_then(|stored| stored.prop(NIC_ADMIN_STATES).as_object());
+        let kept = states.filter(|_| !cloud.quirks.forget_nic_admin_states);
+        set_nic_admin_states(pool, kept.cloned().unwrap_or_default());
         if cloud.quirks.ignore_inline_ip_members {
-            let stored = cloud
-                .body(id)
-                .and_then(|old| old.child("backendAddressPools", pool["name"].text()));
             *pool.prop_mut(ADDRESSES) = stored
                 .map_or(&[][..], |stored| stored.list(ADDRESSES))
                 .into();
@@ -68,10 +103,13 @@ pub(super) fn prepare_inline_members(cloud: &Cloud, id: &str, body: &mut Value) 
 pub(super) fn prepare_pool(cloud: &Cloud, id: &str, pool: &mut Value) -> Verdict {
     let (listed, sent) = (pool.prop(ADDRESSES).is_array(), take_nic_entries(pool));
     require!(
-        !listed || sent == cloud.links.users(id).map(key).collect(),
+        !listed
+            || BTreeSet::from_iter(sent.keys().cloned())
+                == cloud.links.users(id).map(key).collect(),
         "ModificationOfNICIpConfigBackendPoolNotSupported",
         "Adding, changing or removing network interface members of backend address pool {id} is not supported."
     );
+    set_nic_admin_states(pool, sent);
     Ok(())
 }
 
@@ -96,6 +134,7 @@ pub(super) fn admit_pools(cloud: &Cloud, body: &mut Value) -> Verdict {
     let mut networks = BTreeSet::new();
     for pool in body.list("backendAddressPools") {
         check_ip_members(cloud, body, pool, &mut networks)?;
+        check_admin_states(body, pool)?;
         let (id, own_rules) = (pool["id"].text(), rules_reaching(body, pool["id"].text()));
         // Members of one VM set are in the same pools, so one of each speaks for the rest.
         let mut seen = BTreeSet::new();
@@ -124,6 +163,33 @@ pub(super) fn admit_pools(cloud: &Cloud, body: &mut Value) -> Verdict {
             check_rule_count(own_rules + other_rules.sum::<usize>(), member)?;
         }
     }
+    Ok(())
+}
+
+fn check_admin_states(body: &Value, pool: &Value) -> Verdict {
+    let id = pool["id"].text();
+    let mut is_used = !pool.prop(NIC_ADMIN_STATES).is_null();
+    for state in pool
+        .list(ADDRESSES)
+        .iter()
+        .map(|member| member.prop("adminState"))
+    {
+        let is_set = state.is("Up") || state.is("Down");
+        require!(
+            is_set || state.is_null() || state.is("None"),
+            "InvalidRequestFormat",
+            "{state} is not an admin state."
+        );
+        is_used |= is_set;
+    }
+    let mut nat_rules = body.list("inboundNatRules").iter();
+    require!(
+        !is_used
+            || (is_standard(body)
+                && !nat_rules.any(|rule| rule.prop("backendAddressPool")["id"].is(id))),
+        "AdminStateNotSupported",
+        "Pool {id} cannot have admin states, since it is Basic or has inbound NAT rules."
+    );
     Ok(())
 }
 

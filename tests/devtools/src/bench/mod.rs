@@ -67,6 +67,8 @@ enum Workload {
     Plan,
     /// The first five with writes of 5 to 30 s, in virtual time
     Delays,
+    /// 40 of 200 nodes are drained by admin state, with writes of 5 to 30 s, in virtual time
+    Drain,
     /// A standby takes over from a leader that is stopped or killed
     Failover,
     /// Memory with 2,000 Services where 300 fit
@@ -220,6 +222,7 @@ impl Bench {
             Workload::Scaling => self.scaling().await,
             Workload::Policy => self.in_process(computing::policy).await,
             Workload::Plan => self.in_process(computing::plan).await,
+            Workload::Drain => self.in_process(virtual_time::drain).await,
             _ => self.in_process(virtual_time::delays).await,
         }
     }

@@ -1,9 +1,14 @@
-//! The five workloads with writes as slow as Azure's, in one process and on a paused clock.
+//! Workloads with writes as slow as Azure's, in one process and on a paused clock.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use arm_simulator::{Latency, Throttling, json::Json};
+use arm_simulator::{Latency, Machines, Throttling, json::Json};
+use poolkeeper::{
+    model::DRAINED_CONDITION,
+    policy::{Link, Program},
+};
+use serde_json::json;
 use testkit::{in_process::Rig, manifests::Service};
 use tokio::time::Instant;
 
@@ -105,4 +110,54 @@ async fn measure(scenario: &Scenario, size: Size) -> Result<(Duration, usize)> {
         scenario.title
     );
     Ok((took, rig.azure(|azure| azure.calls.len())))
+}
+
+pub fn drain(size: Size) -> Result<Vec<Figure>> {
+    let (took, writes) = run(measure_drain(size))?;
+    let title = |what: &str| format!("Draining 40 of 200 nodes from two IP-based pools: {what}");
+    Ok(vec![
+        Figure::new(title("time"), took.as_secs_f64(), Unit::Seconds),
+        Figure::new(title("writes"), writes as f64, Unit::Count).at_most(2.0),
+    ])
+}
+
+/// From the first cordon until every cordoned Node says that it is drained.
+async fn measure_drain(size: Size) -> Result<(Duration, usize)> {
+    let mut rig = Rig::default();
+    rig.configure(json!({"loadBalancerBackendPoolConfigurationType": "nodeIP"}));
+    let hosts = rig.add(Machines::scale_set("pool", size.of(200)));
+    rig.set_policies(vec![Link {
+        name: "drain".into(),
+        program: Ok(Program::built_in("drain")?),
+        settings: json!({"method": "admin-state"}),
+        ..Link::default_policy()?
+    }]);
+    settle(
+        &mut rig,
+        vec![Service::new("web"), Service::new("ledger").internal()],
+    )
+    .await?;
+    rig.azure(|azure| {
+        (azure.settings.latency, azure.settings.throttling) = (WRITE_TIME, Throttling::Public)
+    });
+    rig.take_writes();
+    let (began, cordoned) = (Instant::now(), &hosts[..size.of(40)]);
+    for host in cordoned {
+        rig.kubernetes(|store| store.patch_node(host, json!({"spec": {"unschedulable": true}})));
+        rig.run_for(Duration::from_millis(5)).await;
+    }
+    let is_drained = |rig: &Rig, host: &String| {
+        rig.kubernetes(|store| {
+            let condition = store
+                .node(host)
+                .and_then(|node| node.condition(DRAINED_CONDITION));
+            condition.is_some_and(|condition| condition.status.as_str() == "True")
+        })
+    };
+    let all_drained = |rig: &Rig| cordoned.iter().all(|host| is_drained(rig, host));
+    ensure!(
+        rig.within(LIMIT, all_drained).await,
+        "the drain has not ended in an hour"
+    );
+    Ok((began.elapsed(), rig.take_writes().len()))
 }

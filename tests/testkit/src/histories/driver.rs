@@ -47,6 +47,7 @@ pub struct Driver {
     judge: Arc<Mutex<Judge>>,
     serial: usize,
     pub has_lost_a_node: bool,
+    pub has_lost_a_drain_record: bool,
     /// A policy cannot be loaded, which puts off any change of pool that an edit asks for.
     pub is_frozen: bool,
     /// The slots whose Services have ever chosen an address.
@@ -67,6 +68,10 @@ impl Driver {
         rig.azure(|azure| {
             azure.before_write(move |cloud, call| race(&mut lock(&before), cloud, call));
             azure.after_write(move |cloud, call| lock(&after).after_write(cloud, call));
+        });
+        let watching = judge.clone();
+        rig.kubernetes(|store| {
+            store.after_node_change(move |cluster| lock(&watching).after_node_change(cluster))
         });
         rig.on_start(|azure, store| {
             // A new controller cannot tell a stale read from a fresh one. It is expected to wait out
@@ -91,6 +96,7 @@ impl Driver {
             judge,
             serial: 0,
             has_lost_a_node: false,
+            has_lost_a_drain_record: false,
             have_pinned: BTreeSet::new(),
         }
     }
@@ -253,6 +259,7 @@ impl Driver {
             unnoticed_stops,
             ..Excuses::default()
         };
+        self.check_drain_reasons(&["NotDraining", "DrainHeld", "Drained"])?;
         self.check_restrictions(&paths)?;
         self.check_every_member(&paths)
     }
@@ -392,6 +399,14 @@ fn links(policies: Policies) -> Vec<Link> {
             json!({"nodes": {"matchLabels": {"tier": "front"}}}),
         ),
         Policies::Drain => ("drain", json!({"unreadyFor": "20s"})),
+        Policies::DrainByAdminState => (
+            "drain",
+            json!({"method": "admin-state", "unreadyFor": "20s"}),
+        ),
+        Policies::DrainAndWait => (
+            "drain",
+            json!({"method": "admin-state", "waitForConnections": "10s"}),
+        ),
         Policies::Spread => ("spread", json!({"max": 1})),
         Policies::Unloadable => ("missing", json!({})),
     };

@@ -23,12 +23,17 @@ impl Driver {
         tracing::info!("END: faults stop");
         self.heal();
         self.calm().await?;
+        if self.has_lost_a_drain_record {
+            self.clear_admin_states();
+            self.calm().await?;
+        }
         let cloud = self.rig.cloud();
         let paths = paths(&cloud);
         self.services
             .keys()
             .try_for_each(|slot| self.check_served(&cloud, &paths, *slot))?;
         self.check_nodes(&cloud, &paths)?;
+        self.check_no_drain_is_left(&paths)?;
 
         tracing::info!("END: restart");
         let writes = self.tally().writes;

@@ -89,13 +89,15 @@ pub(super) enum Policies {
     OwnPools,
     FrontTier,
     Drain,
+    DrainByAdminState,
+    DrainAndWait,
     Spread,
     Unloadable,
 }
 
 impl History {
     /// The [plain](Self::plain) history of a seed, often with an Azure that lags or lands writes
-    /// late, and with one more episode.
+    /// late, and with more episodes.
     pub fn from_seed(seed: u64) -> Self {
         let mut history = Self::plain(seed);
         // A stream of its own, so that a seed's plain history never changes.
@@ -104,6 +106,9 @@ impl History {
         if random.u8(..4) == 0 {
             let at = random.usize(1..=history.steps.len());
             history.steps.splice(at..at, access_episode(random));
+        }
+        if random.u8(..4) == 0 {
+            add_drains(random, &mut history.steps);
         }
         history
     }
@@ -278,6 +283,24 @@ fn access_episode(random: &mut Rng) -> Vec<Step> {
             let refused = [Refused::OwnTag, Refused::AnothersTag, Refused::OwnPorts];
             vec![Step::RestrictDespite(number, pick(random, &refused))]
         }
+    }
+}
+
+/// Turns on a drain policy, and scatters cordons and their ends over the steps that follow.
+fn add_drains(random: &mut Rng, steps: &mut Vec<Step>) {
+    use Policies::*;
+    let start = random.usize(1..=steps.len().div_ceil(2));
+    let policies = pick(
+        random,
+        &[Drain, DrainByAdminState, DrainByAdminState, DrainAndWait],
+    );
+    steps.insert(start, Step::Policies(policies));
+    for _ in 0..random.usize(2..7) {
+        let cordon = Step::Node(random.usize(..3), NodeEvent::ToggleCordon);
+        let longest = pick(random, &[1_000, 10_000, 60_000]);
+        let wait = Step::Wait(Duration::from_millis(random.u64(..longest)));
+        let at = random.usize(start + 1..=steps.len());
+        steps.splice(at..at, [cordon, wait]);
     }
 }
 

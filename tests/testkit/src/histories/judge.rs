@@ -42,6 +42,8 @@ pub struct Judge {
     /// By the prefix of their names in Azure.
     pub services: BTreeMap<String, Record>,
     pub nodes: BTreeSet<String>,
+    /// Those that say that they are drained.
+    pub drained: BTreeSet<String>,
     pub excuses: Excuses,
     pub failure: Option<Failure>,
     /// So many of the next writes meet another writer's.
@@ -49,7 +51,7 @@ pub struct Judge {
     /// A write is being looked at, as opposed to its operation ending.
     pub accepting: bool,
     cloud: Cloud,
-    paths: Paths,
+    pub paths: Paths,
 }
 
 impl Judge {
@@ -57,6 +59,7 @@ impl Judge {
         Self {
             services: BTreeMap::new(),
             nodes: BTreeSet::new(),
+            drained: BTreeSet::new(),
             excuses: Excuses::default(),
             failure: None,
             races: 0,
@@ -93,6 +96,7 @@ impl Judge {
         );
         let finding = foreign::check_unchanged(&cloud_before, cloud)
             .and_then(|()| self.check_paths(&before))
+            .and_then(|()| self.check_drained())
             .and_then(|()| match call.kind() {
                 Some(Kind::SecurityGroup) => check_node_to_node(&cloud.in_effect()),
                 _ => Ok(()),
@@ -205,17 +209,17 @@ impl Judge {
 
     /// The members that are running Nodes.
     pub fn serving<'a>(&'a self, reach: &'a Reach) -> impl Iterator<Item = &'a Member> {
-        reach
-            .members
-            .iter()
-            .filter(|member| member.is_up && self.nodes.contains(&member.name))
+        reach.members.iter().filter(|member| {
+            member.is_running && member.is_chosen && self.nodes.contains(&member.name)
+        })
     }
 
     /// Those, and the ones whose stop the controller may not have seen.
     fn thought_serving<'a>(&'a self, reach: &'a Reach) -> impl Iterator<Item = &'a Member> {
         reach.members.iter().filter(|member| {
             self.nodes.contains(&member.name)
-                && (member.is_up || self.excuses.unnoticed_stops.contains(&member.name))
+                && member.is_chosen
+                && (member.is_running || self.excuses.unnoticed_stops.contains(&member.name))
         })
     }
 
@@ -280,10 +284,15 @@ impl Judge {
                 .services
                 .get(&path.prefix)
                 .map_or(&path.prefix, |service| &service.name);
-            let now = self
-                .paths
-                .get(path)
-                .map(|now| format!("{:?}, open to {:?}", now.names(), now.open_to(|_| true)));
+            let now = self.paths.get(path).map(|now| {
+                let down = now.members.iter().filter(|member| !member.is_chosen);
+                let down = Vec::from_iter(down.map(|member| &member.name));
+                format!(
+                    "{:?}, down {down:?}, open to {:?}",
+                    now.names(),
+                    now.open_to(|_| true)
+                )
+            });
             format!("\n    {name} {path}: {}", now.as_deref().unwrap_or("gone"))
         };
         changed

@@ -1,6 +1,7 @@
 //! Deterministic simulation: random histories on the [`crate::in_process`], checked after every write and at their end.
 
 mod access;
+mod drains;
 mod driver;
 mod ending;
 mod foreign;
@@ -31,6 +32,8 @@ pub enum Check {
     NodesConnected,
     NeverLooser,
     LiveNodeKept,
+    DrainedGetsNothing,
+    DrainEnds,
     RestrictionApplied,
     EveryMemberAdmitted,
     Settles,

@@ -37,6 +37,14 @@ impl Driver {
         ) {
             self.judge().excuses.unnoticed_stops.insert(name.into());
         }
+        self.has_lost_a_drain_record |= node.records_admin_state()
+            && matches!(
+                event,
+                NodeEvent::Register
+                    | NodeEvent::Unregister
+                    | NodeEvent::LoseMachine
+                    | NodeEvent::ScaleIn
+            );
         match event {
             NodeEvent::ToggleExclusion => toggle(EXCLUSION_LABEL, "true"),
             NodeEvent::ToggleTier => toggle("tier", "front"),

@@ -28,7 +28,9 @@ pub struct Reach {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub name: String,
-    pub is_up: bool,
+    pub is_running: bool,
+    /// Its admin state does not keep the rule from sending it a new connection.
+    pub is_chosen: bool,
     /// The sources whose traffic the security group lets through to this member.
     pub admits: Sources,
     /// Azure's health probes are let through, or the rule has no probe.
@@ -156,7 +158,8 @@ fn reach(
     let at_frontend = (rule.prop("enableFloatingIP") == true).then(|| admitted_at(&path.address));
     let member = |backend: &Backend| Member {
         name: backend.host.clone(),
-        is_up: backend.is_up,
+        is_running: backend.is_running,
+        is_chosen: backend.is_chosen_by(rule),
         admits: at_frontend.unwrap_or_else(|| admitted_at(&backend.address)),
         admits_probes: probe_port
             .is_none_or(|port| firewall.admits(PROBE_SOURCE, &backend.address, "Tcp", port)),

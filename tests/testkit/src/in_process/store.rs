@@ -24,6 +24,8 @@ enum Watch {
     Endpoints,
 }
 
+type Observer = Box<dyn FnMut(&Cluster) + Send>;
+
 /// Services are named `name` or `namespace/name`.
 pub struct Store {
     pub cluster: Cluster,
@@ -35,6 +37,7 @@ pub struct Store {
     /// Each cluster's namespaces have UIDs of their own, and that of `kube-system` identifies it.
     namespace_uid_suffix: &'static str,
     watches: Vec<mpsc::UnboundedSender<(Instant, Observed)>>,
+    after_node_change: Option<Observer>,
     clock: Clock,
     random: fastrand::Rng,
     last_node_port: u16,
@@ -54,6 +57,7 @@ impl Store {
             failing_writes: 0,
             namespace_uid_suffix: "uid",
             watches: Vec::new(),
+            after_node_change: None,
             clock,
             random: fastrand::Rng::with_seed(seed),
             last_node_port: 30_000,
@@ -64,6 +68,10 @@ impl Store {
     pub fn become_another_cluster(&mut self) {
         self.namespace_uid_suffix = "other-uid";
         self.cluster.services.clear();
+    }
+
+    pub fn after_node_change(&mut self, observer: impl FnMut(&Cluster) + Send + 'static) {
+        self.after_node_change = Some(Box::new(observer));
     }
 
     /// Lists everything and then reports changes, in place of any earlier watch.
@@ -120,6 +128,9 @@ impl Store {
     fn report_change(&mut self, subject: &Subject) {
         match subject {
             Subject::Node(name) => {
+                if let Some(observer) = &mut self.after_node_change {
+                    observer(&self.cluster);
+                }
                 let node = self.cluster.nodes.get(name).cloned();
                 self.report(
                     Watch::Nodes,
@@ -258,21 +269,29 @@ impl Store {
         self.report_change(&subject);
     }
 
-    /// Says that a Service has endpoints on these nodes.
+    /// Says that a Service has ready endpoints on these nodes.
     pub fn set_endpoints(&mut self, service: &str, nodes: &[impl AsRef<str>]) {
-        let (service, nodes) = (
-            key(service),
-            nodes.iter().map(|node| node.as_ref().into()).collect(),
-        );
+        let ready = Vec::from_iter(nodes.iter().map(|node| (node.as_ref(), true)));
+        self.set_endpoint_readiness(service, &ready);
+    }
+
+    /// Likewise, with whether each node has a ready one.
+    pub fn set_endpoint_readiness(&mut self, service: &str, nodes: &[(&str, bool)]) {
+        let nodes = nodes
+            .iter()
+            .map(|(node, is_ready)| ((*node).into(), *is_ready));
+        let service = key(service);
         self.cluster
-            .endpoints
-            .insert(service.clone(), [(service.clone(), nodes)].into());
+            .set_endpoints(&service, &service, &nodes.collect());
         self.report(Watch::Endpoints, self.endpoints_of(&service));
     }
 
     fn endpoints_of(&self, service: &Text) -> Observed {
+        let unready = self.cluster.unready_endpoint_nodes(service);
         let nodes = self.cluster.endpoint_nodes(service).into_iter();
-        let nodes = nodes.map(|node| (node.clone(), true)).collect();
+        let nodes = nodes
+            .map(|node| (node.clone(), !unready.contains(node)))
+            .collect();
         Observed::Endpoints {
             service: service.clone(),
             slice: service.clone(),

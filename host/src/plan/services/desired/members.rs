@@ -4,7 +4,10 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Desired, DesiredService, Findings, KEPT, limits::PAIRS_PER_FRONTEND, load_balancers::is_marked,
+    Desired, DesiredService, Findings, KEPT,
+    admin_states::{self, DesiredAdminState},
+    limits::PAIRS_PER_FRONTEND,
+    load_balancers::is_marked,
 };
 use crate::{
     model::{
@@ -25,6 +28,11 @@ pub struct DesiredPool<'a> {
     pub is_used_by_others: bool,
     /// As many as Azure allows beside the rules of its busiest frontend.
     pub most_members: usize,
+    /// Why Azure offers no admin state here, if so.
+    pub no_admin_state: Option<&'static str>,
+    pub admin_states: Vec<DesiredAdminState>,
+    /// A Node that is to be down has yet to record it.
+    pub awaits_records: bool,
 }
 
 impl DesiredPool<'_> {
@@ -107,7 +115,9 @@ impl<'a> Desired<'a> {
             {
                 continue;
             }
-            let form = form_of(world, load_balancer, listed, decided, findings);
+            let Some(form) = form_of(world, load_balancer, listed, decided, findings) else {
+                continue;
+            };
             let flows = world
                 .traffic
                 .flows_to(&listed.id)
@@ -120,13 +130,18 @@ impl<'a> Desired<'a> {
                 .filter(|flow| flow.exists.planned)
                 .counts_by(|flow| &flow.frontend);
             let most_members = PAIRS_PER_FRONTEND / rules.into_values().max().unwrap_or(1);
-            self.pools.extend(form.map(|form| DesiredPool {
+            let mut pool = DesiredPool {
                 decided,
                 listed,
                 form,
                 is_used_by_others,
                 most_members,
-            }));
+                no_admin_state: None,
+                admin_states: Vec::new(),
+                awaits_records: false,
+            };
+            admin_states::resolve(world, load_balancer, &mut pool);
+            self.pools.push(pool);
         }
         self.pools.sort_by_key(|pool| &pool.listed.id);
     }

@@ -2,6 +2,7 @@
 //! A closed one wants only its address.
 
 mod additional;
+mod admin_states;
 mod claims;
 mod limits;
 mod load_balancers;
@@ -65,6 +66,8 @@ pub struct Desired<'a> {
     pub failed_nics: Vec<(&'a ResourceId, &'a ResourceId)>,
     /// Per pool that the policies decided about, the Nodes that are to be members.
     pub members: FxHashMap<ResourceId, MemberSet>,
+    /// Those of them that are not to be down.
+    pub serving: FxHashMap<ResourceId, MemberSet>,
     pub public_ips: Vec<DesiredPublicIp<'a>>,
     pub unused_public_ips: Vec<UnusedPublicIp<'a>>,
     pub links: Vec<DesiredLink<'a>>,
@@ -95,6 +98,7 @@ impl<'a> Desired<'a> {
         let mut findings = Findings::default();
         let mut desired = Self {
             members: members::wanted(world.topology, decision),
+            serving: admin_states::serving(world.topology, decision),
             closed: verdicts::closed(world.topology, decision),
             dropped: verdicts::dropped_rules(world, decision),
             ..Self::default()

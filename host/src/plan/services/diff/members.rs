@@ -36,6 +36,7 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
     }
     for pool in &desired.pools {
         let (id, wanted) = (&pool.listed.id, &desired.members[&pool.listed.id]);
+        admin_state_steps(world, pool, false, steps);
         match &pool.form {
             PoolForm::Nic => nic_steps(world, pool.decided, wanted, &sets, steps),
             PoolForm::Ip => address_steps(world, pool, wanted, steps),
@@ -69,6 +70,7 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
                 ));
             }
         }
+        admin_state_steps(world, pool, true, steps);
     }
     for pool in desired
         .load_balancers
@@ -274,6 +276,34 @@ fn address_steps(world: &World, desired: &DesiredPool, wanted: &MemberSet, steps
             }
             _ => {}
         }
+    }
+}
+
+/// Those that set members down, or else those that let them serve again.
+fn admin_state_steps(world: &World, pool: &DesiredPool, is_down: bool, steps: &mut Vec<Step>) {
+    if !matches!(pool.form, PoolForm::Nic | PoolForm::Ip) {
+        return;
+    }
+    let (id, state, intent) = match is_down {
+        true => (&pool.listed.id, "Down", Intent::Remove),
+        false => (&pool.listed.id, "None", Intent::Loosen),
+    };
+    for wanted in &pool.admin_states {
+        if wanted.is_to_be_down != is_down || wanted.is_down == is_down {
+            continue;
+        }
+        let Why { policy, reason } = &pool.decided.verdict(wanted.node as u32).why;
+        let reason = format!(
+            "gets admin state {state} in {} (policy {policy}: {reason})",
+            id.describe()
+        );
+        let edit = Edit::SetAdminState {
+            pool: id.clone(),
+            member: wanted.member.clone(),
+            is_down,
+        };
+        let subject = world.topology.hosts[wanted.node].node.subject();
+        steps.push(Step::new(Some(subject), intent, id).with(edit, reason));
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one place that decides what is safe. It holds each step to two invariants and a table of preconditions.
+//! The one place that decides what is safe. It holds each step to three invariants and a table of preconditions.
 //!
 //! A step is held if an invariant is not sure afterwards, and the step removes something that possibly upheld it or
 //! adds something that possibly breaks it. So what is already broken never blocks its own repair. Each admitted step
@@ -8,6 +8,7 @@
 mod absence;
 mod closed;
 mod destinations;
+mod drained;
 mod layout;
 mod outstanding;
 mod preconditions;
@@ -23,11 +24,11 @@ use std::cell::OnceCell;
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::served::Servers;
+pub use self::{drained::BATCH_TIME, served::Servers};
 use self::{layout::Layout, outstanding::Outstanding, proposal::Proposal};
 use super::{
     desired::{Desired, Terms},
-    observe::World,
+    observe::{MemberSet, World},
     step::{Step, Wait},
 };
 use crate::model::{Kind, ResourceId};
@@ -56,12 +57,17 @@ pub struct Gate<'w, 'a> {
     /// The resources that admitted steps write.
     written: FxHashSet<ResourceId>,
     inherited_writes_show_at: OnceCell<Option<Timestamp>>,
+    /// The nodes that must get no new connection.
+    drained: MemberSet,
+    about_to_serve: MemberSet,
 }
 
 impl<'w, 'a> Gate<'w, 'a> {
     pub fn new(world: &'w mut World<'a>, desired: &'w Desired<'a>, steps: &[Step]) -> Self {
         let outstanding = Outstanding::new(world.snapshot, steps);
         Self {
+            drained: drained::reported(world),
+            about_to_serve: MemberSet::new(),
             world,
             desired,
             terms: Vec::new(),
@@ -108,13 +114,14 @@ impl<'w, 'a> Gate<'w, 'a> {
             let proposal = Proposal::new(
                 &world.traffic,
                 &self.terms,
-                &desired.members,
+                &desired.serving,
                 step,
                 &effects,
                 |flow| desired.terms(world, flow),
             );
             closed::check(&proposal)?;
             served::check(&proposal).map_err(|wait| self.settle_doubts(wait, &proposal))?;
+            self.check_drained(&effects)?;
         }
 
         self.world.traffic.assume_started(effects);

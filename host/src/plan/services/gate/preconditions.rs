@@ -139,6 +139,11 @@ impl Gate<'_, '_> {
                 self.require_admitted([*address])
             }
             Edit::RemoveAddress { pool, .. } => self.require_no_rules(pool),
+            Edit::SetAdminState {
+                pool,
+                member,
+                is_down,
+            } => self.check_admin_state(pool, member, *is_down),
             Edit::Pools(PoolEdit::Join { pool, .. }) => {
                 let model_joins = |set| {
                     self.outstanding

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    model::{Filter, Kind, ResourceId},
+    model::{Edit, Filter, Kind, PoolMember, ResourceId},
     plan::services::{
         desired::Terms,
         observe::{Effect, Filters, Flow, MemberSet, Traffic},
@@ -17,7 +17,7 @@ pub struct Proposal<'p> {
     pub traffic: &'p Traffic,
     /// Of each of the traffic's flows.
     terms: &'p [Terms],
-    /// Per pool, the members that are to stay.
+    /// Per pool, the members that are to stay and to serve.
     pub wanted_members: &'p FxHashMap<ResourceId, MemberSet>,
     pub exception: Option<&'p Exception>,
     /// It writes an IP-based pool, whose members all change in one write.
@@ -25,6 +25,7 @@ pub struct Proposal<'p> {
     pub added_flows: Vec<(&'p Flow, Terms)>,
     pub removed_flows: Vec<usize>,
     pub joins: Vec<(&'p ResourceId, usize)>,
+    /// The members that leave, or are set down.
     pub leaves: Vec<(&'p ResourceId, usize)>,
     pub destinations: BTreeMap<IpAddr, ChangedFilters<'p>>,
 }
@@ -51,7 +52,7 @@ impl<'p> Proposal<'p> {
             terms,
             wanted_members,
             exception: step.exception.as_ref(),
-            is_pool_write: step.resource.kind() == Kind::Pool,
+            is_pool_write: step.resource.kind() == Kind::Pool && !step.edits().any(is_about_a_nic),
             added_flows: Vec::new(),
             removed_flows: Vec::new(),
             joins: Vec::new(),
@@ -63,7 +64,10 @@ impl<'p> Proposal<'p> {
                 Effect::AddFlow(flow) => proposal.added_flows.push((flow, terms_of(flow))),
                 Effect::RemoveFlow(flow) => proposal.removed_flows.push(*flow),
                 Effect::Join(pool, member) => proposal.joins.push((pool, *member)),
-                Effect::Leave(pool, member) => proposal.leaves.push((pool, *member)),
+                Effect::Leave(pool, member) | Effect::SetDown(pool, member) => {
+                    proposal.leaves.push((pool, *member))
+                }
+                Effect::ClearAdminState(..) => {}
                 Effect::AddFilter(filter, addresses) => {
                     for address in addresses {
                         let filters = proposal.filters_at(*address);
@@ -110,4 +114,14 @@ impl<'p> Proposal<'p> {
         left.into_iter()
             .chain(self.added_flows.first().map(|(flow, _)| &flow.pool))
     }
+}
+
+fn is_about_a_nic(edit: &Edit) -> bool {
+    matches!(
+        edit,
+        Edit::SetAdminState {
+            member: PoolMember::Nic(_),
+            ..
+        }
+    )
 }

@@ -1,4 +1,4 @@
-//! `Served`: a wanted flow keeps a member that runs, and each of its members keeps admitting the permitted sources and
+//! `Served`: a wanted flow keeps a member that runs and is not down, and each of its members keeps admitting the permitted sources and
 //! Azure's probes. It is checked on the least open state that is possible.
 
 use std::net::IpAddr;
@@ -81,8 +81,10 @@ fn stays(proposal: &Proposal, pool: &ResourceId, member: usize) -> bool {
             .pools
             .get(pool)
             .is_some_and(|pool| match proposal.is_pool_write {
-                true => pool.members.planned.contains(member),
-                false => pool.members.sure.contains(member),
+                true => {
+                    pool.members.planned.contains(member) && !pool.down.planned.contains(member)
+                }
+                false => pool.surely_serves(member),
             });
     is_member
         && proposal
@@ -95,13 +97,9 @@ fn stays(proposal: &Proposal, pool: &ResourceId, member: usize) -> bool {
 fn check_leaves(proposal: &Proposal) -> Result<(), Wait> {
     let traffic = proposal.traffic;
     for (pool, leaver) in &proposal.leaves {
-        if !traffic
-            .pools
-            .get(*pool)
-            .is_some_and(|pool| pool.members.possible.contains(*leaver))
-        {
+        let Some(members) = traffic.pools.get(*pool) else {
             continue;
-        }
+        };
         let mut has_running_member = false;
         for (flow, terms) in traffic
             .flows_to(pool)
@@ -109,7 +107,10 @@ fn check_leaves(proposal: &Proposal) -> Result<(), Wait> {
             .map(|flow| proposal.flow(*flow))
         {
             let is_plain = terms.endpoints.is_none() && !flow.is_on_nodes();
-            if !terms.is_served() || (is_plain && has_running_member) {
+            if !terms.is_served()
+                || !members.may_reach(flow, *leaver)
+                || (is_plain && has_running_member)
+            {
                 continue;
             }
             let had = match flow.is_on_nodes() {
@@ -179,6 +180,7 @@ fn check_successor(proposal: &Proposal, old: &Flow, new: &Flow, terms: &Terms) -
                 .members
                 .possible
                 .ones()
+                .filter(|member| former.may_reach(old, *member))
                 .chain(wanted.into_iter().flat_map(MemberSet::ones));
             if candidates.any(|member| servers.possibly_include(member))
                 && !servers.surely_include_any(|member| stays(proposal, &new.pool, member))
@@ -211,7 +213,12 @@ fn check_newcomer(proposal: &Proposal, new: &Flow) -> Result<(), Wait> {
     else {
         return Ok(());
     };
-    if pool.members.sure.is_disjoint(&traffic.running.sure) {
+    if !traffic
+        .running
+        .sure
+        .ones()
+        .any(|member| pool.surely_serves(member))
+    {
         return Err(Wait::Unsafe(format!(
             "{} is losing its last members",
             new.pool.describe()

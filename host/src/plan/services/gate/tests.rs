@@ -41,7 +41,13 @@ const fn filter(destination: usize, kind: usize) -> State {
     1 << (9 + destination * 4 + kind)
 }
 
+/// By admin state, in pool 0.
+const fn down(node: usize) -> State {
+    1 << (21 + node)
+}
+
 const FRONTEND: usize = 2;
+const FILTERS: State = down(0) - filter(0, 0);
 
 /// Each kind of filter but the last allows one source on the port of rule 0.
 const OFFICE: usize = 0;
@@ -123,6 +129,7 @@ impl Rule {
         (0..2).any(|node| {
             let needed = runs(node) | member(self.pool, node);
             state & needed == needed
+                && (self.pool != 0 || state & down(node) == 0)
                 && only.is_none_or(|only| only == node)
                 && source.is_none_or(|source| self.admits(state, self.destination(node), source))
         })
@@ -199,6 +206,7 @@ impl Scene {
                 Exposure::OnNodes => Target::NodePort(rule.port),
                 _ => Target::Frontend,
             },
+            has_probe: true,
             exists: Contents {
                 sure: is_sure,
                 possible: true,
@@ -243,6 +251,14 @@ impl Scene {
             };
             effects.push(effect(self.pools[pool].clone(), node));
         }
+        for node in (0..2).filter(|node| bits & down(*node) != 0) {
+            let effect = if is_added {
+                Effect::SetDown
+            } else {
+                Effect::ClearAdminState
+            };
+            effects.push(effect(self.pools[0].clone(), node));
+        }
         for (at, kind) in iproduct!(0..3, 0..4).filter(|(at, kind)| bits & filter(*at, *kind) != 0)
         {
             let effect = if is_added {
@@ -273,6 +289,9 @@ impl Scene {
             traffic.pools.entry(pool.clone()).or_default().members =
                 Contents::exactly(members.collect::<MemberSet>());
         }
+        let sure_down = (0..2).filter(|node| world.sure & down(*node) != 0);
+        traffic.pools.get_mut(&self.pools[0]).unwrap().down =
+            Contents::exactly(sure_down.collect());
         for (at, kind) in
             iproduct!(0..3, 0..4).filter(|(at, kind)| world.sure & filter(*at, *kind) != 0)
         {
@@ -295,7 +314,7 @@ impl Scene {
         let steps = changing
             .iter()
             // A security group with a write in flight takes no other step.
-            .filter(|bit| **bit < filter(0, 0) || in_doubt < filter(0, 0))
+            .filter(|bit| **bit & FILTERS == 0 || in_doubt & FILTERS == 0)
             .map(|bit| {
                 if world.possible & bit == 0 {
                     (*bit, 0)
@@ -414,6 +433,20 @@ fn steps_on_members_and_rules_are_held_exactly_when_they_may_harm() {
     for (first, second, pool) in iproduct!(kinds, kinds, 0..2) {
         let scene = Scene::new(first, Rule { pool, ..second });
         for world in worlds(rule(1), &[], &unknown) {
+            scene.check(&world, &changing, &mut counts);
+        }
+    }
+    assert_varied(counts);
+}
+
+#[test]
+fn steps_on_admin_states_are_held_exactly_when_they_may_harm() {
+    let changing = [down(0), down(1), member(0, 0), member(0, 1), member(1, 0)];
+    let unknown = [&changing[..], &[runs(0), runs(1)]].concat();
+    let mut counts = [0; 2];
+    for endpoint in [None, Some(0)] {
+        let scene = Scene::new(Rule { endpoint, ..PLAIN }, PLAIN);
+        for world in worlds(rule(0), &[], &unknown) {
             scene.check(&world, &changing, &mut counts);
         }
     }

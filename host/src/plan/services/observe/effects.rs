@@ -52,6 +52,7 @@ impl World<'_> {
             port: *rule.frontend_ports.start(),
             pool: load_balancer.id().child(POOLS, pool),
             target: target(rule.floating_ip, rule.backend_port),
+            has_probe: rule.probe.is_some(),
             exists: Contents::exactly(true),
         })
     }
@@ -78,6 +79,21 @@ impl World<'_> {
                         pool.clone(),
                         self.backend_listed_as(*address),
                     ));
+                }
+                Edit::SetAdminState {
+                    pool,
+                    member,
+                    is_down,
+                } => {
+                    let effect = if *is_down {
+                        Effect::SetDown
+                    } else {
+                        Effect::ClearAdminState
+                    };
+                    effects.extend(
+                        self.backend_of(member)
+                            .map(|member| effect(pool.clone(), member)),
+                    );
                 }
                 Edit::Pools(PoolEdit::Join { pool, .. }) => {
                     let members = self.members.joining_with(resource);
@@ -140,6 +156,7 @@ impl Flow {
             port: rule.frontend_port,
             pool: rule.pool.clone(),
             target: target(rule.floating_ip, rule.backend_port),
+            has_probe: rule.probe.is_some(),
             exists: Contents {
                 sure: false,
                 possible: true,

@@ -5,11 +5,12 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Backend, Bounds, Contents, MemberSet, PoolMembers, Traffic, World};
+use super::{Backend, Bounds, Contents, Drains, MemberSet, PoolMembers, Traffic, World};
 use crate::{
     model::{
-        BackendPool, Collection, Family, Holder, Host, Kind, LoadBalancer, PoolType, ProviderId,
-        Provisioning, Read, ResourceId, ScaleSet, Service, Snapshot, Topology, UpgradeMode,
+        AdminState, BackendPool, Collection, Family, Holder, Host, Kind, LoadBalancer, PoolMember,
+        PoolType, ProviderId, Provisioning, Read, ResourceId, ScaleSet, Service, Snapshot,
+        Topology, UpgradeMode,
     },
     plan::{
         fact::{Doubt, Fact, answered},
@@ -92,10 +93,16 @@ pub fn running_nodes(topology: &Topology) -> Bounds<MemberSet> {
     running
 }
 
-/// For a Local Service, the only Nodes that can take its traffic, ascending.
+/// For a Local Service, the only Nodes that can take its traffic, ascending. Endpoints that are not ready count only
+/// while none is, since they may be about to start.
 pub fn endpoints(topology: &Topology, service: &Service) -> Option<Vec<usize>> {
     service.has_local_traffic().then(|| {
-        let names = topology.snapshot.cluster.endpoint_nodes(&service.key);
+        let cluster = &topology.snapshot.cluster;
+        let mut names = cluster.endpoint_nodes(&service.key);
+        let unready = cluster.unready_endpoint_nodes(&service.key);
+        if unready.len() < names.len() {
+            names.retain(|name| !unready.contains(name));
+        }
         let positions = names
             .into_iter()
             .filter_map(|name| topology.host_position(name));
@@ -104,7 +111,7 @@ pub fn endpoints(topology: &Topology, service: &Service) -> Option<Vec<usize>> {
 }
 
 impl<'a> MemberIndex<'a> {
-    pub fn observe(topology: &Topology<'a>, traffic: &mut Traffic) -> Self {
+    pub fn observe(topology: &Topology<'a>, drains: &Drains, traffic: &mut Traffic) -> Self {
         let snapshot = topology.snapshot;
         let mut index = Self::default();
         let mut by_holders = FxHashMap::<&ResourceId, MemberSet>::default();
@@ -169,6 +176,14 @@ impl<'a> MemberIndex<'a> {
                 let mut pool =
                     index.observe_pool(topology, traffic, load_balancer, listed, by_holders);
                 pool.members.sure.difference_with(&in_doubt);
+                // The operation may be an earlier leader's, whose end of a drain is not in effect yet.
+                if running_operation(snapshot, load_balancer.id()).is_some() {
+                    let recorded = drains
+                        .statuses
+                        .iter()
+                        .filter(|(_, status)| status.has_pool(&listed.id));
+                    pool.down.possible.extend(recorded.map(|(node, _)| *node));
+                }
                 for (set, nodes) in &index.following_model {
                     let is_automatic =
                         |set: &Arc<ScaleSet>| set.upgrade_mode == UpgradeMode::Automatic;
@@ -241,8 +256,14 @@ impl<'a> MemberIndex<'a> {
         }
         let is_ip_based =
             !listed.ip_members.is_empty() || snapshot.settings.pool_type == PoolType::Ip;
+        let down = listed
+            .admin_states
+            .iter()
+            .filter(|(_, state)| **state == AdminState::Down);
+        let down = down.filter_map(|(member, _)| self.backend_of(traffic, member));
         PoolMembers {
             members,
+            down: Contents::exactly(down.collect()),
             unread,
             is_ip_based,
             is_shrinking: false,
@@ -251,6 +272,13 @@ impl<'a> MemberIndex<'a> {
 
     fn of_holder(&self, id: &ResourceId) -> Option<usize> {
         self.by_holder.get(id).copied()
+    }
+
+    fn backend_of(&self, traffic: &Traffic, member: &PoolMember) -> Option<usize> {
+        match member {
+            PoolMember::Address(address) => backend_at(traffic, *address),
+            PoolMember::Nic(id) => self.of_holder(id),
+        }
     }
 
     /// A model is no member itself, but its instances may follow it.
@@ -278,9 +306,9 @@ impl<'a> MemberIndex<'a> {
     }
 }
 
-/// The Node that an IP-based pool means by this address, or else a backend of its own. A Node whose machine is gone
-/// may still show the address of its successor.
-fn backend_listed_as(traffic: &mut Traffic, address: IpAddr) -> usize {
+/// The backend that an IP-based pool means by this address. A Node whose machine is gone may still show the address of
+/// its successor.
+fn backend_at(traffic: &Traffic, address: IpAddr) -> Option<usize> {
     let is_first = |backend: &usize| {
         let mut addresses = traffic.backends[*backend].addresses.iter();
         addresses.find(|own| Family::of(**own) == Family::of(address)) == Some(&address)
@@ -290,8 +318,12 @@ fn backend_listed_as(traffic: &mut Traffic, address: IpAddr) -> usize {
         .iter()
         .copied()
         .filter(is_first);
-    let found = candidates.min_by_key(|backend| !traffic.running.sure.contains(*backend));
-    found.unwrap_or_else(|| {
+    candidates.min_by_key(|backend| !traffic.running.sure.contains(*backend))
+}
+
+/// An address that is no Node's becomes a backend of its own.
+fn backend_listed_as(traffic: &mut Traffic, address: IpAddr) -> usize {
+    backend_at(traffic, address).unwrap_or_else(|| {
         traffic.add_backend(
             Backend {
                 addresses: vec![address],
@@ -312,6 +344,18 @@ fn listed_at(snapshot: &Snapshot, load_balancer: &ResourceId) -> Timestamp {
 impl<'a> World<'a> {
     pub(super) fn backend_listed_as(&mut self, address: IpAddr) -> usize {
         backend_listed_as(&mut self.traffic, address)
+    }
+
+    pub fn backend_of(&self, member: &PoolMember) -> Option<usize> {
+        self.members.backend_of(&self.traffic, member)
+    }
+
+    /// Whether the Node's scale set brings it to a model that names the pool.
+    pub fn follows_model_into(&self, node: usize, pool: &ResourceId) -> bool {
+        let set = self.topology.hosts[node].scale_set;
+        let set = set.filter(|set| self.members.following_model.contains_key(&set.id));
+        let model = set.and_then(|set| self.snapshot.azure.holders.get(&set.id));
+        model.is_some_and(|model| model.is_in(pool))
     }
 
     /// Whether Azure has yet to say which machine the Node is, or which pools that is in.

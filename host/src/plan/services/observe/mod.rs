@@ -1,6 +1,7 @@
 //! What may be true in Azure, and whose it is. Built from the inventory and the writes in flight.
 
 mod destinations;
+mod drains;
 mod effects;
 mod frontends;
 mod members;
@@ -15,7 +16,6 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use self::members::MemberIndex;
 pub use self::{
     destinations::{Claim, Destinations, destinations_proof},
     frontends::{AddressKey, FrontendUsage, Frontends},
@@ -27,6 +27,7 @@ pub use self::{
     security::{Admission, Filters, Security},
     traffic::{Backend, Bounds, Contents, Effect, Flow, MemberSet, PoolMembers, Target, Traffic},
 };
+use self::{drains::Drains, members::MemberIndex};
 use crate::{
     model::{Document, Edit, Frontend, Read, ResourceId, Settings, Snapshot, Topology},
     plan::{
@@ -44,6 +45,7 @@ pub struct World<'a> {
     pub public_ips: PublicIps<'a>,
     pub destinations: Destinations,
     pub traffic: Traffic,
+    pub drains: Drains,
     members: MemberIndex<'a>,
 }
 
@@ -53,7 +55,8 @@ impl<'a> World<'a> {
         let owners = Owners::new(topology);
         let public_ips = PublicIps::new(snapshot);
         let mut traffic = Traffic::default();
-        let members = MemberIndex::observe(topology, &mut traffic);
+        let drains = Drains::observe(topology);
+        let members = MemberIndex::observe(topology, &drains, &mut traffic);
         traffic.security = Security::observe(topology, &owners);
         let mut world = Self {
             topology,
@@ -64,6 +67,7 @@ impl<'a> World<'a> {
             owners,
             public_ips,
             traffic,
+            drains,
             members,
         };
         world.observe_flows();

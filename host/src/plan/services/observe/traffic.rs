@@ -64,6 +64,7 @@ pub struct Flow {
     pub port: u16,
     pub pool: ResourceId,
     pub target: Target,
+    pub has_probe: bool,
     pub exists: Contents<bool>,
 }
 
@@ -134,12 +135,43 @@ pub struct Backend {
 #[derive(Clone, Debug, Default)]
 pub struct PoolMembers {
     pub members: Contents<MemberSet>,
+    /// The members whose admin state is `Down`.
+    pub down: Contents<MemberSet>,
     /// Nodes that are possible members only because their machines are unread.
     pub unread: MemberSet,
     /// It lists one address of each member, where a NIC-based pool may send to any.
     pub is_ip_based: bool,
-    /// A member is being taken out.
+    /// A member is being taken out or set down.
     pub is_shrinking: bool,
+}
+
+impl PoolMembers {
+    /// Whether a rule on this pool may send the member a new connection. Admin state only overrides a probe.
+    pub fn may_reach(&self, flow: &Flow, member: usize) -> bool {
+        self.members.possible.contains(member)
+            && !(flow.has_probe && self.down.sure.contains(member))
+    }
+
+    /// All such members.
+    pub fn reached_by(&self, flow: &Flow) -> MemberSet {
+        let mut reached = self.members.possible.clone();
+        if flow.has_probe {
+            reached.difference_with(&self.down.sure);
+        }
+        reached
+    }
+
+    /// Whether it is surely a member that is not down.
+    pub fn surely_serves(&self, member: usize) -> bool {
+        self.members.sure.contains(member) && !self.down.possible.contains(member)
+    }
+}
+
+fn without(member: usize) -> impl Fn(&mut MemberSet) {
+    move |members| {
+        members.grow(member + 1);
+        members.remove(member);
+    }
 }
 
 /// What an edit does to traffic.
@@ -150,6 +182,8 @@ pub enum Effect {
     RemoveFlow(usize),
     Join(ResourceId, usize),
     Leave(ResourceId, usize),
+    SetDown(ResourceId, usize),
+    ClearAdminState(ResourceId, usize),
     AddFilter(Arc<Filter>, Vec<IpAddr>),
     RemoveFilter(Arc<Filter>, Vec<IpAddr>),
 }
@@ -229,10 +263,16 @@ impl Traffic {
                 Effect::Leave(pool, member) => {
                     let pool = self.pools.entry(pool).or_default();
                     pool.is_shrinking = true;
-                    pool.members.start_removing(|members| {
-                        members.grow(member + 1);
-                        members.remove(member);
-                    });
+                    pool.members.start_removing(without(member));
+                }
+                Effect::SetDown(pool, member) => {
+                    let pool = self.pools.entry(pool).or_default();
+                    pool.is_shrinking = true;
+                    pool.down.start_adding(|down| down.grow_and_insert(member));
+                }
+                Effect::ClearAdminState(pool, member) => {
+                    let pool = self.pools.entry(pool).or_default();
+                    pool.down.start_removing(without(member));
                 }
                 Effect::AddFilter(filter, addresses) => {
                     self.security.start_adding(&filter, &addresses)

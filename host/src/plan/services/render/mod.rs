@@ -56,10 +56,10 @@ fn change(world: &World, target: ResourceId, parts: Vec<Part>) -> Option<Change>
             )
         }
         Kind::Pool => {
-            let load_balancer = &azure.load_balancers.get(&target.parent()?)?.document;
+            let load_balancer = azure.load_balancers.get(&target.parent()?)?;
             (
                 Action::Update(pool::body(world, load_balancer, &target, &edits)),
-                load_balancer.etag(),
+                load_balancer.document.etag(),
             )
         }
         Kind::LoadBalancer => {

@@ -1,27 +1,52 @@
-//! The write to an IP-based pool. Members are written on the pool itself, because reports differ on what a load
+//! The write to a backend pool. Members are written on the pool itself, because reports differ on what a load
 //! balancer's PUT does to them.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use crate::{
     model::{
-        ArmJson, Document, Edit, Kind, POOL_ADDRESSES, POOLS, ResourceId, is_resource_name,
-        strip_read_only,
+        ArmJson, Edit, Kind, LoadBalancer, NicEntry, POOL_ADDRESSES, POOLS, PoolMember, ResourceId,
+        is_resource_name, strip_read_only,
     },
     plan::services::observe::World,
 };
 
 const NAME_LENGTH: usize = 80;
 
-pub fn body(world: &World, load_balancer: &Document, id: &ResourceId, edits: &[&Edit]) -> Value {
-    let mut pools = load_balancer.property(POOLS).items().iter();
+pub fn body(
+    world: &World,
+    load_balancer: &LoadBalancer,
+    id: &ResourceId,
+    edits: &[&Edit],
+) -> Value {
+    let mut pools = load_balancer.document.property(POOLS).items().iter();
     let mut body = pools
         .find(|pool| pool["name"].text().eq_ignore_ascii_case(id.name()))
         .cloned()
         .unwrap_or_default();
     strip_read_only(&mut body, Kind::Pool);
     let entries = body.list_mut(POOL_ADDRESSES);
+    let nics = load_balancer
+        .pool(id.name())
+        .map_or(&[][..], |pool| &pool.nic_entries);
+    // Azure refuses a list that would add or remove a NIC, so each is repeated as it was read.
+    let is_nic_based = edits.iter().any(|edit| {
+        matches!(
+            edit,
+            Edit::SetAdminState {
+                member: PoolMember::Nic(_),
+                ..
+            }
+        )
+    });
+    if is_nic_based {
+        entries.extend(nics.iter().map(NicEntry::to_arm));
+    }
+    set_admin_states(entries, edits);
+    if is_nic_based {
+        return body;
+    }
     let removed = edits.iter().filter_map(|edit| {
         if let Edit::RemoveAddress { address, .. } = edit {
             Some(*address)
@@ -73,4 +98,21 @@ pub fn body(world: &World, load_balancer: &Document, id: &ResourceId, edits: &[&
         );
     }
     body
+}
+
+fn set_admin_states(entries: &mut [Value], edits: &[&Edit]) {
+    let mut states = FxHashMap::default();
+    for edit in edits {
+        if let Edit::SetAdminState {
+            member, is_down, ..
+        } = edit
+        {
+            states.insert(member, if *is_down { "Down" } else { "None" });
+        }
+    }
+    for entry in entries.iter_mut().filter(|_| !states.is_empty()) {
+        if let Some(state) = PoolMember::of(entry).and_then(|member| states.get(&member)) {
+            entry["properties"]["adminState"] = json!(state);
+        }
+    }
 }

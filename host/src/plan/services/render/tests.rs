@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     model::{Edit, PoolType, Read, Resource, Snapshot, Topology, service::ANNOTATION_PREFIX},
     plan::{forecast::Forecast, services::observe::World},
-    policy::{Chain, Link},
+    policy::{Chain, Link, Program},
     snapshot_file,
 };
 
@@ -35,6 +35,12 @@ fn traffic(snapshot: &Snapshot) -> BTreeSet<String> {
                 traffic.backends[member].addresses
             )
         }));
+        facts.extend(
+            pool.down
+                .planned
+                .ones()
+                .map(|member| format!("{member} is down in {id}")),
+        );
     }
     for address in traffic.security.destinations() {
         let filters = traffic.security.at(address).planned.iter();
@@ -114,6 +120,11 @@ fn delete(snapshot: &mut Snapshot, name: &str) {
     );
 }
 
+fn cordon(snapshot: &mut Snapshot, is_cordoned: bool) {
+    let node = snapshot.cluster.nodes.values_mut().next_back().unwrap();
+    Arc::make_mut(node).spec.unschedulable = is_cordoned;
+}
+
 /// Adds what the fixture's controller had no need to read.
 fn complete(snapshot: &mut Snapshot) {
     let id = snapshot.settings.subnet(None).unwrap();
@@ -131,8 +142,16 @@ fn each_kind_of_edit_is_rendered_as_the_gate_predicts() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/snapshot-v1.json");
     let mut snapshot = snapshot_file::read(&fixture).unwrap().snapshot;
     complete(&mut snapshot);
-    let chain = Chain::new(vec![Link::default_policy().unwrap()]);
-    let history: [fn(&mut Snapshot); 14] = [
+    let drain = Link {
+        name: "drain".into(),
+        program: Ok(Program::built_in("drain").unwrap()),
+        settings: json!({"method": "admin-state"}),
+        ..Link::default_policy().unwrap()
+    };
+    let chain = Chain::new(vec![Link::default_policy().unwrap(), drain]);
+    let history: [fn(&mut Snapshot); 18] = [
+        |s| cordon(s, true),
+        |s| cordon(s, false),
         |s| {
             patch(
                 s,
@@ -164,6 +183,8 @@ fn each_kind_of_edit_is_rendered_as_the_gate_predicts() {
             annotate(s, "shop", "azure-pip-ip-tags", "RoutingPreference=Internet");
         },
         |s| s.settings.pool_type = PoolType::Ip,
+        |s| cordon(s, true),
+        |s| cordon(s, false),
         |s| s.settings.pool_type = PoolType::Nic,
         |s| {
             (s.settings.pool_type, s.settings.use_pool_migration_api) = (PoolType::Ip, true);
@@ -188,5 +209,5 @@ fn each_kind_of_edit_is_rendered_as_the_gate_predicts() {
     }
     assert_eq!(traffic(&snapshot), BTreeSet::new());
     // All but `Repair`, which writes a resource back as it is.
-    assert_eq!(kinds.len(), 21);
+    assert_eq!(kinds.len(), 22);
 }

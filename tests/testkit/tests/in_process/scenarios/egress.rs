@@ -33,7 +33,7 @@ async fn a_drained_node_stays_only_if_the_rules_snat_is_all_that_it_has() {
     assert_eq!(serving_after_a_drain(gateway).await.1, 2);
     let (rig, serving) = serving_after_a_drain(json!({"defaultOutboundAccess": false})).await;
     assert_eq!(serving, 3);
-    rig.assert_warned("web", &["way to the internet"]);
+    rig.assert_warned("web", &["way to the internet", "admin-state"]);
 }
 
 #[tokio::test(start_paused = true)]

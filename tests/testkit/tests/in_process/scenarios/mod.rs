@@ -6,6 +6,7 @@ mod class;
 mod clean_up;
 mod conditions;
 mod deny_rules;
+mod drains;
 mod egress;
 mod field_reports;
 mod firewall;
