@@ -1,9 +1,6 @@
 //! The ARM client. It reads the time only from tokio and draws only from its seed, so it runs under virtual time.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use http::Method;
@@ -16,6 +13,7 @@ use super::{
     budget::Budget,
     discovery,
     exchange::Call,
+    operation::Operations,
     outage::CircuitBreaker,
     route::{self, Route, Verb},
     sign_in::SignIn,
@@ -41,8 +39,7 @@ pub(super) struct Shared {
     breakers: [CircuitBreaker; 2],
     pub random: Mutex<fastrand::Rng>,
     pub user_agent: String,
-    /// By resource type. Each operation that is being followed holds a clone.
-    pub operations: Mutex<BTreeMap<&'static str, Arc<()>>>,
+    pub operations: Mutex<Operations>,
     endpoint: Url,
     azure_stack: bool,
 }

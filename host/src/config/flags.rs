@@ -48,7 +48,7 @@ pub struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "40s", value_parser = period)]
     pub refresh_interval: Duration,
     /// The most writes in flight to the instances of one scale set
-    #[arg(long, value_name = "COUNT", default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "COUNT", default_value_t = 200, value_parser = clap::value_parser!(u16).range(1..))]
     pub scale_set_concurrency: u16,
 
     /// Write the model of a scale set with a rolling upgrade policy too, although that can resume an upgrade

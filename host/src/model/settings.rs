@@ -107,7 +107,7 @@ impl Default for Settings {
             tags: BTreeMap::new(),
             system_tags: Vec::new(),
             refresh_interval: Duration::from_secs(40),
-            scale_set_concurrency: 50,
+            scale_set_concurrency: 200,
             coordinated_scale_set_concurrency: None,
             nodes: NodeSettings::default(),
         }

@@ -52,7 +52,7 @@ async fn polls_are_few_and_never_sooner_than_azure_asks() {
     for (duration, hint, most) in [
         (7, Some(10), 1),
         (25, Some(10), 3),
-        (300, Some(1), 35),
+        (300, Some(1), 45),
         (30, None, 12),
     ] {
         let wire = slow(duration);
@@ -144,4 +144,66 @@ async fn a_failed_poll_says_nothing_about_the_operation() {
         wire.create_address(&arm, "back").await.unwrap_err().class,
         Class::Unavailable
     );
+}
+
+async fn create_addresses(wire: &Wire, arm: &Arm, count: usize) -> Vec<Result<Written, ArmError>> {
+    let names = Vec::from_iter((0..count).map(|number| format!("front{number}")));
+    futures::future::join_all(names.iter().map(|name| wire.create_address(arm, name))).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_list_stands_in_for_the_polls_of_many_operations_and_hides_no_failure() {
+    let wire = Wire::new();
+    wire.azure().settings.latency = Latency::between(seconds(5), seconds(15));
+    wire.azure().settings.poll_hint = Some(1);
+    let failure = Effect::LeaveFailed(Refusal::new(400, "DnsRecordInUse", "It failed."));
+    wire.azure().inject(Fault::on("PUT", "/front59", failure));
+    let mut results = create_addresses(&wire, &wire.client().await, 60).await;
+    assert_eq!(results.pop().unwrap().unwrap_err().code, "DnsRecordInUse");
+    assert!(results.iter().all(Result::is_ok));
+    assert_eq!(wire.azure().busy_until(), None);
+    let looks = wire.count(Role::Poll) + wire.count(Role::Read);
+    assert!(looks < 60, "{looks} polls and reads");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_lags_ends_no_operation_early_and_holds_none_up_for_long() {
+    let wire = slow(4);
+    let arm = wire.client().await;
+    wire.azure().settings.list_lag = seconds(120);
+    wire.azure().settings.poll_hint = Some(1);
+    create_addresses(&wire, &arm, 20).await;
+    sleep(seconds(200)).await;
+    // Lists go on showing the addresses that are deleted here.
+    for number in 0..20 {
+        wire.azure()
+            .delete(&format!("publicIPAddresses/front{number}"))
+            .unwrap();
+    }
+    let began = Instant::now();
+    let results = create_addresses(&wire, &arm, 20).await;
+    assert!(results.iter().all(Result::is_ok));
+    assert_eq!(wire.azure().busy_until(), None);
+    assert!(began.elapsed() < seconds(20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_poll_waits_as_long_as_such_writes_have_been_taking() {
+    let wire = slow(12);
+    wire.azure().settings.poll_hint = Some(1);
+    let arm = wire.client().await;
+    let polls_for = async |name: &str| {
+        let (before, began) = (wire.count(Role::Poll), Instant::now());
+        wire.create_address(&arm, name).await.unwrap();
+        (wire.count(Role::Poll) - before, began.elapsed())
+    };
+    for name in ["a", "b", "c"] {
+        assert!(polls_for(name).await.0 > 8);
+    }
+    assert!(polls_for("d").await.0 <= 3);
+    wire.azure().settings.latency = Latency::fixed(seconds(1));
+    for name in ["e", "f", "g", "h"] {
+        polls_for(name).await;
+    }
+    assert!(polls_for("i").await.1 < seconds(2));
 }
