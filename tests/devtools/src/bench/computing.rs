@@ -1,88 +1,192 @@
-//! The pure part of the controller, timed on snapshots that the real engine has settled.
+//! The pure part of the controller, timed on snapshots.
 
 use std::{hint::black_box, time::Instant};
 
 use anyhow::{Result, ensure};
-use arm_simulator::{Fleet, Machines, json::merge};
 use poolkeeper::{
     model::{Plan, Snapshot, Topology},
     plan,
-    policy::{Chain, Link},
+    policy::Chain,
 };
 use serde_json::{Value, json};
-use testkit::{CLUSTER_NAME, in_process::Rig};
 
 use super::{
+    clusters::{GROUP_LABEL, Shape, chain_with, default_chain, label_groups, patch_nodes},
+    commands,
     figures::{Figure, Unit},
-    scenarios::{self, RESTART_5000, Size, set_name},
-    virtual_time,
+    scenarios::Size,
 };
 
 const RUNS: usize = 21;
-/// One load balancer cannot take 1,000 Services.
-const LOAD_BALANCERS: usize = 5;
 
 pub fn policy(size: Size) -> Result<Vec<Figure>> {
-    let snapshot = virtual_time::run(async {
-        let mut rig = Rig::of(&RESTART_5000.fleet(size), 0);
-        virtual_time::settle(&mut rig, RESTART_5000.old_services(size)).await?;
-        Ok(rig.snapshot().await)
-    })?;
-    let (topology, chain) = (Topology::new(&snapshot), default_chain()?);
-    let error = chain.evaluate(&topology).reports.swap_remove(0).error;
-    ensure!(error.is_none(), "the default policy fails: {error:?}");
-    let took = median_milliseconds(|| chain.decide(&topology));
-    Ok(vec![
-        Figure::new("Default policy over 5,000 nodes", took, Unit::Milliseconds).at_most(15.0),
-    ])
+    let rule =
+        |when: &str, then: &str| json!({"when": when, "then": then, "because": "of a house rule"});
+    let rules = json!({
+        "members": [
+            rule("!pool.internal && node.machine.spot", "leave"),
+            rule("node.taints.exists(t, t.key == 'example.com/gpu')", "leave"),
+            rule(&format!("node.labels['{GROUP_LABEL}'] == 'g3'"), "leave"),
+        ],
+        "services": [
+            rule("service.ports.exists(p, p.port == 22)", "refuse"),
+            rule("!service.internal && size(service.sourceRanges) == 0", "warn"),
+        ],
+    });
+    let chains: [(&str, Chain); 5] = [
+        ("default", default_chain()?),
+        (
+            "selector",
+            chain_with("selector", json!({"nodes": format!("{GROUP_LABEL}!=g3")}))?,
+        ),
+        (
+            "drain",
+            chain_with(
+                "drain",
+                json!({"method": "admin-state", "unreadyFor": "5m"}),
+            )?,
+        ),
+        ("spread", chain_with("spread", json!({"max": 100}))?),
+        ("rules", chain_with("rules", rules)?),
+    ];
+    let mut figures = Vec::new();
+    for (cluster, shape) in [("small", Shape::SMALL), ("large", Shape::large(size))] {
+        let mut snapshot = shape.settled()?;
+        label_groups(&mut snapshot, 10);
+        patch_nodes(&mut snapshot, 11, json!({"spec": {"unschedulable": true}}))?;
+        let topology = Topology::new(&snapshot);
+        for (name, chain) in &chains {
+            let mut reports = chain.evaluate(&topology).reports.into_iter();
+            let error = reports.find_map(|report| report.error);
+            ensure!(error.is_none(), "the policy {name} fails: {error:?}");
+            let took = median_milliseconds(|| chain.decide(&topology));
+            let title = format!("Policy `{name}`, {cluster} cluster");
+            figures.push(Figure::new(title, took, Unit::Milliseconds).at_most(100.0));
+        }
+    }
+    Ok(figures)
 }
 
 pub fn plan(size: Size) -> Result<Vec<Figure>> {
-    let by_address = virtual_time::run(spread_cluster(size.of(5000), size.of(1000)))?;
-    let by_nic = virtual_time::run(nic_cluster(size))?;
-    let figure = |title, took| Figure::new(title, took, Unit::Milliseconds);
-    Ok(vec![
-        figure(
-            "Snapshot to plan, 5,000 nodes and 1,000 Services",
-            time_settled(&by_address)?,
-        )
-        .at_most(100.0),
-        figure(
-            "Snapshot to plan, NIC pools, 5,000 nodes and 250 Services",
-            time_settled(&by_nic)?,
-        )
-        .at_most(100.0),
-        figure(
-            "Snapshot to plan, mass change in IP pools",
-            time_mass_change(by_address)?,
-        ),
-        figure(
-            "Snapshot to plan, mass change in NIC pools",
-            time_mass_change(by_nic)?,
-        ),
-    ])
-}
-
-/// Unlike a restart, this has no fixed cost that could hide a poor growth.
-pub fn scaling(size: Size) -> Result<Vec<Figure>> {
-    let (nodes, services) = (size.of(500), size.of(100));
-    let base = time_to_plan(nodes, services)?;
-    let figure = |what: &str, took: f64| {
+    let large = Shape::large(size);
+    let figure = |title: String, took| {
         Figure::new(
-            format!("Ten times the {what}: snapshot to plan"),
-            took / base,
-            Unit::Times,
+            format!("Snapshot to plan, {title}"),
+            took,
+            Unit::Milliseconds,
         )
-        .at_most(12.0)
     };
-    Ok(vec![
-        figure("nodes", time_to_plan(10 * nodes, services)?),
-        figure("Services", time_to_plan(nodes, 10 * services)?),
-    ])
+    let mut figures = Vec::new();
+    let shapes = [
+        ("small cluster", Shape::SMALL),
+        ("large cluster, IP pools", large),
+        (
+            "large cluster, NIC pools",
+            Shape {
+                by_nic: true,
+                ..large
+            },
+        ),
+    ];
+    for (name, shape) in shapes {
+        let snapshot = shape.settled()?;
+        figures.push(figure(format!("{name}: settled"), time_settled(&snapshot)?).at_most(50.0));
+        figures.push(figure(
+            format!("{name}: every Service changes"),
+            time_changed(with_other_ports(snapshot.clone())?)?,
+        ));
+        figures.push(figure(
+            format!("{name}: every node changes"),
+            time_changed(with_other_nodes(snapshot)?)?,
+        ));
+    }
+    let mut local = Shape {
+        local: true,
+        services: size.of(300),
+        ..large
+    }
+    .settled()?;
+    let last = local.cluster.nodes.keys().next_back().cloned();
+    let slices = local
+        .cluster
+        .endpoints
+        .values_mut()
+        .flat_map(|slices| slices.values_mut());
+    slices.take(1).for_each(|nodes| nodes.extend(last.clone()));
+    figures.push(figure(
+        "300 Local Services: one endpoint changes".into(),
+        time_changed(local)?,
+    ));
+    Ok(figures)
 }
 
-fn time_to_plan(nodes: usize, services: usize) -> Result<f64> {
-    time_settled(&virtual_time::run(spread_cluster(nodes, services))?)
+/// Unlike a restart, a plan has no fixed cost that could hide a poor growth.
+pub fn scaling(size: Size) -> Result<Vec<Figure>> {
+    let base = Shape {
+        nodes: size.of(500),
+        services: size.of(100),
+        ..Shape::large(size)
+    };
+    let few = Shape {
+        services: size.of(25),
+        ..base
+    };
+    let pairs = [
+        (
+            "nodes",
+            base,
+            Shape {
+                nodes: 10 * base.nodes,
+                ..base
+            },
+        ),
+        (
+            "Services",
+            base,
+            Shape {
+                services: 10 * base.services,
+                ..base
+            },
+        ),
+        (
+            "pools",
+            Shape { local: true, ..few },
+            Shape {
+                local: true,
+                services: 10 * few.services,
+                ..few
+            },
+        ),
+        (
+            "ports",
+            Shape { ports: 3, ..few },
+            Shape { ports: 30, ..few },
+        ),
+        (
+            "ranges",
+            Shape { ranges: 15, ..few },
+            Shape { ranges: 150, ..few },
+        ),
+    ];
+    let mut figures = Vec::new();
+    for (what, smaller, larger) in pairs {
+        let (smaller, larger) = (smaller.settled()?, larger.settled()?);
+        let ratios = [
+            (
+                "CPU of a plan",
+                time_settled(&larger)? / time_settled(&smaller)?,
+            ),
+            (
+                "memory of `plan`",
+                commands::peak_of_plan(larger)? / commands::peak_of_plan(smaller)?,
+            ),
+        ];
+        for (measure, ratio) in ratios {
+            let title = format!("Ten times the {what}: {measure}");
+            figures.push(Figure::new(title, ratio, Unit::Times).at_most(12.0));
+        }
+    }
+    Ok(figures)
 }
 
 fn time_settled(snapshot: &Snapshot) -> Result<f64> {
@@ -96,20 +200,7 @@ fn time_settled(snapshot: &Snapshot) -> Result<f64> {
     Ok(median_milliseconds(|| to_plan(snapshot, &chain)))
 }
 
-/// Every fifth node is excluded, and every Service changes its port and its sources.
-fn time_mass_change(mut snapshot: Snapshot) -> Result<f64> {
-    let exclusion = json!({"metadata": {"labels": {"node.kubernetes.io/exclude-from-external-load-balancers": "true"}}});
-    for node in snapshot.cluster.nodes.values_mut().step_by(5) {
-        let mut manifest = json!(node);
-        merge(&mut manifest, &exclusion);
-        *node = serde_json::from_value(manifest)?;
-    }
-    for service in snapshot.cluster.services.values_mut() {
-        let mut manifest = json!(service);
-        manifest["spec"]["ports"][0]["port"] = 443.into();
-        manifest["spec"]["loadBalancerSourceRanges"] = json!(["198.51.100.0/24"]);
-        *service = serde_json::from_value(manifest)?;
-    }
+fn time_changed(snapshot: Snapshot) -> Result<f64> {
     let chain = default_chain()?;
     ensure!(
         !to_plan(&snapshot, &chain).changes.is_empty(),
@@ -118,50 +209,28 @@ fn time_mass_change(mut snapshot: Snapshot) -> Result<f64> {
     Ok(median_milliseconds(|| to_plan(&snapshot, &chain)))
 }
 
+/// Every Service changes its first port and its sources.
+fn with_other_ports(mut snapshot: Snapshot) -> Result<Snapshot> {
+    for service in snapshot.cluster.services.values_mut() {
+        let mut manifest = json!(service);
+        manifest["spec"]["ports"][0]["port"] = 443.into();
+        manifest["spec"]["loadBalancerSourceRanges"] = json!(["198.51.100.0/24"]);
+        *service = serde_json::from_value(manifest)?;
+    }
+    Ok(snapshot)
+}
+
+/// Every node is excluded, except one in a hundred.
+fn with_other_nodes(mut snapshot: Snapshot) -> Result<Snapshot> {
+    let exclusion = |value: Value| json!({"metadata": {"labels": {"node.kubernetes.io/exclude-from-external-load-balancers": value}}});
+    patch_nodes(&mut snapshot, 1, exclusion("true".into()))?;
+    patch_nodes(&mut snapshot, 100, exclusion(Value::Null))?;
+    Ok(snapshot)
+}
+
 fn to_plan(snapshot: &Snapshot, chain: &Chain) -> Plan {
     let topology = Topology::new(snapshot);
     plan::plan(&topology, &chain.decide(&topology))
-}
-
-/// One load balancer with a NIC-based pool, where a NIC takes at most 300 rules.
-async fn nic_cluster(size: Size) -> Result<Snapshot> {
-    let mut rig = Rig::of(&RESTART_5000.fleet(size), 0);
-    virtual_time::settle(&mut rig, scenarios::services("web", size.of(250))).await?;
-    Ok(rig.snapshot().await)
-}
-
-/// A scale set for each of several load balancers, with IP-based pools.
-async fn spread_cluster(nodes: usize, services: usize) -> Result<Snapshot> {
-    let set = |set: usize| {
-        scenarios::like_real_nodes(Machines::scale_set(
-            &set_name(set),
-            nodes.div_ceil(LOAD_BALANCERS),
-        ))
-    };
-    let mut rig = Rig::of(
-        &(0..LOAD_BALANCERS)
-            .map(set)
-            .fold(Fleet::default(), Fleet::with),
-        0,
-    );
-    let profile = |set: usize| {
-        let name = if set == 0 {
-            CLUSTER_NAME.into()
-        } else {
-            format!("balancer{set}")
-        };
-        json!({"name": name, "primaryVMSet": set_name(set)})
-    };
-    rig.configure(json!({
-        "loadBalancerBackendPoolConfigurationType": "nodeIP",
-        "multipleStandardLoadBalancerConfigurations": (0..LOAD_BALANCERS).map(profile).collect::<Value>(),
-    }));
-    virtual_time::settle(&mut rig, scenarios::services("web", services)).await?;
-    Ok(rig.snapshot().await)
-}
-
-fn default_chain() -> Result<Chain> {
-    Ok(Chain::new(vec![Link::default_policy()?]))
 }
 
 fn median_milliseconds<T>(work: impl Fn() -> T) -> f64 {

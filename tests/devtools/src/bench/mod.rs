@@ -1,6 +1,8 @@
 //! `cargo xtask bench`. docs/performance.md gives the method.
 
 mod chart;
+mod clusters;
+mod commands;
 mod computing;
 mod failover;
 mod figures;
@@ -59,12 +61,16 @@ enum Workload {
     Restart5000,
     /// 5,000 nodes that send status updates and nothing else
     Idle,
-    /// Ten times the nodes, and ten times the Services
+    /// Ten times the nodes, Services, pools, ports and ranges
     Scaling,
-    /// The default policy over 5,000 nodes
+    /// Each built-in policy, on a small and a large cluster
     Policy,
-    /// From snapshot to plan, for 5,000 nodes: settled and after a mass change, with IP and NIC pools
+    /// From snapshot to plan: settled and after changes, with IP and NIC pools
     Plan,
+    /// `plan` in each format, `explain` and `policy test`, on snapshots
+    Commands,
+    /// `check`, `snapshot`, `plan` and `explain`, on a running cluster
+    LiveCommands,
     /// The first five with writes of 5 to 30 s, in virtual time
     Delays,
     /// 40 of 200 nodes are drained by admin state, with writes of 5 to 30 s, in virtual time
@@ -222,6 +228,15 @@ impl Bench {
             Workload::Scaling => self.scaling().await,
             Workload::Policy => self.in_process(computing::policy).await,
             Workload::Plan => self.in_process(computing::plan).await,
+            Workload::Commands => self.in_process(commands::on_snapshots).await,
+            Workload::LiveCommands => {
+                let mut figures = Vec::new();
+                for scenario in [&scenarios::RESTART_5000, &scenarios::SMALL] {
+                    let stage = self.stage_of(scenario).await?;
+                    figures.extend(commands::on_a_cluster(self.stage.insert(stage))?);
+                }
+                Ok(figures)
+            }
             Workload::Drain => self.in_process(virtual_time::drain).await,
             _ => self.in_process(virtual_time::delays).await,
         }

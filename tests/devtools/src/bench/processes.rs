@@ -20,6 +20,8 @@ const WRITE_TIME: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(6);
 /// Enough for a slow controller to settle the largest cluster.
 const PATIENCE: Duration = Duration::from_secs(1500);
+/// Longer than upstream takes for the largest restart.
+const WITHOUT_PROGRESS: Duration = Duration::from_secs(240);
 
 pub struct Stage {
     pub world: World,
@@ -37,6 +39,8 @@ impl Stage {
         });
         // Another controller may need rights that poolkeeper's role lacks.
         world.azure(|azure| azure.settings.allowed_actions = None);
+        // Upstream sends a pool's NIC members back, and reports differ on whether Azure minds.
+        world.azure(|azure| azure.quirks.refuse_echoed_nic_members = false);
         let stage = Self {
             world,
             scenario,
@@ -44,7 +48,7 @@ impl Stage {
         };
         stage.create(scenario.old_services(size)).await;
         stage.world.start_with(launch.clone());
-        stage.all_have_addresses().await;
+        stage.all_have_addresses().await?;
         stage.world.quiet_for(Duration::from_secs(2)).await;
         stage.world.azure(|azure| {
             azure.settings.latency = Latency::fixed(WRITE_TIME);
@@ -88,16 +92,16 @@ impl Stage {
         match scenario.event {
             Event::Restart => {
                 self.poll(async || !ingress(&world.service("zz-new-0").await).is_empty())
-                    .await
+                    .await?
             }
-            Event::NewServices(_) => self.all_have_addresses().await,
+            Event::NewServices(_) => self.all_have_addresses().await?,
             Event::NewNode => {}
         }
         let members = scenario.nodes(*size) + usize::from(scenario.event == Event::NewNode);
         let is_done = || {
             world.azure(|azure| azure.member_count(POOL) == members && azure.busy_until().is_none())
         };
-        self.poll(async || restarts || is_done()).await;
+        self.poll(async || restarts || is_done()).await?;
         let seconds = began.elapsed().as_secs_f64();
 
         let is_silent = || {
@@ -157,16 +161,40 @@ impl Stage {
             .collect()
     }
 
-    async fn all_have_addresses(&self) {
-        self.world
-            .until("every Service has an address", async || {
-                self.addresses().await.iter().all(Option::is_some)
-            })
-            .await;
+    async fn all_have_addresses(&self) -> Result<()> {
+        let is_done = async || self.addresses().await.iter().all(Option::is_some);
+        self.until("every Service has an address", is_done).await
     }
 
-    /// Like `World::until`, but looks often enough to time what it waits for.
-    async fn poll(&self, mut holds: impl AsyncFnMut() -> bool) {
+    /// Fails with Azure's last refusal once the controller has long made no write that Azure took.
+    async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> bool) -> Result<()> {
+        let began = self.world.azure(|azure| azure.elapsed());
+        let is_stuck = || {
+            self.world.azure(|azure| {
+                let taken = azure
+                    .calls
+                    .iter()
+                    .rfind(|call| call.is_write() && call.status / 100 == 2);
+                azure.elapsed() > taken.map_or(began, |call| call.at.max(began)) + WITHOUT_PROGRESS
+            })
+        };
+        self.world
+            .until(what, async || holds().await || is_stuck())
+            .await;
+        let calls = self.world.calls();
+        let refusal = calls
+            .iter()
+            .rfind(|call| call.status >= 400 && call.status != 404);
+        ensure!(
+            !is_stuck() || holds().await,
+            "the controller has made no progress in {WITHOUT_PROGRESS:?}, while waiting until {what}. Azure's last refusal: {}",
+            refusal.map_or("none".into(), ToString::to_string)
+        );
+        Ok(())
+    }
+
+    /// Like [`Self::until`], but looks often enough to time what it waits for.
+    async fn poll(&self, mut holds: impl AsyncFnMut() -> bool) -> Result<()> {
         let watch_for_a_while = async || {
             for _ in 0..200 {
                 if holds().await {
@@ -176,8 +204,6 @@ impl Stage {
             }
             false
         };
-        self.world
-            .until("the workload ends", watch_for_a_while)
-            .await;
+        self.until("the workload ends", watch_for_a_while).await
     }
 }

@@ -91,6 +91,14 @@ pub static RESTART_BASE: Scenario = Scenario {
     ..RESTART_500
 };
 
+pub static SMALL: Scenario = Scenario {
+    title: "Restart, 20 nodes and 5 Services",
+    scale_sets: 1,
+    nodes_per_set: 20,
+    services: 5,
+    ..RESTART_500
+};
+
 pub static COMPARED: [&Scenario; 5] = [
     &BURST,
     &FIRST_SERVICE,
