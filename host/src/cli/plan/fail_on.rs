@@ -11,18 +11,15 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct FailOn {
-    /// Exit with status 1 if the plan has any of these
+    /// Exit with status 1 if the plan would destroy a resource or endanger a Service, or has held changes or warnings
     #[arg(long, value_name = "WHAT,...", value_delimiter = ',', help_heading = None::<&str>)]
     fail_on: Vec<Condition>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 enum Condition {
-    /// A resource is deleted, or a Service loses its address, its traffic or a restriction
     Destroy,
-    /// A change still waits at the end, a guard rail holds one, or a Service is refused
     Held,
-    /// Anything is warned of
     Warning,
 }
 

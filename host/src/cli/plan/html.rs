@@ -73,22 +73,15 @@ pub fn render(report: &Report, topology: &Topology, decision: &Decision) -> Stri
 }
 
 fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision) -> Grid<'a> {
-    let (mut verdicts, mut positions) = (Vec::new(), FxHashMap::default());
+    let (mut verdicts, mut by_reason) = (
+        Vec::<&Verdict>::new(),
+        FxHashMap::<_, Vec<usize>>::default(),
+    );
     let mut position = |verdict: &'a Verdict| {
-        let Verdict {
-            membership,
-            admin_state,
-            why,
-            held,
-        } = verdict;
-        let key = (
-            *membership as u8,
-            *admin_state as u8,
-            why.policy.identity(),
-            why.reason.identity(),
-            held,
-        );
-        *positions.entry(key).or_insert_with(|| {
+        let alike = by_reason.entry(verdict.why.reason.identity()).or_default();
+        let known = alike.iter().copied().find(|at| verdicts[*at] == verdict);
+        known.unwrap_or_else(|| {
+            alike.push(verdicts.len());
             verdicts.push(verdict);
             verdicts.len() - 1
         })

@@ -128,8 +128,8 @@ async fn a_service_that_turns_internal_loses_its_address() {
 async fn a_changed_setting_shows_both_values_and_is_no_danger() {
     let timeout = "service.beta.kubernetes.io/azure-load-balancer-tcp-idle-timeout: '30'";
     let planned = plan(&service("shop", timeout, RANGES), &[]).await;
-    planned.says("-TCP-80].idleTimeoutInMinutes: 4 -> 30");
-    let [field, _tags] = planned.json["changes"][0]["fields"].items() else {
+    planned.says("-TCP-80].idleTimeoutInMinutes: 4 -> 30\n\nPools");
+    let [field, ..] = planned.json["changes"][0]["fields"].items() else {
         panic!("{:#}", planned.json)
     };
     assert_eq!((&field["old"], &field["new"]), (&json!(4), &json!(30)));
@@ -239,6 +239,9 @@ async fn policies_run_by_order_and_inherit_settings() {
         .map(|one| one["name"].text());
     assert_eq!(Vec::from_iter(names), ["default", "z", "b", "a"]);
 
+    let namesake = plan(&policy("default", "source: {builtin: drain}"), &[]).await;
+    assert_eq!(namesake.json["policies"].items().len(), 2);
+
     let in_force = [
         "--policy=d=drain",
         "--policy-settings=d={cordoned: false}",
@@ -292,6 +295,12 @@ async fn what_the_cluster_would_refuse_is_an_error() {
             "give its ConfigMap",
         ),
         (policy("p", &pin), &[], "spec.sha256 asks for"),
+        (service("Shop", "", ""), &[], "metadata.name must be"),
+        (
+            service("shop", "", ""),
+            &["-n", "a.b"],
+            "metadata.namespace must be",
+        ),
         ("# nothing\n".into(), &[], "holds no object"),
         (
             String::new(),

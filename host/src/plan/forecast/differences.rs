@@ -91,7 +91,8 @@ fn compare(path: &str, old: &Value, new: &Value, found: &mut Vec<Difference>) {
     if old == new || (is_empty(old) && is_empty(new)) {
         return;
     }
-    if let (Some(old), Some(new)) = (fields(old), fields(new)) {
+    let or_none = |value| fields(value).or(value.is_null().then(BTreeMap::new));
+    if let (Some(old), Some(new)) = (or_none(old), or_none(new)) {
         for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
             let path = match path {
                 "" => (*key).to_owned(),

@@ -14,6 +14,12 @@ async fn plan(world: &World, arguments: &[&str]) -> Value {
         .unwrap()
 }
 
+/// A public IP is named after its Service's UID, which the preview of a new Service cannot know.
+fn resource(id: &str) -> String {
+    let id = id.to_lowercase();
+    id.split_inclusive("/publicipaddresses/").take(1).collect()
+}
+
 /// Previews a manifest, applies it, and sees the controller write just the resources that the preview named.
 async fn preview_then_apply(world: &World, manifest: &str) -> Value {
     let file = world.write_file("manifest.yaml", manifest);
@@ -31,9 +37,8 @@ async fn preview_then_apply(world: &World, manifest: &str) -> Value {
         .items()
         .iter()
         .filter_map(|change| change["id"].as_str());
-    let planned: BTreeSet<String> = ids.map(str::to_lowercase).collect();
-    let written =
-        || BTreeSet::from_iter(world.writes().iter().map(|call| call.path.to_lowercase()));
+    let planned: BTreeSet<String> = ids.map(resource).collect();
+    let written = || BTreeSet::from_iter(world.writes().iter().map(|call| resource(&call.path)));
     world
         .until("all that was planned is written", async || {
             written().is_superset(&planned)

@@ -16,7 +16,7 @@ use serde_json::Value;
 use self::{policies::Policies, services::Services};
 use crate::{
     cli::{page::some_of, survey::Survey},
-    input::manifests::{self, checked},
+    input::manifests,
     model::{ArmJson, Snapshot},
 };
 
@@ -201,6 +201,31 @@ impl Target<'_> {
         preview.add(kind, name, action);
         Ok(())
     }
+}
+
+/// A name that the API server would refuse would otherwise pass for a new object.
+fn checked<T>(kind: &str, object: &Value, read: impl FnOnce() -> Result<T>) -> Result<T> {
+    let is_label = |text: &str| {
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        !text.is_empty() && text.chars().all(is_allowed) && text.trim_matches('-') == text
+    };
+    manifests::checked(kind, object, || {
+        let metadata = &object["metadata"];
+        let name = metadata["name"].text();
+        let is_valid = match kind {
+            "Service" | "Namespace" => is_label(name),
+            _ => name.split('.').all(is_label),
+        };
+        let rule = "lower-case letters and digits, with `-` only between them";
+        ensure!(is_valid, "metadata.name must be {rule}");
+        ensure!(
+            metadata["namespace"]
+                .as_str()
+                .is_none_or(|namespace| namespace.is_empty() || is_label(namespace)),
+            "metadata.namespace must be {rule}"
+        );
+        read()
+    })
 }
 
 fn apply_namespace(snapshot: &mut Snapshot, object: &Value) -> Result<Applied> {

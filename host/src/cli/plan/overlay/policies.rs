@@ -75,7 +75,13 @@ impl Policies {
             preview.add("PoolPolicy", name, Applied::Deleted);
         }
         for (name, spec) in &self.specs {
-            let position = links.iter().position(|link| *link.name == **name);
+            // A policy of the controller's flags runs beside its namesake. Offline, a link without an order may also be
+            // a component from `--policy`, or a PoolPolicy in an older snapshot.
+            let may_be_object =
+                |link: &Link| link.order.is_some() || (client.is_none() && !link.is_default());
+            let position = links
+                .iter()
+                .rposition(|link| *link.name == **name && may_be_object(link));
             let old = position.map(|position| links.remove(position));
             let new = (self
                 .candidate(name, spec, old.as_ref(), client, preview)
