@@ -39,6 +39,8 @@ struct Column<'a> {
     members: &'a [u32],
     joins: Vec<u32>,
     leaves: Vec<u32>,
+    /// At the end.
+    down: Vec<u32>,
     /// The nodes whose verdict is not `rest`, each with its own.
     listed: Vec<(u32, usize)>,
     rest: usize,
@@ -107,6 +109,7 @@ fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision)
             members: &decided.pool.members,
             joins: places(&summary.joins),
             leaves: places(&summary.leaves),
+            down: places(&summary.down_after),
             listed,
             rest,
         });

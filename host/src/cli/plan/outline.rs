@@ -237,6 +237,7 @@ fn pools(pools: &[PoolSummary]) -> Vec<Line> {
             && pool.joins.is_empty()
             && pool.leaves.is_empty()
             && pool.held.is_empty()
+            && pool.down_now == pool.down_after
     };
     let (unchanged, changed): (Vec<_>, Vec<_>) = pools.iter().partition(stays);
     let mut lines: Vec<Line> = changed.into_iter().map(pool).collect();
@@ -264,6 +265,8 @@ fn pool(pool: &PoolSummary) -> Line {
         ("joining", &pool.joins),
         ("leaving", &pool.leaves),
         ("held", &pool.held),
+        ("down now", &pool.down_now),
+        ("down after", &pool.down_after),
     ] {
         if !nodes.is_empty() {
             line += &format!("; {word}: {}", some_of(nodes));

@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 
-use crate::model::{PoolDecision, ResourceId, Text, Topology};
+use crate::{
+    model::{PoolDecision, ResourceId, Text, Topology},
+    plan::forecast::Members,
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,11 +20,14 @@ pub struct PoolSummary {
     pub joins: Vec<Text>,
     pub leaves: Vec<Text>,
     pub held: Vec<Text>,
+    /// The members whose admin state is Down.
+    pub down_now: Vec<Text>,
+    pub down_after: Vec<Text>,
 }
 
 impl PoolSummary {
-    /// `after` is sorted, and `None` if the pool will not exist.
-    pub fn new(topology: &Topology, decided: &PoolDecision, after: Option<&Vec<Text>>) -> Self {
+    /// `after` is `None` if the pool will not exist.
+    pub fn new(topology: &Topology, decided: &PoolDecision, after: Option<&Members>) -> Self {
         let pool = &decided.pool;
         let name = |node: &u32| topology.hosts[*node as usize].node.name().clone();
         let only_in = |these: &[Text], those: &[Text]| {
@@ -30,7 +36,8 @@ impl PoolSummary {
                 .filter(|node| those.binary_search(node).is_err());
             others.cloned().collect()
         };
-        let (will_exist, after) = (after.is_some(), after.map_or(&[][..], Vec::as_slice));
+        let (will_exist, none) = (after.is_some(), Members::default());
+        let Members { all: after, down } = after.unwrap_or(&none);
         let now: Vec<Text> = pool.members.iter().map(name).collect();
         // A pool that is frozen holds every node of the cluster. Its members are named, and not all the others.
         let listed = decided.listed.iter().map(|(node, _)| node);
@@ -49,6 +56,8 @@ impl PoolSummary {
             joins: only_in(after, &now),
             leaves: only_in(&now, after),
             held: held.into_iter().map(name).collect(),
+            down_now: pool.down.iter().map(name).collect(),
+            down_after: down.clone(),
         }
     }
 }

@@ -229,6 +229,18 @@ async fn a_cordon_and_a_node_manifest_move_members() {
 }
 
 #[tokio::test]
+async fn a_drain_by_admin_state_shows_who_is_set_down() {
+    let flags = [
+        "--policy=drain",
+        "--policy-settings=drain={method: admin-state}",
+        "--cordon=web000001",
+    ];
+    let planned = plan("", &flags).await;
+    planned.says("alpha/alpha: 3 members; down after: web000001");
+    assert_eq!(planned.json["dangers"], json!([]));
+}
+
+#[tokio::test]
 async fn policies_run_by_order_and_inherit_settings() {
     let both = policy("a", "source: {builtin: drain}, order: 5")
         + &policy("b", "source: {builtin: drain}");

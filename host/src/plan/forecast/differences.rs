@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::without_placeholders;
 use crate::model::{
-    Action, ArmJson, Change, Cluster, ClusterChange, Document, Holder, Inventory, Kind, POOLS,
-    ResourceId, Snapshot, Subject, strip_read_only,
+    Action, ArmJson, Change, Cluster, ClusterChange, Document, Holder, Inventory, Kind, NicEntry,
+    POOL_ADDRESSES, POOLS, ResourceId, Snapshot, Subject, strip_read_only,
 };
 
 /// One value that a write changes. An absent one is null.
@@ -26,13 +26,18 @@ pub fn of_changes(azure: &Inventory, changes: &[Change]) -> Vec<Vec<Difference>>
     let mut pools = FxHashMap::default();
     if changes.iter().any(|one| one.target.kind() == Kind::Pool) {
         for found in azure.load_balancers.values() {
-            let ids = found.pools.iter().map(|pool| &pool.id);
-            pools.extend(ids.zip(found.document.property(POOLS).items()));
+            let bodies = found.document.property(POOLS).items();
+            for (pool, body) in found.pools.iter().zip(bodies) {
+                pools.insert(&pool.id, (pool, body));
+            }
         }
     }
     let old_body = |id: &ResourceId| match id.kind() {
-        Kind::Pool => pools.get(id).map(|pool| {
-            let mut body = Value::clone(pool);
+        Kind::Pool => pools.get(id).map(|(pool, body)| {
+            let mut body = Value::clone(body);
+            // A write of a NIC-based pool repeats these, which the stored document lacks.
+            let nics = pool.nic_entries.iter().map(NicEntry::to_arm);
+            body.list_mut(POOL_ADDRESSES).extend(nics);
             strip_read_only(&mut body, Kind::Pool);
             body
         }),

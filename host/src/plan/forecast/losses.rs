@@ -16,14 +16,22 @@ use super::{
 };
 use crate::{
     model::{ANY, Family, INTERNET, ResourceId, Snapshot, Sources, Text, Topology},
-    plan::services::observe::World,
+    plan::services::observe::{MemberSet, World},
 };
 
 pub struct Consequences {
     /// By Service.
     pub dangers: Vec<Danger>,
-    /// Each pool that exists at the end, with the names of its Nodes, sorted.
-    pub members: FxHashMap<ResourceId, Vec<Text>>,
+    /// Of each pool that exists at the end.
+    pub members: FxHashMap<ResourceId, Members>,
+}
+
+/// Names of Nodes, sorted.
+#[derive(Default)]
+pub struct Members {
+    pub all: Vec<Text>,
+    /// By admin state.
+    pub down: Vec<Text>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -81,16 +89,18 @@ impl Forecast {
     }
 }
 
-fn members(world: &World) -> FxHashMap<ResourceId, Vec<Text>> {
-    let mut all = FxHashMap::default();
+fn members(world: &World) -> FxHashMap<ResourceId, Members> {
+    let names = |nodes: &MemberSet| {
+        let hosts = nodes.ones().filter_map(|at| world.topology.hosts.get(at));
+        hosts.map(|host| host.node.name().clone()).collect()
+    };
+    let mut pools = FxHashMap::default();
     for (id, pool) in (world.traffic.pools.iter()).filter(|(id, _)| world.has_pool(id)) {
-        let hosts = (pool.members.planned.ones()).filter_map(|at| world.topology.hosts.get(at));
-        all.insert(
-            id.clone(),
-            hosts.map(|host| host.node.name().clone()).collect(),
-        );
+        let members = &pool.members.planned;
+        let (all, down) = (names(members), names(&(members & &pool.down.planned)));
+        pools.insert(id.clone(), Members { all, down });
     }
-    all
+    pools
 }
 
 /// The ports that took traffic and take none.

@@ -17,7 +17,7 @@ use std::{
 use self::effects::Effects;
 pub use self::{
     differences::Difference,
-    losses::{Consequences, Danger, Loss},
+    losses::{Consequences, Danger, Loss, Members},
     placeholders::without_placeholders,
     reach::Obstacle,
 };

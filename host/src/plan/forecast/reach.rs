@@ -72,7 +72,10 @@ fn lacking_member(world: &World, flow: &Flow, endpoints: Option<&[usize]>) -> Op
     };
     let needed = Servers::needed(&world.traffic.running, endpoints);
     let mut needed = needed.zip([Obstacle::NoMember, Obstacle::NoEndpoint]);
-    let is_member = |member| pool.members.planned.contains(member);
+    let is_member = |member| {
+        pool.members.planned.contains(member)
+            && !(flow.has_probe && pool.down.planned.contains(member))
+    };
     let lacking = needed.find(|(servers, _)| !servers.surely_include_any(is_member));
     lacking.map(|(_, obstacle)| obstacle)
 }

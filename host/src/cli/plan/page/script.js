@@ -6,15 +6,16 @@
  * @typedef {Record<typeof LISTS[number], Line[]> & {changes: Writes[], totals: string[]}} Outline
  * @typedef {{membership: string, why: {policy: string, reason: string}, held: ?string}} Verdict
  * @typedef {{name: string, services: string[], removed: boolean, rest: number}} Pool
- * @typedef {Pool & {members: number[], joins: number[], leaves: number[], listed: [number, number][]}} Cells
- * @typedef {Pool & {members: Set<number>, joins: Set<number>, leaves: Set<number>, listed: Map<number, number>}} Column
+ * @typedef {"members" | "joins" | "leaves" | "down"} NodeSets
+ * @typedef {Pool & Record<NodeSets, number[]> & {listed: [number, number][]}} Cells
+ * @typedef {Pool & Record<NodeSets, Set<number>> & {listed: Map<number, number>}} Column
  * @typedef {{nodes: [string, string][], pools: Cells[], verdicts: Verdict[]}} Grid
  */
 
 const LISTS = /** @type {const} */ (["dangers", "problems", "preview", "waiting", "warnings", "pools", "policies"]);
 const ROWS = 100;
 const COLUMNS = 20;
-const STATES = { member: "member", out: "out", joins: "+ joins", leaves: "− leaves", held: "! held" };
+const STATES = { member: "member", out: "out", joins: "+ joins", leaves: "− leaves", held: "! held", down: "↓ down" };
 
 /** @param {string} id */
 const byId = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
@@ -28,6 +29,7 @@ const columns = grid.pools.map((pool) => ({
   members: new Set(pool.members),
   joins: new Set(pool.joins),
   leaves: new Set(pool.leaves),
+  down: new Set(pool.down),
   listed: new Map(pool.listed),
 }));
 
@@ -112,6 +114,7 @@ const verdictOf = (column, node) => grid.verdicts[column.listed.get(node) ?? col
 function stateOf(column, node) {
   if (column.joins.has(node)) return "joins";
   if (column.leaves.has(node)) return "leaves";
+  if (column.down.has(node)) return "down";
   if (verdictOf(column, node).held) return "held";
   return column.members.has(node) ? "member" : "out";
 }
@@ -127,7 +130,7 @@ function cell(column, node) {
   let outcome = "";
   if (column.removed) outcome = " The pool is removed.";
   else if (state === "held") outcome = ` ${stays}, held by a guard rail: ${held}`;
-  else if (membership === (state === "out" ? "join" : "leave") && state !== "leaves") {
+  else if ((state === "out" && membership === "join") || (state === "member" && membership === "leave")) {
     outcome = ` ${stays} all the same; see what waits, and the warnings.`;
   }
   const title = `${grid.nodes[node][0]} in ${column.name}. Policy ${why.policy}: ${why.reason}.${outcome}`;
@@ -211,7 +214,7 @@ for (const id of LISTS) showList(id, outline[id]);
 const changesAny = [...grid.nodes.keys()].some((node) =>
   columns.some((pool) => !["member", "out"].includes(stateOf(pool, node))),
 );
-if (grid.nodes.length > ROWS && changesAny) byId("state-filter").value = "joins leaves held";
+if (grid.nodes.length > ROWS && changesAny) byId("state-filter").value = "joins leaves down held";
 for (const id of ["node-filter", "pool-filter", "state-filter"]) byId(id).addEventListener("input", filterGrid);
 filterGrid();
 
