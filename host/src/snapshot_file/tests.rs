@@ -80,6 +80,19 @@ fn annotations_that_may_hold_secrets_are_left_out() {
 }
 
 #[test]
+fn an_answer_holds_the_snapshot_and_a_damaged_one_is_refused() {
+    let saved = parse(VERSION_1).unwrap();
+    let (snapshot, policies) = (saved.snapshot, chain(saved.policies));
+    let packed = answer::pack(snapshot.clone(), &policies, ControllerState::default()).unwrap();
+    let (again, links, _) = answer::unpack(&packed).unwrap();
+    let text = |snapshot, chain: &Chain| Saved::new(snapshot, chain, None).to_text().unwrap();
+    assert_eq!(text(again, &Chain::new(links)), text(snapshot, &policies));
+    for damaged in [&[], &packed[1..], &packed[..packed.len() - 1]] {
+        assert!(answer::unpack(damaged).is_err());
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_used_says_why() {
     let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
     let faults = [

@@ -119,6 +119,9 @@ impl Live {
                 other.version
             );
         }
+        if !snapshot.settings.controllers.services {
+            warn!("the controller that answered does not serve Services, so they are left out");
+        }
         let mut survey = Survey::new(snapshot, self.policies.over(in_force)?);
         (survey.controller, survey.client) = (controller, Some(client));
 

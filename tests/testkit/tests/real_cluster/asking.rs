@@ -1,6 +1,6 @@
 //! `explain`, `plan`, `pools` and `snapshot` with a kubeconfig alone, answered by the running controller.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use arm_simulator::{CLIENT_SECRET, Call};
 use testkit::{
@@ -67,9 +67,7 @@ impl<'a> Asker<'a> {
     }
 
     async fn text(&self, line: &str) -> String {
-        let text = self.run(line).await.success();
-        println!("$ {line}\n{text}");
-        text
+        self.run(line).await.success()
     }
 
     async fn json(&self, line: &str) -> Value {
@@ -108,21 +106,9 @@ fn own_component(name: &str, padding: usize) -> Vec<u8> {
     component
 }
 
-async fn world() -> World {
-    let world = World::new().await;
-    let group = "poolkeeper.io";
-    world
-        .also_allow(group, "snapshotrequests", &["list", "watch", "delete"])
-        .await;
-    world
-        .also_allow(group, "snapshotrequests/status", &["patch"])
-        .await;
-    world
-}
-
 #[tokio::test]
 async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_secret() {
-    let world = world().await;
+    let world = World::new().await;
     let hosts = world.add(Machines::scale_set("web", 4)).await;
     let asker = Asker::of(&world).await;
     world.create_namespace("shop", json!({})).await;
@@ -172,13 +158,19 @@ async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_
     }
     let offline = "explain pool alpha --snapshot=saved.json --policy=own=own.wasm";
     assert_eq!(asker.json(offline).await["verdicts"], pool["verdicts"]);
+    let at_once = futures::future::join_all([(); 4].map(|()| asker.json("pools"))).await;
+    assert!(
+        at_once
+            .iter()
+            .all(|it| it["pools"][0]["nodes"] == json!(hosts[1..3]))
+    );
     let is_clean = async || world.kubernetes.list(REQUESTS).await.is_empty();
     world.until("no request is left", is_clean).await;
 }
 
 #[tokio::test]
 async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_kubectl() {
-    let world = world().await;
+    let world = World::new().await;
     let hosts = world.add(Machines::scale_set("web", 3)).await;
     let asker = Asker::of(&world).await;
     world.create_namespace("shop", json!({})).await;
@@ -215,7 +207,10 @@ async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_
             {"node": hosts[2], "ready": true, "member": false},
         ])
     );
-    asker.text("explain svc web").await;
+    assert_holds(
+        &asker.text("explain svc web").await,
+        &["taking traffic   web000001", "not members      web000002"],
+    );
     assert_holds(
         &asker.error("explain svc admin").await,
         &["did you mean default/admin?"],
@@ -242,7 +237,7 @@ async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_
 
 #[tokio::test]
 async fn a_question_without_an_answer_says_why() {
-    let world = world().await;
+    let world = World::new().await;
     world.add(Machines::scale_set("web", 1)).await;
     let mut admin = world.command(poolkeeper_binary());
     admin.arg("plan").env("KUBECONFIG", world.kubeconfig_file());
@@ -281,23 +276,103 @@ async fn a_question_without_an_answer_says_why() {
 }
 
 #[tokio::test]
-async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_applied_and_rolled_back()
- {
-    let world = world().await;
-    world.add(Machines::scale_set("web", 4)).await;
+async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_made_and_undone() {
+    let world = World::new().await;
+    let hosts = world.add(Machines::scale_set("web", 4)).await;
     let asker = Asker::of(&world).await;
     world.create_namespace("shop", json!({})).await;
+    world.label_node(&hosts[0], "pci", Some("true")).await;
+    world.kubectl(&["cordon", &hosts[3]]).await.success();
+    let apply = async |name: &str| {
+        let file = world.folder().join(name);
+        let arguments = ["apply", "--server-side", "-f", file.to_str().unwrap()];
+        world.kubectl(&arguments).await.success();
+    };
+    for (version, policy, flags) in [
+        ("v1", "drain", ""),
+        ("v2", "selector", " --settings={\"nodes\":\"!pci\"}"),
+    ] {
+        world.write_file(&format!("{version}.wasm"), own_component(policy, 0));
+        let line = format!("policy manifest {version}.wasm --name=edge{flags}");
+        world.write_file(&format!("{version}.yaml"), asker.run(&line).await.success());
+    }
+    let web = Service::new("shop/web");
+    world.write_file("public.json", web.0.to_string());
+    world.write_file("internal.json", web.internal().0.to_string());
+    apply("v1.yaml").await;
+    apply("public.json").await;
     world.start();
-    world.expose(Service::new("shop/web")).await;
+    world.expect_serving("shop/web", &hosts[..3]).await;
+    let public_address = world.address("shop/web").await;
+    let digest_in_use = async || {
+        let mut node = asker.json(&format!("explain node {}", hosts[0])).await;
+        node["controller"]["policies"][1]["digest"].take()
+    };
+    let first_digest = digest_in_use().await;
 
+    // Why has this Service no address?
     spend_the_quota_of_public_ips(&world);
     world.create(Service::new("shop/new")).await;
-    world
-        .expect_warning("new", &["PublicIPCountLimitReached"])
-        .await;
+    let quota = "PublicIPCountLimitReached";
+    world.expect_warning("new", &[quota]).await;
     assert_holds(
         &asker.text("explain svc new").await,
-        &["PublicIPCountLimitReached", "The controller is waiting"],
+        &[quota, "it waits for its public IP"],
     );
-    assert_holds(&asker.text("plan").await, &["PublicIPCountLimitReached"]);
+    assert_holds(&asker.text("plan").await, &[quota]);
+    asker.text("snapshot saved.json").await;
+    let offline = asker
+        .json("explain svc shop/new --snapshot=saved.json --policy=edge=v1.wasm")
+        .await;
+    assert_holds(
+        offline["controller"]["refused"][0]["message"].text(),
+        &[quota],
+    );
+    assert_eq!(asker.json("explain svc web").await["warnings"], json!([]));
+    world.azure(|azure| azure.clear_faults());
+    world.expect_serving("shop/new", &hosts[..3]).await;
+    world.quiet().await;
+
+    world.forget_calls();
+    let preview = "plan -f v2.yaml -f internal.json";
+    let plan = asker.json(preview).await;
+    let danger = &plan["dangers"][0];
+    assert_eq!(danger["service"], "shop/web");
+    assert_eq!(danger["loses"], "address");
+    assert_holds(&danger["old"].to_string(), &[&public_address]);
+    assert_eq!(plan["summary"]["destroy"], 1);
+    let pool = |report: &Value, name: &str| {
+        let mut pools = report["pools"].items().iter();
+        pools.find(|pool| pool["name"] == name).unwrap().clone()
+    };
+    let (public, internal) = ("alpha/alpha", "alpha-internal/alpha");
+    assert_eq!(pool(&plan, public)["joins"], json!([hosts[3]]));
+    assert_eq!(pool(&plan, public)["leaves"], json!([hosts[0]]));
+    assert_eq!(pool(&plan, internal)["joins"], json!(hosts[1..]));
+    world.assert_no_writes();
+
+    apply("v2.yaml").await;
+    world.expect_serving("shop/new", &hosts[1..]).await;
+    apply("internal.json").await;
+    let has_moved = async || world.address("shop/web").await.starts_with("10.");
+    world.until("the Service is internal", has_moved).await;
+    world.expect_serving("shop/web", &hosts[1..]).await;
+    world.quiet().await;
+    let planned = plan["changes"].items().iter();
+    let planned = planned.filter_map(|change| Some(change["id"].as_str()?.to_lowercase()));
+    let written = world.writes().into_iter();
+    let written: BTreeSet<_> = written.map(|call| call.path.to_lowercase()).collect();
+    assert_eq!(written, planned.collect());
+    let now = asker.json("pools").await;
+    assert_eq!(pool(&now, internal)["nodes"], json!(hosts[1..]));
+    assert_eq!(pool(&now, internal)["services"], json!(["shop/web"]));
+    assert_eq!(asker.json(preview).await["changes"], json!([]));
+    assert_ne!(digest_in_use().await, first_digest);
+
+    apply("v1.yaml").await;
+    world.expect_serving("shop/web", &hosts[..3]).await;
+    world.expect_serving("shop/new", &hosts[..3]).await;
+    assert_eq!(digest_in_use().await, first_digest);
+    let is_newest = |status: &Value| status["history"][0]["digest"] == first_digest;
+    world.expect_policy_status("edge", is_newest).await;
 }
