@@ -41,6 +41,8 @@ pub struct Overview {
     pub services: Vec<Text>,
     /// The members that are Nodes.
     nodes: Vec<Text>,
+    /// Those of them whose admin state is Down.
+    down: Vec<Text>,
     pub other_members: Vec<OtherMember>,
     pub joins: Vec<Text>,
     pub leaves: Vec<Text>,
@@ -156,6 +158,7 @@ impl Overview {
             exists: listed.is_some(),
             services: Vec::new(),
             nodes,
+            down: Vec::new(),
             other_members,
             joins: Vec::new(),
             leaves: Vec::new(),
@@ -174,6 +177,7 @@ impl Overview {
             pool_type: Some(pool.pool_type),
             services: pool.services.clone(),
             nodes: names(&pool.members, &[]),
+            down: names(&pool.down, &[]),
             joins: names(&after, &pool.members),
             leaves: names(&pool.members, &after),
             held: decided.warnings.clone(),
@@ -197,7 +201,11 @@ impl Overview {
         if !self.other_members.is_empty() {
             page.field("not Nodes", some_of(&self.other_members));
         }
-        for (name, nodes) in [("joining", &self.joins), ("leaving", &self.leaves)] {
+        for (name, nodes) in [
+            ("down", &self.down),
+            ("joining", &self.joins),
+            ("leaving", &self.leaves),
+        ] {
             if !nodes.is_empty() {
                 page.field(name, some_of(nodes));
             }

@@ -9,8 +9,8 @@ use crate::{
         survey::why_no_machine,
     },
     model::{
-        AdminStateChoice, Holder, Machine, MachineKind, Membership, ProviderId, ResourceId, Text,
-        Topology, Verdict,
+        AdminStateChoice, Condition, DRAINED_CONDITION, Holder, Machine, MachineKind, Membership,
+        PoolDecision, ProviderId, ResourceId, Text, Topology, Verdict,
     },
     policy::Evaluation,
 };
@@ -22,6 +22,8 @@ pub struct NodeFacts {
     scope: Scope,
     ready: bool,
     cordoned: bool,
+    /// `poolkeeper.io/LoadBalancerDrained`, as in its status.
+    condition: Option<Condition>,
     taints: Vec<String>,
     addresses: Vec<String>,
     pod_ranges: Vec<String>,
@@ -51,35 +53,62 @@ struct MachineFacts {
 struct NodeInPool {
     name: String,
     services: Vec<Text>,
-    member_now: bool,
-    member_after: bool,
+    #[serde(flatten)]
+    outcome: Outcome,
     policies: Vec<Said>,
     /// Why a guard rail overrides the policies.
     held: Option<Text>,
+}
+
+/// What a node is in one pool, and what it is to become.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    member_now: bool,
+    member_after: bool,
+    down_now: bool,
+    down_after: bool,
+}
+
+impl Outcome {
+    /// Gives that of each node, by its position.
+    pub fn in_pool(topology: &Topology, decided: &PoolDecision) -> impl Fn(u32) -> Self {
+        let after = decided.members_after(&topology.hosts);
+        let serving = decided.serving_members(topology.hosts.len());
+        move |node| {
+            let is_in = |nodes: &[u32]| nodes.binary_search(&node).is_ok();
+            Self {
+                member_now: is_in(&decided.pool.members),
+                member_after: is_in(&after),
+                down_now: is_in(&decided.pool.down),
+                down_after: is_in(&after) && !is_in(&serving),
+            }
+        }
+    }
+
+    pub fn describe(&self) -> &'static str {
+        match (self.member_now, self.member_after) {
+            (false, true) => "joins",
+            (true, false) => "leaves",
+            (true, true) if self.down_after => "stays in, and gets no new connection",
+            (true, true) => "stays in",
+            (false, false) => "stays out",
+        }
+    }
 }
 
 impl NodeFacts {
     pub fn new(topology: &Topology, evaluation: &Evaluation, position: u32) -> Self {
         let host = topology.hosts[position as usize];
         let (node, decided) = (host.node, &evaluation.decision.pools);
-        let pools = decided.iter().map(|(id, pool)| {
-            let (verdict, member_now) = (
-                pool.verdict(position),
-                pool.pool.members.binary_search(&position).is_ok(),
-            );
-            NodeInPool {
-                name: id.short_name(),
-                services: pool.pool.services.clone(),
-                member_now,
-                member_after: pool
-                    .members_after(&topology.hosts)
-                    .binary_search(&position)
-                    .is_ok(),
-                policies: Said::by_each(evaluation, |report| {
-                    report.verdicts.get(id)?.verdict(position).map(describe)
-                }),
-                held: verdict.held.clone(),
-            }
+        let pools = decided.iter().map(|(id, pool)| NodeInPool {
+            name: id.short_name(),
+            services: pool.pool.services.clone(),
+            outcome: Outcome::in_pool(topology, pool)(position),
+            policies: Said::by_each(evaluation, |report| {
+                report.verdicts.get(id)?.verdict(position).map(describe)
+            }),
+            held: pool.verdict(position).held.clone(),
         });
         let other_pools = host
             .holder
@@ -93,6 +122,7 @@ impl NodeFacts {
             },
             ready: node.is_ready(),
             cordoned: node.spec.unschedulable,
+            condition: node.condition(DRAINED_CONDITION).cloned(),
             taints: node
                 .spec
                 .taints
@@ -178,6 +208,10 @@ impl Facts for NodeFacts {
             "state",
             format_args!("{}{cordon}", if self.ready { "Ready" } else { "not Ready" }),
         );
+        if let Some(it) = &self.condition {
+            let said = format!("{} ({}): {}", it.status, it.reason, it.message);
+            page.field("drained", said);
+        }
         page.field("taints", some_of(&self.taints));
         page.field("addresses", some_of(&self.addresses));
         page.field("pod ranges", some_of(&self.pod_ranges));
@@ -189,27 +223,17 @@ impl Facts for NodeFacts {
         for pool in &self.pools {
             page.heading(format_args!("Pool {}", pool.name));
             page.field("serves", some_of(&pool.services));
-            page.field(
-                "in Azure now",
-                if pool.member_now {
-                    "a member"
-                } else {
-                    "not a member"
-                },
-            );
+            let now = match (pool.outcome.member_now, pool.outcome.down_now) {
+                (true, true) => "a member, with the admin state Down",
+                (true, false) => "a member",
+                (false, _) => "not a member",
+            };
+            page.field("in Azure now", now);
             pool.policies.iter().for_each(|said| said.show(page));
             pool.held
                 .iter()
                 .for_each(|why| page.field("guard rail", why));
-            page.field(
-                "outcome",
-                match (pool.member_now, pool.member_after) {
-                    (false, true) => "joins",
-                    (true, false) => "leaves",
-                    (true, true) => "stays in",
-                    (false, false) => "stays out",
-                },
-            );
+            page.field("outcome", pool.outcome.describe());
         }
         page.list("Other pools that hold its NIC", &self.other_pools);
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Facts, Scope, not_found};
+use super::{Facts, Scope, node::Outcome, not_found};
 use crate::{
     cli::{
         page::{Page, count, some_of},
@@ -35,8 +35,8 @@ struct Group {
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Cause {
-    member_now: bool,
-    member_after: bool,
+    #[serde(flatten)]
+    outcome: Outcome,
     policy: Text,
     reason: Text,
     /// Why a guard rail overrides the policy.
@@ -69,13 +69,12 @@ impl PoolFacts {
 }
 
 fn groups(topology: &Topology, decided: &PoolDecision) -> Vec<Group> {
-    let after = decided.members_after(&topology.hosts);
+    let outcome_of = Outcome::in_pool(topology, decided);
     let mut groups = BTreeMap::<Cause, Vec<Text>>::new();
     for (host, position) in topology.hosts.iter().zip(0..) {
         let verdict = decided.verdict(position);
         let cause = Cause {
-            member_now: decided.pool.members.binary_search(&position).is_ok(),
-            member_after: after.binary_search(&position).is_ok(),
+            outcome: outcome_of(position),
             policy: verdict.why.policy.clone(),
             reason: verdict.why.reason.clone(),
             held: verdict.held.clone(),
@@ -103,13 +102,8 @@ impl Facts for PoolFacts {
     fn show(&self, page: &mut Page) {
         self.overview.show(page);
         for Group { cause, nodes } in &self.verdicts {
-            let outcome = match (cause.member_now, cause.member_after) {
-                (false, true) => "Joining",
-                (true, false) => "Leaving",
-                (true, true) => "Staying in",
-                (false, false) => "Staying out",
-            };
-            page.heading(format_args!("{outcome}: {}", count(nodes.len(), "node")));
+            page.heading(count(nodes.len(), "node"));
+            page.field("outcome", cause.outcome.describe());
             page.field(&format!("policy {}", cause.policy), &cause.reason);
             if let Some(why) = &cause.held {
                 page.field("guard rail", why);

@@ -10,7 +10,7 @@ use crate::{
         page::{Page, count, some_of},
         plan::report::describe_placement,
     },
-    model::{ArmJson, Attachment, Placement, Service, Text, Topology},
+    model::{ArmJson, Attachment, Placement, Service, Text, Topology, service::ServiceCondition},
     policy::Evaluation,
 };
 
@@ -24,6 +24,8 @@ pub struct ServiceFacts {
     internal: bool,
     /// As in its status.
     addresses: Vec<IpAddr>,
+    /// `poolkeeper.io/Programmed`, as in its status.
+    condition: Option<ServiceCondition>,
     policies: Vec<Said>,
     /// After the guard rails.
     placement: Option<String>,
@@ -40,6 +42,8 @@ struct EndpointNode {
     ready: bool,
     /// Whether one of the Service's pools has it now.
     member: bool,
+    /// Whether its admin state there is Down.
+    down: bool,
 }
 
 #[derive(Serialize)]
@@ -60,6 +64,8 @@ struct PoolFacts {
     name: String,
     members_now: Vec<Text>,
     members_after: Vec<Text>,
+    /// The members whose admin state is Down.
+    down: Vec<Text>,
     /// What the guard rails hold.
     warnings: Vec<String>,
 }
@@ -83,6 +89,7 @@ impl ServiceFacts {
             name: decided.pool.id.short_name(),
             members_now: names(&decided.pool.members),
             members_after: names(&decided.members_after(&topology.hosts)),
+            down: names(&decided.pool.down),
             warnings: decided.warnings.clone(),
         });
         let pools: Vec<PoolFacts> = pools.collect();
@@ -106,6 +113,7 @@ impl ServiceFacts {
                 .then(|| why_not_served(topology, service)),
             internal: service.options.internal,
             addresses: service.ingress().collect(),
+            condition: service.condition().cloned(),
             policies: Said::by_each(evaluation, |report| {
                 let mut moves = report.moves.iter();
                 let moved = moves.find(|(key, _)| *key == service.key);
@@ -135,11 +143,13 @@ fn endpoints(topology: &Topology, service: &Service, pools: &[PoolFacts]) -> Vec
     let cluster = &topology.snapshot.cluster;
     let unready = cluster.unready_endpoint_nodes(&service.key);
     let members: BTreeSet<&Text> = pools.iter().flat_map(|pool| &pool.members_now).collect();
+    let down: BTreeSet<&Text> = pools.iter().flat_map(|pool| &pool.down).collect();
     let nodes = cluster.endpoint_nodes(&service.key).into_iter();
     let nodes = nodes.map(|node| EndpointNode {
         node: node.clone(),
         ready: !unready.contains(node),
         member: members.contains(node),
+        down: down.contains(node),
     });
     nodes.collect()
 }
@@ -150,12 +160,16 @@ fn show_endpoints(page: &mut Page, endpoints: &[EndpointNode]) {
         meant.map(|it| &it.node).collect()
     };
     page.heading("Nodes with endpoints (the traffic policy is Local)");
-    match &nodes(|it| it.ready && it.member)[..] {
-        [] => page.field("taking traffic", "none: no member has a ready endpoint"),
+    match &nodes(|it| it.ready && it.member && !it.down)[..] {
+        [] => page.field(
+            "taking traffic",
+            "none: no member that is up has a ready endpoint",
+        ),
         serving => page.field("taking traffic", some_of(serving)),
     }
     for (name, nodes) in [
         ("not members", nodes(|it| it.ready && !it.member)),
+        ("down", nodes(|it| it.ready && it.down)),
         ("none ready", nodes(|it| !it.ready)),
     ] {
         if !nodes.is_empty() {
@@ -263,6 +277,10 @@ impl Facts for ServiceFacts {
             None => page.field("type", if self.internal { "internal" } else { "public" }),
         }
         page.field("status", some_of(&self.addresses));
+        if let Some(it) = &self.condition {
+            let said = format!("{} ({}): {}", it.status, it.reason, it.message);
+            page.field("Programmed", said);
+        }
         if let Some(placement) = &self.placement {
             page.heading("Placement");
             self.policies.iter().for_each(|said| said.show(page));
@@ -303,6 +321,9 @@ impl Facts for ServiceFacts {
             page.field("now", members(&pool.members_now));
             if pool.members_after != pool.members_now {
                 page.field("after", members(&pool.members_after));
+            }
+            if !pool.down.is_empty() {
+                page.field("down", some_of(&pool.down));
             }
             pool.warnings
                 .iter()

@@ -147,7 +147,7 @@ async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_
     assert_eq!(policies, ["default", "own", "drain"]);
     assert_holds(
         &asker.text("explain pool alpha/alpha").await,
-        &["Staying in: 2 nodes", "policy own", "policy drain"],
+        &["2 nodes", "stays in", "policy own", "policy drain"],
     );
     asker.text("plan --exit-code").await;
     asker.text("snapshot saved.json").await;
@@ -203,8 +203,8 @@ async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_
     assert_eq!(
         asker.json("explain svc web").await["endpoints"],
         json!([
-            {"node": hosts[1], "ready": true, "member": true},
-            {"node": hosts[2], "ready": true, "member": false},
+            {"node": hosts[1], "ready": true, "member": true, "down": false},
+            {"node": hosts[2], "ready": true, "member": false, "down": false},
         ])
     );
     assert_holds(
@@ -232,6 +232,48 @@ async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_
     assert_holds(
         &kubectl("poolkeeper explain svc --help").await,
         &["Usage: kubectl poolkeeper explain service"],
+    );
+}
+
+#[tokio::test]
+async fn a_drained_member_and_a_pause_show() {
+    let world = World::new().await;
+    let hosts = world.add(Machines::scale_set("web", 3)).await;
+    let asker = Asker::of(&world).await;
+    let settings = "--policy-settings=drain={method: admin-state}";
+    world.start_with(Launch::default().flag("--policy=drain").flag(settings));
+    world.expose(Service::new("web").local()).await;
+    world.set_endpoints("web", &hosts[..2]).await;
+    world.kubectl(&["cordon", &hosts[0]]).await.success();
+    world.expect_event(&hosts[0], "LoadBalancerDrained").await;
+    assert_eq!(
+        asker.json("pools").await["pools"][0]["down"],
+        json!([hosts[0]])
+    );
+    assert_holds(
+        &asker.text("explain node web000000").await,
+        &[
+            "drained          True",
+            "admin state Down",
+            "gets no new connection",
+        ],
+    );
+
+    let pause = Service::new("kube-system/poolkeeper-pause").spec(json!({"type": "ClusterIP"}));
+    world.create(pause).await;
+    world.expect_warning("poolkeeper-pause", &["paused"]).await;
+    world
+        .annotate("web", "azure-load-balancer-tcp-idle-timeout", Some("9"))
+        .await;
+    world.quiet().await;
+    assert_holds(
+        &asker.text("explain svc default/web").await,
+        &[
+            "(Paused)",
+            "taking traffic   web000001\n",
+            "The controller is waiting",
+            "all writes are paused",
+        ],
     );
 }
 
