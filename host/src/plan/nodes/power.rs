@@ -143,6 +143,10 @@ fn add_taints(node: &Node, machine: &Machine, plan: &mut Plan) {
 fn remove_taints(node: &Node, plan: &mut Plan) {
     let is_ours = |taint: &&Taint| match taint.key.as_str() {
         SHUTDOWN => is_managed(node),
+        // Upstream's has no value, and comes with the shutdown taint.
+        OUT_OF_SERVICE if taint.value.is_empty() => {
+            is_managed(node) && node.taint(SHUTDOWN).is_some()
+        }
         OUT_OF_SERVICE => taint.value.as_str() == OURS,
         _ => false,
     };

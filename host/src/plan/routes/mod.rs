@@ -16,7 +16,7 @@ use super::{
     tags::Tags,
 };
 use crate::model::{
-    Action, Change, ClusterChange, ClusterEdit, Document, Family, Freshness, Host, Intent,
+    Action, ArmJson, Change, ClusterChange, ClusterEdit, Document, Family, Freshness, Host, Intent,
     NETWORK_UNAVAILABLE, NicAddress, Node, Part, Plan, Provisioning, Read, ResourceId, Snapshot,
     StepKey, Subject, Topology,
 };
@@ -58,7 +58,18 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     }
     let mut draft = Draft::new(snapshot, id);
     draft.remove_stale();
+    let unattached = draft
+        .table
+        .filter(|table| table.property("subnets").items().is_empty());
     for (node, addresses) in &hosts {
+        if unattached.is_some() {
+            let cause = format!(
+                "{} is attached to no subnet, so its routes carry no pod traffic; attach it to the nodes' subnet, or \
+                 pass --configure-cloud-routes=false if the CNI needs no routes",
+                id.describe()
+            );
+            plan.warn(node.subject(), "RouteTableNotAttached", cause);
+        }
         let states: Vec<State> = node
             .spec
             .pod_ranges

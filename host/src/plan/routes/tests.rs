@@ -87,6 +87,16 @@ fn a_missing_table_is_made_with_all_routes_and_only_then_are_nodes_routed() {
 }
 
 #[test]
+fn a_table_that_no_subnet_uses_is_warned_of() {
+    let mut fixture = with_nodes(&[1]);
+    set_table(&mut fixture, &[]);
+    assert!(warnings(&fixture.plan()).contains("node pool1: RouteTableNotAttached"));
+    let subnet = id(Kind::VirtualNetwork, "net").child("subnets", "nodes");
+    fixture.insert(json!({"id": table_id(), "properties": {"subnets": [{"id": subnet}]}}));
+    assert_eq!(warnings(&fixture.plan()), "");
+}
+
+#[test]
 fn only_routes_with_our_name_and_in_our_range_are_removed() {
     let mut fixture = with_nodes(&[10]);
     set_table(

@@ -71,6 +71,21 @@ fn an_admins_out_of_service_taint_stays() {
 }
 
 #[test]
+fn upstreams_out_of_service_taint_goes_with_its_shutdown_taint() {
+    let mut fixture = fixture();
+    let taint = |key: &str| Taint {
+        key: key.into(),
+        ..Taint::default()
+    };
+    let node = fixture.node("pool1", Some(instance_id(1)));
+    node.spec.taints.push(taint(OUT_OF_SERVICE));
+    assert!(fixture.plan().cluster_changes.is_empty());
+    fixture.edit("pool1").spec.taints.push(taint(SHUTDOWN));
+    fixture.step();
+    assert!(taints(&mut fixture).is_empty());
+}
+
+#[test]
 fn many_failed_vms_are_looked_at_less_often() {
     let mut fixture = fixture();
     for name in (0..200).map(|number| format!("vm-{number}")) {
