@@ -115,6 +115,7 @@ pub const KEYS: Keys = &[
     ("tags", Text),
     ("tagsMap", Map),
     ("systemTags", Text),
+    ("obeyRateLimits", Flag),
     ("cloudProviderRateLimit", Flag),
     ("cloudProviderRateLimitQPS", Fraction),
     ("cloudProviderRateLimitBucket", Whole),

@@ -99,7 +99,10 @@ pub fn parse(text: &str, flags: &Flags, environment: &Environment) -> anyhow::Re
     {
         warnings.push("loadBalancerSku is basic, and Azure no longer creates Basic load balancers: one that goes with its last Service cannot be made again; upgrade it to Standard".into());
     }
-    let ignored = document.ignored.into_iter().map(Into::into).collect();
+    let mut ignored: Vec<String> = document.ignored.iter().map(|key| (*key).into()).collect();
+    if access.rate_limits != RateLimits::read(document.root()) {
+        ignored.push("cloudProviderRateLimit (without obeyRateLimits)".into());
+    }
     Ok(Config {
         settings,
         access,
@@ -133,11 +136,17 @@ fn interpret(
         user_agent.bytes().all(|byte| (b' '..=b'~').contains(&byte)),
         "userAgent must be one line of ASCII"
     );
+    // Upstream ignores these figures, so a file may hold low ones that nobody remembers.
+    let rate_limits = if file.is_on("obeyRateLimits") {
+        RateLimits::read(file)
+    } else {
+        RateLimits::default()
+    };
     let access = Access {
         cloud,
         network_credential: credential.for_network(file, environment)?,
         credential,
-        rate_limits: RateLimits::read(file),
+        rate_limits,
         user_agent: user_agent.into(),
     };
     Ok((settings, access))

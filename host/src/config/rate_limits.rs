@@ -27,11 +27,11 @@ pub struct RateLimits(Vec<(&'static str, [Option<Rate>; 2])>);
 
 impl RateLimits {
     pub(super) fn read(file: Section) -> Self {
-        Self(
-            OWN_LIMITS
-                .map(|(resource_type, key)| (resource_type, rates(file.section(key), file)))
-                .into(),
-        )
+        let mut limits = Vec::from(
+            OWN_LIMITS.map(|(resource_type, key)| (resource_type, rates(file.section(key), file))),
+        );
+        limits.retain(|(_, rates)| *rates != [None; 2]);
+        Self(limits)
     }
 
     pub fn of(&self, resource_type: &str, is_write: bool) -> Option<Rate> {

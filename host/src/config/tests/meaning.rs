@@ -102,10 +102,14 @@ fn the_first_way_to_sign_in_that_is_set_wins() {
 
 #[test]
 fn a_resource_types_rate_limit_inherits_what_it_leaves_out() {
-    let changes = json!({
+    let mut changes = json!({
         "cloudProviderRateLimit": true, "cloudProviderRateLimitQPS": 6, "cloudProviderRateLimitBucketWrite": 20,
         "loadBalancerRateLimit": {"cloudProviderRateLimitQPSWrite": 0.5},
     });
+    let unasked = with(changes.clone());
+    assert_eq!(unasked.access.rate_limits, RateLimits::default());
+    assert!(unasked.ignored[0].contains("obeyRateLimits"));
+    changes["obeyRateLimits"] = true.into();
     let limits = with(changes).access.rate_limits;
     assert_eq!(
         limits.of("loadBalancers", false),
@@ -122,7 +126,7 @@ fn a_resource_types_rate_limit_inherits_what_it_leaves_out() {
         })
     );
     assert_eq!(
-        with(json!({"cloudProviderRateLimit": true}))
+        with(json!({"obeyRateLimits": true, "cloudProviderRateLimit": true}))
             .access
             .rate_limits
             .of("loadBalancers", true),

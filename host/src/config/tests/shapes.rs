@@ -228,7 +228,7 @@ proptest! {
             let key = |key: &str| key.chars().zip(capitals).map(letter).collect::<String>();
             members.iter().map(|(name, value)| (key(name), recase(value, capitals))).collect()
         }
-        let file = file(json!({"loadBalancerRateLimit": {"cloudProviderRateLimit": true, "cloudProviderRateLimitQPS": 3}}));
+        let file = file(json!({"obeyRateLimits": true, "loadBalancerRateLimit": {"cloudProviderRateLimit": true, "cloudProviderRateLimitQPS": 3}}));
         prop_assert_eq!(read(&recase(&file, &capitals).to_string()).unwrap(), read(&file.to_string()).unwrap());
     }
 

@@ -237,7 +237,7 @@ async fn garbage_with_status_200_is_no_proof_that_a_write_landed() {
 #[tokio::test(start_paused = true)]
 async fn a_deletion_does_not_queue_for_quota_behind_many_creations() {
     let mut rig = serving().await;
-    rig.configure(json!({"publicIPAddressRateLimit": {
+    rig.configure(json!({"obeyRateLimits": true, "publicIPAddressRateLimit": {
         "cloudProviderRateLimit": true, "cloudProviderRateLimitQPS": 100, "cloudProviderRateLimitBucket": 100,
         "cloudProviderRateLimitQPSWrite": 1, "cloudProviderRateLimitBucketWrite": 1,
     }}));

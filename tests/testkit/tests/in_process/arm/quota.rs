@@ -169,7 +169,9 @@ async fn a_busy_resource_is_not_taken_for_spent_quota() {
 #[tokio::test(start_paused = true)]
 async fn configured_limits_slow_calls_down_and_fail_none() {
     let wire = Wire::new();
-    let limits = json!({"cloudProviderRateLimit": true, "cloudProviderRateLimitQPS": 2, "cloudProviderRateLimitBucket": 10});
+    let limits = json!({
+        "obeyRateLimits": true, "cloudProviderRateLimit": true, "cloudProviderRateLimitQPS": 2, "cloudProviderRateLimitBucket": 10,
+    });
     let took = read_many(&wire, &wire.client_with(limits.clone()).await, 50).await;
     assert!((seconds(20)..seconds(22)).contains(&took), "{took:?}");
     let mut exempt = json!({"securityGroupRateLimit": {"cloudProviderRateLimit": false}});
