@@ -12,6 +12,6 @@ FROM scratch
 COPY --from=files / /
 LABEL org.opencontainers.image.title=poolkeeper org.opencontainers.image.licenses=Apache-2.0
 ENV PATH=/usr/local/bin
-USER 65532:65532
-ENTRYPOINT ["/usr/local/bin/poolkeeper"]
-CMD ["run"]
+# Upstream's user and entry point, so that its manifests need only this image. Under that name `run` may be left out.
+USER 0:0
+ENTRYPOINT ["/usr/local/bin/cloud-controller-manager"]

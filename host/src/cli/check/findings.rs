@@ -13,6 +13,7 @@ use crate::{
         survey::{Survey, named_resources, why_no_machine},
     },
     model::{Decision, Holder, Membership, Read, ResourceId, Text, Topology},
+    plan::contradicted_name,
     policy::Evaluation,
 };
 
@@ -27,6 +28,7 @@ pub(super) fn of(survey: &Survey) -> Vec<Finding> {
             "the picture is incomplete",
         ),
         resources(survey),
+        cluster_name(&topology, &evaluation.decision),
         machines(&topology),
         other_load_balancers(&topology, &evaluation.decision),
         events(survey),
@@ -92,6 +94,16 @@ fn resources(survey: &Survey) -> Finding {
         faults.into_iter().collect(),
         Level::Failed,
         "some that the configuration names are missing",
+    )
+}
+
+fn cluster_name(topology: &Topology, decision: &Decision) -> Finding {
+    let name = &topology.snapshot.settings.cluster_name;
+    let summary = format!("nothing in Azure contradicts the name {name}");
+    Finding::ok("cluster-name", summary).unless(
+        Vec::from_iter(contradicted_name(topology, decision)),
+        Level::Failed,
+        "the controller would write nothing to Azure",
     )
 }
 

@@ -1,16 +1,19 @@
 //! `poolkeeper check`: a read-only pre-flight.
 
 mod findings;
+mod swap;
 
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
+use self::swap::{Swap, SwapFlags};
 use super::{
     Outcome, Output,
     page::{BAD, GOOD, NOTABLE, Page, count},
-    plan::report::VERSION,
+    plan::{FailOn, report::VERSION},
     print, print_json,
+    run::ProcessFlags,
     survey::{Reached, Source},
 };
 
@@ -19,13 +22,22 @@ const MAX_DETAILS: usize = 10;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Example:
-  poolkeeper check --cloud-config azure.json --cluster-name prod")]
+Examples:
+  poolkeeper check --cloud-config azure.json --cluster-name prod
+  poolkeeper check --cloud-config azure.json --cluster-name prod --service-account kube-system/cloud-controller-manager
+
+It takes every flag of `run`.")]
 pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
     source: Source,
+    #[command(flatten)]
+    fail_on: FailOn,
+    #[command(flatten)]
+    swap: Box<SwapFlags>,
+    #[command(flatten)]
+    process: Box<ProcessFlags>,
 }
 
 #[derive(Serialize)]
@@ -47,9 +59,13 @@ enum Level {
 
 impl Finding {
     fn ok(check: &'static str, summary: impl Into<String>) -> Self {
+        Self::new(check, Level::Ok, summary)
+    }
+
+    fn new(check: &'static str, level: Level, summary: impl Into<String>) -> Self {
         Self {
             check,
-            level: Level::Ok,
+            level,
             summary: summary.into(),
             details: Vec::new(),
         }
@@ -70,14 +86,22 @@ impl Finding {
     }
 }
 
-pub async fn run(Args { output, source }: Args) -> Result<Outcome> {
-    let mut found = Vec::new();
+async fn examine(args: &Args) -> Result<Vec<Finding>> {
+    if let Err(error) = args.process.check() {
+        return Ok(vec![Finding::new(
+            "configuration",
+            Level::Failed,
+            format!("{error:#}"),
+        )]);
+    }
+    let (source, mut found, mut has_reached_cluster) = (&args.source, Vec::new(), false);
     let mut under_way = if source.is_live() {
         "configuration"
     } else {
         "snapshot"
     };
-    let survey = source.survey(|reached| {
+    let survey = source.survey_directly(|reached| {
+        has_reached_cluster |= matches!(reached, Reached::Kubernetes);
         let finding;
         (finding, under_way) = match reached {
             Reached::Configuration(notes) => {
@@ -95,15 +119,38 @@ pub async fn run(Args { output, source }: Args) -> Result<Outcome> {
         };
         found.push(finding);
     });
-    match survey.await {
-        Ok(survey) => found.extend(findings::of(&survey)),
-        Err(error) => found.push(Finding {
-            level: Level::Failed,
-            ..Finding::ok(under_way, format!("{error:#}"))
-        }),
+    let survey = survey.await;
+    match &survey {
+        Ok(survey) => found.extend(findings::of(survey)),
+        Err(error) => found.push(Finding::new(under_way, Level::Failed, format!("{error:#}"))),
     }
-    let passed = found.iter().all(|finding| finding.level != Level::Failed);
-    if output.is_json() {
+    if has_reached_cluster {
+        let swap = Swap::new(&args.swap, &args.process, &source.live.connection).await?;
+        let cluster = survey.as_ref().ok().map(|survey| &survey.snapshot.cluster);
+        found.extend(swap.findings(cluster).await);
+    }
+    if let Ok(survey) = &survey {
+        let details = args.fail_on.failures_in(survey);
+        if !details.is_empty() {
+            let summary = "the plan has what --fail-on names";
+            found.push(Finding {
+                details,
+                ..Finding::new("fail-on", Level::Failed, summary)
+            });
+        }
+    }
+    Ok(found)
+}
+
+pub async fn run(args: Args) -> Result<Outcome> {
+    let found = examine(&args).await?;
+    let has = |level| found.iter().any(|finding| finding.level == level);
+    let fails_on_warning = args.fail_on.has_warnings() && has(Level::Warning);
+    if fails_on_warning {
+        eprintln!("error: --fail-on warning: the check has warnings");
+    }
+    let passed = !has(Level::Failed) && !fails_on_warning;
+    if args.output.is_json() {
         print_json(&json!({"version": VERSION, "passed": passed, "findings": found}))?;
     } else {
         print(page(&found));

@@ -1,18 +1,63 @@
-//! Upstream's flags for leader election and for the server.
+//! The flags that say how the process runs, under upstream's names. `check` takes them too.
 
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 
+use super::ignored::IgnoredFlags;
 use crate::{
     cluster::leader::Election,
     config::{Switch, path, period},
+    model::Settings,
     telemetry::server::Options,
 };
 
 #[derive(clap::Args)]
+pub struct ProcessFlags {
+    /// Run beside another controller manager: take no Lease, write nothing, and log what would change
+    #[arg(long, help_heading = "Configuration", switch = false)]
+    pub shadow: bool,
+    /// Take up changes to azure.json without a restart
+    #[arg(long, help_heading = "Configuration", switch = true)]
+    pub(super) enable_dynamic_reloading: bool,
+    #[arg(long, hide = true, value_parser = ["azure", "external", ""])]
+    cloud_provider: Option<String>,
+    #[arg(long, hide = true)]
+    node_filter_requirements: Option<String>,
+    #[command(flatten)]
+    election: ElectionFlags,
+    #[command(flatten)]
+    pub(super) server: ServerFlags,
+    #[command(flatten)]
+    pub(super) ignored: IgnoredFlags,
+}
+
+impl ProcessFlags {
+    /// Finds what is wrong with the flags alone.
+    pub fn check(&self) -> anyhow::Result<()> {
+        let filter = self.node_filter_requirements.as_deref();
+        ensure!(
+            filter.is_none_or(|filter| filter.trim().is_empty()),
+            "--node-filter-requirements is not supported, and without it the Nodes that it hides would be joined to \
+             backend pools, tainted and deleted; label those kubernetes.azure.com/managed=false, and remove the flag"
+        );
+        self.server.options()?;
+        self.election.election().map_or(Ok(()), |it| it.check())
+    }
+
+    pub(super) fn elects(&self) -> bool {
+        self.election.leader_elect
+    }
+
+    /// The election that the flags describe, although a shadow does not stand in it.
+    pub fn election(&self, settings: &Settings) -> Option<Election> {
+        Some(self.election.election()?.for_class(settings))
+    }
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Leader election")]
-pub struct ElectionFlags {
+struct ElectionFlags {
     /// Act only while holding the Lease
     #[arg(long, switch = true)]
     leader_elect: bool,
@@ -36,7 +81,7 @@ pub struct ElectionFlags {
 }
 
 impl ElectionFlags {
-    pub fn election(&self) -> Option<Election> {
+    fn election(&self) -> Option<Election> {
         self.leader_elect.then(|| Election {
             namespace: self.leader_elect_resource_namespace.clone(),
             name: self.leader_elect_resource_name.clone(),

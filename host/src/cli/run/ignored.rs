@@ -1,7 +1,7 @@
 //! Upstream's flags that have no meaning here. They are accepted so that an existing manifest keeps working.
 
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, parser::ValueSource};
-use tracing::{info, warn};
+use tracing::info;
 
 use crate::config::Switch;
 
@@ -18,7 +18,7 @@ const WITH_VALUES: &str = "\
     concurrent-service-syncs controller-start-interval disabled-metrics emulated-version \
     external-cloud-volume-plugin feature-gates http2-max-streams-per-connection kube-api-burst \
     kube-api-content-type kube-api-qps leader-migration-config log-backtrace-at log-dir log-file log-file-max-size \
-    log-flush-frequency min-resync-period node-filter-requirements node-sync-period port \
+    log-flush-frequency min-resync-period node-sync-period port \
     requestheader-allowed-names requestheader-client-ca-file requestheader-extra-headers-prefix \
     requestheader-group-headers requestheader-uid-headers requestheader-username-headers \
     route-reconciliation-period show-hidden-metrics-for-version stderrthreshold tls-cipher-suites \
@@ -33,11 +33,6 @@ impl IgnoredFlags {
             info!(
                 "these flags have no effect in poolkeeper: --{}",
                 self.0.join(", --")
-            );
-        }
-        if self.0.contains(&"node-filter-requirements") {
-            warn!(
-                "every Node is watched despite --node-filter-requirements; choose pool members with a policy"
             );
         }
     }

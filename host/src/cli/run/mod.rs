@@ -3,6 +3,7 @@
 mod access;
 mod flags;
 mod ignored;
+mod names;
 mod reload;
 
 use std::sync::Arc;
@@ -10,15 +11,11 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use self::{
-    flags::{ElectionFlags, ServerFlags},
-    ignored::IgnoredFlags,
-    reload::Reloader,
-};
+pub use self::flags::ProcessFlags;
+use self::reload::Reloader;
 use super::{Connection, Outcome};
 use crate::{
     cluster::Reviewer,
-    config::Switch,
     controller::{self, Context},
     model::Fence,
     policy::{Chain, PolicyFlags},
@@ -44,42 +41,31 @@ The other flags of the Azure cloud controller manager are accepted, and logged a
 pub struct Args {
     #[command(flatten)]
     connection: Connection,
-    /// Run beside another controller manager: take no Lease, write nothing, and log what would change
-    #[arg(long, help_heading = "Configuration", switch = false)]
-    shadow: bool,
-    /// Take up changes to azure.json without a restart
-    #[arg(long, help_heading = "Configuration", switch = true)]
-    enable_dynamic_reloading: bool,
-    #[arg(long, hide = true, value_parser = ["azure", "external", ""])]
-    cloud_provider: Option<String>,
     #[command(flatten)]
     policies: PolicyFlags,
     #[command(flatten)]
-    election: ElectionFlags,
-    #[command(flatten)]
-    server: ServerFlags,
-    #[command(flatten)]
-    ignored: IgnoredFlags,
+    process: ProcessFlags,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut stop = Box::pin(stop_signal()?);
     info!(version = env!("CARGO_PKG_VERSION"), "starting poolkeeper");
-    args.ignored.log();
+    let flags = args.process;
+    flags.check()?;
+    flags.ignored.log();
     // Container runtimes leave a soft limit of 1,024, and each call in flight may take a connection.
     if let Err(cause) = rlimit::increase_nofile_limit(OPEN_FILES) {
         warn!("cannot raise the limit on open files: {cause}");
     }
     let source = args.connection.source().await?;
     let client = args.connection.client().await?;
-    let election = args.election.election().filter(|_| !args.shadow);
-    let fence = if args.shadow || election.is_some() {
+    let fence = if flags.shadow || flags.elects() {
         Fence::closed()
     } else {
         Fence::open()
     };
     let ready = Readiness::default();
-    let server = match args.server.options()? {
+    let server = match flags.server.options()? {
         Some(options) => Some(
             server::start(
                 options,
@@ -94,10 +80,11 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
         () = &mut stop => return Ok(Outcome::Done),
         started = Reloader::start(source, fence.clone()) => started?,
     };
-    if args.enable_dynamic_reloading {
-        tokio::spawn(reloader.run());
+    if flags.enable_dynamic_reloading {
+        tokio::spawn(reloader.run(args.connection.flags.file().cloned()));
     }
-    let election = election.map(|election| election.for_class(&azure.borrow().0));
+    let election = flags.election(&azure.borrow().0).filter(|_| !flags.shadow);
+    let confirm_access = access::confirm(&client, &azure, election.as_ref(), flags.shadow);
     // A standby shows now, not at the failover, that its policies load.
     let _compiled = election
         .as_ref()
@@ -109,15 +96,14 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
         azure: azure.clone(),
         fence: fence.clone(),
         policy_flags: args.policies,
-        shadow: args.shadow,
+        shadow: flags.shadow,
         planned,
     };
-    match election {
+    match &election {
         Some(election) => {
-            election.check()?;
             tokio::select! {
                 () = &mut stop => return Ok(Outcome::Done),
-                () = access::confirm(&client, &azure) => ready.set(true),
+                () = confirm_access => ready.set(true),
             }
             let mut standby = tokio::task::JoinSet::new();
             if azure.borrow().0.controllers.services {
@@ -128,18 +114,18 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
                 control(context).await
             };
             election
-                .lead(client, fence, stop, work)
+                .lead(client.clone(), fence, stop, work)
                 .await?
                 .transpose()?;
         }
         None => {
-            if args.shadow {
+            if flags.shadow {
                 info!("running in shadow mode: nothing is written to Azure or Kubernetes");
             }
-            metrics().set_leader(!args.shadow);
+            metrics().set_leader(!flags.shadow);
             // With no other replica to leave the work to, it does what it can meanwhile.
             let become_ready = async {
-                access::confirm(&client, &azure).await;
+                confirm_access.await;
                 let has_planned = has_planned.wait_for(|planned| *planned).await.is_ok();
                 ready.set(has_planned);
                 std::future::pending().await

@@ -1,6 +1,11 @@
 //! Takes up changes to azure.json. A version that does not load or cannot sign in leaves the old one running.
+//! Of one that would move Services, only the credentials and tags are taken.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::{
     sync::watch,
@@ -8,6 +13,7 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
+use super::names;
 use crate::{
     azure::Arm,
     cli::connection::Source,
@@ -28,7 +34,8 @@ type Azure = (Arc<Settings>, Arm);
 pub struct Reloader {
     source: Source,
     fence: Fence,
-    text: String,
+    /// `None` while only a part of the last version is in force.
+    text: Option<String>,
     config: Config,
     published: watch::Sender<Azure>,
 }
@@ -48,7 +55,7 @@ impl Reloader {
             Self {
                 source,
                 fence,
-                text,
+                text: Some(text),
                 config,
                 published,
             },
@@ -56,7 +63,7 @@ impl Reloader {
         ))
     }
 
-    pub async fn run(mut self) {
+    pub async fn run(mut self, file: Option<PathBuf>) {
         // The last version refused (none if it was unreadable), why, and when.
         let mut refused: Option<(Option<String>, String, Instant)> = None;
         loop {
@@ -75,7 +82,9 @@ impl Reloader {
                 continue;
             }
             let outcome = match read {
-                Ok(text) if text == self.text => Ok(()),
+                Ok(text) if self.text.as_ref() == Some(&text) => {
+                    file.as_deref().map_or(Ok(()), check_still_linked)
+                }
                 Ok(text) if !self.has_settled(&text).await => continue,
                 Ok(text) => self.take_up(text).await,
                 Err(error) => Err(error),
@@ -101,25 +110,63 @@ impl Reloader {
     }
 
     async fn take_up(&mut self, text: String) -> anyhow::Result<()> {
-        let (new, old) = (self.source.parse(&text)?, &self.config);
+        let (mut new, old) = (self.source.parse(&text)?, &self.config);
         // The old client is kept where it can be, with its token and what it knows of the quota.
         let mut arm = self.published.borrow().1.clone();
-        if new.access != old.access
-            || new.settings.network_subscription != old.settings.network_subscription
-        {
-            arm = Arm::connect(&new).await?.fenced(self.fence.clone());
-            arm.sign_in().await?;
+        if new.access != old.access {
+            let with_old_names = Config {
+                settings: old.settings.clone(),
+                ..new.clone()
+            };
+            arm = self.sign_in(&with_old_names).await?;
+        }
+        let verdict = names::check_change(&arm, &old.settings, &new.settings).await;
+        if verdict.is_err() {
+            new.settings = Settings {
+                tags: new.settings.tags,
+                system_tags: new.settings.system_tags,
+                ..old.settings.clone()
+            };
+        }
+        // The client chooses each call's token by that subscription.
+        if new.settings.network_subscription != old.settings.network_subscription {
+            arm = self.sign_in(&new).await?;
         }
         if new.access != old.access || new.settings != old.settings {
             self.published
                 .send_replace((Arc::new(new.settings.clone()), arm));
         }
         log_remarks(&new, Some(old));
+        (self.text, self.config) = (verdict.is_ok().then_some(text), new);
+        verdict?;
         info!("took up the changed configuration");
         metrics().config_reloaded(true);
-        (self.text, self.config) = (text, new);
         Ok(())
     }
+
+    async fn sign_in(&self, config: &Config) -> anyhow::Result<Arm> {
+        let arm = Arm::connect(config).await?.fenced(self.fence.clone());
+        arm.sign_in().await?;
+        Ok(arm)
+    }
+}
+
+/// A container that mounts a single file goes on seeing it after the node has replaced it. Then it has no name left.
+#[cfg(unix)]
+fn check_still_linked(file: &Path) -> anyhow::Result<()> {
+    use std::os::unix::fs::MetadataExt;
+    anyhow::ensure!(
+        !file.metadata().is_ok_and(|found| found.nlink() == 0),
+        "{} was replaced on the node, and this container sees only the old file; restart the pod, or keep azure.json \
+         in a Secret",
+        file.display()
+    );
+    Ok(())
+}
+
+#[cfg(not(unix))]
+fn check_still_linked(_: &Path) -> anyhow::Result<()> {
+    Ok(())
 }
 
 /// Says each thing once.

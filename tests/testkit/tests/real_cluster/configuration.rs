@@ -64,6 +64,46 @@ async fn a_changed_file_is_taken_up_and_a_bad_one_leaves_the_old_one_running() {
 }
 
 #[tokio::test]
+async fn a_name_that_would_move_services_is_held_while_credentials_and_tags_are_taken_up() {
+    let world = World::new().await;
+    let hosts = world.add(Machines::scale_set("pool", 1)).await;
+    // A name that names nothing can be corrected.
+    world.configure(json!({"securityGroupName": "misspelt"}));
+    world.start();
+    world.create(Service::new("web")).await;
+    expect_log(&world, "created load balancer alpha").await;
+    world.configure(json!({"securityGroupName": "alpha-nsg"}));
+    world.expect_serving("web", &hosts).await;
+
+    let rotated = (CLIENT_ID.to_owned(), "a-rotated-secret".to_owned());
+    world.azure(|azure| azure.entra.secrets.extend([rotated]));
+    world.configure(json!({"loadBalancerName": "other", "tags": "team=red", "aadClientSecret": "a-rotated-secret"}));
+    expect_log(&world, "is held, because load balancer alpha exists").await;
+    expect_team(&world, "red").await;
+    let sign_in = world.azure(|azure| azure.entra.sign_ins.last().unwrap().fields.clone());
+    assert_eq!(sign_in["client_secret"], "a-rotated-secret");
+    world.expose(Service::new("api")).await;
+    assert_eq!(world.cloud().names(Kind::LoadBalancer), ["alpha"]);
+
+    world.configure(json!({"loadBalancerName": null, "tags": "team=blue"}));
+    expect_team(&world, "blue").await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_mounted_file_that_was_replaced_is_noticed() {
+    let world = World::new().await;
+    // Like a mount of one file, this path keeps to the file that it was opened on.
+    let file = std::fs::File::open(world.config_file()).unwrap();
+    let (process, descriptor) = (std::process::id(), std::os::fd::AsRawFd::as_raw_fd(&file));
+    let flag = format!("--cloud-config=/proc/{process}/fd/{descriptor}");
+    serving(&world, Launch::default().flag(flag)).await;
+    assert!(!world.controller().log().contains("was replaced"));
+    world.configure(json!({"tags": "team=red"}));
+    expect_log(&world, "was replaced on the node").await;
+}
+
+#[tokio::test]
 async fn a_secret_serves_in_place_of_the_file_and_can_switch_the_controllers_on() {
     let world = World::new().await;
     world.also_allow("", "secrets", &["get"]).await;
@@ -183,6 +223,7 @@ async fn a_start_that_cannot_work_ends_with_the_reason() {
             "--leader-elect-lease-duration must be longer",
         ),
         ("--policy=missing.wasm", 1, "--policy missing.wasm"),
+        ("--node-filter-requirements=team=web", 1, "remove the flag"),
         ("--cluster-nam=alpha", 2, "--cluster-name"),
     ] {
         let (found, errors) = run(flag).await;
