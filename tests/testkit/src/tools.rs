@@ -16,6 +16,9 @@ pub const ETCD: Tool = Tool {
 pub const KUBE_APISERVER: Tool = Tool {
     programs: &["kube-apiserver"],
 };
+pub const KUBE_SCHEDULER: Tool = Tool {
+    programs: &["kube-scheduler"],
+};
 pub const KUBECTL: Tool = Tool {
     programs: &["kubectl"],
 };

@@ -49,6 +49,16 @@ pub const KUBE_APISERVER: Download = Download {
     },
 };
 
+pub const KUBE_SCHEDULER: Download = Download {
+    tool: tools::KUBE_SCHEDULER,
+    source: Source::CondaForge("kubernetes-server"),
+    release: Release {
+        folder: KUBERNETES_RELEASE,
+        file: "kube-scheduler",
+        checksums: "{file}.sha256",
+    },
+};
+
 pub const KUBECTL: Download = Download {
     tool: tools::KUBECTL,
     source: Source::CondaForge("kubernetes-client"),
@@ -122,6 +132,7 @@ pub const FOR_CLUSTER: &[Download] = &[ETCD, KUBE_APISERVER, HELM];
 pub const FOR_TESTS: &[Download] = &[
     ETCD,
     KUBE_APISERVER,
+    KUBE_SCHEDULER,
     KUBECTL,
     HELM,
     REGISTRY,

@@ -30,6 +30,7 @@ const COLLECTIONS: &[(&str, &str)] = &[
     ("/api/v1", "secrets"),
     ("/api/v1", "serviceaccounts"),
     ("/apis/apps/v1", "deployments"),
+    ("/apis/batch/v1", "jobs"),
     ("/apis/coordination.k8s.io/v1", "leases"),
     ("/apis/discovery.k8s.io/v1", "endpointslices"),
     ("/apis/policy/v1", "poddisruptionbudgets"),
@@ -104,7 +105,7 @@ async fn clear(kubernetes: &Kubernetes, group: &str, plural: &str, metadata: &Va
     send(
         Method::DELETE,
         &path,
-        json!({"kind": "DeleteOptions", "apiVersion": "v1", "gracePeriodSeconds": 0}),
+        json!({"kind": "DeleteOptions", "apiVersion": "v1", "gracePeriodSeconds": 0, "propagationPolicy": "Background"}),
     )
     .await?;
     if plural == "namespaces" {

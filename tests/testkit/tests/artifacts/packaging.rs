@@ -3,7 +3,10 @@
 use std::{env, fs, process::Command};
 
 use kube::CustomResourceExt;
-use poolkeeper::cluster::pool_policy::{PoolPolicy, PoolPolicyPart};
+use poolkeeper::cluster::{
+    pool_policy::{PoolPolicy, PoolPolicyPart},
+    snapshot_request::SnapshotRequest,
+};
 use testkit::{
     checkout,
     prelude::*,
@@ -55,10 +58,11 @@ async fn generated_manifests_are_current() {
     for (name, definition) in [
         ("poolpolicy", PoolPolicy::crd()),
         ("poolpolicypart", PoolPolicyPart::crd()),
+        ("snapshotrequest", SnapshotRequest::crd()),
     ] {
         expect_generated(
             &format!("deploy/chart/crds/{name}.yaml"),
-            "host/src/cluster/pool_policy",
+            "host/src/cluster",
             &serde_saphyr::to_string(&serde_json::to_value(definition).unwrap()).unwrap(),
         );
     }
@@ -78,6 +82,8 @@ async fn generated_manifests_are_current() {
 #[tokio::test]
 async fn bad_values_are_refused_by_name() {
     for (value, complaint) in [
+        ("clusterName=", "set clusterName"),
+        ("check.serviceAccount=admin", "serviceAccount"),
         ("replicaCount=3", "replicaCount"),
         ("logging.format=xml", "format"),
         ("controllers.routes=true", "need clusterCIDRs"),
@@ -118,6 +124,72 @@ async fn a_controller_for_one_class_has_its_own_lease_and_cannot_change_nodes() 
             .success()
             .contains("cloud-controller-manager")
     );
+}
+
+#[tokio::test]
+async fn a_shadow_may_change_nothing() {
+    let values = [
+        "shadow=true,controllers.podCIDRs=true,controllers.routes=true,clusterCIDRs={10.244.0.0/16}",
+    ];
+    let mut roles = rendered("ClusterRole", &values).await;
+    roles.extend(rendered("Role", &values).await);
+    let rules: Vec<&Value> = roles
+        .iter()
+        .flat_map(|role| role["rules"].items())
+        .collect();
+    assert!(rules.len() > 5);
+    for rule in rules {
+        let is_review = rule["resources"][0].text().ends_with("reviews");
+        let reads = |verb: &Value| ["get", "list", "watch"].contains(&verb.text());
+        assert!(
+            is_review || rule["verbs"].items().iter().all(reads),
+            "{rule}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_pod_is_root_only_to_read_the_nodes_files() {
+    for (values, user) in [
+        ("replicas=1", 0),
+        ("cloudConfig.secretName=azure", 65532),
+        ("cloudConfig.secretName=azure,hostPaths={/etc/ssl}", 0),
+        ("podSecurityContext.runAsNonRoot=true", 65532),
+        ("podSecurityContext.runAsUser=1000", 1000),
+        (
+            "cloudConfig.secretName=azure,podSecurityContext.runAsNonRoot=false,podSecurityContext.runAsUser=0",
+            0,
+        ),
+    ] {
+        let pod = rendered("Deployment", &[values]).await[0]["spec"]["template"]["spec"].take();
+        let (context, container) = (&pod["securityContext"], &pod["containers"][0]);
+        assert_eq!(context["runAsUser"], user, "{values}");
+        assert_eq!(context["runAsNonRoot"], user != 0, "{values}");
+        assert_eq!(
+            container["securityContext"]["capabilities"]["drop"][0],
+            "ALL"
+        );
+        assert!(container["resources"]["limits"]["memory"].is_string());
+    }
+}
+
+#[tokio::test]
+async fn the_account_and_the_lease_can_be_upstreams() {
+    let values = [
+        "serviceAccount.name=theirs,serviceAccount.create=false,lease.namespace=cloud,lease.name=lock",
+    ];
+    assert!(rendered("ServiceAccount", &values).await.is_empty());
+    let pod = rendered("Deployment", &values).await[0]["spec"]["template"]["spec"].take();
+    assert_eq!(pod["serviceAccountName"], "theirs");
+    let flags = pod["containers"][0]["args"].to_string();
+    assert!(flags.contains("resource-name=lock") && flags.contains("resource-namespace=cloud"));
+    let (role, binding) = (
+        rendered("Role", &values).await.remove(0),
+        rendered("RoleBinding", &values).await.remove(0),
+    );
+    assert_eq!(role["metadata"]["namespace"], "cloud");
+    assert_eq!(role["rules"][0]["resourceNames"], json!(["lock"]));
+    assert_eq!(binding["subjects"][0]["name"], "theirs");
 }
 
 #[tokio::test]

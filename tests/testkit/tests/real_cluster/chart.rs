@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use testkit::{
     checkout,
     prelude::*,
-    real_cluster::{documents, free_port, poolkeeper_binary},
+    real_cluster::{Controller, Output, documents, free_port, poolkeeper_binary},
     tools::HELM,
 };
 
-const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/poolkeeper";
+pub const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/poolkeeper";
 
 async fn helm(world: &World, verb: &str, values: Value) {
     let (chart, values) = (
@@ -31,30 +31,36 @@ async fn helm(world: &World, verb: &str, values: Value) {
     world.tool(&HELM, &arguments).await.success();
 }
 
-/// Runs the container's arguments as the release's ServiceAccount, with this world's azure.json.
-async fn start_pod(world: &World) {
-    let deployment = world.kubernetes.get(DEPLOYMENT).await;
-    let pod = &deployment["spec"]["template"]["spec"];
-    let token = world
-        .kubernetes
-        .service_account_token("kube-system", pod["serviceAccountName"].text())
+/// The container's arguments, for its ServiceAccount, this world's azure.json and loopback.
+pub async fn pod_arguments(world: &World, pod: &Value) -> Vec<String> {
+    let (kubernetes, account) = (&world.kubernetes, pod["serviceAccountName"].text());
+    let token = kubernetes
+        .service_account_token("kube-system", account)
         .await;
-    let kubeconfig = world.write_file(
-        "pod-kubeconfig",
-        world.kubernetes.kubeconfig(&token).to_string(),
-    );
-    let mut launch = Launch::default().command(vec![
-        poolkeeper_binary().display().to_string(),
-        "run".into(),
-    ]);
-    for argument in pod["containers"][0]["args"].items().iter().skip(1) {
-        launch = launch.flag(
-            argument
-                .text()
-                .replace("/etc/poolkeeper", world.folder().to_str().unwrap()),
-        );
+    let kubeconfig = kubernetes.kubeconfig(&token).to_string();
+    let kubeconfig = world.write_file(&format!("{account}-kubeconfig"), kubeconfig);
+    let mut arguments = Vec::new();
+    for argument in pod["containers"][0]["args"].items() {
+        arguments.push(match argument.text() {
+            flag if flag.starts_with("--cloud-config=") => {
+                format!("--cloud-config={}", world.config_file().display())
+            }
+            other => other.into(),
+        });
     }
-    world.start_with(launch.flag(format!("--kubeconfig={}", kubeconfig.display())));
+    arguments.push(format!("--kubeconfig={}", kubeconfig.display()));
+    arguments.push("--bind-address=127.0.0.1".into());
+    arguments
+}
+
+pub async fn start_pod(world: &World) -> Controller {
+    let pod = world.kubernetes.get(DEPLOYMENT).await["spec"]["template"]["spec"].take();
+    let mut arguments = pod_arguments(world, &pod).await.into_iter();
+    let command = vec![
+        poolkeeper_binary().display().to_string(),
+        arguments.next().unwrap(),
+    ];
+    world.start_with(arguments.fold(Launch::default().command(command), Launch::flag))
 }
 
 /// Everything that the release's roles grant, as `verb group/resource`.
@@ -94,6 +100,8 @@ fn used(world: &World, earlier: usize) -> BTreeSet<String> {
         .iter()
         .filter(|request| request["objectRef"].is_object())
         .map(right_for)
+        // Every account may ask about its own rights.
+        .filter(|right| !right.ends_with("/selfsubjectaccessreviews"))
         .collect()
 }
 
@@ -122,7 +130,7 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
         .await;
     let values = json!({
         "port": port,
-        "controllers": {"nodeInitialization": true, "podCIDRs": true, "routes": true},
+        "controllers": {"podCIDRs": true, "routes": true},
         "clusterCIDRs": ["10.244.0.0/16"],
         "policies": {
             "drain": {"source": drain},
@@ -131,7 +139,6 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
             "private": {"source": {"oci": private}, "mode": "monitor"},
         },
         "extraArgs": [
-            "--bind-address=127.0.0.1",
             format!("--tls-cert-file={}", world.write_file("tls.crt", certificate).display()),
             format!("--tls-private-key-file={}", world.write_file("tls.key", key).display()),
         ],
@@ -222,6 +229,12 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
         "{metrics}"
     );
 
+    let mut question = world.command(poolkeeper_binary());
+    question
+        .arg("pools")
+        .env("KUBECONFIG", world.kubeconfig_file());
+    Output::of(question).await.success();
+
     let granted = granted(&world).await;
     assert!(granted.contains("delete /nodes"), "{granted:?}");
     world
@@ -298,11 +311,11 @@ async fn fewer_controllers_work_with_their_fewer_rights() {
             world.add(Machines::scale_set("pool", 2)).await,
             world.audited_requests().len(),
         );
-        let (class_name, arguments) = (class.unwrap_or_default(), ["--bind-address=127.0.0.1"]);
+        let class_name = class.unwrap_or_default();
         helm(
             &world,
             "install",
-            json!({"loadBalancerClass": class_name, "port": free_port(), "extraArgs": arguments}),
+            json!({"loadBalancerClass": class_name, "port": free_port()}),
         )
         .await;
         start_pod(&world).await;
@@ -320,7 +333,7 @@ async fn fewer_controllers_work_with_their_fewer_rights() {
 }
 
 #[tokio::test]
-async fn a_takeover_that_would_drop_pod_ranges_or_routes_is_refused() {
+async fn a_takeover_that_would_drop_controllers_or_leave_two_writers_is_refused() {
     let (world, chart) = (World::new().await, checkout("deploy/chart"));
     let container = json!({
         "name": "cloud-controller-manager",
@@ -354,7 +367,15 @@ async fn a_takeover_that_would_drop_pod_ranges_or_routes_is_refused() {
         refusal.contains("controllers.podCIDRs and controllers.routes"),
         "{refusal}"
     );
+    let refusal = install("allowDroppedControllers=true,lease.namespace=default")
+        .await
+        .stderr;
+    assert!(
+        refusal.contains("Set lease.namespace to kube-system"),
+        "{refusal}"
+    );
     for values in [
+        "shadow=true",
         "controllers.podCIDRs=true,controllers.routes=true,clusterCIDRs={10.244.0.0/16}",
         "allowDroppedControllers=true",
         "loadBalancerClass=trial",

@@ -65,6 +65,40 @@ async fn a_restored_cluster_takes_no_address_from_the_live_one() {
     served.assert_held();
 }
 
+/// The steps of docs/restore.md.
+#[tokio::test(start_paused = true)]
+async fn a_restored_cluster_takes_the_place_of_one_that_is_gone_and_keeps_the_addresses_that_it_names()
+ {
+    let mut rig = Rig::default();
+    let hosts = rig.add(Machines::scale_set("pool", 2));
+    rig.start().await;
+    let public = rig.expose(Service::new("shop")).await;
+    let kept = rig.cloud().names(Kind::PublicIp).remove(0);
+    let internal = rig.expose(Service::new("ledger").internal()).await;
+    rig.expose(Service::new("forgotten")).await;
+    rig.stop();
+
+    rig.kubernetes(|store| store.become_another_cluster());
+    let untag = |address: &mut Value| address["tags"] = json!({});
+    rig.azure(|azure| azure.rewrite(&format!("publicIPAddresses/{kept}"), untag))
+        .unwrap();
+    rig.submit(Service::new("shop").annotate("azure-pip-name", &kept));
+    rig.submit(
+        Service::new("ledger")
+            .internal()
+            .annotate("azure-load-balancer-ipv4", &internal),
+    );
+    rig.flag("--adopt=alpha");
+    rig.start().await;
+    rig.settle().await;
+    assert_eq!(rig.cloud().answering(CLIENT, &public, "Tcp", 80), hosts);
+    assert_eq!(
+        rig.cloud().answering(NEIGHBOUR, &internal, "Tcp", 80),
+        hosts
+    );
+    assert_eq!(rig.cloud().names(Kind::PublicIp), [kept]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn another_clusters_node_keeps_its_place_in_a_rule_that_both_use() {
     let mut rig = Rig::default();
