@@ -18,7 +18,7 @@
 {{- if without $on "service" "route" }}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 {{- end }}
-{{- if or (has "cloud-node" $on) (has "route" $on) (and (has "service" $on) (not .Values.loadBalancerClass)) }}
+{{- if or (has "cloud-node" $on) (has "route" $on) (has "service" $on) }}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 {{- end }}
 {{- if has "cloud-node-lifecycle" $on }}

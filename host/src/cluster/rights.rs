@@ -110,7 +110,7 @@ impl Rights {
         }
         if on.node_initialisation || on.routes {
             rights.add(Need::Required, &["patch"], "nodes/status");
-        } else if on.services && settings.load_balancer_class.is_none() {
+        } else if on.services {
             rights.add(Need::OnlyFor("drains"), &["patch"], "nodes/status");
         }
         if on.node_lifecycle {

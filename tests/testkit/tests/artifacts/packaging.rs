@@ -108,13 +108,13 @@ async fn bad_values_are_refused_by_name() {
 }
 
 #[tokio::test]
-async fn a_controller_for_one_class_has_its_own_lease_and_cannot_change_nodes() {
+async fn a_controller_for_one_class_has_its_own_lease_and_cannot_taint_or_delete_nodes() {
     let class = ["loadBalancerClass=example.com/trial"];
     let role = rendered("ClusterRole", &class).await.remove(0);
     for rule in role["rules"]
         .items()
         .iter()
-        .filter(|rule| rule["resources"].to_string().contains("nodes"))
+        .filter(|rule| rule["resources"].items().contains(&json!("nodes")))
     {
         assert_eq!(rule["verbs"], json!(["list", "watch"]));
     }
