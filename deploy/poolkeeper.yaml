@@ -1,7 +1,7 @@
 # Generated from deploy/chart by `POOLKEEPER_UPDATE=1 cargo xtask test generated`.
 ---
 # Source: poolkeeper/crds/poolpolicy.yaml
-# Generated from host/src/cluster/pool_policy by `POOLKEEPER_UPDATE=1 cargo xtask test generated`.
+# Generated from host/src/cluster by `POOLKEEPER_UPDATE=1 cargo xtask test generated`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -485,7 +485,7 @@ spec:
 
 ---
 # Source: poolkeeper/crds/poolpolicypart.yaml
-# Generated from host/src/cluster/pool_policy by `POOLKEEPER_UPDATE=1 cargo xtask test generated`.
+# Generated from host/src/cluster by `POOLKEEPER_UPDATE=1 cargo xtask test generated`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

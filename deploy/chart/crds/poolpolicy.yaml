@@ -1,4 +1,4 @@
-# Generated from host/src/cluster/pool_policy by `POOLKEEPER_UPDATE=1 cargo xtask test generated`.
+# Generated from host/src/cluster by `POOLKEEPER_UPDATE=1 cargo xtask test generated`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
