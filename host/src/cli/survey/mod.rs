@@ -72,7 +72,6 @@ impl Source {
     }
 
     /// Like `survey`, but never asks the controller.
-    #[allow(dead_code)]
     pub async fn survey_directly(&self, reached: impl FnMut(Reached)) -> Result<Survey> {
         match &self.snapshot {
             Some(path) => from_file(path, &self.live.policies).await,
