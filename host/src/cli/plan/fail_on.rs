@@ -23,7 +23,6 @@ enum Condition {
     Warning,
 }
 
-#[allow(dead_code)]
 impl FailOn {
     pub fn has_warnings(&self) -> bool {
         self.fail_on.contains(&Condition::Warning)

@@ -313,6 +313,7 @@ async fn what_the_cluster_would_refuse_is_an_error() {
             &["-n", "a.b"],
             "metadata.namespace must be",
         ),
+        ("kind: service".into(), &[], "has no kind \"service\""),
         ("# nothing\n".into(), &[], "holds no object"),
         (
             String::new(),

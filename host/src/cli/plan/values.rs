@@ -23,7 +23,8 @@ pub fn lines(write: &Write) -> Vec<String> {
         let Difference { path, old, new } = difference;
         let is_told = match write.id {
             Some(_) => path.ends_with(']') || path.starts_with(OWN_TAGS),
-            None => !path.starts_with("status.conditions") && (is_empty(old) || is_empty(new)),
+            None if path.starts_with("status.conditions") => !path.ends_with("].status"),
+            None => is_empty(old) || is_empty(new),
         };
         if !is_told {
             lines.push(format!("{path}: {}", change(old, new)));

@@ -20,6 +20,22 @@ use crate::{
     model::{ArmJson, Snapshot},
 };
 
+const OTHER_CORE_KINDS: [&str; 13] = [
+    "Binding",
+    "ComponentStatus",
+    "Endpoints",
+    "Event",
+    "LimitRange",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "Pod",
+    "PodTemplate",
+    "ReplicationController",
+    "ResourceQuota",
+    "Secret",
+    "ServiceAccount",
+];
+
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Preview")]
 pub struct Overlay {
@@ -190,6 +206,11 @@ impl Target<'_> {
                 ensure!(
                     group != "poolkeeper.io" || kind == "PoolPolicyPart",
                     "poolkeeper.io has no kind {kind}; did you mean PoolPolicy?"
+                );
+                // A misspelt Service must not pass for a kind that changes nothing.
+                ensure!(
+                    !group.is_empty() || OTHER_CORE_KINDS.contains(&kind),
+                    "Kubernetes has no kind {kind:?} in apiVersion v1; check `kind` and `apiVersion`"
                 );
                 let full_name = format!("{kind}.{group}");
                 preview
