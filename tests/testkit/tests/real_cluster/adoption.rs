@@ -165,11 +165,11 @@ async fn the_manual_leads_from_shadow_through_the_swap_and_back() {
         let verb = request["verb"].text();
         assert!(["get", "list", "watch"].contains(&verb), "{request}");
     }
+
+    follow(&world, "2. Check").await;
     let upstream = start_upstreams_pod(&world, UPSTREAM_IMAGE).await;
     world.expect_serving("late", &hosts).await;
     world.quiet().await;
-
-    follow(&world, "2. Check").await;
     let jobs = world.kubernetes.list("/apis/batch/v1/jobs").await;
     let mut job = world.command(poolkeeper_binary());
     job.args(pod_arguments(&world, &jobs[0]["spec"]["template"]["spec"]).await);
