@@ -59,12 +59,9 @@ async fn install_upstream(world: &World) {
             &["get", "create", "update"],
         ),
     ];
-    let flags = format!(
-        "--allocate-node-cidrs=true --cloud-config=/etc/kubernetes/azure.json --cloud-provider=azure \
+    let flags = "--allocate-node-cidrs=true --cloud-config=/etc/kubernetes/azure.json --cloud-provider=azure \
          --cluster-cidr=10.244.0.0/16 --cluster-name=alpha --configure-cloud-routes=true --controllers=*,-cloud-node \
-         --leader-elect=true --route-reconciliation-period=10s --secure-port={} --v=2",
-        free_port()
-    );
+         --leader-elect=true --route-reconciliation-period=10s --secure-port=10268 --v=2";
     let container = json!({"name": name, "image": UPSTREAM_IMAGE, "command": [name], "args": Vec::from_iter(flags.split(' '))});
     let (labels, rbac) = (json!({"component": name}), "rbac.authorization.k8s.io/v1");
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [
@@ -89,7 +86,7 @@ async fn install_upstream(world: &World) {
     Output::of(collect).await.success();
 }
 
-/// Starts the Deployment's command from the image's files, with its arguments as they are.
+/// Starts the Deployment's command from the image's files.
 async fn start_upstreams_pod(world: &World, image: &str) -> Controller {
     let pod = world.kubernetes.get(UPSTREAM).await["spec"]["template"]["spec"].take();
     let container = &pod["containers"][0];
@@ -97,7 +94,9 @@ async fn start_upstreams_pod(world: &World, image: &str) -> Controller {
     let folder = world.folder().join("image/usr/local/bin");
     let program = folder.join(container["command"][0].text());
     let launch = Launch::default().command(vec![program.display().to_string()]);
-    let arguments = pod_arguments(world, &pod).await;
+    let mut arguments = pod_arguments(world, &pod).await;
+    // The old pod and the new one would be on different nodes.
+    arguments.push(format!("--secure-port={}", free_port()));
     world.start_with(arguments.into_iter().fold(launch, Launch::flag))
 }
 
