@@ -12,7 +12,7 @@ use std::{
 
 use wasmtime::Engine;
 
-use super::{answers::printable, sandbox::config};
+use super::{answers::printable, cache::Cache, sandbox::config};
 use crate::input::size;
 
 /// The child's first argument. The others are its limits, in bytes and seconds.
@@ -104,12 +104,28 @@ impl Compiler {
     }
 }
 
-/// Built-in policies are trusted, and must load even where no process can be started.
-pub(super) fn machine_code(component: &[u8], is_built_in: bool) -> Result<Vec<u8>, String> {
-    match INSTALLED.get().filter(|_| !is_built_in) {
-        Some(compiler) => compiler.compile(component),
-        None => compile_here(component),
+/// Only the `poolkeeper` program keeps a cache, so a program that links the library writes nothing to the home.
+pub(super) fn machine_code(
+    engine: &Engine,
+    (component, digest): (&[u8], &str),
+    is_built_in: bool,
+) -> Result<Vec<u8>, String> {
+    let Some(compiler) = INSTALLED.get() else {
+        return compile_here(component);
+    };
+    let (cache, key) = (Cache::open(), Cache::key(engine, digest));
+    if let Some(code) = cache.as_ref().and_then(|cache| cache.get(&key)) {
+        return Ok(code);
     }
+    // Built-in policies are trusted, and must load even where no process can be started.
+    let code = match is_built_in {
+        true => compile_here(component)?,
+        false => compiler.compile(component)?,
+    };
+    if let Some(Err(error)) = cache.map(|cache| cache.put(&key, &code)) {
+        tracing::debug!("cannot keep a compiled policy: {error}");
+    }
+    Ok(code)
 }
 
 /// With an engine of its own, since an engine keeps its compiler's working memory for good.

@@ -73,12 +73,12 @@ pub fn componentize(module: &[u8]) -> anyhow::Result<Vec<u8>> {
 }
 
 #[expect(unsafe_code)]
-pub(super) fn compile(bytes: &[u8], is_built_in: bool) -> Result<Sandbox, LoadError> {
+pub(super) fn compile(bytes: &[u8], digest: &str, is_built_in: bool) -> Result<Sandbox, LoadError> {
     check_outline(bytes)?;
     let engine = engine().map_err(LoadError::Compile)?;
     let words = |error: wasmtime::Error| printable(&format!("{error:#}"));
-    let code = machine_code(bytes, is_built_in).map_err(LoadError::Compile)?;
-    // SAFETY: this build of wasmtime made it on the line above, with the same configuration.
+    let code = machine_code(engine, (bytes, digest), is_built_in).map_err(LoadError::Compile)?;
+    // SAFETY: this version of wasmtime made it with the same configuration, just now or for this user's private cache.
     let component = unsafe { Component::deserialize(engine, code) };
     let component = component.map_err(|error| LoadError::Compile(words(error)))?;
     Sandbox::new(&component).map_err(|error| LoadError::Mismatch(words(error)))

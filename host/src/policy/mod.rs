@@ -1,6 +1,7 @@
 //! Policies: loading them, running them in a sandbox as a chain, and the guard rails around what they decide.
 
 mod answers;
+mod cache;
 mod carry_over;
 mod chain;
 mod compiler;

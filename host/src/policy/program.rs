@@ -108,7 +108,8 @@ impl Program {
     }
 
     fn compile(bytes: &[u8], built_in: Option<&'static str>) -> Result<Arc<Self>, LoadError> {
-        let sandbox = compile(bytes, built_in.is_some())?;
+        let digest = digest(bytes);
+        let sandbox = compile(bytes, &digest, built_in.is_some())?;
         let (description, _) = sandbox.call(0, |hooks, store| hooks.call_describe(store));
         // Wasmtime compares the hooks' types only once there is an instance.
         let description = description.map_err(|cause| match cause.split_once(": ") {
@@ -122,7 +123,7 @@ impl Program {
                 LoadError::Describe(format!("its settings schema is not JSON: {error}"))
             })?;
         Ok(Arc::new(Self {
-            digest: digest(bytes),
+            digest,
             size: bytes.len(),
             name: printable(&description.name),
             version: printable(&description.version),

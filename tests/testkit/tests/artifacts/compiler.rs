@@ -1,6 +1,12 @@
 //! The limits on compiling, in the real binary.
 
-use std::{fs, process::Command, time::Duration};
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::Path,
+    process::Command,
+    time::Duration,
+};
 
 use poolkeeper::policy::Compiler;
 use testkit::{
@@ -58,4 +64,51 @@ async fn a_component_too_large_for_a_config_map_is_refused_before_it_is_compiled
     command.args(["policy", "manifest"]).arg(path);
     let output = Output::of(command).await;
     assert!(output.stderr.contains("a ConfigMap holds"), "{output:?}");
+}
+
+#[tokio::test]
+async fn compiled_code_is_used_again_only_if_it_is_whole_and_private() {
+    let home = scratch_folder().unwrap();
+    let inspect = async |home: &Path| {
+        let mut command = Command::new(poolkeeper_binary());
+        command
+            .env_clear()
+            .env("HOME", home)
+            .args(["policy", "inspect"]);
+        command.arg(checkout("tests/fixtures/faulty.wasm"));
+        assert!(Output::of(command).await.success().contains("faulty"));
+    };
+    inspect(home.path()).await;
+    let folder = home.path().join(".cache/poolkeeper/compiled");
+    let entry = fs::read_dir(&folder)
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
+    // Compiling again replaces the file.
+    let is_replaced = async || {
+        let before = fs::File::open(&entry).unwrap();
+        inspect(home.path()).await;
+        before.metadata().unwrap().nlink() == 0
+    };
+    assert!(!is_replaced().await);
+
+    fs::set_permissions(&entry, Permissions::from_mode(0o666)).unwrap();
+    assert!(is_replaced().await);
+    let mut code = fs::read(&entry).unwrap();
+    code[5000] ^= 1;
+    fs::write(&entry, code).unwrap();
+    assert!(is_replaced().await);
+
+    fs::remove_file(&entry).unwrap();
+    fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
+    inspect(home.path()).await;
+    assert!(!entry.exists());
+
+    inspect(&home.path().join("missing")).await;
+    assert!(!home.path().join("missing").exists());
+    fs::remove_dir_all(home.path().join(".cache")).unwrap();
+    fs::write(home.path().join(".cache"), "").unwrap();
+    inspect(home.path()).await;
 }
