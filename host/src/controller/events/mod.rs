@@ -1,6 +1,8 @@
 //! Tells users, through events on their objects, what is being done and what is wrong.
 
 mod allowance;
+mod causes;
+mod repairs;
 mod warnings;
 
 use std::{
@@ -9,24 +11,38 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tracing::warn;
+use tracing::{info, warn};
 
-use self::{allowance::Allowance, warnings::Warnings};
+use self::{
+    allowance::Allowance,
+    causes::{Cause, Causes},
+    repairs::Repairs,
+    warnings::Warnings,
+};
+use super::Decided;
 use crate::{
     cluster::{Event, MAX_MESSAGE_BYTES, Sink},
     model::{
-        Cluster, ClusterChange, ClusterEdit, Movement, Notice, OUTBOUND_ACCESS_LOST, Part,
-        Snapshot, Subject, Text, time::between,
+        Cluster, ClusterChange, ClusterEdit, Movement, Notice, OUTBOUND_ACCESS_LOST, Part, Plan,
+        Snapshot, Subject, Text, Topology, time::between,
     },
     telemetry::metrics,
 };
+
+const BURST: f64 = 50.0;
+const PER_SECOND: f64 = 1.0;
+const DRIFT_REPAIRED: &str = "DriftRepaired";
 
 pub(super) struct Events {
     sink: Arc<dyn Sink>,
     /// The Services being worked on, with their UID and whether they are being taken down.
     working_on: BTreeMap<Text, (String, bool)>,
     warnings: Warnings,
-    movements: Allowance,
+    causes: Causes,
+    repairs: Repairs,
+    /// For moves and repairs. Each kind has its own, so that a thousand nodes hide no Service's.
+    of_nodes: Allowance,
+    of_services: Allowance,
 }
 
 impl Events {
@@ -35,7 +51,10 @@ impl Events {
             sink,
             working_on: BTreeMap::new(),
             warnings: Warnings::new(now),
-            movements: Allowance::new(50.0, 1.0, now),
+            causes: Causes::default(),
+            repairs: Repairs::default(),
+            of_nodes: Allowance::new(BURST, PER_SECOND, now),
+            of_services: Allowance::new(BURST, PER_SECOND, now),
         }
     }
 
@@ -99,12 +118,13 @@ impl Events {
     }
 
     /// Sees each plan before it is carried out, with the policies' answer if that is current.
-    pub fn planned(
-        &mut self,
-        _topology: &crate::model::Topology,
-        _decided: Option<&Arc<super::Decided>>,
-        _plan: &crate::model::Plan,
-    ) {
+    pub fn planned(&mut self, topology: &Topology, decided: Option<&Arc<Decided>>, plan: &Plan) {
+        let snapshot = topology.snapshot;
+        self.repairs.planned(snapshot, plan);
+        for (service, message) in self.causes.planned(topology, decided, plan) {
+            info!("{service}: {message}");
+            self.within_allowance(&service, "Moved", &message, &snapshot.cluster, snapshot.now);
+        }
     }
 
     /// For a change that has just been made.
@@ -133,7 +153,7 @@ impl Events {
         }
     }
 
-    /// For the parts of a write that has just landed. Past the allowance, the log alone has them.
+    /// For the parts of a write that has just landed.
     pub fn moved<'a>(
         &mut self,
         parts: impl Iterator<Item = &'a Part>,
@@ -141,17 +161,58 @@ impl Events {
         now: Timestamp,
     ) {
         for part in parts {
-            let (Some(movement), Some(subject)) = (part.movement, &part.subject) else {
+            let Some(subject) = &part.subject else {
                 continue;
             };
-            if let Some(uid) = uid_of(subject, cluster).filter(|_| self.movements.take(now)) {
-                let reason = if movement == Movement::Joins {
-                    "JoinedPool"
-                } else {
-                    "LeftPool"
-                };
-                self.normal(subject.clone(), uid, reason, &part.reason);
+            let repair = self.repairs.take(part).map(|what| (DRIFT_REPAIRED, what));
+            if let Some((reason, message)) = repair.or_else(|| self.movement(part)) {
+                // The write has logged the part's own reason.
+                if message != part.reason {
+                    info!("{subject}: {message}");
+                }
+                self.within_allowance(subject, reason, &message, cluster, now);
             }
+        }
+    }
+
+    /// The reason and the message for a part that moves a node.
+    fn movement(&mut self, part: &Part) -> Option<(&'static str, String)> {
+        let (reason, verb, undone) = match part.movement? {
+            Movement::Joins => ("JoinedPool", "joins", "taken it out of"),
+            Movement::Leaves => ("LeftPool", "leaves", "put it into"),
+        };
+        Some(match self.causes.take(part) {
+            None => (reason, part.reason.clone()),
+            Some((pool, Cause::Withdrawn(credit))) => {
+                (reason, format!("{verb} {} ({credit})", pool.describe()))
+            }
+            Some((_, Cause::Drift)) => {
+                let message = format!(
+                    "Something else had {undone} the pool, so it {}",
+                    part.reason
+                );
+                (DRIFT_REPAIRED, message)
+            }
+        })
+    }
+
+    /// Past the allowance, the log alone has it.
+    fn within_allowance(
+        &mut self,
+        subject: &Subject,
+        reason: &'static str,
+        message: &str,
+        cluster: &Cluster,
+        now: Timestamp,
+    ) {
+        let allowance = match subject {
+            Subject::Node(_) => &mut self.of_nodes,
+            Subject::Service(_) => &mut self.of_services,
+        };
+        if let Some(uid) = uid_of(subject, cluster)
+            && allowance.take(now)
+        {
+            self.normal(subject.clone(), uid, reason, message);
         }
     }
 

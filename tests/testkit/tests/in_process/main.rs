@@ -4,6 +4,7 @@ mod arm;
 mod azure_role;
 mod drift;
 mod economy;
+mod events;
 mod fair_shares;
 mod histories;
 mod isolation;
