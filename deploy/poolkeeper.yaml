@@ -41,6 +41,12 @@ spec:
     - jsonPath: .status.changes.held
       name: Held
       type: integer
+    - jsonPath: .status.changes.moves
+      name: Moves
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=='Applied')].status
+      name: Applied
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -97,6 +103,14 @@ spec:
                 maximum: 1000000.0
                 minimum: -1000000.0
                 type: integer
+              replaces:
+                description: >-
+                  In monitor mode, the policy that this is the next version of. The status then
+                  says what the upgrade would change.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
               scope:
                 description: "What the policy governs: none of a kind that is left out. Without a scope it governs everything."
                 nullable: true
@@ -242,6 +256,9 @@ spec:
             required:
             - source
             type: object
+            x-kubernetes-validations:
+            - message: "replaces needs mode: monitor; to enforce this version, apply it under the name of the policy that it replaces"
+              rule: "!has(self.replaces) || self.mode == 'monitor'"
           status:
             description: What the controller made of the spec.
             nullable: true
@@ -255,8 +272,8 @@ spec:
                 type: integer
               changes:
                 description: >-
-                  What the policy changes, or in monitor mode would change, in the decision of
-                  the policies before it.
+                  What the policy changes, or in monitor mode would change, in Azure, compared
+                  with the chain without it.
                 nullable: true
                 properties:
                   closed:
@@ -264,8 +281,13 @@ spec:
                     items:
                       type: string
                     type: array
+                  downs:
+                    default: 0
+                    description: Memberships that it sets down by admin state.
+                    format: int64
+                    type: integer
                   held:
-                    description: Its verdicts that a guard rail holds back.
+                    description: Its joins, leaves, moves and closures that a guard rail holds back.
                     format: int64
                     type: integer
                   joins:
@@ -284,6 +306,11 @@ spec:
                     description: The first few pools, each with its first few nodes. `poolkeeper plan` lists all.
                     items:
                       properties:
+                        downs:
+                          description: Members that it sets down by admin state.
+                          items:
+                            type: string
+                          type: array
                         joins:
                           items:
                             type: string
@@ -295,6 +322,11 @@ spec:
                         name:
                           description: LOAD-BALANCER/POOL.
                           type: string
+                        ups:
+                          description: Members that would be down without it.
+                          items:
+                            type: string
+                          type: array
                       required:
                       - name
                       type: object
@@ -325,7 +357,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: "Ready: this spec is in use and runs. Frozen: it cannot run, so nothing in its scope is loosened. Held: a guard rail overrides it."
+                description: "Ready: this spec is in use and runs. Frozen: it cannot run, so nothing in its scope is loosened. Held: a guard rail overrides it. Applied: Azure has carried out this generation."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

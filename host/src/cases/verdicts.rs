@@ -11,7 +11,12 @@ use crate::{
 const MOST: usize = 20;
 
 pub fn describe(topology: &Topology, evaluation: &Evaluation) -> Vec<String> {
-    let (Evaluation { decision, reports }, mut lines) = (evaluation, Vec::new());
+    let (
+        Evaluation {
+            decision, reports, ..
+        },
+        mut lines,
+    ) = (evaluation, Vec::new());
     for (key, outcome) in decision.placements.iter().take(MOST) {
         lines.push(format!("service {key}: {}", placement(outcome)));
         for report in reports {

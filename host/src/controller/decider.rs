@@ -13,7 +13,7 @@ use super::Decided;
 use crate::{
     model::{Decision, Topology},
     plan,
-    policy::{Chain, Evaluation, Judged, Link},
+    policy::{Chain, Evaluation, Judged, Link, Mode, Report},
     tasks::{joined, next_ended},
     telemetry::metrics,
 };
@@ -58,8 +58,8 @@ impl Decider {
         }
         // The default policy is known to be fast, and a single thread is for runs that must repeat exactly.
         let runtime = Handle::current();
-        if chain.links().iter().all(Link::is_default)
-            || runtime.runtime_flavor() != RuntimeFlavor::MultiThread
+        let mut enforced = chain.links().iter().filter(|link| link.is_enforced());
+        if enforced.all(Link::is_default) || runtime.runtime_flavor() != RuntimeFlavor::MultiThread
         {
             return Some(self.take(decide(chain, topology)));
         }
@@ -108,7 +108,12 @@ impl Decider {
 
 fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
     let began = Instant::now();
-    let Evaluation { decision, reports } = chain.evaluate(topology);
+    let Evaluation {
+        decision, reports, ..
+    } = chain.run(topology);
+    for report in reports.iter().filter(|one| one.mode == Mode::Enforce) {
+        count_run(report);
+    }
     measure(&decision, topology.hosts.len());
     Decided {
         chain,
@@ -118,6 +123,11 @@ fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
         took: began.elapsed(),
         unread_machines: unread_machines(topology),
     }
+}
+
+pub(super) fn count_run(report: &Report) {
+    let has_failed = report.error.is_some();
+    metrics().policy_run(&report.name, report.time, report.fuel, has_failed);
 }
 
 /// Policies see this, and it changes when a read finds nothing, which changes no resource.

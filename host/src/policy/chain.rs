@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Evaluation, Program, Scope, evaluation::evaluate, program::DEFAULT};
+use super::{Evaluation, Program, Report, Scope, impact, program::DEFAULT};
 use crate::model::{Decision, Text, Topology};
 
 #[derive(Clone, Debug)]
@@ -105,6 +105,15 @@ impl Link {
         ))
     }
 
+    pub fn is_enforced(&self) -> bool {
+        self.mode == Mode::Enforce
+    }
+
+    /// Links run by this. One that would replace another runs where it would under that name.
+    pub fn rank(&self) -> (Option<i32>, &str) {
+        (self.order, self.replaces.as_ref().unwrap_or(&self.name))
+    }
+
     /// By its bytes, so that no other policy can pass for it.
     pub fn is_default(&self) -> bool {
         self.program
@@ -124,16 +133,36 @@ impl Chain {
 
     /// Blocks while the policies run.
     pub fn decide(&self, topology: &Topology) -> Decision {
-        self.evaluate(topology).decision
+        self.run(topology).decision
     }
 
-    /// The decision, with a report on each link.
+    /// Runs the enforced links once. The reports say how each run went, and not what it changed.
+    pub fn run(&self, topology: &Topology) -> Evaluation {
+        impact::run(&self.links, |_, link| link.is_enforced(), topology, false)
+    }
+
+    /// What one link changes, or would change if it were enforced, given the result of [`Self::run`].
+    pub fn report_on(&self, position: usize, run: &Evaluation, topology: &Topology) -> Report {
+        impact::report_on(&self.links, position, run, topology, false)
+    }
+
+    /// The decision, with a full report on each link.
     pub fn evaluate(&self, topology: &Topology) -> Evaluation {
-        evaluate(&self.links, topology, false)
+        self.with_reports(topology, false)
     }
 
     /// Like `evaluate`, and each report also has everything that its link said.
     pub fn explain(&self, topology: &Topology) -> Evaluation {
-        evaluate(&self.links, topology, true)
+        self.with_reports(topology, true)
+    }
+
+    fn with_reports(&self, topology: &Topology, explain: bool) -> Evaluation {
+        let links = &self.links;
+        let run = impact::run(links, |_, link| link.is_enforced(), topology, explain);
+        let report_on = |at| impact::report_on(links, at, &run, topology, explain);
+        Evaluation {
+            reports: (0..links.len()).map(report_on).collect(),
+            ..run
+        }
     }
 }

@@ -1,28 +1,25 @@
-//! One run of a chain: every link places, then every link selects.
+//! One run of some links, all of which count as enforced: every link places, then every link selects.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
 use super::{
-    Effect, Evaluation, Link, Mode, Opinion, Report, Scope,
+    Evaluation, Link, Opinion, Report, Scope,
     answers::{self, printable},
+    impact::deferred_verdicts,
     input::{PlaceInput, SelectInput},
     program::settings_text,
     rails::{self, Removals},
-    verdicts::{keep, unchanged, without},
+    verdicts::{keep, unchanged},
 };
-use crate::{
-    model::{Decision, Drain, Placement, Pool, PoolDecision, Target, Text, Topology, Why},
-    telemetry::metrics,
-};
+use crate::model::{Decision, Drain, Placement, Pool, PoolDecision, Target, Text, Topology, Why};
 
 struct Run<'a> {
     topology: &'a Topology<'a>,
     explain: bool,
     /// Where each of the topology's Services is now.
     current: Vec<Option<Target>>,
-    ask_again_at: Option<Timestamp>,
 }
 
 pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluation {
@@ -33,11 +30,10 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
         .collect();
     let mut input = PlaceInput::new(topology, &current);
     let mut reports: Vec<_> = links.iter().map(Report::new).collect();
-    let mut run = Run {
+    let run = Run {
         topology,
         explain,
         current,
-        ask_again_at: None,
     };
 
     let mut proposed = run.place(links, &mut reports, &mut input);
@@ -50,7 +46,9 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
 
     let pools = topology.pools(&placements);
     let mut input = input.into_select(topology, &pools);
-    let mut decisions = run.select(links, &mut reports, &mut input, &placements, pools);
+    let unguarded = run.select(links, &mut reports, &mut input, pools);
+    let mut decisions = rails::guard_members(topology, links, unguarded.clone());
+    let deferred = deferred_verdicts(topology, links, unguarded, &decisions);
     for (scope, why) in failures(links, &reports) {
         decisions = rails::freeze(
             topology,
@@ -80,50 +78,40 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
     );
     rails::rest_abandoned_pools(&placements, &mut decisions);
     rails::warn_of_empty_pools(topology, &mut decisions);
-    for report in &reports {
-        metrics().policy_run(
-            &report.name,
-            report.time,
-            report.fuel,
-            report.error.is_some(),
-        );
-    }
     let pools = decisions
         .into_iter()
         .map(|decision| (decision.pool.id.clone(), decision))
         .collect();
     let is_provisional = failures(links, &reports).next().is_some();
-    let enforced = reports.iter().filter(|report| report.mode == Mode::Enforce);
-    let warnings = enforced.flat_map(|report| report.warnings.clone());
+    let warnings = reports.iter().flat_map(|report| report.warnings.clone());
     Evaluation {
         decision: Decision {
             placements,
             pools,
             warnings: warnings.collect(),
-            ask_again_at: run.ask_again_at,
+            ask_again_at: reports.iter().filter_map(|one| one.ask_again_at).min(),
             drains: drains(&reports),
             is_provisional,
         },
         reports,
+        deferred,
     }
 }
 
-/// The enforced links that have failed, last first, so that the first has the last word.
+/// The links that have failed, last first, so that the first has the last word.
 fn failures<'a>(links: &'a [Link], reports: &[Report]) -> impl Iterator<Item = (&'a Scope, Why)> {
     let all = links.iter().zip(reports).rev();
-    let enforced = all.filter(|(link, _)| link.mode == Mode::Enforce);
-    enforced.filter_map(|(link, report)| {
+    all.filter_map(|(link, report)| {
         let (policy, error) = (link.name.clone(), report.error.as_ref()?);
         let reason = format!("policy {policy} failed: {error}. Fix or remove it").into();
         Some((&link.scope, Why { policy, reason }))
     })
 }
 
-/// Of the enforced policies. The longest wait for a node counts.
+/// The longest wait for a node counts.
 fn drains(reports: &[Report]) -> BTreeMap<Text, Drain> {
     let mut drains = BTreeMap::<Text, Drain>::new();
-    let enforced = reports.iter().filter(|report| report.mode == Mode::Enforce);
-    for (node, drain) in enforced.flat_map(|report| &report.drains) {
+    for (node, drain) in reports.iter().flat_map(|report| &report.drains) {
         if drains.get(node).is_none_or(|other| other.wait < drain.wait) {
             drains.insert(node.clone(), drain.clone());
         }
@@ -155,23 +143,11 @@ impl Run<'_> {
             answer.retain(|at, _| !proposed[*at].as_ref().is_some_and(Placement::is_closed));
             report.held_closures =
                 rails::guard_closures(links, link, &self.current, &proposed, &mut answer);
+            report.has_spoken = !answer.is_empty();
             for (at, placement) in answer {
-                let before = proposed[at]
-                    .as_ref()
-                    .map_or(self.current[at].as_ref(), Placement::target);
-                if before != placement.target() || placement.is_closed() {
-                    report
-                        .moves
-                        .push((services[at].key.clone(), placement.clone()));
-                }
-                if self.explain {
-                    report
-                        .placements
-                        .insert(services[at].key.clone(), placement.clone());
-                }
-                if link.mode == Mode::Enforce {
-                    proposed[at] = Some(placement);
-                }
+                let service = services[at].key.clone();
+                report.placements.insert(service, placement.clone());
+                proposed[at] = Some(placement);
             }
         }
         proposed
@@ -207,11 +183,10 @@ impl Run<'_> {
 
     /// Links after a failed one still run, so that their reports are of use.
     fn select(
-        &mut self,
+        &self,
         links: &[Link],
         reports: &mut [Report],
         input: &mut SelectInput,
-        placements: &BTreeMap<Text, Placement>,
         pools: Vec<Pool>,
     ) -> Vec<PoolDecision> {
         let undecided = keep(nobody("no policy decided about it"), None);
@@ -220,7 +195,6 @@ impl Run<'_> {
             .map(|pool| unchanged(pool, &undecided))
             .collect();
         let (mut default, mut removals) = (None, None);
-        let mut guarded = proposed.clone();
         for (link, report) in links
             .iter()
             .zip(reports)
@@ -231,14 +205,15 @@ impl Run<'_> {
             let Ok((opinions, ask_again_at)) = answer else {
                 continue;
             };
-            self.ask_again(ask_again_at);
+            report.ask_again_at = ask_again_at.and_then(|at| self.not_too_soon(at));
+            report.has_spoken |= !opinions.is_empty();
             if self.explain {
                 report.verdicts = opinions
                     .iter()
                     .map(|(at, one)| (proposed[*at].pool.id.clone(), one.clone()))
                     .collect();
             }
-            let (mut next, mut held) = (proposed.clone(), BTreeMap::new());
+            let mut next = proposed.clone();
             for (at, opinion) in opinions {
                 opinion.apply(&mut next[at]);
                 if !link.is_default() {
@@ -248,74 +223,21 @@ impl Run<'_> {
                             .unwrap_or_else(|| default_verdicts(self.topology, input, &proposed));
                         Removals::new(self.topology, links, &default)
                     });
-                    held.extend(
-                        removals
-                            .guard(link, at, &proposed[at], &mut next[at])
-                            .map(|found| (at, found)),
-                    );
+                    removals.guard(link, at, &proposed[at], &mut next[at]);
                 }
             }
             if link.is_default() && links.len() > 1 {
                 default = Some(next.clone());
             }
-            let next_guarded = rails::guard_members(self.topology, links, next.clone());
-            let alone = std::slice::from_ref(link);
-            let closed = rails::close_unserved(self.topology, alone, placements, &next_guarded);
-            report
-                .moves
-                .retain(|(service, _)| !closed.contains_key(service));
-            report.moves.extend(closed);
-            let changes = guarded.iter().zip(&next_guarded).enumerate();
-            report.effects = changes
-                .filter_map(|(at, (old, new))| self.effect(link, old, new, held.remove(&at)))
-                .collect();
-            if link.mode == Mode::Enforce {
-                (proposed, guarded) = (next, next_guarded);
-            }
+            proposed = next;
         }
-        guarded
+        proposed
     }
 
     /// Never sooner than the next second, which is the first that a policy can tell from this one.
-    fn ask_again(&mut self, at: Option<i64>) {
+    fn not_too_soon(&self, second: i64) -> Option<Timestamp> {
         let soonest = self.topology.snapshot.now.as_second() + 1;
-        let at = at.and_then(|at| Timestamp::from_second(at.max(soonest)).ok());
-        self.ask_again_at = self.ask_again_at.into_iter().chain(at).min();
-    }
-
-    fn effect(
-        &self,
-        link: &Link,
-        old: &PoolDecision,
-        new: &PoolDecision,
-        because: Option<Text>,
-    ) -> Option<Effect> {
-        let hosts = &self.topology.hosts;
-        let names = |nodes: Vec<u32>| {
-            nodes
-                .into_iter()
-                .map(|at| hosts[at as usize].node.name().clone())
-                .collect()
-        };
-        let (before, after) = (
-            old.wanted_members(hosts.len()),
-            new.wanted_members(hosts.len()),
-        );
-        let own = new
-            .listed
-            .iter()
-            .filter(|(_, verdict)| verdict.why.policy == link.name);
-        let holds: Vec<_> = own
-            .filter_map(|(_, verdict)| verdict.held.as_ref())
-            .collect();
-        let held = holds.len();
-        (held > 0 || before != after).then(|| Effect {
-            pool: new.pool.id.clone(),
-            joins: names(without(&after, &before)),
-            leaves: names(without(&before, &after)),
-            held,
-            held_because: because.or_else(|| holds.first().copied().cloned()),
-        })
+        Timestamp::from_second(second.max(soonest)).ok()
     }
 }
 

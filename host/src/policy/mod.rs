@@ -8,6 +8,7 @@ mod compiler;
 mod component;
 mod evaluation;
 mod flags;
+mod impact;
 mod input;
 pub mod oci;
 mod program;

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use jiff::Timestamp;
+
 use super::{Link, Mode, Opinion, sandbox::Usage};
 use crate::model::{Decision, Drain, Placement, ResourceId, Subject, Text, Why};
 
@@ -10,6 +12,8 @@ pub struct Evaluation {
     pub decision: Decision,
     /// One for each link of the chain, in order.
     pub reports: Vec<Report>,
+    /// By pool, the verdicts that a guard rail holds only until the pool's new members have joined.
+    pub(super) deferred: BTreeMap<ResourceId, Opinion>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -24,17 +28,24 @@ pub struct Report {
     pub memory: usize,
     pub time: Duration,
     pub log: Vec<String>,
-    /// How members differ with this link from the chain before it, after the guard rails.
+    pub ask_again_at: Option<Timestamp>,
+    /// It said something about a Service or a pool.
+    pub(super) has_spoken: bool,
+    /// A policy whose failure freezes some of what this one governs.
+    pub frozen_by: Option<Text>,
+    /// How the whole chain's members differ with this link and without it, after the guard rails.
     pub effects: Vec<Effect>,
     /// The Services, by `namespace/name`, that it places elsewhere, refuses or closes.
     pub moves: Vec<(Text, Placement)>,
+    /// The Services that a guard rail or a limit of Azure keeps it from moving, and why.
+    pub held_moves: Vec<(Text, Text)>,
     /// How many Services a guard rail keeps it from closing, and why.
     pub held_closures: Option<(usize, Text)>,
     /// The Services and nodes that it warns of.
     pub warnings: Vec<(Subject, Why)>,
     /// By name, the nodes that it drains.
     pub drains: BTreeMap<Text, Drain>,
-    /// All that it said about Services. Only `Chain::explain` fills this.
+    /// All that it said about Services.
     pub placements: BTreeMap<Text, Placement>,
     /// All that it said about pools, before any guard rail. Only `Chain::explain` fills this.
     pub verdicts: BTreeMap<ResourceId, Opinion>,
@@ -45,6 +56,9 @@ pub struct Effect {
     pub pool: ResourceId,
     pub joins: Vec<Text>,
     pub leaves: Vec<Text>,
+    /// The members that it sets down by admin state, and those that it puts back in service.
+    pub downs: Vec<Text>,
+    pub ups: Vec<Text>,
     /// How many of its verdicts a guard rail holds.
     pub held: usize,
     pub held_because: Option<Text>,
@@ -94,6 +108,7 @@ impl Report {
 
     pub fn held(&self) -> usize {
         let members: usize = self.effects.iter().map(|effect| effect.held).sum();
-        members + self.held_closures.as_ref().map_or(0, |(count, _)| *count)
+        let closures = self.held_closures.as_ref().map_or(0, |(count, _)| *count);
+        members + self.held_moves.len() + closures
     }
 }

@@ -51,6 +51,9 @@ pub(super) struct PolicyArgs {
     /// Change nothing, and report in the status what the policy would change
     #[arg(long)]
     monitor: bool,
+    /// Monitor it in place of this PoolPolicy, under the name POLICY-next unless --name is given
+    #[arg(long, value_name = "POLICY", value_parser = object_name)]
+    replaces: Option<String>,
     /// Lift guard rails for it: cut-egress, exclude-majority, empty-pool or close-majority
     #[arg(long, value_name = "ALLOWANCE,...", value_delimiter = ',')]
     allow: Vec<String>,
@@ -83,10 +86,14 @@ impl PolicyArgs {
         };
         program.validate(&settings).map_err(refused)?;
         let own_name = || object_name(&program.name.to_lowercase().replace('_', "-"));
-        let name = self
-            .name
+        let next = self.replaces.as_ref().map(|old| format!("{old}-next"));
+        let name = (self.name.or(next))
             .map_or_else(own_name, Ok)
             .map_err(|cause| anyhow!("{cause}; give one with --name"))?;
+        ensure!(
+            self.replaces.as_ref() != Some(&name),
+            "--name and --replaces are both {name}, so applying it would stop enforcing that policy; give another --name"
+        );
         let mut allow = Allowances::default();
         for name in &self.allow {
             allow.grant(name).context("--allow")?;
@@ -96,11 +103,12 @@ impl PolicyArgs {
             sha256: Some(program.digest.trim_start_matches("sha256:").into()),
             settings,
             order: self.order,
-            mode: if self.monitor {
+            mode: if self.monitor || self.replaces.is_some() {
                 Mode::Monitor
             } else {
                 Mode::Enforce
             },
+            replaces: self.replaces,
             allow,
             scope: None,
         };

@@ -1,6 +1,7 @@
 //! The `PoolPolicy` resource. Its doc comments are what `kubectl explain` shows.
 
 mod parts;
+mod record;
 mod status;
 mod store;
 
@@ -37,11 +38,17 @@ pub const DEFAULT_KEY: &str = "policy.wasm";
     printcolumn = r#"{"name":"Joins","type":"integer","jsonPath":".status.changes.joins"}"#,
     printcolumn = r#"{"name":"Leaves","type":"integer","jsonPath":".status.changes.leaves"}"#,
     printcolumn = r#"{"name":"Held","type":"integer","jsonPath":".status.changes.held"}"#,
+    printcolumn = r#"{"name":"Moves","type":"integer","jsonPath":".status.changes.moves"}"#,
+    printcolumn = r#"{"name":"Applied","type":"string","jsonPath":".status.conditions[?(@.type=='Applied')].status"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Digest","type":"string","jsonPath":".status.digest","priority":1}"#,
     printcolumn = r#"{"name":"Last error","type":"string","jsonPath":".status.lastError.message","priority":1}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.replaces) || self.mode == 'monitor'",
+    "message": "replaces needs mode: monitor; to enforce this version, apply it under the name of the policy that it replaces",
+}]))]
 pub struct PoolPolicySpec {
     pub source: Source,
     /// The component's SHA-256, as `sha256sum` or `poolkeeper policy inspect` prints it. No other is loaded.
@@ -59,6 +66,10 @@ pub struct PoolPolicySpec {
     /// `monitor` changes nothing, and reports in the status what `enforce` would change.
     #[serde(default)]
     pub mode: Mode,
+    /// In monitor mode, the policy that this is the next version of. The status then says what the upgrade would change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub replaces: Option<String>,
     /// What this policy may do that a guard rail would otherwise hold back.
     #[serde(default)]
     pub allow: Allowances,

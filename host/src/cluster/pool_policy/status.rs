@@ -14,7 +14,7 @@ pub struct PoolPolicyStatus {
     /// The generation in use. It is older than observedGeneration while the last good version stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub active_generation: Option<i64>,
-    /// Ready: this spec is in use and runs. Frozen: it cannot run, so nothing in its scope is loosened. Held: a guard rail overrides it.
+    /// Ready: this spec is in use and runs. Frozen: it cannot run, so nothing in its scope is loosened. Held: a guard rail overrides it. Applied: Azure has carried out this generation.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -76,7 +76,7 @@ pub struct LastError {
     pub time: Time,
 }
 
-/// What the policy changes, or in monitor mode would change, in the decision of the policies before it.
+/// What the policy changes, or in monitor mode would change, in Azure, compared with the chain without it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Changes {
@@ -84,7 +84,10 @@ pub struct Changes {
     pub joins: i64,
     /// Memberships that it removes, over all pools.
     pub leaves: i64,
-    /// Its verdicts that a guard rail holds back.
+    /// Memberships that it sets down by admin state.
+    #[serde(default)]
+    pub downs: i64,
+    /// Its joins, leaves, moves and closures that a guard rail holds back.
     pub held: i64,
     /// Services that it places elsewhere, refuses or closes.
     pub moves: i64,
@@ -113,4 +116,10 @@ pub struct PoolChange {
     pub joins: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leaves: Vec<String>,
+    /// Members that it sets down by admin state.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub downs: Vec<String>,
+    /// Members that would be down without it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ups: Vec<String>,
 }

@@ -24,7 +24,7 @@ use super::{ConfigMapKey, ObjectName, PoolPolicy, PoolPolicyStatus};
 use crate::cluster::api::{describe, status_code, within};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(20);
-const RETRY: Duration = Duration::from_secs(3);
+pub(super) const RETRY: Duration = Duration::from_secs(3);
 /// Removing the CRD removes its objects first. If it vanishes while it has some, an API server is probably starting.
 const VANISHED_GRACE: Duration = Duration::from_secs(60);
 
@@ -32,8 +32,10 @@ const VANISHED_GRACE: Duration = Duration::from_secs(60);
 pub enum Listing {
     #[default]
     Unknown,
-    /// The CRD is installed, but its objects cannot be read, for this reason.
+    /// The objects cannot be read, for this reason, and one of them may be enforced.
     Unreadable(String),
+    /// They may not be listed, and the record shows that none was enforced.
+    Forbidden,
     /// Empty without the CRD.
     Known(Vec<PoolPolicy>),
 }
@@ -146,12 +148,17 @@ impl Store {
             other => describe(other),
         };
         let complaint = format!("cannot list PoolPolicy objects: {cause}");
-        let is_lasting =
-            matches!(error, kube::Error::SerdeError(_)) || status_code(&error) == Some(403);
-        if is_lasting && !matches!(*listing.borrow(), Listing::Known(_)) {
-            listing.send_replace(Listing::Unreadable(complaint.clone()));
+        if matches!(*listing.borrow(), Listing::Known(_)) {
+            return complaint;
         }
-        complaint
+        match error {
+            kube::Error::SerdeError(_) => {
+                listing.send_replace(Listing::Unreadable(complaint.clone()));
+                complaint
+            }
+            _ if status_code(&error) == Some(403) => self.go_by_record(complaint, listing).await,
+            _ => complaint,
+        }
     }
 
     pub async fn component(&self, source: &ConfigMapKey) -> Result<Vec<u8>> {

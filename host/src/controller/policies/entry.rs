@@ -2,10 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::{
+    assessment::Outstanding,
     fetch::{Fetch, Manifest},
     load::{Attempt, Ended, Failure, Outcome, unloaded},
 };
@@ -23,9 +25,9 @@ const REJECTION_LIFE: Duration = Duration::from_secs(300);
 /// The version that is in the chain.
 pub(super) struct Active {
     pub link: Link,
-    pub order: i32,
     pub generation: i64,
     pub source: Source,
+    pub since: Timestamp,
 }
 
 struct Judgement {
@@ -42,8 +44,14 @@ pub(super) struct Entry {
     /// The version in use, or else the one that an earlier controller used.
     pub last_good: Option<LastGood>,
     pub manifest: Option<Manifest>,
-    /// From the active version's latest run.
+    /// What the active version was last found to change.
     pub report: Option<Report>,
+    /// Why the engine's latest run of the active version failed.
+    pub run_error: Option<String>,
+    /// The generation and the digest that Azure has carried out.
+    applied: Option<(i64, String)>,
+    /// What Azure has yet to do for the active version.
+    pub waits_for: Option<String>,
     /// When to look at the source next. `None` during a look, and when nothing can change.
     due: Option<Instant>,
     judgement: Option<Judgement>,
@@ -59,7 +67,13 @@ impl Entry {
             policy.status.clone().unwrap_or_default(),
         );
         let is_current = status.observed_generation == policy.metadata.generation;
+        let was_applied = (status.conditions.iter())
+            .any(|condition| condition.type_ == "Applied" && condition.status == "True");
+        let applied = status.active_generation.zip(status.digest);
         let mut entry = Self {
+            applied: applied.filter(|_| was_applied),
+            run_error: None,
+            waits_for: None,
             name: policy.name_any(),
             uid: policy.uid().unwrap_or_default(),
             generation: policy.metadata.generation.unwrap_or_default(),
@@ -116,6 +130,30 @@ impl Entry {
 
     pub fn program(&self) -> Option<&Arc<Program>> {
         self.active.as_ref()?.link.program.as_ref().ok()
+    }
+
+    /// The current generation and its digest, if that is the version in use.
+    pub fn version_in_use(&self) -> Option<(i64, String)> {
+        let is_current = self.active.as_ref()?.generation == self.generation;
+        let digest = self.program()?.digest.clone();
+        is_current.then_some((self.generation, digest))
+    }
+
+    pub fn is_applied(&self) -> bool {
+        self.applied.is_some() && self.applied == self.version_in_use()
+    }
+
+    /// Once applied, a version stays so, whatever nodes come and go.
+    pub fn take_assessment(&mut self, report: Report, outstanding: Option<&[Outstanding]>) {
+        if let (Some(active), Some(outstanding)) = (&self.active, outstanding) {
+            let is_blocked = active.link.is_enforced()
+                && (report.error.is_some() || report.frozen_by.is_some() || report.held() > 0);
+            self.waits_for = Outstanding::summary(outstanding, &self.name, active.since);
+            if self.waits_for.is_none() && !is_blocked {
+                self.applied = self.version_in_use();
+            }
+        }
+        self.report = Some(report);
     }
 
     pub fn failure(&self) -> Option<&Failure> {
@@ -190,6 +228,7 @@ impl Entry {
                     rejection: None,
                 });
                 self.activate(link);
+                (self.run_error, self.waits_for) = (None, None);
                 self.last_good = self.program().map(|program| LastGood {
                     generation: self.generation,
                     spec: serde_json::to_string(&self.spec).unwrap_or_default(),
@@ -234,9 +273,9 @@ impl Entry {
             .map(|program| program.digest.clone());
         self.active = Some(Active {
             link,
-            order: spec.order,
             generation,
             source: spec.source,
+            since: Timestamp::now(),
         });
         self.obey_monitor_mode();
         self.judgement = digest.filter(|_| is_current).map(|digest| Judgement {
@@ -248,13 +287,11 @@ impl Entry {
     }
 
     fn activate(&mut self, link: Link) {
-        let (order, generation, source) =
-            (self.spec.order, self.generation, self.spec.source.clone());
         self.active = Some(Active {
             link,
-            order,
-            generation,
-            source,
+            generation: self.generation,
+            source: self.spec.source.clone(),
+            since: Timestamp::now(),
         });
     }
 

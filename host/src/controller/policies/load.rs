@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     cluster::pool_policy::{LastGood, PoolPolicySpec, Store},
+    controller::decider::count_run,
     model::{Snapshot, Topology},
     policy::{
         Chain, Link, Program, Report,
@@ -190,10 +191,10 @@ impl Trial {
                 .chain(self.after)
                 .collect(),
         );
-        chain
-            .evaluate(&Topology::new(&self.snapshot))
-            .reports
-            .swap_remove(position)
+        let topology = Topology::new(&self.snapshot);
+        let report = chain.report_on(position, &chain.run(&topology), &topology);
+        count_run(&report);
+        report
     }
 }
 
@@ -207,6 +208,6 @@ pub fn unloaded(name: &str, spec: &PoolPolicySpec, cause: String) -> Link {
         allow: spec.allow,
         scope: spec.scope.clone().unwrap_or_default(),
         order: Some(spec.order),
-        replaces: None,
+        replaces: spec.replaces.as_deref().map(Into::into),
     }
 }

@@ -1,8 +1,10 @@
 //! Keeps the engine's chain in step with the cluster's `PoolPolicy` objects, and their status in step with the chain.
 
+mod assessment;
 mod entry;
 mod fetch;
 mod load;
+mod news;
 mod reporter;
 mod roster;
 mod standby;
@@ -10,7 +12,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::{
@@ -25,6 +27,7 @@ use tokio::{
 };
 
 use self::{
+    assessment::Assessment,
     entry::Entry,
     fetch::{Content, Fetch},
     load::Trial,
@@ -58,16 +61,13 @@ pub async fn read_once(client: &Client) -> anyhow::Result<Vec<Link>> {
         }
         let cause = entry.failure().map(|failure| failure.message.clone());
         match entry.active {
-            Some(active) => (active.order, active.link),
-            None => (
-                policy.spec.order,
-                unloaded(&policy.name_any(), &policy.spec, cause.unwrap_or_default()),
-            ),
+            Some(active) => active.link,
+            None => unloaded(&policy.name_any(), &policy.spec, cause.unwrap_or_default()),
         }
     });
     let mut links = join_all(links).await;
-    links.sort_by_key(|(order, _)| *order);
-    Ok(links.into_iter().map(|(_, link)| link).collect())
+    links.sort_by(|one, other| one.rank().cmp(&other.rank()));
+    Ok(links)
 }
 
 /// The component that a spec's source holds now. Writes nothing.
@@ -85,7 +85,8 @@ pub async fn fetch_once(client: &Client, spec: &PoolPolicySpec) -> anyhow::Resul
     }
 }
 
-/// Publishes the chain of `from_flags` followed by the cluster's policies, until the engine ends.
+/// Publishes the chain of `from_flags` followed by the cluster's policies, until the engine ends. In shadow mode
+/// it writes nothing.
 pub async fn run(
     client: Client,
     from_flags: Chain,
@@ -96,9 +97,14 @@ pub async fn run(
     let store = Store::new(client.clone());
     let (listing, listed) = watch::channel(Listing::Unknown);
     let (statuses, to_write) = watch::channel(Statuses::new());
+    let to_record = listed.clone();
+    let every_write = async {
+        let report = reporter::report(&store, Recorder::new(client), to_write);
+        tokio::join!(report, store.keep_record(to_record));
+    };
     tokio::select! {
         () = store.watch(listing) => {}
-        () = reporter::report(&store, Recorder::new(client), to_write), if !shadow => {}
+        () = every_write, if !shadow => {}
         () = keep(&store, Roster::new(from_flags), listed, &engine, chains, statuses) => {}
     }
 }
@@ -112,6 +118,13 @@ async fn keep(
     statuses: watch::Sender<Statuses>,
 ) {
     let (mut decided, mut attempts) = (engine.decided(), FuturesUnordered::new());
+    let awaits_azure = watch::Sender::new(false);
+    let (assessments, mut assessed) = watch::channel(None::<Assessment>);
+    let mut assessing = pin!(assessment::run(
+        engine,
+        awaits_azure.subscribe(),
+        assessments
+    ));
     let patience_ends = Instant::now() + START_PATIENCE;
     loop {
         // Until the engine has decided once, it has no picture of the cluster to try a policy on.
@@ -137,6 +150,8 @@ async fn keep(
         let is_waiting =
             chains.borrow().is_none() && Instant::now() < patience_ends && roster.awaits_enforced();
         if !is_waiting {
+            let awaits = roster.awaits_azure();
+            awaits_azure.send_if_modified(|old| std::mem::replace(old, awaits) != awaits);
             if let Some(chain) = roster.changed_chain() {
                 chains.send_replace(Some(chain));
             }
@@ -158,7 +173,13 @@ async fn keep(
             }
             changed = decided.changed() => {
                 let Some(latest) = changed.ok().and_then(|()| decided.borrow_and_update().clone()) else { return };
-                roster.take_reports(&latest.chain, &latest.reports);
+                roster.take_run(&latest.chain, &latest.reports);
+            }
+            () = &mut assessing => return,
+            Ok(()) = assessed.changed() => {
+                if let Some(assessment) = &*assessed.borrow_and_update() {
+                    roster.take_assessment(assessment);
+                }
             }
             () = sleep_until(wake.unwrap_or(patience_ends)), if wake.is_some() => {}
         }

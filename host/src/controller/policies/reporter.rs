@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use tokio::{sync::watch, time::sleep};
 
+use super::news;
 use crate::{
     cluster::{
         Recorder,
@@ -24,6 +25,10 @@ pub(super) type Statuses = BTreeMap<(String, String), Wanted>;
 #[derive(Clone)]
 pub(super) struct Wanted {
     pub status: PoolPolicyStatus,
+    /// The status that an earlier leader left, whose news has been told.
+    pub found: Arc<PoolPolicyStatus>,
+    /// The field manager that last wrote to the spec.
+    pub manager: Option<String>,
     /// The one in use, which the status names as the last good version.
     pub program: Option<Arc<Program>>,
     pub is_built_in: bool,
@@ -55,19 +60,17 @@ pub(super) async fn report(
     let mut written = BTreeMap::<_, Written>::new();
     loop {
         let statuses = wanted.borrow_and_update().clone();
-        written.retain(|object, _| statuses.contains_key(object));
+        for (object, gone) in written.extract_if(.., |object, _| !statuses.contains_key(object)) {
+            let message = news::of_removal(gone.status.as_ref());
+            tell(&recorder, &object, false, "PolicyRemoved", message);
+        }
         let mut failed = false;
-        for ((name, uid), wanted) in statuses {
-            let written = written.entry((name.clone(), uid.clone())).or_default();
-            let tell = |warning, reason, message: String| {
-                if warning {
-                    tracing::warn!(policy = name, "{message}");
-                } else {
-                    tracing::info!(policy = name, "{message}");
-                }
-                recorder.record(reference(&name, &uid), warning, reason, message);
-            };
-            if let Err(error) = written.update(store, (&name, &uid), wanted, tell).await {
+        for (object, wanted) in statuses {
+            let (name, uid) = &object;
+            let written = written.entry(object.clone()).or_default();
+            let tell =
+                |warning, reason, message| tell(&recorder, &object, warning, reason, message);
+            if let Err(error) = written.update(store, (name, uid), wanted, tell).await {
                 tracing::warn!(
                     policy = name,
                     "cannot write the PoolPolicy's status: {error:#}"
@@ -94,6 +97,8 @@ impl Written {
     ) -> anyhow::Result<()> {
         let Wanted {
             mut status,
+            found,
+            manager,
             program,
             is_built_in,
         } = wanted;
@@ -119,7 +124,8 @@ impl Written {
         self.complaint = complaint;
         if self.status.as_ref() != Some(&status) {
             store.write_status(name, policy_uid, &status).await?;
-            for (warning, reason, message) in news(self.status.as_ref(), &status) {
+            let old = self.status.as_ref().unwrap_or(&found);
+            for (warning, reason, message) in news::of_status(old, &status, manager.as_deref()) {
                 tell(warning, reason, message);
             }
             self.status = Some(status);
@@ -136,39 +142,19 @@ impl Written {
     }
 }
 
-/// Each event that a change of status deserves: whether it is a Warning, its reason and its message.
-fn news(
-    old: Option<&PoolPolicyStatus>,
-    new: &PoolPolicyStatus,
-) -> Vec<(bool, &'static str, String)> {
-    let same_version = old.filter(|old| {
-        old.digest == new.digest && old.observed_generation == new.observed_generation
-    });
-    let known = same_version.map_or(&[][..], |old| &old.conditions);
-    let fresh = (new.conditions.iter()).filter(|new| {
-        !known
-            .iter()
-            .any(|old| old.type_ == new.type_ && old.reason == new.reason)
-    });
-    let event =
-        fresh.filter_map(
-            |condition| match (&*condition.type_, condition.status == "True") {
-                ("Ready", true) => {
-                    let (component, digest) = new.component.as_ref().zip(new.digest.as_ref())?;
-                    Some((
-                        false,
-                        "PolicyLoaded",
-                        format!("{} with {component} ({digest})", condition.reason),
-                    ))
-                }
-                ("Ready", false) if condition.reason != "Loading" => {
-                    Some((true, "PolicyFailed", condition.message.clone()))
-                }
-                ("Held", true) => Some((true, "MembershipHeld", condition.message.clone())),
-                _ => None,
-            },
-        );
-    event.collect()
+fn tell(
+    recorder: &Recorder,
+    (name, uid): &(String, String),
+    warning: bool,
+    reason: &'static str,
+    message: String,
+) {
+    if warning {
+        tracing::warn!(policy = name, "{message}");
+    } else {
+        tracing::info!(policy = name, "{message}");
+    }
+    recorder.record(reference(name, uid), warning, reason, message);
 }
 
 fn reference(name: &str, uid: &str) -> ObjectReference {

@@ -8,8 +8,9 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::{
+    assessment::Assessment,
     entry::Entry,
-    load::{Attempt, Ended},
+    load::{Attempt, Ended, unloaded},
     reporter::{Statuses, Wanted},
     status::describe,
 };
@@ -27,6 +28,10 @@ type Neighbours = (Vec<Link>, Vec<Link>);
 struct Slot {
     entry: Entry,
     status: PoolPolicyStatus,
+    /// The status that the object had when it was first listed.
+    found: Arc<PoolPolicyStatus>,
+    /// The field manager that last wrote to the spec.
+    manager: Option<String>,
     attempt: Option<Running>,
 }
 
@@ -39,12 +44,19 @@ impl Drop for Running {
     }
 }
 
+/// A [`Listing`] without its objects.
+#[derive(PartialEq)]
+enum Objects {
+    Unknown,
+    Unreadable(String),
+    Forbidden,
+    Listed,
+}
+
 pub(super) struct Roster {
     from_flags: Chain,
     slots: BTreeMap<Key, Slot>,
-    listed: bool,
-    /// Why the objects cannot be listed, while they never have been.
-    unreadable: Option<String>,
+    objects: Objects,
     /// `None` once it is out of date.
     chain: Option<Arc<Chain>>,
 }
@@ -54,23 +66,22 @@ impl Roster {
         Self {
             from_flags,
             slots: BTreeMap::new(),
-            listed: false,
-            unreadable: None,
+            objects: Objects::Unknown,
             chain: None,
         }
     }
 
     pub fn take_listing(&mut self, listing: &Listing) {
-        let changed = match listing {
-            Listing::Unknown => false,
-            Listing::Unreadable(cause) => {
-                self.unreadable.replace(cause.clone()).as_ref() != Some(cause)
-            }
-            Listing::Known(policies) => {
-                self.take_policies(policies) | self.unreadable.take().is_some()
-            }
+        let (objects, changed) = match listing {
+            Listing::Unknown => return,
+            Listing::Unreadable(cause) => (Objects::Unreadable(cause.clone()), false),
+            Listing::Forbidden => (Objects::Forbidden, false),
+            Listing::Known(policies) => (Objects::Listed, self.take_policies(policies)),
         };
-        self.chain.take_if(|_| changed);
+        if changed || objects != self.objects {
+            self.chain = None;
+        }
+        self.objects = objects;
     }
 
     fn take_policies(&mut self, policies: &[PoolPolicy]) -> bool {
@@ -79,7 +90,9 @@ impl Roster {
             let key = (policy.name_any(), policy.uid().unwrap_or_default());
             let generation = policy.metadata.generation.unwrap_or_default();
             let mut slot = gone.remove(&key).unwrap_or_else(|| Slot {
-                entry: Entry::new(policy, !self.listed),
+                entry: Entry::new(policy, self.objects != Objects::Listed),
+                found: policy.status.clone().unwrap_or_default().into(),
+                manager: None,
                 status: policy.status.clone().unwrap_or_default(),
                 attempt: None,
             });
@@ -87,31 +100,32 @@ impl Roster {
                 slot.attempt = None;
                 changed |= slot.entry.respecify(generation, policy.spec.clone());
             }
+            slot.manager = last_manager(policy);
             self.slots.insert(key, slot);
         }
-        self.listed = true;
         changed || gone.values().any(|slot| slot.entry.active.is_some())
     }
 
-    /// The active links in the order in which they run, each after its rank.
-    fn active(&self) -> Vec<((i32, &Key), &Link)> {
-        let ranked = self.slots.iter().filter_map(|(key, slot)| {
-            slot.entry
-                .active
-                .as_ref()
-                .map(|active| ((active.order, key), &active.link))
-        });
-        let mut ranked: Vec<_> = ranked.collect();
-        ranked.sort_by_key(|(rank, _)| *rank);
-        ranked
+    /// The active links in the order in which they run.
+    fn active(&self) -> Vec<(&Key, &Link)> {
+        let mut links = Vec::new();
+        for (key, slot) in &self.slots {
+            links.extend(slot.entry.active.as_ref().map(|active| (key, &active.link)));
+        }
+        links.sort_by_key(|(_, link)| link.rank());
+        links
     }
 
     /// The chain, if there is one and it has not been given out before.
     pub fn changed_chain(&mut self) -> Option<Arc<Chain>> {
-        if self.chain.is_some() || !(self.listed || self.unreadable.is_some()) {
+        if self.chain.is_some() || self.objects == Objects::Unknown {
             return None;
         }
-        let unreadable = self.unreadable.clone().map(|cause| Link {
+        let unreadable = match &self.objects {
+            Objects::Unreadable(cause) => Some(cause.clone()),
+            _ => None,
+        };
+        let unreadable = unreadable.map(|cause| Link {
             name: "poolpolicies".into(),
             program: Err(cause),
             settings: Default::default(),
@@ -140,7 +154,7 @@ impl Roster {
             .iter()
             .filter(|(_, slot)| slot.entry.due().is_some_and(|due| due <= now));
         let due: Vec<_> = due
-            .map(|(key, slot)| (key.clone(), self.neighbours(key, slot.entry.spec.order)))
+            .map(|(key, slot)| (key.clone(), self.neighbours(key, &slot.entry)))
             .collect();
         let begin = |(key, neighbours)| {
             let (slot, (handle, registration)) =
@@ -151,19 +165,14 @@ impl Roster {
         due.into_iter().filter_map(begin).collect()
     }
 
-    fn neighbours(&self, key: &Key, order: i32) -> Neighbours {
+    fn neighbours(&self, key: &Key, entry: &Entry) -> Neighbours {
+        let candidate = unloaded(&key.0, &entry.spec, String::new());
         let (mut before, mut after) = (self.from_flags.links().to_vec(), Vec::new());
-        for (rank, link) in self
-            .active()
-            .into_iter()
-            .filter(|((_, other), _)| *other != key)
-        {
-            if rank < (order, key) {
-                &mut before
-            } else {
-                &mut after
+        for (_, link) in self.active().into_iter().filter(|(other, _)| *other != key) {
+            match link.rank() < candidate.rank() {
+                true => before.push(link.clone()),
+                false => after.push(link.clone()),
             }
-            .push(link.clone());
         }
         (before, after)
     }
@@ -178,39 +187,52 @@ impl Roster {
         }
     }
 
-    pub fn take_reports(&mut self, chain: &Arc<Chain>, reports: &[Report]) {
-        let frozen = reports
-            .iter()
-            .filter(|report| report.mode == Mode::Enforce && report.error.is_some());
+    /// Takes in how the engine's own run went, which decides what is frozen.
+    pub fn take_run(&mut self, chain: &Arc<Chain>, reports: &[Report]) {
+        let frozen = reports.iter().filter(|report| report.error.is_some());
         metrics().set_frozen_by(frozen.map(|report| &*report.name));
-        if self
-            .chain
-            .as_ref()
-            .is_some_and(|current| Arc::ptr_eq(current, chain))
-        {
-            let keys: Vec<Key> = self
-                .active()
-                .into_iter()
-                .map(|((_, key), _)| key.clone())
-                .collect();
-            for (key, report) in keys
-                .into_iter()
-                .zip(reports.iter().skip(self.from_flags.links().len()))
-            {
-                self.slots
-                    .entry(key)
-                    .and_modify(|slot| slot.entry.report = Some(report.clone()));
+        self.with_reports(chain, reports, |entry, report| {
+            entry.run_error.clone_from(&report.error);
+        });
+    }
+
+    pub fn take_assessment(&mut self, assessment: &Assessment) {
+        self.with_reports(&assessment.chain, &assessment.reports, |entry, report| {
+            entry.take_assessment(report.clone(), assessment.outstanding.as_deref());
+        });
+    }
+
+    /// Pairs each active entry with its report, unless the reports are about an earlier chain.
+    fn with_reports(
+        &mut self,
+        chain: &Arc<Chain>,
+        reports: &[Report],
+        take: impl Fn(&mut Entry, &Report),
+    ) {
+        if !(self.chain.as_ref()).is_some_and(|current| Arc::ptr_eq(current, chain)) {
+            return;
+        }
+        let keys = Vec::from_iter(self.active().into_iter().map(|(key, _)| key.clone()));
+        for (key, report) in keys.iter().zip(&reports[self.from_flags.links().len()..]) {
+            if let Some(slot) = self.slots.get_mut(key) {
+                take(&mut slot.entry, report);
             }
         }
     }
 
     pub fn statuses(&mut self) -> Statuses {
         let now = Timestamp::now();
+        let own = self.active().into_iter().map(|(_, link)| link);
+        let links = self.from_flags.links().iter().chain(own);
+        let enforced = links.filter(|link| link.is_enforced());
+        let enforced = Vec::from_iter(enforced.map(|link| link.name.clone()));
         let refresh = |(key, slot): (&Key, &mut Slot)| {
-            slot.status = describe(&slot.entry, &slot.status, now);
+            slot.status = describe(&slot.entry, &enforced, &slot.status, now);
             let source = slot.entry.active.as_ref().map(|active| &active.source);
             let wanted = Wanted {
                 status: slot.status.clone(),
+                found: slot.found.clone(),
+                manager: slot.manager.clone(),
                 program: slot.entry.program().cloned(),
                 is_built_in: source.is_some_and(|source| source.builtin.is_some()),
             };
@@ -230,12 +252,24 @@ impl Roster {
     }
 
     pub fn not_loaded(&self) -> usize {
+        let failing = self.entries().filter(|entry| entry.failure().is_some());
+        failing.count() + usize::from(self.objects == Objects::Forbidden)
+    }
+
+    /// Whether some policy in use has yet to be applied.
+    pub fn awaits_azure(&self) -> bool {
         self.entries()
-            .filter(|entry| entry.failure().is_some())
-            .count()
+            .any(|entry| entry.version_in_use().is_some() && !entry.is_applied())
     }
 
     pub fn next_due(&self) -> Option<Instant> {
         self.entries().filter_map(Entry::due).min()
     }
+}
+
+fn last_manager(policy: &PoolPolicy) -> Option<String> {
+    let of_spec = policy.managed_fields().iter().filter(|entry| {
+        (entry.fields_v1.as_ref()).is_some_and(|fields| fields.0.get("f:spec").is_some())
+    });
+    of_spec.max_by_key(|entry| &entry.time)?.manager.clone()
 }

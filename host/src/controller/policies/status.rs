@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use super::entry::Entry;
 use crate::{
     cluster::pool_policy::{Changes, LastError, PoolChange, PoolPolicyStatus, Revision},
-    model::Placement,
+    model::{Placement, Text},
     policy::{Mode, Report},
 };
 
@@ -15,112 +15,157 @@ const EXAMPLES: usize = 20;
 const REVISIONS: usize = 10;
 const LONGEST_MESSAGE: usize = 2000;
 
-/// Times are carried over from `old` for whatever is still so.
-pub(super) fn describe(entry: &Entry, old: &PoolPolicyStatus, now: Timestamp) -> PoolPolicyStatus {
-    let active = entry.active.as_ref();
-    let program = entry.program();
-    let report = entry.report.as_ref().filter(|_| program.is_some());
-    let run_error = report.and_then(|report| report.error.as_deref());
-    let enforced = active.is_some_and(|active| active.link.mode == Mode::Enforce);
-    let frozen = enforced && (program.is_none() || run_error.is_some());
-    let problem = (entry
-        .failure()
-        .map(|failure| (failure.reason, &*failure.message)))
-    .or(run_error.map(|error| ("RunFailed", error)))
-    .map(|(reason, message)| {
-        (
-            reason,
-            message.chars().take(LONGEST_MESSAGE).collect::<String>(),
-        )
-    });
+/// Whether a condition holds, its reason and its message.
+type State = (bool, &'static str, String);
 
-    let condition = |kind: &str, holds: bool, reason: &str, message: String| {
-        let status = if holds { "True" } else { "False" };
-        let before = old
-            .conditions
-            .iter()
-            .find(|old| old.type_ == kind && old.status == status);
-        Condition {
-            type_: kind.into(),
-            status: status.into(),
-            reason: reason.into(),
-            message,
-            observed_generation: Some(entry.generation),
-            last_transition_time: before
-                .map_or(Time(now), |before| before.last_transition_time.clone()),
-        }
+/// Times are carried over from `old` for whatever is still so. `enforced` names the chain's enforced links.
+pub(super) fn describe(
+    entry: &Entry,
+    enforced: &[Text],
+    old: &PoolPolicyStatus,
+    now: Timestamp,
+) -> PoolPolicyStatus {
+    let (active, program) = (entry.active.as_ref(), entry.program());
+    let report = entry.report.as_ref().filter(|_| program.is_some());
+    let is_enforced = active.is_some_and(|active| active.link.is_enforced());
+    let run_error = match is_enforced {
+        true => entry.run_error.as_ref().filter(|_| program.is_some()),
+        false => report.and_then(|report| report.error.as_ref()),
     };
+    let is_frozen = is_enforced && (program.is_none() || run_error.is_some());
+    let run_problem = run_error
+        .map(|error| ("RunFailed", shortened(error)))
+        .or_else(|| nothing_to_replace(entry, enforced));
+    let problem = match entry.failure() {
+        Some(failure) => Some((failure.reason, shortened(&failure.message))),
+        None => run_problem.clone(),
+    };
+    let report = report.filter(|report| run_problem.is_none() && report.error.is_none());
+
     let ready = match &problem {
-        _ if entry.is_loading() => condition("Ready", false, "Loading", String::new()),
+        _ if entry.is_loading() => (false, "Loading", String::new()),
         Some((reason, message)) => {
-            let consequence = match entry.spec.mode {
-                _ if frozen => {
-                    "What it governs is frozen until it is fixed, deleted or set to monitor"
-                }
-                Mode::Monitor => "It changes nothing, being in monitor mode",
-                Mode::Enforce if program.is_some() => "The last good version stays in use",
-                Mode::Enforce => {
-                    "It is not in use, and would freeze what it governs after a restart"
-                }
-            };
-            condition(
-                "Ready",
-                false,
-                reason,
-                format!("{}. {consequence}.", message.trim_end_matches('.')),
-            )
+            let (cause, effect) = (message.trim_end_matches('.'), consequence(entry, is_frozen));
+            (false, *reason, format!("{cause}. {effect}."))
         }
-        None => condition(
-            "Ready",
-            true,
-            if enforced { "Enforcing" } else { "Monitoring" },
-            String::new(),
-        ),
+        None if is_enforced => (true, "Enforcing", String::new()),
+        None => (true, "Monitoring", String::new()),
     };
-    let frozen = match (frozen, run_error) {
-        (false, _) => condition("Frozen", false, "NotFrozen", String::new()),
-        (true, None) => condition("Frozen", true, "NotLoaded", String::new()),
-        (true, Some(error)) => condition(
-            "Frozen",
-            true,
-            "RunFailed",
-            error.chars().take(LONGEST_MESSAGE).collect(),
-        ),
+    let frozen = match (is_frozen, run_error) {
+        (false, _) => (false, "NotFrozen", String::new()),
+        (true, None) => (true, "NotLoaded", String::new()),
+        (true, Some(error)) => (true, "RunFailed", shortened(error)),
     };
     let held = match report.and_then(why_held) {
-        Some(message) => condition("Held", true, "GuardRail", message),
-        None => condition("Held", false, "NothingHeld", String::new()),
+        Some(message) => (true, "GuardRail", shortened(&message)),
+        None => (false, "NothingHeld", String::new()),
     };
-
-    let earlier = old
-        .last_error
-        .clone()
-        .filter(|_| old.observed_generation == Some(entry.generation));
-    let last_error = match problem.filter(|_| !entry.is_loading()) {
-        Some((_, message))
-            if earlier
-                .as_ref()
-                .is_none_or(|earlier| earlier.message != message) =>
-        {
-            Some(LastError {
-                message,
-                time: Time(now),
-            })
-        }
-        _ => earlier,
-    };
-    PoolPolicyStatus {
+    let applied = applied(entry, is_frozen, report.filter(|_| is_enforced));
+    let states = [
+        ("Ready", ready),
+        ("Frozen", frozen),
+        ("Held", held),
+        ("Applied", applied),
+    ];
+    let condition = |(kind, state)| condition(kind, state, entry.generation, old, now);
+    let problem = problem.filter(|_| !entry.is_loading());
+    let mut status = PoolPolicyStatus {
         observed_generation: Some(entry.generation),
         active_generation: program.and(active).map(|active| active.generation),
-        conditions: vec![ready, frozen, held],
+        conditions: states.map(condition).into(),
         digest: program.map(|program| program.digest.clone()),
         component: program.map(|program| format!("{} {}", program.name, program.version)),
         resolved: entry.manifest.as_ref().map(|known| known.digest.clone()),
         history: history(entry, &old.history, now),
         last_good: entry.last_good.clone(),
-        last_error,
-        changes: report.filter(|_| run_error.is_none()).map(changes),
+        last_error: last_error(problem.map(|(_, message)| message), entry, old, now),
+        changes: report.map(changes),
+    };
+    // After a restart, what the last leader found stands until the first assessment.
+    let version = old.observed_generation.zip(old.digest.clone());
+    if entry.report.is_none() && version.is_some() && version == entry.version_in_use() {
+        status.changes.clone_from(&old.changes);
+        let is_held = |condition: &Condition| condition.type_ == "Held";
+        let held = status.conditions.iter_mut().find(|new| is_held(new));
+        if let Some((new, old)) = held.zip(old.conditions.iter().find(|old| is_held(old))) {
+            new.clone_from(old);
+        }
     }
+    status
+}
+
+fn shortened(message: &str) -> String {
+    message.chars().take(LONGEST_MESSAGE).collect()
+}
+
+/// With a misspelt name, the report would be about running beside the old version.
+fn nothing_to_replace(entry: &Entry, enforced: &[Text]) -> Option<(&'static str, String)> {
+    let name = entry.active.as_ref()?.link.replaces.as_ref()?;
+    let message = format!(
+        "spec.replaces names {name}, which is not an enforced policy; give one of {}, or remove the field",
+        enforced.join(", ")
+    );
+    (!enforced.contains(name)).then(|| ("NothingToReplace", shortened(&message)))
+}
+
+fn consequence(entry: &Entry, is_frozen: bool) -> &'static str {
+    match entry.spec.mode {
+        _ if is_frozen => "What it governs is frozen until it is fixed, deleted or set to monitor",
+        Mode::Monitor => "It changes nothing, being in monitor mode",
+        Mode::Enforce if entry.program().is_some() => "The last good version stays in use",
+        Mode::Enforce => "It is not in use, and would freeze what it governs after a restart",
+    }
+}
+
+/// `enforced` is the policy's report, unless it only monitors.
+fn applied(entry: &Entry, is_frozen: bool, enforced: Option<&Report>) -> State {
+    if entry.version_in_use().is_none() || is_frozen {
+        return (false, "NotInUse", "See the condition Ready.".into());
+    }
+    if entry.is_applied() {
+        return (true, "Applied", String::new());
+    }
+    if let Some(other) = enforced.and_then(|report| report.frozen_by.as_ref()) {
+        let message = format!("Policy {other} has failed, which freezes what this one governs.");
+        return (false, "Frozen", message);
+    }
+    match (&entry.waits_for, enforced.and_then(why_held)) {
+        (None, Some(cause)) => (false, "Held", shortened(&cause)),
+        (work, _) => (false, "Applying", shortened(work.as_deref().unwrap_or(""))),
+    }
+}
+
+fn condition(
+    kind: &str,
+    (holds, reason, message): State,
+    generation: i64,
+    old: &PoolPolicyStatus,
+    now: Timestamp,
+) -> Condition {
+    let status = if holds { "True" } else { "False" };
+    let before = (old.conditions.iter()).find(|old| old.type_ == kind && old.status == status);
+    Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        observed_generation: Some(generation),
+        last_transition_time: before.map_or(Time(now), |old| old.last_transition_time.clone()),
+    }
+}
+
+fn last_error(
+    problem: Option<String>,
+    entry: &Entry,
+    old: &PoolPolicyStatus,
+    now: Timestamp,
+) -> Option<LastError> {
+    let is_same_spec = old.observed_generation == Some(entry.generation);
+    let earlier = old.last_error.clone().filter(|_| is_same_spec);
+    let is_new = |message: &String| earlier.as_ref().is_none_or(|old| old.message != *message);
+    let time = Time(now);
+    let new = problem.filter(is_new);
+    new.map(|message| LastError { message, time }).or(earlier)
 }
 
 /// One entry for each component, so that changes of settings push none out.
@@ -151,7 +196,10 @@ fn why_held(report: &Report) -> Option<String> {
             effect.held_because.as_ref()?
         ))
     });
-    of_members.or_else(|| Some(report.held_closures.as_ref()?.1.to_string()))
+    let of_moves = report.held_moves.first();
+    let of_moves = of_moves.map(|(service, cause)| format!("Service {service}: {cause}"));
+    let of_closures = report.held_closures.as_ref();
+    (of_moves.or(of_members)).or(of_closures.map(|(_, cause)| cause.to_string()))
 }
 
 fn changes(report: &Report) -> Changes {
@@ -162,10 +210,10 @@ fn changes(report: &Report) -> Changes {
             .map(ToString::to_string)
             .collect()
     };
-    let changed = report
-        .effects
-        .iter()
-        .filter(|effect| !effect.joins.is_empty() || !effect.leaves.is_empty());
+    let changed = report.effects.iter().filter(|effect| {
+        let lists = [&effect.joins, &effect.leaves, &effect.downs, &effect.ups];
+        lists.iter().any(|nodes| !nodes.is_empty())
+    });
     let services = |is_chosen: fn(&Placement) -> bool| {
         let chosen = report
             .moves
@@ -180,6 +228,11 @@ fn changes(report: &Report) -> Changes {
     Changes {
         joins: report.joins() as i64,
         leaves: report.leaves() as i64,
+        downs: report
+            .effects
+            .iter()
+            .map(|one| one.downs.len() as i64)
+            .sum(),
         held: report.held() as i64,
         moves: report.moves.len() as i64,
         pools: (changed.take(EXAMPLES))
@@ -187,6 +240,8 @@ fn changes(report: &Report) -> Changes {
                 name: effect.pool.short_name(),
                 joins: first(&effect.joins),
                 leaves: first(&effect.leaves),
+                downs: first(&effect.downs),
+                ups: first(&effect.ups),
             })
             .collect(),
         services: services(|_| true),

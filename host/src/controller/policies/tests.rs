@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, advance};
 
 use super::{
-    load::{Attempt, Failure, Outcome},
+    load::{Attempt, Failure, Outcome, unloaded},
     roster::Roster,
 };
 use crate::{
@@ -32,8 +32,8 @@ fn end_attempts(roster: &mut Roster, outcome: impl Fn(Link) -> Outcome) -> Vec<O
     let attempts = roster.begin_due();
     let end = |(key, attempt, ..): (_, Attempt, _, _)| {
         let link = Link {
-            mode: attempt.fetch.spec.mode,
-            ..Link::new(&*attempt.name, Program::built_in("default").unwrap())
+            program: Ok(Program::built_in("default").unwrap()),
+            ..unloaded(&attempt.name, &attempt.fetch.spec, String::new())
         };
         roster.finish(&key, (outcome(link), None));
         attempt.fetch.judged
@@ -93,6 +93,26 @@ fn there_is_no_chain_before_the_first_listing() {
     assert_eq!(new_chain(&mut roster).unwrap(), "poolpolicies!");
     roster.take_listing(&Listing::Known(vec![policy("a", 1, json!({}))]));
     assert_eq!(new_chain(&mut roster).unwrap(), "a!");
+}
+
+#[test]
+fn with_no_enforced_policy_on_record_a_missing_right_freezes_nothing() {
+    let mut roster = Roster::new(Chain::new(Vec::new()));
+    roster.take_listing(&Listing::Forbidden);
+    assert_eq!(new_chain(&mut roster).unwrap(), "");
+    assert_eq!(roster.not_loaded(), 1);
+    roster.take_listing(&Listing::Known(Vec::new()));
+    assert_eq!(roster.not_loaded(), 0);
+}
+
+#[test]
+fn a_next_version_runs_where_it_would_under_the_old_name() {
+    let next = policy("z", 1, json!({"mode": "monitor", "replaces": "a"}));
+    let mut roster = started_with(&[policy("b", 1, json!({})), next]);
+    end_attempts(&mut roster, accepted);
+    assert_eq!(new_chain(&mut roster).unwrap(), "z? b");
+    let status = roster.statuses().pop_last().unwrap().1.status;
+    assert_eq!(status.conditions[0].reason, "NothingToReplace");
 }
 
 #[test]

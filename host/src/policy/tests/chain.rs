@@ -30,6 +30,35 @@ fn a_monitored_policy_reports_what_it_would_do_and_does_nothing() {
 }
 
 #[test]
+fn a_leave_that_only_waits_for_a_join_is_not_held() {
+    let fleet = Fleet::new(4)
+        .service("web")
+        .serving([0], false)
+        .label(0, "spot");
+    let outcome = fleet.run(vec![built_in("selector", json!({"nodes": "!spot"}))]);
+    assert_eq!(fleet.members(&outcome, SHARED), [0, 1, 2, 3]);
+    assert_eq!(
+        (outcome.reports[1].leaves(), outcome.reports[1].held()),
+        (1, 0)
+    );
+}
+
+#[test]
+fn a_member_that_is_set_down_is_no_leave() {
+    let fleet = Fleet::new(3)
+        .service("web")
+        .serving(0..3, false)
+        .label(0, "spot");
+    let rule = json!({"when": "'spot' in node.labels", "then": "down", "because": "spot"});
+    let outcome = fleet.run(vec![built_in("rules", json!({"members": [rule]}))]);
+    let effect = &outcome.reports[1].effects[0];
+    assert_eq!(
+        (effect.leaves.len(), &effect.downs[..]),
+        (0, &["node-0000".into()][..])
+    );
+}
+
+#[test]
 fn an_explanation_has_what_each_link_said() {
     let fleet = Fleet::new(3).service("web").label(1, "spot");
     let chain = Chain::new(vec![

@@ -74,7 +74,7 @@ fn a_monitored_policy_that_fails_freezes_nothing() {
 }
 
 #[test]
-fn an_unloadable_policy_freezes_placement_too_and_later_ones_still_report() {
+fn an_unloadable_policy_freezes_placement_too_and_what_later_ones_decide() {
     let fleet = serving().service("new").label(0, "spot");
     let unloadable = Link {
         program: Err("the registry is down".into()),
@@ -94,7 +94,11 @@ fn an_unloadable_policy_freezes_placement_too_and_later_ones_still_report() {
         Placement::Refused(why.clone())
     );
     assert_eq!(fleet.members(&outcome, SHARED), [0, 1, 2]);
-    assert_eq!(outcome.reports[2].held(), 1);
+    let later = &outcome.reports[2];
+    assert_eq!(
+        (later.leaves(), later.frozen_by.clone()),
+        (0, Some("drain".into()))
+    );
 }
 
 #[test]

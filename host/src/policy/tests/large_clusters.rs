@@ -38,6 +38,8 @@ fn rules_run_over_5000_nodes_and_1000_services() {
     )]);
     let report = &outcome.reports[1];
     assert_eq!(report.error, None);
-    assert_eq!((report.moves.len(), report.warnings.len()), (400, 600));
+    // Azure's limit on the rules of a NIC holds some.
+    let placed = report.moves.len() + report.held_moves.len();
+    assert_eq!((placed, report.warnings.len()), (400, 600));
     assert_eq!(fleet.members(&outcome, SHARED).len(), 4500);
 }

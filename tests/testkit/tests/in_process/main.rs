@@ -10,4 +10,5 @@ mod histories;
 mod isolation;
 mod lagging_reads;
 mod load;
+mod monitoring;
 mod scenarios;

@@ -180,33 +180,62 @@ async fn the_last_good_version_stays_and_a_restart_without_it_freezes_pools() {
 }
 
 #[tokio::test]
-async fn a_crd_that_the_controller_may_not_read_freezes_pools() {
+async fn a_missing_right_to_list_freezes_only_a_cluster_that_enforces_a_policy() {
     let world = World::new().await;
-    let hosts = serving(&world).await;
-    world.controller().kill();
-    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/tests-poolkeeper";
-    let mut rules = world.kubernetes.get(role).await["rules"].items().to_vec();
-    rules.retain(|rule| rule["apiGroups"][0] != "poolkeeper.io");
-    world.kubernetes.patch(role, &json!({"rules": rules})).await;
-    let exclusion = "node.kubernetes.io/exclude-from-external-load-balancers";
-    world.label_node(&hosts[0], exclusion, Some("true")).await;
-    // Without the CRD, no right to it is needed.
-    world.restart();
-    world.expect_serving("web", &hosts[1..]).await;
-
-    world.controller().kill();
     world.install_crd().await;
+    let hosts = serving(&world).await;
+    let restart_without_the_right = async || {
+        world.controller().kill();
+        let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/tests-poolkeeper";
+        let mut rules = world.kubernetes.get(role).await["rules"].items().to_vec();
+        rules.retain(|rule| rule["resources"][0] != "poolpolicies");
+        world.kubernetes.patch(role, &json!({"rules": rules})).await;
+        world.restart();
+    };
+    let restore_the_right = async || {
+        let verbs = ["list", "watch"];
+        world
+            .also_allow("poolkeeper.io", "poolpolicies", &verbs)
+            .await;
+    };
+    let record = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/poolkeeper-policies";
+    let expect_record = async |names: &str| {
+        let is_recorded = async || {
+            let lease = world.kubernetes.find(record).await.unwrap_or_default();
+            lease["metadata"]["annotations"]["poolkeeper.io/enforced"] == names
+        };
+        world.until("the record to change", is_recorded).await;
+    };
+    let exclusion = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+    restart_without_the_right().await;
+    world.label_node(&hosts[0], exclusion, Some("true")).await;
+    world.expose(Service::new("new")).await;
+    world.expect_serving("new", &hosts[1..]).await;
+    assert!(world.controller().log().contains("runs on its flags"));
+    assert_eq!(world.kubernetes.find(record).await, None);
+
+    restore_the_right().await;
+    let drain = json!({"source": {"builtin": "drain"}});
+    world.set_policy("drain", drain).await;
+    world.expect_serving("web", &hosts[1..3]).await;
+    expect_record("drain").await;
+    restart_without_the_right().await;
+    let words = ["cannot list PoolPolicy", "enforced: drain"];
+    world.expect_warning("web", &words).await;
     world.label_node(&hosts[0], exclusion, None).await;
-    world.restart();
-    world
-        .expect_warning("web", &["cannot list PoolPolicy"])
-        .await;
     world.quiet().await;
-    world.expect_serving("web", &hosts[1..]).await;
+    world.expect_serving("web", &hosts[1..3]).await;
+    restore_the_right().await;
+    world.expect_serving("web", &hosts[..3]).await;
+
+    world.delete_policy("drain").await;
+    expect_record("").await;
+    restart_without_the_right().await;
+    world.label_node(&hosts[1], exclusion, Some("true")).await;
     world
-        .also_allow("poolkeeper.io", "poolpolicies", &["list", "watch"])
+        .expect_serving("web", &[&hosts[0], &hosts[2], &hosts[3]])
         .await;
-    world.expect_serving("web", &hosts).await;
 }
 
 async fn push(world: &World, arguments: &[&str]) -> Output {
@@ -376,6 +405,10 @@ async fn the_api_server_refuses_a_malformed_policy() {
         (
             json!({"source": {"builtin": "drain"}, "mode": "audit"}),
             "spec.mode",
+        ),
+        (
+            json!({"source": {"builtin": "drain"}, "replaces": "b"}),
+            "replaces needs mode: monitor",
         ),
         (
             json!({"source": {"builtin": "drain"}, "order": 1_i64 << 40}),

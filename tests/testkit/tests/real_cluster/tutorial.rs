@@ -17,7 +17,7 @@ async fn the_tutorial_takes_a_policy_from_nothing_to_live() {
         .skip(1)
         .map(|rest| rest.split("```").next().unwrap())
         .collect();
-    let [five_commands, label, monitor, push, remove] = blocks[..] else {
+    let [five_commands, label, next, ship, roll_back, push, remove] = blocks[..] else {
         panic!("the tutorial has other steps")
     };
     assert_eq!(five_commands.lines().count(), 5);
@@ -44,7 +44,7 @@ async fn the_tutorial_takes_a_policy_from_nothing_to_live() {
     .unwrap();
     let run = async |block: &str| {
         // Cargo needs the caller's home and certificates. The registry needs the world's.
-        let mut shell = if block == five_commands {
+        let mut shell = if block.contains("policy build") {
             building_shell()
         } else {
             world.command("bash")
@@ -74,14 +74,20 @@ async fn the_tutorial_takes_a_policy_from_nothing_to_live() {
             .lines()
             .find(|line| line.starts_with("keep-out "))
             .unwrap();
-        row.split_whitespace().take(9).map(Into::into).collect()
+        row.split_whitespace().take(11).map(Into::into).collect()
     };
     assert_eq!(without_age(&table), without_age(&page));
     world.expect_serving("web", &hosts[1..]).await;
-    assert!(run(monitor).await.contains(&hosts[0]));
-    world.expect_serving("web", &hosts).await;
+    let address = world.address("web").await;
+    let rejoins = format!(r#""joins":["{}"]"#, hosts[0]);
+    assert!(run(next).await.contains(&rejoins));
+    assert_eq!(world.cloud().serving(&address), hosts[1..]);
+    run(ship).await;
+    assert_eq!(world.cloud().serving(&address), hosts);
+    assert_eq!(run(roll_back).await.matches("sha256:").count(), 2);
+    assert_eq!(world.cloud().serving(&address), hosts[1..]);
     run(push).await;
-    world.expect_serving("web", &hosts[1..]).await;
+    world.expect_serving("web", &hosts).await;
     run(remove).await;
     world.expect_serving("web", &hosts).await;
     assert_eq!(world.controllers().len(), 1);

@@ -1,0 +1,114 @@
+//! A record of which policies are enforced, for a controller that starts without the right to list them. It tells a
+//! cluster that has none, which can go on, from one that would lose a rule. It is a Lease that nobody holds, since
+//! every role for a cloud controller manager may read and write those.
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, ResourceExt, api::PostParams};
+use tokio::{sync::watch, time::sleep};
+
+use super::{
+    DEFAULT_NAMESPACE, Listing, Store,
+    store::{RETRY, TIMEOUT},
+};
+use crate::{
+    cluster::api::{describe, status_code, within},
+    policy::Mode,
+};
+
+const NAME: &str = "poolkeeper-policies";
+const ENFORCED: &str = "poolkeeper.io/enforced";
+const MOST_NAMES: usize = 20;
+
+impl Store {
+    fn leases(&self) -> Api<Lease> {
+        Api::namespaced(self.client.clone(), DEFAULT_NAMESPACE)
+    }
+
+    /// Sets the listing for a controller that may not list, and returns what to log.
+    pub(super) async fn go_by_record(
+        &self,
+        complaint: String,
+        listing: &watch::Sender<Listing>,
+    ) -> String {
+        let record = format!("Lease {DEFAULT_NAMESPACE}/{NAME}");
+        let doubt = match within(TIMEOUT, self.leases().get_opt(NAME)).await {
+            Ok(lease) => match lease.as_ref().map_or("", names_in) {
+                "" => {
+                    listing.send_replace(Listing::Forbidden);
+                    return format!(
+                        "{complaint}. None has been enforced, so the controller runs on its flags and ignores any \
+                         PoolPolicy until its role allows list and watch on poolpolicies"
+                    );
+                }
+                names => format!("{record} says that these are enforced: {names}"),
+            },
+            Err(error) if status_code(&error) == Some(403) => {
+                format!("{record}, which says whether one is enforced, may not be read either")
+            }
+            Err(error) => return format!("{complaint}, nor read {record}: {}", describe(&error)),
+        };
+        let complaint = format!(
+            "{complaint}. {doubt}. Allow list and watch on poolpolicies in the controller's role"
+        );
+        listing.send_replace(Listing::Unreadable(complaint.clone()));
+        complaint
+    }
+
+    /// Keeps the record in step with the listing. A cluster that has never enforced a policy gets no Lease.
+    pub async fn keep_record(&self, mut listed: watch::Receiver<Listing>) {
+        let (mut recorded, mut has_complained) = (None, false);
+        loop {
+            let names = enforced_names(&listed.borrow_and_update());
+            if let Some(names) = names.filter(|names| recorded.as_ref() != Some(names)) {
+                if let Err(error) = self.write_record(&names).await {
+                    if !std::mem::replace(&mut has_complained, true) {
+                        tracing::warn!(
+                            "cannot record the enforced policies in Lease {DEFAULT_NAMESPACE}/{NAME}: {}",
+                            describe(&error)
+                        );
+                    }
+                    sleep(RETRY).await;
+                    continue;
+                }
+                (recorded, has_complained) = (Some(names), false);
+            }
+            if listed.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn write_record(&self, names: &str) -> kube::Result<()> {
+        let (leases, options) = (self.leases(), PostParams::default());
+        let found = within(TIMEOUT, leases.get_opt(NAME)).await?;
+        if found.as_ref().map_or("", names_in) == names {
+            return Ok(());
+        }
+        let is_new = found.is_none();
+        let mut lease = found.unwrap_or_default();
+        lease.metadata.name = Some(NAME.into());
+        lease
+            .annotations_mut()
+            .insert(ENFORCED.into(), names.into());
+        match is_new {
+            true => within(TIMEOUT, leases.create(&options, &lease)).await?,
+            false => within(TIMEOUT, leases.replace(NAME, &options, &lease)).await?,
+        };
+        Ok(())
+    }
+}
+
+fn names_in(lease: &Lease) -> &str {
+    lease.annotations().get(ENFORCED).map_or("", String::as_str)
+}
+
+fn enforced_names(listing: &Listing) -> Option<String> {
+    let Listing::Known(policies) = listing else {
+        return None;
+    };
+    let enforced = policies.iter().filter(|one| one.spec.mode == Mode::Enforce);
+    let mut names = Vec::from_iter(enforced.map(ResourceExt::name_any));
+    names.sort();
+    names.truncate(MOST_NAMES);
+    Some(names.join(", "))
+}

@@ -1,0 +1,283 @@
+//! What a policy changes: the difference between the whole chain's decision with it and without it, guard rails
+//! included. A monitored policy is compared in just that way, so its report is the one that enforcing it would give.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use super::{
+    Effect, Evaluation, Link, Mode, Opinion, Report, evaluation::evaluate, rails, verdicts::without,
+};
+use crate::{
+    model::{
+        Decision, Placement, Pool, PoolChoice, PoolDecision, ResourceId, Text, Topology, names,
+    },
+    plan::past_limits,
+};
+
+/// Runs the chosen links as if they were enforced. The others get empty reports.
+pub(super) fn run(
+    links: &[Link],
+    is_chosen: impl Fn(usize, &Link) -> bool,
+    topology: &Topology,
+    explain: bool,
+) -> Evaluation {
+    let all = links.iter().enumerate();
+    let (positions, chosen): (Vec<usize>, Vec<Link>) = all
+        .filter(|(at, link)| is_chosen(*at, link))
+        .map(|(at, link)| (at, link.clone()))
+        .unzip();
+    let mut evaluation = evaluate(&chosen, topology, explain);
+    let mut reports: Vec<_> = links.iter().map(Report::new).collect();
+    for (at, report) in positions.into_iter().zip(evaluation.reports) {
+        reports[at] = report;
+    }
+    evaluation.reports = reports;
+    evaluation
+}
+
+/// The full report on one link. `enforced` is the run of the enforced links. It costs one more run of the chain.
+pub(super) fn report_on(
+    links: &[Link],
+    position: usize,
+    enforced: &Evaluation,
+    topology: &Topology,
+    explain: bool,
+) -> Report {
+    let link = &links[position];
+    match link.mode {
+        Mode::Enforce => {
+            let mut report = enforced.reports[position].clone();
+            if report.error.is_none() && report.has_spoken {
+                let is_other = |at, other: &Link| at != position && other.is_enforced();
+                let before = run(links, is_other, topology, false);
+                compare(&mut report, topology, &before, enforced);
+            }
+            report.frozen_by = frozen_by(link, links, enforced, topology);
+            report
+        }
+        Mode::Monitor => {
+            let would_run = |at, other: &Link| {
+                at == position
+                    || (other.is_enforced() && link.replaces.as_ref() != Some(&other.name))
+            };
+            let tried = run(links, would_run, topology, explain);
+            let mut report = tried.reports[position].clone();
+            if report.error.is_none() {
+                compare(&mut report, topology, enforced, &tried);
+            }
+            report.frozen_by = frozen_by(link, links, &tried, topology);
+            report
+        }
+    }
+}
+
+/// Another policy that has failed, and governs something that this one does.
+fn frozen_by(
+    link: &Link,
+    links: &[Link],
+    evaluation: &Evaluation,
+    topology: &Topology,
+) -> Option<Text> {
+    for (other, report) in links.iter().zip(&evaluation.reports) {
+        if report.error.is_none() || other.name == link.name {
+            continue;
+        }
+        let (ours, theirs) = (&link.scope, &other.scope);
+        let mut pools = evaluation.decision.pools.values().map(|one| &one.pool);
+        let mut services = topology.services.iter();
+        if pools.any(|pool| ours.has_pool(pool) && theirs.has_pool(pool))
+            || services.any(|service| ours.has_service(service) && theirs.has_service(service))
+        {
+            return Some(other.name.clone());
+        }
+    }
+    None
+}
+
+/// The held verdicts that the rails will let through once each pool's joins have landed.
+pub(super) fn deferred_verdicts(
+    topology: &Topology,
+    links: &[Link],
+    unguarded: Vec<PoolDecision>,
+    guarded: &[PoolDecision],
+) -> BTreeMap<ResourceId, Opinion> {
+    let mut deferred = BTreeMap::new();
+    for (mut asked, now) in unguarded.into_iter().zip(guarded) {
+        let is_held = |node: &&u32| now.verdict(**node).held.is_some();
+        let held = Vec::from_iter(now.pool.members.iter().filter(is_held));
+        if held.is_empty() {
+            continue;
+        }
+        asked.pool.members = now.members_after(&topology.hosts);
+        asked.pool.members.extend(&now.pool.members);
+        asked.pool.members.sort_unstable();
+        asked.pool.members.dedup();
+        let then = rails::guard_members(topology, links, vec![asked]).remove(0);
+        let freed = held.into_iter().map(|node| (*node, then.verdict(*node)));
+        let freed = freed.filter(|(_, verdict)| verdict.held.is_none());
+        let listed = Vec::from_iter(freed.map(|(node, verdict)| (node, verdict.clone().into())));
+        if !listed.is_empty() {
+            deferred.insert(now.pool.id.clone(), Opinion { listed, rest: None });
+        }
+    }
+    deferred
+}
+
+/// The decision without the holds that end by themselves.
+fn once_joined(evaluation: &Evaluation) -> Cow<'_, Decision> {
+    let mut decision = Cow::Borrowed(&evaluation.decision);
+    for (pool, verdicts) in &evaluation.deferred {
+        let decided = decision.to_mut().pools.get_mut(pool);
+        // A frozen pool has all its verdicts held.
+        if let Some(decided) = decided.filter(|decided| decided.rest.held.is_none()) {
+            verdicts.clone().apply(decided);
+        }
+    }
+    decision
+}
+
+fn compare(report: &mut Report, topology: &Topology, before: &Evaluation, after: &Evaluation) {
+    let (before, after) = (&*once_joined(before), &*once_joined(after));
+    let moves_some = after.placements.iter().any(|(service, placement)| {
+        placement.target().is_some() && !is_alike(placement, &before.placements[service])
+    });
+    let limited = match moves_some {
+        true => BTreeMap::from_iter(past_limits(topology, after)),
+        false => BTreeMap::new(),
+    };
+    let mut placements = after.placements.clone();
+    for (service, placement) in &mut placements {
+        let was_placed = matches!(report.placements.get(service), Some(Placement::Placed(..)));
+        let is_own = was_placed && placement.why().policy == report.name;
+        let earlier = &before.placements[service];
+        let only_lifts_refusal =
+            matches!(earlier, Placement::Refused(_)) && is_in_place(topology, service, placement);
+        let is_changed = !is_alike(placement, earlier) && !only_lifts_refusal;
+        match (&*placement, limited.get(service)) {
+            (Placement::Refused(why), _) if is_own => {
+                report
+                    .held_moves
+                    .push((service.clone(), why.reason.clone()));
+            }
+            (Placement::Placed(_, why), Some(limit)) if is_own && is_changed => {
+                report
+                    .held_moves
+                    .push((service.clone(), limit.as_str().into()));
+                *placement = Placement::Refused(why.clone());
+            }
+            _ if is_changed => report.moves.push((service.clone(), placement.clone())),
+            _ => {}
+        }
+    }
+
+    let names = |nodes: Vec<u32>| {
+        let hosts = nodes.into_iter().map(|at| &topology.hosts[at as usize]);
+        hosts.map(|host| host.node.name().clone()).collect()
+    };
+    let mut pools = BTreeMap::new();
+    for (id, decided) in before.pools.iter().chain(&after.pools) {
+        pools.insert(id, &decided.pool);
+    }
+    for (id, pool) in pools {
+        let old = Members::at_last(topology, pool, before, &before.placements);
+        let new = Members::at_last(topology, pool, after, &placements);
+        let used =
+            (after.pools.get(id)).filter(|one| stays_in_use(topology, &one.pool, &placements));
+        let verdicts = used.into_iter().flat_map(|one| &one.listed);
+        let own = verdicts.filter(|(_, verdict)| verdict.why.policy == report.name);
+        let holds = Vec::from_iter(own.filter_map(|(_, verdict)| verdict.held.as_ref()));
+        if old != new || !holds.is_empty() {
+            report.effects.push(Effect {
+                pool: id.clone(),
+                joins: names(without(&new.all, &old.all)),
+                leaves: names(without(&old.all, &new.all)),
+                downs: names(without(&new.down, &old.down)),
+                ups: names(without(
+                    &without(&old.down, &new.down),
+                    &without(&old.all, &new.all),
+                )),
+                held: holds.len(),
+                held_because: holds.first().copied().cloned(),
+            });
+        }
+    }
+}
+
+/// Whether Azure would hold the same for a Service under both.
+fn is_alike(one: &Placement, other: &Placement) -> bool {
+    match (one, other) {
+        (Placement::Placed(one, _), Placement::Placed(other, _)) => {
+            one.pool == other.pool && one.load_balancer.eq_ignore_ascii_case(&other.load_balancer)
+        }
+        _ => std::mem::discriminant(one) == std::mem::discriminant(other),
+    }
+}
+
+/// Whether the Service already has its rules where it is placed.
+fn is_in_place(topology: &Topology, key: &Text, placement: &Placement) -> bool {
+    let service = &topology.snapshot.cluster.services[key];
+    let mut places = topology.attachments(&service.prefix).iter();
+    places.any(|at| !at.rules.is_empty())
+        && placement.target() == topology.current_target(service).as_ref()
+}
+
+#[derive(Default, PartialEq)]
+struct Members {
+    all: Vec<u32>,
+    down: Vec<u32>,
+}
+
+impl Members {
+    /// Who is in a pool once every Service has moved.
+    fn at_last(
+        topology: &Topology,
+        pool: &Pool,
+        decision: &Decision,
+        placements: &BTreeMap<Text, Placement>,
+    ) -> Self {
+        let decided = decision.pools.get(&pool.id);
+        let is_used = decided.is_some_and(|one| stays_in_use(topology, &one.pool, placements));
+        match decided {
+            _ if !is_used && !outlives_its_services(pool, placements) => Self::default(),
+            Some(decided) => {
+                let all = decided.members_after(&topology.hosts);
+                let down = without(&all, &decided.serving_members(topology.hosts.len()));
+                Self { all, down }
+            }
+            None => Self {
+                all: pool.members.clone(),
+                down: pool.down.clone(),
+            },
+        }
+    }
+}
+
+/// The planner empties no pool that gives egress, and a shared one only as a Service leaves its load balancer.
+fn outlives_its_services(pool: &Pool, placements: &BTreeMap<Text, Placement>) -> bool {
+    let load_balancer = names::base_name(pool.load_balancer.name());
+    let stays = |key: &Text| {
+        let target = placements[key].target();
+        target.is_none_or(|target| target.load_balancer.eq_ignore_ascii_case(load_balancer))
+    };
+    let is_shared = pool.choice == PoolChoice::Shared;
+    pool.exists && (pool.outbound || (is_shared && pool.services.iter().all(stays)))
+}
+
+fn stays_in_use(topology: &Topology, pool: &Pool, placements: &BTreeMap<Text, Placement>) -> bool {
+    pool.services.iter().any(|key| {
+        let service = &topology.snapshot.cluster.services[key];
+        match &placements[key] {
+            Placement::Placed(target, _) => {
+                let load_balancer = names::base_name(pool.load_balancer.name());
+                target.pool == pool.choice
+                    && target.load_balancer.eq_ignore_ascii_case(load_balancer)
+                    && service.options.internal == pool.internal
+            }
+            Placement::Refused(_) => topology.attachments(&service.prefix).iter().any(|at| {
+                let mut used = at.rules.iter().flat_map(|rule| &rule.pools);
+                *at.load_balancer.id() == pool.load_balancer
+                    && used.any(|name| name.eq_ignore_ascii_case(pool.id.name()))
+            }),
+            Placement::Closed(_) => false,
+        }
+    })
+}

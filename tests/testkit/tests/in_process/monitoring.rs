@@ -1,0 +1,190 @@
+//! What a monitored policy reports, against what enforcing it then does in Azure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use poolkeeper::{
+    model::{Snapshot, Topology},
+    policy::{Allowances, Chain, Link, Mode, Program, Report},
+};
+use testkit::prelude::*;
+
+const SERVICES: [&str; 3] = ["a", "b", "inner"];
+const LABELS: [&str; 3] = ["x", "y", "z"];
+
+/// Each pool and node.
+type Memberships = BTreeSet<(String, String)>;
+
+fn random_policy(name: &str, random: &mut Rng) -> Link {
+    let (mut members, mut services) = (Vec::new(), Vec::new());
+    for _ in 0..random.usize(1..3) {
+        let pool = random.choice([
+            "true",
+            "pool.name == 'edge'",
+            "pool.name == ''",
+            "pool.internal",
+        ]);
+        let (not, label) = (random.choice(["", "!"]), random.choice(LABELS));
+        let when = format!(
+            "{} && {}('{}' in node.labels)",
+            pool.unwrap(),
+            not.unwrap(),
+            label.unwrap()
+        );
+        let then = random.choice(["leave", "leave", "leave", "join"]);
+        members.push(json!({"when": when, "then": then, "because": "drawn"}));
+    }
+    for _ in 0..random.usize(0..3) {
+        let when = format!("service.name == '{}'", random.choice(SERVICES).unwrap());
+        services.push(match random.choice(["place", "place", "place", "close"]) {
+            Some("place") => {
+                json!({"when": when, "then": "place", "pool": "edge", "because": "drawn"})
+            }
+            then => json!({"when": when, "then": then, "because": "drawn"}),
+        });
+    }
+    Link {
+        settings: json!({"members": members, "services": services}),
+        allow: Allowances {
+            exclude_majority: random.bool(),
+            ..Allowances::default()
+        },
+        ..Link::new(name, Program::built_in("rules").unwrap())
+    }
+}
+
+fn memberships(rig: &Rig) -> Memberships {
+    let mut all = Memberships::new();
+    for load_balancer in rig.cloud().stored(Kind::LoadBalancer) {
+        for pool in load_balancer["properties"]["backendAddressPools"].items() {
+            let path = format!("{}/{}", load_balancer["name"].text(), pool["name"].text());
+            let members = rig.cloud().members(pool["id"].text()).into_iter();
+            all.extend(members.map(|node| (path.clone(), node)));
+        }
+    }
+    all
+}
+
+/// The pool that each Service's rule names. A closed Service has none.
+fn pools(rig: &Rig) -> BTreeMap<String, Value> {
+    let pool = |service: &str| {
+        let cloud = rig.cloud();
+        let rule = cloud.rule_for(&rig.address(service), "Tcp", 80);
+        rule.map(|rule| rule["properties"]["backendAddressPool"].clone())
+    };
+    BTreeMap::from(SERVICES.map(|name| (format!("default/{name}"), json!(pool(name)))))
+}
+
+fn report(links: &[Link], position: usize, snapshot: &Snapshot) -> Report {
+    let chain = Chain::new([&[Link::default_policy().unwrap()], links].concat());
+    let mut evaluation = chain.evaluate(&Topology::new(snapshot));
+    evaluation.reports.swap_remove(position + 1)
+}
+
+#[tokio::test(start_paused = true)]
+async fn enforcing_a_policy_does_what_monitoring_it_reported() {
+    let mut seen = BTreeMap::<&str, usize>::new();
+    for seed in 0..32 {
+        let (mut random, mut rig) = (Rng::with_seed(seed), Rig::default());
+        for node in rig.add(Machines::scale_set("pool", 5)) {
+            let labels = LABELS.iter().filter(|_| random.usize(0..3) == 0);
+            let labels = BTreeMap::from_iter(labels.map(|label| (label, "")));
+            rig.kubernetes(|store| {
+                store.patch_node(&node, json!({"metadata": {"labels": labels}}))
+            });
+        }
+        rig.start().await;
+        rig.create(Service::new("a")).await;
+        rig.create(Service::new("b")).await;
+        rig.create(Service::new("inner").internal()).await;
+        let mut links = Vec::from_iter(["one", "two"].map(|name| random_policy(name, &mut random)));
+        links.truncate(random.usize(0..3));
+        rig.set_policies(links.clone());
+        rig.run_for(std::time::Duration::from_secs(120)).await;
+
+        let (mut next, position) = (
+            random_policy("next", &mut random),
+            random.usize(..=links.len()),
+        );
+        // Chance seldom leaves a new pool without a member.
+        if seed % 4 == 0 {
+            next.settings["members"][0] =
+                json!({"when": "pool.name == 'edge'", "then": "leave", "because": "none"});
+        }
+        let replaces = links.get(position).filter(|_| random.bool());
+        let replaces = replaces.map(|old| old.name.clone());
+        let (mut monitored, mut enforced) = (links.clone(), links);
+        enforced.retain(|link| Some(&link.name) != replaces.as_ref());
+        enforced.insert(position, next.clone());
+        let (mode, is_upgrade) = (Mode::Monitor, replaces.is_some());
+        monitored.insert(
+            position,
+            Link {
+                mode,
+                replaces,
+                ..next
+            },
+        );
+
+        rig.take_writes();
+        rig.set_policies(monitored.clone());
+        rig.run_for(std::time::Duration::from_secs(30)).await;
+        assert!(rig.take_writes().is_empty(), "seed {seed}");
+        let snapshot = rig.snapshot().await;
+        let told = report(&monitored, position, &snapshot);
+        let same = report(&enforced, position, &snapshot);
+        assert_eq!(
+            (&told.error, told.held()),
+            (&None, same.held()),
+            "seed {seed}"
+        );
+        if !is_upgrade {
+            assert_eq!(
+                (&told.effects, &told.moves),
+                (&same.effects, &same.moves),
+                "seed {seed}"
+            );
+        }
+
+        let (mut expected, pools_before) = (memberships(&rig), pools(&rig));
+        for effect in &told.effects {
+            let pair = |node: &_| (effect.pool.short_name(), ToString::to_string(node));
+            let are_new = effect.joins.iter().all(|node| expected.insert(pair(node)));
+            let were_in = effect
+                .leaves
+                .iter()
+                .all(|node| expected.remove(&pair(node)));
+            assert!(are_new && were_in, "seed {seed}: {effect:?}");
+        }
+        rig.set_policies(enforced.clone());
+        rig.run_for(std::time::Duration::from_secs(120)).await;
+        assert_eq!(
+            memberships(&rig),
+            expected,
+            "seed {seed}: {told:?} of {monitored:?}"
+        );
+        let mut moved = pools(&rig);
+        moved.retain(|service, pool| pools_before[service] != *pool);
+        let told_moves = told
+            .moves
+            .iter()
+            .filter(|(_, to)| to.target().is_some() || to.is_closed());
+        assert_eq!(
+            Vec::from_iter(moved.keys().map(String::as_str)),
+            Vec::from_iter(told_moves.map(|(service, _)| service.as_str())),
+            "seed {seed}: {told:?} of {monitored:?}"
+        );
+
+        for (what, count) in [
+            ("joins", told.joins()),
+            ("leaves", told.leaves()),
+            ("moves", moved.len()),
+            ("holds", told.held()),
+            ("held moves", told.held_moves.len()),
+            ("upgrades", is_upgrade.into()),
+        ] {
+            *seen.entry(what).or_default() += count;
+        }
+    }
+    assert!(seen.values().all(|count| *count > 0), "{seen:?}");
+}
