@@ -16,6 +16,13 @@ async fn nodes_are_initialised_and_routed_and_access_is_tightened_but_nothing_is
     ] {
         rig.flag(flag);
     }
+    rig.azure(|azure| {
+        let table = azure.put("routeTables/alpha-routes", json!({})).unwrap();
+        let subnet = azure.site.subnet_path();
+        azure.edit(&subnet, |subnet| {
+            *subnet.prop_mut("routeTable") = json!({"id": table["id"]});
+        });
+    });
     let hosts = rig.add(Machines::scale_set("pool", 2));
     rig.start().await;
     let service = Service::new("web").annotate(RANGES, "198.51.100.0/24,203.0.113.0/24");
