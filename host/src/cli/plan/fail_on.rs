@@ -81,10 +81,12 @@ impl Condition {
                     .policies
                     .iter()
                     .filter(|policy| policy.mode == Mode::Enforce);
-                let closures: usize = enforced.map(|policy| policy.held_closures).sum();
+                let services: usize = enforced
+                    .map(|policy| policy.held_closures + policy.held_moves.len())
+                    .sum();
                 let counts = vec![
                     (report.waiting.len(), "change", " waiting"),
-                    (members + closures, "change", " held by a guard rail"),
+                    (members + services, "change", " held by a guard rail"),
                     (report.refused.len(), "Service", " refused"),
                 ];
                 ("held", counts)

@@ -325,6 +325,10 @@ fn policy(policy: &PolicySummary) -> Vec<Line> {
         };
         lines.push(named("service", names).within(verb, &detail));
     }
+    let held = (policy.held_moves.iter()).map(|one| (one.subject.as_ref(), one.reason.clone()));
+    for line in by_cause(held) {
+        lines.push(line.within("is kept from moving ", ""));
+    }
     if let Some(why) = &policy.held_closures_because {
         lines.push(
             format!(

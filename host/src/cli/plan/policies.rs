@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::report::Reason;
 use crate::{
-    model::{Decision, Placement, PoolChoice, ResourceId, Target, Text, Topology},
+    model::{Decision, Placement, PoolChoice, ResourceId, Subject, Target, Text, Topology},
     policy::{self, Effect, Mode},
 };
 
@@ -19,6 +19,8 @@ pub struct PolicySummary {
     pub pools: Vec<PolicyEffect>,
     /// The Services that it places elsewhere, refuses or closes.
     pub placements: Vec<PolicyPlacement>,
+    /// The Services that a guard rail or a limit of Azure keeps it from moving.
+    pub held_moves: Vec<Reason>,
     /// How many Services a guard rail keeps it from closing.
     pub held_closures: usize,
     pub held_closures_because: Option<Text>,
@@ -69,6 +71,11 @@ impl PolicySummary {
             reason: why.reason.to_string(),
             movement: None,
         });
+        let held_moves = report.held_moves.iter().map(|(service, why)| Reason {
+            subject: Some(Subject::Service(service.clone())),
+            reason: why.to_string(),
+            movement: None,
+        });
         let (held_closures, held_closures_because) = report.held_closures.clone().unzip();
         Self {
             name: report.name.clone(),
@@ -77,6 +84,7 @@ impl PolicySummary {
             error: report.error.clone(),
             pools: pools.collect(),
             placements: placements.collect(),
+            held_moves: held_moves.collect(),
             held_closures: held_closures.unwrap_or_default(),
             held_closures_because,
             warnings: warnings.collect(),

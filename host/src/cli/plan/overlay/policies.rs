@@ -93,7 +93,7 @@ impl Policies {
                 None => Applied::Created,
             };
             preview.add("PoolPolicy", name, action);
-            let runs_later = |link: &Link| (link.order, &link.name) > (new.order, &new.name);
+            let runs_later = |link: &Link| (link.rank(), &link.name) > (new.rank(), &new.name);
             let position = links.iter().position(runs_later).unwrap_or(links.len());
             links.insert(position, new);
         }
