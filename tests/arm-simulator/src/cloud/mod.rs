@@ -304,10 +304,10 @@ impl Cloud {
     fn relink(&mut self, old: Option<&Entry>, new: Option<&Entry>) {
         let holder = new.or(old).map(|entry| entry.kind);
         for target in self.links.replace(old, new) {
-            if matches!(holder, Some(Kind::Nic | Kind::Instance))
+            if let Some(new) = new.filter(|new| matches!(new.kind, Kind::Nic | Kind::Instance))
                 && Kind::of(&target) == Some(Kind::LoadBalancer)
             {
-                crate::resources::membership::forget_former_members(self, &target);
+                crate::resources::membership::reset_admin_state(self, &target, new.id());
             }
             // What a resource shows of its users is part of it, so a change of user changes its etag.
             let shows_users = match Kind::of(&target) {

@@ -58,16 +58,21 @@ fn set_nic_admin_states(pool: &mut Value, mut states: Map<String, Value>) {
     }
 }
 
-/// A NIC that has left a pool has no admin state there.
-pub(crate) fn forget_former_members(cloud: &mut Cloud, pool: &str) {
+/// A NIC that joins a pool starts without an admin state. One that is leaving keeps its own until it has left.
+pub(crate) fn reset_admin_state(cloud: &mut Cloud, pool: &str, holder: &str) {
     let Some(Value::Object(mut states)) = cloud
         .body(pool)
         .map(|pool| pool.prop(NIC_ADMIN_STATES).clone())
     else {
         return;
     };
-    let members: BTreeSet<String> = cloud.links.users(pool).map(key).collect();
-    states.retain(|member, _| members.contains(member));
+    for joined in cloud
+        .links
+        .users(pool)
+        .filter(|member| key(owner_of(member)) == key(holder))
+    {
+        states.remove(&key(joined));
+    }
     let pools = cloud
         .entry_mut(owner_of(pool))
         .into_iter()
@@ -109,7 +114,12 @@ pub(super) fn prepare_pool(cloud: &Cloud, id: &str, pool: &mut Value) -> Verdict
         "ModificationOfNICIpConfigBackendPoolNotSupported",
         "Adding, changing or removing network interface members of backend address pool {id} is not supported."
     );
-    set_nic_admin_states(pool, sent);
+    let stored = cloud
+        .body(id)
+        .and_then(|old| old.prop(NIC_ADMIN_STATES).as_object());
+    let mut states = stored.cloned().unwrap_or_default();
+    states.extend(sent);
+    set_nic_admin_states(pool, states);
     Ok(())
 }
 
