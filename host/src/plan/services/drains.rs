@@ -146,9 +146,14 @@ impl Drains<'_> {
             (Some(drain), Some(old)) if is_out => self.progress(node, drain, old, report),
             (Some(drain), _) => self.hindrance(node, drain, flows),
             // A policy that has failed or has yet to answer has not ended the drain.
-            (None, Some(old)) if self.decision.is_provisional && is_out => {
-                (old.state, old.message.to_string())
-            }
+            (None, Some(old)) if self.decision.is_provisional => match old.state {
+                DrainState::NotDraining => (old.state, old.message.to_string()),
+                DrainState::Drained if is_out => (old.state, old.message.to_string()),
+                _ => (
+                    DrainState::DrainHeld,
+                    "A policy has failed or has yet to answer".into(),
+                ),
+            },
             (None, _) => (DrainState::NotDraining, "No policy drains it".into()),
         };
         if let Some(old) = old.filter(|old| !old.down_in.is_subset(&down_in))
