@@ -1,5 +1,6 @@
 //! Runs a policy's test cases through the controller's own sandbox, chain and guard rails.
 
+mod build;
 mod chain;
 mod compare;
 mod format;
@@ -8,7 +9,6 @@ mod manifests;
 mod play;
 mod pools;
 mod report;
-mod scene;
 #[cfg(test)]
 mod tests;
 mod verdicts;
@@ -121,7 +121,7 @@ fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResu
         "`expect` is empty, so the case would check nothing"
     );
     let folder = file.parent().unwrap_or(Path::new("."));
-    let mut snapshot = scene::build(case, folder)?;
+    let mut snapshot = build::snapshot(case, folder)?;
     let (earlier, mut own) = chain::links(program, case, folder)?;
     let chain = |own: &Link| Chain::new(earlier.iter().chain([own]).cloned().collect());
     let mut result = CaseResult::new(file, &case.name);
@@ -141,7 +141,7 @@ fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResu
     for (step, number) in case.steps.iter().zip(1..) {
         let name = step.name.as_ref().map(|name| format!(" ({name})"));
         let name = format!("step {number}{}", name.unwrap_or_default());
-        scene::change(&mut snapshot, step).context(name.clone())?;
+        build::change(&mut snapshot, step).context(name.clone())?;
         own.settings = step.settings.clone().unwrap_or(own.settings);
         (own.allow, own.mode) = (
             step.allow.unwrap_or(own.allow),

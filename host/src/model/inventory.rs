@@ -35,7 +35,8 @@ pub struct Inventory {
 pub enum Read {
     Get(ResourceId),
     /// A GET that no list can stand in for: a second opinion on an absence, or a VM's power state and fault domain.
-    Own(ResourceId),
+    #[serde(rename = "own")]
+    Direct(ResourceId),
     List(Collection),
     /// The NICs and public IPs of a uniform scale set's instances.
     Addresses(ResourceId),
@@ -46,7 +47,7 @@ impl Read {
     /// What is read, for messages.
     pub fn describe(&self) -> String {
         match self {
-            Self::Get(id) | Self::Own(id) => id.describe(),
+            Self::Get(id) | Self::Direct(id) => id.describe(),
             Self::List(all) => {
                 let place = all.parent().map_or_else(
                     || format!("resource group {}", all.group()),
@@ -237,7 +238,7 @@ impl Inventory {
 
     /// Forgets the proof that a resource does not exist.
     pub fn doubt_absence(&mut self, id: &ResourceId) {
-        for read in [Read::Get(id.clone()), Read::Own(id.clone())] {
+        for read in [Read::Get(id.clone()), Read::Direct(id.clone())] {
             if let Some(reading) = self.readings.get_mut(&read) {
                 reading.absent = false;
             }
@@ -245,14 +246,14 @@ impl Inventory {
     }
 
     /// Whether the resource's own GET found nothing, or its deletion landed, and nothing has shown it since. No list
-    /// proves this, so ask with [`Read::Own`].
+    /// proves this, so ask with [`Read::Direct`].
     pub fn is_absent(&self, id: &ResourceId) -> bool {
         let says_so = |read| {
             self.readings
                 .get(&read)
                 .is_some_and(|reading| reading.absent)
         };
-        !self.contains(id) && (says_so(Read::Get(id.clone())) || says_so(Read::Own(id.clone())))
+        !self.contains(id) && (says_so(Read::Get(id.clone())) || says_so(Read::Direct(id.clone())))
     }
 
     /// Shows the result of a write of pool edits, on the holder and on the pools.

@@ -72,7 +72,7 @@ pub fn answered(azure: &Inventory, read: Read, after: Timestamp) -> Result<(), D
 
 /// Succeeds once the resource's own GET has found nothing. A list proves no absence, because it can lag.
 pub fn confirmed_absent(azure: &Inventory, id: &ResourceId, after: Timestamp) -> Result<(), Doubt> {
-    let own = Read::Own(id.clone());
+    let own = Read::Direct(id.clone());
     let by_get = azure
         .readings
         .get(&Read::Get(id.clone()))

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Link, Opinion, verdicts::overlay, wire};
+use super::{Link, PoolVerdicts, verdicts::overlay, wire};
 use crate::model::{
     AdminStateChoice, Drain, Membership, Placement, PoolChoice, Target, Text, Verdict, Why,
     is_resource_name, names,
@@ -118,7 +118,7 @@ pub fn opinions(
     output: &wire::SelectOutput,
     pools: usize,
     nodes: usize,
-) -> Result<BTreeMap<usize, Opinion>, String> {
+) -> Result<BTreeMap<usize, PoolVerdicts>, String> {
     let (policy, count) = (&link.name, output.verdicts.len());
     let down = remarks(policy, &output.extensions, "down", count, "verdict")?;
     let verdicts = output.verdicts.iter().enumerate().map(|(at, verdict)| {
@@ -153,7 +153,7 @@ pub fn opinions(
         let listed = answer.nodes.iter().map(|one| {
             position(one.node, nodes, "node").and(Ok((one.node, verdict(one.verdict)?)))
         });
-        let mut opinion = Opinion {
+        let mut opinion = PoolVerdicts {
             listed: listed.collect::<Result<_, String>>()?,
             rest: answer.rest.map(verdict).transpose()?,
         };
@@ -175,7 +175,7 @@ pub fn opinions(
 pub fn drains(
     policy: &Text,
     output: &wire::SelectOutput,
-    opinions: &BTreeMap<usize, Opinion>,
+    opinions: &BTreeMap<usize, PoolVerdicts>,
     nodes: usize,
 ) -> Result<BTreeMap<usize, Drain>, String> {
     let mut drains = BTreeMap::new();

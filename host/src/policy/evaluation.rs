@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{
-    Evaluation, Link, Opinion, Report, Scope,
+    Evaluation, Link, PoolVerdicts, Report, Scope,
     answers::{self, printable},
     impact::deferred_verdicts,
     input::{PlaceInput, SelectInput},
@@ -298,7 +298,7 @@ fn call_select(
     report: &mut Report,
     input: &mut SelectInput,
     proposed: &[PoolDecision],
-) -> Result<(BTreeMap<usize, Opinion>, Option<i64>), String> {
+) -> Result<(BTreeMap<usize, PoolVerdicts>, Option<i64>), String> {
     let (program, settings) = (link.program.as_ref()?, settings_text(&link.settings));
     input.propose(proposed);
     let bytes = input.bytes(proposed) + settings.len();

@@ -4,7 +4,8 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
-    Effect, Evaluation, Link, Mode, Opinion, Report, evaluation::evaluate, rails, verdicts::without,
+    Effect, Evaluation, Link, Mode, PoolVerdicts, Report, evaluation::evaluate, rails,
+    verdicts::without,
 };
 use crate::{
     model::{
@@ -99,7 +100,7 @@ pub(super) fn deferred_verdicts(
     links: &[Link],
     unguarded: Vec<PoolDecision>,
     guarded: &[PoolDecision],
-) -> BTreeMap<ResourceId, Opinion> {
+) -> BTreeMap<ResourceId, PoolVerdicts> {
     let mut deferred = BTreeMap::new();
     for (mut asked, now) in unguarded.into_iter().zip(guarded) {
         let is_held = |node: &&u32| now.verdict(**node).held.is_some();
@@ -116,7 +117,7 @@ pub(super) fn deferred_verdicts(
         let freed = freed.filter(|(_, verdict)| verdict.held.is_none());
         let listed = Vec::from_iter(freed.map(|(node, verdict)| (node, verdict.clone().into())));
         if !listed.is_empty() {
-            deferred.insert(now.pool.id.clone(), Opinion { listed, rest: None });
+            deferred.insert(now.pool.id.clone(), PoolVerdicts { listed, rest: None });
         }
     }
     deferred

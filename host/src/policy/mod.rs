@@ -31,7 +31,7 @@ pub use self::{
     report::{Effect, Evaluation, Report},
     scope::Scope,
     sdk::sdk_files,
-    verdicts::Opinion,
+    verdicts::PoolVerdicts,
 };
 
 mod bindings {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Link, Mode, Opinion, sandbox::Usage};
+use super::{Link, Mode, PoolVerdicts, sandbox::Usage};
 use crate::model::{Decision, Drain, Placement, ResourceId, Subject, Text, Why};
 
 #[derive(Clone, Debug, Default)]
@@ -13,7 +13,7 @@ pub struct Evaluation {
     /// One for each link of the chain, in order.
     pub reports: Vec<Report>,
     /// By pool, the verdicts that a guard rail holds only until the pool's new members have joined.
-    pub(super) deferred: BTreeMap<ResourceId, Opinion>,
+    pub(super) deferred: BTreeMap<ResourceId, PoolVerdicts>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -48,7 +48,7 @@ pub struct Report {
     /// All that it said about Services.
     pub placements: BTreeMap<Text, Placement>,
     /// All that it said about pools, before any guard rail. Only `Chain::explain` fills this.
-    pub verdicts: BTreeMap<ResourceId, Opinion>,
+    pub verdicts: BTreeMap<ResourceId, PoolVerdicts>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -11,13 +11,13 @@ const NAMED: usize = 3;
 
 /// What one policy said about one pool.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Opinion {
+pub struct PoolVerdicts {
     /// Sorted by node position.
     pub listed: Vec<(u32, Arc<Verdict>)>,
     pub rest: Option<Arc<Verdict>>,
 }
 
-impl Opinion {
+impl PoolVerdicts {
     /// `None` if the policy said nothing about this node.
     pub fn verdict(&self, node: u32) -> Option<&Verdict> {
         let listed = self

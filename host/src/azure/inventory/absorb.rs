@@ -74,7 +74,7 @@ impl Reader {
                 self.take_missing_list(collection, began, inventory);
                 false
             }
-            (Read::Get(id) | Read::Own(id), found) => {
+            (Read::Get(id) | Read::Direct(id), found) => {
                 let shown = match found {
                     Found::Resources(mut one) => one.pop(),
                     _ => None,

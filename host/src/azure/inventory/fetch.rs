@@ -50,7 +50,7 @@ impl Failure {
 
 pub(super) async fn fetch(arm: &Arm, settings: &Settings, read: &Read) -> Result<Found, Failure> {
     match read {
-        Read::Get(id) | Read::Own(id) => get(arm, id).await,
+        Read::Get(id) | Read::Direct(id) => get(arm, id).await,
         Read::List(collection) => list(arm, settings, collection).await,
         Read::Addresses(set) => instance_addresses(arm, set).await,
         Read::Zones => zones(arm, settings).await,

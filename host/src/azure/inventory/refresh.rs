@@ -36,7 +36,7 @@ impl RefreshSchedule {
     ) -> Timestamp {
         let collection = match read {
             _ if period < interval || interval.is_zero() => return later(answered, period),
-            Read::Get(id) | Read::Own(id) => id.collection(),
+            Read::Get(id) | Read::Direct(id) => id.collection(),
             Read::Addresses(set) => set.children("networkInterfaces"),
             Read::List(collection) => collection.clone(),
             Read::Zones => return later(answered, period),

@@ -63,7 +63,7 @@ impl Reader {
                     is_due: true,
                     priority: Priority::Single,
                 }),
-                Read::Own(_) => reads.push((Priority::Single, read.clone())),
+                Read::Direct(_) => reads.push((Priority::Single, read.clone())),
                 _ if inventory.answered(read).is_some() => {
                     reads.push((Priority::KnownList, read.clone()))
                 }
@@ -121,9 +121,9 @@ impl Reader {
     ) -> Option<(Timestamp, Timestamp)> {
         // What an earlier GET found has since been dropped or put in doubt.
         let is_unknown =
-            matches!(read, Read::Own(id) if !inventory.contains(id) && !inventory.is_absent(id));
+            matches!(read, Read::Direct(id) if !inventory.contains(id) && !inventory.is_absent(id));
         // The re-read that follows a write will settle that, and may share a list with others.
-        if is_unknown && matches!(read, Read::Own(id) if self.is_rereading(id)) {
+        if is_unknown && matches!(read, Read::Direct(id) if self.is_rereading(id)) {
             return None;
         }
         let (due, after) = match inventory
@@ -149,7 +149,7 @@ impl Reader {
     fn retry_at(&self, read: &Read) -> Timestamp {
         let after_failure = self.retries.get(read).map(|retry| retry.at);
         let after_stale_answer = match read {
-            Read::Get(id) | Read::Own(id) => self.versions.paused_until(id),
+            Read::Get(id) | Read::Direct(id) => self.versions.paused_until(id),
             _ => None,
         };
         after_failure
@@ -201,7 +201,7 @@ impl Reader {
 
     fn start(&mut self, read: Read, priority: Priority, now: Timestamp) {
         let is_pointless =
-            matches!(&read, Read::Get(id) | Read::Own(id) if self.versions.is_being_written(id));
+            matches!(&read, Read::Get(id) | Read::Direct(id) if self.versions.is_being_written(id));
         let most = match priority {
             Priority::MissingFromList
             | Priority::Failing {
@@ -244,7 +244,7 @@ impl Reader {
                         .parent()
                         .is_none_or(|parent| inventory.contains(&parent)),
                     Read::Addresses(set) => inventory.contains(set),
-                    Read::Own(_) => false,
+                    Read::Direct(_) => false,
                     Read::Zones => true,
                 }
         };

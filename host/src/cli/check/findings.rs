@@ -77,7 +77,7 @@ fn resources(survey: &Survey) -> Finding {
         .filter(|(_, reading)| reading.group_missing)
     {
         let group = match read {
-            Read::Get(id) | Read::Own(id) | Read::Addresses(id) => id.group(),
+            Read::Get(id) | Read::Direct(id) | Read::Addresses(id) => id.group(),
             Read::List(collection) => collection.group(),
             Read::Zones => continue,
         };

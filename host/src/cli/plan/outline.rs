@@ -295,6 +295,12 @@ fn policy(policy: &PolicySummary) -> Vec<Line> {
                 format!(": {}", some_of(&pool.removes)),
             );
         }
+        if !pool.sets_down.is_empty() {
+            add(
+                "sets down in ".into(),
+                format!(": {}", some_of(&pool.sets_down)),
+            );
+        }
         if pool.keeps_out > 0 {
             add(
                 format!("keeps {} out of ", count(pool.keeps_out, "node")),

@@ -36,6 +36,8 @@ pub struct PolicyEffect {
     pub removes: Vec<Text>,
     /// How many others would join without it.
     pub keeps_out: usize,
+    /// By admin state.
+    pub sets_down: Vec<Text>,
     pub held: usize,
     pub held_because: Option<Text>,
 }
@@ -107,6 +109,7 @@ impl PolicyEffect {
             adds: effect.joins.clone(),
             keeps_out: effect.leaves.len() - removes.len(),
             removes,
+            sets_down: effect.downs.clone(),
             held: effect.held,
             held_because: effect.held_because.clone(),
         }

@@ -186,7 +186,7 @@ impl Entry {
         let fetch = Fetch {
             manifest: self.manifest.clone(),
             spec: self.spec.clone(),
-            at_hand: same_source.and_then(|active| active.link.program.clone().ok()),
+            loaded: same_source.and_then(|active| active.link.program.clone().ok()),
             judged: self
                 .judgement
                 .as_ref()

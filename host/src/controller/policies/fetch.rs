@@ -48,7 +48,7 @@ impl Manifest {
 pub(super) struct Fetch {
     pub spec: PoolPolicySpec,
     /// The program in use, if it came from this same source.
-    pub at_hand: Option<Arc<Program>>,
+    pub loaded: Option<Arc<Program>>,
     /// A digest that has already been accepted or rejected with this spec.
     pub judged: Option<String>,
     pub manifest: Option<Manifest>,
@@ -72,7 +72,7 @@ impl Fetch {
             Some(pin) => pin == program.digest,
             None => oci.is_some_and(OciSource::has_digest),
         };
-        if let Some(program) = self.at_hand.as_ref().filter(is_pinned) {
+        if let Some(program) = self.loaded.as_ref().filter(is_pinned) {
             return Ok(Some(Content::Compiled(program.clone())));
         }
         match self.spec.source.clone() {
@@ -126,7 +126,7 @@ impl Fetch {
         if let Some(key) = &source.public_key {
             artifact.verify(&manifest.digest, key).await?;
         }
-        Ok(Some(match &self.at_hand {
+        Ok(Some(match &self.loaded {
             Some(program) if program.digest == layer.digest => Content::Compiled(program.clone()),
             _ => Content::Bytes(artifact.download(layer, MAX_COMPONENT_SIZE).await?),
         }))
@@ -159,7 +159,7 @@ pub(super) async fn last_good(
             sha256: Some(digest.clone()),
             ..spec.clone()
         },
-        at_hand: None,
+        loaded: None,
         judged: None,
         manifest: good.manifest.clone().map(Manifest::unread),
     };

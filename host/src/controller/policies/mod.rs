@@ -5,8 +5,8 @@ mod entry;
 mod fetch;
 mod load;
 mod news;
+mod policy_set;
 mod reporter;
-mod roster;
 mod standby;
 mod status;
 #[cfg(test)]
@@ -31,8 +31,8 @@ use self::{
     entry::Entry,
     fetch::{Content, Fetch},
     load::Trial,
+    policy_set::PolicySet,
     reporter::Statuses,
-    roster::Roster,
 };
 pub use self::{load::unloaded, standby::stand_by};
 use super::Handle;
@@ -74,7 +74,7 @@ pub async fn read_once(client: &Client) -> anyhow::Result<Vec<Link>> {
 pub async fn fetch_once(client: &Client, spec: &PoolPolicySpec) -> anyhow::Result<Arc<Program>> {
     let mut fetch = Fetch {
         spec: spec.clone(),
-        at_hand: None,
+        loaded: None,
         judged: None,
         manifest: None,
     };
@@ -105,13 +105,13 @@ pub async fn run(
     tokio::select! {
         () = store.watch(listing) => {}
         () = every_write, if !shadow => {}
-        () = keep(&store, Roster::new(from_flags), listed, &engine, chains, statuses) => {}
+        () = keep(&store, PolicySet::new(from_flags), listed, &engine, chains, statuses) => {}
     }
 }
 
 async fn keep(
     store: &Store,
-    mut roster: Roster,
+    mut policy_set: PolicySet,
     mut listed: watch::Receiver<Listing>,
     engine: &Handle,
     chains: watch::Sender<Option<Arc<Chain>>>,
@@ -129,7 +129,7 @@ async fn keep(
     loop {
         // Until the engine has decided once, it has no picture of the cluster to try a policy on.
         let can_try = decided.borrow().is_some();
-        for (key, attempt, (before, after), registration) in roster.begin_due() {
+        for (key, attempt, (before, after), registration) in policy_set.begin_due() {
             let trial = async move {
                 let snapshot = if can_try {
                     engine.snapshot().await
@@ -147,38 +147,39 @@ async fn keep(
                 registration,
             ));
         }
-        let is_waiting =
-            chains.borrow().is_none() && Instant::now() < patience_ends && roster.awaits_enforced();
+        let is_waiting = chains.borrow().is_none()
+            && Instant::now() < patience_ends
+            && policy_set.awaits_enforced();
         if !is_waiting {
-            let awaits = roster.awaits_azure();
+            let awaits = policy_set.awaits_azure();
             awaits_azure.send_if_modified(|old| std::mem::replace(old, awaits) != awaits);
-            if let Some(chain) = roster.changed_chain() {
+            if let Some(chain) = policy_set.changed_chain() {
                 chains.send_replace(Some(chain));
             }
-            let wanted = roster.statuses();
+            let wanted = policy_set.statuses();
             statuses.send_if_modified(|current| std::mem::replace(current, wanted) != *current);
-            metrics().set_policies_not_loaded(roster.not_loaded());
+            metrics().set_policies_not_loaded(policy_set.not_loaded());
         }
-        let wake = roster
+        let wake = policy_set
             .next_due()
             .into_iter()
             .chain(is_waiting.then_some(patience_ends))
             .min();
         tokio::select! {
-            Ok(()) = listed.changed() => roster.take_listing(&listed.borrow_and_update()),
+            Ok(()) = listed.changed() => policy_set.take_listing(&listed.borrow_and_update()),
             Some(ended) = attempts.next() => {
                 if let Ok((key, outcome)) = ended {
-                    roster.finish(&key, outcome);
+                    policy_set.finish(&key, outcome);
                 }
             }
             changed = decided.changed() => {
                 let Some(latest) = changed.ok().and_then(|()| decided.borrow_and_update().clone()) else { return };
-                roster.take_run(&latest.chain, &latest.reports);
+                policy_set.take_run(&latest.chain, &latest.reports);
             }
             () = &mut assessing => return,
             Ok(()) = assessed.changed() => {
                 if let Some(assessment) = &*assessed.borrow_and_update() {
-                    roster.take_assessment(assessment);
+                    policy_set.take_assessment(assessment);
                 }
             }
             () = sleep_until(wake.unwrap_or(patience_ends)), if wake.is_some() => {}

@@ -5,7 +5,7 @@ use tokio::time::{Instant, advance};
 
 use super::{
     load::{Attempt, Failure, Outcome, unloaded},
-    roster::Roster,
+    policy_set::PolicySet,
 };
 use crate::{
     cluster::pool_policy::{Listing, PoolPolicy},
@@ -21,21 +21,24 @@ fn policy(name: &str, generation: i64, mut spec: Value) -> PoolPolicy {
     serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
 }
 
-fn started_with(policies: &[PoolPolicy]) -> Roster {
-    let mut roster = Roster::new(Chain::new(Vec::new()));
-    roster.take_listing(&Listing::Known(policies.to_vec()));
-    roster
+fn started_with(policies: &[PoolPolicy]) -> PolicySet {
+    let mut policy_set = PolicySet::new(Chain::new(Vec::new()));
+    policy_set.take_listing(&Listing::Known(policies.to_vec()));
+    policy_set
 }
 
 /// Ends every attempt that is due. Returns what each took as already judged.
-fn end_attempts(roster: &mut Roster, outcome: impl Fn(Link) -> Outcome) -> Vec<Option<String>> {
-    let attempts = roster.begin_due();
+fn end_attempts(
+    policy_set: &mut PolicySet,
+    outcome: impl Fn(Link) -> Outcome,
+) -> Vec<Option<String>> {
+    let attempts = policy_set.begin_due();
     let end = |(key, attempt, ..): (_, Attempt, _, _)| {
         let link = Link {
             program: Ok(Program::built_in("default").unwrap()),
             ..unloaded(&attempt.name, &attempt.fetch.spec, String::new())
         };
-        roster.finish(&key, (outcome(link), None));
+        policy_set.finish(&key, (outcome(link), None));
         attempt.fetch.judged
     };
     attempts.into_iter().map(end).collect()
@@ -61,7 +64,7 @@ fn unfetched(_: Link) -> Outcome {
 }
 
 /// The new chain's links, each marked if it is not loaded or only monitors.
-fn new_chain(roster: &mut Roster) -> Option<String> {
+fn new_chain(policy_set: &mut PolicySet) -> Option<String> {
     let describe = |link: &Link| {
         let unloaded = if link.program.is_err() { "!" } else { "" };
         format!(
@@ -71,7 +74,7 @@ fn new_chain(roster: &mut Roster) -> Option<String> {
         )
     };
     Some(
-        roster
+        policy_set
             .changed_chain()?
             .links()
             .iter()
@@ -81,48 +84,48 @@ fn new_chain(roster: &mut Roster) -> Option<String> {
     )
 }
 
-fn pause(roster: &Roster) -> Option<Duration> {
-    roster.next_due().map(|due| due - Instant::now())
+fn pause(policy_set: &PolicySet) -> Option<Duration> {
+    policy_set.next_due().map(|due| due - Instant::now())
 }
 
 #[test]
 fn there_is_no_chain_before_the_first_listing() {
-    let mut roster = Roster::new(Chain::new(Vec::new()));
-    assert_eq!(new_chain(&mut roster), None);
-    roster.take_listing(&Listing::Unreadable("forbidden".into()));
-    assert_eq!(new_chain(&mut roster).unwrap(), "poolpolicies!");
-    roster.take_listing(&Listing::Known(vec![policy("a", 1, json!({}))]));
-    assert_eq!(new_chain(&mut roster).unwrap(), "a!");
+    let mut policy_set = PolicySet::new(Chain::new(Vec::new()));
+    assert_eq!(new_chain(&mut policy_set), None);
+    policy_set.take_listing(&Listing::Unreadable("forbidden".into()));
+    assert_eq!(new_chain(&mut policy_set).unwrap(), "poolpolicies!");
+    policy_set.take_listing(&Listing::Known(vec![policy("a", 1, json!({}))]));
+    assert_eq!(new_chain(&mut policy_set).unwrap(), "a!");
 }
 
 #[test]
 fn with_no_enforced_policy_on_record_a_missing_right_freezes_nothing() {
-    let mut roster = Roster::new(Chain::new(Vec::new()));
-    roster.take_listing(&Listing::Forbidden);
-    assert_eq!(new_chain(&mut roster).unwrap(), "");
-    assert_eq!(roster.not_loaded(), 1);
-    roster.take_listing(&Listing::Known(Vec::new()));
-    assert_eq!(roster.not_loaded(), 0);
+    let mut policy_set = PolicySet::new(Chain::new(Vec::new()));
+    policy_set.take_listing(&Listing::Forbidden);
+    assert_eq!(new_chain(&mut policy_set).unwrap(), "");
+    assert_eq!(policy_set.not_loaded(), 1);
+    policy_set.take_listing(&Listing::Known(Vec::new()));
+    assert_eq!(policy_set.not_loaded(), 0);
 }
 
 #[test]
 fn a_next_version_runs_where_it_would_under_the_old_name() {
     let next = policy("z", 1, json!({"mode": "monitor", "replaces": "a"}));
-    let mut roster = started_with(&[policy("b", 1, json!({})), next]);
-    end_attempts(&mut roster, accepted);
-    assert_eq!(new_chain(&mut roster).unwrap(), "z? b");
-    let status = roster.statuses().pop_last().unwrap().1.status;
+    let mut policy_set = started_with(&[policy("b", 1, json!({})), next]);
+    end_attempts(&mut policy_set, accepted);
+    assert_eq!(new_chain(&mut policy_set).unwrap(), "z? b");
+    let status = policy_set.statuses().pop_last().unwrap().1.status;
     assert_eq!(status.conditions[0].reason, "NothingToReplace");
 }
 
 #[test]
 fn policies_run_by_order_and_then_by_name() {
     let orders = [("a", 1), ("c", 0), ("b", 0), ("d", -1)];
-    let mut roster =
+    let mut policy_set =
         started_with(&orders.map(|(name, order)| policy(name, 1, json!({"order": order}))));
-    end_attempts(&mut roster, accepted);
-    assert_eq!(new_chain(&mut roster).unwrap(), "d b c a");
-    assert_eq!(new_chain(&mut roster), None);
+    end_attempts(&mut policy_set, accepted);
+    assert_eq!(new_chain(&mut policy_set).unwrap(), "d b c a");
+    assert_eq!(new_chain(&mut policy_set), None);
 }
 
 #[test]
@@ -131,26 +134,26 @@ fn only_an_inherited_enforced_policy_freezes_and_monitor_mode_lifts_that() {
         policy("old", 1, json!({})),
         policy("watcher", 1, json!({"mode": "monitor"})),
     ];
-    let mut roster = started_with(&policies);
+    let mut policy_set = started_with(&policies);
     policies.push(policy("new", 1, json!({})));
-    roster.take_listing(&Listing::Known(policies));
-    end_attempts(&mut roster, unfetched);
-    assert_eq!(new_chain(&mut roster).unwrap(), "old!");
-    roster.take_listing(&Listing::Known(vec![policy(
+    policy_set.take_listing(&Listing::Known(policies));
+    end_attempts(&mut policy_set, unfetched);
+    assert_eq!(new_chain(&mut policy_set).unwrap(), "old!");
+    policy_set.take_listing(&Listing::Known(vec![policy(
         "old",
         2,
         json!({"mode": "monitor"}),
     )]));
-    assert_eq!(new_chain(&mut roster).unwrap(), "old!?");
+    assert_eq!(new_chain(&mut policy_set).unwrap(), "old!?");
 }
 
 #[test]
 fn a_new_spec_cancels_the_attempt_at_the_old_one() {
-    let mut roster = started_with(&[policy("a", 1, json!({}))]);
-    let (.., registration) = roster.begin_due().remove(0);
-    roster.take_listing(&Listing::Known(vec![policy("a", 1, json!({}))]));
+    let mut policy_set = started_with(&[policy("a", 1, json!({}))]);
+    let (.., registration) = policy_set.begin_due().remove(0);
+    policy_set.take_listing(&Listing::Known(vec![policy("a", 1, json!({}))]));
     assert!(!registration.handle().is_aborted());
-    roster.take_listing(&Listing::Known(vec![policy("a", 2, json!({}))]));
+    policy_set.take_listing(&Listing::Known(vec![policy("a", 2, json!({}))]));
     assert!(registration.handle().is_aborted());
 }
 
@@ -172,43 +175,46 @@ async fn only_a_source_that_can_change_is_read_again() {
         (json!({"source": by_digest}), None),
         (json!({"source": {"builtin": "drain"}}), None),
     ] {
-        let mut roster = started_with(&[policy("a", 1, spec)]);
-        end_attempts(&mut roster, accepted);
-        assert_eq!(pause(&roster), seconds.map(Duration::from_secs));
+        let mut policy_set = started_with(&[policy("a", 1, spec)]);
+        end_attempts(&mut policy_set, accepted);
+        assert_eq!(pause(&policy_set), seconds.map(Duration::from_secs));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_push_to_a_tag_leaves_the_chain_alone_and_is_tried_again_only_rarely() {
-    let mut roster = started_with(&[policy("a", 1, json!({}))]);
-    end_attempts(&mut roster, accepted);
-    new_chain(&mut roster);
-    advance(pause(&roster).unwrap()).await;
-    end_attempts(&mut roster, rejected);
+    let mut policy_set = started_with(&[policy("a", 1, json!({}))]);
+    end_attempts(&mut policy_set, accepted);
+    new_chain(&mut policy_set);
+    advance(pause(&policy_set).unwrap()).await;
+    end_attempts(&mut policy_set, rejected);
     let mut pauses = Vec::new();
     loop {
-        pauses.push(pause(&roster).unwrap().as_secs());
-        advance(pause(&roster).unwrap()).await;
-        if end_attempts(&mut roster, |_| Outcome::Unchanged) == [None] {
+        pauses.push(pause(&policy_set).unwrap().as_secs());
+        advance(pause(&policy_set).unwrap()).await;
+        if end_attempts(&mut policy_set, |_| Outcome::Unchanged) == [None] {
             break;
         }
     }
     assert_eq!(pauses, [1, 2, 4, 8, 16, 32, 60, 60, 60, 60]);
-    assert_eq!((new_chain(&mut roster), roster.not_loaded()), (None, 1));
+    assert_eq!(
+        (new_chain(&mut policy_set), policy_set.not_loaded()),
+        (None, 1)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_outage_of_the_source_passes_without_a_reload() {
-    let mut roster = started_with(&[policy("a", 1, json!({}))]);
-    end_attempts(&mut roster, accepted);
-    new_chain(&mut roster);
+    let mut policy_set = started_with(&[policy("a", 1, json!({}))]);
+    end_attempts(&mut policy_set, accepted);
+    new_chain(&mut policy_set);
     for (outcome, state) in [
         (unfetched as fn(_) -> _, "FetchFailed"),
         (|_| Outcome::Unchanged, "Enforcing"),
     ] {
-        advance(pause(&roster).unwrap()).await;
-        end_attempts(&mut roster, outcome);
-        let status = roster.statuses().pop_first().unwrap().1.status;
+        advance(pause(&policy_set).unwrap()).await;
+        end_attempts(&mut policy_set, outcome);
+        let status = policy_set.statuses().pop_first().unwrap().1.status;
         assert_eq!(
             (
                 &*status.conditions[0].reason,
@@ -217,22 +223,22 @@ async fn an_outage_of_the_source_passes_without_a_reload() {
             (state, "no answer")
         );
     }
-    assert_eq!(new_chain(&mut roster), None);
+    assert_eq!(new_chain(&mut policy_set), None);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_registry_gets_the_pause_that_it_asks_for() {
-    let (mut roster, retry_after) = (
+    let (mut policy_set, retry_after) = (
         started_with(&[policy("a", 1, json!({}))]),
         Some(Duration::from_secs(900)),
     );
-    end_attempts(&mut roster, |_| {
+    end_attempts(&mut policy_set, |_| {
         Outcome::Unfetched(Failure {
             retry_after,
             ..Failure::of("FetchFailed")("HTTP 429")
         })
     });
-    assert_eq!(pause(&roster), retry_after);
+    assert_eq!(pause(&policy_set), retry_after);
 }
 
 #[test]
@@ -244,8 +250,8 @@ fn a_restored_version_does_not_wait_for_the_source_and_obeys_monitor_mode() {
     for (mode, chain) in [("enforce", "a"), ("monitor", "a?")] {
         let mut changed = policy("a", 2, json!({"mode": mode}));
         changed.status = Some(status.clone());
-        let mut roster = started_with(&[changed]);
-        end_attempts(&mut roster, |link| {
+        let mut policy_set = started_with(&[changed]);
+        end_attempts(&mut policy_set, |link| {
             Outcome::Restored(
                 good.spec.clone().into(),
                 Link {
@@ -254,10 +260,10 @@ fn a_restored_version_does_not_wait_for_the_source_and_obeys_monitor_mode() {
                 },
             )
         });
-        assert!(!roster.awaits_enforced());
-        assert_eq!(end_attempts(&mut roster, unfetched), [None]);
-        assert_eq!(new_chain(&mut roster).unwrap(), chain);
-        let now = roster.statuses().pop_first().unwrap().1.status;
+        assert!(!policy_set.awaits_enforced());
+        assert_eq!(end_attempts(&mut policy_set, unfetched), [None]);
+        assert_eq!(new_chain(&mut policy_set).unwrap(), chain);
+        let now = policy_set.statuses().pop_first().unwrap().1.status;
         assert_eq!(
             (now.active_generation, now.last_good),
             (Some(1), status.last_good.clone())

@@ -118,13 +118,13 @@ impl Forecast {
         for (read, freshness) in wants.0 {
             let answered = future.azure.answered(&read);
             let is_known = answered.is_some()
-                || matches!(&read, Read::Get(id) | Read::Own(id) if effects.wrote(id));
+                || matches!(&read, Read::Get(id) | Read::Direct(id) if effects.wrote(id));
             if is_known && answered <= Some(freshness.after) && freshness.after < future.now {
                 future.azure.readings.entry(read).or_default().answered = Some(future.now);
                 any = true;
             } else if !future.azure.attempted(&read) {
                 match &read {
-                    Read::Own(id) if is_unlisted(future, id) => {
+                    Read::Direct(id) if is_unlisted(future, id) => {
                         future.azure.mark_absent(id);
                         future
                             .azure

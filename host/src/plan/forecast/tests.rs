@@ -73,7 +73,7 @@ fn a_node_is_deleted_only_once_its_machine_has_been_asked_for() {
         panic!("it has a provider ID")
     };
     snapshot.azure.remove(&machine);
-    let own = Read::Own(machine);
+    let own = Read::Direct(machine);
     snapshot.azure.readings.remove(&own);
     let deleted = |forecast: &Forecast| -> Vec<Subject> {
         let changes = forecast.steps.iter().flat_map(|step| &step.cluster_changes);

@@ -41,7 +41,7 @@ pub fn plan(topology: &Topology, host: &Host, plan: &mut Plan) {
         return;
     };
 
-    let first = Read::Own(missing.clone());
+    let first = Read::Direct(missing.clone());
     let reading = azure
         .readings
         .get(&first)

@@ -102,7 +102,7 @@ fn labels(
     let read = if has_zone || is_listed_in_full {
         Read::Get
     } else {
-        Read::Own
+        Read::Direct
     }(machine.id.clone());
     if let Err(doubt) = require(&snapshot.azure, plan, read, appeared) {
         if let Some(cause) = doubt.failure(&snapshot.azure) {

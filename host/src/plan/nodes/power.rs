@@ -38,7 +38,7 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     }
     let own_reads = unready
         .iter()
-        .filter(|(_, machine, _)| matches!(power_read(snapshot, machine), Read::Own(_)))
+        .filter(|(_, machine, _)| matches!(power_read(snapshot, machine), Read::Direct(_)))
         .count();
     for (node, machine, since) in unready {
         let read = power_read(snapshot, machine);
@@ -48,7 +48,7 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
         {
             add_taints(node, machine, plan);
         }
-        let spacing = if matches!(read, Read::Own(_)) {
+        let spacing = if matches!(read, Read::Direct(_)) {
             OWN_READ_SPACING * own_reads as u32
         } else {
             Duration::ZERO
@@ -63,7 +63,7 @@ fn power_read(snapshot: &Snapshot, machine: &Machine) -> Read {
     if is_listed {
         Read::Get(machine.id.clone())
     } else {
-        Read::Own(machine.id.clone())
+        Read::Direct(machine.id.clone())
     }
 }
 

@@ -98,12 +98,12 @@ pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
 #[derive(Default)]
 struct Machines<'a> {
     records: Vec<wire::Machine>,
-    positions: FxHashMap<Likeness<'a>, u32>,
+    positions: FxHashMap<MachineKey<'a>, u32>,
 }
 
 /// All that a machine's record is made from.
 #[derive(PartialEq, Eq, Hash)]
-struct Likeness<'a> {
+struct MachineKey<'a> {
     /// A VM set has one kind of machine, in one resource group. A standalone VM stands for itself.
     owner: &'a ResourceId,
     /// Zone, size, OS and power state, by identity.
@@ -127,7 +127,7 @@ impl<'a> Machines<'a> {
             Some(&machine.os),
             machine.power.as_ref(),
         ];
-        let likeness = Likeness {
+        let key = MachineKey {
             owner: machine.vm_set.as_ref().unwrap_or(&machine.id),
             texts: texts.map(|text| text.map(Text::identity)),
             spot: machine.spot || host.scale_set.is_some_and(|set| set.spot && !set.flexible),
@@ -136,38 +136,35 @@ impl<'a> Machines<'a> {
                 .map(|family| host.holder?.config_for(family).map(|_| family)),
             pools: host.holder.into_iter().flat_map(Holder::pools).collect(),
         };
-        *self
-            .positions
-            .entry(likeness)
-            .or_insert_with_key(|likeness| {
-                let [zone, size, os, power] =
-                    texts.map(|text| text.map_or(0, |text| strings.text(text)));
-                let mut load_balancers: Vec<_> = likeness
-                    .pools
-                    .iter()
-                    .map(|pool| load_balancer_name(pool))
-                    .collect();
-                load_balancers.sort_unstable();
-                load_balancers.dedup();
-                let families = likeness.families.into_iter().flatten();
-                self.records.push(wire::Machine {
-                    kind: strings.word(machine_kind(machine.kind)),
-                    vm_set: strings.word(machine.vm_set.as_ref().map_or("", ResourceId::name)),
-                    resource_group: strings.word(machine.id.group()),
-                    zone,
-                    size,
-                    os,
-                    spot: likeness.spot,
-                    power,
-                    provisioning: strings.word(likeness.provisioning),
-                    families: strings.list(families, |strings, family| {
-                        strings.word(super::family(family))
-                    }),
-                    load_balancers: strings.list(load_balancers, Strings::word),
-                    extensions: NONE,
-                });
-                self.records.len() as u32 - 1
-            })
+        *self.positions.entry(key).or_insert_with_key(|key| {
+            let [zone, size, os, power] =
+                texts.map(|text| text.map_or(0, |text| strings.text(text)));
+            let mut load_balancers: Vec<_> = key
+                .pools
+                .iter()
+                .map(|pool| load_balancer_name(pool))
+                .collect();
+            load_balancers.sort_unstable();
+            load_balancers.dedup();
+            let families = key.families.into_iter().flatten();
+            self.records.push(wire::Machine {
+                kind: strings.word(machine_kind(machine.kind)),
+                vm_set: strings.word(machine.vm_set.as_ref().map_or("", ResourceId::name)),
+                resource_group: strings.word(machine.id.group()),
+                zone,
+                size,
+                os,
+                spot: key.spot,
+                power,
+                provisioning: strings.word(key.provisioning),
+                families: strings.list(families, |strings, family| {
+                    strings.word(super::family(family))
+                }),
+                load_balancers: strings.list(load_balancers, Strings::word),
+                extensions: NONE,
+            });
+            self.records.len() as u32 - 1
+        })
     }
 }
 

@@ -15,6 +15,7 @@ pub use self::{
 };
 use super::{
     Allowances, Link, Scope,
+    program::DEFAULT,
     verdicts::{hold, keep, name_nodes, unchanged, without},
 };
 use crate::{
@@ -144,14 +145,20 @@ fn why_empty(topology: &Topology, decision: &PoolDecision) -> Option<String> {
     if wanted.iter().any(can_join) {
         return None;
     }
-    // A node that was singled out tells more than the verdict on all the rest.
-    let held = decision
-        .listed
-        .iter()
-        .find(|(_, verdict)| verdict.held.is_some());
-    let example = held
-        .or(decision.listed.first())
-        .map_or(0, |(node, _)| *node);
+    // The default policy keeps a few nodes out of every pool, so another policy's verdict tells more.
+    let listed = decision.listed.iter().map(|(node, _)| *node);
+    let unlisted = (0..topology.hosts.len() as u32).zip(listed.clone().map(Some).chain([None]));
+    let unlisted = unlisted
+        .filter(|(node, listed)| Some(*node) != *listed)
+        .map(|(node, _)| node);
+    let rank = |node: &u32| {
+        let verdict = decision.verdict(*node);
+        (
+            verdict.held.is_none(),
+            verdict.why.policy.as_str() == DEFAULT,
+        )
+    };
+    let example = listed.chain(unlisted.take(1)).min_by_key(rank).unwrap_or(0);
     let (node, verdict) = (
         topology
             .hosts

@@ -307,7 +307,7 @@ impl Cloud {
             if let Some(new) = new.filter(|new| matches!(new.kind, Kind::Nic | Kind::Instance))
                 && Kind::of(&target) == Some(Kind::LoadBalancer)
             {
-                crate::resources::membership::reset_admin_state(self, &target, new.id());
+                crate::resources::admin_state::reset_admin_state(self, &target, new.id());
             }
             // What a resource shows of its users is part of it, so a change of user changes its etag.
             let shows_users = match Kind::of(&target) {

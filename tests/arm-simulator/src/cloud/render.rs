@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     json::{Json, references},
-    resources::{membership::NIC_ADMIN_STATES, security_group::default_rules},
+    resources::{admin_state::NIC_ADMIN_STATES, security_group::default_rules},
 };
 
 impl Cloud {

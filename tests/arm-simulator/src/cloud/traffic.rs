@@ -14,8 +14,8 @@ use crate::{
     json::Json,
     refusal::Refusal,
     resources::{
+        admin_state::NIC_ADMIN_STATES,
         load_balancer::{ip_members, pools_of_rule},
-        membership::NIC_ADMIN_STATES,
     },
 };
 

@@ -2,6 +2,7 @@
 //!
 //! Where Azure is known to refuse something but its code is not known, the code here is made up to say what is wrong.
 
+pub(crate) mod admin_state;
 pub(crate) mod compute;
 pub(crate) mod load_balancer;
 pub(crate) mod membership;

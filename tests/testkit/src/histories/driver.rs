@@ -144,7 +144,7 @@ impl Driver {
                 .for_each(|name| self.scale_out(name)),
             Step::Node(number, event) => nth(self.hosts.clone(), number)
                 .into_iter()
-                .for_each(|h| self.befall(h, event)),
+                .for_each(|h| self.apply_node_event(h, event)),
             Step::Policies(policies) => {
                 self.is_frozen = matches!(policies, Policies::Unloadable);
                 self.rig.set_policies(links(policies));

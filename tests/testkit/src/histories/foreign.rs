@@ -43,7 +43,7 @@ pub fn route(number: usize) -> Value {
 }
 
 /// Adds the neighbours that every history starts with.
-pub fn furnish(cloud: &mut Cloud) {
+pub fn add_resources(cloud: &mut Cloud) {
     let shared = format!("k8s-azure-lb_allow_IPv4_{}", md5_hex("Tcp_Internet_80"));
     let rules = [
         security_rule(&shared, 500, &other_cluster(cloud), "80"),

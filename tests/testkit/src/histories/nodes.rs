@@ -15,11 +15,11 @@ impl Driver {
         {
             self.hosts.push(host.clone());
             self.judge().excuses.new_machines.insert(host.name.clone());
-            self.befall(host, NodeEvent::Register);
+            self.apply_node_event(host, NodeEvent::Register);
         }
     }
 
-    pub fn befall(&mut self, host: Host, event: NodeEvent) {
+    pub fn apply_node_event(&mut self, host: Host, event: NodeEvent) {
         let name = host.name.as_str();
         let node = self
             .rig

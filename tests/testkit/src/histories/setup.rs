@@ -137,7 +137,7 @@ impl Setup {
             settings.get_lag = self.consistency.get_lag;
             settings.land_at_end = self.consistency.land_at_end;
             azure.quirks = self.quirks.clone();
-            foreign::furnish(azure);
+            foreign::add_resources(azure);
             let built = self
                 .machines()
                 .map(|machines| machines.build(azure).expect("Azure takes the fleet"));

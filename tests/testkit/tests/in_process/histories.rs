@@ -16,9 +16,9 @@ fn the_fixed_seeds_keep_every_promise() {
         150, 194, 222, 272, 285, 302, 352, 405, 510, 792, 1034, 1367, 1548, 1692, 1889, 1927, 3064,
         4105, 10049, 13552,
     ];
-    const USUAL: [u64; 19] = [
-        372, 524, 577, 1106, 1202, 1207, 1359, 1937, 2281, 2582, 3560, 3929, 13552, 14656, 18489,
-        18709, 19222, 21979, 24182,
+    const USUAL: [u64; 21] = [
+        80, 372, 524, 577, 862, 1106, 1202, 1207, 1359, 1937, 2281, 2582, 3560, 3929, 13552, 14656,
+        18489, 18709, 19222, 21979, 24182,
     ];
     let usual = (0..24)
         .chain(USUAL)
@@ -157,4 +157,31 @@ fn losing_the_tags_of_an_address_is_caught() {
     assert_caught(Check::NothingLeaks, |request| {
         edit_put(request, "publicIPAddresses", |ip| ip["tags"] = json!({}))
     });
+}
+
+#[test]
+fn lifting_the_admin_state_of_a_drained_node_is_caught() {
+    let tamper: Tamper = |request| {
+        edit_put(request, "loadBalancers", |balancer| {
+            for pool in balancer.list_mut("backendAddressPools") {
+                let members = pool.list_mut("loadBalancerBackendAddresses").iter_mut();
+                members.for_each(|member| member.unset("adminState"));
+            }
+        })
+    };
+    let fails = |seed: &u64| {
+        History::from_seed(*seed)
+            .run_tampered(Some(tamper))
+            .is_err_and(|failure| failure.check == Check::DrainedGetsNothing)
+    };
+    println!(
+        "SEED {:?}",
+        (0..3000)
+            .filter(|seed| {
+                let h = format!("{:?}", History::from_seed(*seed));
+                h.contains("DrainBy") && h.contains("ip_pools: true")
+            })
+            .find(fails)
+    );
+    panic!();
 }

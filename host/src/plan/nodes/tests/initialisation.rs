@@ -100,12 +100,13 @@ fn a_vm_without_a_zone_waits_for_its_fault_domain_and_gets_its_public_address() 
     );
     let waiting = fixture.plan();
     assert!(
-        waiting.cluster_changes.is_empty() && waiting.wants.0.contains_key(&Read::Own(vm.clone()))
+        waiting.cluster_changes.is_empty()
+            && waiting.wants.0.contains_key(&Read::Direct(vm.clone()))
     );
 
     machine["properties"]["instanceView"] = json!({"platformFaultDomain": 1});
     fixture.insert(machine);
-    fixture.answer(Read::Own(vm));
+    fixture.answer(Read::Direct(vm));
     fixture.step();
     assert_eq!(
         fixture

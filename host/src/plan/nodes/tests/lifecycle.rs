@@ -112,7 +112,7 @@ fn orphan() -> Fixture {
 }
 
 fn deny_twice(fixture: &mut Fixture, id: &ResourceId) {
-    fixture.answer(Read::Own(id.clone())).absent = true;
+    fixture.answer(Read::Direct(id.clone())).absent = true;
     fixture.wait(5);
     fixture.answer(Read::Get(id.clone()));
 }
@@ -131,9 +131,9 @@ fn a_node_goes_after_two_answers_some_seconds_apart() {
                 .plan()
                 .wants
                 .0
-                .contains_key(&Read::Own(machine.clone()))
+                .contains_key(&Read::Direct(machine.clone()))
     );
-    fixture.answer(Read::Own(machine.clone())).absent = true;
+    fixture.answer(Read::Direct(machine.clone())).absent = true;
     fixture.answer(Read::List(machine.collection()));
     assert!(!deletes(&fixture));
     fixture.snapshot.now = fixture.plan().revisit_at.unwrap();
@@ -163,7 +163,7 @@ fn every_doubt_keeps_the_node() {
         }),
         ("the answers are old", |f| _ = f.wait(600)),
         ("the last read failed", |f| {
-            f.fail(Read::Own(instance_id(1)))
+            f.fail(Read::Direct(instance_id(1)))
         }),
         ("only a list missed it", |f| {
             f.snapshot

@@ -11,7 +11,7 @@ use crate::{
         Service, Subject, Text, lower, names,
     },
     plan::{
-        services::observe::{FrontendUsage, Occupants, Ownership, World},
+        services::observe::{FrontendUsage, Ownership, RemainingMembers, World},
         tags,
     },
 };
@@ -36,7 +36,7 @@ pub struct UnusedPool<'a> {
     pub is_removed: bool,
     /// Of a pool that is named after its Service, and so must go with that Service's rules.
     pub owner: Option<Subject>,
-    pub occupants: Occupants<'a>,
+    pub remaining_members: RemainingMembers<'a>,
     /// The addresses of Nodes in a pool that stays.
     pub addresses: Vec<IpAddr>,
 }
@@ -301,7 +301,7 @@ fn unused_pool<'a>(
         id: &pool.id,
         is_removed,
         owner: None,
-        occupants: Occupants::default(),
+        remaining_members: RemainingMembers::default(),
         addresses: Vec::new(),
     };
     if choice == PoolChoice::PerService {
@@ -310,16 +310,16 @@ fn unused_pool<'a>(
             .find_map(|rule| rule.owner.as_ref());
         unused.owner = user.map(|prefix| world.owners.subject(prefix));
     } else if is_removed {
-        unused.occupants = world.occupants(load_balancer.id(), pool);
+        unused.remaining_members = world.remaining_members(load_balancer.id(), pool);
     } else {
-        unused.occupants = world.node_occupants(load_balancer.id(), pool);
+        unused.remaining_members = world.remaining_nodes(load_balancer.id(), pool);
         let is_ours = |address: &IpAddr| {
             world.is_node_address(*address) || world.destinations.was_a_nodes(*address)
         };
         unused.addresses = pool.ip_members.iter().copied().filter(is_ours).collect();
     }
     // Azure removes no pool that a model names.
-    let holders = &mut unused.occupants.holders;
+    let holders = &mut unused.remaining_members.holders;
     unused.is_removed &= holders
         .extract_if(.., |holder| world.is_rolling_model(&holder.id))
         .count()

@@ -16,7 +16,7 @@ use crate::{
     },
     plan::{
         knowledge::is_broken,
-        services::observe::{MemberSet, Occupants, World},
+        services::observe::{MemberSet, RemainingMembers, World},
     },
 };
 
@@ -53,7 +53,7 @@ pub enum PoolForm<'a> {
     /// Its addresses go first.
     BecomingNic,
     /// These go first.
-    BecomingIp(Occupants<'a>),
+    BecomingIp(RemainingMembers<'a>),
     /// By Azure's own call, which drops no traffic.
     Migrating,
 }
@@ -253,9 +253,9 @@ fn form_of<'a>(
         );
         return Some(PoolForm::Nic);
     }
-    let occupants = world.occupants(load_balancer.id(), listed);
+    let remaining_members = world.remaining_members(load_balancer.id(), listed);
     if !has_addresses
-        && occupants
+        && remaining_members
             .holders
             .iter()
             .any(|holder| world.is_rolling_model(&holder.id))
@@ -271,7 +271,7 @@ fn form_of<'a>(
     }
     can_refill(world, decided).then(|| match migrates {
         true => PoolForm::Migrating,
-        false => PoolForm::BecomingIp(occupants),
+        false => PoolForm::BecomingIp(remaining_members),
     })
 }
 

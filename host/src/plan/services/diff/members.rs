@@ -11,7 +11,7 @@ use crate::{
     },
     plan::services::{
         desired::{Desired, DesiredPool, PoolForm},
-        observe::{MemberSet, Occupants, World},
+        observe::{MemberSet, RemainingMembers, World},
         step::{Exception, Step},
     },
 };
@@ -53,9 +53,14 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
                 }
                 steps.push(step);
             }
-            PoolForm::BecomingIp(occupants) => {
-                let leaves = emptying_steps(world, id, occupants, "the pool is becoming IP-based")
-                    .into_iter();
+            PoolForm::BecomingIp(remaining_members) => {
+                let leaves = emptying_steps(
+                    world,
+                    id,
+                    remaining_members,
+                    "the pool is becoming IP-based",
+                )
+                .into_iter();
                 steps.extend(leaves.map(|step| Step {
                     exception: Some(Exception::ChangesPoolType),
                     ..step
@@ -78,7 +83,7 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
         .flat_map(|load_balancer| &load_balancer.unused_pools)
     {
         let why = "no Service uses it any more";
-        steps.extend(emptying_steps(world, pool.id, &pool.occupants, why));
+        steps.extend(emptying_steps(world, pool.id, &pool.remaining_members, why));
         let mut step = Step::new(None, Intent::Remove, pool.id);
         for address in &pool.addresses {
             step.push(
@@ -308,9 +313,14 @@ fn admin_state_steps(world: &World, pool: &DesiredPool, is_down: bool, steps: &m
 }
 
 /// Instances come before models.
-fn emptying_steps(world: &World, pool: &ResourceId, occupants: &Occupants, why: &str) -> Vec<Step> {
+fn emptying_steps(
+    world: &World,
+    pool: &ResourceId,
+    remaining_members: &RemainingMembers,
+    why: &str,
+) -> Vec<Step> {
     let mut steps = Vec::new();
-    for holder in &occupants.holders {
+    for holder in &remaining_members.holders {
         let subject = world.host_of(&holder.id).map(|host| host.node.subject());
         let step = Step::new(subject, Intent::Remove, &holder.id)
             .with(leave(pool), format!("leaves {}: {why}", pool.describe()));

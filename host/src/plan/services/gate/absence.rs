@@ -75,7 +75,9 @@ impl Gate<'_, '_> {
             .keys()
             .chain(wanted)
             .chain(&settings.security_group);
-        let mut reads = lists.into_iter().chain(own.dedup().cloned().map(Read::Own));
+        let mut reads = lists
+            .into_iter()
+            .chain(own.dedup().cloned().map(Read::Direct));
         Ok(reads.try_for_each(|read| answered(azure, read, after))?)
     }
 

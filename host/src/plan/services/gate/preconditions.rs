@@ -16,7 +16,7 @@ use crate::{
         knowledge::running_operation,
         services::{
             desired::{PoolForm, UnusedPool},
-            observe::{AddressKey, FrontendUsage, Occupants},
+            observe::{AddressKey, FrontendUsage, RemainingMembers},
             step::{Step, Wait},
         },
     },
@@ -118,8 +118,9 @@ impl Gate<'_, '_> {
                     !layout().has_rule(|rule| rule.pools.contains(&name)),
                     "the rules that use the pool to go",
                 )?;
-                self.unused_pool(pool)
-                    .map_or(Ok(()), |unused| self.require_empty(pool, &unused.occupants))
+                self.unused_pool(pool).map_or(Ok(()), |unused| {
+                    self.require_empty(pool, &unused.remaining_members)
+                })
             }
             Edit::RemoveFrontend(name) => self.check_frontend_removal(id, name),
             Edit::MigratePool(_) => match self.written.contains(id) {
@@ -131,9 +132,10 @@ impl Gate<'_, '_> {
                     .desired
                     .pool(pool)
                     .filter(|desired| desired.listed.ip_members.is_empty());
-                if let Some(PoolForm::BecomingIp(occupants)) = desired.map(|desired| &desired.form)
+                if let Some(PoolForm::BecomingIp(remaining_members)) =
+                    desired.map(|desired| &desired.form)
                 {
-                    self.require_empty(pool, occupants)?;
+                    self.require_empty(pool, remaining_members)?;
                 }
                 self.require_room(pool)?;
                 self.require_admitted([*address])
@@ -282,8 +284,12 @@ impl Gate<'_, '_> {
         operation.map_or(Ok(()), |doubt| Err(doubt.into()))
     }
 
-    fn require_empty(&self, pool: &ResourceId, occupants: &Occupants) -> Result<(), Wait> {
-        if let Some(doubt) = occupants.doubts.first() {
+    fn require_empty(
+        &self,
+        pool: &ResourceId,
+        remaining_members: &RemainingMembers,
+    ) -> Result<(), Wait> {
+        if let Some(doubt) = remaining_members.doubts.first() {
             return Err(doubt.clone().into());
         }
         let is_changing = self.outstanding.contains(&Outstanding::Leave(pool.clone()))
@@ -293,7 +299,7 @@ impl Gate<'_, '_> {
                 .any(|(_, edit)| matches!(edit, Edit::Pools(edit) if edit.pool() == pool));
         needs(!is_changing, "the pool's members to leave")?;
         // Azure itself takes a plain NIC out of a pool that it deletes.
-        let Some(holder) = occupants
+        let Some(holder) = remaining_members
             .holders
             .iter()
             .find(|holder| holder.id.kind() != Kind::Nic)
@@ -348,7 +354,7 @@ impl Gate<'_, '_> {
             .iter()
             .filter(|pool| layout.pools.contains(&lower(pool.id.name())))
         {
-            match self.require_empty(pool.id, &pool.occupants) {
+            match self.require_empty(pool.id, &pool.remaining_members) {
                 // A member that will not leave need not keep a Service from being deleted.
                 Err(Wait::Fix(_)) if !is_last => {}
                 outcome => outcome?,

@@ -8,14 +8,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Backend, Bounds, Contents, Drains, MemberSet, PoolMembers, Traffic, World};
 use crate::{
     model::{
-        AdminState, BackendPool, Collection, Family, Holder, Host, Kind, LoadBalancer, PoolMember,
-        PoolType, ProviderId, Provisioning, Read, ResourceId, ScaleSet, Service, Snapshot,
-        Topology, UpgradeMode,
+        AdminState, BackendPool, Family, Holder, Host, Kind, LoadBalancer, PoolMember, PoolType,
+        ProviderId, Provisioning, Read, ResourceId, ScaleSet, Service, Snapshot, Topology,
+        UpgradeMode,
     },
     plan::{
         fact::{Doubt, Fact, answered},
         knowledge::running_operation,
-        machines::{machine_of, scale_sets_beside},
+        machines::machine_of,
     },
 };
 
@@ -36,18 +36,9 @@ pub(super) struct MemberIndex<'a> {
     /// The pools that exist.
     listed: FxHashSet<&'a ResourceId>,
     /// Nodes for which Azure has yet to say which pools their machines are in.
-    unread: FxHashMap<usize, Doubt>,
+    pub unread: FxHashMap<usize, Doubt>,
     /// Where a holder and its load balancer disagree, and the holder was read first.
     disagreements: Vec<Doubt>,
-}
-
-/// The NICs, instances and models that name a pool.
-#[derive(Default)]
-pub struct Occupants<'a> {
-    /// Sorted by id.
-    pub holders: Vec<&'a Holder>,
-    /// Reads that may show more.
-    pub doubts: Vec<Doubt>,
 }
 
 fn runs(snapshot: &Snapshot, host: &Host) -> Bounds<bool> {
@@ -426,72 +417,5 @@ impl<'a> World<'a> {
             read,
             listed_at(self.snapshot, load_balancer),
         )
-    }
-
-    pub fn occupants(&self, load_balancer: &ResourceId, pool: &BackendPool) -> Occupants<'a> {
-        let (azure, settings) = (&self.snapshot.azure, self.settings);
-        let mut holders: Vec<&Holder> = azure
-            .holders
-            .values()
-            .map(AsRef::as_ref)
-            .filter(|holder| holder.is_in(&pool.id))
-            .collect();
-        holders.sort_by_key(|holder| &holder.id);
-        let mut reads = Vec::new();
-        let mut sets = FxHashSet::default();
-        for member in &pool.nic_members {
-            if !azure
-                .holders
-                .get(member)
-                .is_some_and(|holder| holder.is_in(&pool.id))
-            {
-                reads.push(self.read_since_listed(Read::Get(member.clone()), load_balancer));
-            }
-            sets.extend(member.parent());
-        }
-        // A load balancer does not list the models that name its pools.
-        for set in sets.iter().filter(|set| !azure.contains(set)) {
-            reads.push(self.read_since_listed(Read::List(scale_sets_beside(set)), load_balancer));
-        }
-        if pool.ip_members.is_empty() {
-            let sets = Read::List(Collection::new(
-                &settings.subscription,
-                &settings.resource_group,
-                Kind::ScaleSet,
-            ));
-            // A set made since the last list may have been given the pool, and Azure then refuses to delete it.
-            reads.push(
-                match self.snapshot.activity.failing.contains_key(load_balancer) {
-                    true => self.read_since_listed(sets, load_balancer),
-                    false => self.require(sets),
-                },
-            );
-        }
-        Occupants {
-            holders,
-            doubts: reads.into_iter().filter_map(Result::err).collect(),
-        }
-    }
-
-    /// Like [`Self::occupants`], for the Nodes and their scale sets alone.
-    pub fn node_occupants(&self, load_balancer: &ResourceId, pool: &BackendPool) -> Occupants<'a> {
-        let machines = self.topology.hosts.iter().filter_map(|host| host.machine);
-        let sets: FxHashSet<&ResourceId> = machines
-            .filter_map(|machine| machine.vm_set.as_ref())
-            .collect();
-        let mut holders = self.occupants(load_balancer, pool).holders;
-        holders.retain(|holder| self.is_node(&holder.id) || sets.contains(&holder.id));
-        let unread = self
-            .traffic
-            .pools
-            .get(&pool.id)
-            .into_iter()
-            .flat_map(|pool| pool.unread.ones());
-        let mut doubts: Vec<Doubt> = unread
-            .filter_map(|node| self.members.unread.get(&node))
-            .cloned()
-            .collect();
-        doubts.dedup();
-        Occupants { holders, doubts }
     }
 }

@@ -9,6 +9,7 @@ mod owners;
 mod private_links;
 mod public_ips;
 mod reads;
+mod remaining_members;
 mod security;
 mod traffic;
 
@@ -19,11 +20,12 @@ use jiff::Timestamp;
 pub use self::{
     destinations::{Claim, Destinations, destinations_proof},
     frontends::{AddressKey, FrontendUsage, Frontends},
-    members::{Occupants, endpoints, running_nodes},
+    members::{endpoints, running_nodes},
     owners::{Owners, Ownership, cluster_id_tag, service_prefixes, services_digest},
     private_links::{connections, takes_private_links},
     public_ips::PublicIps,
     reads::{first_reads, keep_current},
+    remaining_members::RemainingMembers,
     security::{Admission, Filters, Security},
     traffic::{Backend, Bounds, Contents, Effect, Flow, MemberSet, PoolMembers, Target, Traffic},
 };

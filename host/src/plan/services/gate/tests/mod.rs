@@ -1,11 +1,13 @@
 //! The invariants against brute force, over every small world and every step.
 //!
 //! A state of Azure is a set of bits. A world says which bits are sure and which are possible, and a step sets some and
-//! clears others. [`Scene::harms`] judges one concrete state by following packets, and shares nothing with the gate.
+//! clears others. [`SmallCluster::harms`] judges one concrete state by following packets, and shares nothing with the gate.
+
+mod worlds;
 
 use std::{net::IpAddr, sync::Arc};
 
-use itertools::{Itertools, iproduct};
+use itertools::iproduct;
 use rustc_hash::FxHashMap;
 
 use super::{Proposal, closed, served};
@@ -136,14 +138,14 @@ impl Rule {
     }
 }
 
-struct Scene {
+struct SmallCluster {
     rules: [Rule; 3],
     filters: [Arc<Filter>; 4],
     pools: [ResourceId; 2],
     step: Step,
 }
 
-impl Scene {
+impl SmallCluster {
     fn new(first: Rule, second: Rule) -> Self {
         let load_balancer = ResourceId::new("s", "g", Kind::LoadBalancer, "lb");
         let settings = Settings::default();
@@ -392,123 +394,4 @@ fn subsets(bits: State) -> impl Iterator<Item = State> {
     std::iter::successors(Some(bits), move |subset| {
         subset.checked_sub(1).map(|next| next & bits)
     })
-}
-
-/// Every world in which `given` holds, each of `known` is true or false, and each of `unknown` may also be in doubt.
-fn worlds(given: State, known: &[State], unknown: &[State]) -> Vec<Bounds<State>> {
-    let (known, unknown): (State, State) = (known.iter().sum(), unknown.iter().sum());
-    let with_doubts = |possible: State| {
-        subsets(possible & unknown).map(move |in_doubt| Bounds {
-            sure: given | possible & !in_doubt,
-            possible: given | possible,
-        })
-    };
-    subsets(known | unknown).flat_map(with_doubts).collect()
-}
-
-fn assert_varied([admitted, held]: [usize; 2]) {
-    assert!(
-        admitted > 1000 && held > 1000,
-        "{admitted} admitted, {held} held"
-    );
-}
-
-#[test]
-fn steps_on_members_and_rules_are_held_exactly_when_they_may_harm() {
-    let members = iproduct!(0..2, 0..2).map(|(pool, node)| member(pool, node));
-    let changing = members.chain([rule(0), rule(1)]).collect_vec();
-    let unknown = [&changing[..5], &[runs(0), runs(1)]].concat();
-    let kinds = [
-        PLAIN,
-        Rule {
-            endpoint: Some(0),
-            ..PLAIN
-        },
-        Rule {
-            is_wanted: false,
-            ..PLAIN
-        },
-    ];
-    let mut counts = [0; 2];
-    for (first, second, pool) in iproduct!(kinds, kinds, 0..2) {
-        let scene = Scene::new(first, Rule { pool, ..second });
-        for world in worlds(rule(1), &[], &unknown) {
-            scene.check(&world, &changing, &mut counts);
-        }
-    }
-    assert_varied(counts);
-}
-
-#[test]
-fn steps_on_admin_states_are_held_exactly_when_they_may_harm() {
-    let changing = [down(0), down(1), member(0, 0), member(0, 1), member(1, 0)];
-    let unknown = [&changing[..], &[runs(0), runs(1)]].concat();
-    let mut counts = [0; 2];
-    for endpoint in [None, Some(0)] {
-        let scene = Scene::new(Rule { endpoint, ..PLAIN }, PLAIN);
-        for world in worlds(rule(0), &[], &unknown) {
-            scene.check(&world, &changing, &mut counts);
-        }
-    }
-    assert_varied(counts);
-}
-
-#[test]
-fn steps_at_a_frontend_are_held_exactly_when_they_may_harm() {
-    let mut changing = [OFFICE, STRANGER, DENY_ALL]
-        .map(|kind| filter(FRONTEND, kind))
-        .to_vec();
-    changing.extend([rule(0), rule(1)]);
-    let flags = [true, false];
-    let mut counts = [0; 2];
-    for (exposure, is_wanted, permits_network, neighbour_permits) in
-        iproduct!([Exposure::Public, Exposure::Internal], flags, flags, flags)
-    {
-        let scene = Scene::new(
-            Rule {
-                exposure,
-                is_wanted,
-                permits_network,
-                ..PLAIN
-            },
-            Rule {
-                exposure,
-                permits_network: neighbour_permits,
-                ..PLAIN
-            },
-        );
-        for world in worlds(runs(0) | member(0, 0) | member(1, 0), &[], &changing) {
-            scene.check(&world, &changing, &mut counts);
-        }
-    }
-    assert_varied(counts);
-}
-
-#[test]
-fn steps_on_node_ports_are_held_exactly_when_they_may_harm() {
-    let at = |node| (0..4).map(move |kind| filter(node, kind));
-    let known = at(0).chain([rule(0), rule(1), runs(1)]).collect_vec();
-    let unknown = at(1).chain([member(0, 1)]).collect_vec();
-    let changing = [&unknown[..], &[member(0, 0), rule(0)]].concat();
-    let on_nodes = Rule {
-        exposure: Exposure::OnNodes,
-        ..PLAIN
-    };
-    let mut counts = [0; 2];
-    for permits_network in [true, false] {
-        let scene = Scene::new(
-            Rule {
-                permits_network,
-                ..on_nodes
-            },
-            Rule {
-                permits_network: true,
-                ..on_nodes
-            },
-        );
-        for world in worlds(runs(0) | member(0, 0) | member(1, 1), &known, &unknown) {
-            scene.check(&world, &changing, &mut counts);
-        }
-    }
-    assert_varied(counts);
 }

@@ -53,7 +53,7 @@ enum Objects {
     Listed,
 }
 
-pub(super) struct Roster {
+pub(super) struct PolicySet {
     from_flags: Chain,
     slots: BTreeMap<Key, Slot>,
     objects: Objects,
@@ -61,7 +61,7 @@ pub(super) struct Roster {
     chain: Option<Arc<Chain>>,
 }
 
-impl Roster {
+impl PolicySet {
     pub fn new(from_flags: Chain) -> Self {
         Self {
             from_flags,

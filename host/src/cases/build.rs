@@ -30,7 +30,7 @@ const DEFAULT_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_NODES: usize = 20_000;
 
 /// Files that the case names are relative to `folder`.
-pub fn build(case: &Case, folder: &Path) -> Result<Snapshot> {
+pub fn snapshot(case: &Case, folder: &Path) -> Result<Snapshot> {
     let mut snapshot = match &case.snapshot {
         Some(name) => {
             ensure!(
