@@ -32,7 +32,8 @@ pub fn node_patch(old: &Node, new: &Node, edit: &ClusterEdit, now: Timestamp) ->
             // A strategic patch merges conditions by type.
             return NodePatch::Status(Patch::Strategic(patch));
         }
-        ClusterEdit::SetDrainStatus(keys, _) => {
+        ClusterEdit::SetDrainStatus(update) => {
+            let keys = &update.keys;
             let mut condition = json!(new.condition(&keys.condition));
             condition["lastHeartbeatTime"] = json!(Time(now));
             patch["status"]["conditions"] = json!([condition]);

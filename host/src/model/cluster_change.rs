@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Cluster, Condition, DrainKeys, DrainState, DrainStatus, NETWORK_UNAVAILABLE, Node, NodeAddress,
+    Cluster, Condition, DrainState, DrainUpdate, NETWORK_UNAVAILABLE, Node, NodeAddress,
     ProviderId, Service, Subject, Taint, Text, UNINITIALISED_TAINT,
     service::{Ingress, PROGRAMMED, ServiceCondition},
     some_of,
@@ -51,7 +51,7 @@ pub enum ClusterEdit {
     SetPodRanges(Vec<IpNet>),
     /// The `NetworkUnavailable` condition, which says the opposite.
     SetRouted(bool),
-    SetDrainStatus(DrainKeys, DrainStatus),
+    SetDrainStatus(Box<DrainUpdate>),
     /// For a Node that is not Ready.
     DeleteNode,
 }
@@ -146,7 +146,7 @@ impl ClusterEdit {
             Self::RemoveTaints(taints) => format!("remove taint {}", keys(taints)),
             Self::SetPodRanges(ranges) => format!("assign {}", some_of(ranges)),
             Self::SetRouted(routed) => format!("set NetworkUnavailable to {}", !routed),
-            Self::SetDrainStatus(keys, _) => format!("set {}", keys.condition),
+            Self::SetDrainStatus(update) => format!("set {}", update.keys.condition),
             Self::DeleteNode => "delete the Node".into(),
         }
     }
@@ -166,7 +166,7 @@ impl ClusterEdit {
             Self::Release(_) => (None, "DeleteLoadBalancerFailed"),
             Self::Initialise { .. } => (Some("Synced"), "UpdateNodeFailed"),
             Self::AddTaints(_) => (Some("MachineStopped"), "UpdateNodeFailed"),
-            Self::SetDrainStatus(_, status) if status.state == DrainState::Drained => {
+            Self::SetDrainStatus(update) if update.to.state == DrainState::Drained => {
                 (Some("LoadBalancerDrained"), "UpdateNodeFailed")
             }
             Self::SetAddresses(_)
@@ -251,7 +251,9 @@ impl ClusterEdit {
                 spec.pod_ranges.clone_from(ranges);
             }
             Self::SetRouted(routed) => set_routed(&mut status.conditions, *routed, now),
-            Self::SetDrainStatus(keys, drain) => drain.write_to(&mut edited, keys),
+            Self::SetDrainStatus(update) if update.holds_for(node) => {
+                update.to.write_to(&mut edited, &update.keys)
+            }
             Self::DeleteNode if !node.is_ready() => {
                 metadata.deletion_timestamp.get_or_insert(now);
             }

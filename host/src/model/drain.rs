@@ -42,6 +42,21 @@ pub struct DrainStatus {
     pub down_in: BTreeSet<String>,
 }
 
+/// It holds only if the Node still has the status that was seen, so a stale view cannot erase a record.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct DrainUpdate {
+    pub keys: DrainKeys,
+    pub from: Option<DrainStatus>,
+    pub to: DrainStatus,
+}
+
+impl DrainUpdate {
+    pub fn holds_for(&self, node: &Node) -> bool {
+        let present = DrainStatus::of(node, &self.keys);
+        present == self.from || present.as_ref() == Some(&self.to)
+    }
+}
+
 impl DrainState {
     const ALL: [Self; 5] = [
         Self::NotDraining,

@@ -31,10 +31,11 @@ impl Version {
         load_balancer.or_else(|| azure.documents.get(id).cloned().map(Self::Other))
     }
 
-    fn json(&self) -> &Value {
+    /// Without what Azure derives, such as the frontend that uses a public IP.
+    fn writable(&self) -> Value {
         match self {
-            Self::LoadBalancer(load_balancer) => &load_balancer.document.json,
-            Self::Other(document) => &document.json,
+            Self::LoadBalancer(load_balancer) => load_balancer.document.writable(),
+            Self::Other(document) => document.writable(),
         }
     }
 }
@@ -64,7 +65,7 @@ impl Repairs {
         for change in &plan.changes {
             let lock = change.lock();
             if let Some(known) = self.known.remove(&lock).filter(|_| lock == change.target) {
-                self.note(snapshot, change, &repairs(azure, known.json(), change));
+                self.note(snapshot, change, &repairs(azure, &known.writable(), change));
             }
             changing.insert(lock);
         }
@@ -137,10 +138,10 @@ fn repairs(azure: &Inventory, known: &Value, change: &Change) -> Vec<Repair> {
         (Action::Create(_), _) => {
             return vec![of_resource("it was deleted, and is made again".into())];
         }
-        (Action::Update(written), Some(found)) => (written, found),
+        (Action::Update(written), Some(found)) => (written, found.writable()),
         _ => return Vec::new(),
     };
-    let versions = [known, found.json(), written];
+    let versions = [known, &found, written];
     let mut repairs = Vec::new();
     for name in property_names(versions) {
         let values = versions.map(|version| version.property(name));
@@ -196,11 +197,6 @@ fn restored(name: &str, [known, found, written]: [&Value; 3]) -> Option<String> 
             .referenced_name()
             .map_or_else(|| value.to_string(), String::from),
     });
-    // What Azure derives, such as the rules that use a probe, is never written.
-    let is_derived = matches!(
-        name,
-        "loadBalancingRules" | "outboundRules" | "inboundNatRules"
-    );
-    (written.eq_ignore_ascii_case(&known) && !written.eq_ignore_ascii_case(&found) && !is_derived)
+    (written.eq_ignore_ascii_case(&known) && !written.eq_ignore_ascii_case(&found))
         .then(|| format!("{name} was {found}, is {written} again"))
 }

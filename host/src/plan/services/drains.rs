@@ -15,7 +15,8 @@ use super::{
 use crate::{
     model::{
         AdminState, AdminStateChoice, ClusterChange, ClusterEdit, Decision, Drain, DrainState,
-        DrainStatus, Membership, Provisioning, Read, ResourceId, Snapshot, Subject, Text,
+        DrainStatus, DrainUpdate, Membership, Provisioning, Read, ResourceId, Snapshot, Subject,
+        Text,
         time::{later, soonest},
     },
     plan::{
@@ -80,7 +81,11 @@ impl Drains<'_> {
             }
             if known.statuses.get(&node) != Some(&status) {
                 let reason = format!("{}: {}", status.state.reason(), status.message);
-                let edit = ClusterEdit::SetDrainStatus(known.keys.clone(), status);
+                let edit = ClusterEdit::SetDrainStatus(Box::new(DrainUpdate {
+                    keys: known.keys.clone(),
+                    from: known.statuses.get(&node).cloned(),
+                    to: status,
+                }));
                 let change = ClusterChange::of_node(host.node, edit, reason);
                 report.plan.cluster_changes.push(change);
             }

@@ -116,8 +116,12 @@ impl<'a> Desired<'a> {
             let unused_pools = unwanted
                 .filter_map(|pool| unused_pool(world, present, pool, !unused_frontends.is_empty()))
                 .collect();
-            let unused_probes =
-                self.unused_probes(world, present, stays, !unused_frontends.is_empty());
+            let unused_probes = self.unused_probes(
+                world,
+                present,
+                stays,
+                unused_frontends.last().map(|(_, owner)| owner),
+            );
             let is_wanted = wanted.load_balancers.contains(id);
             // Azure refuses a load balancer without a frontend.
             if unused_frontends.len() == present.frontends.len()
@@ -167,7 +171,7 @@ impl<'a> Desired<'a> {
         world: &World,
         load_balancer: &LoadBalancer,
         stays: impl Fn(&Rule) -> bool,
-        loses_frontend: bool,
+        losing_frontend: Option<&Subject>,
     ) -> Vec<(Text, Option<Subject>)> {
         let is_rewritten =
             |rule: &Rule| !stays(rule) || self.lets_go(world, rule.owner.as_ref(), load_balancer);
@@ -200,14 +204,13 @@ impl<'a> Desired<'a> {
             };
             if self.lets_go(world, owner.as_ref(), load_balancer)
                 || (name == names::SHARED_PROBE
-                    && (loses_frontend
+                    && (losing_frontend.is_some()
                         || has_our_rule()
                         || world.owners.has_only_our_frontends(load_balancer)))
             {
-                unused.push((
-                    name.into(),
-                    owner.map(|prefix| world.owners.subject(&prefix)),
-                ));
+                // In the frontend's own step, so that the shared probe cannot outlast the proof.
+                let owner = owner.map(|prefix| world.owners.subject(&prefix));
+                unused.push((name.into(), owner.or_else(|| losing_frontend.cloned())));
             }
         }
         unused

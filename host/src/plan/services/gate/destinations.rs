@@ -1,10 +1,10 @@
-//! What must be known before an address leaves a security rule.
+//! What must be known before an address enters or leaves a security rule.
 
 use std::{net::IpAddr, sync::Arc};
 
 use super::{Gate, preconditions::needs};
 use crate::{
-    model::{Filter, is_private},
+    model::{Edit, Filter, Provisioning, is_private},
     plan::{
         knowledge::running_operation,
         services::{
@@ -15,6 +15,34 @@ use crate::{
 };
 
 impl Gate<'_, '_> {
+    pub(super) fn check_destination_addition(
+        &self,
+        step: &Step,
+        addresses: &[IpAddr],
+    ) -> Result<(), Wait> {
+        let world = &*self.world;
+        // Azure may give the address of a deleted public IP to anyone, and nothing would show the rule to be ours.
+        for public_ip in addresses
+            .iter()
+            .filter_map(|address| world.public_ips.at(*address))
+        {
+            let pending = world.snapshot.activity.pending.get(&public_ip.id);
+            let mut edits = pending
+                .iter()
+                .flat_map(|parts| parts.iter())
+                .flat_map(|part| &part.edits);
+            if edits.any(|edit| *edit == Edit::Delete)
+                || public_ip.provisioning() == Provisioning::Deleting
+            {
+                self.require_at_rest(&public_ip.id)?;
+            }
+        }
+        match step.exception {
+            None => self.require_current_reads_of(step, |service| self.lacks_frontend(service)),
+            Some(_) => Ok(()),
+        }
+    }
+
     pub(super) fn check_destination_removal(
         &self,
         step: &Step,

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::{Gate, Outstanding};
 use crate::{
     model::{
-        Edit, FRONTENDS, FrontendAddress, Kind, PoolEdit, Provisioning, Read, ResourceId, RuleSpec,
-        Subject, Text, lower,
+        Edit, FRONTENDS, FrontendAddress, Intent, Kind, PoolEdit, Provisioning, Read, ResourceId,
+        RuleSpec, StepKey, Subject, Text, lower,
     },
     plan::{
         fact::{Doubt, answered},
@@ -177,9 +177,7 @@ impl Gate<'_, '_> {
             Edit::RemoveDestinations(filter, addresses) => {
                 self.check_destination_removal(step, filter, addresses)
             }
-            Edit::AddDestinations(..) if step.exception.is_none() => {
-                self.require_current_reads_of(step, |service| self.lacks_frontend(service))
-            }
+            Edit::AddDestinations(_, addresses) => self.check_destination_addition(step, addresses),
             Edit::CreatePublicIp { .. } => match &step.key.owner {
                 // Otherwise this process added the finalizer, so nothing can bear the Service's UID yet.
                 Some(Subject::Service(key)) if world.snapshot.cluster.inherited.contains(key) => {
@@ -204,7 +202,6 @@ impl Gate<'_, '_> {
                 self.require_no_load_balancer_write(step)
             }
             Edit::RemoveRule(_)
-            | Edit::AddDestinations(..)
             | Edit::DisableLinkPolicies
             | Edit::SetTags(_)
             | Edit::SetDnsLabel(_)
@@ -354,6 +351,12 @@ impl Gate<'_, '_> {
             .iter()
             .filter(|pool| layout.pools.contains(&lower(pool.id.name())))
         {
+            let removal = StepKey::new(None, Intent::Remove);
+            let is_refused = self.world.snapshot.activity.refusal(id, &removal).is_some();
+            needs(
+                pool.addresses.is_empty() || is_refused,
+                "the pool's members to leave",
+            )?;
             match self.require_empty(pool.id, &pool.remaining_members) {
                 // A member that will not leave need not keep a Service from being deleted.
                 Err(Wait::Fix(_)) if !is_last => {}

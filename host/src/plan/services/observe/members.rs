@@ -69,6 +69,20 @@ fn runs(snapshot: &Snapshot, host: &Host) -> Bounds<bool> {
     }
 }
 
+/// A provider ID names the scale set even while the instance is unread.
+fn scale_set_of<'a>(snapshot: &'a Snapshot, host: &Host<'a>) -> Option<&'a ScaleSet> {
+    match &host.node.spec.provider_id {
+        ProviderId::Azure(id) if host.machine.is_none() && !snapshot.azure.is_absent(id) => {
+            snapshot
+                .azure
+                .scale_sets
+                .get(&id.parent()?)
+                .map(AsRef::as_ref)
+        }
+        _ => host.scale_set,
+    }
+}
+
 /// The Nodes whose machines run.
 pub fn running_nodes(topology: &Topology) -> Bounds<MemberSet> {
     let none = MemberSet::with_capacity(topology.hosts.len());
@@ -126,8 +140,7 @@ impl<'a> MemberIndex<'a> {
                     MAY_RUN
                 },
             );
-            if let Some(set) = host
-                .scale_set
+            if let Some(set) = scale_set_of(snapshot, host)
                 .filter(|set| is_node && set.upgrade_mode != UpgradeMode::Manual)
             {
                 index
@@ -343,7 +356,7 @@ impl<'a> World<'a> {
 
     /// Whether the Node's scale set brings it to a model that names the pool.
     pub fn follows_model_into(&self, node: usize, pool: &ResourceId) -> bool {
-        let set = self.topology.hosts[node].scale_set;
+        let set = scale_set_of(self.snapshot, &self.topology.hosts[node]);
         let set = set.filter(|set| self.members.following_model.contains_key(&set.id));
         let model = set.and_then(|set| self.snapshot.azure.holders.get(&set.id));
         model.is_some_and(|model| model.is_in(pool))
