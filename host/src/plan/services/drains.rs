@@ -15,8 +15,8 @@ use super::{
 use crate::{
     model::{
         AdminState, AdminStateChoice, ClusterChange, ClusterEdit, Decision, Drain, DrainState,
-        DrainStatus, DrainUpdate, Membership, Provisioning, Read, ResourceId, Snapshot, Subject,
-        Text,
+        DrainStatus, DrainUpdate, LAG_BOUND, Membership, Provisioning, Read, ResourceId, Snapshot,
+        Subject, Text,
         time::{later, soonest},
     },
     plan::{
@@ -148,6 +148,10 @@ impl Drains<'_> {
             .get(world.topology.hosts[node].node.name());
         let is_out = flows.is_empty() && !self.about_to_serve.contains(node);
         let (state, message) = match (drain, old) {
+            (Some(drain), _) if self.may_be_unknown_member(node) => {
+                let cause = "its VM has not been found, and may be a pool's member that is no Node";
+                (DrainState::DrainHeld, describe(drain, cause))
+            }
             (Some(drain), Some(old)) if is_out => self.progress(node, drain, old, report),
             (Some(drain), _) => self.hindrance(node, drain, flows),
             // A policy that has failed or has yet to answer has not ended the drain.
@@ -168,14 +172,14 @@ impl Drains<'_> {
             down_in.extend(old.down_in.clone());
         }
 
-        // The time stays while a drain is held and resumes, so that the reads that it waits for need no repeat.
-        let is_under_way = |state| matches!(state, DrainState::Draining | DrainState::DrainHeld);
-        let unchanged = old
-            .filter(|old| old.state == state || (is_under_way(old.state) && is_under_way(state)));
+        // The time stays when a drain is held, so that the read that showed the cause needs no repeat.
+        let is_held_now =
+            |old: &DrainStatus| (old.state, state) == (DrainState::Draining, DrainState::DrainHeld);
+        let unchanged = old.filter(|old| old.state == state || is_held_now(old));
         let now = world.snapshot.now;
         let this_second = || Timestamp::from_second(now.as_second()).unwrap_or(now);
         let since = unchanged.map_or_else(this_second, |old| old.since);
-        if is_under_way(state) {
+        if matches!(state, DrainState::Draining | DrainState::DrainHeld) {
             revisit(report, later(since, BATCH_TIME));
         }
         DrainStatus {
@@ -184,6 +188,19 @@ impl Drains<'_> {
             since,
             down_in,
         }
+    }
+
+    fn may_be_unknown_member(&self, node: usize) -> bool {
+        let (host, traffic) = (&self.world.topology.hosts[node], &self.world.traffic);
+        let is_unknown_nic = |member: usize| {
+            let backend = &traffic.backends[member];
+            !backend.is_node && backend.addresses.is_empty()
+        };
+        host.holder.is_none()
+            && host.node.is_matched_by_name()
+            && (self.desired.pools.iter())
+                .filter_map(|pool| traffic.pools.get(&pool.listed.id))
+                .any(|pool| pool.members.possible.ones().any(is_unknown_nic))
     }
 
     /// For a node that no rule reaches.
@@ -197,17 +214,20 @@ impl Drains<'_> {
         let state = match old.state {
             // The gate must know of the drain before it can be reported.
             DrainState::NotDraining | DrainState::DrainHeld => DrainState::Draining,
-            DrainState::Draining => match self.require_finished(node, old.since) {
-                Ok(()) if drain.wait.is_zero() => DrainState::Drained,
-                Ok(()) => DrainState::WaitingForConnections,
-                Err(doubt) => {
-                    report.read(&doubt);
-                    if let Some(cause) = doubt.failure(&self.world.snapshot.azure) {
-                        return (DrainState::Draining, describe(drain, &cause));
+            // Until then, reads may lack a rule that was just made, and the watch may show the Node as it was.
+            DrainState::Draining => {
+                match self.require_finished(node, later(old.since, LAG_BOUND)) {
+                    Ok(()) if drain.wait.is_zero() => DrainState::Drained,
+                    Ok(()) => DrainState::WaitingForConnections,
+                    Err(doubt) => {
+                        report.read(&doubt);
+                        if let Some(cause) = doubt.failure(&self.world.snapshot.azure) {
+                            return (DrainState::Draining, describe(drain, &cause));
+                        }
+                        DrainState::Draining
                     }
-                    DrainState::Draining
                 }
-            },
+            }
             DrainState::WaitingForConnections => {
                 // `since` is cut to the second.
                 let end = later(old.since, drain.wait + std::time::Duration::from_secs(1));
@@ -291,7 +311,7 @@ impl Drains<'_> {
         }
     }
 
-    /// Succeeds if what was read is in effect: it is recent, and no operation can still be changing it unseen.
+    /// Succeeds if what was read is in effect: it was read after `since`, and no operation can still be changing it unseen.
     fn require_finished(&self, node: usize, since: Timestamp) -> Result<(), Doubt> {
         let Snapshot {
             azure,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use arm_simulator::{Effect, Fault, Refusal};
 use poolkeeper::{
-    model::DRAINED_CONDITION,
+    model::{DRAINED_CONDITION, LAG_BOUND},
     policy::{Link, Program},
 };
 use testkit::prelude::*;
@@ -43,6 +43,13 @@ fn set_cordon(rig: &Rig, node: &str, is_cordoned: bool) {
 
 async fn cordon(rig: &mut Rig, node: &str, is_cordoned: bool) {
     set_cordon(rig, node, is_cordoned);
+    finish(rig).await;
+}
+
+/// A drain is reported only once reads cannot lag behind its start.
+async fn finish(rig: &mut Rig) {
+    rig.settle().await;
+    rig.run_for(LAG_BOUND).await;
     rig.settle().await;
 }
 
@@ -215,6 +222,7 @@ async fn a_rule_without_a_probe_is_made_only_once_the_node_has_stopped_saying_th
     );
     assert_eq!(answering(&rig), hosts[1..]);
     rig.delete_service("dns").await;
+    finish(&mut rig).await;
     assert_says(&rig, &hosts[0], "True Drained", "");
 }
 
@@ -257,6 +265,7 @@ async fn an_admin_state_that_azure_forgets_is_set_again() {
     rig.azure(|azure| azure.quirks.forget_nic_admin_states = true);
     cordon(&mut rig, &hosts[0], true).await;
     rig.expose(Service::new("shop")).await;
+    finish(&mut rig).await;
     assert_eq!(down(&rig), hosts[..1]);
     assert_says(&rig, &hosts[0], "True Drained", "");
 }
@@ -293,7 +302,7 @@ async fn a_node_with_the_last_ready_endpoints_of_a_local_service_stays_until_the
         assert_eq!(answering(&rig), hosts);
         assert_says(&rig, &hosts[0], "False DrainHeld", "Service default/game");
         place(&rig, true);
-        rig.settle().await;
+        finish(&mut rig).await;
         assert_eq!(answering(&rig), hosts[1..]);
         assert_says(&rig, &hosts[0], "True Drained", "");
     }
