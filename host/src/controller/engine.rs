@@ -10,6 +10,7 @@ use super::{
     Handle, Progress,
     cluster_writes::{ClusterWrites, Written},
     decider::Decider,
+    drain_updates::DrainUpdates,
     events::Events,
     round::{Conditions, Stop},
     waits::Waits,
@@ -59,6 +60,7 @@ pub struct Engine {
     pub(super) conditions: Conditions,
     pub(super) stop: Stop,
 
+    drain_updates: DrainUpdates,
     is_synced: bool,
     /// Those of the last plan.
     pub(super) wants: Wants,
@@ -114,6 +116,7 @@ impl Engine {
             waits: Waits::default(),
             conditions: Conditions::default(),
             stop,
+            drain_updates: DrainUpdates::default(),
             is_synced: false,
             wants: Wants::default(),
             put_off_since: None,
@@ -185,8 +188,17 @@ impl Engine {
                 cluster.services.len()
             );
         }
+        let node = match &observed {
+            Observed::Node(node) => Some(node.name().clone()),
+            Observed::NodeGone(name) => Some(name.clone()),
+            _ => None,
+        };
         if observed.apply(&mut self.snapshot.cluster, arrived) {
             self.plan_soon(true);
+        }
+        if let Some(name) = node {
+            self.drain_updates
+                .lay_over(&name, &mut self.snapshot.cluster);
         }
         if self.stop.is_outdated(&self.snapshot.cluster) {
             self.stop.follow(&self.snapshot.cluster);
@@ -214,6 +226,8 @@ impl Engine {
     fn on_cluster_write(&mut self, written: Written) {
         let now = self.clock.now();
         if written.result.is_ok() {
+            self.drain_updates
+                .written(&written.change, &mut self.snapshot.cluster);
             self.events
                 .cluster_changed(&written.change, &self.snapshot.cluster, now);
         }

@@ -3,6 +3,7 @@
 mod answers;
 mod cluster_writes;
 mod decider;
+mod drain_updates;
 mod engine;
 mod events;
 mod handle;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Gate, preconditions::needs};
 use crate::{
-    model::{DrainState, PoolMember, Read, ResourceId, time::later},
+    model::{DrainState, DrainStatus, PoolMember, Read, ResourceId, time::later},
     plan::{
         fact::{Doubt, answered},
         knowledge::WHILE_BUSY,
@@ -75,8 +75,12 @@ impl Gate<'_, '_> {
     ) -> Result<(), Wait> {
         let (world, snapshot) = (&*self.world, self.world.snapshot);
         let node = world.backend_of(member);
+        // The record of a drain that has ended may be on its way out.
+        let is_lasting =
+            |status: &&DrainStatus| !is_to_be_down || status.state != DrainState::NotDraining;
         let (Some(status), Some(desired), Some(load_balancer)) = (
-            node.and_then(|node| world.drains.record(node, pool)),
+            node.and_then(|node| world.drains.record(node, pool))
+                .filter(is_lasting),
             self.desired.pool(pool),
             pool.parent(),
         ) else {
@@ -96,9 +100,7 @@ impl Gate<'_, '_> {
                 return Err(Doubt::recurring(&load_balancer, WHILE_BUSY).into());
             }
         }
-        let may_wait = is_to_be_down
-            && status.state != DrainState::NotDraining
-            && snapshot.now < later(status.since, BATCH_TIME);
+        let may_wait = is_to_be_down && snapshot.now < later(status.since, BATCH_TIME);
         needs(
             !(may_wait && desired.awaits_records),
             "other Nodes to record their drains",
