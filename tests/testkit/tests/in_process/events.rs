@@ -114,6 +114,8 @@ async fn a_repair_is_told_with_its_values_and_an_ordinary_change_is_not() {
     for minutes in [Some("20"), None, Some("10")] {
         rig.annotate("web", timeout, minutes).await;
     }
+    rig.annotate("web", "azure-dns-label-name", Some("web"))
+        .await;
     rig.scale_out("pool", 1);
     rig.run_for(MINUTE).await;
     assert_eq!(told(&rig, "DriftRepaired"), NONE);

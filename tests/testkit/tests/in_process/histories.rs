@@ -170,19 +170,6 @@ fn lifting_the_admin_state_of_a_drained_node_is_caught() {
             }
         })
     };
-    let fails = |seed: &u64| {
-        History::from_seed(*seed)
-            .run_tampered(Some(tamper))
-            .is_err_and(|failure| failure.check == Check::DrainedGetsNothing)
-    };
-    println!(
-        "SEED {:?}",
-        (0..3000)
-            .filter(|seed| {
-                let h = format!("{:?}", History::from_seed(*seed));
-                h.contains("DrainBy") && h.contains("ip_pools: true")
-            })
-            .find(fails)
-    );
-    panic!();
+    let failure = History::from_seed(786).run_tampered(Some(tamper));
+    assert_eq!(failure.unwrap_err().check, Check::DrainedGetsNothing);
 }
