@@ -4,11 +4,15 @@ use std::{net::IpAddr, sync::Arc};
 
 use super::{Gate, preconditions::needs};
 use crate::{
-    model::{Edit, Filter, Provisioning, is_private},
+    model::{
+        Edit, Filter, LAG_BOUND, ProviderId, Provisioning, Read, ResourceId, RuleSpec, is_private,
+        lower, time::later,
+    },
     plan::{
+        fact::answered,
         knowledge::running_operation,
         services::{
-            observe::AddressKey,
+            observe::{AddressKey, Flow},
             step::{Step, Wait},
         },
     },
@@ -69,6 +73,51 @@ impl Gate<'_, '_> {
             .map_or(Ok(()), |doubt| Err(doubt.into()))
     }
 
+    /// Reads may miss the machine of a Node that has just registered, and its scale set's model may have made it a member.
+    fn require_found_if_new(&self, node: usize) -> Result<(), Wait> {
+        let snapshot = self.world.snapshot;
+        let unfound = self
+            .world
+            .topology
+            .hosts
+            .get(node)
+            .filter(|host| host.machine.is_none());
+        let Some(host) = unfound else { return Ok(()) };
+        let arrival = snapshot.cluster.arrivals.get(&host.node.subject());
+        match (&host.node.spec.provider_id, arrival) {
+            (ProviderId::Azure(id), Some(arrival)) if snapshot.activity.is_live() => Ok(answered(
+                &snapshot.azure,
+                Read::Get(id.clone()),
+                later(*arrival, LAG_BOUND),
+            )?),
+            _ => Ok(()),
+        }
+    }
+
+    /// A new frontend must not open, and then close again because its predecessor's security rules are going.
+    pub(super) fn require_no_allow_is_going(
+        &self,
+        id: &ResourceId,
+        rule: &RuleSpec,
+    ) -> Result<(), Wait> {
+        let world = &*self.world;
+        let is_new = world
+            .frontends
+            .get(id, &lower(&rule.frontend.name))
+            .is_none();
+        let Some(address) = rule.frontend.ip.filter(|_| is_new) else {
+            return Ok(());
+        };
+        let (filters, flow) = (world.traffic.security.at(address), Flow::planned(id, rule));
+        let is_going = |filter: &Arc<Filter>| {
+            filter.allow && flow.is_covered_by(filter) && !filters.planned.contains(filter)
+        };
+        needs(
+            !filters.possible.iter().any(is_going),
+            "earlier security rules on its address to go",
+        )
+    }
+
     /// An address may still be a member's, though the pool, the machine or the Node does not show it.
     fn require_known_members(&self, filter: &Filter, addresses: &[IpAddr]) -> Result<(), Wait> {
         let (world, traffic) = (&*self.world, &self.world.traffic);
@@ -85,6 +134,12 @@ impl Gate<'_, '_> {
                 under_way.or_else(|| running_operation(world.snapshot, &flow.load_balancer))
             {
                 return Err(doubt.into());
+            }
+            for node in addresses
+                .iter()
+                .flat_map(|address| traffic.backends_at(*address))
+            {
+                self.require_found_if_new(*node)?;
             }
             let is_nobodys =
                 |address: &IpAddr| traffic.backends_at(*address).is_empty() && is_private(*address);

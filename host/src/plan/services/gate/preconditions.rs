@@ -105,6 +105,7 @@ impl Gate<'_, '_> {
                     layout().pools.contains(&lower(rule.pool.name())),
                     "its pool",
                 )?;
+                self.require_no_allow_is_going(id, rule)?;
                 self.require_free_port(id, rule)
             }
             Edit::PutProbe(_) => needs(!layout().frontends.is_empty(), "its frontend"),
