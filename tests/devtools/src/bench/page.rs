@@ -1,4 +1,4 @@
-//! Writes results into docs/performance.md. Each replaces the table row that begins with its title.
+//! Writes results into docs/performance.md. Each replaces the table row that begins with its title, or gets a new one.
 
 use std::fs;
 
@@ -11,6 +11,7 @@ use super::{
 };
 
 const MACHINE: &str = "Machine";
+const FIGURES_HEADING: &str = "| Measure | Result | Target |\n|---|---|---|\n";
 
 pub fn record(results: &Results) -> Result<()> {
     let docs = testkit::checkout("docs");
@@ -35,7 +36,11 @@ fn with_results(mut text: String, results: &Results) -> Result<String> {
             .collect();
         text = with_row(&text, scenario.title, &cells)?;
     }
-    for figure in &results.figures {
+    for figure in results.figures.iter().rev() {
+        let start = format!("| {} |", figure.title);
+        if !text.contains(&start) {
+            text = text.replacen(FIGURES_HEADING, &format!("{FIGURES_HEADING}{start}\n"), 1);
+        }
         text = with_row(
             &text,
             &figure.title,
@@ -87,19 +92,14 @@ mod tests {
                 .map(|scenario| (*scenario, scenario.upstream))
                 .collect(),
             figures: vec![
-                Figure::new(
-                    "Default policy over 5,000 nodes",
-                    1234.56,
-                    Unit::Milliseconds,
-                )
-                .at_most(15.0),
+                Figure::new("Failover after SIGTERM", 1234.56, Unit::Milliseconds).at_most(15.0),
             ],
         };
         let written = with_results(page.into(), &results).unwrap();
         assert!(written.contains(
             "| 100 Services created together | **331** (331) | **1,802** (1,802) | **0** (0) |"
         ));
-        assert!(written.contains("| Default policy over 5,000 nodes | 1,235 ms | 15 ms |\n"));
+        assert!(written.contains("| Failover after SIGTERM | 1,235 ms | 15 ms |\n"));
         assert_eq!(
             page.lines()
                 .zip(written.lines())
@@ -112,6 +112,18 @@ mod tests {
                 .unwrap()
                 .contains(" cores of ")
         );
-        assert!(with_row(page, "No such figure", &[]).is_err());
+        let figures = vec![Figure::new("A new figure", 2.0, Unit::Times)];
+        let written = with_results(
+            page.into(),
+            &Results {
+                figures,
+                ..Results::default()
+            },
+        );
+        assert!(
+            written
+                .unwrap()
+                .contains("|---|\n| A new figure | 2× |  |\n")
+        );
     }
 }
