@@ -15,6 +15,8 @@ pub mod config;
 #[doc(hidden)]
 pub mod controller;
 #[doc(hidden)]
+pub mod fence;
+#[doc(hidden)]
 pub mod input;
 #[doc(hidden)]
 pub mod model;

@@ -233,7 +233,7 @@ impl Executor {
             .filter(|document| document.provisioning().is_transient())
             .map(|document| &document.id);
         let nics = azure
-            .holders
+            .profiles
             .values()
             .filter(|held| held.provisioning.is_transient() && held.id.kind() == Kind::Nic);
         let busy: BTreeSet<&ResourceId> = busy.chain(nics.map(|nic| &nic.id)).collect();

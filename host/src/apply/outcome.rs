@@ -110,9 +110,9 @@ impl Executor {
                 }
                 // This saves a read for each of thousands of members. A write to one that was not healthy may have
                 // done more than the edits.
-                let holder = inventory.holders.get(lock);
+                let profile = inventory.profiles.get(lock);
                 let was_healthy =
-                    holder.is_some_and(|holder| holder.provisioning == Provisioning::Succeeded);
+                    profile.is_some_and(|profile| profile.provisioning == Provisioning::Succeeded);
                 inventory.edit_pools(lock, edits);
                 was_healthy
             }

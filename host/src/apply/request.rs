@@ -61,7 +61,7 @@ pub(super) fn prepare(
             Effect::Delete
         }
         Action::EditPools(edits) => {
-            write.body = Some(inventory.holders.get(&target)?.edited(&edits).body());
+            write.body = Some(inventory.profiles.get(&target)?.edited(&edits).body());
             Effect::EditPools(edits)
         }
         Action::MigratePools(pools) => {

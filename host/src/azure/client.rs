@@ -19,7 +19,7 @@ use super::{
     sign_in::SignIn,
     transport::Network,
 };
-use crate::{config::Config, model::Fence};
+use crate::{config::Config, fence::Fence};
 
 const MAX_PAGES: usize = 10_000;
 

@@ -12,7 +12,7 @@ use super::{
     route::{Route, Verb},
     transport::send_in_time,
 };
-use crate::{backoff::Backoff, model::Fence, telemetry::metrics};
+use crate::{backoff::Backoff, fence::Fence, telemetry::metrics};
 
 const RETRIES: u32 = 3;
 const AFTER_FAILURE: Backoff = Backoff::millis(700, 30_000);

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     config,
     model::{
-        Condition, Family, Labels, Node, Settings, Snapshot, Taint, Text,
+        Condition, Family, InternedStr, Labels, Node, Settings, Snapshot, Taint,
         service::{ANNOTATION_PREFIX, Port, Protocol, ServiceManifest},
     },
     snapshot_file,
@@ -87,10 +87,10 @@ pub fn change(snapshot: &mut Snapshot, step: &Step) -> Result<()> {
         .ok()
         .context("`wait` is too long")?;
     // A machine that is described afresh stays in its pools.
-    let holders = snapshot.azure.holders.clone();
+    let profiles = snapshot.azure.profiles.clone();
     add_nodes(snapshot, &step.nodes.0, Vec::new(), Duration::ZERO)?;
-    for (id, holder) in &mut snapshot.azure.holders {
-        *holder = holders.get(id).unwrap_or(holder).clone();
+    for (id, profile) in &mut snapshot.azure.profiles {
+        *profile = profiles.get(id).unwrap_or(profile).clone();
     }
     machines::answer_reads(snapshot);
     for ((name, sketch), position) in step.services.0.iter().zip(0..) {
@@ -143,7 +143,7 @@ fn settings(case: &Case) -> Result<Settings> {
 fn add_nodes(
     snapshot: &mut Snapshot,
     sketches: &[(String, NodeSketch)],
-    from_manifests: Vec<Text>,
+    from_manifests: Vec<InternedStr>,
     age: Duration,
 ) -> Result<()> {
     let sketched = sketches.iter().fold(0, |sum: usize, (_, sketch)| {
@@ -155,7 +155,7 @@ fn add_nodes(
     );
     let plain = NodeSketch::default();
     // By name: the sketch, and whether the node still lacks a machine.
-    let mut work: BTreeMap<Text, _> = from_manifests
+    let mut work: BTreeMap<InternedStr, _> = from_manifests
         .into_iter()
         .map(|name| (name, (&plain, true)))
         .collect();
@@ -167,7 +167,7 @@ fn add_nodes(
         };
         for name in sketch
             .count
-            .map_or_else(|| vec![Text::from(name.as_str())], numbered)
+            .map_or_else(|| vec![InternedStr::from(name.as_str())], numbered)
         {
             let lacks_machine =
                 work.contains_key(&name) || !snapshot.cluster.nodes.contains_key(&name);
@@ -195,7 +195,7 @@ fn add_nodes(
 }
 
 fn sketch_node(
-    name: &Text,
+    name: &InternedStr,
     known: Option<Node>,
     sketch: &NodeSketch,
     now: Timestamp,
@@ -234,7 +234,7 @@ fn sketch_node(
         .ready
         .clone()
         .or_else(|| is_new.then(|| Status("True".into())))
-        .map(|status| (Text::from("Ready"), status));
+        .map(|status| (InternedStr::from("Ready"), status));
     for (kind, status) in ready.into_iter().chain(sketch.conditions.clone()) {
         node.status
             .conditions
@@ -311,7 +311,7 @@ fn add_service(
         }
         cluster.endpoints.remove(&key);
         cluster.unready_endpoints.remove(&key);
-        cluster.set_endpoints(&key, &Text::default(), &nodes);
+        cluster.set_endpoints(&key, &InternedStr::default(), &nodes);
     }
     manifests::add_service(&mut snapshot.cluster, manifest);
     Ok(())
@@ -338,11 +338,11 @@ fn port(ShortPort(port, protocol): ShortPort) -> Port {
     }
 }
 
-fn overlay(labels: &mut Labels, added: &BTreeMap<Text, Text>) {
+fn overlay(labels: &mut Labels, added: &BTreeMap<InternedStr, InternedStr>) {
     *labels = labels.with(added.clone());
 }
 
-fn remove(labels: &mut Labels, keys: &[Text]) {
+fn remove(labels: &mut Labels, keys: &[InternedStr]) {
     let kept = labels.iter().filter(|(key, _)| !keys.contains(key));
     *labels = Labels::default().with(kept.map(|(key, value)| (key.clone(), value.clone())));
 }

@@ -160,7 +160,7 @@ impl Actual<'_> {
             let _ = write!(
                 message,
                 "\n  {sign} {}  ({})",
-                self.topology.hosts[*node as usize].node.name(),
+                self.topology.node_machines[*node as usize].node.name(),
                 why(*node)
             );
         }
@@ -173,7 +173,7 @@ impl Actual<'_> {
     fn members(&self, name: &str, expected: &[String]) -> Check {
         let pool = self.pool(name)?;
         let actual: BTreeSet<u32> = pool
-            .members_after(&self.topology.hosts)
+            .members_after(&self.topology.node_machines)
             .into_iter()
             .collect();
         let why = |node| match pool.verdict(node) {
@@ -194,7 +194,7 @@ impl Actual<'_> {
     }
 
     fn down(&self, name: &str, expected: &[String]) -> Check {
-        let (pool, nodes) = (self.pool(name)?, self.topology.hosts.len());
+        let (pool, nodes) = (self.pool(name)?, self.topology.node_machines.len());
         let mut actual = BTreeSet::from_iter(pool.wanted_members(nodes));
         for node in pool.serving_members(nodes) {
             actual.remove(&node);
@@ -209,10 +209,11 @@ impl Actual<'_> {
         let actual = drains
             .keys()
             .filter_map(|name| self.topology.host_position(name));
-        let why = |node: u32| match drains.get(self.topology.hosts[node as usize].node.name()) {
-            Some(drain) => format!("{}: {}", drain.why.policy, drain.why.reason),
-            None => "no policy drains it".into(),
-        };
+        let why =
+            |node: u32| match drains.get(self.topology.node_machines[node as usize].node.name()) {
+                Some(drain) => format!("{}: {}", drain.why.policy, drain.why.reason),
+                None => "no policy drains it".into(),
+            };
         self.diff(
             "draining nodes",
             &self.positions(expected)?,
@@ -222,7 +223,10 @@ impl Actual<'_> {
     }
 
     fn member_count(&self, name: &str, expected: usize) -> Check {
-        let actual = self.pool(name)?.members_after(&self.topology.hosts).len();
+        let actual = self
+            .pool(name)?
+            .members_after(&self.topology.node_machines)
+            .len();
         if actual == expected {
             return Ok(());
         }
@@ -306,7 +310,7 @@ impl Actual<'_> {
 
     fn held(&self, expected: &[String]) -> Check {
         let held = |node: u32| self.verdicts(node).find(|verdict| verdict.held.is_some());
-        let actual = (0..self.topology.hosts.len() as u32)
+        let actual = (0..self.topology.node_machines.len() as u32)
             .filter(|node| held(*node).is_some())
             .collect();
         let why = |node| {

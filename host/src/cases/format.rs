@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     config, input,
-    model::{Family, Provisioning, Taint, Text, service::Protocol},
+    model::{Family, InternedStr, Provisioning, Taint, service::Protocol},
     policy::{Allowances, Mode},
 };
 
@@ -59,7 +59,7 @@ pub struct Case {
     pub nodes: Named<NodeSketch>,
     pub services: Option<Named<ServiceSketch>>,
     #[serde(default)]
-    pub namespaces: BTreeMap<Text, BTreeMap<Text, Text>>,
+    pub namespaces: BTreeMap<InternedStr, BTreeMap<InternedStr, InternedStr>>,
     #[serde(default)]
     pub pools: Named<PoolSketch>,
     /// Each a file's path, or an object.
@@ -83,7 +83,7 @@ pub struct Step {
     pub mode: Option<Mode>,
     pub nodes: Named<NodeSketch>,
     pub services: Named<ServiceSketch>,
-    pub namespaces: BTreeMap<Text, BTreeMap<Text, Text>>,
+    pub namespaces: BTreeMap<InternedStr, BTreeMap<InternedStr, InternedStr>>,
     /// Nodes and Services.
     pub delete: Vec<String>,
     pub expect: Expectations,
@@ -93,21 +93,21 @@ pub struct Step {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct NodeSketch {
     pub count: Option<usize>,
-    pub labels: BTreeMap<Text, Text>,
-    pub annotations: BTreeMap<Text, Text>,
-    pub remove_labels: Vec<Text>,
+    pub labels: BTreeMap<InternedStr, InternedStr>,
+    pub annotations: BTreeMap<InternedStr, InternedStr>,
+    pub remove_labels: Vec<InternedStr>,
     pub taints: Vec<ShortTaint>,
-    pub remove_taints: Vec<Text>,
+    pub remove_taints: Vec<InternedStr>,
     pub ready: Option<Status>,
     pub since: Option<Span>,
-    pub conditions: BTreeMap<Text, Status>,
+    pub conditions: BTreeMap<InternedStr, Status>,
     pub cordoned: Option<bool>,
     pub deleting: Option<bool>,
     pub age: Option<Span>,
     pub machine: Option<MachineSketch>,
     pub vm_set: Option<String>,
     pub resource_group: Option<String>,
-    pub zone: Option<Text>,
+    pub zone: Option<InternedStr>,
     pub os: Option<Os>,
     pub spot: Option<bool>,
     pub power: Option<Power>,
@@ -154,23 +154,23 @@ pub enum Os {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ServiceSketch {
-    pub labels: BTreeMap<Text, Text>,
-    pub annotations: BTreeMap<Text, Text>,
-    pub remove_labels: Vec<Text>,
-    pub remove_annotations: Vec<Text>,
+    pub labels: BTreeMap<InternedStr, InternedStr>,
+    pub annotations: BTreeMap<InternedStr, InternedStr>,
+    pub remove_labels: Vec<InternedStr>,
+    pub remove_annotations: Vec<InternedStr>,
     pub internal: Option<bool>,
     pub ports: Option<Vec<ShortPort>>,
     pub families: Option<Vec<Family>>,
     pub local: Option<bool>,
     pub source_ranges: Option<Vec<String>>,
-    pub endpoints: Option<Vec<Text>>,
-    pub unready_endpoints: Option<Vec<Text>>,
+    pub endpoints: Option<Vec<InternedStr>>,
+    pub unready_endpoints: Option<Vec<InternedStr>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PoolSketch {
-    pub members: Vec<Text>,
+    pub members: Vec<InternedStr>,
     pub services: Vec<String>,
     pub outbound: bool,
     pub other_rules: u16,
@@ -204,7 +204,7 @@ pub struct Expectations {
 }
 
 /// `namespace/name`, from a name that may lack its namespace.
-pub fn service_key(name: &str) -> Text {
+pub fn service_key(name: &str) -> InternedStr {
     if name.contains('/') {
         name.into()
     } else {
@@ -244,7 +244,7 @@ impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Named<T> {
 /// A condition's status, as Kubernetes spells it.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Status(pub Text);
+pub struct Status(pub InternedStr);
 
 impl TryFrom<String> for Status {
     type Error = &'static str;
@@ -261,7 +261,7 @@ impl TryFrom<String> for Status {
 /// A machine's power state, as policies see it.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Power(pub Text);
+pub struct Power(pub InternedStr);
 
 impl TryFrom<String> for Power {
     type Error = String;

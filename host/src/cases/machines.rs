@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::format::{MachineSketch, NodeSketch, Os};
 use crate::{
     model::{
-        Family, Holder, Kind, Machine, MachineKind, Node, NodeAddress, ProviderId, Reading,
+        Family, Kind, Machine, MachineKind, NetworkProfile, Node, NodeAddress, ProviderId, Reading,
         Resource, ResourceId, Snapshot, Topology, Wants,
     },
     plan,
@@ -75,7 +75,7 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
     if let Some(set) = vm_set.as_ref().filter(|set| set.kind() == Kind::ScaleSet) {
         add_scale_set(snapshot, set, kind, spot, &families);
     }
-    let holder = match kind {
+    let profile = match kind {
         MachineKind::UniformScaleSet => id.clone(),
         _ => ResourceId::new(
             id.subscription(),
@@ -86,14 +86,14 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
     };
     let body = match kind {
         MachineKind::UniformScaleSet => {
-            json!({"properties": {"networkProfileConfiguration": profile(&families)}})
+            json!({"properties": {"networkProfileConfiguration": network_profile(&families)}})
         }
         _ => nic(&families),
     };
-    snapshot
-        .azure
-        .holders
-        .extend(Holder::from_arm(holder.clone(), body).map(|found| (holder.clone(), found.into())));
+    snapshot.azure.profiles.extend(
+        NetworkProfile::from_arm(profile.clone(), body)
+            .map(|found| (profile.clone(), found.into())),
+    );
     let label = |key: &str| node.metadata.labels.get(key);
     let labelled_zone =
         label("topology.kubernetes.io/zone").and_then(|zone| Some(zone.rsplit_once('-')?.1.into()));
@@ -102,7 +102,7 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
         kind,
         computer_name: node.name().to_lowercase().into(),
         vm_set,
-        holder: Some(holder),
+        profile: Some(profile),
         location: snapshot.settings.location.as_str().into(),
         size: label("node.kubernetes.io/instance-type")
             .unwrap_or("Standard_D4s_v5")
@@ -201,7 +201,7 @@ fn add_scale_set(
     if !snapshot.azure.scale_sets.contains_key(id) {
         let json = json!({"id": id, "properties": {
             "orchestrationMode": if kind == MachineKind::FlexibleScaleSet { "Flexible" } else { "Uniform" },
-            "virtualMachineProfile": {"priority": if spot { "Spot" } else { "Regular" }, "networkProfile": profile(families)},
+            "virtualMachineProfile": {"priority": if spot { "Spot" } else { "Regular" }, "networkProfile": network_profile(families)},
         }});
         if let Some(resource) = Resource::from_arm(json) {
             snapshot.azure.insert(resource);
@@ -209,7 +209,7 @@ fn add_scale_set(
     }
 }
 
-fn profile(families: &[Family]) -> Value {
+fn network_profile(families: &[Family]) -> Value {
     json!({"networkInterfaceConfigurations": [nic(families)]})
 }
 

@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use crate::{
     input::manifests::{self, checked, convert},
-    model::{ArmJson, Cluster, Node, Text, names, service::ServiceManifest},
+    model::{ArmJson, Cluster, InternedStr, Node, names, service::ServiceManifest},
 };
 
 /// Adds the objects of one entry of `manifests`. Returns the names of the Nodes among them.
-pub fn add(cluster: &mut Cluster, entry: &Value, folder: &Path) -> Result<Vec<Text>> {
+pub fn add(cluster: &mut Cluster, entry: &Value, folder: &Path) -> Result<Vec<InternedStr>> {
     let mut nodes = Vec::new();
     let mut take = |kind: &str, object| add_object(cluster, kind, object, &mut nodes);
     match entry.as_str() {
@@ -25,7 +25,7 @@ fn add_object(
     cluster: &mut Cluster,
     kind: &str,
     mut object: Value,
-    nodes: &mut Vec<Text>,
+    nodes: &mut Vec<InternedStr>,
 ) -> Result<()> {
     manifests::remove_nulls(&mut object);
     let object = &object;

@@ -44,9 +44,9 @@ pub fn add(snapshot: &mut Snapshot, pools: &[(String, PoolSketch)]) -> Result<()
     for (id, join) in draft.joins {
         snapshot
             .azure
-            .holders
+            .profiles
             .entry(id)
-            .and_modify(|holder| *holder = holder.edited(&[join]).into());
+            .and_modify(|profile| *profile = profile.edited(&[join]).into());
     }
     Ok(())
 }
@@ -73,22 +73,22 @@ impl Draft {
             let position = topology
                 .host_position(member)
                 .with_context(|| format!("there is no node {member}"))?;
-            let host = topology.hosts[position as usize];
+            let node_machine = topology.node_machines[position as usize];
             if settings.pool_type == PoolType::Ip || choice == PoolChoice::PerService {
-                let address = host
+                let address = node_machine
                     .node
                     .internal_ip(family)
                     .with_context(|| format!("{member} has no {family} address"))?;
                 addresses.push(json!({"name": member, "properties": {"ipAddress": address}}));
             } else {
-                let holder = host
-                    .holder
-                    .filter(|holder| holder.config_for(family).is_some());
-                let holder = holder.with_context(|| {
+                let profile = node_machine
+                    .profile
+                    .filter(|profile| profile.config_for(family).is_some());
+                let profile = profile.with_context(|| {
                     format!("{member} has no machine with {family} to be a member")
                 })?;
                 self.joins.push((
-                    holder.id.clone(),
+                    profile.id.clone(),
                     PoolEdit::Join {
                         pool: pool.clone(),
                         family,

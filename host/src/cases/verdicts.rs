@@ -34,10 +34,10 @@ pub fn describe(topology: &Topology, evaluation: &Evaluation) -> Vec<String> {
         }
     }
     for (id, decided) in decision.pools.iter().take(MOST) {
-        let members = decided.members_after(&topology.hosts);
+        let members = decided.members_after(&topology.node_machines);
         // Nodes of which the same was said are shown together.
         let mut groups = BTreeMap::<(bool, Vec<String>), Vec<&str>>::new();
-        for (host, node) in topology.hosts.iter().zip(0..) {
+        for (node_machine, node) in topology.node_machines.iter().zip(0..) {
             let said = reports.iter().filter_map(|report| {
                 let verdict = report.verdicts.get(id)?.verdict(node)?;
                 let word = verdict.word();
@@ -55,7 +55,10 @@ pub fn describe(topology: &Topology, evaluation: &Evaluation) -> Vec<String> {
                 members.binary_search(&node).is_ok(),
                 said.chain(held).collect(),
             );
-            groups.entry(group).or_default().push(host.node.name());
+            groups
+                .entry(group)
+                .or_default()
+                .push(node_machine.node.name());
         }
         lines.push(format!("pool {}", id.short_name()));
         for ((is_member, said), names) in groups.into_iter().take(MOST) {

@@ -14,7 +14,9 @@ use super::{
     print, print_json,
     survey::Source,
 };
-use crate::model::{BackendPool, Decision, PoolDecision, PoolType, ResourceId, Text, Topology};
+use crate::model::{
+    BackendPool, Decision, InternedStr, PoolDecision, PoolType, ResourceId, Topology,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -38,14 +40,14 @@ pub struct Overview {
     #[serde(rename = "type")]
     pool_type: Option<PoolType>,
     exists: bool,
-    pub services: Vec<Text>,
+    pub services: Vec<InternedStr>,
     /// The members that are Nodes.
-    nodes: Vec<Text>,
+    nodes: Vec<InternedStr>,
     /// Those of them whose admin state is Down.
-    down: Vec<Text>,
+    down: Vec<InternedStr>,
     pub other_members: Vec<OtherMember>,
-    pub joins: Vec<Text>,
-    pub leaves: Vec<Text>,
+    pub joins: Vec<InternedStr>,
+    pub leaves: Vec<InternedStr>,
     /// What the guard rails hold.
     held: Vec<String>,
 }
@@ -117,18 +119,25 @@ pub fn overviews(topology: &Topology, decision: &Decision) -> Vec<Overview> {
 
 /// Node names by what a pool lists.
 struct Nodes<'a> {
-    by_id: FxHashMap<&'a ResourceId, &'a Text>,
-    by_address: FxHashMap<IpAddr, &'a Text>,
+    by_id: FxHashMap<&'a ResourceId, &'a InternedStr>,
+    by_address: FxHashMap<IpAddr, &'a InternedStr>,
 }
 
 impl<'a> Nodes<'a> {
     fn new(topology: &Topology<'a>) -> Self {
         let (mut by_id, mut by_address) = (FxHashMap::default(), FxHashMap::default());
-        for host in &topology.hosts {
-            let name = host.node.name();
-            let id = host.machine.and_then(|machine| machine.holder.as_ref());
+        for node_machine in &topology.node_machines {
+            let name = node_machine.node.name();
+            let id = node_machine
+                .machine
+                .and_then(|machine| machine.profile.as_ref());
             by_id.extend(id.map(|id| (id, name)));
-            by_address.extend(host.node.internal_ips().map(|address| (address, name)));
+            by_address.extend(
+                node_machine
+                    .node
+                    .internal_ips()
+                    .map(|address| (address, name)),
+            );
         }
         Self { by_id, by_address }
     }
@@ -139,13 +148,13 @@ impl Overview {
         let (mut nodes, mut other_members) = (Vec::new(), Vec::new());
         for member in listed.iter().flat_map(|pool| &pool.nic_members) {
             match known.by_id.get(member) {
-                Some(name) => nodes.push(Text::clone(name)),
+                Some(name) => nodes.push(InternedStr::clone(name)),
                 None => other_members.push(OtherMember::Id(member.clone())),
             }
         }
         for address in listed.iter().flat_map(|pool| &pool.ip_members) {
             match known.by_address.get(address) {
-                Some(name) => nodes.push(Text::clone(name)),
+                Some(name) => nodes.push(InternedStr::clone(name)),
                 None => other_members.push(OtherMember::Address(*address)),
             }
         }
@@ -167,10 +176,13 @@ impl Overview {
     }
 
     fn decided(self, topology: &Topology, decided: &PoolDecision) -> Self {
-        let (pool, after) = (&decided.pool, decided.members_after(&topology.hosts));
+        let (pool, after) = (
+            &decided.pool,
+            decided.members_after(&topology.node_machines),
+        );
         let names = |these: &[u32], except: &[u32]| {
             let kept = these.iter().filter(|at| except.binary_search(at).is_err());
-            kept.map(|at| topology.hosts[*at as usize].node.name().clone())
+            kept.map(|at| topology.node_machines[*at as usize].node.name().clone())
                 .collect()
         };
         Self {

@@ -16,7 +16,7 @@ use tokio::{sync::mpsc, time::timeout};
 use tracing::warn;
 
 use super::{Observed, api::within, shrink::Watched};
-use crate::model::{Metadata, Text};
+use crate::model::{InternedStr, Metadata};
 
 /// A page of real Nodes is then a few MiB.
 const PAGE_SIZE: u32 = 250;
@@ -28,7 +28,7 @@ pub struct Feed<K> {
     client: Client,
     reports: mpsc::Sender<Observed>,
     /// The last report on each object.
-    known: FxHashMap<Text, Observed>,
+    known: FxHashMap<InternedStr, Observed>,
     /// Where a watch resumes. Empty until a list is complete, and again once the server has forgotten that point.
     version: String,
     kind: PhantomData<fn() -> K>,
@@ -61,7 +61,7 @@ struct OnlyMetadata {
 }
 
 struct Parsed {
-    key: Text,
+    key: InternedStr,
     version: Option<String>,
     report: Observed,
 }
@@ -218,7 +218,7 @@ impl<K: Watched> Feed<K> {
         })
     }
 
-    async fn report(&mut self, key: Text, report: Observed) {
+    async fn report(&mut self, key: InternedStr, report: Observed) {
         let last = self
             .known
             .insert(key, report.clone())

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::model::{Cluster, Labels, Node, Service, Subject, Text, time::later};
+use crate::model::{Cluster, InternedStr, Labels, Node, Service, Subject, time::later};
 
 /// Time enough to take the machine of a deleted Node out of its pools, retries included.
 const DEPARTED_MEMORY: Duration = Duration::from_secs(600);
@@ -12,25 +12,25 @@ const DEPARTED_MEMORY: Duration = Duration::from_secs(600);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Observed {
     Node(Arc<Node>),
-    NodeGone(Text),
+    NodeGone(InternedStr),
     Service(Arc<Service>),
     /// `namespace/name`.
-    ServiceGone(Text),
+    ServiceGone(InternedStr),
     Namespace {
-        name: Text,
+        name: InternedStr,
         uid: String,
         labels: Labels,
     },
-    NamespaceGone(Text),
+    NamespaceGone(InternedStr),
     Endpoints {
-        service: Text,
-        slice: Text,
+        service: InternedStr,
+        slice: InternedStr,
         /// Whether each has a ready endpoint.
-        nodes: BTreeMap<Text, bool>,
+        nodes: BTreeMap<InternedStr, bool>,
     },
     EndpointsGone {
-        service: Text,
-        slice: Text,
+        service: InternedStr,
+        slice: InternedStr,
     },
     /// Every first list is complete. Before this, an object that is missing may only be late.
     Synced,
@@ -146,7 +146,7 @@ fn concerns_azure(service: &Service) -> bool {
 
 fn has_load_balancers(cluster: &Cluster, namespace: &str) -> bool {
     let prefix = format!("{namespace}/");
-    let services = cluster.services.range(Text::from(prefix.as_str())..);
+    let services = cluster.services.range(InternedStr::from(prefix.as_str())..);
     services
         .take_while(|(key, _)| key.starts_with(&prefix))
         .any(|(_, service)| service.is_load_balancer())
@@ -154,9 +154,9 @@ fn has_load_balancers(cluster: &Cluster, namespace: &str) -> bool {
 
 fn set_endpoints(
     cluster: &mut Cluster,
-    service: Text,
-    slice: Text,
-    nodes: BTreeMap<Text, bool>,
+    service: InternedStr,
+    slice: InternedStr,
+    nodes: BTreeMap<InternedStr, bool>,
 ) -> bool {
     let is_load_balancer = cluster
         .services

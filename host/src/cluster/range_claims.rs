@@ -10,14 +10,14 @@ use std::{
 use ipnet::IpNet;
 use tokio::time::Instant;
 
-use crate::model::{Node, Text};
+use crate::model::{InternedStr, Node};
 
 /// Longer than the API server works on a request.
 const IN_FLIGHT: Duration = Duration::from_secs(90);
 
 #[derive(Clone, PartialEq)]
 pub struct Claim {
-    pub node: Text,
+    pub node: InternedStr,
     uid: String,
     made: Instant,
 }

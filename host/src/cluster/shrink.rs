@@ -6,7 +6,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Observed;
 use crate::model::{
-    DRAINED_CONDITION, Labels, Metadata, Node, ProviderId, Service, Text,
+    DRAINED_CONDITION, InternedStr, Labels, Metadata, Node, ProviderId, Service,
     service::{ServiceManifest, ServiceSpec},
 };
 
@@ -34,7 +34,7 @@ impl Watched for Node {
     fn shrink(mut self) -> Observed {
         for condition in &mut self.status.conditions {
             if !condition.kind.starts_with(DRAINED_CONDITION) {
-                condition.message = Text::default();
+                condition.message = InternedStr::default();
             }
         }
         self.spec.taints.shrink_to_fit();
@@ -127,7 +127,7 @@ pub struct EndpointSlice {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Endpoint {
-    node_name: Option<Text>,
+    node_name: Option<InternedStr>,
     conditions: Option<EndpointConditions>,
 }
 

@@ -21,7 +21,8 @@ use super::{
     range_claims::RangeClaims,
     shrink::Watched,
 };
-use crate::model::{ClusterChange, ClusterEdit, Fence, Node, Subject, service::PROGRAMMED};
+use crate::fence::Fence;
+use crate::model::{ClusterChange, ClusterEdit, Node, Subject, service::PROGRAMMED};
 
 /// Bounds connections, not the rate: the API server's own fairness does that.
 const CONCURRENCY: usize = 16;

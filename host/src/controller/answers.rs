@@ -10,7 +10,8 @@ use super::{Handle, Progress};
 use crate::{
     azure::{Arm, inventory::read_until_settled},
     cluster::{Client, snapshot_request::Server},
-    model::{Activity, Fence, Freshness, Kind, Read, ResourceId, Settings, Snapshot, Wants},
+    fence::Fence,
+    model::{Activity, Freshness, Kind, Read, ResourceId, Settings, Snapshot, Wants},
     policy::Chain,
     snapshot_file::{ControllerState, Remark, answer},
 };
@@ -117,7 +118,7 @@ pub async fn read_for_previews(arm: &Arm, snapshot: &mut Snapshot) {
         return;
     }
     let named = named_resources(settings).into_iter().map(|(_, id)| id);
-    let configs = (snapshot.azure.holders.values()).flat_map(|holder| holder.configs.iter());
+    let configs = (snapshot.azure.profiles.values()).flat_map(|profile| profile.configs.iter());
     let subnets = configs.filter_map(|config| config.subnet.clone());
     let mut wants = Wants::default();
     for read in (named.chain(subnets).map(Read::Get))

@@ -114,7 +114,7 @@ fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
     for report in reports.iter().filter(|one| one.mode == Mode::Enforce) {
         count_run(report);
     }
-    measure(&decision, topology.hosts.len());
+    measure(&decision, topology.node_machines.len());
     Decided {
         chain,
         decision,
@@ -132,9 +132,9 @@ pub(super) fn count_run(report: &Report) {
 
 /// Policies see this, and it changes when a read finds nothing, which changes no resource.
 fn unread_machines(topology: &Topology) -> usize {
-    let hosts = topology.hosts.iter();
-    hosts
-        .filter(|host| plan::is_machine_unread(topology.snapshot, host))
+    let node_machines = topology.node_machines.iter();
+    node_machines
+        .filter(|node_machine| plan::is_machine_unread(topology.snapshot, node_machine))
         .count()
 }
 

@@ -3,11 +3,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::model::{Cluster, ClusterChange, ClusterEdit, DrainStatus, DrainUpdate, Subject, Text};
+use crate::model::{
+    Cluster, ClusterChange, ClusterEdit, DrainStatus, DrainUpdate, InternedStr, Subject,
+};
 
 /// By Node, its UID and the updates that were written and that the watch has yet to show, oldest first.
 #[derive(Default)]
-pub(super) struct DrainUpdates(BTreeMap<Text, (String, Vec<DrainUpdate>)>);
+pub(super) struct DrainUpdates(BTreeMap<InternedStr, (String, Vec<DrainUpdate>)>);
 
 impl DrainUpdates {
     /// To be called before the change is applied to `cluster`.
@@ -30,7 +32,7 @@ impl DrainUpdates {
     }
 
     /// To be called when the watch has brought this Node, or its deletion.
-    pub fn lay_over(&mut self, name: &Text, cluster: &mut Cluster) {
+    pub fn lay_over(&mut self, name: &InternedStr, cluster: &mut Cluster) {
         let (Some((uid, mut updates)), Some(node)) =
             (self.0.remove(name), cluster.nodes.get_mut(name))
         else {

@@ -26,7 +26,8 @@ pub use crate::azure::inventory::Clock;
 use crate::{
     azure::{Arm, inventory::read_until_settled},
     cluster::{self, Writer},
-    model::{Fence, Settings, Snapshot, Topology},
+    fence::Fence,
+    model::{Settings, Snapshot, Topology},
     plan,
     policy::{Chain, PolicyFlags},
     tasks::{joined, next_ended},

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{closest, for_each_document, read_file};
-use crate::model::{ArmJson, Cluster, Metadata, Text};
+use crate::model::{ArmJson, Cluster, InternedStr, Metadata};
 
 const MAX_BYTES: usize = 128 << 20;
 const OBJECT_KEYS: [&str; 8] = [
@@ -142,7 +142,7 @@ pub fn set_endpoint_slice(cluster: &mut Cluster, object: &Value) {
         metadata["namespace"].as_str().unwrap_or("default"),
         metadata["labels"]["kubernetes.io/service-name"].text()
     );
-    let mut nodes = BTreeMap::<Text, bool>::new();
+    let mut nodes = BTreeMap::<InternedStr, bool>::new();
     for endpoint in object["endpoints"].items() {
         if let Some(node) = endpoint["nodeName"].as_str() {
             *nodes.entry(node.into()).or_default() |= endpoint["conditions"]["ready"] != false;

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ArmJson, Family, Holder, Inventory, Kind, Machine, ResourceId};
+use super::{ArmJson, Family, Inventory, Kind, Machine, NetworkProfile, ResourceId};
 
 /// The primary NIC's address of one family.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,8 +34,9 @@ impl InstanceAddresses {
             return;
         };
         if nic.property("primary") == true || !self.instances.contains_key(&instance) {
-            self.instances
-                .extend(Holder::from_arm(id, nic).map(|nic| (instance, addresses_of(&nic).into())));
+            self.instances.extend(
+                NetworkProfile::from_arm(id, nic).map(|nic| (instance, addresses_of(&nic).into())),
+            );
         }
     }
 
@@ -54,7 +55,7 @@ impl InstanceAddresses {
     }
 }
 
-fn addresses_of(nic: &Holder) -> Vec<NicAddress> {
+fn addresses_of(nic: &NetworkProfile) -> Vec<NicAddress> {
     let configs = [Family::IPv4, Family::IPv6]
         .into_iter()
         .filter_map(|family| nic.config_for(family));
@@ -80,9 +81,9 @@ impl Inventory {
                 .unwrap_or_default();
         }
         machine
-            .holder
+            .profile
             .as_ref()
-            .and_then(|id| self.holders.get(id))
+            .and_then(|id| self.profiles.get(id))
             .map(|nic| addresses_of(nic))
             .unwrap_or_default()
     }

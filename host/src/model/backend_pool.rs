@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ArmJson, Family, Host, Kind, POOL_ADDRESSES, ResourceId, Text};
+use super::{ArmJson, Family, InternedStr, Kind, NodeMachine, POOL_ADDRESSES, ResourceId};
 
 const NIC_CONFIGURATION: &str = "networkInterfaceIPConfiguration";
 
@@ -46,9 +46,10 @@ pub enum AdminState {
 #[serde(rename_all = "camelCase")]
 pub struct NicEntry {
     name: Box<str>,
-    pub holder: ResourceId,
+    #[serde(rename = "holder")]
+    pub profile: ResourceId,
     /// The rest of the IP configuration's id.
-    configuration: Text,
+    configuration: InternedStr,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     admin_state: Option<AdminState>,
 }
@@ -73,13 +74,13 @@ impl BackendPool {
         }
         for entry in &nic_entries {
             if let Some(state) = entry.admin_state {
-                admin_states.insert(PoolMember::Nic(entry.holder.clone()), state);
+                admin_states.insert(PoolMember::Nic(entry.profile.clone()), state);
             }
         }
         // A NIC with two IP configurations in the pool is down only if both are.
         if !admin_states.is_empty() {
             for entry in &nic_entries {
-                let member = PoolMember::Nic(entry.holder.clone());
+                let member = PoolMember::Nic(entry.profile.clone());
                 if entry.admin_state != Some(AdminState::Down)
                     && admin_states.get(&member) == Some(&AdminState::Down)
                 {
@@ -98,17 +99,22 @@ impl BackendPool {
     }
 
     /// How the pool would list this node.
-    pub fn member_for(&self, host: &Host, family: Family) -> Option<PoolMember> {
+    pub fn member_for(&self, node_machine: &NodeMachine, family: Family) -> Option<PoolMember> {
         match self.ip_members.is_empty() {
-            true => host.holder.map(|holder| PoolMember::Nic(holder.id.clone())),
-            false => host.node.internal_ip(family).map(PoolMember::Address),
+            true => node_machine
+                .profile
+                .map(|profile| PoolMember::Nic(profile.id.clone())),
+            false => node_machine
+                .node
+                .internal_ip(family)
+                .map(PoolMember::Address),
         }
     }
 
     /// A NIC that leaves loses its admin state.
     pub(super) fn remove_nic(&mut self, id: &ResourceId) {
         self.nic_members.remove(id);
-        self.nic_entries.retain(|entry| entry.holder != *id);
+        self.nic_entries.retain(|entry| entry.profile != *id);
         self.admin_states.remove(&PoolMember::Nic(id.clone()));
     }
 }
@@ -116,8 +122,8 @@ impl BackendPool {
 impl PoolMember {
     /// From an entry of a pool's list of addresses.
     pub fn of(entry: &Value) -> Option<Self> {
-        match holder_of(entry.property(NIC_CONFIGURATION)) {
-            Some(holder) => Some(Self::Nic(holder)),
+        match profile_of(entry.property(NIC_CONFIGURATION)) {
+            Some(profile) => Some(Self::Nic(profile)),
             None => entry.ip_address().map(Self::Address),
         }
     }
@@ -144,20 +150,20 @@ impl NicEntry {
 
     fn from_arm(entry: &Value) -> Option<Self> {
         let configuration = entry.property(NIC_CONFIGURATION);
-        let holder = holder_of(configuration)?;
+        let profile = profile_of(configuration)?;
         Some(Self {
             name: entry["name"].text().into(),
             configuration: configuration["id"]
                 .text()
-                .get(holder.as_str().len()..)?
+                .get(profile.as_str().len()..)?
                 .into(),
             admin_state: AdminState::of(entry),
-            holder,
+            profile,
         })
     }
 
     pub fn to_arm(&self) -> Value {
-        let id = format!("{}{}", self.holder, self.configuration);
+        let id = format!("{}{}", self.profile, self.configuration);
         let mut properties = json!({NIC_CONFIGURATION: {"id": id}});
         if let Some(state) = self.admin_state {
             properties["adminState"] = json!(state);
@@ -167,7 +173,7 @@ impl NicEntry {
 }
 
 /// The NIC or instance that an IP configuration belongs to.
-pub(super) fn holder_of(ip_configuration: &Value) -> Option<ResourceId> {
+pub(super) fn profile_of(ip_configuration: &Value) -> Option<ResourceId> {
     let path = ip_configuration["id"].as_str()?;
     let ancestor = |levels: usize| {
         path.rsplitn(2 * levels + 1, '/')

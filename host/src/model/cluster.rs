@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Node, Service, Text};
+use super::{InternedStr, Labels, Node, Service};
 
 /// While a Service of this name exists, whatever its type, all writes are paused. Services are watched under every role
 /// and before the first plan, and only admins can make one in that namespace.
@@ -20,28 +20,28 @@ pub struct Cluster {
     /// The UID of `kube-system`, which tells apart two clusters of one name.
     pub id: Option<String>,
     /// By name. Policies and decisions refer to a node by its position here.
-    pub nodes: BTreeMap<Text, Arc<Node>>,
+    pub nodes: BTreeMap<InternedStr, Arc<Node>>,
     /// By `namespace/name`. Services of every type, since any may still own something in Azure.
-    pub services: BTreeMap<Text, Arc<Service>>,
-    pub namespace_labels: BTreeMap<Text, Labels>,
+    pub services: BTreeMap<InternedStr, Arc<Service>>,
+    pub namespace_labels: BTreeMap<InternedStr, Labels>,
     /// By Service, then by EndpointSlice: the nodes of its endpoints, ready or not.
-    pub endpoints: BTreeMap<Text, BTreeMap<Text, BTreeSet<Text>>>,
+    pub endpoints: BTreeMap<InternedStr, BTreeMap<InternedStr, BTreeSet<InternedStr>>>,
     /// Likewise, those of the nodes where none of the slice's endpoints is ready.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub unready_endpoints: BTreeMap<Text, BTreeMap<Text, BTreeSet<Text>>>,
+    pub unready_endpoints: BTreeMap<InternedStr, BTreeMap<InternedStr, BTreeSet<InternedStr>>>,
     /// When this process first saw each Node with its present addresses, and each version of a Service's spec. What
     /// Azure said before then may predate the machine or address that the object names.
     #[serde(skip)]
     pub arrivals: BTreeMap<Subject, Timestamp>,
     /// The Nodes that this process has lately seen deleted, and when.
     #[serde(skip)]
-    pub departed: BTreeMap<Text, (Arc<Node>, Timestamp)>,
+    pub departed: BTreeMap<InternedStr, (Arc<Node>, Timestamp)>,
     /// By name, the last deleted Node that had an admin state of the controller's, for as long as another has its name.
     #[serde(skip)]
-    pub replaced_while_down: BTreeMap<Text, Arc<Node>>,
+    pub replaced_while_down: BTreeMap<InternedStr, Arc<Node>>,
     /// The Services that had a finalizer before this process began, so that an earlier leader may have written for them.
     #[serde(skip)]
-    pub inherited: BTreeSet<Text>,
+    pub inherited: BTreeSet<InternedStr>,
 }
 
 /// The Kubernetes object that a change or a notice is about.
@@ -49,8 +49,8 @@ pub struct Cluster {
 #[serde(rename_all = "camelCase")]
 pub enum Subject {
     /// `namespace/name`.
-    Service(Text),
-    Node(Text),
+    Service(InternedStr),
+    Node(InternedStr),
 }
 
 impl std::fmt::Display for Subject {
@@ -67,7 +67,7 @@ impl Cluster {
         self.services.contains_key(PAUSE_SERVICE)
     }
 
-    pub fn endpoint_nodes(&self, service: &str) -> BTreeSet<&Text> {
+    pub fn endpoint_nodes(&self, service: &str) -> BTreeSet<&InternedStr> {
         self.endpoints
             .get(service)
             .into_iter()
@@ -77,13 +77,13 @@ impl Cluster {
     }
 
     /// The nodes that have endpoints of the Service, but no ready one.
-    pub fn unready_endpoint_nodes(&self, service: &str) -> BTreeSet<&Text> {
+    pub fn unready_endpoint_nodes(&self, service: &str) -> BTreeSet<&InternedStr> {
         let Some(unready) = self.unready_endpoints.get(service) else {
             return BTreeSet::new();
         };
-        let mut nodes: BTreeSet<&Text> = unready.values().flatten().collect();
+        let mut nodes: BTreeSet<&InternedStr> = unready.values().flatten().collect();
         for (slice, all) in self.endpoints.get(service).into_iter().flatten() {
-            let is_unready = |node: &Text| {
+            let is_unready = |node: &InternedStr| {
                 unready
                     .get(slice)
                     .is_some_and(|unready| unready.contains(node))
@@ -94,9 +94,14 @@ impl Cluster {
     }
 
     /// Replaces one EndpointSlice, given each node and whether it has a ready endpoint.
-    pub fn set_endpoints(&mut self, service: &Text, slice: &Text, nodes: &BTreeMap<Text, bool>) {
+    pub fn set_endpoints(
+        &mut self,
+        service: &InternedStr,
+        slice: &InternedStr,
+        nodes: &BTreeMap<InternedStr, bool>,
+    ) {
         let unready = nodes.iter().filter(|(_, is_ready)| !**is_ready);
-        let sets: [(_, BTreeSet<Text>); 2] = [
+        let sets: [(_, BTreeSet<InternedStr>); 2] = [
             (&mut self.endpoints, nodes.keys().cloned().collect()),
             (
                 &mut self.unready_endpoints,

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Cluster, Condition, DrainState, DrainUpdate, NETWORK_UNAVAILABLE, Node, NodeAddress,
-    ProviderId, Service, Subject, Taint, Text, UNINITIALISED_TAINT,
+    Cluster, Condition, DrainState, DrainUpdate, InternedStr, NETWORK_UNAVAILABLE, Node,
+    NodeAddress, ProviderId, Service, Subject, Taint, UNINITIALISED_TAINT,
     service::{Ingress, PROGRAMMED, ServiceCondition},
     some_of,
 };
@@ -40,7 +40,7 @@ pub enum ClusterEdit {
     /// Sets the labels and, if it is empty, the provider ID, and removes the `uninitialized` taint.
     Initialise {
         provider_id: ProviderId,
-        labels: BTreeMap<Text, Text>,
+        labels: BTreeMap<InternedStr, InternedStr>,
     },
     SetAddresses(Vec<NodeAddress>),
     /// For a Node that is not Ready. A taint whose key is already there stays as it is.
@@ -112,7 +112,11 @@ impl ClusterChange {
     }
 }
 
-fn replace<T: PartialEq>(objects: &mut BTreeMap<Text, Arc<T>>, key: &Text, new: Option<T>) -> bool {
+fn replace<T: PartialEq>(
+    objects: &mut BTreeMap<InternedStr, Arc<T>>,
+    key: &InternedStr,
+    new: Option<T>,
+) -> bool {
     match new {
         None => objects.remove(key).is_some(),
         Some(new) if objects.get(key).is_some_and(|old| **old == new) => false,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ArmJson, Kind, Labels, Provisioning, ResourceId, Text};
+use super::{ArmJson, InternedStr, Kind, Labels, Provisioning, ResourceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -21,21 +21,22 @@ pub struct Machine {
     pub id: ResourceId,
     pub kind: MachineKind,
     /// Lower-case, as a Node's name is.
-    pub computer_name: Text,
+    pub computer_name: InternedStr,
     /// Its scale set or availability set.
     pub vm_set: Option<ResourceId>,
     /// The resource that names the machine's pools: its primary NIC, or the instance itself.
-    pub holder: Option<ResourceId>,
-    pub location: Text,
-    pub size: Text,
-    pub zone: Option<Text>,
+    #[serde(rename = "holder")]
+    pub profile: Option<ResourceId>,
+    pub location: InternedStr,
+    pub size: InternedStr,
+    pub zone: Option<InternedStr>,
     pub fault_domain: Option<u64>,
     /// `linux`, `windows`, or empty if Azure does not say.
-    pub os: Text,
+    pub os: InternedStr,
     /// An instance of a uniform scale set has its set's priority instead.
     pub spot: bool,
     /// Such as `running` or `deallocated`. Known only from a read with the instance view.
-    pub power: Option<Text>,
+    pub power: Option<InternedStr>,
     pub provisioning: Provisioning,
 }
 
@@ -52,7 +53,7 @@ impl Machine {
             (_, _, Some(set)) => (MachineKind::AvailabilitySet, Some(set)),
             _ => (MachineKind::Standalone, None),
         };
-        let holder = match kind {
+        let profile = match kind {
             MachineKind::UniformScaleSet => Some(id.clone()),
             _ => primary(json.property("networkProfile")["networkInterfaces"].items())
                 .and_then(|(_, nic)| nic.reference()),
@@ -81,14 +82,14 @@ impl Machine {
                 .to_lowercase()
                 .into(),
             vm_set,
-            holder,
+            profile,
             location: json["location"].text().into(),
             size: sizes
                 .iter()
                 .find_map(|size| size.as_str())
                 .unwrap_or_default()
                 .into(),
-            zone: json["zones"][0].as_str().map(Text::from),
+            zone: json["zones"][0].as_str().map(InternedStr::from),
             fault_domain: view["platformFaultDomain"]
                 .as_u64()
                 .or(json.property("platformFaultDomain").as_u64()),
@@ -110,7 +111,7 @@ pub struct ScaleSet {
     pub id: ResourceId,
     pub flexible: bool,
     /// Lower-case.
-    pub computer_name_prefix: Text,
+    pub computer_name_prefix: InternedStr,
     pub capacity: u64,
     pub spot: bool,
     /// Spread over zones or placement groups, which a Basic load balancer cannot serve.

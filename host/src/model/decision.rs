@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Pool, PoolType, ResourceId, Subject, Text};
+use super::{InternedStr, NodeMachine, Pool, PoolType, ResourceId, Subject};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Decision {
     /// One entry for each of `Topology::services`, by `namespace/name`.
-    pub placements: BTreeMap<Text, Placement>,
+    pub placements: BTreeMap<InternedStr, Placement>,
     /// One entry for each of `Topology::pools`.
     pub pools: BTreeMap<ResourceId, PoolDecision>,
     /// What enforced policies warn of. It changes nothing.
@@ -18,7 +18,7 @@ pub struct Decision {
     /// When a policy wants to be asked again although nothing has changed.
     pub ask_again_at: Option<Timestamp>,
     /// By name, the Nodes whose condition is to say when they get no new connection.
-    pub drains: BTreeMap<Text, Drain>,
+    pub drains: BTreeMap<InternedStr, Drain>,
     /// A policy has failed or has yet to answer, so a drain that is missing may not have ended.
     pub is_provisional: bool,
 }
@@ -80,8 +80,8 @@ pub enum PoolChoice {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Why {
-    pub policy: Text,
-    pub reason: Text,
+    pub policy: InternedStr,
+    pub reason: InternedStr,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -112,7 +112,7 @@ pub struct Verdict {
     pub admin_state: AdminStateChoice,
     pub why: Why,
     /// Why a guard rail overrode the policy, and the fix.
-    pub held: Option<Text>,
+    pub held: Option<InternedStr>,
 }
 
 impl Verdict {
@@ -189,14 +189,15 @@ impl PoolDecision {
     }
 
     /// The wanted members, less the outsiders that have no NIC or address to join with.
-    pub fn members_after(&self, hosts: &[Host]) -> Vec<u32> {
-        let can_join = |host: &Host| match self.pool.pool_type {
-            PoolType::Nic => host.holder.is_some(),
-            PoolType::Ip => host.node.internal_ip(self.pool.family).is_some(),
+    pub fn members_after(&self, node_machines: &[NodeMachine]) -> Vec<u32> {
+        let can_join = |node_machine: &NodeMachine| match self.pool.pool_type {
+            PoolType::Nic => node_machine.profile.is_some(),
+            PoolType::Ip => node_machine.node.internal_ip(self.pool.family).is_some(),
         };
-        let mut members = self.wanted_members(hosts.len());
+        let mut members = self.wanted_members(node_machines.len());
         members.retain(|node| {
-            can_join(&hosts[*node as usize]) || self.pool.members.binary_search(node).is_ok()
+            can_join(&node_machines[*node as usize])
+                || self.pool.members.binary_search(node).is_ok()
         });
         members
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BadResourceId, Family, ResourceId, Sku, Text, lower};
+use super::{BadResourceId, Family, InternedStr, ResourceId, Sku, lower};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
@@ -61,7 +61,7 @@ impl Document {
     }
 
     /// Of a private link service: the load balancer that it leads to, and the frontend's name in lower case.
-    pub fn linked_frontend(&self) -> Option<(ResourceId, Text)> {
+    pub fn linked_frontend(&self) -> Option<(ResourceId, InternedStr)> {
         let id = self
             .property("loadBalancerFrontendIpConfigurations")
             .items()

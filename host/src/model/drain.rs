@@ -7,7 +7,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Condition, Node, ResourceId, Settings, Text};
+use super::{Condition, InternedStr, Node, ResourceId, Settings};
 
 /// A controller for a `loadBalancerClass` appends the class to both names.
 pub const DRAINED_CONDITION: &str = "poolkeeper.io/LoadBalancerDrained";
@@ -27,15 +27,15 @@ pub enum DrainState {
 /// The names of the condition and of the annotation.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct DrainKeys {
-    pub condition: Text,
-    pub annotation: Text,
+    pub condition: InternedStr,
+    pub annotation: InternedStr,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainStatus {
     pub state: DrainState,
-    pub message: Text,
+    pub message: InternedStr,
     /// When the drain, its wait or its end began.
     pub since: Timestamp,
     /// Each is `LOAD-BALANCER/POOL` in lower case.

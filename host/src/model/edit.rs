@@ -4,7 +4,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use super::{
-    Family, Filter, PoolEdit, PoolMember, ResourceId, Sku, Text,
+    Family, Filter, InternedStr, PoolEdit, PoolMember, ResourceId, Sku,
     service::{PrivateLink, ProbeTiming},
 };
 
@@ -14,20 +14,20 @@ pub enum Edit {
     // Of a load balancer.
     PutFrontend(Arc<FrontendSpec>),
     /// The load balancer goes with its last frontend.
-    RemoveFrontend(Text),
+    RemoveFrontend(InternedStr),
     AddPool(ResourceId),
     RemovePool(ResourceId),
     /// Azure makes a NIC-based pool IP-based without dropping traffic.
     MigratePool(ResourceId),
     PutProbe(ProbeSpec),
-    RemoveProbe(Text),
+    RemoveProbe(InternedStr),
     PutRule(RuleSpec),
-    RemoveRule(Text),
+    RemoveRule(InternedStr),
 
     // Of an IP-based pool.
     AddAddress {
         pool: ResourceId,
-        node: Text,
+        node: InternedStr,
         address: IpAddr,
     },
     RemoveAddress {

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use rustc_hash::FxHashSet;
 
 use super::{
-    Document, Family, Host, IpConfig, POOLS, Pool, PoolType, ResourceId, Rule, RuleKind, Sku,
-    Snapshot,
+    Document, Family, IpConfig, NodeMachine, POOLS, Pool, PoolType, ResourceId, Rule, RuleKind,
+    Sku, Snapshot,
 };
 
 pub struct Egress<'a> {
@@ -55,31 +55,35 @@ impl<'a> Egress<'a> {
     }
 
     /// Whether some member that leaves the pool may be cut off.
-    pub fn depends_on(&self, pool: &Pool, hosts: &[Host]) -> bool {
-        let mut members = pool.members.iter().map(|member| &hosts[*member as usize]);
+    pub fn depends_on(&self, pool: &Pool, node_machines: &[NodeMachine]) -> bool {
+        let mut members = pool
+            .members
+            .iter()
+            .map(|member| &node_machines[*member as usize]);
         self.outbound.contains(&pool.id)
-            || (self.snat.contains(&pool.id) && members.any(|host| self.lacks_other_way(host)))
+            || (self.snat.contains(&pool.id)
+                && members.any(|node_machine| self.lacks_other_way(node_machine)))
     }
 
     /// Whether this member may be cut off if it leaves the pool.
-    pub fn is_given_by(&self, pool: &Pool, host: &Host) -> bool {
+    pub fn is_given_by(&self, pool: &Pool, node_machine: &NodeMachine) -> bool {
         self.outbound.contains(&pool.id)
-            || (self.snat.contains(&pool.id) && self.lacks_other_way(host))
+            || (self.snat.contains(&pool.id) && self.lacks_other_way(node_machine))
     }
 
     /// A subnet that is unread may be a private one.
-    fn lacks_other_way(&self, host: &Host) -> bool {
-        let subnet = host
+    fn lacks_other_way(&self, node_machine: &NodeMachine) -> bool {
+        let subnet = node_machine
             .primary_config()
             .and_then(|config| config.subnet.as_ref());
         subnet.is_some_and(|id| !self.subnet(id).is_some_and(has_default_access))
-            && !self.has_explicit_way(host)
+            && !self.has_explicit_way(node_machine)
     }
 
     /// Whether joining the pool ends the only way that the node has: Azure gives no default outbound access to a
     /// machine that is behind an internal Standard load balancer alone.
-    pub fn is_ended_by(&self, pool: &Pool, host: &Host) -> bool {
-        let Some(config) = host.primary_config() else {
+    pub fn is_ended_by(&self, pool: &Pool, node_machine: &NodeMachine) -> bool {
+        let Some(config) = node_machine.primary_config() else {
             return false;
         };
         let subnet = config.subnet.as_ref().and_then(|id| self.subnet(id));
@@ -87,19 +91,19 @@ impl<'a> Egress<'a> {
             && (pool.sku, pool.pool_type) == (Sku::Standard, PoolType::Nic)
             && config.pools.is_empty()
             && subnet.is_some_and(has_default_access)
-            && !self.has_explicit_way(host)
+            && !self.has_explicit_way(node_machine)
     }
 
     /// A NAT gateway, a public IP or an outbound rule.
-    fn has_explicit_way(&self, host: &Host) -> bool {
-        let by_config = host.primary_config().is_some_and(|config| {
+    fn has_explicit_way(&self, node_machine: &NodeMachine) -> bool {
+        let by_config = node_machine.primary_config().is_some_and(|config| {
             let subnet = config.subnet.as_ref().and_then(|id| self.subnet(id));
             config.has_public_ip
                 || config.pools.iter().any(|pool| self.outbound.contains(pool))
                 || subnet.is_some_and(|subnet| !subnet.property("natGateway").is_null())
         });
         by_config
-            || host
+            || node_machine
                 .node
                 .internal_ips()
                 .any(|address| self.outbound_addresses.contains(&address))
@@ -114,9 +118,9 @@ fn has_default_access(subnet: &Document) -> bool {
     subnet.property("defaultOutboundAccess") != false
 }
 
-impl<'a> Host<'a> {
+impl<'a> NodeMachine<'a> {
     /// The IP configuration by which it reaches the internet.
     pub fn primary_config(&self) -> Option<&'a IpConfig> {
-        Some(self.holder?.config_for(Family::IPv4)?.1)
+        Some(self.profile?.config_for(Family::IPv4)?.1)
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ArmJson, Collection, Document, Holder, InstanceAddresses, Kind, LoadBalancer, Machine,
+    ArmJson, Collection, Document, InstanceAddresses, Kind, LoadBalancer, Machine, NetworkProfile,
     PoolEdit, Provisioning, ResourceId, ScaleSet,
 };
 
@@ -20,7 +20,8 @@ pub struct Inventory {
     pub documents: BTreeMap<ResourceId, Arc<Document>>,
     pub scale_sets: BTreeMap<ResourceId, Arc<ScaleSet>>,
     pub machines: FxHashMap<ResourceId, Arc<Machine>>,
-    pub holders: FxHashMap<ResourceId, Arc<Holder>>,
+    #[serde(rename = "holders")]
+    pub profiles: FxHashMap<ResourceId, Arc<NetworkProfile>>,
     /// By uniform scale set.
     pub instance_addresses: BTreeMap<ResourceId, Arc<InstanceAddresses>>,
     /// The region's availability zones.
@@ -86,9 +87,9 @@ pub struct Reading {
 pub enum Resource {
     LoadBalancer(LoadBalancer),
     Document(Document),
-    ScaleSet(ScaleSet, Option<Holder>),
-    Machine(Machine, Option<Holder>),
-    Nic(Holder),
+    ScaleSet(ScaleSet, Option<NetworkProfile>),
+    Machine(Machine, Option<NetworkProfile>),
+    Nic(NetworkProfile),
 }
 
 impl Resource {
@@ -98,14 +99,14 @@ impl Resource {
             Kind::LoadBalancer => Self::LoadBalancer(LoadBalancer::from_arm(Document { id, json })),
             Kind::ScaleSet => Self::ScaleSet(
                 ScaleSet::from_arm(id.clone(), &json),
-                Holder::from_arm(id, json),
+                NetworkProfile::from_arm(id, json),
             ),
             Kind::Instance => Self::Machine(
                 Machine::from_arm(id.clone(), &json),
-                Holder::from_arm(id, json),
+                NetworkProfile::from_arm(id, json),
             ),
             Kind::Vm => Self::Machine(Machine::from_arm(id, &json), None),
-            Kind::Nic => Self::Nic(Holder::from_arm(id, json)?),
+            Kind::Nic => Self::Nic(NetworkProfile::from_arm(id, json)?),
             _ => Self::Document(Document {
                 id,
                 json: without_back_references(json),
@@ -119,7 +120,7 @@ impl Resource {
             Self::Document(Document { id, .. })
             | Self::ScaleSet(ScaleSet { id, .. }, _)
             | Self::Machine(Machine { id, .. }, _)
-            | Self::Nic(Holder { id, .. }) => id,
+            | Self::Nic(NetworkProfile { id, .. }) => id,
         }
     }
 
@@ -129,10 +130,10 @@ impl Resource {
             Self::LoadBalancer(LoadBalancer { document, .. }) | Self::Document(document) => {
                 document.json["etag"].as_str()
             }
-            Self::ScaleSet(_, holder) | Self::Machine(_, holder) => {
-                holder.as_ref()?.etag.as_deref()
+            Self::ScaleSet(_, profile) | Self::Machine(_, profile) => {
+                profile.as_ref()?.etag.as_deref()
             }
-            Self::Nic(holder) => holder.etag.as_deref(),
+            Self::Nic(profile) => profile.etag.as_deref(),
         }
     }
 
@@ -143,7 +144,7 @@ impl Resource {
             }
             Self::ScaleSet(ScaleSet { provisioning, .. }, _)
             | Self::Machine(Machine { provisioning, .. }, _)
-            | Self::Nic(Holder { provisioning, .. }) => *provisioning,
+            | Self::Nic(NetworkProfile { provisioning, .. }) => *provisioning,
         }
     }
 }
@@ -166,7 +167,7 @@ impl Inventory {
         if !self.contains(&id) {
             self.doubt_absence(&id);
         }
-        let (changed, holder) = match resource {
+        let (changed, profile) = match resource {
             Resource::LoadBalancer(new) => {
                 return differs(
                     self.load_balancers.insert(id.clone(), new.into()),
@@ -186,7 +187,7 @@ impl Inventory {
                 ),
                 model,
             ),
-            Resource::Machine(mut new, holder) => {
+            Resource::Machine(mut new, profile) => {
                 // A list of VMs has no instance view, and must not erase what a fuller read found.
                 if let Some(old) = self.machines.get(&id).filter(|_| new.power.is_none()) {
                     (new.power, new.fault_domain) =
@@ -197,18 +198,18 @@ impl Inventory {
                         self.machines.insert(id.clone(), new.into()),
                         &self.machines[&id],
                     ),
-                    holder,
+                    profile,
                 )
             }
-            Resource::Nic(holder) => (false, Some(holder)),
+            Resource::Nic(profile) => (false, Some(profile)),
         };
         changed
-            | match holder {
+            | match profile {
                 Some(new) => differs(
-                    self.holders.insert(id.clone(), new.into()),
-                    &self.holders[&id],
+                    self.profiles.insert(id.clone(), new.into()),
+                    &self.profiles[&id],
                 ),
-                None => self.holders.remove(&id).is_some(),
+                None => self.profiles.remove(&id).is_some(),
             }
     }
 
@@ -217,14 +218,14 @@ impl Inventory {
         if self.scale_sets.remove(id).is_some() {
             self.instance_addresses.remove(id);
             self.machines.retain(|machine, _| !machine.is_under(id));
-            self.holders
-                .retain(|holder, _| holder != id && !holder.is_under(id));
+            self.profiles
+                .retain(|profile, _| profile != id && !profile.is_under(id));
             return true;
         }
         self.load_balancers.remove(id).is_some()
             | self.documents.remove(id).is_some()
             | self.machines.remove(id).is_some()
-            | self.holders.remove(id).is_some()
+            | self.profiles.remove(id).is_some()
     }
 
     /// Removes a resource on proof that it does not exist. Returns whether it was there.
@@ -258,10 +259,10 @@ impl Inventory {
 
     /// Shows the result of a write of pool edits, on the holder and on the pools.
     pub fn edit_pools(&mut self, id: &ResourceId, edits: &[PoolEdit]) {
-        if let Some(holder) = self.holders.get_mut(id) {
-            let mut edited = holder.edited(edits);
+        if let Some(profile) = self.profiles.get_mut(id) {
+            let mut edited = profile.edited(edits);
             edited.provisioning = Provisioning::Succeeded;
-            *holder = edited.into();
+            *profile = edited.into();
         }
         // A scale set's model is no member itself.
         if id.kind() == Kind::ScaleSet {
@@ -289,7 +290,7 @@ impl Inventory {
             Kind::LoadBalancer => Some(self.load_balancers.get(id)?.document.provisioning()),
             Kind::ScaleSet => Some(self.scale_sets.get(id)?.provisioning),
             Kind::Instance | Kind::Vm => Some(self.machines.get(id)?.provisioning),
-            Kind::Nic => Some(self.holders.get(id)?.provisioning),
+            Kind::Nic => Some(self.profiles.get(id)?.provisioning),
             _ => Some(self.documents.get(id)?.provisioning()),
         }
     }
@@ -297,7 +298,7 @@ impl Inventory {
     pub fn etag(&self, id: &ResourceId) -> Option<&str> {
         match id.kind() {
             Kind::LoadBalancer => self.load_balancers.get(id)?.document.json["etag"].as_str(),
-            Kind::ScaleSet | Kind::Instance | Kind::Nic => self.holders.get(id)?.etag.as_deref(),
+            Kind::ScaleSet | Kind::Instance | Kind::Nic => self.profiles.get(id)?.etag.as_deref(),
             _ => self.documents.get(id)?.json["etag"].as_str(),
         }
     }
@@ -312,7 +313,7 @@ impl Inventory {
             Kind::LoadBalancer => Box::new(self.load_balancers.keys()),
             Kind::ScaleSet => Box::new(self.scale_sets.keys()),
             Kind::Instance | Kind::Vm => Box::new(self.machines.keys()),
-            Kind::Nic => Box::new(self.holders.keys()),
+            Kind::Nic => Box::new(self.profiles.keys()),
             _ => Box::new(self.documents.keys()),
         };
         all.filter(|id| collection.contains(id)).cloned().collect()

@@ -5,14 +5,17 @@ use std::collections::BTreeMap;
 use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
-use super::Text;
+use super::InternedStr;
 
 /// Sorted by key. Thousands of nodes have the same keys, and share one list of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "BTreeMap<Text, Text>", into = "BTreeMap<Text, Text>")]
+#[serde(
+    from = "BTreeMap<InternedStr, InternedStr>",
+    into = "BTreeMap<InternedStr, InternedStr>"
+)]
 pub struct Labels {
-    keys: ArcIntern<Box<[Text]>>,
-    values: Box<[Text]>,
+    keys: ArcIntern<Box<[InternedStr]>>,
+    values: Box<[InternedStr]>,
 }
 
 impl Labels {
@@ -24,15 +27,15 @@ impl Labels {
         Some(&self.values[index])
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> + Clone {
+    pub fn iter(&self) -> impl Iterator<Item = (&InternedStr, &InternedStr)> + Clone {
         self.keys.iter().zip(&self.values)
     }
 
-    pub fn keys(&self) -> &[Text] {
+    pub fn keys(&self) -> &[InternedStr] {
         &self.keys
     }
 
-    pub fn values(&self) -> &[Text] {
+    pub fn values(&self) -> &[InternedStr] {
         &self.values
     }
 
@@ -45,7 +48,7 @@ impl Labels {
     }
 
     /// These labels, with others added or changed.
-    pub fn with(&self, others: impl IntoIterator<Item = (Text, Text)>) -> Self {
+    pub fn with(&self, others: impl IntoIterator<Item = (InternedStr, InternedStr)>) -> Self {
         BTreeMap::from(self.clone())
             .into_iter()
             .chain(others)
@@ -53,8 +56,8 @@ impl Labels {
     }
 }
 
-impl From<BTreeMap<Text, Text>> for Labels {
-    fn from(map: BTreeMap<Text, Text>) -> Self {
+impl From<BTreeMap<InternedStr, InternedStr>> for Labels {
+    fn from(map: BTreeMap<InternedStr, InternedStr>) -> Self {
         Self {
             keys: ArcIntern::new(map.keys().cloned().collect()),
             values: map.into_values().collect(),
@@ -62,13 +65,13 @@ impl From<BTreeMap<Text, Text>> for Labels {
     }
 }
 
-impl From<Labels> for BTreeMap<Text, Text> {
+impl From<Labels> for BTreeMap<InternedStr, InternedStr> {
     fn from(labels: Labels) -> Self {
         labels.keys.iter().cloned().zip(labels.values).collect()
     }
 }
 
-impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
+impl<K: Into<InternedStr>, V: Into<InternedStr>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         pairs
             .into_iter()

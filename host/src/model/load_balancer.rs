@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ArmJson, BackendPool, Document, Family, NicEntry, ResourceId, Text, backend_pool::holder_of,
-    names,
+    ArmJson, BackendPool, Document, Family, InternedStr, NicEntry, ResourceId,
+    backend_pool::profile_of, names,
 };
 
 pub const FRONTENDS: &str = "frontendIPConfigurations";
@@ -37,9 +37,9 @@ pub struct LoadBalancer {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Frontend {
     /// Names are compared often, so they are kept lower-case here.
-    pub name: Text,
+    pub name: InternedStr,
     /// The name prefix of the Service that made it.
-    pub owner: Option<Text>,
+    pub owner: Option<InternedStr>,
     pub public_ip: Option<ResourceId>,
     pub subnet: Option<ResourceId>,
     pub private_address: Option<IpAddr>,
@@ -56,13 +56,13 @@ pub enum RuleKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub kind: RuleKind,
-    pub name: Text,
-    pub owner: Option<Text>,
-    pub frontends: Vec<Text>,
-    pub pools: Vec<Text>,
-    pub probe: Option<Text>,
+    pub name: InternedStr,
+    pub owner: Option<InternedStr>,
+    pub frontends: Vec<InternedStr>,
+    pub pools: Vec<InternedStr>,
+    pub probe: Option<InternedStr>,
     /// `tcp`, `udp` or `all`.
-    pub protocol: Text,
+    pub protocol: InternedStr,
     /// A NAT rule may take a range.
     pub frontend_ports: std::ops::RangeInclusive<u16>,
     pub backend_port: u16,
@@ -82,7 +82,7 @@ impl LoadBalancer {
                 .unwrap_or_default();
             nic_members.insert(
                 name.clone(),
-                members.items().iter().filter_map(holder_of).collect(),
+                members.items().iter().filter_map(profile_of).collect(),
             );
             if let Some(Value::Array(addresses)) = pool["properties"].get_mut(POOL_ADDRESSES) {
                 nic_entries.insert(name, NicEntry::take_all(addresses));
@@ -108,7 +108,7 @@ impl LoadBalancer {
         )
     }
 
-    pub fn frontend(&self, name: &Text) -> Option<&Frontend> {
+    pub fn frontend(&self, name: &InternedStr) -> Option<&Frontend> {
         self.frontends
             .iter()
             .find(|frontend| frontend.name == *name)
@@ -134,7 +134,7 @@ impl LoadBalancer {
     }
 }
 
-pub fn lower(name: &str) -> Text {
+pub fn lower(name: &str) -> InternedStr {
     name.to_ascii_lowercase().into()
 }
 
@@ -142,9 +142,9 @@ pub fn lower(name: &str) -> Text {
 #[serde(rename_all = "camelCase")]
 struct Stored {
     document: Document,
-    nic_members: BTreeMap<Text, BTreeSet<ResourceId>>,
+    nic_members: BTreeMap<InternedStr, BTreeSet<ResourceId>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    nic_entries: BTreeMap<Text, Vec<NicEntry>>,
+    nic_entries: BTreeMap<InternedStr, Vec<NicEntry>>,
 }
 
 impl From<Stored> for LoadBalancer {
@@ -213,7 +213,8 @@ impl Rule {
     fn from_arm(kind: RuleKind, json: &Value) -> Self {
         let referenced = |one: &str, many: &str| {
             let all = std::iter::once(json.property(one)).chain(json.property(many).items());
-            let mut found: Vec<Text> = all.filter_map(Value::referenced_name).map(lower).collect();
+            let mut found: Vec<InternedStr> =
+                all.filter_map(Value::referenced_name).map(lower).collect();
             found.dedup();
             found
         };

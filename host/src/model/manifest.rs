@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Labels, Text};
+use super::{InternedStr, Labels};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
-    pub name: Text,
+    pub name: InternedStr,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<Text>,
+    pub namespace: Option<InternedStr>,
     pub uid: String,
     /// For the watch alone, which takes it out: it changes with every heartbeat.
     #[serde(skip_serializing)]
@@ -30,12 +30,12 @@ pub struct Metadata {
     )]
     pub annotations: Labels,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub finalizers: Vec<Text>,
+    pub finalizers: Vec<InternedStr>,
 }
 
 impl Metadata {
     /// `namespace/name`.
-    pub fn key(&self) -> Text {
+    pub fn key(&self) -> InternedStr {
         format!(
             "{}/{}",
             self.namespace.as_deref().unwrap_or("default"),
@@ -47,7 +47,8 @@ impl Metadata {
 
 /// kubectl's copy of the whole object is large and says nothing new.
 fn without_applied_copy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
-    let mut annotations = std::collections::BTreeMap::<Text, Text>::deserialize(deserializer)?;
+    let mut annotations =
+        std::collections::BTreeMap::<InternedStr, InternedStr>::deserialize(deserializer)?;
     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
     Ok(annotations.into())
 }

@@ -11,13 +11,12 @@ mod document;
 mod drain;
 mod edit;
 mod egress;
-mod fence;
-mod holder;
 mod inventory;
 mod labels;
 mod load_balancer;
 mod manifest;
 pub mod names;
+mod network_profile;
 mod node;
 mod plan;
 mod resource_id;
@@ -35,10 +34,46 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    activity::*, addresses::*, backend_pool::*, cluster::*, cluster_change::*, compute::*,
-    decision::*, document::*, drain::*, edit::*, egress::*, fence::*, holder::*, inventory::*,
-    labels::*, load_balancer::*, manifest::*, node::*, plan::*, resource_id::*, security_rule::*,
-    service::Service, settings::*, sources::*, text::*, topology::*,
+    activity::{Activity, LAG_BOUND},
+    addresses::{InstanceAddresses, NicAddress},
+    backend_pool::{AdminState, BackendPool, NicEntry, PoolMember},
+    cluster::{Cluster, PAUSE_SERVICE, Subject},
+    cluster_change::{ClusterChange, ClusterEdit},
+    compute::{Machine, MachineKind, ScaleSet, UpgradeMode},
+    decision::{
+        AdminStateChoice, Decision, Drain, Membership, Placement, PoolChoice, PoolDecision, Target,
+        Verdict, Why,
+    },
+    document::{ArmJson, Document, Provisioning, strip_read_only},
+    drain::{DRAINED_CONDITION, DrainKeys, DrainState, DrainStatus, DrainUpdate},
+    edit::{Edit, FrontendAddress, FrontendSpec, PrivateLinkSpec, ProbeSpec, RuleSpec},
+    egress::Egress,
+    inventory::{Inventory, Read, Reading, Resource},
+    labels::Labels,
+    load_balancer::{
+        FRONTENDS, Frontend, LINK_POLICIES, LoadBalancer, POOL_ADDRESSES, POOLS, PROBES, RULES,
+        RULES_PER_NIC, Rule, RuleKind, lower,
+    },
+    manifest::Metadata,
+    network_profile::{IpConfig, NetworkProfile, PoolEdit},
+    node::{
+        Condition, NETWORK_UNAVAILABLE, Node, NodeAddress, NodeSpec, NodeStatus, ProviderId, Taint,
+        UNINITIALISED_TAINT,
+    },
+    plan::{
+        Action, CHANGE_HELD, Change, Freshness, Held, Intent, Movement, Notice,
+        OUTBOUND_ACCESS_LOST, Part, Plan, ServiceState, StepKey, Wants,
+    },
+    resource_id::{BadResourceId, Collection, Kind, ResourceId, is_resource_name},
+    security_rule::{Filter, SECURITY_PRIORITIES, SECURITY_RULES, SecurityField},
+    service::Service,
+    settings::{
+        Controllers, EdgeZone, Family, LabelRequirement, LabelSelector, LoadBalancerProfile,
+        NodeSettings, PoolType, Settings, SharedProbe, Sku,
+    },
+    sources::{ANY, AZURE_LOAD_BALANCER, INTERNET, Sources, VIRTUAL_NETWORK, is_private},
+    text::{InternedStr, some_of, starts_with_ignoring_case},
+    topology::{Attachment, NodeMachine, Pool, Topology, flexible_vm_id},
 };
 
 /// Everything that policies and planners may look at.

@@ -2,7 +2,9 @@
 
 use md5::{Digest, Md5};
 
-use super::{Family, PoolChoice, ResourceId, Service, Settings, Text, starts_with_ignoring_case};
+use super::{
+    Family, InternedStr, PoolChoice, ResourceId, Service, Settings, starts_with_ignoring_case,
+};
 
 pub const SERVICES_TAG: &str = "k8s-azure-service";
 pub const CLUSTER_TAG: &str = "k8s-azure-cluster-name";
@@ -35,14 +37,14 @@ const PREFIX_LENGTH: usize = 32;
 const STEM_LENGTH: usize = 75;
 
 /// What the names of a Service's frontends, rules and probes begin with.
-pub fn service_prefix(uid: &str) -> Text {
+pub fn service_prefix(uid: &str) -> InternedStr {
     cut(&format!("a{}", uid.replace('-', "")), PREFIX_LENGTH)
         .to_lowercase()
         .into()
 }
 
 /// The Service prefix that a name begins with, if it has that form.
-pub fn owner_prefix(name: &str) -> Option<Text> {
+pub fn owner_prefix(name: &str) -> Option<InternedStr> {
     let prefix = name.get(..PREFIX_LENGTH)?.to_ascii_lowercase();
     (prefix.starts_with('a') && prefix.bytes().all(|byte| byte.is_ascii_hexdigit()))
         .then(|| prefix.into())

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Metadata, ResourceId, Subject, Text};
+use super::{Family, InternedStr, Metadata, ResourceId, Subject};
 
 /// The kubelet's request that a cloud controller complete its Node.
 pub const UNINITIALISED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -65,9 +65,9 @@ impl From<ProviderId> for String {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Taint {
-    pub key: Text,
-    pub value: Text,
-    pub effect: Text,
+    pub key: InternedStr,
+    pub value: InternedStr,
+    pub effect: InternedStr,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_added: Option<Timestamp>,
 }
@@ -83,12 +83,12 @@ pub struct NodeStatus {
 #[serde(default)]
 pub struct Condition {
     #[serde(rename = "type")]
-    pub kind: Text,
-    pub status: Text,
-    pub reason: Text,
+    pub kind: InternedStr,
+    pub status: InternedStr,
+    pub reason: InternedStr,
     /// Kept only for the controller's own conditions.
     #[serde(skip_serializing_if = "str::is_empty")]
-    pub message: Text,
+    pub message: InternedStr,
     #[serde(rename = "lastTransitionTime", skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
 }
@@ -97,13 +97,13 @@ pub struct Condition {
 #[serde(default)]
 pub struct NodeAddress {
     #[serde(rename = "type")]
-    pub kind: Text,
+    pub kind: InternedStr,
     /// Held in place, since every plan reads those of all nodes.
     pub address: CompactString,
 }
 
 impl Node {
-    pub fn name(&self) -> &Text {
+    pub fn name(&self) -> &InternedStr {
         &self.metadata.name
     }
 

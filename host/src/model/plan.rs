@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{ClusterChange, Edit, PoolEdit, Read, ResourceId, Subject, Text};
+use super::{ClusterChange, Edit, InternedStr, PoolEdit, Read, ResourceId, Subject};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -24,9 +24,9 @@ pub struct Plan {
     /// What must be known about Azure, and how fresh.
     pub wants: Wants,
     /// The Services that are not yet as they should be.
-    pub unfinished: BTreeSet<Text>,
+    pub unfinished: BTreeSet<InternedStr>,
     /// By `namespace/name`, once `cluster_changes` are made. A served Service that is missing is being written.
-    pub states: BTreeMap<Text, ServiceState>,
+    pub states: BTreeMap<InternedStr, ServiceState>,
     /// When time alone will change the plan.
     pub revisit_at: Option<Timestamp>,
 }

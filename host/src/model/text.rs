@@ -8,9 +8,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// An interned string: cheap to clone and to test for equality.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Text(ArcIntern<str>);
+pub struct InternedStr(ArcIntern<str>);
 
-impl Text {
+impl InternedStr {
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -21,82 +21,82 @@ impl Text {
     }
 }
 
-impl Default for Text {
+impl Default for InternedStr {
     fn default() -> Self {
         "".into()
     }
 }
 
-impl From<&str> for Text {
+impl From<&str> for InternedStr {
     fn from(text: &str) -> Self {
         Self(text.into())
     }
 }
 
-impl From<String> for Text {
+impl From<String> for InternedStr {
     fn from(text: String) -> Self {
         text.as_str().into()
     }
 }
 
-impl Deref for Text {
+impl Deref for InternedStr {
     type Target = str;
     fn deref(&self) -> &str {
         self.as_str()
     }
 }
 
-impl Borrow<str> for Text {
+impl Borrow<str> for InternedStr {
     fn borrow(&self) -> &str {
         self
     }
 }
 
-impl Hash for Text {
+impl Hash for InternedStr {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         self.as_str().hash(state);
     }
 }
 
-impl Ord for Text {
+impl Ord for InternedStr {
     fn cmp(&self, other: &Self) -> Ordering {
         self.as_str().cmp(other)
     }
 }
 
-impl PartialOrd for Text {
+impl PartialOrd for InternedStr {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl fmt::Display for Text {
+impl fmt::Display for InternedStr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self)
     }
 }
 
-impl fmt::Debug for Text {
+impl fmt::Debug for InternedStr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.as_str().fmt(f)
     }
 }
 
-impl Serialize for Text {
+impl Serialize for InternedStr {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Text {
+impl<'de> Deserialize<'de> for InternedStr {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor;
         impl de::Visitor<'_> for Visitor {
-            type Value = Text;
+            type Value = InternedStr;
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a string")
             }
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Text, E> {
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<InternedStr, E> {
                 Ok(text.into())
             }
         }

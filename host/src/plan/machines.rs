@@ -10,8 +10,8 @@ use super::{
     knowledge::{SLOW_REFRESH, require},
 };
 use crate::model::{
-    Collection, Freshness, Host, Kind, Machine, MachineKind, Plan, ProviderId, Read, ResourceId,
-    Snapshot, Subject, Topology, Wants, flexible_vm_id,
+    Collection, Freshness, Kind, Machine, MachineKind, NodeMachine, Plan, ProviderId, Read,
+    ResourceId, Snapshot, Subject, Topology, Wants, flexible_vm_id,
 };
 
 const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";
@@ -30,13 +30,13 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
 /// Succeeds once no other machine can bear the name of a Node that was matched by name.
 pub fn require_sure_match(
     snapshot: &Snapshot,
-    host: &Host,
+    node_machine: &NodeMachine,
     after: Timestamp,
     plan: &mut Plan,
 ) -> Result<(), Doubt> {
     let mut outcome = Ok(());
-    if host.node.is_matched_by_name() {
-        search(snapshot, host, &mut |read, _| {
+    if node_machine.node.is_matched_by_name() {
+        search(snapshot, node_machine, &mut |read, _| {
             let answered = require(&snapshot.azure, plan, read, after);
             if outcome.is_ok() {
                 outcome = answered;
@@ -47,10 +47,10 @@ pub fn require_sure_match(
 }
 
 /// Absent once every place where it could be has been read.
-pub fn machine_of<'a>(snapshot: &Snapshot, host: &Host<'a>) -> Fact<&'a Machine> {
-    Fact::of(host.machine, || {
+pub fn machine_of<'a>(snapshot: &Snapshot, node_machine: &NodeMachine<'a>) -> Fact<&'a Machine> {
+    Fact::of(node_machine.machine, || {
         let mut outcome = Ok(());
-        search(snapshot, host, &mut |read, freshness| {
+        search(snapshot, node_machine, &mut |read, freshness| {
             if outcome.is_ok() {
                 outcome = answered(&snapshot.azure, read, freshness.after);
             }
@@ -60,8 +60,8 @@ pub fn machine_of<'a>(snapshot: &Snapshot, host: &Host<'a>) -> Fact<&'a Machine>
 }
 
 /// Whether Azure has yet to say if the Node has a machine at all.
-pub fn is_machine_unread(snapshot: &Snapshot, host: &Host) -> bool {
-    matches!(machine_of(snapshot, host), Fact::Unknown(_))
+pub fn is_machine_unread(snapshot: &Snapshot, node_machine: &NodeMachine) -> bool {
+    matches!(machine_of(snapshot, node_machine), Fact::Unknown(_))
 }
 
 pub fn scale_sets_beside(id: &ResourceId) -> Collection {
@@ -75,14 +75,14 @@ fn instances_of(set: &ResourceId) -> Read {
 fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
     let snapshot = topology.snapshot;
     let mut seen_sets = FxHashSet::default();
-    for host in &topology.hosts {
-        let Some(machine) = host.machine else {
-            search(snapshot, host, &mut want);
+    for node_machine in &topology.node_machines {
+        let Some(machine) = node_machine.machine else {
+            search(snapshot, node_machine, &mut want);
             continue;
         };
-        if host.node.is_matched_by_name() {
+        if node_machine.node.is_matched_by_name() {
             // The list that has not come yet may hold a second machine of this name.
-            search(snapshot, host, &mut |read, _| {
+            search(snapshot, node_machine, &mut |read, _| {
                 want(read, Freshness::every(SLOW_REFRESH))
             });
         }
@@ -95,9 +95,12 @@ fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
             .as_ref()
             .filter(|set| in_scale_set && seen_sets.insert(*set))
         {
-            let after = host
+            let after = node_machine
                 .scale_set
-                .map_or_else(|| since_arrival(snapshot, host), |_| Freshness::ONCE)
+                .map_or_else(
+                    || since_arrival(snapshot, node_machine),
+                    |_| Freshness::ONCE,
+                )
                 .after;
             want(
                 Read::List(scale_sets_beside(set)),
@@ -111,7 +114,7 @@ fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
             }
         }
         // Policies keep a stopped machine out of pools, and nothing else would tell that it has been started.
-        if host.node.is_ready()
+        if node_machine.node.is_ready()
             && machine
                 .power
                 .as_deref()
@@ -126,22 +129,22 @@ fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
             // Unlike an instance's number, a VM's name can be used again.
             let freshness = Freshness {
                 every: Some(SLOW_REFRESH),
-                ..since_arrival(snapshot, host)
+                ..since_arrival(snapshot, node_machine)
             };
-            for id in machine.holder.iter().chain([&machine.id]) {
+            for id in machine.profile.iter().chain([&machine.id]) {
                 want(Read::Get(id.clone()), freshness);
             }
         }
     }
 }
 
-fn since_arrival(snapshot: &Snapshot, host: &Host) -> Freshness {
-    let created = host.node.metadata.creation_timestamp;
+fn since_arrival(snapshot: &Snapshot, node_machine: &NodeMachine) -> Freshness {
+    let created = node_machine.node.metadata.creation_timestamp;
     let young = created.is_some_and(|created| snapshot.now.duration_since(created) < LISTING_LAG);
     Freshness {
         after: snapshot
             .cluster
-            .arrival(&Subject::Node(host.node.name().clone())),
+            .arrival(&Subject::Node(node_machine.node.name().clone())),
         every: Some(if young {
             WHILE_LISTINGS_LAG
         } else {
@@ -151,9 +154,9 @@ fn since_arrival(snapshot: &Snapshot, host: &Host) -> Freshness {
 }
 
 /// Where the machine of a Node may be.
-fn search(snapshot: &Snapshot, host: &Host, want: &mut impl FnMut(Read, Freshness)) {
-    let (azure, freshness) = (&snapshot.azure, since_arrival(snapshot, host));
-    match &host.node.spec.provider_id {
+fn search(snapshot: &Snapshot, node_machine: &NodeMachine, want: &mut impl FnMut(Read, Freshness)) {
+    let (azure, freshness) = (&snapshot.azure, since_arrival(snapshot, node_machine));
+    match &node_machine.node.spec.provider_id {
         ProviderId::Azure(id) => match id.parent() {
             None => want(Read::Get(id.clone()), freshness),
             Some(set) if !azure.scale_sets.contains_key(&set) => {
@@ -167,10 +170,10 @@ fn search(snapshot: &Snapshot, host: &Host, want: &mut impl FnMut(Read, Freshnes
                 None => want(instances_of(&set), Freshness::ONCE),
             },
         },
-        _ if !host.node.is_matched_by_name() => {}
+        _ if !node_machine.node.is_matched_by_name() => {}
         _ => {
             let settings = &snapshot.settings;
-            let labelled = host.node.metadata.labels.get(GROUP_LABEL);
+            let labelled = node_machine.node.metadata.labels.get(GROUP_LABEL);
             for group in labelled
                 .into_iter()
                 .chain([settings.resource_group.as_str()])
@@ -182,7 +185,8 @@ fn search(snapshot: &Snapshot, host: &Host, want: &mut impl FnMut(Read, Freshnes
                     .values()
                     .filter(|set| !set.flexible && sets.contains(&set.id));
                 for set in uniform.filter(|set| {
-                    host.node
+                    node_machine
+                        .node
                         .name()
                         .starts_with(set.computer_name_prefix.as_str())
                 }) {
@@ -199,19 +203,22 @@ fn search(snapshot: &Snapshot, host: &Host, want: &mut impl FnMut(Read, Freshnes
 }
 
 /// Says why a Node has no machine, once the search for it has ended.
-pub fn warn_missing(snapshot: &Snapshot, host: &Host, plan: &mut Plan) {
-    if let Some(message) = why_missing(snapshot, host) {
+pub fn warn_missing(snapshot: &Snapshot, node_machine: &NodeMachine, plan: &mut Plan) {
+    if let Some(message) = why_missing(snapshot, node_machine) {
         plan.warn(
-            Subject::Node(host.node.name().clone()),
+            Subject::Node(node_machine.node.name().clone()),
             "MachineNotFound",
             message,
         );
     }
 }
 
-fn why_missing(snapshot: &Snapshot, host: &Host) -> Option<String> {
+fn why_missing(snapshot: &Snapshot, node_machine: &NodeMachine) -> Option<String> {
     Some(
-        match (machine_of(snapshot, host), &host.node.spec.provider_id) {
+        match (
+            machine_of(snapshot, node_machine),
+            &node_machine.node.spec.provider_id,
+        ) {
             (Fact::Present(_), _) => return None,
             (Fact::Unknown(doubt), _) => format!(
                 "its machine is unknown: {}",
@@ -224,18 +231,18 @@ fn why_missing(snapshot: &Snapshot, host: &Host) -> Option<String> {
                     id.group()
                 )
             }
-            _ if !host.node.is_matched_by_name() => return None,
+            _ if !node_machine.node.is_matched_by_name() => return None,
             (Fact::Absent, ProviderId::Foreign(_)) => format!(
                 "it has another provider's ID, and {} in resource group {} has its name; if it is not on Azure, \
                  label it kubernetes.azure.com/managed=false",
-                if host.ambiguous {
+                if node_machine.ambiguous {
                     "more than one machine"
                 } else {
                     "no machine"
                 },
                 snapshot.settings.resource_group
             ),
-            _ if host.ambiguous => {
+            _ if node_machine.ambiguous => {
                 "several machines bear this name; set spec.providerID to say which it is".into()
             }
             _ => format!(

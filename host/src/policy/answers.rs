@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Link, PoolVerdicts, verdicts::overlay, wire};
 use crate::model::{
-    AdminStateChoice, Drain, Membership, Placement, PoolChoice, Target, Text, Verdict, Why,
+    AdminStateChoice, Drain, InternedStr, Membership, Placement, PoolChoice, Target, Verdict, Why,
     is_resource_name, names,
 };
 
@@ -26,7 +26,7 @@ fn position(index: u32, count: usize, noun: &str) -> Result<usize, String> {
 
 /// By the position of each Service.
 pub fn placements(
-    policy: &Text,
+    policy: &InternedStr,
     output: wire::PlaceOutput,
     services: usize,
 ) -> Result<BTreeMap<usize, Placement>, String> {
@@ -47,7 +47,7 @@ pub fn placements(
 
 /// The extensions with this key, whose values are `POSITION:REASON`. An object's last one counts.
 pub fn remarks(
-    policy: &Text,
+    policy: &InternedStr,
     extensions: &[(String, String)],
     key: &str,
     count: usize,
@@ -66,7 +66,7 @@ pub fn remarks(
     remarks.collect()
 }
 
-fn why(policy: &Text, reason: &str) -> Why {
+fn why(policy: &InternedStr, reason: &str) -> Why {
     Why {
         policy: policy.clone(),
         reason: printable(reason).into(),
@@ -173,7 +173,7 @@ pub fn opinions(
 
 /// By position, the nodes that the policy drains: those that it says so of, and those that it sets down.
 pub fn drains(
-    policy: &Text,
+    policy: &InternedStr,
     output: &wire::SelectOutput,
     opinions: &BTreeMap<usize, PoolVerdicts>,
     nodes: usize,

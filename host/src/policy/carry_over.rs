@@ -6,14 +6,14 @@ use super::{
     Chain, rails,
     verdicts::{keep, overlay, unchanged},
 };
-use crate::model::{Cluster, Decision, Labels, Node, Service, Text, Topology, Why};
+use crate::model::{Cluster, Decision, InternedStr, Labels, Node, Service, Topology, Why};
 
 /// The objects that a decision was about.
 #[derive(Default)]
 pub struct Judged {
     nodes: Vec<Arc<Node>>,
-    services: BTreeMap<Text, Arc<Service>>,
-    namespace_labels: BTreeMap<Text, Labels>,
+    services: BTreeMap<InternedStr, Arc<Service>>,
+    namespace_labels: BTreeMap<InternedStr, Labels>,
 }
 
 impl Judged {

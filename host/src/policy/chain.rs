@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Evaluation, Program, Report, Scope, impact, program::DEFAULT};
-use crate::model::{Decision, Text, Topology};
+use crate::model::{Decision, InternedStr, Topology};
 
 #[derive(Clone, Debug)]
 pub struct Chain {
@@ -17,7 +17,7 @@ pub struct Chain {
 
 #[derive(Clone, Debug)]
 pub struct Link {
-    pub name: Text,
+    pub name: InternedStr,
     /// Or why it cannot be loaded, which counts as a failure in every run.
     pub program: Result<Arc<Program>, String>,
     pub settings: Value,
@@ -27,7 +27,7 @@ pub struct Link {
     /// A PoolPolicy's `spec.order`. `None` for the default policy and those of flags, which run first.
     pub order: Option<i32>,
     /// The link that a monitored one is judged in place of.
-    pub replaces: Option<Text>,
+    pub replaces: Option<InternedStr>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -84,7 +84,7 @@ impl Allowances {
 
 impl Link {
     /// Enforced everywhere, with no settings and no allowance.
-    pub fn new(name: impl Into<Text>, program: Arc<Program>) -> Self {
+    pub fn new(name: impl Into<InternedStr>, program: Arc<Program>) -> Self {
         let (mode, allow, scope) = Default::default();
         Self {
             name: name.into(),

@@ -13,7 +13,9 @@ use super::{
     rails::{self, Removals},
     verdicts::{keep, unchanged},
 };
-use crate::model::{Decision, Drain, Placement, Pool, PoolDecision, Target, Text, Topology, Why};
+use crate::model::{
+    Decision, Drain, InternedStr, Placement, Pool, PoolDecision, Target, Topology, Why,
+};
 
 struct Run<'a> {
     topology: &'a Topology<'a>,
@@ -109,8 +111,8 @@ fn failures<'a>(links: &'a [Link], reports: &[Report]) -> impl Iterator<Item = (
 }
 
 /// The longest wait for a node counts.
-fn drains(reports: &[Report]) -> BTreeMap<Text, Drain> {
-    let mut drains = BTreeMap::<Text, Drain>::new();
+fn drains(reports: &[Report]) -> BTreeMap<InternedStr, Drain> {
+    let mut drains = BTreeMap::<InternedStr, Drain>::new();
     for (node, drain) in reports.iter().flat_map(|report| &report.drains) {
         if drains.get(node).is_none_or(|other| other.wait < drain.wait) {
             drains.insert(node.clone(), drain.clone());
@@ -158,7 +160,7 @@ impl Run<'_> {
         &self,
         proposed: Vec<Option<Placement>>,
         unplaced: &Why,
-    ) -> BTreeMap<Text, Placement> {
+    ) -> BTreeMap<InternedStr, Placement> {
         let all = self
             .topology
             .services
@@ -307,17 +309,23 @@ fn call_select(
     });
     report.add(usage);
     let output = answer?.map_err(|error| printable(&error))?;
-    let hosts = &topology.hosts;
-    let warnings = answers::remarks(&link.name, &output.extensions, "warn", hosts.len(), "node")?;
-    let mut opinions = answers::opinions(link, &output, proposed.len(), hosts.len())?;
+    let node_machines = &topology.node_machines;
+    let warnings = answers::remarks(
+        &link.name,
+        &output.extensions,
+        "warn",
+        node_machines.len(),
+        "node",
+    )?;
+    let mut opinions = answers::opinions(link, &output, proposed.len(), node_machines.len())?;
     opinions.retain(|at, _| link.scope.has_pool(&proposed[*at].pool));
-    let drains = answers::drains(&link.name, &output, &opinions, hosts.len())?;
+    let drains = answers::drains(&link.name, &output, &opinions, node_machines.len())?;
     if link.scope.has_pools() {
         let named = drains
             .into_iter()
-            .map(|(at, drain)| (hosts[at].node.name().clone(), drain));
+            .map(|(at, drain)| (node_machines[at].node.name().clone(), drain));
         report.drains = named.collect();
-        report.warn(warnings, |at| hosts[at].node.subject());
+        report.warn(warnings, |at| node_machines[at].node.subject());
     }
     Ok((opinions, output.ask_again_at))
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::{BUILT_IN, Chain, Link, Program, program::DEFAULT};
-use crate::{input, model::Text};
+use crate::{input, model::InternedStr};
 
 const MAX_SETTINGS_SIZE: usize = 1 << 20;
 
@@ -72,7 +72,7 @@ impl PolicyFlags {
     }
 
     /// Returns the names that are taken by the flags.
-    fn add_policies(&self, links: &mut Vec<Link>) -> Result<BTreeSet<Text>> {
+    fn add_policies(&self, links: &mut Vec<Link>) -> Result<BTreeSet<InternedStr>> {
         let mut given = BTreeSet::new();
         if self.no_default_policy {
             links.retain(|link| *link.name != *DEFAULT);

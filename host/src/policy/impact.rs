@@ -9,7 +9,8 @@ use super::{
 };
 use crate::{
     model::{
-        Decision, Placement, Pool, PoolChoice, PoolDecision, ResourceId, Text, Topology, names,
+        Decision, InternedStr, Placement, Pool, PoolChoice, PoolDecision, ResourceId, Topology,
+        names,
     },
     plan::past_limits,
 };
@@ -77,7 +78,7 @@ fn frozen_by(
     links: &[Link],
     evaluation: &Evaluation,
     topology: &Topology,
-) -> Option<Text> {
+) -> Option<InternedStr> {
     for (other, report) in links.iter().zip(&evaluation.reports) {
         if report.error.is_none() || other.name == link.name {
             continue;
@@ -108,7 +109,7 @@ pub(super) fn deferred_verdicts(
         if held.is_empty() {
             continue;
         }
-        asked.pool.members = now.members_after(&topology.hosts);
+        asked.pool.members = now.members_after(&topology.node_machines);
         asked.pool.members.extend(&now.pool.members);
         asked.pool.members.sort_unstable();
         asked.pool.members.dedup();
@@ -171,8 +172,12 @@ fn compare(report: &mut Report, topology: &Topology, before: &Evaluation, after:
     }
 
     let names = |nodes: Vec<u32>| {
-        let hosts = nodes.into_iter().map(|at| &topology.hosts[at as usize]);
-        hosts.map(|host| host.node.name().clone()).collect()
+        let node_machines = nodes
+            .into_iter()
+            .map(|at| &topology.node_machines[at as usize]);
+        node_machines
+            .map(|node_machine| node_machine.node.name().clone())
+            .collect()
     };
     let mut pools = BTreeMap::new();
     for (id, decided) in before.pools.iter().chain(&after.pools) {
@@ -214,7 +219,7 @@ fn is_alike(one: &Placement, other: &Placement) -> bool {
 }
 
 /// Whether the Service already has its rules where it is placed.
-fn is_in_place(topology: &Topology, key: &Text, placement: &Placement) -> bool {
+fn is_in_place(topology: &Topology, key: &InternedStr, placement: &Placement) -> bool {
     let service = &topology.snapshot.cluster.services[key];
     let mut places = topology.attachments(&service.prefix).iter();
     places.any(|at| !at.rules.is_empty())
@@ -233,15 +238,15 @@ impl Members {
         topology: &Topology,
         pool: &Pool,
         decision: &Decision,
-        placements: &BTreeMap<Text, Placement>,
+        placements: &BTreeMap<InternedStr, Placement>,
     ) -> Self {
         let decided = decision.pools.get(&pool.id);
         let is_used = decided.is_some_and(|one| stays_in_use(topology, &one.pool, placements));
         match decided {
             _ if !is_used && !outlives_its_services(pool, placements) => Self::default(),
             Some(decided) => {
-                let all = decided.members_after(&topology.hosts);
-                let down = without(&all, &decided.serving_members(topology.hosts.len()));
+                let all = decided.members_after(&topology.node_machines);
+                let down = without(&all, &decided.serving_members(topology.node_machines.len()));
                 Self { all, down }
             }
             None => Self {
@@ -253,9 +258,9 @@ impl Members {
 }
 
 /// The planner empties no pool that gives egress, and a shared one only as a Service leaves its load balancer.
-fn outlives_its_services(pool: &Pool, placements: &BTreeMap<Text, Placement>) -> bool {
+fn outlives_its_services(pool: &Pool, placements: &BTreeMap<InternedStr, Placement>) -> bool {
     let load_balancer = names::base_name(pool.load_balancer.name());
-    let stays = |key: &Text| {
+    let stays = |key: &InternedStr| {
         let target = placements[key].target();
         target.is_none_or(|target| target.load_balancer.eq_ignore_ascii_case(load_balancer))
     };
@@ -263,7 +268,11 @@ fn outlives_its_services(pool: &Pool, placements: &BTreeMap<Text, Placement>) ->
     pool.exists && (pool.outbound || (is_shared && pool.services.iter().all(stays)))
 }
 
-fn stays_in_use(topology: &Topology, pool: &Pool, placements: &BTreeMap<Text, Placement>) -> bool {
+fn stays_in_use(
+    topology: &Topology,
+    pool: &Pool,
+    placements: &BTreeMap<InternedStr, Placement>,
+) -> bool {
     pool.services.iter().any(|key| {
         let service = &topology.snapshot.cluster.services[key];
         match &placements[key] {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use super::{Link, Mode, PoolVerdicts, sandbox::Usage};
-use crate::model::{Decision, Drain, Placement, ResourceId, Subject, Text, Why};
+use crate::model::{Decision, Drain, InternedStr, Placement, ResourceId, Subject, Why};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evaluation {
@@ -18,7 +18,7 @@ pub struct Evaluation {
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    pub name: Text,
+    pub name: InternedStr,
     pub digest: Option<String>,
     pub mode: Mode,
     /// Why it failed. If it is enforced, what it governs is then frozen.
@@ -32,21 +32,21 @@ pub struct Report {
     /// It said something about a Service or a pool.
     pub(super) has_spoken: bool,
     /// A policy whose failure freezes some of what this one governs.
-    pub frozen_by: Option<Text>,
+    pub frozen_by: Option<InternedStr>,
     /// How the whole chain's members differ with this link and without it, after the guard rails.
     pub effects: Vec<Effect>,
     /// The Services, by `namespace/name`, that it places elsewhere, refuses or closes.
-    pub moves: Vec<(Text, Placement)>,
+    pub moves: Vec<(InternedStr, Placement)>,
     /// The Services that a guard rail or a limit of Azure keeps it from moving, and why.
-    pub held_moves: Vec<(Text, Text)>,
+    pub held_moves: Vec<(InternedStr, InternedStr)>,
     /// How many Services a guard rail keeps it from closing, and why.
-    pub held_closures: Option<(usize, Text)>,
+    pub held_closures: Option<(usize, InternedStr)>,
     /// The Services and nodes that it warns of.
     pub warnings: Vec<(Subject, Why)>,
     /// By name, the nodes that it drains.
-    pub drains: BTreeMap<Text, Drain>,
+    pub drains: BTreeMap<InternedStr, Drain>,
     /// All that it said about Services.
-    pub placements: BTreeMap<Text, Placement>,
+    pub placements: BTreeMap<InternedStr, Placement>,
     /// All that it said about pools, before any guard rail. Only `Chain::explain` fills this.
     pub verdicts: BTreeMap<ResourceId, PoolVerdicts>,
 }
@@ -54,14 +54,14 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Effect {
     pub pool: ResourceId,
-    pub joins: Vec<Text>,
-    pub leaves: Vec<Text>,
+    pub joins: Vec<InternedStr>,
+    pub leaves: Vec<InternedStr>,
     /// The members that it sets down by admin state, and those that it puts back in service.
-    pub downs: Vec<Text>,
-    pub ups: Vec<Text>,
+    pub downs: Vec<InternedStr>,
+    pub ups: Vec<InternedStr>,
     /// How many of its verdicts a guard rail holds.
     pub held: usize,
-    pub held_because: Option<Text>,
+    pub held_because: Option<InternedStr>,
 }
 
 impl Report {

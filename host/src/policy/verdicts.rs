@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::{
-    AdminStateChoice, Membership, Pool, PoolDecision, Text, Topology, Verdict, Why,
+    AdminStateChoice, InternedStr, Membership, Pool, PoolDecision, Topology, Verdict, Why,
 };
 
 /// How many nodes a warning names.
@@ -47,7 +47,7 @@ pub(super) fn unchanged(pool: Pool, rest: &Arc<Verdict>) -> PoolDecision {
     }
 }
 
-pub(super) fn keep(why: Why, held: Option<Text>) -> Arc<Verdict> {
+pub(super) fn keep(why: Why, held: Option<InternedStr>) -> Arc<Verdict> {
     Arc::new(Verdict {
         membership: Membership::Keep,
         admin_state: AdminStateChoice::Keep,
@@ -74,7 +74,7 @@ pub(super) fn overlay(
 
 /// Leaves these nodes as they are, whatever their verdict was.
 pub(super) fn hold(decision: &mut PoolDecision, nodes: &[u32], because: &str) {
-    let (because, mut last) = (Text::from(because), None::<Arc<Verdict>>);
+    let (because, mut last) = (InternedStr::from(because), None::<Arc<Verdict>>);
     let held = nodes.iter().map(|node| {
         let why = &decision.verdict(*node).why;
         last.take_if(|last| last.why != *why);
@@ -103,7 +103,7 @@ pub(super) fn name_nodes(topology: &Topology, nodes: &[u32]) -> String {
     let names: Vec<_> = nodes
         .iter()
         .take(NAMED)
-        .map(|at| topology.hosts[*at as usize].node.name().as_str())
+        .map(|at| topology.node_machines[*at as usize].node.name().as_str())
         .collect();
     match (nodes.len(), names.join(", ")) {
         (1, name) => format!("node {name}"),

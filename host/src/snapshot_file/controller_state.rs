@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{ResourceId, Subject, Text},
+    model::{InternedStr, ResourceId, Subject},
     policy::{Link, Mode},
 };
 
@@ -23,7 +23,7 @@ pub struct ControllerState {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PolicyInUse {
-    pub name: Text,
+    pub name: InternedStr,
     pub mode: Mode,
     /// Absent if it is not loaded.
     pub digest: Option<String>,

@@ -148,7 +148,7 @@ fn check_keys(Snapshot { cluster, azure, .. }: &Snapshot) -> Result<()> {
     .chain(azure.documents.iter().map(|(key, found)| (key, &found.id)))
     .chain(azure.scale_sets.iter().map(|(key, found)| (key, &found.id)))
     .chain(azure.machines.iter().map(|(key, found)| (key, &found.id)))
-    .chain(azure.holders.iter().map(|(key, found)| (key, &found.id)));
+    .chain(azure.profiles.iter().map(|(key, found)| (key, &found.id)));
     for (key, id) in ids {
         ensure!(
             key == id,

@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    model::Text,
+    model::InternedStr,
     policy::{Allowances, Link, Mode, Program, Scope},
 };
 
 #[derive(Serialize, Deserialize)]
 pub struct SavedLink {
-    name: Text,
+    name: InternedStr,
     source: Source,
     settings: Value,
     mode: Mode,
@@ -20,7 +20,7 @@ pub struct SavedLink {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     order: Option<i32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    replaces: Option<Text>,
+    replaces: Option<InternedStr>,
 }
 
 #[derive(Serialize, Deserialize)]

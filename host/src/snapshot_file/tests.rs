@@ -21,9 +21,9 @@ fn the_stored_file_of_version_1_opens() {
     let topology = Topology::new(&snapshot);
     assert!(
         topology
-            .hosts
+            .node_machines
             .iter()
-            .all(|host| host.machine.is_some() && host.holder.is_some())
+            .all(|node_machine| node_machine.machine.is_some() && node_machine.profile.is_some())
     );
     let decision = chain(policies).decide(&topology);
     let pool = &decision
@@ -35,7 +35,7 @@ fn the_stored_file_of_version_1_opens() {
     let members: Vec<&str> = pool
         .members
         .iter()
-        .map(|at| topology.hosts[*at as usize].node.name().as_str())
+        .map(|at| topology.node_machines[*at as usize].node.name().as_str())
         .collect();
     assert_eq!(members, ["db-0", "web000000", "web000001"]);
     assert_eq!(snapshot.settings.cluster_name, "alpha");

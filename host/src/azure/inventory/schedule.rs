@@ -271,7 +271,7 @@ impl Reader {
             .chain(inventory.documents.keys()))
         .chain(inventory.scale_sets.keys())
         .chain(inventory.machines.keys())
-        .chain(inventory.holders.keys());
+        .chain(inventory.profiles.keys());
         for id in known.filter(|id| inventory.answered(&Read::Get((*id).clone())) < Some(last_time))
         {
             self.read_again(id, Duration::ZERO);

@@ -12,7 +12,7 @@ use crate::{
         },
         survey::{Survey, named_resources, why_no_machine},
     },
-    model::{Decision, Holder, Membership, Read, ResourceId, Text, Topology},
+    model::{Decision, InternedStr, Membership, NetworkProfile, Read, ResourceId, Topology},
     plan::contradicted_name,
     policy::Evaluation,
 };
@@ -37,7 +37,7 @@ pub(super) fn of(survey: &Survey) -> Vec<Finding> {
 }
 
 fn policies(evaluation: &Evaluation) -> Finding {
-    let names: Vec<&Text> = evaluation
+    let names: Vec<&InternedStr> = evaluation
         .reports
         .iter()
         .map(|report| &report.name)
@@ -108,16 +108,25 @@ fn cluster_name(topology: &Topology, decision: &Decision) -> Finding {
 }
 
 fn machines(topology: &Topology) -> Finding {
-    let lacking = topology.hosts.iter().filter(|host| host.machine.is_none());
+    let lacking = topology
+        .node_machines
+        .iter()
+        .filter(|node_machine| node_machine.machine.is_none());
     let lacking: Vec<String> = lacking
-        .map(|host| format!("{}: {}", host.node.name(), why_no_machine(host)))
+        .map(|node_machine| {
+            format!(
+                "{}: {}",
+                node_machine.node.name(),
+                why_no_machine(node_machine)
+            )
+        })
         .collect();
     let summary = format!("{} without a machine", count(lacking.len(), "node"));
     Finding::ok(
         "machines",
         format!(
             "{}, each with its machine",
-            count(topology.hosts.len(), "node")
+            count(topology.node_machines.len(), "node")
         ),
     )
     .unless(lacking, Level::Warning, summary)
@@ -127,7 +136,7 @@ fn machines(topology: &Topology) -> Finding {
 fn other_load_balancers(topology: &Topology, decision: &Decision) -> Finding {
     let (settings, mut held) = (
         &topology.snapshot.settings,
-        BTreeMap::<&ResourceId, Vec<&Text>>::new(),
+        BTreeMap::<&ResourceId, Vec<&InternedStr>>::new(),
     );
     let mut ours: BTreeSet<ResourceId> = decision
         .pools
@@ -144,19 +153,19 @@ fn other_load_balancers(topology: &Topology, decision: &Decision) -> Finding {
             [false, true].map(|internal| settings.load_balancer_id(&name, internal))
         }),
     );
-    for (host, position) in topology.hosts.iter().zip(0..) {
+    for (node_machine, position) in topology.node_machines.iter().zip(0..) {
         let verdicts = || decision.pools.values().map(|pool| pool.verdict(position));
         let is_wanted = decision.pools.is_empty()
             || verdicts()
                 .any(|verdict| verdict.membership == Membership::Join || verdict.held.is_some());
-        let others = host
-            .holder
+        let others = node_machine
+            .profile
             .into_iter()
-            .flat_map(Holder::pools)
+            .flat_map(NetworkProfile::pools)
             .filter(|pool| pool.parent().is_none_or(|parent| !ours.contains(&parent)));
         others
             .filter(|_| is_wanted)
-            .for_each(|pool| held.entry(pool).or_default().push(host.node.name()));
+            .for_each(|pool| held.entry(pool).or_default().push(node_machine.node.name()));
     }
     let details = held.iter().map(|(pool, nodes)| {
         format!(

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     input,
-    model::{ResourceId, Subject, Text, Topology},
+    model::{InternedStr, ResourceId, Subject, Topology},
     policy::{Evaluation, Mode},
 };
 
@@ -99,8 +99,8 @@ struct Scope {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 enum Title {
-    Node(Text),
-    Service(Text),
+    Node(InternedStr),
+    Service(InternedStr),
     Pool(String),
 }
 
@@ -121,7 +121,7 @@ struct Explanation<F> {
 /// What one policy of the chain said.
 #[derive(Serialize)]
 struct Said {
-    policy: Text,
+    policy: InternedStr,
     mode: Mode,
     /// Absent if it said nothing, or failed.
     says: Option<String>,
@@ -170,9 +170,9 @@ pub async fn run(command: Command) -> Result<Outcome> {
     let cluster = &survey.snapshot.cluster;
     match &command {
         Command::Node { name, .. } => {
-            let position = topology
-                .host_position(name)
-                .ok_or_else(|| not_found("node", name, cluster.nodes.keys().map(Text::as_str)))?;
+            let position = topology.host_position(name).ok_or_else(|| {
+                not_found("node", name, cluster.nodes.keys().map(InternedStr::as_str))
+            })?;
             let facts = node::NodeFacts::new(&topology, &evaluation, position);
             let title = Title::Node(name.as_str().into());
             Explanation::new(&survey, &evaluation, title, facts).print(&common.output)
@@ -181,7 +181,7 @@ pub async fn run(command: Command) -> Result<Outcome> {
             name, namespace, ..
         } => {
             let key = service_key(&survey, name, namespace.as_deref())?;
-            let known = cluster.services.keys().map(Text::as_str);
+            let known = cluster.services.keys().map(InternedStr::as_str);
             let found =
                 (cluster.services.get(&*key)).ok_or_else(|| not_found("Service", &key, known))?;
             let facts = service::ServiceFacts::new(&topology, &evaluation, found);

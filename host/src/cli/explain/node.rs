@@ -9,8 +9,8 @@ use crate::{
         survey::why_no_machine,
     },
     model::{
-        AdminStateChoice, Condition, DRAINED_CONDITION, Holder, Machine, MachineKind, Membership,
-        PoolDecision, ProviderId, ResourceId, Text, Topology, Verdict,
+        AdminStateChoice, Condition, DRAINED_CONDITION, InternedStr, Machine, MachineKind,
+        Membership, NetworkProfile, PoolDecision, ProviderId, ResourceId, Topology, Verdict,
     },
     policy::Evaluation,
 };
@@ -42,9 +42,9 @@ struct MachineFacts {
     kind: MachineKind,
     found_by: &'static str,
     vm_set: Option<String>,
-    size: Text,
-    zone: Option<Text>,
-    power: Option<Text>,
+    size: InternedStr,
+    zone: Option<InternedStr>,
+    power: Option<InternedStr>,
     provisioning: String,
 }
 
@@ -52,12 +52,12 @@ struct MachineFacts {
 #[serde(rename_all = "camelCase")]
 struct NodeInPool {
     name: String,
-    services: Vec<Text>,
+    services: Vec<InternedStr>,
     #[serde(flatten)]
     outcome: Outcome,
     policies: Vec<Said>,
     /// Why a guard rail overrides the policies.
-    held: Option<Text>,
+    held: Option<InternedStr>,
 }
 
 /// What a node is in one pool, and what it is to become.
@@ -73,8 +73,8 @@ pub struct Outcome {
 impl Outcome {
     /// Gives that of each node, by its position.
     pub fn in_pool(topology: &Topology, decided: &PoolDecision) -> impl Fn(u32) -> Self {
-        let after = decided.members_after(&topology.hosts);
-        let serving = decided.serving_members(topology.hosts.len());
+        let after = decided.members_after(&topology.node_machines);
+        let serving = decided.serving_members(topology.node_machines.len());
         move |node| {
             let is_in = |nodes: &[u32]| nodes.binary_search(&node).is_ok();
             Self {
@@ -99,8 +99,8 @@ impl Outcome {
 
 impl NodeFacts {
     pub fn new(topology: &Topology, evaluation: &Evaluation, position: u32) -> Self {
-        let host = topology.hosts[position as usize];
-        let (node, decided) = (host.node, &evaluation.decision.pools);
+        let node_machine = topology.node_machines[position as usize];
+        let (node, decided) = (node_machine.node, &evaluation.decision.pools);
         let pools = decided.iter().map(|(id, pool)| NodeInPool {
             name: id.short_name(),
             services: pool.pool.services.clone(),
@@ -110,15 +110,19 @@ impl NodeFacts {
             }),
             held: pool.verdict(position).held.clone(),
         });
-        let other_pools = host
-            .holder
+        let other_pools = node_machine
+            .profile
             .into_iter()
-            .flat_map(Holder::pools)
+            .flat_map(NetworkProfile::pools)
             .filter(|id| !decided.contains_key(id));
         Self {
             scope: Scope {
                 subjects: [node.subject()].into(),
-                resources: host.holder.iter().map(|holder| holder.id.lock()).collect(),
+                resources: node_machine
+                    .profile
+                    .iter()
+                    .map(|profile| profile.id.lock())
+                    .collect(),
             },
             ready: node.is_ready(),
             cordoned: node.spec.unschedulable,
@@ -139,10 +143,13 @@ impl NodeFacts {
                 .iter()
                 .map(ToString::to_string)
                 .collect(),
-            machine: host
+            machine: node_machine
                 .machine
                 .map(|machine| MachineFacts::new(machine, &node.spec.provider_id)),
-            no_machine: host.machine.is_none().then(|| why_no_machine(&host)),
+            no_machine: node_machine
+                .machine
+                .is_none()
+                .then(|| why_no_machine(&node_machine)),
             pools: pools.collect(),
             other_pools: other_pools.map(ResourceId::short_name).collect(),
         }

@@ -12,7 +12,7 @@ use crate::{
         page::{Page, count, some_of},
         pools::{Overview, overviews},
     },
-    model::{Decision, PoolDecision, Subject, Text, Topology},
+    model::{Decision, InternedStr, PoolDecision, Subject, Topology},
 };
 
 /// Names on one line.
@@ -29,7 +29,7 @@ pub struct PoolFacts {
 struct Group {
     #[serde(flatten)]
     cause: Cause,
-    nodes: Vec<Text>,
+    nodes: Vec<InternedStr>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -37,10 +37,10 @@ struct Group {
 struct Cause {
     #[serde(flatten)]
     outcome: Outcome,
-    policy: Text,
-    reason: Text,
+    policy: InternedStr,
+    reason: InternedStr,
     /// Why a guard rail overrides the policy.
-    held: Option<Text>,
+    held: Option<InternedStr>,
 }
 
 impl PoolFacts {
@@ -70,8 +70,8 @@ impl PoolFacts {
 
 fn groups(topology: &Topology, decided: &PoolDecision) -> Vec<Group> {
     let outcome_of = Outcome::in_pool(topology, decided);
-    let mut groups = BTreeMap::<Cause, Vec<Text>>::new();
-    for (host, position) in topology.hosts.iter().zip(0..) {
+    let mut groups = BTreeMap::<Cause, Vec<InternedStr>>::new();
+    for (node_machine, position) in topology.node_machines.iter().zip(0..) {
         let verdict = decided.verdict(position);
         let cause = Cause {
             outcome: outcome_of(position),
@@ -80,7 +80,7 @@ fn groups(topology: &Topology, decided: &PoolDecision) -> Vec<Group> {
             held: verdict.held.clone(),
         };
         let nodes = groups.entry(cause).or_default();
-        nodes.push(host.node.name().clone());
+        nodes.push(node_machine.node.name().clone());
     }
     let members_first = groups.into_iter().rev();
     members_first

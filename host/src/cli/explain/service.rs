@@ -10,7 +10,9 @@ use crate::{
         page::{Page, count, some_of},
         plan::report::describe_placement,
     },
-    model::{ArmJson, Attachment, Placement, Service, Text, Topology, service::ServiceCondition},
+    model::{
+        ArmJson, Attachment, InternedStr, Placement, Service, Topology, service::ServiceCondition,
+    },
     policy::Evaluation,
 };
 
@@ -37,7 +39,7 @@ pub struct ServiceFacts {
 
 #[derive(Serialize)]
 struct EndpointNode {
-    node: Text,
+    node: InternedStr,
     /// Whether any endpoint on it is.
     ready: bool,
     /// Whether one of the Service's pools has it now.
@@ -50,7 +52,7 @@ struct EndpointNode {
 #[serde(rename_all = "camelCase")]
 struct FrontendFacts {
     load_balancer: String,
-    name: Text,
+    name: InternedStr,
     address: Option<IpAddr>,
     public_ip: Option<String>,
     rules: Vec<String>,
@@ -62,10 +64,10 @@ struct FrontendFacts {
 #[serde(rename_all = "camelCase")]
 struct PoolFacts {
     name: String,
-    members_now: Vec<Text>,
-    members_after: Vec<Text>,
+    members_now: Vec<InternedStr>,
+    members_after: Vec<InternedStr>,
     /// The members whose admin state is Down.
-    down: Vec<Text>,
+    down: Vec<InternedStr>,
     /// What the guard rails hold.
     warnings: Vec<String>,
 }
@@ -75,7 +77,7 @@ impl ServiceFacts {
         let names = |nodes: &[u32]| {
             nodes
                 .iter()
-                .map(|at| topology.hosts[*at as usize].node.name().clone())
+                .map(|at| topology.node_machines[*at as usize].node.name().clone())
                 .collect()
         };
         let used = evaluation
@@ -88,7 +90,7 @@ impl ServiceFacts {
         let pools = used.map(|decided| PoolFacts {
             name: decided.pool.id.short_name(),
             members_now: names(&decided.pool.members),
-            members_after: names(&decided.members_after(&topology.hosts)),
+            members_after: names(&decided.members_after(&topology.node_machines)),
             down: names(&decided.pool.down),
             warnings: decided.warnings.clone(),
         });
@@ -142,8 +144,8 @@ impl ServiceFacts {
 fn endpoints(topology: &Topology, service: &Service, pools: &[PoolFacts]) -> Vec<EndpointNode> {
     let cluster = &topology.snapshot.cluster;
     let unready = cluster.unready_endpoint_nodes(&service.key);
-    let members: BTreeSet<&Text> = pools.iter().flat_map(|pool| &pool.members_now).collect();
-    let down: BTreeSet<&Text> = pools.iter().flat_map(|pool| &pool.down).collect();
+    let members: BTreeSet<&InternedStr> = pools.iter().flat_map(|pool| &pool.members_now).collect();
+    let down: BTreeSet<&InternedStr> = pools.iter().flat_map(|pool| &pool.down).collect();
     let nodes = cluster.endpoint_nodes(&service.key).into_iter();
     let nodes = nodes.map(|node| EndpointNode {
         node: node.clone(),
@@ -155,7 +157,7 @@ fn endpoints(topology: &Topology, service: &Service, pools: &[PoolFacts]) -> Vec
 }
 
 fn show_endpoints(page: &mut Page, endpoints: &[EndpointNode]) {
-    let nodes = |is_meant: fn(&EndpointNode) -> bool| -> Vec<&Text> {
+    let nodes = |is_meant: fn(&EndpointNode) -> bool| -> Vec<&InternedStr> {
         let meant = endpoints.iter().filter(|it| is_meant(it));
         meant.map(|it| &it.node).collect()
     };
@@ -315,8 +317,9 @@ impl Facts for ServiceFacts {
             self.frontends.is_empty().then_some("no frontend"),
         );
         for pool in &self.pools {
-            let members =
-                |names: &[Text]| format!("{}: {}", count(names.len(), "member"), some_of(names));
+            let members = |names: &[InternedStr]| {
+                format!("{}: {}", count(names.len(), "member"), some_of(names))
+            };
             page.heading(format_args!("Pool {}", pool.name));
             page.field("now", members(&pool.members_now));
             if pool.members_after != pool.members_now {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::{outline::Outline, report::Report};
-use crate::model::{Decision, Text, Topology, Verdict};
+use crate::model::{Decision, InternedStr, Topology, Verdict};
 
 const PAGE: &str = include_str!("page/index.html");
 const STYLE: &str = include_str!("page/style.css");
@@ -34,7 +34,7 @@ struct Grid<'a> {
 #[derive(Serialize)]
 struct Column<'a> {
     name: &'a str,
-    services: &'a [Text],
+    services: &'a [InternedStr],
     removed: bool,
     members: &'a [u32],
     joins: Vec<u32>,
@@ -88,7 +88,7 @@ fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision)
             verdicts.len() - 1
         })
     };
-    let places = |names: &[Text]| {
+    let places = |names: &[InternedStr]| {
         Vec::from_iter(names.iter().filter_map(|name| topology.host_position(name)))
     };
     let mut pools = Vec::new();
@@ -100,7 +100,7 @@ fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision)
         let (listed, rest) = sparse(
             listed.collect(),
             position(&decided.rest),
-            topology.hosts.len(),
+            topology.node_machines.len(),
         );
         pools.push(Column {
             name: &summary.name,
@@ -115,11 +115,11 @@ fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision)
         });
     }
     let mut nodes = Vec::new();
-    for host in &topology.hosts {
-        let vm_set = host.machine.map_or("no machine", |machine| {
+    for node_machine in &topology.node_machines {
+        let vm_set = node_machine.machine.map_or("no machine", |machine| {
             machine.vm_set.as_ref().map_or("", |set| set.name())
         });
-        nodes.push((host.node.name().as_str(), vm_set));
+        nodes.push((node_machine.node.name().as_str(), vm_set));
     }
     Grid {
         nodes,

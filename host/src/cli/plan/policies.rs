@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::report::Reason;
 use crate::{
-    model::{Decision, Placement, PoolChoice, ResourceId, Subject, Target, Text, Topology},
+    model::{Decision, InternedStr, Placement, PoolChoice, ResourceId, Subject, Target, Topology},
     policy::{self, Effect, Mode},
 };
 
@@ -12,7 +12,7 @@ use crate::{
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicySummary {
-    pub name: Text,
+    pub name: InternedStr,
     pub digest: Option<String>,
     pub mode: Mode,
     pub error: Option<String>,
@@ -23,7 +23,7 @@ pub struct PolicySummary {
     pub held_moves: Vec<Reason>,
     /// How many Services a guard rail keeps it from closing.
     pub held_closures: usize,
-    pub held_closures_because: Option<Text>,
+    pub held_closures_because: Option<InternedStr>,
     pub warnings: Vec<Reason>,
 }
 
@@ -31,27 +31,27 @@ pub struct PolicySummary {
 #[serde(rename_all = "camelCase")]
 pub struct PolicyEffect {
     pub name: String,
-    pub adds: Vec<Text>,
+    pub adds: Vec<InternedStr>,
     /// Those that are members now.
-    pub removes: Vec<Text>,
+    pub removes: Vec<InternedStr>,
     /// How many others would join without it.
     pub keeps_out: usize,
     /// By admin state.
-    pub sets_down: Vec<Text>,
+    pub sets_down: Vec<InternedStr>,
     pub held: usize,
-    pub held_because: Option<Text>,
+    pub held_because: Option<InternedStr>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicyPlacement {
-    pub service: Text,
+    pub service: InternedStr,
     /// The other fields as one sentence.
     pub reason: String,
     pub outcome: PlacementOutcome,
     pub load_balancer: Option<String>,
     pub pool: Option<PoolChoice>,
-    pub because: Text,
+    pub because: InternedStr,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -98,7 +98,7 @@ impl PolicyEffect {
     fn new(topology: &Topology, decision: &Decision, effect: &Effect) -> Self {
         let decided = decision.pools.get(&effect.pool);
         let members = decided.iter().flat_map(|decided| &decided.pool.members);
-        let names = members.map(|node| topology.hosts[*node as usize].node.name());
+        let names = members.map(|node| topology.node_machines[*node as usize].node.name());
         let removes = Vec::from_iter(
             names
                 .filter(|name| effect.leaves.binary_search(name).is_ok())
@@ -117,7 +117,7 @@ impl PolicyEffect {
 }
 
 impl PolicyPlacement {
-    fn new(topology: &Topology, service: &Text, placement: &Placement) -> Self {
+    fn new(topology: &Topology, service: &InternedStr, placement: &Placement) -> Self {
         let target = placement.target();
         Self {
             service: service.clone(),

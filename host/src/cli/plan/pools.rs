@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::{
-    model::{PoolDecision, ResourceId, Text, Topology},
+    model::{InternedStr, PoolDecision, ResourceId, Topology},
     plan::forecast::Members,
 };
 
@@ -12,25 +12,25 @@ use crate::{
 pub struct PoolSummary {
     pub name: String,
     pub id: ResourceId,
-    pub services: Vec<Text>,
+    pub services: Vec<InternedStr>,
     pub created: bool,
     pub removed: bool,
     pub members_now: usize,
     pub members_after: usize,
-    pub joins: Vec<Text>,
-    pub leaves: Vec<Text>,
-    pub held: Vec<Text>,
+    pub joins: Vec<InternedStr>,
+    pub leaves: Vec<InternedStr>,
+    pub held: Vec<InternedStr>,
     /// The members whose admin state is Down.
-    pub down_now: Vec<Text>,
-    pub down_after: Vec<Text>,
+    pub down_now: Vec<InternedStr>,
+    pub down_after: Vec<InternedStr>,
 }
 
 impl PoolSummary {
     /// `after` is `None` if the pool will not exist.
     pub fn new(topology: &Topology, decided: &PoolDecision, after: Option<&Members>) -> Self {
         let pool = &decided.pool;
-        let name = |node: &u32| topology.hosts[*node as usize].node.name().clone();
-        let only_in = |these: &[Text], those: &[Text]| {
+        let name = |node: &u32| topology.node_machines[*node as usize].node.name().clone();
+        let only_in = |these: &[InternedStr], those: &[InternedStr]| {
             let others = these
                 .iter()
                 .filter(|node| those.binary_search(node).is_err());
@@ -38,7 +38,7 @@ impl PoolSummary {
         };
         let (will_exist, none) = (after.is_some(), Members::default());
         let Members { all: after, down } = after.unwrap_or(&none);
-        let now: Vec<Text> = pool.members.iter().map(name).collect();
+        let now: Vec<InternedStr> = pool.members.iter().map(name).collect();
         // A pool that is frozen holds every node of the cluster. Its members are named, and not all the others.
         let listed = decided.listed.iter().map(|(node, _)| node);
         let mut held: Vec<&u32> = listed.chain(&pool.members).collect();

@@ -10,8 +10,8 @@ use super::{overlay::Preview, policies::PolicySummary, pools::PoolSummary};
 use crate::{
     cli::survey::Survey,
     model::{
-        Action, Change, ClusterChange, ClusterEdit, Held, Movement, Placement, PoolDecision,
-        ResourceId, Snapshot, Subject, Text, Topology,
+        Action, Change, ClusterChange, ClusterEdit, Held, InternedStr, Movement, Placement,
+        PoolDecision, ResourceId, Snapshot, Subject, Topology,
     },
     plan::forecast::{Consequences, Danger, Difference, Forecast, without_placeholders},
     policy::{Evaluation, Mode},
@@ -32,7 +32,7 @@ pub struct Report {
     pub changes: Vec<Write>,
     pub waiting: Vec<Waiting>,
     /// The Services that a policy or a guard rail leaves as they are.
-    pub refused: Vec<Text>,
+    pub refused: Vec<InternedStr>,
     pub pools: Vec<PoolSummary>,
     pub policies: Vec<PolicySummary>,
     pub warnings: Vec<Warning>,

@@ -17,7 +17,7 @@ use super::{Connection, Outcome};
 use crate::{
     cluster::Reviewer,
     controller::{self, Context},
-    model::Fence,
+    fence::Fence,
     policy::{Chain, PolicyFlags},
     telemetry::{
         metrics,

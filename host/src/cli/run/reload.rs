@@ -15,10 +15,7 @@ use tracing::{error, info, warn};
 
 use super::names;
 use crate::{
-    azure::Arm,
-    cli::connection::Source,
-    config::Config,
-    model::{Fence, Settings},
+    azure::Arm, cli::connection::Source, config::Config, fence::Fence, model::Settings,
     telemetry::metrics,
 };
 

@@ -15,7 +15,7 @@ use crate::{
     azure::{Arm, inventory::read_until_settled},
     cluster::{self, snapshot_request},
     controller,
-    model::{Freshness, Host, Notice, ProviderId, Read, Snapshot, Wants},
+    model::{Freshness, NodeMachine, Notice, ProviderId, Read, Snapshot, Wants},
     plan::forecast::Forecast,
     policy::{Chain, Link, PolicyFlags},
     snapshot_file::{self, ControllerState, answer},
@@ -230,10 +230,10 @@ impl Survey {
     }
 }
 
-pub fn why_no_machine(host: &Host) -> String {
-    match &host.node.spec.provider_id {
+pub fn why_no_machine(node_machine: &NodeMachine) -> String {
+    match &node_machine.node.spec.provider_id {
         ProviderId::Azure(id) => format!("its provider ID names {id}, which was not found"),
-        ProviderId::Foreign(other) if host.node.is_matched_by_name() => {
+        ProviderId::Foreign(other) if node_machine.node.is_matched_by_name() => {
             format!(
                 "its provider ID, {other}, is another provider's, and no single machine has its name"
             )
@@ -241,7 +241,7 @@ pub fn why_no_machine(host: &Host) -> String {
         ProviderId::Foreign(other) => {
             format!("its provider ID, {other}, is not an Azure machine's")
         }
-        ProviderId::Unset if host.ambiguous => {
+        ProviderId::Unset if node_machine.ambiguous => {
             "it has no provider ID, and several machines have its name".into()
         }
         ProviderId::Unset => "it has no provider ID, and no machine has its name".into(),

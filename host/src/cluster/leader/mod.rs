@@ -14,10 +14,7 @@ use tracing::{info, warn};
 
 use self::candidate::{Candidate, Standing};
 use super::api::{describe, status_code, within};
-use crate::{
-    model::{Fence, Settings},
-    telemetry::metrics,
-};
+use crate::{fence::Fence, model::Settings, telemetry::metrics};
 
 const UPSTREAM_LEASE: &str = "cloud-controller-manager";
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);

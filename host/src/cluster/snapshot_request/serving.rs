@@ -22,8 +22,8 @@ use tracing::{debug, warn};
 use super::{MAX_ANSWER, PART_SIZE, Part, SnapshotRequest, SnapshotRequestStatus, TIMEOUT};
 use crate::{
     cluster::api::{describe, within},
+    fence::Fence,
     input,
-    model::Fence,
 };
 
 const QUEUE: usize = 16;

@@ -9,8 +9,8 @@ use std::{
 use crate::{
     controller::Decided,
     model::{
-        Edit, Membership, Movement, Node, POOLS, Part, Placement, Plan, PoolDecision, PoolEdit,
-        ResourceId, Service, Subject, Text, Topology, Why, names,
+        Edit, InternedStr, Membership, Movement, Node, POOLS, Part, Placement, Plan, PoolDecision,
+        PoolEdit, ResourceId, Service, Subject, Topology, Why, names,
     },
     policy::Chain,
 };
@@ -53,7 +53,10 @@ impl Causes {
             let pending = pending.filter_map(|part| part.subject.clone()).collect();
             self.follow_nodes(topology, decided, &pending);
             moves = self.follow_services(topology, decided);
-            let were_read = topology.hosts.iter().map(|host| host.holder.is_some());
+            let were_read = topology
+                .node_machines
+                .iter()
+                .map(|node_machine| node_machine.profile.is_some());
             self.nodes = (snapshot.cluster.nodes.values().cloned().zip(were_read)).collect();
             (self.last, self.written) = (Some(decided.clone()), pending);
         }
@@ -80,14 +83,14 @@ impl Causes {
         for (id, decided) in &now.decision.pools {
             let (members, wanted) = (
                 &decided.pool.members,
-                decided.members_after(&topology.hosts),
+                decided.members_after(&topology.node_machines),
             );
             for (movement, nodes, others) in [
                 (Movement::Joins, &wanted, members),
                 (Movement::Leaves, members, &wanted),
             ] {
                 for at in nodes.iter().filter(|at| others.binary_search(at).is_err()) {
-                    let node = topology.hosts[*at as usize].node;
+                    let node = topology.node_machines[*at as usize].node;
                     let key = (node.subject(), id.clone());
                     let cause = match earlier.remove(&key) {
                         Some((same, cause)) if same == movement => Some(cause),
@@ -186,7 +189,7 @@ fn withdrawal(
     (chain, now): (&Chain, &Why),
     deed: &str,
 ) -> Option<String> {
-    let position = |chain: &Chain, name: &Text| {
+    let position = |chain: &Chain, name: &InternedStr| {
         let mut links = chain.links().iter();
         links.position(|link| link.name == *name && link.is_enforced())
     };

@@ -23,8 +23,8 @@ use super::Decided;
 use crate::{
     cluster::{Event, MAX_MESSAGE_BYTES, Sink},
     model::{
-        Cluster, ClusterChange, ClusterEdit, Movement, Notice, OUTBOUND_ACCESS_LOST, Part, Plan,
-        Snapshot, Subject, Text, Topology, time::between,
+        Cluster, ClusterChange, ClusterEdit, InternedStr, Movement, Notice, OUTBOUND_ACCESS_LOST,
+        Part, Plan, Snapshot, Subject, Topology, time::between,
     },
     telemetry::metrics,
 };
@@ -36,7 +36,7 @@ const DRIFT_REPAIRED: &str = "DriftRepaired";
 pub(super) struct Events {
     sink: Arc<dyn Sink>,
     /// The Services being worked on, with their UID and whether they are being taken down.
-    working_on: BTreeMap<Text, (String, bool)>,
+    working_on: BTreeMap<InternedStr, (String, bool)>,
     warnings: Warnings,
     causes: Causes,
     repairs: Repairs,
@@ -62,7 +62,7 @@ impl Events {
     pub fn follow_services(
         &mut self,
         started: &BTreeSet<Subject>,
-        unfinished: &BTreeSet<Text>,
+        unfinished: &BTreeSet<InternedStr>,
         snapshot: &Snapshot,
     ) {
         let services = &snapshot.cluster.services;

@@ -13,7 +13,8 @@ use super::blocking;
 use crate::{
     controller::{Handle, decider::count_run},
     model::{
-        Decision, Edit, Kind, Part, Placement, ResourceId, Subject, Text, Topology, time::between,
+        Decision, Edit, InternedStr, Kind, Part, Placement, ResourceId, Subject, Topology,
+        time::between,
     },
     plan,
     policy::{Chain, Report},
@@ -37,7 +38,7 @@ pub(super) struct Outstanding {
     /// When its Node or Service was created.
     created: Option<Timestamp>,
     /// For a Service that has never had an address, the policy that placed it. No other waits for it.
-    only_for: Option<Text>,
+    only_for: Option<InternedStr>,
 }
 
 impl Outstanding {
@@ -220,20 +221,20 @@ fn differences(topology: &Topology, decision: &Decision) -> Vec<(Option<Subject>
     for decided in decision.pools.values().filter(|one| one.pool.exists) {
         let (now, wanted) = (
             &decided.pool.members,
-            decided.members_after(&topology.hosts),
+            decided.members_after(&topology.node_machines),
         );
         for (verb, nodes, others) in [("joins", &wanted, now), ("leaves", now, &wanted)] {
             for node in nodes.iter().filter(|at| others.binary_search(at).is_err()) {
-                let subject = topology.hosts[*node as usize].node.subject();
+                let subject = topology.node_machines[*node as usize].node.subject();
                 let what = format!("{verb} {}", decided.pool.id.describe());
                 work.push((Some(subject), what));
             }
         }
     }
-    for host in &topology.hosts {
-        if plan::is_machine_unread(topology.snapshot, host) {
+    for node_machine in &topology.node_machines {
+        if plan::is_machine_unread(topology.snapshot, node_machine) {
             let what = "its machine has not been read";
-            work.push((Some(host.node.subject()), what.into()));
+            work.push((Some(node_machine.node.subject()), what.into()));
         }
     }
     work

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use super::entry::Entry;
 use crate::{
     cluster::pool_policy::{Changes, LastError, PoolChange, PoolPolicyStatus, Revision},
-    model::{Placement, Text},
+    model::{InternedStr, Placement},
     policy::{Mode, Report},
 };
 
@@ -21,7 +21,7 @@ type State = (bool, &'static str, String);
 /// Times are carried over from `old` for whatever is still so. `enforced` names the chain's enforced links.
 pub(super) fn describe(
     entry: &Entry,
-    enforced: &[Text],
+    enforced: &[InternedStr],
     old: &PoolPolicyStatus,
     now: Timestamp,
 ) -> PoolPolicyStatus {
@@ -99,7 +99,7 @@ fn shortened(message: &str) -> String {
 }
 
 /// With a misspelt name, the report would be about running beside the old version.
-fn nothing_to_replace(entry: &Entry, enforced: &[Text]) -> Option<(&'static str, String)> {
+fn nothing_to_replace(entry: &Entry, enforced: &[InternedStr]) -> Option<(&'static str, String)> {
     let name = entry.active.as_ref()?.link.replaces.as_ref()?;
     let message = format!(
         "spec.replaces names {name}, which is not an enforced policy; give one of {}, or remove the field",

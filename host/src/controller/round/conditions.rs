@@ -13,7 +13,8 @@ use jiff::Timestamp;
 
 use super::stop::PAUSED_BY;
 use crate::model::{
-    ClusterChange, ClusterEdit, Notice, Plan, Service, ServiceState, Snapshot, Subject, Text,
+    ClusterChange, ClusterEdit, InternedStr, Notice, Plan, Service, ServiceState, Snapshot,
+    Subject,
     service::{PAUSED_ANNOTATION, PROGRAMMED, ServiceCondition},
     time::{later, soonest},
 };
@@ -30,7 +31,7 @@ const PAUSED: &str = "Paused";
 #[derive(Default)]
 pub struct Conditions {
     /// By `namespace/name`, for the Services that are served.
-    records: BTreeMap<Text, Record>,
+    records: BTreeMap<InternedStr, Record>,
 }
 
 struct Record {

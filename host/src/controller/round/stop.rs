@@ -13,9 +13,9 @@ use super::differences::{Differences, Withheld};
 use crate::{
     azure::Arm,
     cluster::{Event, Sink, WriteError},
+    fence::Fence,
     model::{
-        Cluster, ClusterChange, Fence, Freshness, Held, PAUSE_SERVICE, Plan, Read, Snapshot,
-        Subject,
+        Cluster, ClusterChange, Freshness, Held, PAUSE_SERVICE, Plan, Read, Snapshot, Subject,
     },
 };
 

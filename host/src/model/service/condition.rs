@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::model::Text;
+use crate::model::InternedStr;
 
 pub const PROGRAMMED: &str = "poolkeeper.io/Programmed";
 
@@ -11,9 +11,9 @@ pub const PROGRAMMED: &str = "poolkeeper.io/Programmed";
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceCondition {
     #[serde(rename = "type")]
-    pub kind: Text,
-    pub status: Text,
-    pub reason: Text,
+    pub kind: InternedStr,
+    pub status: InternedStr,
+    pub reason: InternedStr,
     pub message: String,
     /// Written as null when there is none, so that a patch removes an older one.
     pub observed_generation: Option<i64>,

@@ -22,16 +22,16 @@ pub use self::{
     private_link::PrivateLink,
     probes::{PortOptions, ProbeProtocol, ProbeTiming},
 };
-use super::{Family, Metadata, Settings, Sku, Subject, Text, names};
+use super::{Family, InternedStr, Metadata, Settings, Sku, Subject, names};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "ServiceManifest", into = "ServiceManifest")]
 pub struct Service {
     pub manifest: ServiceManifest,
     /// `namespace/name`.
-    pub key: Text,
+    pub key: InternedStr,
     /// What the names of its parts in Azure begin with.
-    pub prefix: Text,
+    pub prefix: InternedStr,
     pub options: Options,
     pub access: Access,
     /// Mistakes that stop the Service from being changed in Azure.
@@ -57,24 +57,24 @@ pub struct ServiceManifest {
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceSpec {
     #[serde(rename = "type")]
-    pub kind: Text,
+    pub kind: InternedStr,
     pub load_balancer_class: Option<String>,
     pub ports: Vec<Port>,
     pub ip_families: Vec<Family>,
     #[serde(rename = "loadBalancerIP")]
     pub load_balancer_ip: String,
     pub load_balancer_source_ranges: Vec<String>,
-    pub session_affinity: Text,
-    pub external_traffic_policy: Text,
+    pub session_affinity: InternedStr,
+    pub external_traffic_policy: InternedStr,
     pub health_check_node_port: u16,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
-    pub name: Text,
+    pub name: InternedStr,
     pub protocol: Protocol,
-    pub app_protocol: Option<Text>,
+    pub app_protocol: Option<InternedStr>,
     pub port: u16,
     pub node_port: u16,
 }

@@ -1,7 +1,7 @@
 //! What a Service asks of the rule and probe of one port.
 
 use super::{Port, Protocol, ServiceSpec, annotations::Annotations};
-use crate::model::Text;
+use crate::model::InternedStr;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PortOptions {
@@ -10,7 +10,7 @@ pub struct PortOptions {
     pub probe_protocol: ProbeProtocol,
     /// Set only by the `health-probe_port` annotation.
     pub probe_port: Option<u16>,
-    pub probe_path: Text,
+    pub probe_path: InternedStr,
     pub probe_timing: ProbeTiming,
 }
 

@@ -9,33 +9,33 @@ use rustc_hash::FxHashMap;
 
 pub use self::pools::Pool;
 use super::{
-    Family, Frontend, Holder, Kind, LoadBalancer, Machine, MachineKind, Node, PoolChoice,
-    ProviderId, ResourceId, Rule, ScaleSet, Service, Snapshot, Target, Text, names,
+    Family, Frontend, InternedStr, Kind, LoadBalancer, Machine, MachineKind, NetworkProfile, Node,
+    PoolChoice, ProviderId, ResourceId, Rule, ScaleSet, Service, Snapshot, Target, names,
 };
 
 pub struct Topology<'a> {
     pub snapshot: &'a Snapshot,
     /// One for each Node, in the order of `Cluster::nodes`.
-    pub hosts: Vec<Host<'a>>,
+    pub node_machines: Vec<NodeMachine<'a>>,
     /// One for each of `Cluster::departed`.
-    pub departed: Vec<(Host<'a>, Timestamp)>,
+    pub departed: Vec<(NodeMachine<'a>, Timestamp)>,
     /// The Services that this controller is to serve, oldest first.
     pub services: Vec<&'a Service>,
     /// By Service prefix.
-    attachments: FxHashMap<Text, Vec<Attachment<'a>>>,
+    attachments: FxHashMap<InternedStr, Vec<Attachment<'a>>>,
     /// Its keys, sorted.
-    prefixes: Vec<Text>,
+    prefixes: Vec<InternedStr>,
     public_ips: FxHashMap<&'a ResourceId, (Option<IpAddr>, Family)>,
     /// By name in lower case, the prefix of the Service that may use it for a pool of its own. Empty if none may.
-    own_pool_names: OnceLock<FxHashMap<String, Text>>,
+    own_pool_names: OnceLock<FxHashMap<String, InternedStr>>,
 }
 
 /// A Node and what Azure knows of it.
 #[derive(Clone, Copy)]
-pub struct Host<'a> {
+pub struct NodeMachine<'a> {
     pub node: &'a Node,
     pub machine: Option<&'a Machine>,
-    pub holder: Option<&'a Holder>,
+    pub profile: Option<&'a NetworkProfile>,
     pub scale_set: Option<&'a ScaleSet>,
     /// The Node has no provider ID, and several machines bear its name.
     pub ambiguous: bool,
@@ -67,14 +67,14 @@ impl<'a> Topology<'a> {
             .map(|found| (&found.id, (found.ip_address(), found.family())))
             .collect();
         let attachments = attachments(snapshot);
-        let mut prefixes: Vec<Text> = attachments.keys().cloned().collect();
+        let mut prefixes: Vec<InternedStr> = attachments.keys().cloned().collect();
         prefixes.sort_unstable();
         let departed = snapshot.cluster.departed.values();
         let deleted = departed.clone().map(|(_, deleted)| *deleted);
         Self {
             snapshot,
-            hosts: hosts(snapshot, snapshot.cluster.nodes.values()),
-            departed: hosts(snapshot, departed.map(|(node, _)| node))
+            node_machines: node_machines(snapshot, snapshot.cluster.nodes.values()),
+            departed: node_machines(snapshot, departed.map(|(node, _)| node))
                 .into_iter()
                 .zip(deleted)
                 .collect(),
@@ -91,7 +91,7 @@ impl<'a> Topology<'a> {
     }
 
     /// Every Service prefix that occurs on a load balancer, whether or not the Service exists.
-    pub fn attached_prefixes(&self) -> impl Iterator<Item = &Text> {
+    pub fn attached_prefixes(&self) -> impl Iterator<Item = &InternedStr> {
         self.prefixes.iter()
     }
 
@@ -156,28 +156,33 @@ impl<'a> Topology<'a> {
     }
 
     pub fn hosts_by_address(&self) -> FxHashMap<IpAddr, u32> {
-        self.hosts
+        self.node_machines
             .iter()
             .zip(0..)
-            .flat_map(|(host, at)| host.node.internal_ips().map(move |address| (address, at)))
+            .flat_map(|(node_machine, at)| {
+                node_machine
+                    .node
+                    .internal_ips()
+                    .map(move |address| (address, at))
+            })
             .collect()
     }
 
     pub fn host_position(&self, node_name: &str) -> Option<u32> {
-        self.hosts
-            .binary_search_by(|host| host.node.name().as_str().cmp(node_name))
+        self.node_machines
+            .binary_search_by(|node_machine| node_machine.node.name().as_str().cmp(node_name))
             .ok()
             .map(|at| at as u32)
     }
 }
 
-fn hosts<'a>(
+fn node_machines<'a>(
     snapshot: &'a Snapshot,
     nodes: impl Iterator<Item = &'a std::sync::Arc<Node>>,
-) -> Vec<Host<'a>> {
+) -> Vec<NodeMachine<'a>> {
     let azure = &snapshot.azure;
     let mut by_name = None;
-    let hosts = nodes.map(|node| {
+    let node_machines = nodes.map(|node| {
         let (machine, ambiguous) = match &node.spec.provider_id {
             ProviderId::Azure(id) => (machine_by_id(snapshot, id), false),
             _ if !node.is_matched_by_name() => (None, false),
@@ -186,11 +191,11 @@ fn hosts<'a>(
                 node.name(),
             ),
         };
-        Host {
+        NodeMachine {
             node,
             machine,
-            holder: machine
-                .and_then(|machine| azure.holders.get(machine.holder.as_ref()?))
+            profile: machine
+                .and_then(|machine| azure.profiles.get(machine.profile.as_ref()?))
                 .map(AsRef::as_ref),
             scale_set: machine
                 .and_then(|machine| azure.scale_sets.get(machine.vm_set.as_ref()?))
@@ -198,7 +203,7 @@ fn hosts<'a>(
             ambiguous,
         }
     });
-    hosts.collect()
+    node_machines.collect()
 }
 
 fn machine_by_id<'a>(snapshot: &'a Snapshot, id: &ResourceId) -> Option<&'a Machine> {
@@ -258,10 +263,10 @@ fn machine_by_name<'a>(
     }
 }
 
-fn attachments(snapshot: &Snapshot) -> FxHashMap<Text, Vec<Attachment<'_>>> {
-    let mut all = FxHashMap::<Text, Vec<Attachment>>::default();
+fn attachments(snapshot: &Snapshot) -> FxHashMap<InternedStr, Vec<Attachment<'_>>> {
+    let mut all = FxHashMap::<InternedStr, Vec<Attachment>>::default();
     for load_balancer in snapshot.azure.load_balancers.values() {
-        let frontends: FxHashMap<&Text, &Frontend> = load_balancer
+        let frontends: FxHashMap<&InternedStr, &Frontend> = load_balancer
             .frontends
             .iter()
             .map(|f| (&f.name, f))

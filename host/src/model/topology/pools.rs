@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::Topology;
 use crate::model::{
-    AdminState, Egress, Family, Holder, Kind, POOLS, Placement, PoolChoice, PoolType, ResourceId,
-    Service, Sku, Text, names,
+    AdminState, Egress, Family, InternedStr, Kind, NetworkProfile, POOLS, Placement, PoolChoice,
+    PoolType, ResourceId, Service, Sku, names,
 };
 
 /// A pool that a Service uses or is about to.
@@ -24,7 +24,7 @@ pub struct Pool {
     /// A node that leaves may lose its way to the internet.
     pub outbound: bool,
     /// By `namespace/name`, oldest first.
-    pub services: Vec<Text>,
+    pub services: Vec<InternedStr>,
     /// Positions in `Topology::hosts`, ascending.
     pub members: Vec<u32>,
     /// Those of them whose admin state is `Down`.
@@ -75,7 +75,7 @@ impl Topology<'_> {
     }
 
     /// A name goes to whoever uses it now, and else to the oldest Service.
-    fn own_pool_names(&self) -> &FxHashMap<String, Text> {
+    fn own_pool_names(&self) -> &FxHashMap<String, InternedStr> {
         self.own_pool_names.get_or_init(|| {
             let mut usual = Vec::new();
             for service in &self.services {
@@ -98,7 +98,7 @@ impl Topology<'_> {
                     .rules
                     .iter()
                     .flat_map(|rule| &rule.pools)
-                    .map(Text::as_str);
+                    .map(InternedStr::as_str);
                 for name in with_nics.chain(with_rules) {
                     owners.entry(name.to_lowercase()).or_default();
                 }
@@ -111,7 +111,7 @@ impl Topology<'_> {
     }
 
     /// The pools that these placements need, and those that served Services use now, sorted by id.
-    pub fn pools(&self, placements: &BTreeMap<Text, Placement>) -> Vec<Pool> {
+    pub fn pools(&self, placements: &BTreeMap<InternedStr, Placement>) -> Vec<Pool> {
         let mut pools = BTreeMap::<(String, String), Pool>::new();
         for service in &self.services {
             let mut uses =
@@ -156,7 +156,7 @@ impl Topology<'_> {
         self.fill_members(&mut pools);
         let egress = Egress::new(self.snapshot);
         for pool in &mut pools {
-            pool.outbound = egress.depends_on(pool, &self.hosts);
+            pool.outbound = egress.depends_on(pool, &self.node_machines);
         }
         pools
     }
@@ -211,11 +211,11 @@ impl Topology<'_> {
     fn fill_members(&self, pools: &mut [Pool]) {
         let positions: FxHashMap<ResourceId, usize> =
             pools.iter().map(|pool| pool.id.clone()).zip(0..).collect();
-        for (host, position) in self.hosts.iter().zip(0..) {
-            for pool in host
-                .holder
+        for (node_machine, position) in self.node_machines.iter().zip(0..) {
+            for pool in node_machine
+                .profile
                 .into_iter()
-                .flat_map(Holder::pools)
+                .flat_map(NetworkProfile::pools)
                 .filter_map(|id| positions.get(id))
             {
                 pools[*pool].members.push(position);
@@ -256,7 +256,7 @@ impl Topology<'_> {
             return Vec::new();
         };
         let is_down = |node: &u32| {
-            let member = listed.member_for(&self.hosts[*node as usize], pool.family);
+            let member = listed.member_for(&self.node_machines[*node as usize], pool.family);
             member.and_then(|member| listed.admin_states.get(&member)) == Some(&AdminState::Down)
         };
         pool.members.iter().copied().filter(is_down).collect()

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::without_placeholders;
 use crate::model::{
-    Action, ArmJson, Change, Cluster, ClusterChange, Document, Holder, Inventory, Kind, NicEntry,
-    POOL_ADDRESSES, POOLS, ResourceId, Snapshot, Subject, strip_read_only,
+    Action, ArmJson, Change, Cluster, ClusterChange, Document, Inventory, Kind, NetworkProfile,
+    NicEntry, POOL_ADDRESSES, POOLS, ResourceId, Snapshot, Subject, strip_read_only,
 };
 
 /// One value that a write changes. An absent one is null.
@@ -50,8 +50,8 @@ pub fn of_changes(azure: &Inventory, changes: &[Change]) -> Vec<Vec<Difference>>
         all.push(match action {
             Action::Create(new) | Action::Update(new) => between(&old(), new),
             Action::Delete => between(&old(), &json!({})),
-            Action::EditPools(edits) => azure.holders.get(target).map_or(Vec::new(), |holder| {
-                between(&memberships(holder), &memberships(&holder.edited(edits)))
+            Action::EditPools(edits) => azure.profiles.get(target).map_or(Vec::new(), |profile| {
+                between(&memberships(profile), &memberships(&profile.edited(edits)))
             }),
             Action::MigratePools(names) => names.iter().map(|name| migration(name)).collect(),
         });
@@ -59,8 +59,8 @@ pub fn of_changes(azure: &Inventory, changes: &[Change]) -> Vec<Vec<Difference>>
     all
 }
 
-fn memberships(holder: &Holder) -> Value {
-    json!({"loadBalancerBackendAddressPools": holder.pools().collect::<Vec<_>>()})
+fn memberships(profile: &NetworkProfile) -> Value {
+    json!({"loadBalancerBackendAddressPools": profile.pools().collect::<Vec<_>>()})
 }
 
 fn migration(pool: &str) -> Difference {

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use super::placeholders::Placeholders;
 use crate::model::{
-    Action, AdminState, ArmJson, Change, Document, Edit, FRONTENDS, Family, Inventory, Kind,
-    LoadBalancer, POOL_ADDRESSES, POOLS, PoolEdit, PoolMember, Resource, ResourceId, Snapshot,
-    Text, Topology, lower,
+    Action, AdminState, ArmJson, Change, Document, Edit, FRONTENDS, Family, InternedStr, Inventory,
+    Kind, LoadBalancer, POOL_ADDRESSES, POOLS, PoolEdit, PoolMember, Resource, ResourceId,
+    Snapshot, Topology, lower,
 };
 
 /// By load balancer, then by name in lower case: a pool's new body, or `None` if it is deleted.
-type PoolWrites = BTreeMap<ResourceId, BTreeMap<Text, Option<Value>>>;
+type PoolWrites = BTreeMap<ResourceId, BTreeMap<InternedStr, Option<Value>>>;
 
 #[derive(Default)]
 pub struct Effects {
@@ -199,7 +199,11 @@ fn set_nic_admin_state(azure: &mut Inventory, edit: &Edit) {
     }
 }
 
-fn put_pools(azure: &mut Inventory, id: &ResourceId, written: BTreeMap<Text, Option<Value>>) {
+fn put_pools(
+    azure: &mut Inventory,
+    id: &ResourceId,
+    written: BTreeMap<InternedStr, Option<Value>>,
+) {
     let Some(old) = azure.load_balancers.get(id).cloned() else {
         return;
     };
@@ -213,15 +217,15 @@ fn put_pools(azure: &mut Inventory, id: &ResourceId, written: BTreeMap<Text, Opt
 /// Takes the NIC members out of the pool, and returns a body that lists their addresses.
 fn migrate(snapshot: &mut Snapshot, id: &ResourceId) -> Value {
     let topology = Topology::new(snapshot);
-    let addresses = topology.hosts.iter().filter_map(|host| {
-        let family = host.holder?.configs.iter().find(|config| config.pools.contains(id))?.family;
-        Some(json!({"name": host.node.name(), "properties": {"ipAddress": host.node.internal_ip(family)?}}))
+    let addresses = topology.node_machines.iter().filter_map(|node_machine| {
+        let family = node_machine.profile?.configs.iter().find(|config| config.pools.contains(id))?.family;
+        Some(json!({"name": node_machine.node.name(), "properties": {"ipAddress": node_machine.node.internal_ip(family)?}}))
     });
     let network = json!({"id": snapshot.settings.virtual_network});
     let body = json!({"properties": {"virtualNetwork": network, POOL_ADDRESSES: addresses.collect::<Value>()}});
     let azure = &mut snapshot.azure;
     let members: Vec<ResourceId> = azure
-        .holders
+        .profiles
         .values()
         .filter(|held| held.is_in(id))
         .map(|held| held.id.clone())

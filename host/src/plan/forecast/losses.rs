@@ -15,7 +15,7 @@ use super::{
     without_placeholders,
 };
 use crate::{
-    model::{ANY, Family, INTERNET, ResourceId, Snapshot, Sources, Text, Topology},
+    model::{ANY, Family, INTERNET, InternedStr, ResourceId, Snapshot, Sources, Topology},
     plan::services::observe::{MemberSet, World},
 };
 
@@ -29,14 +29,14 @@ pub struct Consequences {
 /// Names of Nodes, sorted.
 #[derive(Default)]
 pub struct Members {
-    pub all: Vec<Text>,
+    pub all: Vec<InternedStr>,
     /// By admin state.
-    pub down: Vec<Text>,
+    pub down: Vec<InternedStr>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Danger {
-    pub service: Text,
+    pub service: InternedStr,
     #[serde(flatten)]
     pub loss: Loss,
 }
@@ -61,7 +61,7 @@ impl Forecast {
     pub fn consequences(&self, present: &Snapshot, start: &Snapshot) -> Consequences {
         let before = reach::of_services(&World::observe(&Topology::new(present)));
         let (mut future, mut effects) = (start.clone(), Effects::default());
-        let mut interrupted = BTreeMap::<&Text, BTreeMap<Port, Obstacle>>::new();
+        let mut interrupted = BTreeMap::<&InternedStr, BTreeMap<Port, Obstacle>>::new();
         for step in &self.steps {
             let meanwhile = reach::of_services(&World::observe(&Topology::new(&future)));
             for (service, old) in &before {
@@ -91,8 +91,12 @@ impl Forecast {
 
 fn members(world: &World) -> FxHashMap<ResourceId, Members> {
     let names = |nodes: &MemberSet| {
-        let hosts = nodes.ones().filter_map(|at| world.topology.hosts.get(at));
-        hosts.map(|host| host.node.name().clone()).collect()
+        let node_machines = nodes
+            .ones()
+            .filter_map(|at| world.topology.node_machines.get(at));
+        node_machines
+            .map(|node_machine| node_machine.node.name().clone())
+            .collect()
     };
     let mut pools = FxHashMap::default();
     for (id, pool) in (world.traffic.pools.iter()).filter(|(id, _)| world.has_pool(id)) {

@@ -22,8 +22,8 @@ pub use self::{
     reach::Obstacle,
 };
 use crate::model::{
-    Change, ClusterChange, Decision, Freshness, Held, Kind, Notice, Read, ResourceId, Snapshot,
-    Text, Topology, Wants,
+    Change, ClusterChange, Decision, Freshness, Held, InternedStr, Kind, Notice, Read, ResourceId,
+    Snapshot, Topology, Wants,
 };
 
 /// Far more than any chain of dependent writes. Only a policy that keeps changing its mind gets here.
@@ -38,7 +38,7 @@ pub struct Forecast {
     pub steps: Vec<Step>,
     /// What would still be wrong at the end.
     pub notices: BTreeSet<Notice>,
-    pub unfinished: BTreeSet<Text>,
+    pub unfinished: BTreeSet<InternedStr>,
     /// The steps that would still be held at the end.
     pub held: Vec<Held>,
     /// What the planners asked for and the snapshot has never tried to read.

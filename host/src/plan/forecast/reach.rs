@@ -6,7 +6,9 @@ use std::{
 };
 
 use crate::{
-    model::{AZURE_LOAD_BALANCER, Family, INTERNET, Service, Sources, Text, VIRTUAL_NETWORK},
+    model::{
+        AZURE_LOAD_BALANCER, Family, INTERNET, InternedStr, Service, Sources, VIRTUAL_NETWORK,
+    },
     plan::{
         Servers, endpoints,
         services::observe::{Flow, World},
@@ -36,7 +38,7 @@ pub enum Obstacle {
 }
 
 /// By `namespace/name`, for each Service that has a frontend.
-pub fn of_services(world: &World) -> BTreeMap<Text, Reach> {
+pub fn of_services(world: &World) -> BTreeMap<InternedStr, Reach> {
     let mut all = BTreeMap::new();
     for service in world.snapshot.cluster.services.values() {
         let attachments = world.topology.attachments(&service.prefix);

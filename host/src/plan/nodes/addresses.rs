@@ -29,7 +29,7 @@ pub fn private_addresses(
     wants: &mut Wants,
 ) -> Lookup<Vec<NicAddress>> {
     let (azure, refresh) = (&snapshot.azure, snapshot.settings.nodes.address_refresh);
-    let (periodic, direct) = match (machine.id.kind(), &machine.vm_set, &machine.holder) {
+    let (periodic, direct) = match (machine.id.kind(), &machine.vm_set, &machine.profile) {
         (Kind::Instance, Some(set), _) => {
             (Read::Addresses(set.clone()), Read::Addresses(set.clone()))
         }
@@ -171,7 +171,7 @@ fn public_addresses(
     let sources = match (machine.id.kind(), &machine.vm_set) {
         (Kind::Instance, Some(set)) => vec![Read::Addresses(set.clone())],
         _ => machine
-            .holder
+            .profile
             .iter()
             .chain(standalone())
             .cloned()

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::{created, is_managed, revisit, unready_since};
 use crate::model::{
-    ClusterChange, ClusterEdit, Freshness, Host, Plan, ProviderId, Read, ResourceId, Topology,
-    flexible_vm_id, time::later,
+    ClusterChange, ClusterEdit, Freshness, NodeMachine, Plan, ProviderId, Read, ResourceId,
+    Topology, flexible_vm_id, time::later,
 };
 
 /// Between the two answers, so that one passing fault cannot give both.
@@ -14,13 +14,15 @@ const GAP: Duration = Duration::from_secs(3);
 /// An older answer is asked for again.
 const MAX_AGE: Duration = Duration::from_secs(120);
 
-pub fn plan(topology: &Topology, host: &Host, plan: &mut Plan) {
-    let (snapshot, node) = (topology.snapshot, host.node);
+pub fn plan(topology: &Topology, node_machine: &NodeMachine, plan: &mut Plan) {
+    let (snapshot, node) = (topology.snapshot, node_machine.node);
     let (azure, settings) = (&snapshot.azure, &snapshot.settings);
     // Without a provider ID, a machine that cannot be found may only have another name.
-    let (None, ProviderId::Azure(id), Some(unready)) =
-        (host.machine, &node.spec.provider_id, unready_since(node))
-    else {
+    let (None, ProviderId::Azure(id), Some(unready)) = (
+        node_machine.machine,
+        &node.spec.provider_id,
+        unready_since(node),
+    ) else {
         return;
     };
     // To this identity, another subscription may look empty.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Lookup, addresses, appeared, is_managed};
 use crate::model::{
-    ClusterChange, ClusterEdit, Host, Kind, Machine, Node, Plan, ProviderId, Read, ResourceId,
-    Snapshot, Text, UNINITIALISED_TAINT,
+    ClusterChange, ClusterEdit, InternedStr, Kind, Machine, Node, NodeMachine, Plan, ProviderId,
+    Read, ResourceId, Snapshot, UNINITIALISED_TAINT,
 };
 use crate::plan::{
     knowledge::require,
@@ -27,8 +27,8 @@ const ZONE: [&str; 2] = [
     "failure-domain.beta.kubernetes.io/zone",
 ];
 
-pub fn plan(snapshot: &Snapshot, host: &Host, plan: &mut Plan) {
-    let node = host.node;
+pub fn plan(snapshot: &Snapshot, node_machine: &NodeMachine, plan: &mut Plan) {
+    let node = node_machine.node;
     let is_new = node.taint(UNINITIALISED_TAINT).is_some();
     if is_new && node.is_labelled_unmanaged() {
         let edit = ClusterEdit::Initialise {
@@ -41,13 +41,13 @@ pub fn plan(snapshot: &Snapshot, host: &Host, plan: &mut Plan) {
             "it is labelled as not managed by Azure",
         ));
     }
-    if is_new && is_managed(node) && host.machine.is_none() {
-        warn_missing(snapshot, host, plan);
+    if is_new && is_managed(node) && node_machine.machine.is_none() {
+        warn_missing(snapshot, node_machine, plan);
     }
-    let Some(machine) = host.machine.filter(|_| is_managed(node)) else {
+    let Some(machine) = node_machine.machine.filter(|_| is_managed(node)) else {
         return;
     };
-    if let Err(doubt) = require_sure_match(snapshot, host, appeared(snapshot, node), plan) {
+    if let Err(doubt) = require_sure_match(snapshot, node_machine, appeared(snapshot, node), plan) {
         if let Some(cause) = doubt.failure(&snapshot.azure).filter(|_| is_new) {
             plan.warn(node.subject(), FAILED, cause);
         }
@@ -92,7 +92,7 @@ fn labels(
     node: &Node,
     machine: &Machine,
     plan: &mut Plan,
-) -> Option<BTreeMap<Text, Text>> {
+) -> Option<BTreeMap<InternedStr, InternedStr>> {
     let settings = &snapshot.settings;
     let appeared = appeared(snapshot, node);
     let has_zone = machine.zone.is_some() && !settings.azure_stack;

@@ -19,14 +19,14 @@ use crate::model::{Node, Plan, ProviderId, Snapshot, Topology, time::between};
 pub fn plan(topology: &Topology, plan: &mut Plan) {
     let controllers = topology.snapshot.settings.controllers;
     if controllers.node_initialisation {
-        for host in &topology.hosts {
-            initialise::plan(topology.snapshot, host, plan);
+        for node_machine in &topology.node_machines {
+            initialise::plan(topology.snapshot, node_machine, plan);
         }
     }
     if controllers.node_lifecycle {
         power::plan(topology, plan);
-        for host in &topology.hosts {
-            deletion::plan(topology, host, plan);
+        for node_machine in &topology.node_machines {
+            deletion::plan(topology, node_machine, plan);
         }
     }
 }

@@ -27,11 +27,11 @@ const OWN_READ_SPACING: Duration = Duration::from_millis(500);
 pub fn plan(topology: &Topology, plan: &mut Plan) {
     let snapshot = topology.snapshot;
     let mut unready = Vec::new();
-    for host in &topology.hosts {
-        match (unready_since(host.node), host.machine) {
-            (None, _) => remove_taints(host.node, plan),
-            (Some(since), Some(machine)) if is_managed(host.node) => {
-                unready.push((host.node, machine, since))
+    for node_machine in &topology.node_machines {
+        match (unready_since(node_machine.node), node_machine.machine) {
+            (None, _) => remove_taints(node_machine.node, plan),
+            (Some(since), Some(machine)) if is_managed(node_machine.node) => {
+                unready.push((node_machine.node, machine, since))
             }
             _ => {}
         }

@@ -13,7 +13,7 @@ use super::{
     nodes::{appeared, is_managed},
 };
 use crate::model::{
-    ClusterChange, ClusterEdit, Family, Freshness, Host, Plan, Read, Snapshot, Topology,
+    ClusterChange, ClusterEdit, Family, Freshness, NodeMachine, Plan, Read, Snapshot, Topology,
 };
 
 const NOT_AVAILABLE: &str = "CIDRNotAvailable";
@@ -23,15 +23,17 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     if !snapshot.settings.controllers.pod_ranges || settings.cluster_ranges.is_empty() {
         return;
     }
-    let needs_ranges = |host: &&Host| {
-        host.node.spec.pod_ranges.is_empty() && host.node.metadata.deletion_timestamp.is_none()
+    let needs_ranges = |node_machine: &&NodeMachine| {
+        node_machine.node.spec.pod_ranges.is_empty()
+            && node_machine.node.metadata.deletion_timestamp.is_none()
     };
-    let mut waiting: Vec<&Host> = topology.hosts.iter().filter(needs_ranges).collect();
+    let mut waiting: Vec<&NodeMachine> =
+        topology.node_machines.iter().filter(needs_ranges).collect();
     if waiting.is_empty() {
         return;
     }
     // Oldest first, so that a Node that arrives between two plans does not change what the others are offered.
-    waiting.sort_by_key(|host| host.node.metadata.creation_timestamp);
+    waiting.sort_by_key(|node_machine| node_machine.node.metadata.creation_timestamp);
     let mut spaces: Vec<Space> = settings
         .cluster_ranges
         .iter()
@@ -39,29 +41,29 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
         .map(Space::new)
         .collect();
     let held = topology
-        .hosts
+        .node_machines
         .iter()
-        .flat_map(|host| &host.node.spec.pod_ranges);
+        .flat_map(|node_machine| &node_machine.node.spec.pod_ranges);
     held.chain(&settings.service_ranges)
         .for_each(|range| take(&mut spaces, range));
 
-    for host in waiting {
+    for node_machine in waiting {
         let offers: Result<Option<Vec<IpNet>>, String> = spaces
             .iter()
-            .map(|space| offer(snapshot, host, space, plan))
+            .map(|space| offer(snapshot, node_machine, space, plan))
             .collect();
         match offers {
             Ok(Some(ranges)) => {
                 ranges.iter().for_each(|range| take(&mut spaces, range));
                 let edit = ClusterEdit::SetPodRanges(ranges);
                 plan.cluster_changes.push(ClusterChange::of_node(
-                    host.node,
+                    node_machine.node,
                     edit,
                     "it has no pod range",
                 ));
             }
             Ok(None) => {}
-            Err(cause) => plan.warn(host.node.subject(), NOT_AVAILABLE, cause),
+            Err(cause) => plan.warn(node_machine.node.subject(), NOT_AVAILABLE, cause),
         }
     }
 }
@@ -73,11 +75,11 @@ fn take(spaces: &mut [Space], range: &IpNet) {
 /// `None` while the mask size is not known.
 fn offer(
     snapshot: &Snapshot,
-    host: &Host,
+    node_machine: &NodeMachine,
     space: &Space,
     plan: &mut Plan,
 ) -> Result<Option<IpNet>, String> {
-    let Some(mask_size) = mask_size(snapshot, host, &space.range, plan)? else {
+    let Some(mask_size) = mask_size(snapshot, node_machine, &space.range, plan)? else {
         return Ok(None);
     };
     space.lowest_free(mask_size).map(Some).ok_or_else(|| {
@@ -90,7 +92,7 @@ fn offer(
 
 fn mask_size(
     snapshot: &Snapshot,
-    host: &Host,
+    node_machine: &NodeMachine,
     within: &IpNet,
     plan: &mut Plan,
 ) -> Result<Option<u8>, String> {
@@ -99,12 +101,12 @@ fn mask_size(
         Family::IPv4 => (settings.mask_size_ipv4, "kubernetesNodeCIDRMaskIPV4"),
         Family::IPv6 => (settings.mask_size_ipv6, "kubernetesNodeCIDRMaskIPV6"),
     };
-    if !settings.cloud_allocator || !is_managed(host.node) {
+    if !settings.cloud_allocator || !is_managed(node_machine.node) {
         return Ok(Some(usual));
     }
     // A range is for life, so it waits for the tags.
-    let Some(machine) = host.machine else {
-        warn_missing(snapshot, host, plan);
+    let Some(machine) = node_machine.machine else {
+        warn_missing(snapshot, node_machine, plan);
         return Ok(None);
     };
     let Some(set) = &machine.vm_set else {
@@ -119,7 +121,7 @@ fn mask_size(
         azure,
         plan,
         Read::Get(set.clone()),
-        appeared(snapshot, host.node),
+        appeared(snapshot, node_machine.node),
     ) {
         return doubt.failure(azure).map_or(Ok(None), Err);
     }

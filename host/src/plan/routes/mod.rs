@@ -16,9 +16,9 @@ use super::{
     tags::Tags,
 };
 use crate::model::{
-    Action, ArmJson, Change, ClusterChange, ClusterEdit, Document, Family, Freshness, Host, Intent,
-    NETWORK_UNAVAILABLE, NicAddress, Node, Part, Plan, Provisioning, Read, ResourceId, Snapshot,
-    StepKey, Subject, Topology,
+    Action, ArmJson, Change, ClusterChange, ClusterEdit, Document, Family, Freshness, Intent,
+    NETWORK_UNAVAILABLE, NicAddress, Node, NodeMachine, Part, Plan, Provisioning, Read, ResourceId,
+    Snapshot, StepKey, Subject, Topology,
 };
 
 const FAILED: &str = "FailedToCreateRoute";
@@ -28,29 +28,29 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     if !snapshot.settings.controllers.routes {
         return;
     }
-    let hosts = || {
-        topology
-            .hosts
-            .iter()
-            .filter(|host| !host.node.spec.pod_ranges.is_empty() && is_managed(host.node))
+    let node_machines = || {
+        topology.node_machines.iter().filter(|node_machine| {
+            !node_machine.node.spec.pod_ranges.is_empty() && is_managed(node_machine.node)
+        })
     };
     let Some(id) = &snapshot.settings.route_table else {
         let cause =
             "azure.json has no routeTableName; set it, or pass --configure-cloud-routes=false";
-        return hosts().for_each(|host| plan.warn(host.node.subject(), FAILED, cause));
+        return node_machines()
+            .for_each(|node_machine| plan.warn(node_machine.node.subject(), FAILED, cause));
     };
     let read = Read::Get(id.clone());
     plan.wants.add(
         read.clone(),
         Freshness::every(snapshot.settings.refresh_interval),
     );
-    let hosts: Vec<_> = hosts()
-        .map(|host| (host.node, addresses(snapshot, host, plan)))
+    let node_machines: Vec<_> = node_machines()
+        .map(|node_machine| (node_machine.node, addresses(snapshot, node_machine, plan)))
         .collect();
     if snapshot.azure.answered(&read).is_none() {
         if let Some(error) = snapshot.azure.error(&read) {
             let cause = format!("cannot read {}: {error}", id.describe());
-            hosts
+            node_machines
                 .iter()
                 .for_each(|(node, _)| plan.warn(node.subject(), FAILED, &cause));
         }
@@ -61,7 +61,7 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     let unattached = draft
         .table
         .filter(|table| table.property("subnets").items().is_empty());
-    for (node, addresses) in &hosts {
+    for (node, addresses) in &node_machines {
         if unattached.is_some() {
             let cause = format!(
                 "{} is attached to no subnet, so its routes carry no pod traffic; attach it to the nodes' subnet, or \
@@ -85,12 +85,16 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     }
 }
 
-fn addresses(snapshot: &Snapshot, host: &Host, plan: &mut Plan) -> Lookup<Vec<NicAddress>> {
-    let Some(machine) = host.machine else {
-        warn_missing(snapshot, host, plan);
+fn addresses(
+    snapshot: &Snapshot,
+    node_machine: &NodeMachine,
+    plan: &mut Plan,
+) -> Lookup<Vec<NicAddress>> {
+    let Some(machine) = node_machine.machine else {
+        warn_missing(snapshot, node_machine, plan);
         return Lookup::Pending;
     };
-    private_addresses(snapshot, host.node, machine, &mut plan.wants)
+    private_addresses(snapshot, node_machine.node, machine, &mut plan.wants)
 }
 
 #[derive(Clone, Copy, PartialEq)]

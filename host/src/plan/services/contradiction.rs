@@ -2,7 +2,7 @@
 
 use super::observe::{Flow, World};
 use crate::{
-    model::{Attachment, Decision, PoolChoice, ResourceId, Service, Sku, Text, names},
+    model::{Attachment, Decision, InternedStr, PoolChoice, ResourceId, Service, Sku, names},
     plan::tags,
 };
 
@@ -26,7 +26,7 @@ pub fn find(world: &World, decision: &Decision) -> Option<String> {
         })
     };
     let settings = world.settings;
-    let is_ours = |pool: &Text| settings.pool_choice(pool).is_some();
+    let is_ours = |pool: &InternedStr| settings.pool_choice(pool).is_some();
     let uses_our_pools =
         attached().any(|(_, at)| at.rules.iter().flat_map(|rule| &rule.pools).any(is_ours));
     let by_cluster_name = || {
@@ -120,7 +120,10 @@ fn other_load_balancer_name(world: &World, decision: &Decision) -> Option<String
     let is_known = |name: &str| known.iter().any(|known| known.eq_ignore_ascii_case(name));
     // A Basic load balancer may be named after its VM set.
     let is_vm_set = |name: &str| {
-        let mut machines = topology.hosts.iter().filter_map(|host| host.machine);
+        let mut machines = topology
+            .node_machines
+            .iter()
+            .filter_map(|node_machine| node_machine.machine);
         machines.any(|machine| {
             machine
                 .vm_set
@@ -172,10 +175,10 @@ fn other_resource_group(world: &World) -> Option<String> {
     let configured = settings.load_balancers();
     let pools = world
         .topology
-        .hosts
+        .node_machines
         .iter()
-        .filter_map(|host| host.holder)
-        .flat_map(|holder| holder.pools());
+        .filter_map(|node_machine| node_machine.profile)
+        .flat_map(|profile| profile.pools());
     let ours = pools
         .filter(|pool| settings.pool_choice(pool.name()).is_some())
         .filter_map(|pool| pool.parent());

@@ -15,8 +15,8 @@ use super::{
 use crate::{
     model::{
         AdminState, AdminStateChoice, ClusterChange, ClusterEdit, Decision, Drain, DrainState,
-        DrainStatus, DrainUpdate, LAG_BOUND, Membership, Provisioning, Read, ResourceId, Snapshot,
-        Subject, Text,
+        DrainStatus, DrainUpdate, InternedStr, LAG_BOUND, Membership, Provisioning, Read,
+        ResourceId, Snapshot, Subject,
         time::{later, soonest},
     },
     plan::{
@@ -29,7 +29,7 @@ const FOREIGN_ADMIN_STATE: &str = "AdminStateKept";
 
 /// By Node, why one of its steps does not merely wait for its turn.
 #[derive(Default)]
-pub struct HeldSteps(BTreeMap<Text, String>);
+pub struct HeldSteps(BTreeMap<InternedStr, String>);
 
 impl HeldSteps {
     pub fn add(&mut self, snapshot: &Snapshot, step: &Step, wait: &Wait) {
@@ -74,9 +74,9 @@ impl Drains<'_> {
             let flows = Vec::from_iter(flows.map(|(flow, _)| *flow));
             let down_in = down_in.remove(&node).unwrap_or_default();
             let status = self.status(node, &flows, down_in, report);
-            let host = &world.topology.hosts[node];
+            let node_machine = &world.topology.node_machines[node];
             if status.state == DrainState::DrainHeld {
-                let (subject, reason) = (host.node.subject(), status.state.reason());
+                let (subject, reason) = (node_machine.node.subject(), status.state.reason());
                 report.plan.warn(subject, reason, status.message.as_str());
             }
             if known.statuses.get(&node) != Some(&status) {
@@ -86,7 +86,7 @@ impl Drains<'_> {
                     from: known.statuses.get(&node).cloned(),
                     to: status,
                 }));
-                let change = ClusterChange::of_node(host.node, edit, reason);
+                let change = ClusterChange::of_node(node_machine.node, edit, reason);
                 report.plan.cluster_changes.push(change);
             }
         }
@@ -116,7 +116,7 @@ impl Drains<'_> {
                 .any(|member| !world.traffic.backends[member].is_node);
             for node in world.drains.statuses.keys().copied() {
                 let may_be_down = pool.down.possible.contains(node)
-                    || (has_stranger && world.topology.hosts[node].holder.is_none());
+                    || (has_stranger && world.topology.node_machines[node].profile.is_none());
                 if may_be_down && world.drains.record(node, id).is_some() {
                     let name = DrainStatus::pool_name(id);
                     pools.entry(node).or_default().insert(name);
@@ -145,7 +145,7 @@ impl Drains<'_> {
         let drain = self
             .decision
             .drains
-            .get(world.topology.hosts[node].node.name());
+            .get(world.topology.node_machines[node].node.name());
         let is_out = flows.is_empty() && !self.about_to_serve.contains(node);
         let (state, message) = match (drain, old) {
             (Some(drain), _) if self.may_be_unknown_member(node) => {
@@ -191,13 +191,16 @@ impl Drains<'_> {
     }
 
     fn may_be_unknown_member(&self, node: usize) -> bool {
-        let (host, traffic) = (&self.world.topology.hosts[node], &self.world.traffic);
+        let (node_machine, traffic) = (
+            &self.world.topology.node_machines[node],
+            &self.world.traffic,
+        );
         let is_unknown_nic = |member: usize| {
             let backend = &traffic.backends[member];
             !backend.is_node && backend.addresses.is_empty()
         };
-        host.holder.is_none()
-            && host.node.is_matched_by_name()
+        node_machine.profile.is_none()
+            && node_machine.node.is_matched_by_name()
             && (self.desired.pools.iter())
                 .filter_map(|pool| traffic.pools.get(&pool.listed.id))
                 .any(|pool| pool.members.possible.ones().any(is_unknown_nic))
@@ -244,7 +247,7 @@ impl Drains<'_> {
 
     /// For a node that a rule reaches, or is about to.
     fn hindrance(&self, node: usize, drain: &Drain, flows: &[&Flow]) -> (DrainState, String) {
-        let name = self.world.topology.hosts[node].node.name();
+        let name = self.world.topology.node_machines[node].node.name();
         let in_pool = |flow: &&Flow| {
             let cause = self.why_it_stays(node, flow)?;
             Some(format!("it stays in {}: {cause}", flow.pool.describe()))
@@ -266,7 +269,7 @@ impl Drains<'_> {
 
     /// `None` if writes will stop this flow from reaching the node.
     fn why_it_stays(&self, node: usize, flow: &Flow) -> Option<String> {
-        let (world, host) = (self.world, &self.world.topology.hosts[node]);
+        let (world, node_machine) = (self.world, &self.world.topology.node_machines[node]);
         let Some(pool) = self.desired.pool(&flow.pool) else {
             let cause = "the controller does not choose that pool's members";
             return self
@@ -282,8 +285,10 @@ impl Drains<'_> {
             .members
             .binary_search(&(node as u32))
             .is_ok();
-        let admin_state = (pool.listed.member_for(host, pool.decided.pool.family))
-            .and_then(|member| pool.listed.admin_states.get(&member));
+        let admin_state = (pool
+            .listed
+            .member_for(node_machine, pool.decided.pool.family))
+        .and_then(|member| pool.listed.admin_states.get(&member));
         let other_method = "drain it with method remove";
         if let Some(held) = &verdict.held {
             Some(held.to_string())
@@ -324,7 +329,7 @@ impl Drains<'_> {
         };
         let after = since.max(earlier_writes_show_at);
         answered(azure, Read::List(settings.load_balancers()), after)?;
-        let holder = self.world.topology.hosts[node].holder;
+        let profile = self.world.topology.node_machines[node].profile;
         let ours = azure.load_balancers.values().filter(|load_balancer| {
             let mut rules = load_balancer.rules.iter();
             rules.any(|rule| {
@@ -332,7 +337,7 @@ impl Drains<'_> {
             })
         });
         let ids = ours.map(|load_balancer| load_balancer.id());
-        ids.chain(holder.map(|holder| &holder.id))
+        ids.chain(profile.map(|profile| &profile.id))
             .try_for_each(|id| self.require_in_effect(id))
     }
 
@@ -366,7 +371,7 @@ impl Drains<'_> {
                         "its admin state in {} is Down. The Node has no record that the controller set it, so it stays until you set it to None",
                         pool.listed.id.describe()
                     );
-                    let subject = world.topology.hosts[node].node.subject();
+                    let subject = world.topology.node_machines[node].node.subject();
                     report.plan.warn(subject, FOREIGN_ADMIN_STATE, message);
                 }
             }

@@ -41,7 +41,7 @@ pub fn of_guard_rails(
             .filter_map(|(node, verdict)| Some((node, verdict.held.as_ref()?)));
         for (node, why) in held.take(MOST_NODES_PER_POOL) {
             plan.warn(
-                topology.hosts[*node as usize].node.subject(),
+                topology.node_machines[*node as usize].node.subject(),
                 HELD,
                 format!("{}: {why}", id.describe()),
             );
@@ -61,19 +61,19 @@ pub fn of_missing_machines(world: &World, decision: &Decision, plan: &mut Plan) 
         .values()
         .filter(|decided| decided.pool.pool_type == PoolType::Nic)
         .collect();
-    for (node, host) in world
+    for (node, node_machine) in world
         .topology
-        .hosts
+        .node_machines
         .iter()
         .enumerate()
-        .filter(|(_, host)| host.machine.is_none())
+        .filter(|(_, node_machine)| node_machine.machine.is_none())
     {
-        let has_azure_id = matches!(host.node.spec.provider_id, ProviderId::Azure(_));
+        let has_azure_id = matches!(node_machine.node.spec.provider_id, ProviderId::Azure(_));
         let may_join = |decided: &&PoolDecision| {
             has_azure_id || decided.verdict(node as u32).membership != Membership::Leave
         };
         if by_nic.iter().any(may_join) || (world.is_unread(node) && !decision.pools.is_empty()) {
-            machines::warn_missing(world.snapshot, host, plan);
+            machines::warn_missing(world.snapshot, node_machine, plan);
         }
     }
 }
@@ -91,18 +91,18 @@ pub fn of_pools_that_stay_empty(
         .iter()
         .filter(|pool| pool.decided.pool.members.is_empty() && !gate.is_filling(&pool.listed.id))
     {
-        let mut hosts = desired.members[&pool.listed.id]
+        let mut node_machines = desired.members[&pool.listed.id]
             .ones()
-            .map(|node| &topology.hosts[node]);
-        let Some((host, answer)) =
-            hosts.find_map(|host| Some((host, failing.get(&host.holder?.id)?)))
+            .map(|node| &topology.node_machines[node]);
+        let Some((node_machine, answer)) = node_machines
+            .find_map(|node_machine| Some((node_machine, failing.get(&node_machine.profile?.id)?)))
         else {
             continue;
         };
         let message = format!(
             "{} has no member, since Azure lets no node join. For {}: {answer}",
             pool.listed.id.describe(),
-            host.node.name()
+            node_machine.node.name()
         );
         warn_services(pool.decided, plan, NO_BACKENDS, &message);
     }
@@ -123,7 +123,7 @@ pub fn of_joins(topology: &Topology, desired: &Desired, plan: &mut Plan) {
         }
         let decided = &pool.decided.pool;
         let is_cut_off = |node: &usize| {
-            egress.is_ended_by(decided, &topology.hosts[*node])
+            egress.is_ended_by(decided, &topology.node_machines[*node])
                 && !public.iter().any(|members| members.contains(*node))
         };
         for node in wanted.ones().filter(is_cut_off).take(MOST_NODES_PER_POOL) {
@@ -132,7 +132,7 @@ pub fn of_joins(topology: &Topology, desired: &Desired, plan: &mut Plan) {
                 decided.id.describe()
             );
             plan.warn(
-                topology.hosts[node].node.subject(),
+                topology.node_machines[node].node.subject(),
                 OUTBOUND_ACCESS_LOST,
                 message,
             );

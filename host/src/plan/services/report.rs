@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     model::{
-        CHANGE_HELD, ClusterChange, ClusterEdit, Held, Plan, ResourceId, Service, ServiceState,
-        Snapshot, Subject, Text,
+        CHANGE_HELD, ClusterChange, ClusterEdit, Held, InternedStr, Plan, ResourceId, Service,
+        ServiceState, Snapshot, Subject,
     },
     plan::fact::Doubt,
 };
@@ -86,7 +86,7 @@ impl<'p> Report<'p> {
     }
 
     /// The first cause stands, and else the first wait.
-    fn set_state(&mut self, key: &Text, state: ServiceState) {
+    fn set_state(&mut self, key: &InternedStr, state: ServiceState) {
         use ServiceState::{Blocked, Pending};
         match (self.plan.states.get(key), &state) {
             (Some(Blocked(_)), _) | (Some(Pending(_)), Pending(_)) => {}

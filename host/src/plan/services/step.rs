@@ -1,7 +1,7 @@
 //! A step is one owner's tightening or loosening of one resource. It is admitted or held whole.
 
 use crate::{
-    model::{Edit, Intent, Movement, Part, ResourceId, StepKey, Subject, Text},
+    model::{Edit, Intent, InternedStr, Movement, Part, ResourceId, StepKey, Subject},
     plan::fact::Doubt,
 };
 
@@ -17,7 +17,7 @@ pub struct Step {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Exception {
     /// It restricts the Service with this prefix, for which `Closed` outranks `Served`.
-    Restricts(Text),
+    Restricts(InternedStr),
     /// A pool changes its type as configured, and Azure lets it hold only one type of member.
     ChangesPoolType,
 }

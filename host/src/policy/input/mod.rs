@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 use self::strings::{NONE, Strings};
 use super::wire;
 use crate::model::{
-    AdminStateChoice, Family, Membership, Placement, Pool, PoolChoice, PoolDecision, PoolType, Sku,
-    Target, Text, Topology, Verdict, names,
+    AdminStateChoice, Family, InternedStr, Membership, Placement, Pool, PoolChoice, PoolDecision,
+    PoolType, Sku, Target, Topology, Verdict, names,
 };
 
 /// Roughly what a record takes in the policy's memory.
@@ -69,7 +69,11 @@ impl<'a> PlaceInput<'a> {
         let mut wire = (error == "place needs nodes" && !has_nodes).then(|| self.wire.clone())?;
         let (mut strings, mut last) = (Strings::extending(wire.facts.table.clone()), None);
         let mut nodes = Vec::new();
-        for node in topology.hosts.iter().map(|host| host.node) {
+        for node in topology
+            .node_machines
+            .iter()
+            .map(|node_machine| node_machine.node)
+        {
             let labels = strings.pairs_like(&node.metadata.labels, &mut last);
             nodes.extend([
                 strings.unique(node.name()),
@@ -185,7 +189,7 @@ fn pool(
     strings: &mut Strings,
 ) -> wire::Pool {
     let (kind, given_name) = pool_kind(&pool.choice);
-    let position = |key: &Text| service_positions.get(&key.identity()).copied();
+    let position = |key: &InternedStr| service_positions.get(&key.identity()).copied();
     wire::Pool {
         name: strings.unique(pool.id.name()),
         load_balancer: strings.unique(names::base_name(pool.load_balancer.name())),

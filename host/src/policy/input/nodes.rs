@@ -5,7 +5,10 @@ use rustc_hash::FxHashMap;
 
 use super::strings::{Last, NONE, Strings, span};
 use crate::{
-    model::{Family, Holder, Host, Machine, MachineKind, Provisioning, ResourceId, Text, Topology},
+    model::{
+        Family, InternedStr, Machine, MachineKind, NetworkProfile, NodeMachine, Provisioning,
+        ResourceId, Topology,
+    },
     plan::is_machine_unread,
     policy::wire,
 };
@@ -20,21 +23,28 @@ pub struct Nodes {
 
 /// Wasmtime writes a record field by field but copies a list of numbers whole, so what repeats is kept in the latter.
 pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
-    let hosts = &topology.hosts;
+    let node_machines = &topology.node_machines;
     let mut all = Nodes {
-        nodes: Vec::with_capacity(hosts.len()),
+        nodes: Vec::with_capacity(node_machines.len()),
         ..Nodes::default()
     };
-    let labels = hosts
-        .first()
-        .map_or(0, |host| host.node.metadata.labels.keys().len());
-    strings.table.items.reserve((labels + 10) * hosts.len());
+    let labels = node_machines.first().map_or(0, |node_machine| {
+        node_machine.node.metadata.labels.keys().len()
+    });
+    strings
+        .table
+        .items
+        .reserve((labels + 10) * node_machines.len());
     let (mut last_labels, mut last_annotations) = Default::default();
     let [mut last_conditions, mut last_address_kinds] = <[Last; 2]>::default();
     let mut machines = Machines::default();
     let mut unread = None;
-    for host in hosts {
-        let (node, metadata, status) = (host.node, &host.node.metadata, &host.node.status);
+    for node_machine in node_machines {
+        let (node, metadata, status) = (
+            node_machine.node,
+            &node_machine.node.metadata,
+            &node_machine.node.status,
+        );
         let (first_taint, first_time) = (all.taints.len(), all.times.len());
         all.taints
             .extend(node.spec.taints.iter().map(|taint| wire::Taint {
@@ -78,10 +88,10 @@ pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
             cordoned: node.spec.unschedulable,
             deleting: metadata.deletion_timestamp.is_some(),
             created_at: metadata.creation_timestamp.map(Timestamp::as_second),
-            machine: host
+            machine: node_machine
                 .machine
-                .map(|machine| machines.position(host, machine, strings)),
-            extensions: if is_machine_unread(topology.snapshot, host) {
+                .map(|machine| machines.position(node_machine, machine, strings)),
+            extensions: if is_machine_unread(topology.snapshot, node_machine) {
                 *unread
                     .get_or_insert_with(|| strings.word_pairs([("machine", "unread")].into_iter()))
             } else {
@@ -117,7 +127,7 @@ struct MachineKey<'a> {
 impl<'a> Machines<'a> {
     fn position(
         &mut self,
-        host: &Host<'a>,
+        node_machine: &NodeMachine<'a>,
         machine: &'a Machine,
         strings: &mut Strings<'a>,
     ) -> u32 {
@@ -129,12 +139,19 @@ impl<'a> Machines<'a> {
         ];
         let key = MachineKey {
             owner: machine.vm_set.as_ref().unwrap_or(&machine.id),
-            texts: texts.map(|text| text.map(Text::identity)),
-            spot: machine.spot || host.scale_set.is_some_and(|set| set.spot && !set.flexible),
+            texts: texts.map(|text| text.map(InternedStr::identity)),
+            spot: machine.spot
+                || node_machine
+                    .scale_set
+                    .is_some_and(|set| set.spot && !set.flexible),
             provisioning: provisioning(machine.provisioning),
             families: [Family::IPv4, Family::IPv6]
-                .map(|family| host.holder?.config_for(family).map(|_| family)),
-            pools: host.holder.into_iter().flat_map(Holder::pools).collect(),
+                .map(|family| node_machine.profile?.config_for(family).map(|_| family)),
+            pools: node_machine
+                .profile
+                .into_iter()
+                .flat_map(NetworkProfile::pools)
+                .collect(),
         };
         *self.positions.entry(key).or_insert_with_key(|key| {
             let [zone, size, os, power] =

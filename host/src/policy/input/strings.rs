@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    model::{Labels, Text},
+    model::{InternedStr, Labels},
     policy::wire,
 };
 
@@ -13,7 +13,7 @@ pub const NONE: wire::Pairs = wire::Pairs {
     count: 0,
 };
 
-/// The borrow keeps every `Text` alive, and so its identity unique.
+/// The borrow keeps every `InternedStr` alive, and so its identity unique.
 pub struct Strings<'a> {
     pub table: wire::Table,
     by_identity: FxHashMap<usize, u32>,
@@ -23,7 +23,7 @@ pub struct Strings<'a> {
 /// A list that is in the table.
 #[derive(Default)]
 pub struct Last<'a> {
-    texts: Vec<&'a Text>,
+    texts: Vec<&'a InternedStr>,
     start: usize,
 }
 
@@ -61,7 +61,7 @@ impl<'a> Strings<'a> {
             .or_insert_with(|| push(&mut self.table, text))
     }
 
-    pub fn text(&mut self, text: &'a Text) -> u32 {
+    pub fn text(&mut self, text: &'a InternedStr) -> u32 {
         *self
             .by_identity
             .entry(text.identity())
@@ -84,7 +84,7 @@ impl<'a> Strings<'a> {
 
     pub fn pairs(
         &mut self,
-        pairs: impl Iterator<Item = (&'a Text, &'a Text)> + Clone,
+        pairs: impl Iterator<Item = (&'a InternedStr, &'a InternedStr)> + Clone,
     ) -> wire::Pairs {
         let keys = self.list(pairs.clone().map(|(key, _)| key), Self::text);
         let values = self.list(pairs.map(|(_, value)| value), Self::text);
@@ -112,7 +112,7 @@ impl<'a> Strings<'a> {
     /// neighbour's, so that only what differs is looked up, and a list that repeats is sent once.
     pub fn list_like(
         &mut self,
-        texts: impl Iterator<Item = &'a Text> + Clone,
+        texts: impl Iterator<Item = &'a InternedStr> + Clone,
         last: &mut Last<'a>,
     ) -> wire::Span {
         if !texts.clone().eq(last.texts.iter().copied()) {

@@ -9,7 +9,7 @@ use super::{
     strings::{NONE, Strings},
 };
 use crate::{
-    model::{Holder, Labels, Machine, ResourceId, Text, Topology, names},
+    model::{InternedStr, Labels, Machine, NetworkProfile, ResourceId, Topology, names},
     policy::wire,
 };
 
@@ -22,12 +22,12 @@ struct VmSet<'a> {
 
 pub fn vm_sets<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Vec<wire::VmSet> {
     let mut sets = FxHashMap::default();
-    for (host, first) in topology
-        .hosts
+    for (node_machine, first) in topology
+        .node_machines
         .iter()
-        .filter_map(|host| Some((host, host.machine?)))
+        .filter_map(|node_machine| Some((node_machine, node_machine.machine?)))
     {
-        let labels = &host.node.metadata.labels;
+        let labels = &node_machine.node.metadata.labels;
         let new = || VmSet {
             first,
             node_count: 0,
@@ -36,8 +36,12 @@ pub fn vm_sets<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Vec<wi
         };
         let set = sets.entry(&first.vm_set).or_insert_with(new);
         set.node_count += 1;
-        set.pools
-            .extend(host.holder.into_iter().flat_map(Holder::pools));
+        set.pools.extend(
+            node_machine
+                .profile
+                .into_iter()
+                .flat_map(NetworkProfile::pools),
+        );
         set.labels.narrow(labels);
     }
     let by_name = sets
@@ -47,20 +51,20 @@ pub fn vm_sets<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Vec<wi
         .collect::<BTreeMap<_, _>>()
         .into_iter()
         .map(|((name, _), set)| {
-            let mut holders: Vec<_> = set
+            let mut profiles: Vec<_> = set
                 .pools
                 .into_iter()
                 .map(|pool| names::base_name(load_balancer_name(pool)))
                 .collect();
-            holders.sort_unstable();
-            holders.dedup();
+            profiles.sort_unstable();
+            profiles.dedup();
             wire::VmSet {
                 name: strings.word(name),
                 kind: strings.word(machine_kind(set.first.kind)),
                 resource_group: strings.word(set.first.id.group()),
                 node_count: set.node_count,
                 labels: strings.pairs(set.labels.iter()),
-                load_balancers: strings.list(holders, Strings::word),
+                load_balancers: strings.list(profiles, Strings::word),
                 extensions: NONE,
             }
         });
@@ -92,7 +96,7 @@ impl<'a> SharedLabels<'a> {
         }
     }
 
-    fn iter(&self) -> impl Iterator<Item = (&'a Text, &'a Text)> + Clone {
+    fn iter(&self) -> impl Iterator<Item = (&'a InternedStr, &'a InternedStr)> + Clone {
         self.positions
             .iter()
             .map(|at| (&self.first.keys()[*at], &self.first.values()[*at]))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{allowances_of, forbidden};
 use crate::{
-    model::{Membership, Placement, Pool, PoolDecision, Target, Text, Topology, Why, names},
+    model::{InternedStr, Membership, Placement, Pool, PoolDecision, Target, Topology, Why, names},
     plan::{Servers, endpoints, running_nodes},
     policy::Link,
 };
@@ -18,7 +18,7 @@ pub fn guard_closures(
     current: &[Option<Target>],
     proposed: &[Option<Placement>],
     answer: &mut BTreeMap<usize, Placement>,
-) -> Option<(usize, Text)> {
+) -> Option<(usize, InternedStr)> {
     let counts = |at: usize, placement: &Placement| {
         current[at].is_some()
             && placement.is_closed()
@@ -58,16 +58,16 @@ pub fn guard_closures(
 pub fn close_unserved(
     topology: &Topology,
     links: &[Link],
-    placements: &BTreeMap<Text, Placement>,
+    placements: &BTreeMap<InternedStr, Placement>,
     decisions: &[PoolDecision],
-) -> BTreeMap<Text, Placement> {
+) -> BTreeMap<InternedStr, Placement> {
     let mut closed = BTreeMap::new();
     if !links.iter().any(|link| link.allow.empty_pool) {
         return closed;
     }
     let running = running_nodes(topology);
     for decision in decisions {
-        let members = decision.wanted_members(topology.hosts.len());
+        let members = decision.wanted_members(topology.node_machines.len());
         let emptied_by = |servers: Servers| {
             let serves = |node: &u32| servers.possibly_include(*node as usize);
             if members.iter().any(serves) {
@@ -75,7 +75,9 @@ pub fn close_unserved(
             }
             // A former member's reason says most.
             let nodes = decision.pool.members.iter().copied();
-            let nodes = nodes.chain(0..topology.hosts.len() as u32).filter(serves);
+            let nodes = nodes
+                .chain(0..topology.node_machines.len() as u32)
+                .filter(serves);
             nodes.map(|node| decision.verdict(node)).find(|verdict| {
                 verdict.membership == Membership::Leave
                     && allowances_of(links, &verdict.why).empty_pool

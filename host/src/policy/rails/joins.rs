@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     model::{
-        Family, Holder, Host, Pool, PoolDecision, PoolType, RULES_PER_NIC, ResourceId, RuleKind,
-        Sku, Topology, names,
+        Family, NetworkProfile, NodeMachine, Pool, PoolDecision, PoolType, RULES_PER_NIC,
+        ResourceId, RuleKind, Sku, Topology, names,
     },
     policy::verdicts::{hold, name_nodes},
 };
@@ -56,8 +56,9 @@ fn slot(internal: bool, family: Family) -> usize {
     }
 }
 
-fn vm_set<'a>(host: &Host<'a>) -> Option<&'a ResourceId> {
-    host.machine
+fn vm_set<'a>(node_machine: &NodeMachine<'a>) -> Option<&'a ResourceId> {
+    node_machine
+        .machine
         .map(|machine| machine.vm_set.as_ref().unwrap_or(&machine.id))
 }
 
@@ -93,15 +94,15 @@ impl<'a> Joins<'a> {
             .max(listed.map_or(0, |listed| listed.nic_members.len()));
         let (mut admitted, mut blocked) = (0, Vec::<(Obstacle, Vec<u32>)>::new());
         for node in joiners {
-            let host = self.topology.hosts[*node as usize];
-            let outcome = match (pool.pool_type, host.holder) {
+            let node_machine = self.topology.node_machines[*node as usize];
+            let outcome = match (pool.pool_type, node_machine.profile) {
                 _ if taken + admitted >= limit => Err(Obstacle::Full(limit)),
-                (PoolType::Ip, _) => host
+                (PoolType::Ip, _) => node_machine
                     .node
                     .internal_ip(pool.family)
                     .map(drop)
                     .ok_or(Obstacle::NoAddress(pool.family)),
-                (PoolType::Nic, Some(holder)) => self.admit(*node as usize, holder, pool),
+                (PoolType::Nic, Some(profile)) => self.admit(*node as usize, profile, pool),
                 // The planner looks for it, and reports a machine that is missing.
                 (PoolType::Nic, None) => continue,
             };
@@ -125,19 +126,29 @@ impl<'a> Joins<'a> {
         }
     }
 
-    fn admit(&mut self, node: usize, holder: &Holder, pool: &Pool) -> Result<(), Obstacle> {
-        let host = self.topology.hosts[node];
-        holder
+    fn admit(
+        &mut self,
+        node: usize,
+        profile: &NetworkProfile,
+        pool: &Pool,
+    ) -> Result<(), Obstacle> {
+        let node_machine = self.topology.node_machines[node];
+        profile
             .config_for(pool.family)
             .ok_or(Obstacle::NoIpConfiguration(pool.family))?;
-        if pool.family == Family::IPv6 && host.scale_set.is_some_and(|set| set.windows_2019) {
+        if pool.family == Family::IPv6 && node_machine.scale_set.is_some_and(|set| set.windows_2019)
+        {
             return Err(Obstacle::Windows2019);
         }
         self.admitted
-            .resize(self.topology.hosts.len(), Admissions::default());
+            .resize(self.topology.node_machines.len(), Admissions::default());
         let (own, own_slot) = (self.learn(&pool.id), slot(pool.internal, pool.family));
         let mut rules = self.known[own].rules;
-        for config in holder.configs.iter().filter(|config| config.on_primary_nic) {
+        for config in profile
+            .configs
+            .iter()
+            .filter(|config| config.on_primary_nic)
+        {
             for held in &config.pools {
                 let other = self.learn(held);
                 let other = &self.known[other];
@@ -155,35 +166,42 @@ impl<'a> Joins<'a> {
             return Err(Obstacle::TooManyRules);
         }
         if pool.sku == Sku::Basic {
-            self.admit_to_basic(&host, pool)?;
+            self.admit_to_basic(&node_machine, pool)?;
         }
         self.known[own].sku = Some(pool.sku);
         self.admitted[node][own_slot] = Some(own);
         Ok(())
     }
 
-    fn admit_to_basic(&mut self, host: &Host<'a>, pool: &Pool) -> Result<(), Obstacle> {
-        if host.scale_set.is_some_and(|set| set.large_or_zonal) {
+    fn admit_to_basic(
+        &mut self,
+        node_machine: &NodeMachine<'a>,
+        pool: &Pool,
+    ) -> Result<(), Obstacle> {
+        if node_machine.scale_set.is_some_and(|set| set.large_or_zonal) {
             return Err(Obstacle::LargeScaleSet);
         }
-        let is_behind = |host: &&Host| {
-            host.holder
+        let is_behind = |node_machine: &&NodeMachine| {
+            node_machine
+                .profile
                 .is_some_and(|h| h.pools().any(|id| id.is_under(&pool.load_balancer)))
         };
         let first = || {
             self.topology
-                .hosts
+                .node_machines
                 .iter()
                 .find(is_behind)
                 .and_then(vm_set)
-                .or(vm_set(host))
+                .or(vm_set(node_machine))
         };
         match *self
             .served
             .entry(pool.load_balancer.clone())
             .or_insert_with(first)
         {
-            Some(served) if Some(served) != vm_set(host) => Err(Obstacle::OtherSet(served.clone())),
+            Some(served) if Some(served) != vm_set(node_machine) => {
+                Err(Obstacle::OtherSet(served.clone()))
+            }
             _ => Ok(()),
         }
     }

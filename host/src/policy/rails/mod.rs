@@ -19,7 +19,9 @@ use super::{
     verdicts::{hold, keep, name_nodes, unchanged, without},
 };
 use crate::{
-    model::{Placement, Pool, PoolChoice, PoolDecision, PoolType, Target, Text, Topology, Why},
+    model::{
+        InternedStr, Placement, Pool, PoolChoice, PoolDecision, PoolType, Target, Topology, Why,
+    },
     plan::{Servers, endpoints, running_nodes},
 };
 
@@ -46,10 +48,10 @@ pub fn guard_members(
     let mut joins = joins::Joins::new(topology);
     let mut running = None;
     for decision in &mut decisions {
-        let wanted = decision.wanted_members(topology.hosts.len());
+        let wanted = decision.wanted_members(topology.node_machines.len());
         joins.guard(decision, &without(&wanted, &decision.pool.members));
         // A member that is set down stops serving just as one that leaves does.
-        let serving = decision.serving_members(topology.hosts.len());
+        let serving = decision.serving_members(topology.node_machines.len());
         let mut leavers = without(
             &without(&decision.pool.members, &decision.pool.down),
             &serving,
@@ -60,7 +62,7 @@ pub fn guard_members(
         }
         let running = running.get_or_insert_with(|| running_nodes(topology));
         let mut successors = without(
-            &decision.members_after(&topology.hosts),
+            &decision.members_after(&topology.node_machines),
             &decision.pool.down,
         );
         successors.retain(|node| serving.binary_search(node).is_ok());
@@ -95,7 +97,7 @@ fn hold_last_members<'s>(
     leavers: &[u32],
     successors: &[u32],
     needed: impl Iterator<Item = Servers<'s>>,
-    local_service: Option<&Text>,
+    local_service: Option<&InternedStr>,
 ) {
     for servers in needed {
         let pool = &decision.pool;
@@ -138,16 +140,18 @@ fn why_empty(topology: &Topology, decision: &PoolDecision) -> Option<String> {
     if !decision.pool.members.is_empty() {
         return None;
     }
-    let wanted = decision.wanted_members(topology.hosts.len());
+    let wanted = decision.wanted_members(topology.node_machines.len());
     let can_join = |at: &u32| {
-        decision.pool.pool_type == PoolType::Ip || topology.hosts[*at as usize].machine.is_some()
+        decision.pool.pool_type == PoolType::Ip
+            || topology.node_machines[*at as usize].machine.is_some()
     };
     if wanted.iter().any(can_join) {
         return None;
     }
     // The default policy keeps a few nodes out of every pool, so another policy's verdict tells more.
     let listed = decision.listed.iter().map(|(node, _)| *node);
-    let unlisted = (0..topology.hosts.len() as u32).zip(listed.clone().map(Some).chain([None]));
+    let unlisted =
+        (0..topology.node_machines.len() as u32).zip(listed.clone().map(Some).chain([None]));
     let unlisted = unlisted
         .filter(|(node, listed)| Some(*node) != *listed)
         .map(|(node, _)| node);
@@ -161,9 +165,9 @@ fn why_empty(topology: &Topology, decision: &PoolDecision) -> Option<String> {
     let example = listed.chain(unlisted.take(1)).min_by_key(rank).unwrap_or(0);
     let (node, verdict) = (
         topology
-            .hosts
+            .node_machines
             .get(example as usize)
-            .map(|host| host.node.name()),
+            .map(|node_machine| node_machine.node.name()),
         decision.verdict(example),
     );
     Some(match (node, &verdict.held) {
@@ -184,7 +188,7 @@ fn why_empty(topology: &Topology, decision: &PoolDecision) -> Option<String> {
 
 /// Nothing joins a named pool that all its Services are leaving: the policy that narrowed it may be gone.
 pub fn rest_abandoned_pools(
-    placements: &BTreeMap<Text, Placement>,
+    placements: &BTreeMap<InternedStr, Placement>,
     decisions: &mut [PoolDecision],
 ) {
     for decision in decisions
@@ -192,7 +196,7 @@ pub fn rest_abandoned_pools(
         .filter(|decision| matches!(decision.pool.choice, PoolChoice::Named(_)))
     {
         let pool = &decision.pool;
-        let leaves = |service: &Text| {
+        let leaves = |service: &InternedStr| {
             placements
                 .get(service)
                 .and_then(Placement::target)
@@ -236,9 +240,12 @@ fn may_have_unread_members(topology: &Topology, pool: &Pool) -> bool {
             listed
                 .nic_members
                 .iter()
-                .any(|id| !azure.holders.contains_key(id))
+                .any(|id| !azure.profiles.contains_key(id))
         })
-        && topology.hosts.iter().any(|host| host.holder.is_none())
+        && topology
+            .node_machines
+            .iter()
+            .any(|node_machine| node_machine.profile.is_none())
 }
 
 /// After a policy has failed to place. It may have refused or closed any of its Services, so none gains anything.
@@ -260,7 +267,7 @@ pub fn freeze(
     topology: &Topology,
     scope: &Scope,
     current: &[Option<Target>],
-    placements: &mut BTreeMap<Text, Placement>,
+    placements: &mut BTreeMap<InternedStr, Placement>,
     decisions: Vec<PoolDecision>,
     why: &Why,
 ) -> Vec<PoolDecision> {

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::why_empty;
 use crate::model::{
-    POOLS, Placement, PoolChoice, PoolDecision, ResourceId, Service, Sku, Target, Text, Topology,
-    Why, names,
+    InternedStr, POOLS, Placement, PoolChoice, PoolDecision, ResourceId, Service, Sku, Target,
+    Topology, Why, names,
 };
 
 /// Refuses what a load balancer's SKU rules out. Azure's limits are counted by the planner, which knows which Services
 /// can be made.
-pub fn guard_placements(topology: &Topology, placements: &mut BTreeMap<Text, Placement>) {
+pub fn guard_placements(topology: &Topology, placements: &mut BTreeMap<InternedStr, Placement>) {
     for service in &topology.services {
         if let Some(placement) = placements.get_mut(&service.key)
             && let Placement::Placed(target, why) = placement
@@ -45,15 +45,15 @@ fn objection(topology: &Topology, service: &Service, target: &Target) -> Option<
 pub fn hold_moves_to_empty_pools(
     topology: &Topology,
     current: &[Option<Target>],
-    default_policy: Option<&Text>,
-    placements: &mut BTreeMap<Text, Placement>,
+    default_policy: Option<&InternedStr>,
+    placements: &mut BTreeMap<InternedStr, Placement>,
     decisions: &mut Vec<PoolDecision>,
 ) {
     let settings = &topology.snapshot.settings;
     let position = |decisions: &[PoolDecision], id: &ResourceId| {
         decisions.binary_search_by(|one| one.pool.id.cmp(id)).ok()
     };
-    let is_moving = |service: &Text, from: &ResourceId| {
+    let is_moving = |service: &InternedStr, from: &ResourceId| {
         let target = placements.get(service).and_then(Placement::target);
         target.is_some_and(|target| {
             !target

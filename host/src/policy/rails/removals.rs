@@ -2,7 +2,7 @@
 
 use super::{allowances_of, forbidden};
 use crate::{
-    model::{Egress, PoolChoice, PoolDecision, Text, Topology},
+    model::{Egress, InternedStr, PoolChoice, PoolDecision, Topology},
     policy::{
         Link,
         verdicts::{hold, name_nodes, without},
@@ -19,17 +19,17 @@ pub struct Removals<'a> {
 
 impl<'a> Removals<'a> {
     pub fn new(topology: &'a Topology<'a>, links: &'a [Link], default: &[PoolDecision]) -> Self {
-        let hosts = &topology.hosts;
+        let node_machines = &topology.node_machines;
         let baselines = default.iter().map(|decision| {
             let is_shared = decision.pool.choice == PoolChoice::Shared;
             let admitted = if is_shared {
-                decision.wanted_members(hosts.len())
+                decision.wanted_members(node_machines.len())
             } else {
                 Vec::new()
             };
             admitted
                 .into_iter()
-                .filter(|node| hosts[*node as usize].node.is_ready())
+                .filter(|node| node_machines[*node as usize].node.is_ready())
                 .collect()
         });
         Self {
@@ -47,9 +47,12 @@ impl<'a> Removals<'a> {
         at: usize,
         before: &PoolDecision,
         after: &mut PoolDecision,
-    ) -> Option<Text> {
-        let (pool, baseline, nodes) =
-            (&before.pool, &self.baselines[at], self.topology.hosts.len());
+    ) -> Option<InternedStr> {
+        let (pool, baseline, nodes) = (
+            &before.pool,
+            &self.baselines[at],
+            self.topology.node_machines.len(),
+        );
         if !pool.outbound && baseline.is_empty() {
             return None;
         }
@@ -60,9 +63,12 @@ impl<'a> Removals<'a> {
         };
         let stopped = without(&members_lost(PoolDecision::serving_members), &pool.down);
         let mut cut_off = members_lost(PoolDecision::wanted_members);
-        let hosts = &self.topology.hosts;
+        let node_machines = &self.topology.node_machines;
         cut_off.retain(|node| {
-            !link.allow.cut_egress && self.egress.is_given_by(pool, &hosts[*node as usize])
+            !link.allow.cut_egress
+                && self
+                    .egress
+                    .is_given_by(pool, &node_machines[*node as usize])
         });
         let mut holds = Vec::new();
         if !stopped.is_empty() && !link.allow.exclude_majority && self.is_majority_out(at, after) {
@@ -92,7 +98,7 @@ impl<'a> Removals<'a> {
     /// All policies without the allowance count together, so that several cannot do what one may not.
     fn is_majority_out(&self, at: usize, decision: &PoolDecision) -> bool {
         let baseline = &self.baselines[at];
-        let serving = decision.serving_members(self.topology.hosts.len());
+        let serving = decision.serving_members(self.topology.node_machines.len());
         let mut kept_out = without(baseline, &serving);
         kept_out.retain(|node| {
             !allowances_of(self.links, &decision.verdict(*node).why).exclude_majority

@@ -5,7 +5,7 @@ use super::{
     fleet::{Fleet, SHARED},
 };
 use crate::{
-    model::{Membership, Text, Topology},
+    model::{InternedStr, Membership, Topology},
     plan::past_limits,
     policy::{Chain, Link, Mode, PolicyFlags},
 };
@@ -24,7 +24,7 @@ fn a_monitored_policy_reports_what_it_would_do_and_does_nothing() {
     assert_eq!(outcome.reports[0].effects, []);
     assert_eq!(
         outcome.reports[1].effects[0].leaves,
-        [Text::from("node-0001")]
+        [InternedStr::from("node-0001")]
     );
     assert!(outcome.reports[1].fuel > 0 && outcome.reports[1].memory > 0);
 }

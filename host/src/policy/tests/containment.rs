@@ -132,7 +132,7 @@ fn an_earlier_answer_holds_for_the_objects_that_have_not_changed() {
         ["default/web"]
     );
     let members = now.members(&outcome, SHARED).into_iter();
-    let names = members.map(|at| topology.hosts[at as usize].node.name().as_str());
+    let names = members.map(|at| topology.node_machines[at as usize].node.name().as_str());
     assert_eq!(
         Vec::from_iter(names),
         ["node-0001", "node-0003", "node-0005"]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use arm_simulator::{Fleet, Machines, json::merge};
 use poolkeeper::{
-    model::{Labels, Snapshot, Text},
+    model::{InternedStr, Labels, Snapshot},
     policy::{Chain, Link, Program},
 };
 use serde_json::{Value, json};
@@ -129,7 +129,7 @@ impl Shape {
 pub fn label_groups(snapshot: &mut Snapshot, groups: usize) {
     for (number, node) in snapshot.cluster.nodes.values_mut().enumerate() {
         let labels: &mut Labels = &mut Arc::make_mut(node).metadata.labels;
-        let group = Text::from(format!("g{}", number % groups));
+        let group = InternedStr::from(format!("g{}", number % groups));
         *labels = labels.with([(GROUP_LABEL.into(), group)]);
     }
 }

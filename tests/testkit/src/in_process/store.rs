@@ -9,7 +9,7 @@ use arm_simulator::{
 use poolkeeper::{
     azure::inventory::Clock,
     cluster::{Event, Observed, WriteError},
-    model::{Cluster, ClusterChange, ClusterEdit, Node, Service, Subject, Text},
+    model::{Cluster, ClusterChange, ClusterEdit, InternedStr, Node, Service, Subject},
 };
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
@@ -43,7 +43,7 @@ pub struct Store {
     last_node_port: u16,
 }
 
-pub(super) fn key(service: &str) -> Text {
+pub(super) fn key(service: &str) -> InternedStr {
     let (namespace, name) = split(service);
     format!("{namespace}/{name}").into()
 }
@@ -286,7 +286,7 @@ impl Store {
         self.report(Watch::Endpoints, self.endpoints_of(&service));
     }
 
-    fn endpoints_of(&self, service: &Text) -> Observed {
+    fn endpoints_of(&self, service: &InternedStr) -> Observed {
         let unready = self.cluster.unready_endpoint_nodes(service);
         let nodes = self.cluster.endpoint_nodes(service).into_iter();
         let nodes = nodes
@@ -331,7 +331,7 @@ impl Store {
         }
     }
 
-    fn takes_a_held_range(&self, name: &Text, edit: &ClusterEdit) -> bool {
+    fn takes_a_held_range(&self, name: &InternedStr, edit: &ClusterEdit) -> bool {
         let ClusterEdit::SetPodRanges(ranges) = edit else {
             return false;
         };

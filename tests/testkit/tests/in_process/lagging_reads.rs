@@ -151,6 +151,6 @@ async fn a_pool_edit_is_no_read_of_the_machines_power_state() {
     let instance = before.azure.machines.keys().next().unwrap();
     let read = Read::Get(instance.clone());
     let after = rig.snapshot().await.azure;
-    assert_eq!(after.holders[instance].pools().count(), 1);
+    assert_eq!(after.profiles[instance].pools().count(), 1);
     assert_eq!(after.answered(&read), before.azure.answered(&read));
 }

@@ -2,7 +2,8 @@
 
 use poolkeeper::{
     cluster::{self, Connection, Event, Observed, Sink, WriteError, Writer},
-    model::{Cluster, ClusterChange, ClusterEdit, Fence, Settings, Subject},
+    fence::Fence,
+    model::{Cluster, ClusterChange, ClusterEdit, Settings, Subject},
 };
 use testkit::prelude::*;
 

@@ -11,7 +11,7 @@ use crate::{
         closest,
         manifests::{check_keys, convert, remove_nulls},
     },
-    model::{ArmJson, Node, Snapshot, Taint, Text, names},
+    model::{ArmJson, InternedStr, Node, Snapshot, Taint, names},
 };
 
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
@@ -61,7 +61,7 @@ pub fn apply(snapshot: &mut Snapshot, object: &Value) -> Result<Applied> {
 pub fn cordon(snapshot: &mut Snapshot, name: &str) -> Result<()> {
     let nodes = &snapshot.cluster.nodes;
     let Some(old) = nodes.get(name) else {
-        match closest(name, nodes.keys().map(Text::as_str)) {
+        match closest(name, nodes.keys().map(InternedStr::as_str)) {
             Some(meant) => bail!("there is no node {name}; did you mean {meant}?"),
             None => bail!("there is no node {name}"),
         }

@@ -16,7 +16,7 @@ use crate::{
     },
     controller::policies::{fetch_once, unloaded},
     input::manifests::{convert, remove_nulls},
-    model::{ArmJson, Text},
+    model::{ArmJson, InternedStr},
     policy::{Chain, Link, Program},
     snapshot_file::SavedLink,
 };
@@ -65,7 +65,7 @@ impl Policies {
     ) -> Result<Chain> {
         let mut links = chain.links().to_vec();
         for name in without {
-            let names: Vec<&Text> = chain.links().iter().map(|link| &link.name).collect();
+            let names: Vec<&InternedStr> = chain.links().iter().map(|link| &link.name).collect();
             ensure!(
                 names.iter().any(|known| known.as_str() == name),
                 "--without: there is no policy {name}; the chain has: {}",

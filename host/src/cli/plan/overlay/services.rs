@@ -11,7 +11,7 @@ use crate::{
     cli::page::some_of,
     input::manifests::{check_keys, convert},
     model::{
-        ArmJson, Cluster, Family, Service, Snapshot, Text, names,
+        ArmJson, Cluster, Family, InternedStr, Service, Snapshot, names,
         service::{ServiceManifest, ServiceSpec},
     },
 };
@@ -217,7 +217,7 @@ fn dropped_annotations(key: &str, old: &ServiceManifest, new: &ServiceManifest) 
     let steers = |name: &str| {
         name.starts_with("service.beta.kubernetes.io/") || name.starts_with("poolkeeper.io/")
     };
-    let dropped: Vec<&Text> = (old.metadata.annotations.keys().iter())
+    let dropped: Vec<&InternedStr> = (old.metadata.annotations.keys().iter())
         .filter(|name| steers(name) && new.metadata.annotations.get(name).is_none())
         .collect();
     (!dropped.is_empty()).then(|| {

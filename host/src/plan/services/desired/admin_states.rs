@@ -26,7 +26,9 @@ pub(super) fn serving(
 ) -> FxHashMap<ResourceId, MemberSet> {
     let mut serving = FxHashMap::default();
     for (id, decided) in &decision.pools {
-        let nodes = decided.serving_members(topology.hosts.len()).into_iter();
+        let nodes = decided
+            .serving_members(topology.node_machines.len())
+            .into_iter();
         serving.insert(id.clone(), nodes.map(|node| node as usize).collect());
     }
     serving
@@ -72,7 +74,8 @@ fn wanted(world: &World, pool: &DesiredPool) -> Vec<DesiredAdminState> {
     for node in nodes {
         let choice = decided.verdict(node).admin_state;
         let node = node as usize;
-        let Some(member) = listed.member_for(&world.topology.hosts[node], decided.pool.family)
+        let Some(member) =
+            listed.member_for(&world.topology.node_machines[node], decided.pool.family)
         else {
             continue;
         };

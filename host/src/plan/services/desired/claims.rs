@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 use super::{DesiredFrontend, DesiredService, fix};
 use crate::{
     model::{
-        Family, FrontendAddress, ResourceId, Rule, RuleKind, RuleSpec, Service, Text, lower, names,
+        Family, FrontendAddress, InternedStr, ResourceId, Rule, RuleKind, RuleSpec, Service, lower,
+        names,
     },
     plan::services::{
         observe::{AddressKey, Flow, FrontendUsage, Ownership, World},
@@ -16,14 +17,14 @@ use crate::{
 #[derive(Default)]
 pub struct Claims {
     /// By load balancer and frontend name.
-    frontends: FxHashMap<(ResourceId, Text), FrontendClaim>,
+    frontends: FxHashMap<(ResourceId, InternedStr), FrontendClaim>,
     addresses: FxHashMap<AddressKey, (ResourceId, String)>,
 }
 
 struct FrontendClaim {
     address: Option<AddressKey>,
     /// Protocol, port and Service.
-    ports: Vec<(&'static str, u16, Text)>,
+    ports: Vec<(&'static str, u16, InternedStr)>,
 }
 
 impl Claims {
@@ -64,7 +65,7 @@ impl Claims {
         current: Option<&FrontendUsage>,
     ) -> Result<String, Wait> {
         let (id, key) = (&desired.load_balancer, AddressKey::wanted(address));
-        let claim = |name: &Text| self.frontends.get(&(id.clone(), name.clone()));
+        let claim = |name: &InternedStr| self.frontends.get(&(id.clone(), name.clone()));
         if let Some(usage) = current {
             if claim(&usage.frontend.name).is_some_and(|claim| claim.address != key) {
                 return Err(Wait::Needs("another Service to give up the address".into()));
@@ -229,7 +230,7 @@ pub fn check_will_be_vacated(
     service: &Service,
     usage: &FrontendUsage,
 ) -> Result<(), Wait> {
-    let goes = |owner: &Option<Text>| {
+    let goes = |owner: &Option<InternedStr>| {
         owner.as_ref() == Some(&service.prefix) || world.owners.of(owner.as_ref()).is_departing()
     };
     if goes(&usage.frontend.owner) && usage.rules.iter().all(|rule| goes(&rule.owner)) {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{fix, members};
 use crate::{
     model::{
-        Decision, POOLS, PoolType, RULES_PER_NIC, ResourceId, RuleKind, Service, Sku, Text,
+        Decision, InternedStr, POOLS, PoolType, RULES_PER_NIC, ResourceId, RuleKind, Service, Sku,
         Topology,
     },
     plan::services::{
@@ -189,13 +189,14 @@ impl<'w, 'a> Limits<'w, 'a> {
 
     fn nics(&self) -> &BTreeSet<BTreeSet<&'w ResourceId>> {
         self.nics.get_or_init(|| {
-            let hosts = &self.world.topology.hosts;
-            let mut pools_of: Vec<Vec<&ResourceId>> = hosts
+            let node_machines = &self.world.topology.node_machines;
+            let mut pools_of: Vec<Vec<&ResourceId>> = node_machines
                 .iter()
-                .map(|host| {
-                    host.holder
+                .map(|node_machine| {
+                    node_machine
+                        .profile
                         .iter()
-                        .flat_map(|holder| holder.pools())
+                        .flat_map(|profile| profile.pools())
                         .collect()
                 })
                 .collect();
@@ -218,7 +219,7 @@ impl<'w, 'a> Limits<'w, 'a> {
 }
 
 /// The placed Services that would not fit if each could be made, with the reason. For callers that make no plan.
-pub fn past_limits(topology: &Topology, decision: &Decision) -> Vec<(Text, String)> {
+pub fn past_limits(topology: &Topology, decision: &Decision) -> Vec<(InternedStr, String)> {
     let (world, members) = (
         World::observe(topology),
         members::wanted(topology, decision),

@@ -7,8 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Desired, Fate, Findings, KEPT, Readiness, was_refused};
 use crate::{
     model::{
-        ArmJson, BackendPool, Frontend, LoadBalancer, PROBES, PoolChoice, ResourceId, Rule,
-        Service, Subject, Text, lower, names,
+        ArmJson, BackendPool, Frontend, InternedStr, LoadBalancer, PROBES, PoolChoice, ResourceId,
+        Rule, Service, Subject, lower, names,
     },
     plan::{
         services::observe::{FrontendUsage, Ownership, RemainingMembers, World},
@@ -24,7 +24,7 @@ pub struct DesiredLoadBalancer<'a> {
     pub unused_frontends: Vec<(&'a Frontend, Subject)>,
     pub unused_pools: Vec<UnusedPool<'a>>,
     /// By name in lower case.
-    pub unused_probes: Vec<(Text, Option<Subject>)>,
+    pub unused_probes: Vec<(InternedStr, Option<Subject>)>,
     /// The resource groups, other than the configured one, that hold its private link services.
     pub link_groups: BTreeSet<String>,
 }
@@ -46,7 +46,7 @@ pub struct UnusedPool<'a> {
 struct Wanted<'d> {
     load_balancers: FxHashSet<&'d ResourceId>,
     pools: FxHashSet<&'d ResourceId>,
-    frontends: FxHashSet<(&'d ResourceId, Text)>,
+    frontends: FxHashSet<(&'d ResourceId, InternedStr)>,
 }
 
 impl<'a> Desired<'a> {
@@ -76,7 +76,7 @@ impl<'a> Desired<'a> {
                     .extend(desired.frontends.iter().map(|frontend| &frontend.pool));
             }
         }
-        let mut going = FxHashMap::<&ResourceId, FxHashSet<&Text>>::default();
+        let mut going = FxHashMap::<&ResourceId, FxHashSet<&InternedStr>>::default();
         for flow in &world.traffic.flows {
             let is_ready = || {
                 self.service(&flow.owner)
@@ -104,7 +104,7 @@ impl<'a> Desired<'a> {
                     unused_frontends.extend(unused_frontend(world, usage, stays, findings));
                 }
             }
-            let in_use: FxHashSet<&Text> = present
+            let in_use: FxHashSet<&InternedStr> = present
                 .rules
                 .iter()
                 .filter(|rule| stays(rule))
@@ -153,7 +153,12 @@ impl<'a> Desired<'a> {
     }
 
     /// Whether the Service with this prefix gives up what it has on the load balancer and does not want again.
-    fn lets_go(&self, world: &World, prefix: Option<&Text>, load_balancer: &LoadBalancer) -> bool {
+    fn lets_go(
+        &self,
+        world: &World,
+        prefix: Option<&InternedStr>,
+        load_balancer: &LoadBalancer,
+    ) -> bool {
         match world.owners.of(prefix) {
             Ownership::Leaving(_) | Ownership::Abandoned => true,
             Ownership::Served(owner) => self.service(&owner.prefix).is_some_and(|desired| {
@@ -172,7 +177,7 @@ impl<'a> Desired<'a> {
         load_balancer: &LoadBalancer,
         stays: impl Fn(&Rule) -> bool,
         losing_frontend: Option<&Subject>,
-    ) -> Vec<(Text, Option<Subject>)> {
+    ) -> Vec<(InternedStr, Option<Subject>)> {
         let is_rewritten =
             |rule: &Rule| !stays(rule) || self.lets_go(world, rule.owner.as_ref(), load_balancer);
         let kept = load_balancer
@@ -322,7 +327,7 @@ fn unused_pool<'a>(
         unused.addresses = pool.ip_members.iter().copied().filter(is_ours).collect();
     }
     // Azure removes no pool that a model names.
-    let holders = &mut unused.remaining_members.holders;
+    let holders = &mut unused.remaining_members.profiles;
     unused.is_removed &= holders
         .extract_if(.., |holder| world.is_rolling_model(&holder.id))
         .count()
@@ -350,7 +355,7 @@ fn must_stay(world: &World, load_balancer: &LoadBalancer) -> bool {
             || world
                 .snapshot
                 .azure
-                .holders
+                .profiles
                 .values()
                 .any(|holder| holder.is_in(&pool.id))
     };
@@ -359,7 +364,7 @@ fn must_stay(world: &World, load_balancer: &LoadBalancer) -> bool {
         .scale_sets
         .keys()
         .filter(|set| world.is_rolling_model(set))
-        .filter_map(|set| azure.holders.get(set));
+        .filter_map(|set| azure.profiles.get(set));
     world.settings.is_preconfigured(load_balancer.is_internal())
         || rolling
             .flat_map(|model| model.pools())

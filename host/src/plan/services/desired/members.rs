@@ -61,7 +61,7 @@ pub enum PoolForm<'a> {
 pub(super) fn wanted(topology: &Topology, decision: &Decision) -> FxHashMap<ResourceId, MemberSet> {
     let members = |decided: &PoolDecision| {
         decided
-            .wanted_members(topology.hosts.len())
+            .wanted_members(topology.node_machines.len())
             .into_iter()
             .map(|node| node as usize)
             .collect()
@@ -238,9 +238,9 @@ fn form_of<'a>(
         world
             .snapshot
             .azure
-            .holders
+            .profiles
             .values()
-            .any(|holder| holder.is_in(&listed.id))
+            .any(|profile| profile.is_in(&listed.id))
     };
     if pool.choice == PoolChoice::PerService || (listed.nic_members.is_empty() && !names_it()) {
         return Some(PoolForm::Ip);
@@ -256,9 +256,9 @@ fn form_of<'a>(
     let remaining_members = world.remaining_members(load_balancer.id(), listed);
     if !has_addresses
         && remaining_members
-            .holders
+            .profiles
             .iter()
-            .any(|holder| world.is_rolling_model(&holder.id))
+            .any(|profile| world.is_rolling_model(&profile.id))
     {
         warn(
             "the model of a scale set with a rolling upgrade policy names it; pass --allow-rolling-upgrades",
@@ -283,13 +283,13 @@ fn can_refill(world: &World, decided: &PoolDecision) -> bool {
         .running
         .sure
         .ones()
-        .filter_map(|node| Some((node, world.topology.hosts.get(node)?)));
-    nodes.any(|(node, host)| {
+        .filter_map(|node| Some((node, world.topology.node_machines.get(node)?)));
+    nodes.any(|(node, node_machine)| {
         let fits = match pool.pool_type {
-            PoolType::Nic => host
-                .holder
-                .is_some_and(|holder| holder.config_for(pool.family).is_some()),
-            PoolType::Ip => host.node.internal_ip(pool.family).is_some(),
+            PoolType::Nic => node_machine
+                .profile
+                .is_some_and(|profile| profile.config_for(pool.family).is_some()),
+            PoolType::Ip => node_machine.node.internal_ip(pool.family).is_some(),
         };
         fits && !world.is_unread(node)
             && decided.verdict(node as u32).membership == Membership::Join

@@ -39,7 +39,7 @@ use super::{
 };
 use crate::{
     model::{
-        Decision, Intent, Notice, Placement, ResourceId, Service, StepKey, Subject, Text,
+        Decision, Intent, InternedStr, Notice, Placement, ResourceId, Service, StepKey, Subject,
         service::PAUSED_ANNOTATION,
     },
     plan::fact::Doubt,
@@ -52,11 +52,11 @@ const KEPT: &str = "ResourceKept";
 pub struct Desired<'a> {
     /// The Services whose manifests can be met, oldest first.
     pub services: Vec<DesiredService<'a>>,
-    by_prefix: FxHashMap<Text, usize>,
+    by_prefix: FxHashMap<InternedStr, usize>,
     /// The prefixes of the Services that a policy has closed.
-    closed: FxHashSet<Text>,
+    closed: FxHashSet<InternedStr>,
     /// By the prefix of each Service that is refused or paused, the names of the rules for ports that it has given up.
-    dropped: FxHashMap<Text, FxHashSet<Text>>,
+    dropped: FxHashMap<InternedStr, FxHashSet<InternedStr>>,
     pub security: DesiredSecurity,
     /// One for each load balancer that exists.
     pub load_balancers: BTreeMap<ResourceId, DesiredLoadBalancer<'a>>,
@@ -194,7 +194,7 @@ fn is_attached(world: &World, service: &Service) -> bool {
 }
 
 /// The keys of the Services whose additions Azure has refused.
-fn refused_services<'a>(world: &World<'a>) -> std::collections::BTreeSet<&'a Text> {
+fn refused_services<'a>(world: &World<'a>) -> std::collections::BTreeSet<&'a InternedStr> {
     let steps = world
         .snapshot
         .activity

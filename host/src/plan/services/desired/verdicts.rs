@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Findings;
 use crate::{
-    model::{ANY, Decision, Placement, Subject, Text, Topology},
+    model::{ANY, Decision, InternedStr, Placement, Subject, Topology},
     plan::services::observe::World,
 };
 
@@ -13,7 +13,7 @@ const POLICY_WARNING: &str = "PolicyWarning";
 const MOST_NODES: usize = 20;
 
 /// The prefixes of the Services that are closed.
-pub(super) fn closed(topology: &Topology, decision: &Decision) -> FxHashSet<Text> {
+pub(super) fn closed(topology: &Topology, decision: &Decision) -> FxHashSet<InternedStr> {
     let services = topology.services.iter();
     let closed = services.filter(|service| {
         let placement = decision.placements.get(&service.key);
@@ -27,7 +27,7 @@ pub(super) fn closed(topology: &Topology, decision: &Decision) -> FxHashSet<Text
 pub(super) fn dropped_rules(
     world: &World,
     decision: &Decision,
-) -> FxHashMap<Text, FxHashSet<Text>> {
+) -> FxHashMap<InternedStr, FxHashSet<InternedStr>> {
     let mut by_prefix = FxHashMap::default();
     for service in &world.topology.services {
         let placement = decision.placements.get(&service.key);

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::upkeep;
 use crate::{
     model::{
-        ArmJson, Edit, Intent, PROBES, ProbeSpec, RULES, ResourceId, RuleSpec, Text, lower, names,
+        ArmJson, Edit, Intent, InternedStr, PROBES, ProbeSpec, RULES, ResourceId, RuleSpec, lower,
+        names,
     },
     plan::{
         services::{
@@ -24,7 +25,7 @@ use crate::{
 type Present<'a> = FxHashMap<(&'static str, String), &'a Value>;
 
 pub fn rule_steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
-    let mut withdrawals = BTreeMap::<(&ResourceId, &Text), Step>::new();
+    let mut withdrawals = BTreeMap::<(&ResourceId, &InternedStr), Step>::new();
     for flow in world
         .traffic
         .flows
@@ -209,7 +210,7 @@ fn service_steps(
     steps.push(rules_step(&mut service.rules()));
 }
 
-fn remove_rule(step: &mut Step, name: &Text) {
+fn remove_rule(step: &mut Step, name: &InternedStr) {
     step.push(
         Edit::RemoveRule(name.clone()),
         format!("remove rule {name}"),

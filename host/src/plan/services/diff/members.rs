@@ -6,8 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     model::{
-        Edit, Family, Holder, Host, Intent, Kind, Membership, Movement, PoolDecision, PoolEdit,
-        Provisioning, ResourceId, Why,
+        Edit, Family, Intent, Kind, Membership, Movement, NetworkProfile, NodeMachine,
+        PoolDecision, PoolEdit, Provisioning, ResourceId, Why,
     },
     plan::services::{
         desired::{Desired, DesiredPool, PoolForm},
@@ -27,8 +27,9 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
         .any(|pool| matches!(pool.form, PoolForm::Nic))
     {
         let mut unsorted = FxHashMap::<&ResourceId, Vec<usize>>::default();
-        for (node, host) in world.topology.hosts.iter().enumerate() {
-            host.scale_set
+        for (node, node_machine) in world.topology.node_machines.iter().enumerate() {
+            node_machine
+                .scale_set
                 .into_iter()
                 .for_each(|set| unsorted.entry(&set.id).or_default().push(node));
         }
@@ -106,7 +107,7 @@ fn nic_steps(
     sets: &NodesBySet,
     steps: &mut Vec<Step>,
 ) {
-    let (pool, hosts) = (&decided.pool, &world.topology.hosts);
+    let (pool, node_machines) = (&decided.pool, &world.topology.node_machines);
     let join = || {
         Edit::Pools(PoolEdit::Join {
             pool: pool.id.clone(),
@@ -115,7 +116,7 @@ fn nic_steps(
     };
     let mut model_leaves = Vec::new();
     for (id, nodes) in sets {
-        let Some(model) = world.snapshot.azure.holders.get(*id) else {
+        let Some(model) = world.snapshot.azure.profiles.get(*id) else {
             continue;
         };
         let voter = |membership| {
@@ -124,10 +125,10 @@ fn nic_steps(
                 .find(|node| decided.verdict(**node as u32).membership == membership)
         };
         // All joins of a model are one step. If one landed alone, Azure could take the instances out of the other pools.
-        let step = |intent| Step::new(Some(hosts[nodes[0]].node.subject()), intent, id);
+        let step = |intent| Step::new(Some(node_machines[nodes[0]].node.subject()), intent, id);
         let has_family = model.config_for(pool.family).is_some()
             && !(pool.family == Family::IPv6
-                && hosts[nodes[0]]
+                && node_machines[nodes[0]]
                     .scale_set
                     .is_some_and(|set| set.windows_2019));
         match (
@@ -157,17 +158,17 @@ fn nic_steps(
         }
     }
     for node in wanted.ones() {
-        let Some(holder) = hosts[node].holder else {
+        let Some(profile) = node_machines[node].profile else {
             continue;
         };
         let can_join = || {
-            holder.config_for(pool.family).is_some()
-                && holder.provisioning != Provisioning::Deleting
+            profile.config_for(pool.family).is_some()
+                && profile.provisioning != Provisioning::Deleting
         };
-        if !holder.is_in(&pool.id) && can_join() {
+        if !profile.is_in(&pool.id) && can_join() {
             steps.push(movement(
-                &hosts[node],
-                &holder.id,
+                &node_machines[node],
+                &profile.id,
                 Movement::Joins,
                 join(),
                 &pool.id,
@@ -180,14 +181,14 @@ fn nic_steps(
         .iter()
         .filter(|node| !wanted.contains(**node as usize))
     {
-        let host = &hosts[*node as usize];
-        if let Some(holder) = host
-            .holder
-            .filter(|holder| holder.provisioning != Provisioning::Deleting)
+        let node_machine = &node_machines[*node as usize];
+        if let Some(profile) = node_machine
+            .profile
+            .filter(|profile| profile.provisioning != Provisioning::Deleting)
         {
             steps.push(movement(
-                host,
-                &holder.id,
+                node_machine,
+                &profile.id,
                 Movement::Leaves,
                 leave(&pool.id),
                 &pool.id,
@@ -196,17 +197,21 @@ fn nic_steps(
         }
     }
     // A machine without its way to the internet might never register again.
-    for (host, _) in world.topology.departed.iter().filter(|_| !pool.outbound) {
-        let is_left_over = |holder: &&Holder| {
-            holder.is_in(&pool.id)
-                && !world.is_node(&holder.id)
-                && holder.provisioning != Provisioning::Deleting
+    for (node_machine, _) in world.topology.departed.iter().filter(|_| !pool.outbound) {
+        let is_left_over = |profile: &&NetworkProfile| {
+            profile.is_in(&pool.id)
+                && !world.is_node(&profile.id)
+                && profile.provisioning != Provisioning::Deleting
         };
-        if let Some(holder) = host.holder.filter(is_left_over) {
+        if let Some(profile) = node_machine.profile.filter(is_left_over) {
             let reason = format!("leaves {}: its Node was deleted", pool.id.describe());
             steps.push(
-                Step::new(Some(host.node.subject()), Intent::Remove, &holder.id)
-                    .with(leave(&pool.id), reason),
+                Step::new(
+                    Some(node_machine.node.subject()),
+                    Intent::Remove,
+                    &profile.id,
+                )
+                .with(leave(&pool.id), reason),
             );
         }
     }
@@ -214,10 +219,10 @@ fn nic_steps(
 }
 
 fn address_steps(world: &World, desired: &DesiredPool, wanted: &MemberSet, steps: &mut Vec<Step>) {
-    let (decided, pool, hosts) = (
+    let (decided, pool, node_machines) = (
         desired.decided,
         &desired.decided.pool,
-        &world.topology.hosts,
+        &world.topology.node_machines,
     );
     let present: FxHashSet<IpAddr> = desired.listed.ip_members.iter().copied().collect();
     let mut kept = FxHashSet::default();
@@ -235,11 +240,11 @@ fn address_steps(world: &World, desired: &DesiredPool, wanted: &MemberSet, steps
         if kept.insert(address) && !present.contains(&address) {
             let edit = Edit::AddAddress {
                 pool: pool.id.clone(),
-                node: hosts[node].node.name().clone(),
+                node: node_machines[node].node.name().clone(),
                 address,
             };
             steps.push(movement(
-                &hosts[node],
+                &node_machines[node],
                 &pool.id,
                 Movement::Joins,
                 edit,
@@ -259,13 +264,13 @@ fn address_steps(world: &World, desired: &DesiredPool, wanted: &MemberSet, steps
             .backends_at(*address)
             .iter()
             .copied()
-            .filter(|node| *node < hosts.len());
+            .filter(|node| *node < node_machines.len());
         let edit = remove_address(&pool.id, *address);
         match nodes.next() {
             Some(node) if world.is_unread(node) => {}
             Some(node) if !wanted.contains(node) => {
                 steps.push(movement(
-                    &hosts[node],
+                    &node_machines[node],
                     &pool.id,
                     Movement::Leaves,
                     edit,
@@ -307,7 +312,7 @@ fn admin_state_steps(world: &World, pool: &DesiredPool, is_down: bool, steps: &m
             member: wanted.member.clone(),
             is_down,
         };
-        let subject = world.topology.hosts[wanted.node].node.subject();
+        let subject = world.topology.node_machines[wanted.node].node.subject();
         steps.push(Step::new(Some(subject), intent, id).with(edit, reason));
     }
 }
@@ -320,9 +325,11 @@ fn emptying_steps(
     why: &str,
 ) -> Vec<Step> {
     let mut steps = Vec::new();
-    for holder in &remaining_members.holders {
-        let subject = world.host_of(&holder.id).map(|host| host.node.subject());
-        let step = Step::new(subject, Intent::Remove, &holder.id)
+    for profile in &remaining_members.profiles {
+        let subject = world
+            .host_of(&profile.id)
+            .map(|node_machine| node_machine.node.subject());
+        let step = Step::new(subject, Intent::Remove, &profile.id)
             .with(leave(pool), format!("leaves {}: {why}", pool.describe()));
         steps.push(if step.key.owner.is_some() {
             step.moving(Movement::Leaves)
@@ -335,7 +342,7 @@ fn emptying_steps(
 }
 
 fn movement(
-    host: &Host,
+    node_machine: &NodeMachine,
     resource: &ResourceId,
     movement: Movement,
     edit: Edit,
@@ -352,7 +359,7 @@ fn movement(
         why.policy,
         why.reason
     );
-    Step::new(Some(host.node.subject()), intent, resource)
+    Step::new(Some(node_machine.node.subject()), intent, resource)
         .with(edit, reason)
         .moving(movement)
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::upkeep;
 use crate::{
-    model::{Edit, Filter, INTERNET, Intent, ResourceId, StepKey, Text},
+    model::{Edit, Filter, INTERNET, Intent, InternedStr, ResourceId, StepKey},
     plan::services::{
         desired::{Desired, Fate, Ports, Terms, allow_filters, ports_of},
         observe::{Admission, Claim, Flow, World},
@@ -40,7 +40,7 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
     else {
         return;
     };
-    let mut by_owner = BTreeMap::<Option<Text>, Changes>::new();
+    let mut by_owner = BTreeMap::<Option<InternedStr>, Changes>::new();
     find_missing(world, desired, &mut by_owner);
     find_unwanted(world, desired, &mut by_owner);
     for (owner, changes) in by_owner {
@@ -56,7 +56,11 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
     }
 }
 
-fn find_missing(world: &World, desired: &Desired, by_owner: &mut BTreeMap<Option<Text>, Changes>) {
+fn find_missing(
+    world: &World,
+    desired: &Desired,
+    by_owner: &mut BTreeMap<Option<InternedStr>, Changes>,
+) {
     for need in &desired.security.needs {
         let is_missing = |address: &IpAddr| {
             !world
@@ -85,7 +89,11 @@ fn find_missing(world: &World, desired: &Desired, by_owner: &mut BTreeMap<Option
     }
 }
 
-fn find_unwanted(world: &World, desired: &Desired, by_owner: &mut BTreeMap<Option<Text>, Changes>) {
+fn find_unwanted(
+    world: &World,
+    desired: &Desired,
+    by_owner: &mut BTreeMap<Option<InternedStr>, Changes>,
+) {
     let traffic = &world.traffic;
     let mut terms = FxHashMap::<usize, Terms>::default();
     for address in traffic.security.destinations() {
@@ -140,7 +148,7 @@ fn find_unwanted(world: &World, desired: &Desired, by_owner: &mut BTreeMap<Optio
 }
 
 /// A rule on the nodes' addresses shows whose it was only by its ports.
-fn leaving_with_node_port(world: &World, filter: &Filter) -> Option<Text> {
+fn leaving_with_node_port(world: &World, filter: &Filter) -> Option<InternedStr> {
     let mut leaving = world
         .owners
         .leaving
@@ -160,7 +168,7 @@ impl Changes {
         world: &World,
         desired: &Desired,
         group: &ResourceId,
-        owner: Option<Text>,
+        owner: Option<InternedStr>,
         steps: &mut Vec<Step>,
     ) {
         let subject = owner.as_ref().map(|prefix| world.owners.subject(prefix));
@@ -215,7 +223,7 @@ impl Changes {
     }
 
     /// Allows for the sources that the restriction would cut off although the Service permits them.
-    fn still_permitted(&self, world: &World, desired: &Desired, owner: &Text) -> Entries {
+    fn still_permitted(&self, world: &World, desired: &Desired, owner: &InternedStr) -> Entries {
         let mut kept = Entries::default();
         let flows = world
             .traffic

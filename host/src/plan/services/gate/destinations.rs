@@ -79,12 +79,14 @@ impl Gate<'_, '_> {
         let unfound = self
             .world
             .topology
-            .hosts
+            .node_machines
             .get(node)
-            .filter(|host| host.machine.is_none());
-        let Some(host) = unfound else { return Ok(()) };
-        let arrival = snapshot.cluster.arrivals.get(&host.node.subject());
-        match (&host.node.spec.provider_id, arrival) {
+            .filter(|node_machine| node_machine.machine.is_none());
+        let Some(node_machine) = unfound else {
+            return Ok(());
+        };
+        let arrival = snapshot.cluster.arrivals.get(&node_machine.node.subject());
+        match (&node_machine.node.spec.provider_id, arrival) {
             (ProviderId::Azure(id), Some(arrival)) if snapshot.activity.is_live() => Ok(answered(
                 &snapshot.azure,
                 Read::Get(id.clone()),

@@ -87,7 +87,7 @@ impl Gate<'_, '_> {
             return needs(false, "its Node to record the drain");
         };
         // The write must repeat every NIC member, and these change without the load balancer being read.
-        if let PoolMember::Nic(holder) = member
+        if let PoolMember::Nic(profile) = member
             && snapshot.activity.is_live()
         {
             answered(
@@ -96,7 +96,7 @@ impl Gate<'_, '_> {
                 status.since,
             )?;
             let mut entries = desired.listed.nic_entries.iter();
-            if !entries.any(|entry| entry.holder == *holder) {
+            if !entries.any(|entry| entry.profile == *profile) {
                 return Err(Doubt::recurring(&load_balancer, WHILE_BUSY).into());
             }
         }

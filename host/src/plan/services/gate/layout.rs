@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    model::{Edit, LoadBalancer, Text, lower},
+    model::{Edit, InternedStr, LoadBalancer, lower},
     plan::services::observe::AddressKey,
 };
 
@@ -11,15 +11,15 @@ use crate::{
 #[derive(Default)]
 pub struct Layout {
     /// Without an address if Azure is to choose one.
-    pub frontends: FxHashMap<Text, Option<AddressKey>>,
-    pub pools: FxHashSet<Text>,
-    rules: FxHashMap<Text, References>,
+    pub frontends: FxHashMap<InternedStr, Option<AddressKey>>,
+    pub pools: FxHashSet<InternedStr>,
+    rules: FxHashMap<InternedStr, References>,
 }
 
 pub struct References {
-    pub frontends: Vec<Text>,
-    pub pools: Vec<Text>,
-    pub probe: Option<Text>,
+    pub frontends: Vec<InternedStr>,
+    pub pools: Vec<InternedStr>,
+    pub probe: Option<InternedStr>,
 }
 
 impl Layout {

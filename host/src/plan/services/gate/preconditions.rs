@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::{Gate, Outstanding};
 use crate::{
     model::{
-        Edit, FRONTENDS, FrontendAddress, Intent, Kind, PoolEdit, Provisioning, Read, ResourceId,
-        RuleSpec, StepKey, Subject, Text, lower,
+        Edit, FRONTENDS, FrontendAddress, Intent, InternedStr, Kind, PoolEdit, Provisioning, Read,
+        ResourceId, RuleSpec, StepKey, Subject, lower,
     },
     plan::{
         fact::{Doubt, answered},
@@ -161,7 +161,7 @@ impl Gate<'_, '_> {
                     world
                         .host_of(id)
                         .into_iter()
-                        .flat_map(|host| host.node.internal_ips()),
+                        .flat_map(|node_machine| node_machine.node.internal_ips()),
                 )
             }
             Edit::Pools(PoolEdit::Leave { pool }) => {
@@ -297,10 +297,10 @@ impl Gate<'_, '_> {
                 .any(|(_, edit)| matches!(edit, Edit::Pools(edit) if edit.pool() == pool));
         needs(!is_changing, "the pool's members to leave")?;
         // Azure itself takes a plain NIC out of a pool that it deletes.
-        let Some(holder) = remaining_members
-            .holders
+        let Some(profile) = remaining_members
+            .profiles
             .iter()
-            .find(|holder| holder.id.kind() != Kind::Nic)
+            .find(|profile| profile.id.kind() != Kind::Nic)
         else {
             return Ok(());
         };
@@ -309,16 +309,16 @@ impl Gate<'_, '_> {
             .snapshot
             .activity
             .failing
-            .get(&holder.id)
+            .get(&profile.id)
             .map_or("Azure refuses it", String::as_str);
         Err(Wait::Fix(format!(
             "{} does not leave {}: {answer}",
-            holder.id.describe(),
+            profile.id.describe(),
             pool.describe()
         )))
     }
 
-    fn check_frontend_removal(&self, id: &ResourceId, name: &Text) -> Result<(), Wait> {
+    fn check_frontend_removal(&self, id: &ResourceId, name: &InternedStr) -> Result<(), Wait> {
         let (layout, desired) = (&self.layouts[id], &self.desired.load_balancers[id]);
         needs(
             !layout.has_rule(|rule| rule.frontends.contains(name)),

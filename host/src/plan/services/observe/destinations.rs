@@ -7,15 +7,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Owners, PublicIps, World, owners::cluster_id_tag};
 use crate::model::{
-    ArmJson, Filter, Kind, LoadBalancer, SECURITY_RULES, SecurityField, Snapshot, Text, Topology,
-    names,
+    ArmJson, Filter, InternedStr, Kind, LoadBalancer, SECURITY_RULES, SecurityField, Snapshot,
+    Topology, names,
 };
 
 /// The proof that a destination is this cluster's.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Claim {
     /// It is the address of the Service with this prefix.
-    Service(Text),
+    Service(InternedStr),
     /// It is or was a Node's, or the rule's description records it.
     Cluster,
 }
@@ -23,9 +23,9 @@ pub enum Claim {
 #[derive(Default)]
 pub struct Destinations {
     /// By the frontends that our Services use, and the public IPs that were made for them.
-    by_resource: FxHashMap<IpAddr, Vec<Text>>,
+    by_resource: FxHashMap<IpAddr, Vec<InternedStr>>,
     /// By the status of our Services.
-    published: FxHashMap<IpAddr, Vec<Text>>,
+    published: FxHashMap<IpAddr, Vec<InternedStr>>,
     /// Of other frontends, other clusters' public IPs and other controllers' Services.
     foreign: FxHashSet<IpAddr>,
     /// Of Nodes that this process saw deleted.
@@ -107,7 +107,7 @@ impl Destinations {
         all.departed = topology
             .departed
             .iter()
-            .flat_map(|(host, _)| host.node.internal_ips())
+            .flat_map(|(node_machine, _)| node_machine.node.internal_ips())
             .collect();
 
         let group = snapshot
@@ -133,12 +133,12 @@ impl Destinations {
     }
 
     /// The prefixes of our Services that have it on a frontend, or made its public IP.
-    pub fn holders(&self, address: IpAddr) -> &[Text] {
+    pub fn holders(&self, address: IpAddr) -> &[InternedStr] {
         self.by_resource.get(&address).map_or(&[], Vec::as_slice)
     }
 
     /// The prefixes of our Services that have it in their status.
-    pub fn publishers(&self, address: IpAddr) -> &[Text] {
+    pub fn publishers(&self, address: IpAddr) -> &[InternedStr] {
         self.published.get(&address).map_or(&[], Vec::as_slice)
     }
 

@@ -17,8 +17,8 @@ impl Drains {
     pub fn observe(topology: &Topology) -> Self {
         let keys = DrainKeys::new(&topology.snapshot.settings);
         let (mut statuses, mut inherited) = (BTreeMap::new(), BTreeMap::new());
-        for (node, host) in topology.hosts.iter().enumerate() {
-            statuses.extend(DrainStatus::of(host.node, &keys).map(|status| (node, status)));
+        for (node, node_machine) in topology.node_machines.iter().enumerate() {
+            statuses.extend(DrainStatus::of(node_machine.node, &keys).map(|status| (node, status)));
         }
         for (name, former) in &topology.snapshot.cluster.replaced_while_down {
             let node = topology.host_position(name).map(|node| node as usize);

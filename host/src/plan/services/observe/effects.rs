@@ -3,8 +3,8 @@
 use super::{Contents, Effect, Flow, Target, World};
 use crate::{
     model::{
-        ANY, Edit, Family, FrontendAddress, LoadBalancer, POOLS, PoolEdit, ResourceId, Rule,
-        RuleSpec, Text, lower, names,
+        ANY, Edit, Family, FrontendAddress, InternedStr, LoadBalancer, POOLS, PoolEdit, ResourceId,
+        Rule, RuleSpec, lower, names,
     },
     plan::knowledge::running_operation,
 };
@@ -123,7 +123,7 @@ impl World<'_> {
         effects
     }
 
-    fn removal_of_rule(&self, load_balancer: &ResourceId, name: &Text) -> Option<Effect> {
+    fn removal_of_rule(&self, load_balancer: &ResourceId, name: &InternedStr) -> Option<Effect> {
         let own = self.traffic.flows_of(&names::owner_prefix(name)?);
         let found = own.iter().find(|flow| {
             let flow = &self.traffic.flows[**flow];

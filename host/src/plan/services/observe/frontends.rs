@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use rustc_hash::FxHashMap;
 
 use crate::model::{
-    Document, Frontend, FrontendAddress, Kind, LoadBalancer, ResourceId, Rule, Snapshot, Text,
+    Document, Frontend, FrontendAddress, InternedStr, Kind, LoadBalancer, ResourceId, Rule,
+    Snapshot,
 };
 
 pub struct FrontendUsage<'a> {
@@ -44,8 +45,8 @@ impl AddressKey {
 
 #[derive(Default)]
 pub struct Frontends<'a> {
-    by_name: FxHashMap<(ResourceId, Text), FrontendUsage<'a>>,
-    by_address: FxHashMap<AddressKey, (ResourceId, Text)>,
+    by_name: FxHashMap<(ResourceId, InternedStr), FrontendUsage<'a>>,
+    by_address: FxHashMap<AddressKey, (ResourceId, InternedStr)>,
 }
 
 impl<'a> Frontends<'a> {
@@ -66,7 +67,7 @@ impl<'a> Frontends<'a> {
     }
 
     fn add(&mut self, load_balancer: &'a LoadBalancer, network: Option<&ResourceId>) {
-        let key = |name: &Text| (load_balancer.id().clone(), name.clone());
+        let key = |name: &InternedStr| (load_balancer.id().clone(), name.clone());
         for frontend in &load_balancer.frontends {
             // Another virtual network may use the same private addresses.
             let is_elsewhere =
@@ -93,7 +94,11 @@ impl<'a> Frontends<'a> {
         }
     }
 
-    pub fn get(&self, load_balancer: &ResourceId, name: &Text) -> Option<&FrontendUsage<'a>> {
+    pub fn get(
+        &self,
+        load_balancer: &ResourceId,
+        name: &InternedStr,
+    ) -> Option<&FrontendUsage<'a>> {
         self.by_name.get(&(load_balancer.clone(), name.clone()))
     }
 

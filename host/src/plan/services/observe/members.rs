@@ -8,9 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Backend, Bounds, Contents, Drains, MemberSet, PoolMembers, Traffic, World};
 use crate::{
     model::{
-        AdminState, BackendPool, Family, Holder, Host, Kind, LoadBalancer, PoolMember, PoolType,
-        ProviderId, Provisioning, Read, ResourceId, ScaleSet, Service, Snapshot, Topology,
-        UpgradeMode,
+        AdminState, BackendPool, Family, Kind, LoadBalancer, NetworkProfile, NodeMachine,
+        PoolMember, PoolType, ProviderId, Provisioning, Read, ResourceId, ScaleSet, Service,
+        Snapshot, Topology, UpgradeMode,
     },
     plan::{
         fact::{Doubt, Fact, answered},
@@ -30,7 +30,7 @@ const MAY_RUN: Bounds<bool> = Bounds {
 #[derive(Default)]
 pub(super) struct MemberIndex<'a> {
     /// The backend that each NIC or instance is.
-    by_holder: FxHashMap<&'a ResourceId, usize>,
+    by_profile: FxHashMap<&'a ResourceId, usize>,
     /// Per scale set that brings its instances to its model by itself, its Nodes.
     following_model: FxHashMap<&'a ResourceId, MemberSet>,
     /// The pools that exist.
@@ -41,9 +41,9 @@ pub(super) struct MemberIndex<'a> {
     disagreements: Vec<Doubt>,
 }
 
-fn runs(snapshot: &Snapshot, host: &Host) -> Bounds<bool> {
-    let is_ready = host.node.is_ready();
-    match machine_of(snapshot, host) {
+fn runs(snapshot: &Snapshot, node_machine: &NodeMachine) -> Bounds<bool> {
+    let is_ready = node_machine.node.is_ready();
+    match machine_of(snapshot, node_machine) {
         Fact::Present(machine) => {
             let is_stopped = machine
                 .power
@@ -56,10 +56,12 @@ fn runs(snapshot: &Snapshot, host: &Host) -> Bounds<bool> {
                 possible: is_ready || !is_going,
             }
         }
-        Fact::Absent if matches!(host.node.spec.provider_id, ProviderId::Azure(_)) => Bounds {
-            sure: false,
-            possible: false,
-        },
+        Fact::Absent if matches!(node_machine.node.spec.provider_id, ProviderId::Azure(_)) => {
+            Bounds {
+                sure: false,
+                possible: false,
+            }
+        }
         // Such a Node, as one on premises, may never have had a machine in Azure.
         Fact::Absent => Bounds {
             sure: is_ready,
@@ -70,28 +72,33 @@ fn runs(snapshot: &Snapshot, host: &Host) -> Bounds<bool> {
 }
 
 /// A provider ID names the scale set even while the instance is unread.
-fn scale_set_of<'a>(snapshot: &'a Snapshot, host: &Host<'a>) -> Option<&'a ScaleSet> {
-    match &host.node.spec.provider_id {
-        ProviderId::Azure(id) if host.machine.is_none() && !snapshot.azure.is_absent(id) => {
+fn scale_set_of<'a>(
+    snapshot: &'a Snapshot,
+    node_machine: &NodeMachine<'a>,
+) -> Option<&'a ScaleSet> {
+    match &node_machine.node.spec.provider_id {
+        ProviderId::Azure(id)
+            if node_machine.machine.is_none() && !snapshot.azure.is_absent(id) =>
+        {
             snapshot
                 .azure
                 .scale_sets
                 .get(&id.parent()?)
                 .map(AsRef::as_ref)
         }
-        _ => host.scale_set,
+        _ => node_machine.scale_set,
     }
 }
 
 /// The Nodes whose machines run.
 pub fn running_nodes(topology: &Topology) -> Bounds<MemberSet> {
-    let none = MemberSet::with_capacity(topology.hosts.len());
+    let none = MemberSet::with_capacity(topology.node_machines.len());
     let mut running = Bounds {
         sure: none.clone(),
         possible: none,
     };
-    for (position, host) in topology.hosts.iter().enumerate() {
-        let runs = runs(topology.snapshot, host);
+    for (position, node_machine) in topology.node_machines.iter().enumerate() {
+        let runs = runs(topology.snapshot, node_machine);
         running.sure.set(position, runs.sure);
         running.possible.set(position, runs.possible);
     }
@@ -119,28 +126,35 @@ impl<'a> MemberIndex<'a> {
     pub fn observe(topology: &Topology<'a>, drains: &Drains, traffic: &mut Traffic) -> Self {
         let snapshot = topology.snapshot;
         let mut index = Self::default();
-        let mut by_holders = FxHashMap::<&ResourceId, MemberSet>::default();
+        let mut by_profiles = FxHashMap::<&ResourceId, MemberSet>::default();
         let mut in_doubt = MemberSet::new();
-        let nodes = topology.hosts.iter().map(|host| (host, true));
-        for (host, is_node) in nodes.chain(topology.departed.iter().map(|(host, _)| (host, false)))
-        {
-            let is_taken = |holder: &Holder| index.by_holder.contains_key(&holder.id);
-            if !is_node && host.holder.is_none_or(is_taken) {
+        let nodes = topology
+            .node_machines
+            .iter()
+            .map(|node_machine| (node_machine, true));
+        for (node_machine, is_node) in nodes.chain(
+            topology
+                .departed
+                .iter()
+                .map(|(node_machine, _)| (node_machine, false)),
+        ) {
+            let is_taken = |profile: &NetworkProfile| index.by_profile.contains_key(&profile.id);
+            if !is_node && node_machine.profile.is_none_or(is_taken) {
                 continue;
             }
             let backend = Backend {
-                addresses: host.node.internal_ips().collect(),
+                addresses: node_machine.node.internal_ips().collect(),
                 is_node,
             };
             let position = traffic.add_backend(
                 backend,
                 if is_node {
-                    runs(snapshot, host)
+                    runs(snapshot, node_machine)
                 } else {
                     MAY_RUN
                 },
             );
-            if let Some(set) = scale_set_of(snapshot, host)
+            if let Some(set) = scale_set_of(snapshot, node_machine)
                 .filter(|set| is_node && set.upgrade_mode != UpgradeMode::Manual)
             {
                 index
@@ -149,16 +163,16 @@ impl<'a> MemberIndex<'a> {
                     .or_default()
                     .grow_and_insert(position);
             }
-            match (host.holder, machine_of(snapshot, host)) {
-                (Some(holder), _) => {
-                    index.by_holder.insert(&holder.id, position);
-                    holder.pools().for_each(|pool| {
-                        by_holders
+            match (node_machine.profile, machine_of(snapshot, node_machine)) {
+                (Some(profile), _) => {
+                    index.by_profile.insert(&profile.id, position);
+                    profile.pools().for_each(|pool| {
+                        by_profiles
                             .entry(pool)
                             .or_default()
                             .grow_and_insert(position)
                     });
-                    if holder.provisioning.is_transient() {
+                    if profile.provisioning.is_transient() {
                         in_doubt.grow_and_insert(position);
                     }
                 }
@@ -166,7 +180,7 @@ impl<'a> MemberIndex<'a> {
                     index.unread.insert(position, doubt);
                 }
                 (None, Fact::Present(machine)) => {
-                    let nic = machine.holder.iter().map(|id| Read::Get(id.clone()));
+                    let nic = machine.profile.iter().map(|id| Read::Get(id.clone()));
                     let doubts = nic
                         .filter_map(|read| answered(&snapshot.azure, read, Timestamp::MIN).err());
                     index.unread.extend(doubts.map(|doubt| (position, doubt)));
@@ -176,9 +190,9 @@ impl<'a> MemberIndex<'a> {
         }
         for load_balancer in snapshot.azure.load_balancers.values() {
             for listed in &load_balancer.pools {
-                let by_holders = by_holders.remove(&listed.id).unwrap_or_default();
+                let by_profiles = by_profiles.remove(&listed.id).unwrap_or_default();
                 let mut pool =
-                    index.observe_pool(topology, traffic, load_balancer, listed, by_holders);
+                    index.observe_pool(topology, traffic, load_balancer, listed, by_profiles);
                 pool.members.sure.difference_with(&in_doubt);
                 // The operation may be an earlier leader's, whose end of a drain is not in effect yet.
                 if running_operation(snapshot, load_balancer.id()).is_some() {
@@ -191,7 +205,7 @@ impl<'a> MemberIndex<'a> {
                 for (set, nodes) in &index.following_model {
                     let is_automatic =
                         |set: &Arc<ScaleSet>| set.upgrade_mode == UpgradeMode::Automatic;
-                    match snapshot.azure.holders.get(*set) {
+                    match snapshot.azure.profiles.get(*set) {
                         Some(model) if model.is_in(&listed.id) => {
                             pool.members.possible.union_with(nodes)
                         }
@@ -222,25 +236,28 @@ impl<'a> MemberIndex<'a> {
         traffic: &mut Traffic,
         load_balancer: &LoadBalancer,
         listed: &'a BackendPool,
-        by_holders: MemberSet,
+        by_profiles: MemberSet,
     ) -> PoolMembers {
         let snapshot = topology.snapshot;
         let mut by_list = MemberSet::new();
         let mut has_unread = false;
         for id in &listed.nic_members {
             let position = *self
-                .by_holder
+                .by_profile
                 .entry(id)
                 .or_insert_with(|| traffic.add_backend(Backend::default(), MAY_RUN));
             by_list.grow_and_insert(position);
             has_unread |= !traffic.backends[position].is_node;
         }
-        let mut members = Contents::exactly(by_holders.clone());
+        let mut members = Contents::exactly(by_profiles.clone());
         let listed_at = listed_at(snapshot, load_balancer.id());
-        for position in by_holders.symmetric_difference(&by_list) {
-            let holder = topology.hosts.get(position).and_then(|host| host.holder);
-            let doubt = holder
-                .map(|holder| answered(&snapshot.azure, Read::Get(holder.id.clone()), listed_at));
+        for position in by_profiles.symmetric_difference(&by_list) {
+            let profile = topology
+                .node_machines
+                .get(position)
+                .and_then(|node_machine| node_machine.profile);
+            let doubt = profile
+                .map(|profile| answered(&snapshot.azure, Read::Get(profile.id.clone()), listed_at));
             if doubt != Some(Ok(())) {
                 self.disagreements.extend(doubt.and_then(Result::err));
                 members.possible.grow_and_insert(position);
@@ -274,14 +291,14 @@ impl<'a> MemberIndex<'a> {
         }
     }
 
-    fn of_holder(&self, id: &ResourceId) -> Option<usize> {
-        self.by_holder.get(id).copied()
+    fn of_profile(&self, id: &ResourceId) -> Option<usize> {
+        self.by_profile.get(id).copied()
     }
 
     fn backend_of(&self, traffic: &Traffic, member: &PoolMember) -> Option<usize> {
         match member {
             PoolMember::Address(address) => backend_at(traffic, *address),
-            PoolMember::Nic(id) => self.of_holder(id),
+            PoolMember::Nic(id) => self.of_profile(id),
         }
     }
 
@@ -292,18 +309,18 @@ impl<'a> MemberIndex<'a> {
             .get(id)
             .into_iter()
             .flat_map(MemberSet::ones);
-        following.chain(self.of_holder(id)).collect()
+        following.chain(self.of_profile(id)).collect()
     }
 
     /// A scale set that upgrades by itself takes its instances out of a pool that its model leaves.
     pub fn leaving_with(&self, id: &ResourceId) -> Vec<usize> {
         if id.kind() != Kind::ScaleSet {
-            return self.of_holder(id).into_iter().collect();
+            return self.of_profile(id).into_iter().collect();
         }
         let instances = self
-            .by_holder
+            .by_profile
             .iter()
-            .filter(|(holder, _)| holder.is_under(id));
+            .filter(|(profile, _)| profile.is_under(id));
         let mut members: Vec<usize> = instances.map(|(_, position)| *position).collect();
         members.sort_unstable();
         members
@@ -356,9 +373,9 @@ impl<'a> World<'a> {
 
     /// Whether the Node's scale set brings it to a model that names the pool.
     pub fn follows_model_into(&self, node: usize, pool: &ResourceId) -> bool {
-        let set = scale_set_of(self.snapshot, &self.topology.hosts[node]);
+        let set = scale_set_of(self.snapshot, &self.topology.node_machines[node]);
         let set = set.filter(|set| self.members.following_model.contains_key(&set.id));
-        let model = set.and_then(|set| self.snapshot.azure.holders.get(&set.id));
+        let model = set.and_then(|set| self.snapshot.azure.profiles.get(&set.id));
         model.is_some_and(|model| model.is_in(pool))
     }
 
@@ -372,35 +389,37 @@ impl<'a> World<'a> {
         &self.members.disagreements
     }
 
-    pub fn is_node(&self, holder: &ResourceId) -> bool {
+    pub fn is_node(&self, profile: &ResourceId) -> bool {
         self.members
-            .of_holder(holder)
+            .of_profile(profile)
             .is_some_and(|member| self.traffic.backends[member].is_node)
     }
 
-    pub fn host_of(&self, holder: &ResourceId) -> Option<&'a Host<'a>> {
-        self.topology.hosts.get(self.members.of_holder(holder)?)
+    pub fn host_of(&self, profile: &ResourceId) -> Option<&'a NodeMachine<'a>> {
+        self.topology
+            .node_machines
+            .get(self.members.of_profile(profile)?)
     }
 
     /// When the Node of this NIC or instance was deleted, if it has none now.
-    pub fn deletion_of_node(&self, holder: &ResourceId) -> Option<Timestamp> {
+    pub fn deletion_of_node(&self, profile: &ResourceId) -> Option<Timestamp> {
         let mut departed = self
             .topology
             .departed
             .iter()
-            .filter(|_| !self.is_node(holder));
+            .filter(|_| !self.is_node(profile));
         departed
-            .find(|(host, _)| host.holder.is_some_and(|its| its.id == *holder))
+            .find(|(node_machine, _)| node_machine.profile.is_some_and(|its| its.id == *profile))
             .map(|(_, deleted)| *deleted)
     }
 
     /// `Some` if the Node's NIC or instance was last read while someone was writing it.
     pub fn change_under_way(&self, node: usize) -> Option<Doubt> {
-        let holder = self.topology.hosts.get(node)?.holder?;
-        holder
+        let profile = self.topology.node_machines.get(node)?.profile?;
+        profile
             .provisioning
             .is_transient()
-            .then(|| Doubt::recurring(&holder.id, WHILE_CHANGING))
+            .then(|| Doubt::recurring(&profile.id, WHILE_CHANGING))
     }
 
     /// Adds the Nodes that would follow these into a pool, through their scale set's model.

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use crate::model::{
-    ArmJson, Attachment, Document, Edit, FRONTENDS, LoadBalancer, PROBES, PoolChoice, RULES,
-    Service, Settings, Snapshot, Subject, Text, Topology, names,
+    ArmJson, Attachment, Document, Edit, FRONTENDS, InternedStr, LoadBalancer, PROBES, PoolChoice,
+    RULES, Service, Settings, Snapshot, Subject, Topology, names,
 };
 
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ impl<'a> Ownership<'a> {
 
 pub struct Owners<'a> {
     /// By the prefix that is made from a Service's UID.
-    by_prefix: FxHashMap<Text, Ownership<'a>>,
+    by_prefix: FxHashMap<InternedStr, Ownership<'a>>,
     pub leaving: Vec<&'a Service>,
 }
 
@@ -98,7 +98,7 @@ impl<'a> Owners<'a> {
     }
 
     /// Whether each frontend that a vanished Service made or used shows that it was this cluster's.
-    fn has_proof(&self, topology: &Topology, prefix: &Text) -> bool {
+    fn has_proof(&self, topology: &Topology, prefix: &InternedStr) -> bool {
         let snapshot = topology.snapshot;
         let has_our_address = |at: &Attachment| {
             let address = at
@@ -155,14 +155,14 @@ impl<'a> Owners<'a> {
         self.by_prefix.get(prefix).copied()
     }
 
-    pub fn of(&self, prefix: Option<&Text>) -> Ownership<'a> {
+    pub fn of(&self, prefix: Option<&InternedStr>) -> Ownership<'a> {
         prefix
             .and_then(|prefix| self.known(prefix))
             .unwrap_or(Ownership::Foreign)
     }
 
     /// What a vanished Service left behind goes by its prefix.
-    pub fn subject(&self, prefix: &Text) -> Subject {
+    pub fn subject(&self, prefix: &InternedStr) -> Subject {
         self.of(Some(prefix))
             .service()
             .map_or_else(|| Subject::Service(prefix.clone()), Service::subject)
@@ -238,7 +238,7 @@ pub(super) fn has_our_id(snapshot: &Snapshot, document: &Document) -> bool {
 }
 
 /// The prefixes of the Services that have anything on a load balancer.
-pub fn service_prefixes(load_balancer: &Value) -> BTreeSet<Text> {
+pub fn service_prefixes(load_balancer: &Value) -> BTreeSet<InternedStr> {
     let entries = [FRONTENDS, RULES, PROBES]
         .into_iter()
         .flat_map(|list| load_balancer.property(list).items());
@@ -248,8 +248,8 @@ pub fn service_prefixes(load_balancer: &Value) -> BTreeSet<Text> {
 }
 
 /// Tags cannot list hundreds of Services, but they can hold a digest of them.
-pub fn services_digest(prefixes: &BTreeSet<Text>) -> String {
-    names::md5_hex(&prefixes.iter().map(Text::as_str).collect::<String>())
+pub fn services_digest(prefixes: &BTreeSet<InternedStr>) -> String {
+    names::md5_hex(&prefixes.iter().map(InternedStr::as_str).collect::<String>())
 }
 
 /// Whether the load balancer has just the Services that it had when this cluster last found them all to be its own.

@@ -9,7 +9,7 @@ use super::{
     owners::{cluster_id_tag, has_our_id},
 };
 use crate::{
-    model::{Document, Kind, Service, Snapshot, Text, names},
+    model::{Document, InternedStr, Kind, Service, Snapshot, names},
     plan::tags,
 };
 
@@ -88,7 +88,7 @@ impl<'a> PublicIps<'a> {
     }
 
     /// The prefix of the Service that it was made for, if that provably was one of this controller's.
-    pub fn creator(&self, owners: &Owners, public_ip: &Document) -> Option<Text> {
+    pub fn creator(&self, owners: &Owners, public_ip: &Document) -> Option<InternedStr> {
         let start = self
             .snapshot
             .settings

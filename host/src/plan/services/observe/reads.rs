@@ -121,10 +121,11 @@ fn network_reads(topology: &Topology) -> Vec<Read> {
 
 /// A node's subnet says whether its way to the internet depends on its pools.
 fn subnet_reads(topology: &Topology) -> Vec<Read> {
-    let hosts = topology
-        .hosts
+    let node_machines = topology
+        .node_machines
         .iter()
         .filter(|_| !topology.services.is_empty());
-    let subnets = hosts.filter_map(|host| host.primary_config()?.subnet.as_ref());
+    let subnets =
+        node_machines.filter_map(|node_machine| node_machine.primary_config()?.subnet.as_ref());
     subnets.dedup().unique().cloned().map(Read::Get).collect()
 }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::World;
 use crate::{
-    model::{BackendPool, Collection, Holder, Kind, Read, ResourceId},
+    model::{BackendPool, Collection, Kind, NetworkProfile, Read, ResourceId},
     plan::{fact::Doubt, machines::scale_sets_beside},
 };
 
@@ -12,7 +12,7 @@ use crate::{
 #[derive(Default)]
 pub struct RemainingMembers<'a> {
     /// Sorted by id.
-    pub holders: Vec<&'a Holder>,
+    pub profiles: Vec<&'a NetworkProfile>,
     /// Reads that may show more.
     pub doubts: Vec<Doubt>,
 }
@@ -24,20 +24,20 @@ impl<'a> World<'a> {
         pool: &BackendPool,
     ) -> RemainingMembers<'a> {
         let (azure, settings) = (&self.snapshot.azure, self.settings);
-        let mut holders: Vec<&Holder> = azure
-            .holders
+        let mut profiles: Vec<&NetworkProfile> = azure
+            .profiles
             .values()
             .map(AsRef::as_ref)
-            .filter(|holder| holder.is_in(&pool.id))
+            .filter(|profile| profile.is_in(&pool.id))
             .collect();
-        holders.sort_by_key(|holder| &holder.id);
+        profiles.sort_by_key(|profile| &profile.id);
         let mut reads = Vec::new();
         let mut sets = FxHashSet::default();
         for member in &pool.nic_members {
             if !azure
-                .holders
+                .profiles
                 .get(member)
-                .is_some_and(|holder| holder.is_in(&pool.id))
+                .is_some_and(|profile| profile.is_in(&pool.id))
             {
                 reads.push(self.read_since_listed(Read::Get(member.clone()), load_balancer));
             }
@@ -62,7 +62,7 @@ impl<'a> World<'a> {
             );
         }
         RemainingMembers {
-            holders,
+            profiles,
             doubts: reads.into_iter().filter_map(Result::err).collect(),
         }
     }
@@ -73,12 +73,16 @@ impl<'a> World<'a> {
         load_balancer: &ResourceId,
         pool: &BackendPool,
     ) -> RemainingMembers<'a> {
-        let machines = self.topology.hosts.iter().filter_map(|host| host.machine);
+        let machines = self
+            .topology
+            .node_machines
+            .iter()
+            .filter_map(|node_machine| node_machine.machine);
         let sets: FxHashSet<&ResourceId> = machines
             .filter_map(|machine| machine.vm_set.as_ref())
             .collect();
-        let mut holders = self.remaining_members(load_balancer, pool).holders;
-        holders.retain(|holder| self.is_node(&holder.id) || sets.contains(&holder.id));
+        let mut profiles = self.remaining_members(load_balancer, pool).profiles;
+        profiles.retain(|profile| self.is_node(&profile.id) || sets.contains(&profile.id));
         let unread = self
             .traffic
             .pools
@@ -90,6 +94,6 @@ impl<'a> World<'a> {
             .cloned()
             .collect();
         doubts.dedup();
-        RemainingMembers { holders, doubts }
+        RemainingMembers { profiles, doubts }
     }
 }

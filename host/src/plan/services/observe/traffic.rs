@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Security;
-use crate::model::{Family, Filter, ResourceId, Text, is_private};
+use crate::model::{Family, Filter, InternedStr, ResourceId, is_private};
 
 /// Positions in `Traffic::backends`.
 pub type MemberSet = fixedbitset::FixedBitSet;
@@ -50,11 +50,11 @@ impl<S: Clone> Contents<S> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flow {
     /// The prefix of its Service.
-    pub owner: Text,
+    pub owner: InternedStr,
     pub load_balancer: ResourceId,
     /// Of the rule and of its frontend, in lower case.
-    pub name: Text,
-    pub frontend: Text,
+    pub name: InternedStr,
+    pub frontend: InternedStr,
     /// `None` while it is unread, or yet to be allocated.
     pub address: Option<IpAddr>,
     pub internal: bool,
@@ -199,7 +199,7 @@ pub struct Traffic {
     /// The addresses of frontends and public IPs, which a flow with an unknown address cannot have.
     pub(super) identified: FxHashSet<IpAddr>,
     backends_by_address: FxHashMap<IpAddr, Vec<usize>>,
-    by_owner: FxHashMap<Text, Vec<usize>>,
+    by_owner: FxHashMap<InternedStr, Vec<usize>>,
     by_pool: FxHashMap<ResourceId, Vec<usize>>,
     /// Under `None`, the flows whose address is unknown.
     by_address: FxHashMap<Option<IpAddr>, Vec<usize>>,

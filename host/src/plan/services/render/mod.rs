@@ -52,7 +52,7 @@ fn change(world: &World, target: ResourceId, parts: Vec<Part>) -> Option<Change>
             });
             (
                 Action::EditPools(edits.collect()),
-                azure.holders.get(&target)?.etag.clone(),
+                azure.profiles.get(&target)?.etag.clone(),
             )
         }
         Kind::Pool => {

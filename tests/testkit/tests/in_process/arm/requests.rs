@@ -1,6 +1,6 @@
 //! Reads, lists, refusals and broken connections.
 
-use poolkeeper::model::Fence;
+use poolkeeper::fence::Fence;
 
 use super::*;
 

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use super::{Place, Ports, allow_filters, node_addresses, ports_of};
 use crate::{
     model::{
-        Family, Filter, ResourceId, Service, Settings, Sources, Text, VIRTUAL_NETWORK, is_private,
+        Family, Filter, InternedStr, ResourceId, Service, Settings, Sources, VIRTUAL_NETWORK,
+        is_private,
     },
     plan::services::{
         desired::{
@@ -29,7 +30,7 @@ impl<'a> Desired<'a> {
         world: &World<'a>,
         findings: &mut Findings<'a>,
     ) {
-        let mut groups = BTreeMap::<(&Text, Destination, bool), Vec<&Flow>>::new();
+        let mut groups = BTreeMap::<(&InternedStr, Destination, bool), Vec<&Flow>>::new();
         for flow in world
             .traffic
             .flows

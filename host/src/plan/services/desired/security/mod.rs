@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     model::{
-        ANY, AZURE_LOAD_BALANCER, Family, Filter, FrontendAddress, ResourceId, Service, Settings,
-        Sources, Text,
+        ANY, AZURE_LOAD_BALANCER, Family, Filter, FrontendAddress, InternedStr, ResourceId,
+        Service, Settings, Sources,
         service::{Pin, Protocol},
     },
     plan::services::{
@@ -35,7 +35,7 @@ pub type Ports = BTreeSet<(&'static str, u16)>;
 #[derive(Clone)]
 pub struct Need {
     /// The Service's prefix.
-    pub owner: Text,
+    pub owner: InternedStr,
     pub filter: Arc<Filter>,
     /// Empty while the address is yet to be allocated.
     pub destinations: Arc<[IpAddr]>,
@@ -47,7 +47,7 @@ pub struct DesiredSecurity {
     entries: FxHashMap<Arc<Filter>, FxHashSet<IpAddr>>,
     room: Room,
     /// By address, and by name of a public IP in lower case, the prefixes of the Services that pin it.
-    pins: FxHashMap<String, Vec<Text>>,
+    pins: FxHashMap<String, Vec<InternedStr>>,
 }
 
 /// Where the traffic of some of a Service's ports meets the security group.
@@ -62,7 +62,7 @@ struct Place {
 
 impl DesiredSecurity {
     pub(super) fn new(world: &World) -> Self {
-        let mut pins = FxHashMap::<String, Vec<Text>>::default();
+        let mut pins = FxHashMap::<String, Vec<InternedStr>>::default();
         for service in &world.topology.services {
             for pin in service.options.pins.values() {
                 let pinned = match pin {
@@ -148,7 +148,7 @@ impl DesiredSecurity {
     fn want_what_fits<'a>(
         &mut self,
         world: &World<'a>,
-        owner: &Text,
+        owner: &InternedStr,
         needs: Vec<Need>,
         findings: &mut Findings<'a>,
     ) {
@@ -195,7 +195,7 @@ impl DesiredSecurity {
     fn is_shared(
         &self,
         world: &World,
-        owner: &Text,
+        owner: &InternedStr,
         address: Option<IpAddr>,
         public_ip: Option<&ResourceId>,
     ) -> bool {
@@ -349,7 +349,7 @@ impl Place {
         allow_filters(settings, self.family, &probes, &self.ports)
     }
 
-    fn needs(&self, owner: &Text, filters: Vec<Arc<Filter>>) -> Vec<Need> {
+    fn needs(&self, owner: &InternedStr, filters: Vec<Arc<Filter>>) -> Vec<Need> {
         let need = |filter| Need {
             owner: owner.clone(),
             filter,

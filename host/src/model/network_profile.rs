@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    ArmJson, Family, Kind, Provisioning, ResourceId, Text, compute::primary, strip_read_only,
+    ArmJson, Family, InternedStr, Kind, Provisioning, ResourceId, compute::primary, strip_read_only,
 };
 
 const POOLS: &str = "loadBalancerBackendAddressPools";
@@ -15,7 +15,7 @@ const POOLS: &str = "loadBalancerBackendAddressPools";
 /// A resource whose IP configurations name pools.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
-pub struct Holder {
+pub struct NetworkProfile {
     pub id: ResourceId,
     pub etag: Option<String>,
     pub provisioning: Provisioning,
@@ -23,7 +23,7 @@ pub struct Holder {
     pub configs: ArcIntern<Vec<IpConfig>>,
     /// What a write sends, as JSON. For Compute that is the network profile alone, so that a write can never change
     /// capacity; the instances of a set then share one copy.
-    body: Text,
+    body: InternedStr,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -55,7 +55,7 @@ impl PoolEdit {
     }
 }
 
-impl Holder {
+impl NetworkProfile {
     /// From a NIC, an instance or a scale set. A flexible scale set may have no network profile.
     pub fn from_arm(id: ResourceId, mut json: Value) -> Option<Self> {
         let (etag, provisioning) = (
@@ -188,7 +188,7 @@ struct Stored {
     body: Value,
 }
 
-impl From<Stored> for Holder {
+impl From<Stored> for NetworkProfile {
     fn from(
         Stored {
             id,
@@ -238,13 +238,13 @@ impl From<Stored> for Holder {
     }
 }
 
-impl From<Holder> for Stored {
-    fn from(holder: Holder) -> Self {
+impl From<NetworkProfile> for Stored {
+    fn from(profile: NetworkProfile) -> Self {
         Self {
-            body: holder.body(),
-            id: holder.id,
-            etag: holder.etag,
-            provisioning: holder.provisioning,
+            body: profile.body(),
+            id: profile.id,
+            etag: profile.etag,
+            provisioning: profile.provisioning,
         }
     }
 }
