@@ -139,7 +139,7 @@ fn queries_use_real_metrics_and_labels_and_the_manual_lists_every_metric() {
             }
         }
     }
-    let manual = fs::read_to_string(checkout("docs/observability.md")).unwrap();
+    let manual = fs::read_to_string(checkout("docs/operations.md")).unwrap();
     let metrics = real
         .keys()
         .filter(|name| !name.ends_with("_sum") && !name.ends_with("_count"));
@@ -150,7 +150,7 @@ fn queries_use_real_metrics_and_labels_and_the_manual_lists_every_metric() {
     for name in metrics.chain(alerts.iter().map(|rule| rule["alert"].text())) {
         assert!(
             manual.contains(&format!("`{name}`")),
-            "docs/observability.md does not list {name}"
+            "docs/operations.md does not list {name}"
         );
     }
 }

@@ -70,7 +70,7 @@ async fn the_commands_of_the_manual_pause_and_resume() {
     let found = expect_reason(&world, "True", "Programmed").await;
     assert!(found["observedGeneration"].is_null());
     let run = async |command: &str| {
-        assert!(include_str!("../../../../docs/observability.md").contains(command));
+        assert!(include_str!("../../../../docs/operations.md").contains(command));
         let arguments: Vec<&str> = command.split(' ').skip(1).collect();
         world.kubectl(&arguments).await.success();
     };

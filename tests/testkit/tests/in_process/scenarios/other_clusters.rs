@@ -65,7 +65,7 @@ async fn a_restored_cluster_takes_no_address_from_the_live_one() {
     served.assert_held();
 }
 
-/// The steps of docs/restore.md.
+/// The steps of docs/operations.md#restore-from-a-backup.
 #[tokio::test(start_paused = true)]
 async fn a_restored_cluster_takes_the_place_of_one_that_is_gone_and_keeps_the_addresses_that_it_names()
  {
