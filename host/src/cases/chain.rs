@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::format::Case;
-use crate::policy::{Allowances, Link, Program};
+use crate::policy::{Allowances, ChainEntry, Program};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -20,33 +20,37 @@ struct Entry {
 }
 
 /// Those before the policy under test, and that one.
-pub fn links(program: &Arc<Program>, case: &Case, folder: &Path) -> Result<(Vec<Link>, Link)> {
-    let default = Link::default_policy()?;
+pub fn chain_entries(
+    program: &Arc<Program>,
+    case: &Case,
+    folder: &Path,
+) -> Result<(Vec<ChainEntry>, ChainEntry)> {
+    let default = ChainEntry::default_policy()?;
     let mut earlier = match &case.after {
         Some(entries) => {
-            let links = entries.iter().map(|entry| link(entry, folder));
-            links.collect::<Result<_>>().context("after")?
+            let chain_entries = entries.iter().map(|entry| chain_entry(entry, folder));
+            chain_entries.collect::<Result<_>>().context("after")?
         }
         None if program.name == *default.name => Vec::new(),
         None => vec![default],
     };
-    let own = Link {
+    let own = ChainEntry {
         settings: case.settings.clone().unwrap_or_default(),
         allow: case.allow,
-        ..Link::new(program.name.as_str(), program.clone())
+        ..ChainEntry::new(program.name.as_str(), program.clone())
     };
     // Guard rails find a verdict's allowances by the policy's name.
     let mut names = vec![own.name.clone()];
-    for (link, number) in earlier.iter_mut().zip(1..) {
-        if names.contains(&link.name) {
-            link.name = format!("{}#{number}", link.name).into();
+    for (chain_entry, number) in earlier.iter_mut().zip(1..) {
+        if names.contains(&chain_entry.name) {
+            chain_entry.name = format!("{}#{number}", chain_entry.name).into();
         }
-        names.push(link.name.clone());
+        names.push(chain_entry.name.clone());
     }
     Ok((earlier, own))
 }
 
-fn link(entry: &Value, folder: &Path) -> Result<Link> {
+fn chain_entry(entry: &Value, folder: &Path) -> Result<ChainEntry> {
     let entry = match entry {
         Value::String(name) => Entry {
             builtin: Some(name.clone()),
@@ -61,9 +65,9 @@ fn link(entry: &Value, folder: &Path) -> Result<Link> {
         (None, Some(path)) => Program::read(&path)?,
         _ => bail!("expected a built-in policy's name, or one of `builtin` and `component`"),
     };
-    Ok(Link {
+    Ok(ChainEntry {
         settings: entry.settings,
         allow: entry.allow,
-        ..Link::new(program.name.as_str(), program.clone())
+        ..ChainEntry::new(program.name.as_str(), program.clone())
     })
 }

@@ -29,7 +29,7 @@ use self::{
 use crate::{
     model::{Placement, Snapshot, Topology, Why},
     plan::past_limits,
-    policy::{Chain, Link, Program},
+    policy::{Chain, ChainEntry, Program},
 };
 
 /// Runs a case file, or every one in a folder, on a built policy.
@@ -122,8 +122,8 @@ fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResu
     );
     let folder = file.parent().unwrap_or(Path::new("."));
     let mut snapshot = build::snapshot(case, folder)?;
-    let (earlier, mut own) = chain::links(program, case, folder)?;
-    let chain = |own: &Link| Chain::new(earlier.iter().chain([own]).cloned().collect());
+    let (earlier, mut own) = chain::chain_entries(program, case, folder)?;
+    let chain = |own: &ChainEntry| Chain::new(earlier.iter().chain([own]).cloned().collect());
     let mut result = CaseResult::new(file, &case.name);
     result.failures = check(&snapshot, &chain(&own), &case.expect, &mut result)?;
 

@@ -60,7 +60,7 @@ pub async fn run(Args { file, live }: Args) -> Result<Outcome> {
 
 /// Writes a file in one step and for its owner alone, so that a failure leaves the old one whole.
 fn replace(path: &Path, text: &str) -> std::io::Result<()> {
-    // A link, pipe or device has to be written through, not replaced.
+    // A symbolic link, pipe or device has to be written through, not replaced.
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return std::fs::write(path, text);
     }

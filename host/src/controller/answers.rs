@@ -76,7 +76,7 @@ fn state(progress: &Progress, activity: &Activity, chain: &Chain) -> ControllerS
     let mut state = ControllerState {
         host: host_name(),
         version: env!("CARGO_PKG_VERSION").into(),
-        policies: chain.links().iter().map(Into::into).collect(),
+        policies: chain.entries().iter().map(Into::into).collect(),
         ..ControllerState::default()
     };
     for (resource, parts) in &activity.pending {

@@ -13,7 +13,7 @@ use super::Decided;
 use crate::{
     model::{Decision, Topology},
     plan,
-    policy::{Chain, Evaluation, Judged, Link, Mode, Report},
+    policy::{Chain, ChainEntry, Evaluation, Judged, Mode, Report},
     tasks::{joined, next_ended},
     telemetry::metrics,
 };
@@ -58,8 +58,9 @@ impl Decider {
         }
         // The default policy is known to be fast, and a single thread is for runs that must repeat exactly.
         let runtime = Handle::current();
-        let mut enforced = chain.links().iter().filter(|link| link.is_enforced());
-        if enforced.all(Link::is_default) || runtime.runtime_flavor() != RuntimeFlavor::MultiThread
+        let mut enforced = chain.entries().iter().filter(|entry| entry.is_enforced());
+        if enforced.all(ChainEntry::is_default)
+            || runtime.runtime_flavor() != RuntimeFlavor::MultiThread
         {
             return Some(self.take(decide(chain, topology)));
         }

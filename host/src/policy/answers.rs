@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Link, PoolVerdicts, verdicts::overlay, wire};
+use super::{ChainEntry, PoolVerdicts, verdicts::overlay, wire};
 use crate::model::{
     AdminStateChoice, Drain, InternedStr, Membership, Placement, PoolChoice, Target, Verdict, Why,
     is_resource_name, names,
@@ -114,12 +114,12 @@ fn target(
 
 /// By the position of each pool.
 pub fn opinions(
-    link: &Link,
+    entry: &ChainEntry,
     output: &wire::SelectOutput,
     pools: usize,
     nodes: usize,
 ) -> Result<BTreeMap<usize, PoolVerdicts>, String> {
-    let (policy, count) = (&link.name, output.verdicts.len());
+    let (policy, count) = (&entry.name, output.verdicts.len());
     let down = remarks(policy, &output.extensions, "down", count, "verdict")?;
     let verdicts = output.verdicts.iter().enumerate().map(|(at, verdict)| {
         let (membership, admin_state) = match verdict.membership {
@@ -127,7 +127,7 @@ pub fn opinions(
             wire::Membership::Join => (Membership::Join, AdminStateChoice::Clear),
             wire::Membership::Leave => (Membership::Leave, AdminStateChoice::Keep),
             // The default policy keeps nodes that it has no view on, which must not prolong a drain.
-            wire::Membership::Keep if link.is_default() => {
+            wire::Membership::Keep if entry.is_default() => {
                 (Membership::Keep, AdminStateChoice::Clear)
             }
             wire::Membership::Keep => (Membership::Keep, AdminStateChoice::Keep),

@@ -76,7 +76,7 @@ impl Judged {
             now
         });
         // Azure has moved on since the rails last looked.
-        let pools = rails::guard_members(topology, chain.links(), pools.collect()).into_iter();
+        let pools = rails::guard_members(topology, chain.entries(), pools.collect()).into_iter();
         Decision {
             pools: pools.map(|one| (one.pool.id.clone(), one)).collect(),
             placements,

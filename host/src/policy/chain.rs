@@ -12,11 +12,11 @@ use crate::model::{Decision, InternedStr, Topology};
 
 #[derive(Clone, Debug)]
 pub struct Chain {
-    links: Vec<Link>,
+    entries: Vec<ChainEntry>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Link {
+pub struct ChainEntry {
     pub name: InternedStr,
     /// Or why it cannot be loaded, which counts as a failure in every run.
     pub program: Result<Arc<Program>, String>,
@@ -26,7 +26,7 @@ pub struct Link {
     pub scope: Scope,
     /// A PoolPolicy's `spec.order`. `None` for the default policy and those of flags, which run first.
     pub order: Option<i32>,
-    /// The link that a monitored one is judged in place of.
+    /// The entry that a monitored one is judged in place of.
     pub replaces: Option<InternedStr>,
 }
 
@@ -82,7 +82,7 @@ impl Allowances {
     }
 }
 
-impl Link {
+impl ChainEntry {
     /// Enforced everywhere, with no settings and no allowance.
     pub fn new(name: impl Into<InternedStr>, program: Arc<Program>) -> Self {
         let (mode, allow, scope) = Default::default();
@@ -109,7 +109,7 @@ impl Link {
         self.mode == Mode::Enforce
     }
 
-    /// Links run by this. One that would replace another runs where it would under that name.
+    /// Entries run by this. One that would replace another runs where it would under that name.
     pub fn rank(&self) -> (Option<i32>, &str) {
         (self.order, self.replaces.as_ref().unwrap_or(&self.name))
     }
@@ -123,12 +123,12 @@ impl Link {
 }
 
 impl Chain {
-    pub fn new(links: Vec<Link>) -> Self {
-        Self { links }
+    pub fn new(entries: Vec<ChainEntry>) -> Self {
+        Self { entries }
     }
 
-    pub fn links(&self) -> &[Link] {
-        &self.links
+    pub fn entries(&self) -> &[ChainEntry] {
+        &self.entries
     }
 
     /// Blocks while the policies run.
@@ -136,32 +136,37 @@ impl Chain {
         self.run(topology).decision
     }
 
-    /// Runs the enforced links once. The reports say how each run went, and not what it changed.
+    /// Runs the enforced entries once. The reports say how each run went, and not what it changed.
     pub fn run(&self, topology: &Topology) -> Evaluation {
-        impact::run(&self.links, |_, link| link.is_enforced(), topology, false)
+        impact::run(
+            &self.entries,
+            |_, entry| entry.is_enforced(),
+            topology,
+            false,
+        )
     }
 
-    /// What one link changes, or would change if it were enforced, given the result of [`Self::run`].
+    /// What one entry changes, or would change if it were enforced, given the result of [`Self::run`].
     pub fn report_on(&self, position: usize, run: &Evaluation, topology: &Topology) -> Report {
-        impact::report_on(&self.links, position, run, topology, false)
+        impact::report_on(&self.entries, position, run, topology, false)
     }
 
-    /// The decision, with a full report on each link.
+    /// The decision, with a full report on each entry.
     pub fn evaluate(&self, topology: &Topology) -> Evaluation {
         self.with_reports(topology, false)
     }
 
-    /// Like `evaluate`, and each report also has everything that its link said.
+    /// Like `evaluate`, and each report also has everything that its entry said.
     pub fn explain(&self, topology: &Topology) -> Evaluation {
         self.with_reports(topology, true)
     }
 
     fn with_reports(&self, topology: &Topology, explain: bool) -> Evaluation {
-        let links = &self.links;
-        let run = impact::run(links, |_, link| link.is_enforced(), topology, explain);
-        let report_on = |at| impact::report_on(links, at, &run, topology, explain);
+        let entries = &self.entries;
+        let run = impact::run(entries, |_, entry| entry.is_enforced(), topology, explain);
+        let report_on = |at| impact::report_on(entries, at, &run, topology, explain);
         Evaluation {
-            reports: (0..links.len()).map(report_on).collect(),
+            reports: (0..entries.len()).map(report_on).collect(),
             ..run
         }
     }

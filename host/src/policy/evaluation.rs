@@ -1,11 +1,11 @@
-//! One run of some links, all of which count as enforced: every link places, then every link selects.
+//! One run of some entries, all of which count as enforced: every entry places, then every entry selects.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
 use super::{
-    Evaluation, Link, PoolVerdicts, Report, Scope,
+    ChainEntry, Evaluation, PoolVerdicts, Report, Scope,
     answers::{self, printable},
     impact::deferred_verdicts,
     input::{PlaceInput, SelectInput},
@@ -24,22 +24,22 @@ struct Run<'a> {
     current: Vec<Option<Target>>,
 }
 
-pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluation {
+pub fn evaluate(entries: &[ChainEntry], topology: &Topology, explain: bool) -> Evaluation {
     let current: Vec<_> = topology
         .services
         .iter()
         .map(|service| topology.current_target(service))
         .collect();
     let mut input = PlaceInput::new(topology, &current);
-    let mut reports: Vec<_> = links.iter().map(Report::new).collect();
+    let mut reports: Vec<_> = entries.iter().map(Report::new).collect();
     let run = Run {
         topology,
         explain,
         current,
     };
 
-    let mut proposed = run.place(links, &mut reports, &mut input);
-    for (scope, why) in failures(links, &reports) {
+    let mut proposed = run.place(entries, &mut reports, &mut input);
+    for (scope, why) in failures(entries, &reports) {
         rails::refuse_governed(topology, scope, &mut proposed, &why);
     }
     let unplaced = nobody("no policy placed it; add the default policy to the chain");
@@ -48,10 +48,10 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
 
     let pools = topology.pools(&placements);
     let mut input = input.into_select(topology, &pools);
-    let unguarded = run.select(links, &mut reports, &mut input, pools);
-    let mut decisions = rails::guard_members(topology, links, unguarded.clone());
-    let deferred = deferred_verdicts(topology, links, unguarded, &decisions);
-    for (scope, why) in failures(links, &reports) {
+    let unguarded = run.select(entries, &mut reports, &mut input, pools);
+    let mut decisions = rails::guard_members(topology, entries, unguarded.clone());
+    let deferred = deferred_verdicts(topology, entries, unguarded, &decisions);
+    for (scope, why) in failures(entries, &reports) {
         decisions = rails::freeze(
             topology,
             scope,
@@ -63,14 +63,14 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
     }
     placements.extend(rails::close_unserved(
         topology,
-        links,
+        entries,
         &placements,
         &decisions,
     ));
-    let default = links
+    let default = entries
         .iter()
-        .find(|link| link.is_default())
-        .map(|link| &link.name);
+        .find(|entry| entry.is_default())
+        .map(|entry| &entry.name);
     rails::hold_moves_to_empty_pools(
         topology,
         &run.current,
@@ -84,7 +84,7 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
         .into_iter()
         .map(|decision| (decision.pool.id.clone(), decision))
         .collect();
-    let is_provisional = failures(links, &reports).next().is_some();
+    let is_provisional = failures(entries, &reports).next().is_some();
     let warnings = reports.iter().flat_map(|report| report.warnings.clone());
     Evaluation {
         decision: Decision {
@@ -100,13 +100,16 @@ pub fn evaluate(links: &[Link], topology: &Topology, explain: bool) -> Evaluatio
     }
 }
 
-/// The links that have failed, last first, so that the first has the last word.
-fn failures<'a>(links: &'a [Link], reports: &[Report]) -> impl Iterator<Item = (&'a Scope, Why)> {
-    let all = links.iter().zip(reports).rev();
-    all.filter_map(|(link, report)| {
-        let (policy, error) = (link.name.clone(), report.error.as_ref()?);
+/// The entries that have failed, last first, so that the first has the last word.
+fn failures<'a>(
+    entries: &'a [ChainEntry],
+    reports: &[Report],
+) -> impl Iterator<Item = (&'a Scope, Why)> {
+    let all = entries.iter().zip(reports).rev();
+    all.filter_map(|(entry, report)| {
+        let (policy, error) = (entry.name.clone(), report.error.as_ref()?);
         let reason = format!("policy {policy} failed: {error}. Fix or remove it").into();
-        Some((&link.scope, Why { policy, reason }))
+        Some((&entry.scope, Why { policy, reason }))
     })
 }
 
@@ -131,20 +134,20 @@ fn nobody(reason: &str) -> Why {
 impl Run<'_> {
     fn place(
         &self,
-        links: &[Link],
+        entries: &[ChainEntry],
         reports: &mut [Report],
         input: &mut PlaceInput,
     ) -> Vec<Option<Placement>> {
         let services = &self.topology.services;
         let mut proposed: Vec<Option<Placement>> = vec![None; services.len()];
-        for (link, report) in links.iter().zip(reports) {
+        for (entry, report) in entries.iter().zip(reports) {
             input.propose(&proposed);
-            let answer = call_place(self.topology, link, report, input);
+            let answer = call_place(self.topology, entry, report, input);
             let mut answer =
                 (answer.map_err(|error| report.error = Some(error))).unwrap_or_default();
             answer.retain(|at, _| !proposed[*at].as_ref().is_some_and(Placement::is_closed));
             report.held_closures =
-                rails::guard_closures(links, link, &self.current, &proposed, &mut answer);
+                rails::guard_closures(entries, entry, &self.current, &proposed, &mut answer);
             report.has_spoken = !answer.is_empty();
             for (at, placement) in answer {
                 let service = services[at].key.clone();
@@ -183,10 +186,10 @@ impl Run<'_> {
         all.collect()
     }
 
-    /// Links after a failed one still run, so that their reports are of use.
+    /// Entries after a failed one still run, so that their reports are of use.
     fn select(
         &self,
-        links: &[Link],
+        entries: &[ChainEntry],
         reports: &mut [Report],
         input: &mut SelectInput,
         pools: Vec<Pool>,
@@ -197,12 +200,12 @@ impl Run<'_> {
             .map(|pool| unchanged(pool, &undecided))
             .collect();
         let (mut default, mut removals) = (None, None);
-        for (link, report) in links
+        for (entry, report) in entries
             .iter()
             .zip(reports)
             .filter(|(_, report)| report.error.is_none())
         {
-            let answer = call_select(self.topology, link, report, input, &proposed)
+            let answer = call_select(self.topology, entry, report, input, &proposed)
                 .map_err(|error| report.error = Some(error));
             let Ok((opinions, ask_again_at)) = answer else {
                 continue;
@@ -218,17 +221,17 @@ impl Run<'_> {
             let mut next = proposed.clone();
             for (at, opinion) in opinions {
                 opinion.apply(&mut next[at]);
-                if !link.is_default() {
+                if !entry.is_default() {
                     let removals = removals.get_or_insert_with(|| {
                         let default = default
                             .take()
                             .unwrap_or_else(|| default_verdicts(self.topology, input, &proposed));
-                        Removals::new(self.topology, links, &default)
+                        Removals::new(self.topology, entries, &default)
                     });
-                    removals.guard(link, at, &proposed[at], &mut next[at]);
+                    removals.guard(entry, at, &proposed[at], &mut next[at]);
                 }
             }
-            if link.is_default() && links.len() > 1 {
+            if entry.is_default() && entries.len() > 1 {
                 default = Some(next.clone());
             }
             proposed = next;
@@ -250,8 +253,8 @@ fn default_verdicts(
     proposed: &[PoolDecision],
 ) -> Vec<PoolDecision> {
     let mut decisions = proposed.to_vec();
-    let answer = Link::default_policy().ok().and_then(|link| {
-        call_select(topology, &link, &mut Report::default(), input, proposed).ok()
+    let answer = ChainEntry::default_policy().ok().and_then(|entry| {
+        call_select(topology, &entry, &mut Report::default(), input, proposed).ok()
     });
     for (at, opinion) in answer.into_iter().flat_map(|(opinions, _)| opinions) {
         opinion.apply(&mut decisions[at]);
@@ -261,11 +264,11 @@ fn default_verdicts(
 
 fn call_place(
     topology: &Topology,
-    link: &Link,
+    entry: &ChainEntry,
     report: &mut Report,
     input: &PlaceInput,
 ) -> Result<BTreeMap<usize, Placement>, String> {
-    let (program, settings) = (link.program.as_ref()?, settings_text(&link.settings));
+    let (program, settings) = (entry.program.as_ref()?, settings_text(&entry.settings));
     let bytes = input.bytes() + settings.len();
     let (answer, usage) = program.sandbox.call(bytes, |hooks, store| {
         hooks.call_place(store, &settings, &input.wire)
@@ -274,34 +277,34 @@ fn call_place(
     if let Ok(Err(error)) = &answer
         && let Some(input) = input.as_asked(error, topology)
     {
-        return call_place(topology, link, report, &input);
+        return call_place(topology, entry, report, &input);
     }
     let (output, services) = (
         answer?.map_err(|error| printable(&error))?,
         &topology.services,
     );
     let mut warnings = answers::remarks(
-        &link.name,
+        &entry.name,
         &output.extensions,
         "warn",
         services.len(),
         "Service",
     )?;
-    let mut placements = answers::placements(&link.name, output, services.len())?;
-    warnings.retain(|at, _| link.scope.has_service(services[*at]));
-    placements.retain(|at, _| link.scope.has_service(services[*at]));
+    let mut placements = answers::placements(&entry.name, output, services.len())?;
+    warnings.retain(|at, _| entry.scope.has_service(services[*at]));
+    placements.retain(|at, _| entry.scope.has_service(services[*at]));
     report.warn(warnings, |at| services[at].subject());
     Ok(placements)
 }
 
 fn call_select(
     topology: &Topology,
-    link: &Link,
+    entry: &ChainEntry,
     report: &mut Report,
     input: &mut SelectInput,
     proposed: &[PoolDecision],
 ) -> Result<(BTreeMap<usize, PoolVerdicts>, Option<i64>), String> {
-    let (program, settings) = (link.program.as_ref()?, settings_text(&link.settings));
+    let (program, settings) = (entry.program.as_ref()?, settings_text(&entry.settings));
     input.propose(proposed);
     let bytes = input.bytes(proposed) + settings.len();
     let (answer, usage) = program.sandbox.call(bytes, |hooks, store| {
@@ -311,16 +314,16 @@ fn call_select(
     let output = answer?.map_err(|error| printable(&error))?;
     let node_machines = &topology.node_machines;
     let warnings = answers::remarks(
-        &link.name,
+        &entry.name,
         &output.extensions,
         "warn",
         node_machines.len(),
         "node",
     )?;
-    let mut opinions = answers::opinions(link, &output, proposed.len(), node_machines.len())?;
-    opinions.retain(|at, _| link.scope.has_pool(&proposed[*at].pool));
-    let drains = answers::drains(&link.name, &output, &opinions, node_machines.len())?;
-    if link.scope.has_pools() {
+    let mut opinions = answers::opinions(entry, &output, proposed.len(), node_machines.len())?;
+    opinions.retain(|at, _| entry.scope.has_pool(&proposed[*at].pool));
+    let drains = answers::drains(&entry.name, &output, &opinions, node_machines.len())?;
+    if entry.scope.has_pools() {
         let named = drains
             .into_iter()
             .map(|(at, drain)| (node_machines[at].node.name().clone(), drain));

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::Path, sync::Arc};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{BUILT_IN, Chain, Link, Program, program::DEFAULT};
+use super::{BUILT_IN, Chain, ChainEntry, Program, program::DEFAULT};
 use crate::{input, model::InternedStr};
 
 const MAX_SETTINGS_SIZE: usize = 1 << 20;
@@ -30,7 +30,7 @@ pub struct PolicyFlags {
 impl Chain {
     /// Loads every policy and has it check its settings.
     pub fn from_flags(flags: &PolicyFlags) -> Result<Self> {
-        let default = (!flags.no_default_policy).then(Link::default_policy);
+        let default = (!flags.no_default_policy).then(ChainEntry::default_policy);
         flags.over(Vec::from_iter(default.transpose()?))
     }
 }
@@ -38,59 +38,63 @@ impl Chain {
 impl PolicyFlags {
     /// Lays the flags over the policies in force. A policy replaces the one of its name, and inherits that one's
     /// settings, allowances and scope. Others run after the default policy.
-    pub fn over(&self, mut links: Vec<Link>) -> Result<Chain> {
-        let given = self.add_policies(&mut links)?;
+    pub fn over(&self, mut entries: Vec<ChainEntry>) -> Result<Chain> {
+        let given = self.add_policies(&mut entries)?;
         let mut configured = BTreeSet::new();
         for flag in &self.settings {
-            let (link, source) = addressee(&mut links, flag).context("--policy-settings")?;
+            let (entry, source) = addressee(&mut entries, flag).context("--policy-settings")?;
             ensure!(
-                configured.insert(link.name.clone()),
+                configured.insert(entry.name.clone()),
                 "--policy-settings is given twice for {}; merge the two",
-                link.name
+                entry.name
             );
-            link.settings = read_settings(source)
-                .with_context(|| format!("--policy-settings of {}", link.name))?;
+            entry.settings = read_settings(source)
+                .with_context(|| format!("--policy-settings of {}", entry.name))?;
         }
         for flag in &self.allowances {
-            let (link, allowances) = addressee(&mut links, flag).context("--policy-allow")?;
+            let (entry, allowances) = addressee(&mut entries, flag).context("--policy-allow")?;
             for allowance in allowances.split(',') {
-                link.allow.grant(allowance).context("--policy-allow")?;
+                entry.allow.grant(allowance).context("--policy-allow")?;
             }
         }
-        for link in &links {
-            let name = &link.name;
+        for entry in &entries {
+            let name = &entry.name;
             if (given.contains(name) || configured.contains(name))
-                && let Ok(program) = &link.program
-                && let Err(problem) = program.validate(&link.settings)
+                && let Ok(program) = &entry.program
+                && let Err(problem) = program.validate(&entry.settings)
             {
                 bail!(
                     "policy {name} refuses its settings (--policy-settings {name}=...): {problem}"
                 );
             }
         }
-        Ok(Chain::new(links))
+        Ok(Chain::new(entries))
     }
 
     /// Returns the names that are taken by the flags.
-    fn add_policies(&self, links: &mut Vec<Link>) -> Result<BTreeSet<InternedStr>> {
+    fn add_policies(&self, entries: &mut Vec<ChainEntry>) -> Result<BTreeSet<InternedStr>> {
         let mut given = BTreeSet::new();
         if self.no_default_policy {
-            links.retain(|link| *link.name != *DEFAULT);
+            entries.retain(|entry| *entry.name != *DEFAULT);
         } else {
             given.insert(DEFAULT.into());
         }
-        let mut position = usize::from(links.first().is_some_and(|first| *first.name == *DEFAULT));
+        let mut position =
+            usize::from(entries.first().is_some_and(|first| *first.name == *DEFAULT));
         for flag in &self.policies {
-            let candidate = link(flag).with_context(|| format!("--policy {flag}"))?;
+            let candidate = entry(flag).with_context(|| format!("--policy {flag}"))?;
             ensure!(
                 given.insert(candidate.name.clone()),
                 "two policies are named {}; name this one with --policy NAME={flag}",
                 candidate.name
             );
-            match links.iter_mut().find(|link| link.name == candidate.name) {
-                Some(link) => (link.program, link.mode) = (candidate.program, candidate.mode),
+            match entries
+                .iter_mut()
+                .find(|entry| entry.name == candidate.name)
+            {
+                Some(entry) => (entry.program, entry.mode) = (candidate.program, candidate.mode),
                 None => {
-                    links.insert(position, candidate);
+                    entries.insert(position, candidate);
                     position += 1;
                 }
             }
@@ -99,7 +103,7 @@ impl PolicyFlags {
     }
 }
 
-fn link(flag: &str) -> Result<Link> {
+fn entry(flag: &str) -> Result<ChainEntry> {
     let is_name =
         |name: &str| !name.is_empty() && !name.contains(['/', '\\']) && !Path::new(flag).exists();
     let (name, source) = flag
@@ -107,7 +111,10 @@ fn link(flag: &str) -> Result<Link> {
         .filter(|(name, _)| is_name(name))
         .unzip();
     let program = program(source.unwrap_or(flag))?;
-    Ok(Link::new(name.unwrap_or(&program.name), program.clone()))
+    Ok(ChainEntry::new(
+        name.unwrap_or(&program.name),
+        program.clone(),
+    ))
 }
 
 fn program(source: &str) -> Result<Arc<Program>> {
@@ -123,15 +130,21 @@ fn program(source: &str) -> Result<Arc<Program>> {
     }
 }
 
-/// The link that `NAME=VALUE` is for, and the value.
-fn addressee<'a, 'b>(links: &'a mut [Link], flag: &'b str) -> Result<(&'a mut Link, &'b str)> {
-    let names = links
+/// The entry that `NAME=VALUE` is for, and the value.
+fn addressee<'a, 'b>(
+    entries: &'a mut [ChainEntry],
+    flag: &'b str,
+) -> Result<(&'a mut ChainEntry, &'b str)> {
+    let names = entries
         .iter()
-        .map(|link| link.name.as_str())
+        .map(|entry| entry.name.as_str())
         .collect::<Vec<_>>()
         .join(", ");
     let found = flag.split_once('=').and_then(|(name, value)| {
-        Some((links.iter_mut().find(|link| *link.name == *name)?, value))
+        Some((
+            entries.iter_mut().find(|entry| *entry.name == *name)?,
+            value,
+        ))
     });
     found.with_context(|| {
         format!("begin the value with a policy's name and `=`; the chain has: {names}")

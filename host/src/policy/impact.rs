@@ -4,7 +4,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
-    Effect, Evaluation, Link, Mode, PoolVerdicts, Report, evaluation::evaluate, rails,
+    ChainEntry, Effect, Evaluation, Mode, PoolVerdicts, Report, evaluation::evaluate, rails,
     verdicts::without,
 };
 use crate::{
@@ -15,20 +15,20 @@ use crate::{
     plan::past_limits,
 };
 
-/// Runs the chosen links as if they were enforced. The others get empty reports.
+/// Runs the chosen entries as if they were enforced. The others get empty reports.
 pub(super) fn run(
-    links: &[Link],
-    is_chosen: impl Fn(usize, &Link) -> bool,
+    entries: &[ChainEntry],
+    is_chosen: impl Fn(usize, &ChainEntry) -> bool,
     topology: &Topology,
     explain: bool,
 ) -> Evaluation {
-    let all = links.iter().enumerate();
-    let (positions, chosen): (Vec<usize>, Vec<Link>) = all
-        .filter(|(at, link)| is_chosen(*at, link))
-        .map(|(at, link)| (at, link.clone()))
+    let all = entries.iter().enumerate();
+    let (positions, chosen): (Vec<usize>, Vec<ChainEntry>) = all
+        .filter(|(at, entry)| is_chosen(*at, entry))
+        .map(|(at, entry)| (at, entry.clone()))
         .unzip();
     let mut evaluation = evaluate(&chosen, topology, explain);
-    let mut reports: Vec<_> = links.iter().map(Report::new).collect();
+    let mut reports: Vec<_> = entries.iter().map(Report::new).collect();
     for (at, report) in positions.into_iter().zip(evaluation.reports) {
         reports[at] = report;
     }
@@ -36,37 +36,37 @@ pub(super) fn run(
     evaluation
 }
 
-/// The full report on one link. `enforced` is the run of the enforced links. It costs one more run of the chain.
+/// The full report on one entry. `enforced` is the run of the enforced entries. It costs one more run of the chain.
 pub(super) fn report_on(
-    links: &[Link],
+    entries: &[ChainEntry],
     position: usize,
     enforced: &Evaluation,
     topology: &Topology,
     explain: bool,
 ) -> Report {
-    let link = &links[position];
-    match link.mode {
+    let entry = &entries[position];
+    match entry.mode {
         Mode::Enforce => {
             let mut report = enforced.reports[position].clone();
             if report.error.is_none() && report.has_spoken {
-                let is_other = |at, other: &Link| at != position && other.is_enforced();
-                let before = run(links, is_other, topology, false);
+                let is_other = |at, other: &ChainEntry| at != position && other.is_enforced();
+                let before = run(entries, is_other, topology, false);
                 compare(&mut report, topology, &before, enforced);
             }
-            report.frozen_by = frozen_by(link, links, enforced, topology);
+            report.frozen_by = frozen_by(entry, entries, enforced, topology);
             report
         }
         Mode::Monitor => {
-            let would_run = |at, other: &Link| {
+            let would_run = |at, other: &ChainEntry| {
                 at == position
-                    || (other.is_enforced() && link.replaces.as_ref() != Some(&other.name))
+                    || (other.is_enforced() && entry.replaces.as_ref() != Some(&other.name))
             };
-            let tried = run(links, would_run, topology, explain);
+            let tried = run(entries, would_run, topology, explain);
             let mut report = tried.reports[position].clone();
             if report.error.is_none() {
                 compare(&mut report, topology, enforced, &tried);
             }
-            report.frozen_by = frozen_by(link, links, &tried, topology);
+            report.frozen_by = frozen_by(entry, entries, &tried, topology);
             report
         }
     }
@@ -74,16 +74,16 @@ pub(super) fn report_on(
 
 /// Another policy that has failed, and governs something that this one does.
 fn frozen_by(
-    link: &Link,
-    links: &[Link],
+    entry: &ChainEntry,
+    entries: &[ChainEntry],
     evaluation: &Evaluation,
     topology: &Topology,
 ) -> Option<InternedStr> {
-    for (other, report) in links.iter().zip(&evaluation.reports) {
-        if report.error.is_none() || other.name == link.name {
+    for (other, report) in entries.iter().zip(&evaluation.reports) {
+        if report.error.is_none() || other.name == entry.name {
             continue;
         }
-        let (ours, theirs) = (&link.scope, &other.scope);
+        let (ours, theirs) = (&entry.scope, &other.scope);
         let mut pools = evaluation.decision.pools.values().map(|one| &one.pool);
         let mut services = topology.services.iter();
         if pools.any(|pool| ours.has_pool(pool) && theirs.has_pool(pool))
@@ -98,7 +98,7 @@ fn frozen_by(
 /// The held verdicts that the rails will let through once each pool's joins have landed.
 pub(super) fn deferred_verdicts(
     topology: &Topology,
-    links: &[Link],
+    entries: &[ChainEntry],
     unguarded: Vec<PoolDecision>,
     guarded: &[PoolDecision],
 ) -> BTreeMap<ResourceId, PoolVerdicts> {
@@ -113,7 +113,7 @@ pub(super) fn deferred_verdicts(
         asked.pool.members.extend(&now.pool.members);
         asked.pool.members.sort_unstable();
         asked.pool.members.dedup();
-        let then = rails::guard_members(topology, links, vec![asked]).remove(0);
+        let then = rails::guard_members(topology, entries, vec![asked]).remove(0);
         let freed = held.into_iter().map(|node| (*node, then.verdict(*node)));
         let freed = freed.filter(|(_, verdict)| verdict.held.is_none());
         let listed = Vec::from_iter(freed.map(|(node, verdict)| (node, verdict.clone().into())));

@@ -23,7 +23,7 @@ mod verdicts;
 
 pub use self::{
     carry_over::Judged,
-    chain::{Allowances, Chain, Link, Mode},
+    chain::{Allowances, Chain, ChainEntry, Mode},
     compiler::Compiler,
     component::{INTERFACE, LoadError, MAX_COMPONENT_SIZE, componentize},
     flags::{PolicyFlags, read_settings},

@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Link, Mode, PoolVerdicts, sandbox::Usage};
+use super::{ChainEntry, Mode, PoolVerdicts, sandbox::Usage};
 use crate::model::{Decision, Drain, InternedStr, Placement, ResourceId, Subject, Why};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evaluation {
     pub decision: Decision,
-    /// One for each link of the chain, in order.
+    /// One for each entry of the chain, in order.
     pub reports: Vec<Report>,
     /// By pool, the verdicts that a guard rail holds only until the pool's new members have joined.
     pub(super) deferred: BTreeMap<ResourceId, PoolVerdicts>,
@@ -33,7 +33,7 @@ pub struct Report {
     pub(super) has_spoken: bool,
     /// A policy whose failure freezes some of what this one governs.
     pub frozen_by: Option<InternedStr>,
-    /// How the whole chain's members differ with this link and without it, after the guard rails.
+    /// How the whole chain's members differ with this entry and without it, after the guard rails.
     pub effects: Vec<Effect>,
     /// The Services, by `namespace/name`, that it places elsewhere, refuses or closes.
     pub moves: Vec<(InternedStr, Placement)>,
@@ -65,16 +65,16 @@ pub struct Effect {
 }
 
 impl Report {
-    pub(super) fn new(link: &Link) -> Self {
-        let digest = link
+    pub(super) fn new(entry: &ChainEntry) -> Self {
+        let digest = entry
             .program
             .as_ref()
             .ok()
             .map(|program| program.digest.clone());
         Self {
-            name: link.name.clone(),
+            name: entry.name.clone(),
             digest,
-            mode: link.mode,
+            mode: entry.mode,
             ..Self::default()
         }
     }

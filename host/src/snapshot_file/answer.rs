@@ -10,14 +10,14 @@ use super::{ControllerState, MAX_BYTES, Saved, parse};
 use crate::{
     input,
     model::Snapshot,
-    policy::{Chain, Link, Program},
+    policy::{Chain, ChainEntry, Program},
 };
 
 /// The text is compressed as it is made, so the controller never holds it whole.
 pub fn pack(snapshot: Snapshot, chain: &Chain, state: ControllerState) -> Result<Vec<u8>> {
     let mut saved = Saved::new(snapshot, chain, Some(state));
-    for link in chain.links() {
-        let own = (link.program.as_ref().ok()).filter(|program| program.built_in.is_none());
+    for entry in chain.entries() {
+        let own = (entry.program.as_ref().ok()).filter(|program| program.built_in.is_none());
         (saved.components).push(own.map(|program| STANDARD.encode(&program.bytes)));
     }
     let mut text = BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(3)));
@@ -26,7 +26,7 @@ pub fn pack(snapshot: Snapshot, chain: &Chain, state: ControllerState) -> Result
 }
 
 /// Compiles the components.
-pub fn unpack(answer: &[u8]) -> Result<(Snapshot, Vec<Link>, Option<ControllerState>)> {
+pub fn unpack(answer: &[u8]) -> Result<(Snapshot, Vec<ChainEntry>, Option<ControllerState>)> {
     let mut text = String::new();
     let mut reader = GzDecoder::new(answer).take(MAX_BYTES as u64 + 1);
     reader.read_to_string(&mut text).context("it is damaged")?;
@@ -36,12 +36,12 @@ pub fn unpack(answer: &[u8]) -> Result<(Snapshot, Vec<Link>, Option<ControllerSt
         input::size(MAX_BYTES)
     );
     let saved = parse(&text)?;
-    let mut links: Vec<Link> = saved.policies.into_iter().map(Link::from).collect();
-    for (link, component) in links.iter_mut().zip(saved.components) {
+    let mut entries: Vec<ChainEntry> = saved.policies.into_iter().map(ChainEntry::from).collect();
+    for (entry, component) in entries.iter_mut().zip(saved.components) {
         if let Some(component) = component {
             let bytes = STANDARD.decode(component).context("it is damaged")?;
-            link.program = Program::load(&bytes).map_err(|error| error.to_string());
+            entry.program = Program::load(&bytes).map_err(|error| error.to_string());
         }
     }
-    Ok((saved.snapshot, links, saved.controller))
+    Ok((saved.snapshot, entries, saved.controller))
 }

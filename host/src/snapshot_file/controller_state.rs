@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{InternedStr, ResourceId, Subject},
-    policy::{Link, Mode},
+    policy::{ChainEntry, Mode},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,12 +29,12 @@ pub struct PolicyInUse {
     pub digest: Option<String>,
 }
 
-impl From<&Link> for PolicyInUse {
-    fn from(link: &Link) -> Self {
+impl From<&ChainEntry> for PolicyInUse {
+    fn from(entry: &ChainEntry) -> Self {
         Self {
-            name: link.name.clone(),
-            mode: link.mode,
-            digest: (link.program.as_ref().ok()).map(|program| program.digest.clone()),
+            name: entry.name.clone(),
+            mode: entry.mode,
+            digest: (entry.program.as_ref().ok()).map(|program| program.digest.clone()),
         }
     }
 }

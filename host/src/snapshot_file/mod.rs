@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use self::{
     controller_state::{ControllerState, PolicyInUse, Remark},
-    policies::SavedLink,
+    policies::SavedEntry,
 };
 use crate::{
     input,
@@ -40,7 +40,7 @@ const REDACTED: &str = "<redacted>";
 pub struct Saved {
     format: String,
     version: u64,
-    pub policies: Vec<SavedLink>,
+    pub policies: Vec<SavedEntry>,
     /// Absent if Azure was read directly.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub controller: Option<ControllerState>,
@@ -65,7 +65,7 @@ impl Saved {
         Self {
             format: FORMAT.into(),
             version: VERSION,
-            policies: chain.links().iter().map(SavedLink::from).collect(),
+            policies: chain.entries().iter().map(SavedEntry::from).collect(),
             controller,
             snapshot,
             components: Vec::new(),

@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use crate::{
     model::InternedStr,
-    policy::{Allowances, Link, Mode, Program, Scope},
+    policy::{Allowances, ChainEntry, Mode, Program, Scope},
 };
 
 #[derive(Serialize, Deserialize)]
-pub struct SavedLink {
+pub struct SavedEntry {
     name: InternedStr,
     source: Source,
     settings: Value,
@@ -32,9 +32,9 @@ enum Source {
     Error(String),
 }
 
-impl From<&Link> for SavedLink {
-    fn from(link: &Link) -> Self {
-        let source = match &link.program {
+impl From<&ChainEntry> for SavedEntry {
+    fn from(entry: &ChainEntry) -> Self {
+        let source = match &entry.program {
             Ok(program) => match program.built_in {
                 Some(name) => Source::Builtin(name.into()),
                 None => Source::Digest(program.digest.clone()),
@@ -42,21 +42,21 @@ impl From<&Link> for SavedLink {
             Err(error) => Source::Error(error.clone()),
         };
         Self {
-            name: link.name.clone(),
+            name: entry.name.clone(),
             source,
-            settings: link.settings.clone(),
-            mode: link.mode,
-            allow: link.allow,
-            scope: link.scope.clone(),
-            order: link.order,
-            replaces: link.replaces.clone(),
+            settings: entry.settings.clone(),
+            mode: entry.mode,
+            allow: entry.allow,
+            scope: entry.scope.clone(),
+            order: entry.order,
+            replaces: entry.replaces.clone(),
         }
     }
 }
 
-impl From<SavedLink> for Link {
+impl From<SavedEntry> for ChainEntry {
     fn from(
-        SavedLink {
+        SavedEntry {
             name,
             source,
             settings,
@@ -65,7 +65,7 @@ impl From<SavedLink> for Link {
             scope,
             order,
             replaces,
-        }: SavedLink,
+        }: SavedEntry,
     ) -> Self {
         let program = match source {
             Source::Builtin(builtin) => {

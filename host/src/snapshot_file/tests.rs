@@ -9,7 +9,7 @@ fn refusal(text: &str) -> String {
     format!("{:#}", parse(text).err().expect("the text is refused"))
 }
 
-fn chain(policies: Vec<SavedLink>) -> Chain {
+fn chain(policies: Vec<SavedEntry>) -> Chain {
     Chain::new(policies.into_iter().map(Into::into).collect())
 }
 
@@ -84,9 +84,9 @@ fn an_answer_holds_the_snapshot_and_a_damaged_one_is_refused() {
     let saved = parse(VERSION_1).unwrap();
     let (snapshot, policies) = (saved.snapshot, chain(saved.policies));
     let packed = answer::pack(snapshot.clone(), &policies, ControllerState::default()).unwrap();
-    let (again, links, _) = answer::unpack(&packed).unwrap();
+    let (again, entries, _) = answer::unpack(&packed).unwrap();
     let text = |snapshot, chain: &Chain| Saved::new(snapshot, chain, None).to_text().unwrap();
-    assert_eq!(text(again, &Chain::new(links)), text(snapshot, &policies));
+    assert_eq!(text(again, &Chain::new(entries)), text(snapshot, &policies));
     for damaged in [&[], &packed[1..], &packed[..packed.len() - 1]] {
         assert!(answer::unpack(damaged).is_err());
     }

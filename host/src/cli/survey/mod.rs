@@ -17,7 +17,7 @@ use crate::{
     controller,
     model::{Freshness, NodeMachine, Notice, ProviderId, Read, Snapshot, Wants},
     plan::forecast::Forecast,
-    policy::{Chain, Link, PolicyFlags},
+    policy::{Chain, ChainEntry, PolicyFlags},
     snapshot_file::{self, ControllerState, answer},
 };
 
@@ -84,7 +84,7 @@ async fn from_file(path: &Path, flags: &PolicyFlags) -> Result<Survey> {
     let progress = Progress::start(format!("Reading {}", path.display()));
     let saved = snapshot_file::read(path)?;
     progress.set("Compiling policies");
-    let chain = flags.over(saved.policies.into_iter().map(Link::from).collect())?;
+    let chain = flags.over(saved.policies.into_iter().map(ChainEntry::from).collect())?;
     progress.set("Planning");
     let mut survey = Survey::new(saved.snapshot, chain);
     survey.controller = saved.controller;
@@ -144,7 +144,7 @@ impl Live {
         reached(Reached::SignIn);
 
         progress.set("Loading policies");
-        let mut in_force = vec![Link::default_policy()?];
+        let mut in_force = vec![ChainEntry::default_policy()?];
         in_force.extend(controller::policies::read_once(&client).await?);
         let chain = self.policies.over(in_force)?;
 

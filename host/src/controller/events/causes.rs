@@ -190,12 +190,15 @@ fn withdrawal(
     deed: &str,
 ) -> Option<String> {
     let position = |chain: &Chain, name: &InternedStr| {
-        let mut links = chain.links().iter();
-        links.position(|link| link.name == *name && link.is_enforced())
+        let mut entries = chain.entries().iter();
+        entries.position(|entry| entry.name == *name && entry.is_enforced())
     };
     let Why { policy, reason } = then;
-    let mut defaults = old_chain.links().iter().filter(|link| link.is_default());
-    if defaults.any(|link| link.name == *policy) {
+    let mut defaults = old_chain
+        .entries()
+        .iter()
+        .filter(|entry| entry.is_default());
+    if defaults.any(|entry| entry.name == *policy) {
         return None;
     }
     let change = match (position(chain, policy), position(chain, &now.policy)) {

@@ -26,7 +26,7 @@ const SHORTEST_REST: Duration = Duration::from_millis(250);
 
 pub(super) struct Assessment {
     pub chain: Arc<Chain>,
-    /// One for each link. Only those of PoolPolicies say what they change.
+    /// One for each chain entry. Only those of PoolPolicies say what they change.
     pub reports: Vec<Report>,
     /// `None` if no policy was waiting to know.
     pub outstanding: Option<Vec<Outstanding>>,
@@ -69,8 +69,12 @@ pub(super) async fn run(
         let chain = (decided.borrow_and_update().as_ref()).map(|latest| latest.chain.clone());
         progress.mark_unchanged();
         let mut ask_again_at = None;
-        let has_objects =
-            |chain: &Arc<Chain>| chain.links().iter().any(|link| link.order.is_some());
+        let has_objects = |chain: &Arc<Chain>| {
+            chain
+                .entries()
+                .iter()
+                .any(|chain_entry| chain_entry.order.is_some())
+        };
         if let Some(chain) = chain.filter(has_objects) {
             let Some(snapshot) = engine.snapshot().await else {
                 return;
@@ -104,13 +108,13 @@ pub(super) async fn run(
 fn assess(chain: Arc<Chain>, topology: &Topology, is_awaited: bool) -> Assessment {
     let run = chain.run(topology);
     let mut reports = Vec::new();
-    for (at, link) in chain.links().iter().enumerate() {
-        let report = match link.order {
+    for (at, chain_entry) in chain.entries().iter().enumerate() {
+        let report = match chain_entry.order {
             Some(_) => chain.report_on(at, &run, topology),
             None => Report::default(),
         };
         // The engine counts the others.
-        if !link.is_enforced() {
+        if !chain_entry.is_enforced() {
             count_run(&report);
         }
         reports.push(report);

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::pool_policy::{LastGood, PoolPolicy, PoolPolicySpec, Source},
-    policy::{Link, Mode, Program, Report},
+    policy::{ChainEntry, Mode, Program, Report},
 };
 
 const CONFIG_MAP_POLL: Duration = Duration::from_secs(10);
@@ -24,7 +24,7 @@ const REJECTION_LIFE: Duration = Duration::from_secs(300);
 
 /// The version that is in the chain.
 pub(super) struct Active {
-    pub link: Link,
+    pub chain_entry: ChainEntry,
     pub generation: i64,
     pub source: Source,
     pub since: Timestamp,
@@ -106,9 +106,11 @@ impl Entry {
         let unloaded = self
             .active
             .as_mut()
-            .filter(|active| active.link.program.is_err());
+            .filter(|active| active.chain_entry.program.is_err());
         let scope = self.spec.scope.clone().unwrap_or_default();
-        let rescoped = unloaded.map(|active| active.link.scope = scope).is_some();
+        let rescoped = unloaded
+            .map(|active| active.chain_entry.scope = scope)
+            .is_some();
         self.obey_monitor_mode() || rescoped
     }
 
@@ -121,7 +123,7 @@ impl Entry {
         else {
             return false;
         };
-        std::mem::replace(&mut active.link.mode, Mode::Monitor) == Mode::Enforce
+        std::mem::replace(&mut active.chain_entry.mode, Mode::Monitor) == Mode::Enforce
     }
 
     pub fn due(&self) -> Option<Instant> {
@@ -129,7 +131,7 @@ impl Entry {
     }
 
     pub fn program(&self) -> Option<&Arc<Program>> {
-        self.active.as_ref()?.link.program.as_ref().ok()
+        self.active.as_ref()?.chain_entry.program.as_ref().ok()
     }
 
     /// The current generation and its digest, if that is the version in use.
@@ -146,7 +148,7 @@ impl Entry {
     /// Once applied, a version stays so, whatever nodes come and go.
     pub fn take_assessment(&mut self, report: Report, outstanding: Option<&[Outstanding]>) {
         if let (Some(active), Some(outstanding)) = (&self.active, outstanding) {
-            let is_blocked = active.link.is_enforced()
+            let is_blocked = active.chain_entry.is_enforced()
                 && (report.error.is_some() || report.frozen_by.is_some() || report.held() > 0);
             self.waits_for = Outstanding::summary(outstanding, &self.name, active.since);
             if self.waits_for.is_none() && !is_blocked {
@@ -186,7 +188,7 @@ impl Entry {
         let fetch = Fetch {
             manifest: self.manifest.clone(),
             spec: self.spec.clone(),
-            loaded: same_source.and_then(|active| active.link.program.clone().ok()),
+            loaded: same_source.and_then(|active| active.chain_entry.program.clone().ok()),
             judged: self
                 .judgement
                 .as_ref()
@@ -206,8 +208,8 @@ impl Entry {
         (self.unfetched, self.manifest) = (None, manifest);
         let mut changed = false;
         match outcome {
-            Outcome::Restored(spec, link) => {
-                self.restore(*spec, link);
+            Outcome::Restored(spec, chain_entry) => {
+                self.restore(*spec, chain_entry);
                 return true;
             }
             Outcome::Unchanged => {}
@@ -220,14 +222,14 @@ impl Entry {
             }
             Outcome::Accepted {
                 digest,
-                link,
+                chain_entry,
                 report,
             } => {
                 self.judgement = Some(Judgement {
                     digest,
                     rejection: None,
                 });
-                self.activate(link);
+                self.activate(chain_entry);
                 (self.run_error, self.waits_for) = (None, None);
                 self.last_good = self.program().map(|program| LastGood {
                     generation: self.generation,
@@ -249,9 +251,10 @@ impl Entry {
         if let (
             Some(cause),
             Some(Active {
-                link: Link {
-                    program: Err(told), ..
-                },
+                chain_entry:
+                    ChainEntry {
+                        program: Err(told), ..
+                    },
                 ..
             }),
         ) = (cause, &mut self.active)
@@ -263,16 +266,16 @@ impl Entry {
         changed
     }
 
-    fn restore(&mut self, spec: PoolPolicySpec, link: Link) {
+    fn restore(&mut self, spec: PoolPolicySpec, chain_entry: ChainEntry) {
         let generation = self.last_good.as_ref().map_or(0, |good| good.generation);
         let is_current = generation == self.generation && spec == self.spec;
-        let digest = link
+        let digest = chain_entry
             .program
             .as_ref()
             .ok()
             .map(|program| program.digest.clone());
         self.active = Some(Active {
-            link,
+            chain_entry,
             generation,
             source: spec.source,
             since: Timestamp::now(),
@@ -286,9 +289,9 @@ impl Entry {
         self.due = (!is_current || self.spec.follows_source()).then(Instant::now);
     }
 
-    fn activate(&mut self, link: Link) {
+    fn activate(&mut self, chain_entry: ChainEntry) {
         self.active = Some(Active {
-            link,
+            chain_entry,
             generation: self.generation,
             source: self.spec.source.clone(),
             since: Timestamp::now(),

@@ -1,4 +1,4 @@
-//! From a spec to a link of the chain: fetch, verify, compile, validate, try.
+//! From a spec to a chain entry of the chain: fetch, verify, compile, validate, try.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::{
     controller::decider::count_run,
     model::{Snapshot, Topology},
     policy::{
-        Chain, Link, Program, Report,
+        Chain, ChainEntry, Program, Report,
         oci::{Unavailable, Unverified},
     },
 };
@@ -62,7 +62,7 @@ pub(super) type Ended = (Outcome, Option<Manifest>);
 
 pub(super) enum Outcome {
     /// The last good version, and the spec that it had. The source has not been looked at.
-    Restored(Box<PoolPolicySpec>, Link),
+    Restored(Box<PoolPolicySpec>, ChainEntry),
     Unfetched(Failure),
     /// The source still holds the digest that was judged.
     Unchanged,
@@ -72,7 +72,7 @@ pub(super) enum Outcome {
     },
     Accepted {
         digest: String,
-        link: Link,
+        chain_entry: ChainEntry,
         report: Option<Box<Report>>,
     },
 }
@@ -80,8 +80,8 @@ pub(super) enum Outcome {
 /// The cluster and the chain that a candidate is tried in.
 pub(super) struct Trial {
     pub snapshot: Snapshot,
-    pub before: Vec<Link>,
-    pub after: Vec<Link>,
+    pub before: Vec<ChainEntry>,
+    pub after: Vec<ChainEntry>,
 }
 
 impl Attempt {
@@ -97,7 +97,7 @@ impl Attempt {
     ) -> Outcome {
         if let Some(good) = &self.restore {
             match restore(store, &self.name, &self.uid, good).await {
-                Ok((spec, link)) => return Outcome::Restored(spec.into(), link),
+                Ok((spec, chain_entry)) => return Outcome::Restored(spec.into(), chain_entry),
                 Err(error) => {
                     tracing::warn!(
                         policy = self.name,
@@ -116,9 +116,9 @@ impl Attempt {
             return Outcome::Unchanged;
         }
         match self.judge(content, &digest, trial).await {
-            Ok((link, report)) => Outcome::Accepted {
+            Ok((chain_entry, report)) => Outcome::Accepted {
                 digest,
-                link,
+                chain_entry,
                 report: report.map(Box::new),
             },
             Err(failure) => Outcome::Rejected { digest, failure },
@@ -130,24 +130,24 @@ impl Attempt {
         content: Content,
         digest: &str,
         trial: impl Future<Output = Option<Trial>>,
-    ) -> Result<(Link, Option<Report>), Failure> {
+    ) -> Result<(ChainEntry, Option<Report>), Failure> {
         let spec = &self.fetch.spec;
         if let Some(pin) = spec.pinned_digest().filter(|pin| pin != digest) {
             return Err(Failure::of("DigestMismatch")(format!(
                 "the source holds {digest}, but spec.sha256 asks for {pin}; correct one of them"
             )));
         }
-        let link = link(&self.name, spec, content).await?;
+        let chain_entry = chain_entry(&self.name, spec, content).await?;
         let Some(trial) = trial.await else {
-            return Ok((link, None));
+            return Ok((chain_entry, None));
         };
-        let candidate = link.clone();
+        let candidate = chain_entry.clone();
         let report = blocking(move || trial.report_on(candidate))
             .await
             .map_err(Failure::of("TrialFailed"))?;
         match report.error {
             Some(message) => Err(Failure::of("TrialFailed")(message)),
-            None => Ok((link, Some(report))),
+            None => Ok((chain_entry, Some(report))),
         }
     }
 }
@@ -158,31 +158,38 @@ pub(super) async fn restore(
     name: &str,
     uid: &str,
     good: &LastGood,
-) -> anyhow::Result<(PoolPolicySpec, Link)> {
+) -> anyhow::Result<(PoolPolicySpec, ChainEntry)> {
     let (spec, content) = fetch::last_good(store, uid, good).await?;
-    let link = link(name, &spec, content).await;
-    Ok((spec, link.map_err(|failure| anyhow!(failure.message))?))
+    let chain_entry = chain_entry(name, &spec, content).await;
+    Ok((
+        spec,
+        chain_entry.map_err(|failure| anyhow!(failure.message))?,
+    ))
 }
 
 /// Compiles, and has the policy check its settings.
-async fn link(name: &str, spec: &PoolPolicySpec, content: Content) -> Result<Link, Failure> {
-    let mut link = unloaded(name, spec, String::new());
-    let link = blocking(move || {
+async fn chain_entry(
+    name: &str,
+    spec: &PoolPolicySpec,
+    content: Content,
+) -> Result<ChainEntry, Failure> {
+    let mut chain_entry = unloaded(name, spec, String::new());
+    let chain_entry = blocking(move || {
         let program = match content {
             Content::Compiled(program) => program,
             Content::Bytes(bytes) => {
                 Program::load(&bytes).map_err(Failure::of("InvalidComponent"))?
             }
         };
-        (program.validate(&link.settings)).map_err(Failure::of("InvalidSettings"))?;
-        link.program = Ok(program);
-        Ok(link)
+        (program.validate(&chain_entry.settings)).map_err(Failure::of("InvalidSettings"))?;
+        chain_entry.program = Ok(program);
+        Ok(chain_entry)
     });
-    link.await.map_err(Failure::of("InvalidComponent"))?
+    chain_entry.await.map_err(Failure::of("InvalidComponent"))?
 }
 
 impl Trial {
-    fn report_on(self, candidate: Link) -> Report {
+    fn report_on(self, candidate: ChainEntry) -> Report {
         let position = self.before.len();
         let chain = Chain::new(
             self.before
@@ -199,8 +206,8 @@ impl Trial {
 }
 
 /// Stands in the chain for a policy that is not loaded. If enforced, it freezes what the policy governs.
-pub fn unloaded(name: &str, spec: &PoolPolicySpec, cause: String) -> Link {
-    Link {
+pub fn unloaded(name: &str, spec: &PoolPolicySpec, cause: String) -> ChainEntry {
+    ChainEntry {
         name: name.into(),
         program: Err(cause),
         settings: spec.settings.clone(),

@@ -41,19 +41,19 @@ use crate::{
         Client, Recorder,
         pool_policy::{Listing, PoolPolicySpec, Store},
     },
-    policy::{Chain, Link, Program},
+    policy::{Chain, ChainEntry, Program},
     telemetry::metrics,
 };
 
 /// How long the first chain waits for enforced policies. Those still loading then freeze what they govern.
 const START_PATIENCE: Duration = Duration::from_secs(20);
 
-/// The links that a controller starting now would add to those of its flags. Writes nothing.
-pub async fn read_once(client: &Client) -> anyhow::Result<Vec<Link>> {
+/// The chain entries that a controller starting now would add to those of its flags. Writes nothing.
+pub async fn read_once(client: &Client) -> anyhow::Result<Vec<ChainEntry>> {
     let store = Store::new(client.clone());
     let mut policies = store.list().await?;
     policies.sort_by_key(ResourceExt::name_any);
-    let links = policies.iter().map(async |policy| {
+    let chain_entries = policies.iter().map(async |policy| {
         let mut entry = Entry::new(policy, true);
         while entry.is_loading() {
             let ended = entry.begin().run(&store, async { None }).await;
@@ -61,13 +61,13 @@ pub async fn read_once(client: &Client) -> anyhow::Result<Vec<Link>> {
         }
         let cause = entry.failure().map(|failure| failure.message.clone());
         match entry.active {
-            Some(active) => active.link,
+            Some(active) => active.chain_entry,
             None => unloaded(&policy.name_any(), &policy.spec, cause.unwrap_or_default()),
         }
     });
-    let mut links = join_all(links).await;
-    links.sort_by(|one, other| one.rank().cmp(&other.rank()));
-    Ok(links)
+    let mut chain_entries = join_all(chain_entries).await;
+    chain_entries.sort_by(|one, other| one.rank().cmp(&other.rank()));
+    Ok(chain_entries)
 }
 
 /// The component that a spec's source holds now. Writes nothing.

@@ -16,14 +16,14 @@ use super::{
 };
 use crate::{
     cluster::pool_policy::{Listing, PoolPolicy, PoolPolicyStatus},
-    policy::{Chain, Link, Mode, Report},
+    policy::{Chain, ChainEntry, Mode, Report},
     telemetry::metrics,
 };
 
 /// An object's name and UID.
 type Key = (String, String);
-/// The links that run before a policy, and those that run after it.
-type Neighbours = (Vec<Link>, Vec<Link>);
+/// The chain entries that run before a policy, and those that run after it.
+type Neighbours = (Vec<ChainEntry>, Vec<ChainEntry>);
 
 struct Slot {
     entry: Entry,
@@ -106,14 +106,19 @@ impl PolicySet {
         changed || gone.values().any(|slot| slot.entry.active.is_some())
     }
 
-    /// The active links in the order in which they run.
-    fn active(&self) -> Vec<(&Key, &Link)> {
-        let mut links = Vec::new();
+    /// The active chain entries in the order in which they run.
+    fn active(&self) -> Vec<(&Key, &ChainEntry)> {
+        let mut chain_entries = Vec::new();
         for (key, slot) in &self.slots {
-            links.extend(slot.entry.active.as_ref().map(|active| (key, &active.link)));
+            chain_entries.extend(
+                slot.entry
+                    .active
+                    .as_ref()
+                    .map(|active| (key, &active.chain_entry)),
+            );
         }
-        links.sort_by_key(|(_, link)| link.rank());
-        links
+        chain_entries.sort_by_key(|(_, chain_entry)| chain_entry.rank());
+        chain_entries
     }
 
     /// The chain, if there is one and it has not been given out before.
@@ -125,7 +130,7 @@ impl PolicySet {
             Objects::Unreadable(cause) => Some(cause.clone()),
             _ => None,
         };
-        let unreadable = unreadable.map(|cause| Link {
+        let unreadable = unreadable.map(|cause| ChainEntry {
             name: "poolpolicies".into(),
             program: Err(cause),
             settings: Default::default(),
@@ -135,16 +140,23 @@ impl PolicySet {
             order: Some(i32::MAX),
             replaces: None,
         });
-        let own = self.active().into_iter().map(|(_, link)| link);
-        let links = self
+        let own = self
+            .active()
+            .into_iter()
+            .map(|(_, chain_entry)| chain_entry);
+        let chain_entries = self
             .from_flags
-            .links()
+            .entries()
             .iter()
             .chain(own)
             .cloned()
             .chain(unreadable)
             .collect();
-        Some(self.chain.insert(Arc::new(Chain::new(links))).clone())
+        Some(
+            self.chain
+                .insert(Arc::new(Chain::new(chain_entries)))
+                .clone(),
+        )
     }
 
     pub fn begin_due(&mut self) -> Vec<(Key, Attempt, Neighbours, AbortRegistration)> {
@@ -167,11 +179,11 @@ impl PolicySet {
 
     fn neighbours(&self, key: &Key, entry: &Entry) -> Neighbours {
         let candidate = unloaded(&key.0, &entry.spec, String::new());
-        let (mut before, mut after) = (self.from_flags.links().to_vec(), Vec::new());
-        for (_, link) in self.active().into_iter().filter(|(other, _)| *other != key) {
-            match link.rank() < candidate.rank() {
-                true => before.push(link.clone()),
-                false => after.push(link.clone()),
+        let (mut before, mut after) = (self.from_flags.entries().to_vec(), Vec::new());
+        for (_, chain_entry) in self.active().into_iter().filter(|(other, _)| *other != key) {
+            match chain_entry.rank() < candidate.rank() {
+                true => before.push(chain_entry.clone()),
+                false => after.push(chain_entry.clone()),
             }
         }
         (before, after)
@@ -213,7 +225,7 @@ impl PolicySet {
             return;
         }
         let keys = Vec::from_iter(self.active().into_iter().map(|(key, _)| key.clone()));
-        for (key, report) in keys.iter().zip(&reports[self.from_flags.links().len()..]) {
+        for (key, report) in keys.iter().zip(&reports[self.from_flags.entries().len()..]) {
             if let Some(slot) = self.slots.get_mut(key) {
                 take(&mut slot.entry, report);
             }
@@ -222,10 +234,13 @@ impl PolicySet {
 
     pub fn statuses(&mut self) -> Statuses {
         let now = Timestamp::now();
-        let own = self.active().into_iter().map(|(_, link)| link);
-        let links = self.from_flags.links().iter().chain(own);
-        let enforced = links.filter(|link| link.is_enforced());
-        let enforced = Vec::from_iter(enforced.map(|link| link.name.clone()));
+        let own = self
+            .active()
+            .into_iter()
+            .map(|(_, chain_entry)| chain_entry);
+        let chain_entries = self.from_flags.entries().iter().chain(own);
+        let enforced = chain_entries.filter(|chain_entry| chain_entry.is_enforced());
+        let enforced = Vec::from_iter(enforced.map(|chain_entry| chain_entry.name.clone()));
         let refresh = |(key, slot): (&Key, &mut Slot)| {
             slot.status = describe(&slot.entry, &enforced, &slot.status, now);
             let source = slot.entry.active.as_ref().map(|active| &active.source);

@@ -30,20 +30,24 @@ pub async fn stand_by(client: Client) -> Infallible {
             let current = async |policy: PoolPolicy| {
                 let (name, uid) = (policy.name_any(), policy.uid()?);
                 let good = policy.status?.last_good?;
-                if let Some((_, link)) = tried.get(&uid).filter(|(known, _)| *known == good) {
-                    return Some((uid, (good, Option::clone(link))));
+                if let Some((_, chain_entry)) = tried.get(&uid).filter(|(known, _)| *known == good)
+                {
+                    return Some((uid, (good, Option::clone(chain_entry))));
                 }
                 let restored = restore(&store, &name, &uid, &good).await;
                 match &restored {
                     Ok(_) => info!(policy = name, "loaded {} for a failover", good.digest),
                     Err(error) => warn!(policy = name, "cannot load it for a failover: {error:#}"),
                 }
-                Some((uid, (good, restored.ok().map(|(_, link)| link))))
+                Some((
+                    uid,
+                    (good, restored.ok().map(|(_, chain_entry)| chain_entry)),
+                ))
             };
             let loaded = join_all(policies.into_iter().map(current)).await;
             tried = loaded.into_iter().flatten().collect();
             if timeout(RETRY, listed.changed()).await.is_err() {
-                tried.retain(|_, (_, link)| link.is_some());
+                tried.retain(|_, (_, chain_entry)| chain_entry.is_some());
             }
         }
     };

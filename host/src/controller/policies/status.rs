@@ -18,7 +18,7 @@ const LONGEST_MESSAGE: usize = 2000;
 /// Whether a condition holds, its reason and its message.
 type State = (bool, &'static str, String);
 
-/// Times are carried over from `old` for whatever is still so. `enforced` names the chain's enforced links.
+/// Times are carried over from `old` for whatever is still so. `enforced` names the chain's enforced chain entries.
 pub(super) fn describe(
     entry: &Entry,
     enforced: &[InternedStr],
@@ -27,7 +27,7 @@ pub(super) fn describe(
 ) -> PoolPolicyStatus {
     let (active, program) = (entry.active.as_ref(), entry.program());
     let report = entry.report.as_ref().filter(|_| program.is_some());
-    let is_enforced = active.is_some_and(|active| active.link.is_enforced());
+    let is_enforced = active.is_some_and(|active| active.chain_entry.is_enforced());
     let run_error = match is_enforced {
         true => entry.run_error.as_ref().filter(|_| program.is_some()),
         false => report.and_then(|report| report.error.as_ref()),
@@ -100,7 +100,7 @@ fn shortened(message: &str) -> String {
 
 /// With a misspelt name, the report would be about running beside the old version.
 fn nothing_to_replace(entry: &Entry, enforced: &[InternedStr]) -> Option<(&'static str, String)> {
-    let name = entry.active.as_ref()?.link.replaces.as_ref()?;
+    let name = entry.active.as_ref()?.chain_entry.replaces.as_ref()?;
     let message = format!(
         "spec.replaces names {name}, which is not an enforced policy; give one of {}, or remove the field",
         enforced.join(", ")

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cluster::pool_policy::{Listing, PoolPolicy},
-    policy::{Chain, Link, Mode, Program},
+    policy::{Chain, ChainEntry, Mode, Program},
 };
 
 fn policy(name: &str, generation: i64, mut spec: Value) -> PoolPolicy {
@@ -30,53 +30,61 @@ fn started_with(policies: &[PoolPolicy]) -> PolicySet {
 /// Ends every attempt that is due. Returns what each took as already judged.
 fn end_attempts(
     policy_set: &mut PolicySet,
-    outcome: impl Fn(Link) -> Outcome,
+    outcome: impl Fn(ChainEntry) -> Outcome,
 ) -> Vec<Option<String>> {
     let attempts = policy_set.begin_due();
     let end = |(key, attempt, ..): (_, Attempt, _, _)| {
-        let link = Link {
+        let chain_entry = ChainEntry {
             program: Ok(Program::built_in("default").unwrap()),
             ..unloaded(&attempt.name, &attempt.fetch.spec, String::new())
         };
-        policy_set.finish(&key, (outcome(link), None));
+        policy_set.finish(&key, (outcome(chain_entry), None));
         attempt.fetch.judged
     };
     attempts.into_iter().map(end).collect()
 }
 
-fn accepted(link: Link) -> Outcome {
+fn accepted(chain_entry: ChainEntry) -> Outcome {
     Outcome::Accepted {
         digest: "good".into(),
-        link,
+        chain_entry,
         report: None,
     }
 }
 
-fn rejected(_: Link) -> Outcome {
+fn rejected(_: ChainEntry) -> Outcome {
     Outcome::Rejected {
         digest: "bad".into(),
         failure: Failure::of("TrialFailed")("trap"),
     }
 }
 
-fn unfetched(_: Link) -> Outcome {
+fn unfetched(_: ChainEntry) -> Outcome {
     Outcome::Unfetched(Failure::of("FetchFailed")("no answer"))
 }
 
-/// The new chain's links, each marked if it is not loaded or only monitors.
+/// The new chain's chain entries, each marked if it is not loaded or only monitors.
 fn new_chain(policy_set: &mut PolicySet) -> Option<String> {
-    let describe = |link: &Link| {
-        let unloaded = if link.program.is_err() { "!" } else { "" };
+    let describe = |chain_entry: &ChainEntry| {
+        let unloaded = if chain_entry.program.is_err() {
+            "!"
+        } else {
+            ""
+        };
         format!(
             "{}{unloaded}{}",
-            link.name,
-            if link.mode == Mode::Monitor { "?" } else { "" }
+            chain_entry.name,
+            if chain_entry.mode == Mode::Monitor {
+                "?"
+            } else {
+                ""
+            }
         )
     };
     Some(
         policy_set
             .changed_chain()?
-            .links()
+            .entries()
             .iter()
             .map(describe)
             .collect::<Vec<_>>()
@@ -251,12 +259,12 @@ fn a_restored_version_does_not_wait_for_the_source_and_obeys_monitor_mode() {
         let mut changed = policy("a", 2, json!({"mode": mode}));
         changed.status = Some(status.clone());
         let mut policy_set = started_with(&[changed]);
-        end_attempts(&mut policy_set, |link| {
+        end_attempts(&mut policy_set, |chain_entry| {
             Outcome::Restored(
                 good.spec.clone().into(),
-                Link {
+                ChainEntry {
                     mode: Mode::Enforce,
-                    ..link
+                    ..chain_entry
                 },
             )
         });

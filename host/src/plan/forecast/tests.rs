@@ -3,7 +3,7 @@ use std::{path::Path, sync::Arc};
 use super::*;
 use crate::{
     model::{Action, ClusterEdit, Membership, ProviderId, Subject},
-    policy::{Chain, Link},
+    policy::{Chain, ChainEntry},
     snapshot_file,
 };
 
@@ -17,7 +17,7 @@ fn settled_cluster() -> Snapshot {
 }
 
 fn default_chain() -> Chain {
-    Chain::new(vec![Link::default_policy().unwrap()])
+    Chain::new(vec![ChainEntry::default_policy().unwrap()])
 }
 
 fn forecast(snapshot: &Snapshot) -> Forecast {

@@ -6,15 +6,15 @@ use super::{allowances_of, forbidden};
 use crate::{
     model::{InternedStr, Membership, Placement, Pool, PoolDecision, Target, Topology, Why, names},
     plan::{Servers, endpoints, running_nodes},
-    policy::Link,
+    policy::ChainEntry,
 };
 
-/// Turns a link's closures into refusals if most Services would be closed. Returns how many, and why.
+/// Turns an entry's closures into refusals if most Services would be closed. Returns how many, and why.
 ///
 /// Only Services that have an address count. A closed one keeps its own, so closures cannot creep past the limit.
 pub fn guard_closures(
-    links: &[Link],
-    link: &Link,
+    entries: &[ChainEntry],
+    entry: &ChainEntry,
     current: &[Option<Target>],
     proposed: &[Option<Placement>],
     answer: &mut BTreeMap<usize, Placement>,
@@ -22,7 +22,7 @@ pub fn guard_closures(
     let counts = |at: usize, placement: &Placement| {
         current[at].is_some()
             && placement.is_closed()
-            && !allowances_of(links, placement.why()).close_majority
+            && !allowances_of(entries, placement.why()).close_majority
     };
     let own: Vec<_> = answer
         .iter_mut()
@@ -39,14 +39,14 @@ pub fn guard_closures(
         return None;
     }
     let deed = "close more than half of the Services";
-    let because = forbidden(link, deed, "closeMajority", "close-majority");
+    let because = forbidden(entry, deed, "closeMajority", "close-majority");
     for (_, placement) in own {
         let reason = format!(
             "{}. It is only refused, since {because}",
             placement.why().reason
         );
         *placement = Placement::Refused(Why {
-            policy: link.name.clone(),
+            policy: entry.name.clone(),
             reason: reason.into(),
         });
     }
@@ -57,12 +57,12 @@ pub fn guard_closures(
 /// lets the last members leave.
 pub fn close_unserved(
     topology: &Topology,
-    links: &[Link],
+    entries: &[ChainEntry],
     placements: &BTreeMap<InternedStr, Placement>,
     decisions: &[PoolDecision],
 ) -> BTreeMap<InternedStr, Placement> {
     let mut closed = BTreeMap::new();
-    if !links.iter().any(|link| link.allow.empty_pool) {
+    if !entries.iter().any(|entry| entry.allow.empty_pool) {
         return closed;
     }
     let running = running_nodes(topology);
@@ -80,7 +80,7 @@ pub fn close_unserved(
                 .filter(serves);
             nodes.map(|node| decision.verdict(node)).find(|verdict| {
                 verdict.membership == Membership::Leave
-                    && allowances_of(links, &verdict.why).empty_pool
+                    && allowances_of(entries, &verdict.why).empty_pool
             })
         };
         let services = decision.pool.services.iter();

@@ -14,7 +14,7 @@ pub use self::{
     removals::Removals,
 };
 use super::{
-    Allowances, Link, Scope,
+    Allowances, ChainEntry, Scope,
     program::DEFAULT,
     verdicts::{hold, keep, name_nodes, unchanged, without},
 };
@@ -26,14 +26,14 @@ use crate::{
 };
 
 /// Those of the policy that gave a verdict.
-fn allowances_of(links: &[Link], why: &Why) -> Allowances {
-    let link = links.iter().find(|link| link.name == why.policy);
-    link.map(|link| link.allow).unwrap_or_default()
+fn allowances_of(entries: &[ChainEntry], why: &Why) -> Allowances {
+    let entry = entries.iter().find(|entry| entry.name == why.policy);
+    entry.map(|entry| entry.allow).unwrap_or_default()
 }
 
 /// Why a rail holds what a policy asks, and the allowance that would lift it.
-fn forbidden(link: &Link, deed: &str, key: &str, flag: &str) -> String {
-    let name = &link.name;
+fn forbidden(entry: &ChainEntry, deed: &str, key: &str, flag: &str) -> String {
+    let name = &entry.name;
     format!(
         "policy {name} may not {deed}; to permit it, allow {key} in its PoolPolicy or pass --policy-allow {name}={flag}"
     )
@@ -42,7 +42,7 @@ fn forbidden(link: &Link, deed: &str, key: &str, flag: &str) -> String {
 /// Holds the joins that Azure would refuse, then the leaves that the planner's gate would not let through.
 pub fn guard_members(
     topology: &Topology,
-    links: &[Link],
+    entries: &[ChainEntry],
     mut decisions: Vec<PoolDecision>,
 ) -> Vec<PoolDecision> {
     let mut joins = joins::Joins::new(topology);
@@ -56,7 +56,7 @@ pub fn guard_members(
             &without(&decision.pool.members, &decision.pool.down),
             &serving,
         );
-        leavers.retain(|node| !allowances_of(links, &decision.verdict(*node).why).empty_pool);
+        leavers.retain(|node| !allowances_of(entries, &decision.verdict(*node).why).empty_pool);
         if leavers.is_empty() {
             continue;
         }

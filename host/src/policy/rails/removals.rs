@@ -4,21 +4,25 @@ use super::{allowances_of, forbidden};
 use crate::{
     model::{Egress, InternedStr, PoolChoice, PoolDecision, Topology},
     policy::{
-        Link,
+        ChainEntry,
         verdicts::{hold, name_nodes, without},
     },
 };
 
 pub struct Removals<'a> {
     topology: &'a Topology<'a>,
-    links: &'a [Link],
+    entries: &'a [ChainEntry],
     egress: Egress<'a>,
     /// Per shared pool, the Ready nodes that the default policy admits.
     baselines: Vec<Vec<u32>>,
 }
 
 impl<'a> Removals<'a> {
-    pub fn new(topology: &'a Topology<'a>, links: &'a [Link], default: &[PoolDecision]) -> Self {
+    pub fn new(
+        topology: &'a Topology<'a>,
+        entries: &'a [ChainEntry],
+        default: &[PoolDecision],
+    ) -> Self {
         let node_machines = &topology.node_machines;
         let baselines = default.iter().map(|decision| {
             let is_shared = decision.pool.choice == PoolChoice::Shared;
@@ -34,16 +38,16 @@ impl<'a> Removals<'a> {
         });
         Self {
             topology,
-            links,
+            entries,
             egress: Egress::new(topology.snapshot),
             baselines: baselines.collect(),
         }
     }
 
-    /// Holds those of a link's removals from pool `at` that it may not make. Returns why.
+    /// Holds those of an entry's removals from pool `at` that it may not make. Returns why.
     pub fn guard(
         &self,
-        link: &Link,
+        entry: &ChainEntry,
         at: usize,
         before: &PoolDecision,
         after: &mut PoolDecision,
@@ -65,23 +69,23 @@ impl<'a> Removals<'a> {
         let mut cut_off = members_lost(PoolDecision::wanted_members);
         let node_machines = &self.topology.node_machines;
         cut_off.retain(|node| {
-            !link.allow.cut_egress
+            !entry.allow.cut_egress
                 && self
                     .egress
                     .is_given_by(pool, &node_machines[*node as usize])
         });
         let mut holds = Vec::new();
-        if !stopped.is_empty() && !link.allow.exclude_majority && self.is_majority_out(at, after) {
+        if !stopped.is_empty() && !entry.allow.exclude_majority && self.is_majority_out(at, after) {
             let deed = "take a member out of a shared pool that more than half of the Ready nodes would then be out of";
             cut_off = without(&cut_off, &stopped);
             holds.push((
                 stopped,
-                forbidden(link, deed, "excludeMajority", "exclude-majority"),
+                forbidden(entry, deed, "excludeMajority", "exclude-majority"),
             ));
         }
         if !cut_off.is_empty() {
             let deed = "take a node out of a pool that gives it its way to the internet";
-            let because = forbidden(link, deed, "cutEgress", "cut-egress")
+            let because = forbidden(entry, deed, "cutEgress", "cut-egress")
                 + ". A drain with method admin-state keeps that way, and needs no allowance";
             holds.push((cut_off, because));
         }
@@ -101,7 +105,7 @@ impl<'a> Removals<'a> {
         let serving = decision.serving_members(self.topology.node_machines.len());
         let mut kept_out = without(baseline, &serving);
         kept_out.retain(|node| {
-            !allowances_of(self.links, &decision.verdict(*node).why).exclude_majority
+            !allowances_of(self.entries, &decision.verdict(*node).why).exclude_majority
         });
         2 * kept_out.len() > baseline.len()
     }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     model::{InternedStr, Membership, Topology},
     plan::past_limits,
-    policy::{Chain, Link, Mode, PolicyFlags},
+    policy::{Chain, ChainEntry, Mode, PolicyFlags},
 };
 
 #[test]
@@ -16,7 +16,7 @@ fn a_monitored_policy_reports_what_it_would_do_and_does_nothing() {
         .service("web")
         .serving(0..3, false)
         .label(1, "spot");
-    let outcome = fleet.run(vec![Link {
+    let outcome = fleet.run(vec![ChainEntry {
         mode: Mode::Monitor,
         ..built_in("selector", json!({"nodes": "!spot"}))
     }]);
@@ -62,13 +62,13 @@ fn a_member_that_is_set_down_is_no_leave() {
 fn an_explanation_has_what_each_link_said() {
     let fleet = Fleet::new(3).service("web").label(1, "spot");
     let chain = Chain::new(vec![
-        Link::default_policy().unwrap(),
+        ChainEntry::default_policy().unwrap(),
         built_in("selector", json!({"nodes": "!spot"})),
     ]);
     let explained = chain.explain(&Topology::new(&fleet.0));
     let pool = &Fleet::pool(&explained, SHARED).pool.id;
-    let said = |link: usize, node| {
-        explained.reports[link].verdicts[pool]
+    let said = |entry: usize, node| {
+        explained.reports[entry].verdicts[pool]
             .verdict(node)
             .map(|verdict| verdict.membership)
     };
@@ -125,7 +125,7 @@ fn flags(policies: &[&str], settings: &[&str], allowances: &[&str]) -> anyhow::R
 }
 
 #[test]
-fn flags_name_configure_and_allow_each_link() {
+fn flags_name_configure_and_allow_each_entry() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("edge.yaml");
     std::fs::write(&file, "nodes: tier=edge\n").unwrap();
@@ -134,17 +134,19 @@ fn flags_name_configure_and_allow_each_link() {
         &[&format!("edge={}", file.display()), "faulty={fault: loop}"],
         &["edge=cut-egress,exclude-majority"],
     );
-    let links = chain.unwrap().links().to_vec();
+    let entries = chain.unwrap().entries().to_vec();
     assert_eq!(
-        Vec::from_iter(links.iter().map(|link| link.name.as_str())),
+        Vec::from_iter(entries.iter().map(|entry| entry.name.as_str())),
         ["default", "edge", "faulty"]
     );
     assert_eq!(
-        [&links[1].settings, &links[2].settings],
+        [&entries[1].settings, &entries[2].settings],
         [&json!({"nodes": "tier=edge"}), &json!({"fault": "loop"})]
     );
     assert!(
-        links[1].allow.cut_egress && links[1].allow.exclude_majority && !links[2].allow.cut_egress
+        entries[1].allow.cut_egress
+            && entries[1].allow.exclude_majority
+            && !entries[2].allow.cut_egress
     );
 }
 

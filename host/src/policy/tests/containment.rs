@@ -10,14 +10,14 @@ use super::{
 };
 use crate::{
     model::{Placement, Topology},
-    policy::{Chain, Evaluation, Judged, Link},
+    policy::{Chain, ChainEntry, Evaluation, Judged},
 };
 
 const INTERNAL: &str = "kubernetes-internal/kubernetes";
 
-fn scoped(link: Link, scope: Value) -> Link {
+fn scoped(entry: ChainEntry, scope: Value) -> ChainEntry {
     let scope = serde_json::from_value(scope).unwrap();
-    Link { scope, ..link }
+    ChainEntry { scope, ..entry }
 }
 
 /// `web` is served by two of three nodes, and the internal `api` is new.
@@ -61,8 +61,8 @@ fn only_the_pools_in_scope_follow_a_policy() {
         ),
         (json!({"pools": {"names": ["edge"]}}), 3, 3),
     ] {
-        let link = built_in("selector", json!({"nodes": "!spot"}));
-        let outcome = fleet.run(vec![scoped(link, scope.clone())]);
+        let entry = built_in("selector", json!({"nodes": "!spot"}));
+        let outcome = fleet.run(vec![scoped(entry, scope.clone())]);
         let sizes = [SHARED, INTERNAL].map(|pool| fleet.members(&outcome, pool).len());
         assert_eq!(sizes, [public, internal], "{scope}");
     }
@@ -87,13 +87,13 @@ fn only_the_services_in_scope_follow_a_policy() {
 fn a_failure_holds_only_what_is_in_scope() {
     let (fleet, public) = (fleet(), json!({"internal": false}));
     let panics = faulty(json!({"fault": "panic"}));
-    let unloaded = Link {
+    let unloaded = ChainEntry {
         program: Err("no answer".into()),
         ..panics.clone()
     };
-    for (link, web) in [(panics, Some("kubernetes")), (unloaded, None)] {
+    for (entry, web) in [(panics, Some("kubernetes")), (unloaded, None)] {
         let outcome = fleet.run(vec![scoped(
-            link,
+            entry,
             json!({"services": public, "pools": public}),
         )]);
         assert_eq!(load_balancers(&outcome), [web, Some("kubernetes")]);

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     model::{Placement, Target},
-    policy::{Allowances, Chain, Link, Mode},
+    policy::{Allowances, Chain, ChainEntry, Mode},
 };
 
 /// The default policy alone would add node 3.
@@ -51,21 +51,24 @@ fn a_policy_that_fails_freezes_membership_and_names_the_cause() {
 
 #[test]
 fn a_failure_lasts_no_longer_than_its_cause() {
-    let link = faulty(json!({"fault": "panic", "whenLabel": "poison"}));
+    let entry = faulty(json!({"fault": "panic", "whenLabel": "poison"}));
     assert!(
-        serving().label(2, "poison").run(vec![link.clone()]).reports[1]
+        serving()
+            .label(2, "poison")
+            .run(vec![entry.clone()])
+            .reports[1]
             .error
             .is_some()
     );
     assert_eq!(
-        serving().members(&serving().run(vec![link]), SHARED),
+        serving().members(&serving().run(vec![entry]), SHARED),
         [0, 1, 2, 3]
     );
 }
 
 #[test]
 fn a_monitored_policy_that_fails_freezes_nothing() {
-    let outcome = serving().run(vec![Link {
+    let outcome = serving().run(vec![ChainEntry {
         mode: Mode::Monitor,
         ..faulty(json!({"fault": "panic"}))
     }]);
@@ -76,7 +79,7 @@ fn a_monitored_policy_that_fails_freezes_nothing() {
 #[test]
 fn an_unloadable_policy_freezes_placement_too_and_what_later_ones_decide() {
     let fleet = serving().service("new").label(0, "spot");
-    let unloadable = Link {
+    let unloadable = ChainEntry {
         program: Err("the registry is down".into()),
         ..built_in("drain", json!({}))
     };
@@ -112,7 +115,7 @@ fn excluding_everyone_is_held_with_or_without_the_allowances() {
         (Allowances::default(), "more than half"),
         (everything, "never emptied"),
     ] {
-        let outcome = serving().run(vec![Link {
+        let outcome = serving().run(vec![ChainEntry {
             allow,
             ..faulty(json!({"fault": "exclude-everyone"}))
         }]);
@@ -138,16 +141,16 @@ fn excluding_everyone_leaves_a_new_pool_empty_with_a_warning() {
 
 #[test]
 fn cutting_egress_needs_its_allowance() {
-    let link = faulty(json!({"fault": "cut-egress"}));
-    let held = serving().run(vec![link.clone()]);
+    let entry = faulty(json!({"fault": "cut-egress"}));
+    let held = serving().run(vec![entry.clone()]);
     assert_eq!(serving().members(&held, SHARED), [0, 1, 2, 3]);
     assert!(Fleet::pool(&held, SHARED).warnings[0].contains("--policy-allow faulty=cut-egress"));
-    let allowed = serving().run(vec![Link {
+    let allowed = serving().run(vec![ChainEntry {
         allow: Allowances {
             cut_egress: true,
-            ..link.allow
+            ..entry.allow
         },
-        ..link
+        ..entry
     }]);
     assert_eq!(serving().members(&allowed, SHARED), [1, 2, 3]);
 }

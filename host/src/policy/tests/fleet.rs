@@ -9,7 +9,7 @@ use crate::{
         FRONTENDS, Kind, Labels, Node, POOLS, PoolDecision, RULES, Resource, ResourceId, Service,
         Snapshot, Topology,
     },
-    policy::{Chain, Evaluation, Link},
+    policy::{Chain, ChainEntry, Evaluation},
 };
 
 pub const SHARED: &str = "kubernetes/kubernetes";
@@ -135,8 +135,8 @@ impl Fleet {
     }
 
     /// Runs the default policy, then these.
-    pub fn run(&self, links: Vec<Link>) -> Evaluation {
-        Chain::new([vec![Link::default_policy().unwrap()], links].concat())
+    pub fn run(&self, entries: Vec<ChainEntry>) -> Evaluation {
+        Chain::new([vec![ChainEntry::default_policy().unwrap()], entries].concat())
             .evaluate(&Topology::new(&self.0))
     }
 

@@ -12,22 +12,22 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{Link, Program};
+use super::{ChainEntry, Program};
 
 fn faulty_path() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/faulty.wasm")
 }
 
-fn faulty(settings: Value) -> Link {
-    Link {
+fn faulty(settings: Value) -> ChainEntry {
+    ChainEntry {
         settings,
-        ..Link::new("faulty", Program::read(&faulty_path()).unwrap())
+        ..ChainEntry::new("faulty", Program::read(&faulty_path()).unwrap())
     }
 }
 
-fn built_in(name: &str, settings: Value) -> Link {
-    Link {
+fn built_in(name: &str, settings: Value) -> ChainEntry {
+    ChainEntry {
         settings,
-        ..Link::new(name, Program::built_in(name).unwrap())
+        ..ChainEntry::new(name, Program::built_in(name).unwrap())
     }
 }

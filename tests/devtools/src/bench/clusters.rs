@@ -6,7 +6,7 @@ use anyhow::Result;
 use arm_simulator::{Fleet, Machines, json::merge};
 use poolkeeper::{
     model::{InternedStr, Labels, Snapshot},
-    policy::{Chain, Link, Program},
+    policy::{Chain, ChainEntry, Program},
 };
 use serde_json::{Value, json};
 use testkit::{CLUSTER_NAME, in_process::Rig, manifests::Service};
@@ -145,17 +145,17 @@ pub fn patch_nodes(snapshot: &mut Snapshot, every: usize, patch: Value) -> Resul
 }
 
 pub fn default_chain() -> Result<Chain> {
-    Ok(Chain::new(vec![Link::default_policy()?]))
+    Ok(Chain::new(vec![ChainEntry::default_policy()?]))
 }
 
 /// The default policy and one more.
 pub fn chain_with(name: &str, settings: Value) -> Result<Chain> {
-    let mut link = Link {
+    let mut entry = ChainEntry {
         name: name.into(),
         program: Ok(Program::built_in(name)?),
         settings,
-        ..Link::default_policy()?
+        ..ChainEntry::default_policy()?
     };
-    link.allow.exclude_majority = true;
-    Ok(Chain::new(vec![Link::default_policy()?, link]))
+    entry.allow.exclude_majority = true;
+    Ok(Chain::new(vec![ChainEntry::default_policy()?, entry]))
 }

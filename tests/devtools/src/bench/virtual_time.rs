@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use arm_simulator::{Latency, Machines, Throttling, json::Json};
 use poolkeeper::{
     model::DRAINED_CONDITION,
-    policy::{Link, Program},
+    policy::{ChainEntry, Program},
 };
 use serde_json::json;
 use testkit::{in_process::Rig, manifests::Service};
@@ -126,11 +126,11 @@ async fn measure_drain(size: Size) -> Result<(Duration, usize)> {
     let mut rig = Rig::default();
     rig.configure(json!({"loadBalancerBackendPoolConfigurationType": "nodeIP"}));
     let hosts = rig.add(Machines::scale_set("pool", size.of(200)));
-    rig.set_policies(vec![Link {
+    rig.set_policies(vec![ChainEntry {
         name: "drain".into(),
         program: Ok(Program::built_in("drain")?),
         settings: json!({"method": "admin-state"}),
-        ..Link::default_policy()?
+        ..ChainEntry::default_policy()?
     }]);
     settle(
         &mut rig,

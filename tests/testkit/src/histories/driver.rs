@@ -7,7 +7,7 @@ use std::{
 };
 
 use arm_simulator::{Call, Cloud, Effect, Fault, Host, Kind, Refusal, json::Json, owner_of};
-use poolkeeper::policy::{Allowances, Link, Mode, Program};
+use poolkeeper::policy::{Allowances, ChainEntry, Mode, Program};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -147,7 +147,7 @@ impl Driver {
                 .for_each(|h| self.apply_node_event(h, event)),
             Step::Policies(policies) => {
                 self.is_frozen = matches!(policies, Policies::Unloadable);
-                self.rig.set_policies(links(policies));
+                self.rig.set_policies(chain_entries(policies));
             }
             Step::Outside(number, edit) => {
                 self.outside(|cloud| edit.apply(cloud, number));
@@ -390,7 +390,7 @@ fn race(judge: &mut Judge, cloud: &mut Cloud, call: &Call) {
     }
 }
 
-fn links(policies: Policies) -> Vec<Link> {
+fn chain_entries(policies: Policies) -> Vec<ChainEntry> {
     let (name, settings) = match policies {
         Policies::Default => return Vec::new(),
         Policies::OwnPools => ("selector", json!({})),
@@ -415,7 +415,7 @@ fn links(policies: Policies) -> Vec<Link> {
         exclude_majority: true,
         ..Allowances::default()
     };
-    vec![Link {
+    vec![ChainEntry {
         scope: Default::default(),
         order: None,
         replaces: None,

@@ -19,7 +19,7 @@ use poolkeeper::{
     config::{self, Flags},
     controller::{Engine, Handle, Inputs},
     model::Snapshot,
-    policy::{Chain, Link},
+    policy::{Chain, ChainEntry},
 };
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
@@ -160,11 +160,12 @@ impl Rig {
     }
 
     /// Swaps the policies that run after the default one.
-    pub fn set_policies(&self, links: Vec<Link>) {
-        static DEFAULT: LazyLock<Link> =
-            LazyLock::new(|| Link::default_policy().expect("the default policy loads"));
-        let links = [DEFAULT.clone()].into_iter().chain(links).collect();
-        self.chain.send_replace(Some(Arc::new(Chain::new(links))));
+    pub fn set_policies(&self, chain_entries: Vec<ChainEntry>) {
+        static DEFAULT: LazyLock<ChainEntry> =
+            LazyLock::new(|| ChainEntry::default_policy().expect("the default policy loads"));
+        let chain_entries = [DEFAULT.clone()].into_iter().chain(chain_entries).collect();
+        self.chain
+            .send_replace(Some(Arc::new(Chain::new(chain_entries))));
     }
 
     /// Leaves the controller with no chain, as while policies load.

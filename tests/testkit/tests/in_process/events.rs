@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use poolkeeper::policy::{Link, Program};
+use poolkeeper::policy::{ChainEntry, Program};
 use testkit::prelude::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -35,11 +35,11 @@ fn silent() -> Value {
 }
 
 async fn enforce(rig: &mut Rig, settings: Option<Value>) {
-    let link = settings.map(|settings| Link {
+    let entry = settings.map(|settings| ChainEntry {
         settings,
-        ..Link::new("pci", Program::built_in("rules").unwrap())
+        ..ChainEntry::new("pci", Program::built_in("rules").unwrap())
     });
-    rig.set_policies(Vec::from_iter(link));
+    rig.set_policies(Vec::from_iter(entry));
     rig.run_for(MINUTE).await;
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use poolkeeper::{
     model::{Snapshot, Topology},
-    policy::{Allowances, Chain, Link, Mode, Program, Report},
+    policy::{Allowances, Chain, ChainEntry, Mode, Program, Report},
 };
 use testkit::prelude::*;
 
@@ -15,7 +15,7 @@ const LABELS: [&str; 3] = ["x", "y", "z"];
 /// Each pool and node.
 type Memberships = BTreeSet<(String, String)>;
 
-fn random_policy(name: &str, random: &mut Rng) -> Link {
+fn random_policy(name: &str, random: &mut Rng) -> ChainEntry {
     let (mut members, mut services) = (Vec::new(), Vec::new());
     for _ in 0..random.usize(1..3) {
         let pool = random.choice([
@@ -43,13 +43,13 @@ fn random_policy(name: &str, random: &mut Rng) -> Link {
             then => json!({"when": when, "then": then, "because": "drawn"}),
         });
     }
-    Link {
+    ChainEntry {
         settings: json!({"members": members, "services": services}),
         allow: Allowances {
             exclude_majority: random.bool(),
             ..Allowances::default()
         },
-        ..Link::new(name, Program::built_in("rules").unwrap())
+        ..ChainEntry::new(name, Program::built_in("rules").unwrap())
     }
 }
 
@@ -75,8 +75,8 @@ fn pools(rig: &Rig) -> BTreeMap<String, Value> {
     BTreeMap::from(SERVICES.map(|name| (format!("default/{name}"), json!(pool(name)))))
 }
 
-fn report(links: &[Link], position: usize, snapshot: &Snapshot) -> Report {
-    let chain = Chain::new([&[Link::default_policy().unwrap()], links].concat());
+fn report(entries: &[ChainEntry], position: usize, snapshot: &Snapshot) -> Report {
+    let chain = Chain::new([&[ChainEntry::default_policy().unwrap()], entries].concat());
     let mut evaluation = chain.evaluate(&Topology::new(snapshot));
     evaluation.reports.swap_remove(position + 1)
 }
@@ -97,29 +97,30 @@ async fn enforcing_a_policy_does_what_monitoring_it_reported() {
         rig.create(Service::new("a")).await;
         rig.create(Service::new("b")).await;
         rig.create(Service::new("inner").internal()).await;
-        let mut links = Vec::from_iter(["one", "two"].map(|name| random_policy(name, &mut random)));
-        links.truncate(random.usize(0..3));
-        rig.set_policies(links.clone());
+        let mut entries =
+            Vec::from_iter(["one", "two"].map(|name| random_policy(name, &mut random)));
+        entries.truncate(random.usize(0..3));
+        rig.set_policies(entries.clone());
         rig.run_for(std::time::Duration::from_secs(120)).await;
 
         let (mut next, position) = (
             random_policy("next", &mut random),
-            random.usize(..=links.len()),
+            random.usize(..=entries.len()),
         );
         // Chance seldom leaves a new pool without a member.
         if seed % 4 == 0 {
             next.settings["members"][0] =
                 json!({"when": "pool.name == 'edge'", "then": "leave", "because": "none"});
         }
-        let replaces = links.get(position).filter(|_| random.bool());
+        let replaces = entries.get(position).filter(|_| random.bool());
         let replaces = replaces.map(|old| old.name.clone());
-        let (mut monitored, mut enforced) = (links.clone(), links);
-        enforced.retain(|link| Some(&link.name) != replaces.as_ref());
+        let (mut monitored, mut enforced) = (entries.clone(), entries);
+        enforced.retain(|entry| Some(&entry.name) != replaces.as_ref());
         enforced.insert(position, next.clone());
         let (mode, is_upgrade) = (Mode::Monitor, replaces.is_some());
         monitored.insert(
             position,
-            Link {
+            ChainEntry {
                 mode,
                 replaces,
                 ..next

@@ -17,8 +17,8 @@ use crate::{
     controller::policies::{fetch_once, unloaded},
     input::manifests::{convert, remove_nulls},
     model::{ArmJson, InternedStr},
-    policy::{Chain, Link, Program},
-    snapshot_file::SavedLink,
+    policy::{Chain, ChainEntry, Program},
+    snapshot_file::SavedEntry,
 };
 
 #[derive(Default)]
@@ -63,26 +63,28 @@ impl Policies {
         client: Option<&Client>,
         preview: &mut Preview,
     ) -> Result<Chain> {
-        let mut links = chain.links().to_vec();
+        let mut entries = chain.entries().to_vec();
         for name in without {
-            let names: Vec<&InternedStr> = chain.links().iter().map(|link| &link.name).collect();
+            let names: Vec<&InternedStr> =
+                chain.entries().iter().map(|entry| &entry.name).collect();
             ensure!(
                 names.iter().any(|known| known.as_str() == name),
                 "--without: there is no policy {name}; the chain has: {}",
                 some_of(&names)
             );
-            links.retain(|link| *link.name != **name);
+            entries.retain(|entry| *entry.name != **name);
             preview.add("PoolPolicy", name, Applied::Deleted);
         }
         for (name, spec) in &self.specs {
-            // A policy of the controller's flags runs beside its namesake. Offline, a link without an order may also be
+            // A policy of the controller's flags runs beside its namesake. Offline, an entry without an order may also be
             // a component from `--policy`, or a PoolPolicy in an older snapshot.
-            let may_be_object =
-                |link: &Link| link.order.is_some() || (client.is_none() && !link.is_default());
-            let position = links
+            let may_be_object = |entry: &ChainEntry| {
+                entry.order.is_some() || (client.is_none() && !entry.is_default())
+            };
+            let position = entries
                 .iter()
-                .rposition(|link| *link.name == **name && may_be_object(link));
-            let old = position.map(|position| links.remove(position));
+                .rposition(|entry| *entry.name == **name && may_be_object(entry));
+            let old = position.map(|position| entries.remove(position));
             let new = (self
                 .candidate(name, spec, old.as_ref(), client, preview)
                 .await)
@@ -93,22 +95,23 @@ impl Policies {
                 None => Applied::Created,
             };
             preview.add("PoolPolicy", name, action);
-            let runs_later = |link: &Link| (link.rank(), &link.name) > (new.rank(), &new.name);
-            let position = links.iter().position(runs_later).unwrap_or(links.len());
-            links.insert(position, new);
+            let runs_later =
+                |entry: &ChainEntry| (entry.rank(), &entry.name) > (new.rank(), &new.name);
+            let position = entries.iter().position(runs_later).unwrap_or(entries.len());
+            entries.insert(position, new);
         }
         self.warn_of_unused_components(preview);
-        Ok(Chain::new(links))
+        Ok(Chain::new(entries))
     }
 
     async fn candidate(
         &self,
         name: &str,
         spec: &PoolPolicySpec,
-        old: Option<&Link>,
+        old: Option<&ChainEntry>,
         client: Option<&Client>,
         preview: &mut Preview,
-    ) -> Result<Link> {
+    ) -> Result<ChainEntry> {
         let in_force = old.and_then(|old| old.program.clone().ok());
         let program = self.program(name, spec, in_force, client).await?;
         if let Some(pin) = spec.pinned_digest().filter(|pin| *pin != program.digest) {
@@ -117,20 +120,20 @@ impl Policies {
                 program.digest
             );
         }
-        let mut link = unloaded(name, spec, String::new());
+        let mut entry = unloaded(name, spec, String::new());
         let has_settings =
-            |old: &&Link| old.settings.as_object().is_some_and(|all| !all.is_empty());
+            |old: &&ChainEntry| old.settings.as_object().is_some_and(|all| !all.is_empty());
         if let Some(old) = old.filter(has_settings).filter(|_| spec.settings.is_null()) {
-            link.settings = old.settings.clone();
+            entry.settings = old.settings.clone();
             preview.warnings.push(format!(
                 "policy {name}: planned with the settings in use, since the manifest has none. `kubectl apply` removes \
                  them if an earlier apply set them, so copy them into the manifest, or write `settings: {{}}`"
             ));
         }
-        (program.validate(&link.settings))
+        (program.validate(&entry.settings))
             .map_err(|problem| anyhow!("it refuses its settings: {problem}"))?;
-        link.program = Ok(program);
-        Ok(link)
+        entry.program = Ok(program);
+        Ok(entry)
     }
 
     /// `in_force` may have come from `--policy`, which is how to give a component offline.
@@ -188,8 +191,8 @@ fn component(ConfigMapKey { object, key }: &ConfigMapKey, data: &Value) -> Resul
     Program::load(&bytes).with_context(|| format!("cannot load {key} of ConfigMap {object}"))
 }
 
-fn is_same(old: &Link, new: &Link) -> bool {
-    let saved = |link: &Link| serde_json::to_value(SavedLink::from(link)).ok();
+fn is_same(old: &ChainEntry, new: &ChainEntry) -> bool {
+    let saved = |entry: &ChainEntry| serde_json::to_value(SavedEntry::from(entry)).ok();
     saved(old) == saved(new)
 }
 

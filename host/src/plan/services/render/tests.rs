@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     model::{Edit, PoolType, Read, Resource, Snapshot, Topology, service::ANNOTATION_PREFIX},
     plan::{forecast::Forecast, services::observe::World},
-    policy::{Chain, Link, Program},
+    policy::{Chain, ChainEntry, Program},
     snapshot_file,
 };
 
@@ -142,13 +142,13 @@ fn each_kind_of_edit_is_rendered_as_the_gate_predicts() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/snapshot-v1.json");
     let mut snapshot = snapshot_file::read(&fixture).unwrap().snapshot;
     complete(&mut snapshot);
-    let drain = Link {
+    let drain = ChainEntry {
         name: "drain".into(),
         program: Ok(Program::built_in("drain").unwrap()),
         settings: json!({"method": "admin-state"}),
-        ..Link::default_policy().unwrap()
+        ..ChainEntry::default_policy().unwrap()
     };
-    let chain = Chain::new(vec![Link::default_policy().unwrap(), drain]);
+    let chain = Chain::new(vec![ChainEntry::default_policy().unwrap(), drain]);
     let history: [fn(&mut Snapshot); 18] = [
         |s| cordon(s, true),
         |s| cordon(s, false),

@@ -5,19 +5,19 @@ use std::time::Duration;
 use arm_simulator::{Effect, Fault, Refusal};
 use poolkeeper::{
     model::{DRAINED_CONDITION, LAG_BOUND},
-    policy::{Link, Program},
+    policy::{ChainEntry, Program},
 };
 use testkit::prelude::*;
 
 const POOL: &str = "loadBalancers/alpha/backendAddressPools/alpha";
 const POOL_TYPES: [&str; 2] = ["nodeIP", "nodeIPConfiguration"];
 
-fn drain(settings: Value) -> Vec<Link> {
-    vec![Link {
+fn drain(settings: Value) -> Vec<ChainEntry> {
+    vec![ChainEntry {
         name: "drain".into(),
         program: Program::built_in("drain").map_err(|error| error.to_string()),
         settings,
-        ..Link::default_policy().unwrap()
+        ..ChainEntry::default_policy().unwrap()
     }]
 }
 

@@ -1,7 +1,7 @@
 //! Pool membership gives and takes a node's way to the internet.
 
 use arm_simulator::json::merge;
-use poolkeeper::policy::{Link, Program};
+use poolkeeper::policy::{ChainEntry, Program};
 use testkit::prelude::*;
 
 /// Who serves a public Service after the first of three nodes in such a subnet is cordoned.
@@ -12,10 +12,10 @@ async fn serving_after_a_drain(subnet: Value) -> (Rig, usize) {
         let path = azure.site.subnet_path();
         azure.edit(&path, |found| merge(&mut found["properties"], &subnet));
     });
-    let drain = Link {
+    let drain = ChainEntry {
         name: "drain".into(),
         program: Program::built_in("drain").map_err(|error| error.to_string()),
-        ..Link::default_policy().unwrap()
+        ..ChainEntry::default_policy().unwrap()
     };
     rig.set_policies(vec![drain]);
     rig.start().await;

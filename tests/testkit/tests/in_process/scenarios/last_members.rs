@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use poolkeeper::policy::{Allowances, Link, Mode, Program};
+use poolkeeper::policy::{Allowances, ChainEntry, Mode, Program};
 use testkit::{in_process::Invariant, prelude::*};
 
 const CLIENT: &str = "203.0.113.9";
@@ -15,8 +15,8 @@ fn stays_answered_by_one_of(rig: &Rig, service: &str, hosts: &[String]) -> Invar
     })
 }
 
-fn selector(settings: Value) -> Link {
-    Link {
+fn selector(settings: Value) -> ChainEntry {
+    ChainEntry {
         scope: Default::default(),
         order: None,
         replaces: None,

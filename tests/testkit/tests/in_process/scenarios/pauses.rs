@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use poolkeeper::{
     model::PAUSE_SERVICE,
-    policy::{Link, Program},
+    policy::{ChainEntry, Program},
 };
 use testkit::prelude::*;
 
@@ -117,9 +117,9 @@ async fn a_paused_service_cannot_stay_more_open_than_policies_see() {
     assert_eq!(rig.answering(OFFICE, "web", 23), NOBODY);
     assert_eq!(rig.answering(OFFICE, "web", 80), hosts);
 
-    rig.set_policies(vec![Link {
+    rig.set_policies(vec![ChainEntry {
         settings: json!({"services": [{"when": "true", "then": "close", "because": "house rule"}]}),
-        ..Link::new("rules", Program::built_in("rules").unwrap())
+        ..ChainEntry::new("rules", Program::built_in("rules").unwrap())
     }]);
     rig.settle().await;
     assert_eq!(rig.answering(OFFICE, "web", 80), NOBODY);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use poolkeeper::policy::{Allowances, Link, Mode, Program};
+use poolkeeper::policy::{Allowances, ChainEntry, Mode, Program};
 use testkit::prelude::*;
 
 const OUTSIDER: &str = "192.0.2.9";
@@ -11,14 +11,14 @@ const OFFICE: &str = "203.0.113.9";
 const NEIGHBOUR: &str = "10.224.9.9";
 const NOBODY: [&str; 0] = [];
 
-fn rules(settings: Value) -> Link {
-    Link {
+fn rules(settings: Value) -> ChainEntry {
+    ChainEntry {
         settings,
-        ..Link::new("rules", Program::built_in("rules").unwrap())
+        ..ChainEntry::new("rules", Program::built_in("rules").unwrap())
     }
 }
 
-fn verdict(when: &str, then: &str) -> Link {
+fn verdict(when: &str, then: &str) -> ChainEntry {
     rules(json!({"services": [{"when": when, "then": then, "because": "house rule"}]}))
 }
 
@@ -29,8 +29,8 @@ async fn started() -> (Rig, Vec<String>) {
     (rig, hosts)
 }
 
-async fn enforce(rig: &mut Rig, links: Vec<Link>) {
-    rig.set_policies(links);
+async fn enforce(rig: &mut Rig, entries: Vec<ChainEntry>) {
+    rig.set_policies(entries);
     rig.run_for(Duration::from_secs(120)).await;
 }
 
@@ -39,7 +39,7 @@ async fn a_warning_and_a_monitored_closure_write_nothing() {
     let (mut rig, _) = started().await;
     rig.expose(Service::new("web")).await;
     rig.take_writes();
-    let monitored = Link {
+    let monitored = ChainEntry {
         name: "trial".into(),
         mode: Mode::Monitor,
         ..verdict("true", "close")
@@ -110,7 +110,7 @@ async fn a_closed_service_keeps_its_address_and_opens_only_when_the_verdict_ends
 
         rig.take_writes();
         let program = Err("the registry is down".into());
-        enforce(&mut rig, vec![Link { program, ..close }]).await;
+        enforce(&mut rig, vec![ChainEntry { program, ..close }]).await;
         assert!(rig.take_writes().is_empty());
 
         enforce(&mut rig, Vec::new()).await;
@@ -145,7 +145,7 @@ async fn with_the_allowance_an_isolation_rule_fails_closed_and_recovers() {
             empty_pool: true,
             ..Allowances::default()
         };
-        enforce(&mut rig, vec![Link { allow, ..isolate }]).await;
+        enforce(&mut rig, vec![ChainEntry { allow, ..isolate }]).await;
         rig.expose(Service::new("web")).await;
         let address = rig.expose(Service::new("pay")).await;
         let isolated = rig.invariant(move |cloud| {
