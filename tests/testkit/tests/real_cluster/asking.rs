@@ -137,6 +137,8 @@ async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_
     let broken = json!({"settings": {"nonsense": 1}});
     world.set_policy("drain", broken).await;
     world.expect_policy("drain", "InvalidSettings", "").await;
+    // The drain is reported some seconds after the last write to Azure, and is a planned change until then.
+    world.expect_event(&hosts[3], "LoadBalancerDrained").await;
     world.quiet().await;
 
     let pool = asker.json("explain pool alpha").await;
