@@ -1,7 +1,7 @@
 //! Running Cargo.
 
 use std::{
-    env, fs,
+    env,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -31,14 +31,7 @@ pub fn root() -> PathBuf {
 
 /// The main workspace, then those of the Wasm guests.
 pub fn workspaces() -> Vec<PathBuf> {
-    let is_workspace = |folder: &PathBuf| {
-        fs::read_to_string(folder.join("Cargo.toml"))
-            .is_ok_and(|text| text.lines().any(|line| line == "[workspace]"))
-    };
-    [root(), root().join("guest-sdk"), root().join("policies")]
-        .into_iter()
-        .filter(is_workspace)
-        .collect()
+    vec![root(), root().join("guest-sdk"), root().join("policies")]
 }
 
 pub fn cargo(folder: &Path) -> Command {
@@ -119,7 +112,7 @@ pub fn build(profile: Profile) -> Result<Binaries> {
     })
 }
 
-/// Replaces this process with one of the heavier tasks.
+/// Replaces this process with `devtools`, which has the tasks that need the controller's crates.
 pub fn launch(profile: Profile, arguments: &[String]) -> Result<()> {
     Err(build(profile)?.devtools().args(arguments).exec()).context("cannot run devtools")
 }

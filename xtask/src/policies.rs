@@ -21,7 +21,7 @@ const COMPONENTS: [(&str, &str); 6] = [
     ("faulty", "tests/fixtures"),
 ];
 const BUILT_IN: &str = "host/built-in";
-const STAMP: &str = "host/built-in/sources.hash";
+const SOURCES_HASH_FILE: &str = "host/built-in/sources.hash";
 
 pub fn build() -> Result<()> {
     let (root, workspace) = (root(), root().join("policies"));
@@ -71,20 +71,21 @@ pub fn build() -> Result<()> {
             fs::metadata(&component)?.len().div_ceil(1024)
         );
     }
-    fs::write(root.join(STAMP), stamp()?).with_context(|| format!("cannot write {STAMP}"))
+    fs::write(root.join(SOURCES_HASH_FILE), sources_hash()?)
+        .with_context(|| format!("cannot write {SOURCES_HASH_FILE}"))
 }
 
 pub fn check() -> Result<()> {
-    let recorded = fs::read_to_string(root().join(STAMP)).unwrap_or_default();
+    let recorded = fs::read_to_string(root().join(SOURCES_HASH_FILE)).unwrap_or_default();
     ensure!(
-        recorded == stamp()?,
+        recorded == sources_hash()?,
         "the committed components are older than their source: run `cargo xtask policies`"
     );
     Ok(())
 }
 
 /// A hash of all that the components are built from, and of the components.
-fn stamp() -> Result<String> {
+fn sources_hash() -> Result<String> {
     let shared = [
         "wit",
         "guest-sdk/Cargo.toml",
@@ -102,12 +103,14 @@ fn stamp() -> Result<String> {
     });
     let mut hash = Fnv(0xcbf2_9ce4_8422_2325);
     for path in shared.map(String::from).into_iter().chain(own) {
-        add(&root().join(&path), &mut hash).with_context(|| format!("cannot read {path}"))?;
+        hash_sources(&root().join(&path), &mut hash)
+            .with_context(|| format!("cannot read {path}"))?;
     }
     Ok(format!("{:016x}\n", hash.finish()))
 }
 
-fn add(path: &Path, hash: &mut Fnv) -> Result<()> {
+/// Hashes a file, or the Rust and WIT files below a folder.
+fn hash_sources(path: &Path, hash: &mut Fnv) -> Result<()> {
     if !path.is_dir() {
         hash.write(&fs::read(path)?);
         return Ok(());
@@ -122,10 +125,12 @@ fn add(path: &Path, hash: &mut Fnv) -> Result<()> {
                 .is_some_and(|end| end == "rs" || end == "wit")
     });
     entries.sort();
-    entries.iter().try_for_each(|entry| add(entry, hash))
+    entries
+        .iter()
+        .try_for_each(|entry| hash_sources(entry, hash))
 }
 
-/// FNV-1a. The standard hasher may change between releases of Rust, and this one guards only against forgetting.
+/// FNV-1a. The standard hasher may change between releases of Rust, and this hash only has to notice a forgotten rebuild.
 struct Fnv(u64);
 
 impl Hasher for Fnv {

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    format::{Case, NodeSketch, ServiceSketch, ShortPort, Status, Step, service_key},
+    format::{Case, CaseNode, CaseService, ShortPort, Status, Step, service_key},
     machines, manifests, pools,
 };
 use crate::{
@@ -55,15 +55,15 @@ pub fn snapshot(case: &Case, folder: &Path) -> Result<Snapshot> {
     machines::answer_reads(&mut snapshot);
     match &case.services {
         Some(services) => {
-            for ((name, sketch), position) in services.0.iter().zip(0..) {
-                add_service(&mut snapshot, name, sketch, DEFAULT_AGE, position)
+            for ((name, description), position) in services.0.iter().zip(0..) {
+                add_service(&mut snapshot, name, description, DEFAULT_AGE, position)
                     .with_context(|| format!("services: {name}"))?;
             }
         }
         None if snapshot.cluster.services.is_empty() => add_service(
             &mut snapshot,
             "web",
-            &ServiceSketch::default(),
+            &CaseService::default(),
             DEFAULT_AGE,
             0,
         )?,
@@ -78,8 +78,8 @@ pub fn snapshot(case: &Case, folder: &Path) -> Result<Snapshot> {
     Ok(snapshot)
 }
 
-/// What a step changes happens now, and what it adds is new.
-pub fn change(snapshot: &mut Snapshot, step: &Step) -> Result<()> {
+/// Applies a step to the snapshot. Its changes are dated now, and the objects that it adds have age zero.
+pub fn apply_step(snapshot: &mut Snapshot, step: &Step) -> Result<()> {
     let wait = step.wait.map_or(Duration::ZERO, |wait| wait.0);
     snapshot.now = snapshot
         .now
@@ -93,8 +93,8 @@ pub fn change(snapshot: &mut Snapshot, step: &Step) -> Result<()> {
         *profile = profiles.get(id).unwrap_or(profile).clone();
     }
     machines::answer_reads(snapshot);
-    for ((name, sketch), position) in step.services.0.iter().zip(0..) {
-        add_service(snapshot, name, sketch, Duration::ZERO, position)
+    for ((name, description), position) in step.services.0.iter().zip(0..) {
+        add_service(snapshot, name, description, Duration::ZERO, position)
             .with_context(|| format!("services: {name}"))?;
     }
     let cluster = &mut snapshot.cluster;
@@ -139,65 +139,63 @@ fn settings(case: &Case) -> Result<Settings> {
     )
 }
 
-/// A sketch adds a node, or changes the one of that name from the manifests or the snapshot.
+/// A description adds a node, or changes the one of that name from the manifests or the snapshot.
 fn add_nodes(
     snapshot: &mut Snapshot,
-    sketches: &[(String, NodeSketch)],
+    descriptions: &[(String, CaseNode)],
     from_manifests: Vec<InternedStr>,
     age: Duration,
 ) -> Result<()> {
-    let sketched = sketches.iter().fold(0, |sum: usize, (_, sketch)| {
-        sum.saturating_add(sketch.count.unwrap_or(1))
+    let described = descriptions.iter().fold(0, |sum: usize, (_, description)| {
+        sum.saturating_add(description.count.unwrap_or(1))
     });
     ensure!(
-        sketched.saturating_add(snapshot.cluster.nodes.len()) <= MAX_NODES,
+        described.saturating_add(snapshot.cluster.nodes.len()) <= MAX_NODES,
         "a case may have at most {MAX_NODES} nodes"
     );
-    let plain = NodeSketch::default();
-    // By name: the sketch, and whether the node still lacks a machine.
-    let mut work: BTreeMap<InternedStr, _> = from_manifests
+    let plain = CaseNode::default();
+    // By node name: its description, and whether it still needs a machine.
+    let mut pending: BTreeMap<InternedStr, _> = from_manifests
         .into_iter()
         .map(|name| (name, (&plain, true)))
         .collect();
-    for (name, sketch) in sketches {
-        let numbered = |count| {
-            (1..=count)
+    for (name, description) in descriptions {
+        let names: Vec<InternedStr> = match description.count {
+            Some(count) => (1..=count)
                 .map(|number| format!("{name}-{number}").into())
-                .collect()
+                .collect(),
+            None => vec![name.as_str().into()],
         };
-        for name in sketch
-            .count
-            .map_or_else(|| vec![InternedStr::from(name.as_str())], numbered)
-        {
+        for name in names {
             let lacks_machine =
-                work.contains_key(&name) || !snapshot.cluster.nodes.contains_key(&name);
-            work.insert(name, (sketch, lacks_machine));
+                pending.contains_key(&name) || !snapshot.cluster.nodes.contains_key(&name);
+            pending.insert(name, (description, lacks_machine));
         }
     }
-    // An address is made from the serial, so one that is taken is skipped.
+    // A node's address is made from its serial number, so serials whose address some node has are skipped.
     let nodes = snapshot.cluster.nodes.values();
     let taken: BTreeSet<_> = nodes.flat_map(|node| node.internal_ips()).collect();
     let serials = (0..).filter(|serial| !taken.contains(&machines::address(Family::IPv4, *serial)));
-    for ((name, (sketch, lacks_machine)), serial) in work.into_iter().zip(serials) {
+    for ((name, (description, lacks_machine)), serial) in pending.into_iter().zip(serials) {
         let known = snapshot
             .cluster
             .nodes
             .remove(&name)
             .map(Arc::unwrap_or_clone);
-        let mut node = sketch_node(&name, known, sketch, snapshot.now, age)
+        let mut node = build_node(&name, known, description, snapshot.now, age)
             .with_context(|| format!("nodes: {name}"))?;
-        if lacks_machine || sketch.describes_machine() {
-            machines::attach(snapshot, &mut node, sketch, serial);
+        if lacks_machine || description.describes_machine() {
+            machines::attach(snapshot, &mut node, description, serial);
         }
         snapshot.cluster.nodes.insert(name, node.into());
     }
     Ok(())
 }
 
-fn sketch_node(
+fn build_node(
     name: &InternedStr,
     known: Option<Node>,
-    sketch: &NodeSketch,
+    description: &CaseNode,
     now: Timestamp,
     age: Duration,
 ) -> Result<Node> {
@@ -208,34 +206,38 @@ fn sketch_node(
     };
     let is_new = known.is_none();
     let mut node = known.unwrap_or_default();
-    let born = ago(sketch.age.map_or(age, |age| age.0))?;
-    if sketch.age.is_some() || node.metadata.creation_timestamp.is_none() {
-        node.metadata.creation_timestamp = Some(born);
+    let created = ago(description.age.map_or(age, |age| age.0))?;
+    if description.age.is_some() || node.metadata.creation_timestamp.is_none() {
+        node.metadata.creation_timestamp = Some(created);
     }
-    let since = Some(sketch.since.map_or(Ok(born), |since| ago(since.0))?);
+    let since = Some(
+        description
+            .since
+            .map_or(Ok(created), |since| ago(since.0))?,
+    );
     node.metadata.name = name.clone();
-    overlay(&mut node.metadata.labels, &sketch.labels);
-    remove(&mut node.metadata.labels, &sketch.remove_labels);
+    overlay(&mut node.metadata.labels, &description.labels);
+    remove(&mut node.metadata.labels, &description.remove_labels);
     node.spec
         .taints
-        .retain(|taint| !sketch.remove_taints.contains(&taint.key));
-    overlay(&mut node.metadata.annotations, &sketch.annotations);
-    if let Some(deleting) = sketch.deleting {
+        .retain(|taint| !description.remove_taints.contains(&taint.key));
+    overlay(&mut node.metadata.annotations, &description.annotations);
+    if let Some(deleting) = description.deleting {
         node.metadata.deletion_timestamp = since.filter(|_| deleting);
     }
-    node.spec.unschedulable = sketch.cordoned.unwrap_or(node.spec.unschedulable);
+    node.spec.unschedulable = description.cordoned.unwrap_or(node.spec.unschedulable);
     node.spec
         .taints
-        .extend(sketch.taints.iter().map(|taint| Taint {
+        .extend(description.taints.iter().map(|taint| Taint {
             time_added: since,
             ..taint.0.clone()
         }));
-    let ready = sketch
+    let ready = description
         .ready
         .clone()
         .or_else(|| is_new.then(|| Status("True".into())))
         .map(|status| (InternedStr::from("Ready"), status));
-    for (kind, status) in ready.into_iter().chain(sketch.conditions.clone()) {
+    for (kind, status) in ready.into_iter().chain(description.conditions.clone()) {
         node.status
             .conditions
             .retain(|condition| condition.kind != kind);
@@ -252,7 +254,7 @@ fn sketch_node(
 fn add_service(
     snapshot: &mut Snapshot,
     name: &str,
-    sketch: &ServiceSketch,
+    description: &CaseService,
     age: Duration,
     position: u64,
 ) -> Result<()> {
@@ -267,14 +269,14 @@ fn add_service(
                 .checked_add(Duration::from_millis(position))?,
         ),
     };
-    overlay(&mut manifest.metadata.labels, &sketch.labels);
-    overlay(&mut manifest.metadata.annotations, &sketch.annotations);
-    remove(&mut manifest.metadata.labels, &sketch.remove_labels);
+    overlay(&mut manifest.metadata.labels, &description.labels);
+    overlay(&mut manifest.metadata.annotations, &description.annotations);
+    remove(&mut manifest.metadata.labels, &description.remove_labels);
     remove(
         &mut manifest.metadata.annotations,
-        &sketch.remove_annotations,
+        &description.remove_annotations,
     );
-    if let Some(internal) = sketch.internal {
+    if let Some(internal) = description.internal {
         let key = format!("{ANNOTATION_PREFIX}azure-load-balancer-internal");
         overlay(
             &mut manifest.metadata.annotations,
@@ -282,24 +284,24 @@ fn add_service(
         );
     }
     let spec = &mut manifest.spec;
-    if let Some(ports) = &sketch.ports {
+    if let Some(ports) = &description.ports {
         spec.ports = ports.iter().copied().map(port).collect();
     }
-    if let Some(families) = &sketch.families {
+    if let Some(families) = &description.families {
         spec.ip_families.clone_from(families);
     }
-    if let Some(ranges) = &sketch.source_ranges {
+    if let Some(ranges) = &description.source_ranges {
         spec.load_balancer_source_ranges.clone_from(ranges);
     }
-    if let Some(local) = sketch.local {
+    if let Some(local) = description.local {
         spec.external_traffic_policy = if local { "Local" } else { "Cluster" }.into();
         spec.health_check_node_port = if local { 32_000 } else { 0 };
     }
-    if sketch.endpoints.is_some() || sketch.unready_endpoints.is_some() {
+    if description.endpoints.is_some() || description.unready_endpoints.is_some() {
         let (cluster, mut nodes) = (&mut snapshot.cluster, BTreeMap::new());
         for (names, is_ready) in [
-            (&sketch.unready_endpoints, false),
-            (&sketch.endpoints, true),
+            (&description.unready_endpoints, false),
+            (&description.endpoints, true),
         ] {
             for node in names.iter().flatten() {
                 ensure!(

@@ -9,9 +9,10 @@ use serde_json::Value;
 use super::format::Case;
 use crate::policy::{Allowances, ChainEntry, Program};
 
+/// One entry of a case's `after`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Entry {
+struct EarlierPolicy {
     builtin: Option<String>,
     /// A component, or a folder that holds `policy.wasm`.
     component: Option<String>,
@@ -19,7 +20,7 @@ struct Entry {
     allow: Allowances,
 }
 
-/// Those before the policy under test, and that one.
+/// The policies that run before the policy under test, and the policy under test.
 pub fn chain_entries(
     program: &Arc<Program>,
     case: &Case,
@@ -39,7 +40,7 @@ pub fn chain_entries(
         allow: case.allow,
         ..ChainEntry::new(program.name.as_str(), program.clone())
     };
-    // Guard rails find a verdict's allowances by the policy's name.
+    // Guard rails find a verdict's allowances by the policy's name, so the names must differ.
     let mut names = vec![own.name.clone()];
     for (chain_entry, number) in earlier.iter_mut().zip(1..) {
         if names.contains(&chain_entry.name) {
@@ -52,12 +53,12 @@ pub fn chain_entries(
 
 fn chain_entry(entry: &Value, folder: &Path) -> Result<ChainEntry> {
     let entry = match entry {
-        Value::String(name) => Entry {
+        Value::String(name) => EarlierPolicy {
             builtin: Some(name.clone()),
-            ..Entry::default()
+            ..EarlierPolicy::default()
         },
-        Value::Object(_) => Entry::deserialize(entry)?,
-        _ => Entry::default(),
+        Value::Object(_) => EarlierPolicy::deserialize(entry)?,
+        _ => EarlierPolicy::default(),
     };
     let program = match (entry.builtin, entry.component.map(|path| folder.join(path))) {
         (Some(name), None) => Program::built_in(&name)?,

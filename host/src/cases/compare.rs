@@ -1,4 +1,5 @@
-//! Holds a decision against what a case expects, and words the differences.
+//! Compares a decision with what a case expects, and describes each difference. A name in `expect` that matches nothing
+//! is a failure, so a misspelt expectation cannot pass.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::format::{Expectations, Wait, service_key};
+use super::format::{AskAgainIn, Expectations, service_key};
 use crate::{
     model::{Decision, Membership, Placement, PoolDecision, Subject, Topology, Verdict},
     policy::Evaluation,
@@ -25,50 +26,36 @@ pub fn failures(
         decision: &evaluation.decision,
     };
     let mut checks = Vec::new();
-    checks.extend(
-        expect
-            .members
-            .iter()
-            .map(|(pool, names)| actual.members(pool, names)),
-    );
-    checks.extend(
-        expect
-            .member_count
-            .iter()
-            .map(|(pool, count)| actual.member_count(pool, *count)),
-    );
-    checks.extend(
-        expect
-            .placement
-            .iter()
-            .map(|(service, place)| actual.placement(service, place)),
-    );
-    checks.extend(
-        expect
-            .reasons
-            .iter()
-            .map(|(name, text)| actual.reason(name, text)),
-    );
-    checks.extend(
-        expect
-            .down
-            .iter()
-            .map(|(pool, names)| actual.down(pool, names)),
-    );
+    for (pool, names) in &expect.members {
+        checks.push(actual.members(pool, names));
+    }
+    for (pool, count) in &expect.member_count {
+        checks.push(actual.member_count(pool, *count));
+    }
+    for (service, placement) in &expect.placement {
+        checks.push(actual.placement(service, placement));
+    }
+    for (name, text) in &expect.reasons {
+        checks.push(actual.reason(name, text));
+    }
+    for (pool, names) in &expect.down {
+        checks.push(actual.down(pool, names));
+    }
     checks.extend(expect.draining.iter().map(|names| actual.draining(names)));
     checks.extend(expect.held.iter().map(|names| actual.held(names)));
     checks.extend(expect.warnings.iter().map(|texts| actual.warnings(texts)));
     checks.extend(expect.ask_again_in.map(|wait| actual.ask_again(wait)));
-    match errors(expect.error.as_deref(), evaluation) {
-        // The other differences only follow from this one.
+    match check_error(expect.error.as_deref(), evaluation) {
+        // A policy's failure causes the other differences, so it alone is reported.
         Err(failure) => vec![failure],
         Ok(()) => checks.into_iter().filter_map(Result::err).collect(),
     }
 }
 
+/// The error describes the difference.
 type Check = Result<(), String>;
 
-fn errors(expected: Option<&str>, evaluation: &Evaluation) -> Check {
+fn check_error(expected: Option<&str>, evaluation: &Evaluation) -> Check {
     let found = evaluation
         .reports
         .iter()
@@ -77,11 +64,11 @@ fn errors(expected: Option<&str>, evaluation: &Evaluation) -> Check {
         (None, None) => Ok(()),
         (None, Some((name, error))) => Err(format!("policy {name} failed: {error}")),
         (Some(text), Some((_, error))) if error.contains(text) => Ok(()),
-        (Some(text), found) => differ("error", text, found.map_or("none", |(_, error)| error)),
+        (Some(text), found) => mismatch("error", text, found.map_or("none", |(_, error)| error)),
     }
 }
 
-fn differ(what: &str, expected: &str, actual: &str) -> Check {
+fn mismatch(what: &str, expected: &str, actual: &str) -> Check {
     Err(format!(
         "{what} (- expected, + actual)\n  - {expected}\n  + {actual}"
     ))
@@ -102,34 +89,31 @@ struct Actual<'a> {
 
 impl Actual<'_> {
     fn pool(&self, name: &str) -> Result<&PoolDecision, String> {
-        let named = self
-            .decision
-            .pools
-            .iter()
-            .find(|(id, _)| id.short_name().eq_ignore_ascii_case(name));
-        named.map(|(_, pool)| pool).ok_or_else(|| {
-            let pools: Vec<String> = self
-                .decision
-                .pools
-                .keys()
-                .take(MAX_LINES)
-                .map(|id| id.short_name())
-                .collect();
-            let mut message = format!(
-                "no Service uses pool {name}; the pools in use are [{}]",
-                pools.join(", ")
-            );
-            for (service, placement) in self.decision.placements.iter().take(MAX_LINES) {
-                if let Placement::Refused(why) | Placement::Closed(why) = placement {
-                    let _ = write!(
-                        message,
-                        "\n  {service} is refused by {}: {}",
-                        why.policy, why.reason
-                    );
-                }
+        let pools = &self.decision.pools;
+        for (id, pool) in pools {
+            if id.short_name().eq_ignore_ascii_case(name) {
+                return Ok(pool);
             }
-            message
-        })
+        }
+        let in_use: Vec<String> = pools
+            .keys()
+            .take(MAX_LINES)
+            .map(|id| id.short_name())
+            .collect();
+        let mut message = format!(
+            "no Service uses pool {name}; the pools in use are [{}]",
+            in_use.join(", ")
+        );
+        for (service, placement) in self.decision.placements.iter().take(MAX_LINES) {
+            if let Placement::Refused(why) | Placement::Closed(why) = placement {
+                let _ = write!(
+                    message,
+                    "\n  {service} is refused by {}: {}",
+                    why.policy, why.reason
+                );
+            }
+        }
+        Err(message)
     }
 
     fn positions(&self, names: &[String]) -> Result<BTreeSet<u32>, String> {
@@ -230,7 +214,7 @@ impl Actual<'_> {
         if actual == expected {
             return Ok(());
         }
-        differ(
+        mismatch(
             &format!("number of members of {name}"),
             &expected.to_string(),
             &actual.to_string(),
@@ -250,21 +234,14 @@ impl Actual<'_> {
             Placement::Refused(why) => ("refused".into(), why),
             Placement::Closed(why) => ("closed".into(), why),
             Placement::Placed(target, why) => {
-                let (settings, service) = (
-                    &snapshot.settings,
-                    &snapshot.cluster.services[&service_key(name)],
-                );
-                let balancer =
-                    settings.load_balancer_id(&target.load_balancer, service.options.internal);
-                (
-                    format!(
-                        "{}/{}",
-                        balancer.name(),
-                        self.topology
-                            .pool_name(&target.pool, service, service.families()[0])
-                    ),
-                    why,
-                )
+                let service = &snapshot.cluster.services[&service_key(name)];
+                let balancer = snapshot
+                    .settings
+                    .load_balancer_id(&target.load_balancer, service.options.internal);
+                let pool = self
+                    .topology
+                    .pool_name(&target.pool, service, service.families()[0]);
+                (format!("{}/{pool}", balancer.name()), why)
             }
         };
         let balancer = actual.split('/').next().unwrap_or_default();
@@ -274,7 +251,7 @@ impl Actual<'_> {
         {
             return Ok(());
         }
-        differ(
+        mismatch(
             &format!("placement of {name}"),
             expected,
             &format!("{actual}  ({}: {})", why.policy, why.reason),
@@ -301,7 +278,7 @@ impl Actual<'_> {
             return Ok(());
         }
         let actual: Vec<String> = reasons.into_iter().take(MAX_LINES).collect();
-        differ(
+        mismatch(
             &format!("reason for {name}"),
             expected,
             &actual.join("\n  + "),
@@ -354,7 +331,7 @@ impl Actual<'_> {
         ))
     }
 
-    fn ask_again(&self, Wait(expected): Wait) -> Check {
+    fn ask_again(&self, AskAgainIn(expected): AskAgainIn) -> Check {
         let actual = self
             .decision
             .ask_again_at
@@ -367,7 +344,7 @@ impl Actual<'_> {
         if actual == expected {
             Ok(())
         } else {
-            differ("askAgainIn", &show(expected), &show(actual))
+            mismatch("askAgainIn", &show(expected), &show(actual))
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Version 1 of the case file, as docs/policy-tests.md describes it.
+//! Version 1 of the case file, as docs/policy-reference.md describes it.
 
 use std::{collections::BTreeMap, fmt, marker::PhantomData, path::Path, time::Duration};
 
@@ -56,12 +56,12 @@ pub struct Case {
     pub cloud_config: Option<config::Document>,
     pub now: Option<Timestamp>,
     #[serde(default)]
-    pub nodes: Named<NodeSketch>,
-    pub services: Option<Named<ServiceSketch>>,
+    pub nodes: OrderedMap<CaseNode>,
+    pub services: Option<OrderedMap<CaseService>>,
     #[serde(default)]
     pub namespaces: BTreeMap<InternedStr, BTreeMap<InternedStr, InternedStr>>,
     #[serde(default)]
-    pub pools: Named<PoolSketch>,
+    pub pools: OrderedMap<CasePool>,
     /// Each a file's path, or an object.
     #[serde(default)]
     pub manifests: Vec<Value>,
@@ -77,21 +77,21 @@ pub struct Case {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Step {
     pub name: Option<String>,
-    pub wait: Option<Span>,
+    pub wait: Option<CaseDuration>,
     pub settings: Option<Value>,
     pub allow: Option<Allowances>,
     pub mode: Option<Mode>,
-    pub nodes: Named<NodeSketch>,
-    pub services: Named<ServiceSketch>,
+    pub nodes: OrderedMap<CaseNode>,
+    pub services: OrderedMap<CaseService>,
     pub namespaces: BTreeMap<InternedStr, BTreeMap<InternedStr, InternedStr>>,
-    /// Nodes and Services.
+    /// The names of the Nodes and Services to delete.
     pub delete: Vec<String>,
     pub expect: Expectations,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct NodeSketch {
+pub struct CaseNode {
     pub count: Option<usize>,
     pub labels: BTreeMap<InternedStr, InternedStr>,
     pub annotations: BTreeMap<InternedStr, InternedStr>,
@@ -99,12 +99,12 @@ pub struct NodeSketch {
     pub taints: Vec<ShortTaint>,
     pub remove_taints: Vec<InternedStr>,
     pub ready: Option<Status>,
-    pub since: Option<Span>,
+    pub since: Option<CaseDuration>,
     pub conditions: BTreeMap<InternedStr, Status>,
     pub cordoned: Option<bool>,
     pub deleting: Option<bool>,
-    pub age: Option<Span>,
-    pub machine: Option<MachineSketch>,
+    pub age: Option<CaseDuration>,
+    pub machine: Option<CaseMachine>,
     pub vm_set: Option<String>,
     pub resource_group: Option<String>,
     pub zone: Option<InternedStr>,
@@ -115,26 +115,24 @@ pub struct NodeSketch {
     pub families: Option<Vec<Family>>,
 }
 
-impl NodeSketch {
+impl CaseNode {
+    /// Whether any key is about the node's VM, which is then built afresh.
     pub fn describes_machine(&self) -> bool {
-        let given = [
-            self.machine.is_some(),
-            self.vm_set.is_some(),
-            self.resource_group.is_some(),
-            self.zone.is_some(),
-            self.os.is_some(),
-            self.spot.is_some(),
-            self.power.is_some(),
-            self.provisioning.is_some(),
-            self.families.is_some(),
-        ];
-        given.contains(&true)
+        self.machine.is_some()
+            || self.vm_set.is_some()
+            || self.resource_group.is_some()
+            || self.zone.is_some()
+            || self.os.is_some()
+            || self.spot.is_some()
+            || self.power.is_some()
+            || self.provisioning.is_some()
+            || self.families.is_some()
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum MachineSketch {
+pub enum CaseMachine {
     UniformScaleSet,
     FlexibleScaleSet,
     AvailabilitySet,
@@ -153,7 +151,7 @@ pub enum Os {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct ServiceSketch {
+pub struct CaseService {
     pub labels: BTreeMap<InternedStr, InternedStr>,
     pub annotations: BTreeMap<InternedStr, InternedStr>,
     pub remove_labels: Vec<InternedStr>,
@@ -169,17 +167,17 @@ pub struct ServiceSketch {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct PoolSketch {
+pub struct CasePool {
     pub members: Vec<InternedStr>,
     pub services: Vec<String>,
     pub outbound: bool,
     pub other_rules: u16,
-    pub sku: Option<SkuSketch>,
+    pub sku: Option<CaseSku>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum SkuSketch {
+pub enum CaseSku {
     #[serde(alias = "Basic")]
     Basic,
     #[serde(alias = "Standard")]
@@ -197,7 +195,7 @@ pub struct Expectations {
     pub reasons: BTreeMap<String, String>,
     pub held: Option<Vec<String>>,
     pub warnings: Option<BTreeMap<String, String>>,
-    pub ask_again_in: Option<Wait>,
+    pub ask_again_in: Option<AskAgainIn>,
     pub error: Option<String>,
     pub never_member: BTreeMap<String, Vec<String>>,
     pub always_served: Vec<String>,
@@ -213,28 +211,31 @@ pub fn service_key(name: &str) -> InternedStr {
 }
 
 /// A mapping in the order written, in which a key without a value takes the default.
-pub struct Named<T>(pub Vec<(String, T)>);
+pub struct OrderedMap<T>(pub Vec<(String, T)>);
 
-impl<T> Default for Named<T> {
+impl<T> Default for OrderedMap<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Named<T> {
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for OrderedMap<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor<T>(PhantomData<T>);
         impl<'de, T: Deserialize<'de> + Default> de::Visitor<'de> for Visitor<T> {
-            type Value = Named<T>;
+            type Value = OrderedMap<T>;
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("names as keys")
             }
-            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Named<T>, A::Error> {
+            fn visit_map<A: de::MapAccess<'de>>(
+                self,
+                mut map: A,
+            ) -> Result<OrderedMap<T>, A::Error> {
                 let mut entries = Vec::new();
                 while let Some((name, value)) = map.next_entry::<String, Option<T>>()? {
                     entries.push((name, value.unwrap_or_default()));
                 }
-                Ok(Named(entries))
+                Ok(OrderedMap(entries))
             }
         }
         deserializer.deserialize_map(Visitor(PhantomData))
@@ -286,26 +287,27 @@ impl TryFrom<String> for Power {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Span(pub Duration);
+pub struct CaseDuration(pub Duration);
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for CaseDuration {
     type Error = &'static str;
     fn try_from(text: String) -> Result<Self, Self::Error> {
         input::duration(&text).map(Self)
     }
 }
 
+/// A duration, or `None` for `never`.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Wait(pub Option<Duration>);
+pub struct AskAgainIn(pub Option<Duration>);
 
-impl TryFrom<String> for Wait {
+impl TryFrom<String> for AskAgainIn {
     type Error = &'static str;
     fn try_from(text: String) -> Result<Self, Self::Error> {
         if text == "never" {
             Ok(Self(None))
         } else {
-            Span::try_from(text).map(|span| Self(Some(span.0)))
+            CaseDuration::try_from(text).map(|span| Self(Some(span.0)))
         }
     }
 }

@@ -5,27 +5,27 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::format::{MachineSketch, NodeSketch, Os};
+use super::format::{CaseMachine, CaseNode, Os};
 use crate::{
     model::{
-        Family, Kind, Machine, MachineKind, NetworkProfile, Node, NodeAddress, ProviderId, Reading,
-        Resource, ResourceId, Snapshot, Topology, Wants,
+        Family, Kind, Machine, MachineKind, NetworkProfile, Node, NodeAddress, ProviderId, Read,
+        Reading, Resource, ResourceId, Snapshot, Topology, Wants,
     },
     plan,
 };
 
 const DEFAULT_VM_SET: &str = "nodes";
 
-/// Puts a machine into Azure and ties the node to it. What the sketch leaves open follows the node's provider ID and
+/// Puts a machine into Azure and ties the node to it. What the description leaves open follows the node's provider ID and
 /// labels, if it has any. `serial` keeps ids and addresses apart.
-pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, serial: u32) {
+pub fn attach(snapshot: &mut Snapshot, node: &mut Node, description: &CaseNode, serial: u32) {
     let known = match &node.spec.provider_id {
         ProviderId::Azure(id) => Some(id.clone()),
-        ProviderId::Foreign(_) if sketch.machine.is_none() => return,
+        ProviderId::Foreign(_) if description.machine.is_none() => return,
         _ => None,
     };
     let families =
-        sketch
+        description
             .families
             .clone()
             .unwrap_or_else(|| match node.internal_ip(Family::IPv6) {
@@ -41,26 +41,27 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
             });
         }
     }
-    let kind = match sketch.machine {
-        Some(MachineSketch::Foreign) => {
+    let kind = match description.machine {
+        Some(CaseMachine::Foreign) => {
             node.spec.provider_id = ProviderId::Foreign(format!("other://{}", node.name()));
             return;
         }
-        Some(MachineSketch::UniformScaleSet) => MachineKind::UniformScaleSet,
-        Some(MachineSketch::FlexibleScaleSet) => MachineKind::FlexibleScaleSet,
-        Some(MachineSketch::AvailabilitySet) => MachineKind::AvailabilitySet,
-        Some(MachineSketch::Standalone) => MachineKind::Standalone,
+        Some(CaseMachine::UniformScaleSet) => MachineKind::UniformScaleSet,
+        Some(CaseMachine::FlexibleScaleSet) => MachineKind::FlexibleScaleSet,
+        Some(CaseMachine::AvailabilitySet) => MachineKind::AvailabilitySet,
+        Some(CaseMachine::Standalone) => MachineKind::Standalone,
         _ if known.as_ref().is_some_and(|id| id.kind() == Kind::Vm) => MachineKind::Standalone,
         _ => MachineKind::UniformScaleSet,
     };
-    let (id, vm_set) = identify(snapshot, node, sketch, known.as_ref(), kind, serial);
+    let (id, vm_set) =
+        machine_and_set_ids(snapshot, node, description, known.as_ref(), kind, serial);
     node.spec.provider_id = ProviderId::Azure(id.clone());
-    match sketch.machine {
-        Some(MachineSketch::None) => {
+    match description.machine {
+        Some(CaseMachine::None) => {
             snapshot.azure.remove(&id);
             return;
         }
-        Some(MachineSketch::Unread) => {
+        Some(CaseMachine::Unread) => {
             snapshot.azure.remove(&id);
             // Only a read that began after the Node arrived says anything about its machine.
             snapshot
@@ -71,7 +72,7 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
         }
         _ => {}
     }
-    let spot = sketch.spot.unwrap_or_default();
+    let spot = description.spot.unwrap_or_default();
     if let Some(set) = vm_set.as_ref().filter(|set| set.kind() == Kind::ScaleSet) {
         add_scale_set(snapshot, set, kind, spot, &families);
     }
@@ -107,26 +108,27 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, sketch: &NodeSketch, ser
         size: label("node.kubernetes.io/instance-type")
             .unwrap_or("Standard_D4s_v5")
             .into(),
-        zone: sketch.zone.clone().or(labelled_zone),
+        zone: description.zone.clone().or(labelled_zone),
         fault_domain: None,
-        os: match sketch.os {
+        os: match description.os {
             Some(Os::Linux) => "linux".into(),
             Some(Os::Windows) => "windows".into(),
             None => label("kubernetes.io/os").unwrap_or("linux").into(),
         },
         spot,
         power: Some(
-            sketch
+            description
                 .power
                 .clone()
                 .map_or("running".into(), |power| power.0),
         ),
-        provisioning: sketch.provisioning.unwrap_or_default(),
+        provisioning: description.provisioning.unwrap_or_default(),
     };
     snapshot.azure.machines.insert(id, machine.into());
 }
 
-/// As if Azure had answered each read that looks for a machine, so that a node without one has none.
+/// Marks every read that looks for a machine as answered. A node without a machine then counts as having none, and not
+/// as unread.
 pub fn answer_reads(snapshot: &mut Snapshot) {
     loop {
         let mut wants = Wants::default();
@@ -135,33 +137,39 @@ pub fn answer_reads(snapshot: &mut Snapshot) {
         if wants.0.is_empty() {
             return;
         }
-        let reading = Reading {
-            answered: Some(snapshot.now),
-            ..Reading::default()
-        };
-        let answers = wants.0.into_keys().map(|read| (read, reading.clone()));
-        snapshot.azure.readings.extend(answers);
+        mark_answered(snapshot, wants.0.into_keys());
+    }
+}
+
+/// Records that Azure has just answered these reads, with whatever the snapshot holds.
+pub fn mark_answered(snapshot: &mut Snapshot, reads: impl IntoIterator<Item = Read>) {
+    let reading = Reading {
+        answered: Some(snapshot.now),
+        ..Reading::default()
+    };
+    for read in reads {
+        snapshot.azure.readings.insert(read, reading.clone());
     }
 }
 
 /// The ids of the machine and of its VM set.
-fn identify(
+fn machine_and_set_ids(
     snapshot: &Snapshot,
     node: &Node,
-    sketch: &NodeSketch,
+    description: &CaseNode,
     known: Option<&ResourceId>,
     kind: MachineKind,
     serial: u32,
 ) -> (ResourceId, Option<ResourceId>) {
     let settings = &snapshot.settings;
     let subscription = known.map_or(&*settings.subscription, ResourceId::subscription);
-    let group = sketch
+    let group = description
         .resource_group
         .as_deref()
         .or(known.map(ResourceId::group))
         .unwrap_or(&settings.resource_group);
     let known_set = known.and_then(ResourceId::parent);
-    let set_name = sketch
+    let set_name = description
         .vm_set
         .as_deref()
         .or(known_set.as_ref().map(ResourceId::name))
@@ -214,11 +222,16 @@ fn network_profile(families: &[Family]) -> Value {
 }
 
 fn nic(families: &[Family]) -> Value {
-    let configuration = |family: &Family| json!({"name": family, "properties": {"primary": *family == Family::IPv4, "privateIPAddressVersion": family}});
-    json!({"properties": {"primary": true, "ipConfigurations": families.iter().map(configuration).collect::<Value>()}})
+    let mut configurations = Vec::new();
+    for family in families {
+        let properties =
+            json!({"primary": *family == Family::IPv4, "privateIPAddressVersion": family});
+        configurations.push(json!({"name": family, "properties": properties}));
+    }
+    json!({"properties": {"primary": true, "ipConfigurations": configurations}})
 }
 
-/// From ranges that real clusters leave alone, so that it meets no address of a manifest or snapshot.
+/// An address from the ranges reserved for benchmarks and documentation, which no real manifest or snapshot uses.
 pub fn address(family: Family, serial: u32) -> IpAddr {
     match family {
         Family::IPv4 => Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 1).to_bits() + serial).into(),

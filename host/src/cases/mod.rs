@@ -24,7 +24,7 @@ use anyhow::{Context, Result, ensure};
 pub use self::report::{CaseResult, Report};
 use self::{
     format::{Case, Expectations},
-    play::Watch,
+    play::InvariantCheck,
 };
 use crate::{
     model::{Placement, Snapshot, Topology, Why},
@@ -53,34 +53,31 @@ pub(crate) fn run_program(
 ) -> Result<Report> {
     let filter = filter.unwrap_or_default();
     let mut results = Vec::new();
-    for file in files(cases)? {
+    for file in case_files(cases)? {
         let failed = |name: &str, error: anyhow::Error| {
             CaseResult::unusable(&file, name, format!("{error:#}"))
         };
-        match format::read(&file) {
-            Ok(cases) => results.extend(
-                cases
-                    .iter()
-                    .filter(|case| case.name.contains(filter))
-                    .map(|case| {
-                        run_case(program, case, &file)
-                            .unwrap_or_else(|error| failed(&case.name, error))
-                    }),
-            ),
-            Err(error) => results.push(failed("the file cannot be read", error)),
+        let cases = match format::read(&file) {
+            Ok(cases) => cases,
+            Err(error) => {
+                results.push(failed("the file cannot be read", error));
+                continue;
+            }
+        };
+        for case in cases.iter().filter(|case| case.name.contains(filter)) {
+            let mut result =
+                run_case(program, case, &file).unwrap_or_else(|error| failed(&case.name, error));
+            if result.failures.is_empty() {
+                result.verdicts.clear();
+            }
+            results.push(result);
         }
     }
     ensure!(!results.is_empty(), "no case has {filter:?} in its name");
-    for passed in results
-        .iter_mut()
-        .filter(|result| result.failures.is_empty())
-    {
-        passed.verdicts.clear();
-    }
     Ok(Report { cases: results })
 }
 
-fn files(cases: &Path) -> Result<Vec<PathBuf>> {
+fn case_files(cases: &Path) -> Result<Vec<PathBuf>> {
     if cases.exists() && !cases.is_dir() {
         return Ok(vec![cases.into()]);
     }
@@ -127,31 +124,29 @@ fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResu
     let mut result = CaseResult::new(file, &case.name);
     result.failures = check(&snapshot, &chain(&own), &case.expect, &mut result)?;
 
-    let mut whole = Watch::new(&case.expect);
-    if !result.failures.is_empty() || (case.steps.is_empty() && !whole.is_needed()) {
+    let mut whole_case = InvariantCheck::new(&case.expect);
+    if !result.failures.is_empty() || (case.steps.is_empty() && !whole_case.is_needed()) {
         return Ok(result);
     }
     play::prepare(&mut snapshot);
-    let nothing = Expectations::default();
     play::settle(
         &mut snapshot,
         &chain(&own),
-        [&mut whole, &mut Watch::new(&nothing)],
+        std::slice::from_mut(&mut whole_case),
     )?;
     for (step, number) in case.steps.iter().zip(1..) {
         let name = step.name.as_ref().map(|name| format!(" ({name})"));
         let name = format!("step {number}{}", name.unwrap_or_default());
-        build::change(&mut snapshot, step).context(name.clone())?;
+        build::apply_step(&mut snapshot, step).context(name.clone())?;
         own.settings = step.settings.clone().unwrap_or(own.settings);
-        (own.allow, own.mode) = (
-            step.allow.unwrap_or(own.allow),
-            step.mode.unwrap_or(own.mode),
-        );
-        let mut watch = Watch::new(&step.expect);
-        play::settle(&mut snapshot, &chain(&own), [&mut whole, &mut watch])
-            .context(name.clone())?;
+        own.allow = step.allow.unwrap_or(own.allow);
+        own.mode = step.mode.unwrap_or(own.mode);
+        let mut checks = [whole_case, InvariantCheck::new(&step.expect)];
+        play::settle(&mut snapshot, &chain(&own), &mut checks).context(name.clone())?;
+        let this_step;
+        [whole_case, this_step] = checks;
         let failures = check(&snapshot, &chain(&own), &step.expect, &mut result)?;
-        let failures = failures.into_iter().chain(watch.failures());
+        let failures = failures.into_iter().chain(this_step.failures());
         result.failures = failures
             .map(|failure| format!("{name}: {failure}"))
             .collect();
@@ -159,11 +154,11 @@ fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResu
             return Ok(result);
         }
     }
-    result.failures = whole.failures();
+    result.failures = whole_case.failures();
     Ok(result)
 }
 
-/// Runs the chain once, notes in the result what it used and said, and returns the differences.
+/// Runs the chain once, records its fuel, memory, log and verdicts in `result`, and returns the differences.
 fn check(
     snapshot: &Snapshot,
     chain: &Chain,

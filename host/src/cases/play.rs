@@ -1,13 +1,17 @@
-//! Lets the controller's planner carry out a case's decisions, and watches every state on the way.
+//! Carries out a case's decisions with the controller's planner, and checks `neverMember` and `alwaysServed` in every
+//! state on the way.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::format::{Expectations, service_key};
+use super::{
+    format::{Expectations, service_key},
+    machines,
+};
 use crate::{
-    model::{Controllers, Decision, Reading, Resource, Service, Snapshot, Topology},
+    model::{Controllers, Decision, Resource, Service, Snapshot, Topology},
     plan::{Servers, endpoints, forecast::Forecast, running_nodes},
     policy::Chain,
 };
@@ -15,24 +19,24 @@ use crate::{
 /// More than the longest chain of reads in which each answer leads to the next.
 const MAX_ATTEMPTS: usize = 10;
 
-/// The expectations about every moment, and what has been seen of them.
+/// Checks the expectations that must hold at every moment: `neverMember` and `alwaysServed`.
 #[derive(Clone)]
-pub struct Watch<'a> {
+pub struct InvariantCheck<'a> {
     expect: &'a Expectations,
-    /// The names in the expectations that something has had. Any other is misspelt.
+    /// The names in the expectations that matched a pool, node or Service at some moment. Any other is misspelt.
     seen: BTreeSet<&'a str>,
+    /// The Services that have been served at some moment.
     served: BTreeSet<&'a str>,
     failures: BTreeSet<String>,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> InvariantCheck<'a> {
     pub fn new(expect: &'a Expectations) -> Self {
-        let (seen, served, failures) = Default::default();
         Self {
             expect,
-            seen,
-            served,
-            failures,
+            seen: BTreeSet::new(),
+            served: BTreeSet::new(),
+            failures: BTreeSet::new(),
         }
     }
 
@@ -97,7 +101,7 @@ impl<'a> Watch<'a> {
     }
 }
 
-/// Whether one of its rules leads to a running member, which for a Local Service has an endpoint.
+/// Whether one of the Service's rules leads to a running member, which for a Local Service has an endpoint.
 fn is_served(topology: &Topology, decision: &Decision, service: &Service) -> bool {
     let (running, endpoints) = (running_nodes(topology), endpoints(topology, service));
     topology.attachments(&service.prefix).iter().any(|at| {
@@ -132,18 +136,17 @@ pub fn prepare(snapshot: &mut Snapshot) {
 }
 
 /// Makes every write that the controller would. What the case does not describe does not exist.
-pub fn settle<'a>(
-    snapshot: &mut Snapshot,
-    chain: &Chain,
-    watches: [&mut Watch<'a>; 2],
-) -> Result<()> {
+pub fn settle(snapshot: &mut Snapshot, chain: &Chain, checks: &mut [InvariantCheck]) -> Result<()> {
     for _ in 0..MAX_ATTEMPTS {
-        let (mut last, mut seen) = (None, watches.each_ref().map(|watch| (**watch).clone()));
+        // A forecast that lacks a read is thrown away, and so is what the checks saw during it.
+        let mut tentative = checks.to_vec();
+        let mut last_state = None;
         let forecast = Forecast::of(snapshot, |topology| {
             let decision = chain.decide(topology);
-            seen.iter_mut()
-                .for_each(|watch| watch.observe(topology, &decision));
-            last = Some(topology.snapshot.clone());
+            for check in &mut tentative {
+                check.observe(topology, &decision);
+            }
+            last_state = Some(topology.snapshot.clone());
             decision
         });
         if forecast.unread.is_empty() {
@@ -151,22 +154,11 @@ pub fn settle<'a>(
                 forecast.settles,
                 "the policies keep changing their minds, so Azure never settles"
             );
-            *snapshot = last.context("the planner did not run")?;
-            watches
-                .into_iter()
-                .zip(seen)
-                .for_each(|(watch, seen)| *watch = seen);
+            *snapshot = last_state.context("the planner did not run")?;
+            checks.clone_from_slice(&tentative);
             return Ok(());
         }
-        let reading = Reading {
-            answered: Some(snapshot.now),
-            ..Reading::default()
-        };
-        let answers = forecast
-            .unread
-            .into_iter()
-            .map(|read| (read, reading.clone()));
-        snapshot.azure.readings.extend(answers);
+        machines::mark_answered(snapshot, forecast.unread);
     }
     anyhow::bail!("the planner keeps asking for more of Azure than the case describes")
 }

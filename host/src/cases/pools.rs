@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{
-    format::{PoolSketch, SkuSketch, service_key},
+    format::{CasePool, CaseSku, service_key},
     machines,
 };
 use crate::model::{
@@ -14,34 +14,34 @@ use crate::model::{
     Resource, ResourceId, Service, Sku, Snapshot, Topology, is_resource_name, names, service::Pin,
 };
 
-/// Above the serials of nodes.
+/// Above the serial numbers of nodes, so that no frontend gets a node's address.
 const FIRST_FRONTEND_SERIAL: u32 = 100_000;
 
 #[derive(Default)]
-struct Draft {
+struct LoadBalancerBuilder {
     load_balancers: BTreeMap<ResourceId, Value>,
     public_ips: Vec<Value>,
     joins: Vec<(ResourceId, PoolEdit)>,
     frontends: u32,
 }
 
-pub fn add(snapshot: &mut Snapshot, pools: &[(String, PoolSketch)]) -> Result<()> {
-    let mut draft = Draft::default();
+pub fn add(snapshot: &mut Snapshot, pools: &[(String, CasePool)]) -> Result<()> {
+    let mut builder = LoadBalancerBuilder::default();
     let topology = Topology::new(snapshot);
-    for (name, sketch) in pools {
-        draft
-            .add(&topology, name, sketch)
+    for (name, description) in pools {
+        builder
+            .add(&topology, name, description)
             .with_context(|| format!("pools: {name}"))?;
     }
-    for resource in draft
+    for resource in builder
         .load_balancers
         .into_values()
-        .chain(draft.public_ips)
+        .chain(builder.public_ips)
         .filter_map(Resource::from_arm)
     {
         snapshot.azure.insert(resource);
     }
-    for (id, join) in draft.joins {
+    for (id, join) in builder.joins {
         snapshot
             .azure
             .profiles
@@ -51,8 +51,8 @@ pub fn add(snapshot: &mut Snapshot, pools: &[(String, PoolSketch)]) -> Result<()
     Ok(())
 }
 
-impl Draft {
-    fn add(&mut self, topology: &Topology, name: &str, sketch: &PoolSketch) -> Result<()> {
+impl LoadBalancerBuilder {
+    fn add(&mut self, topology: &Topology, name: &str, description: &CasePool) -> Result<()> {
         let Snapshot {
             settings, cluster, ..
         } = topology.snapshot;
@@ -69,7 +69,7 @@ impl Draft {
         let (choice, family) = choice.unwrap_or((PoolChoice::Shared, Family::IPv4));
 
         let mut addresses = Vec::new();
-        for member in &sketch.members {
+        for member in &description.members {
             let position = topology
                 .host_position(member)
                 .with_context(|| format!("there is no node {member}"))?;
@@ -99,27 +99,27 @@ impl Draft {
 
         let new = || json!({"id": balancer, "name": balancer_name, "sku": {"name": settings.sku}});
         let mut json = self.load_balancers.remove(&balancer).unwrap_or_else(new);
-        match sketch.sku {
-            Some(SkuSketch::Basic) => json["sku"]["name"] = json!(Sku::Basic),
-            Some(SkuSketch::Standard) => json["sku"]["name"] = json!(Sku::Standard),
+        match description.sku {
+            Some(CaseSku::Basic) => json["sku"]["name"] = json!(Sku::Basic),
+            Some(CaseSku::Standard) => json["sku"]["name"] = json!(Sku::Standard),
             None => {}
         }
         json.list_mut(POOLS)
             .push(json!({"name": pool_name, "properties": {POOL_ADDRESSES: addresses}}));
-        for name in &sketch.services {
+        for name in &description.services {
             let service = cluster
                 .services
                 .get(&service_key(name))
                 .with_context(|| format!("there is no Service {name}"))?;
             self.attach(topology, &mut json, &pool, service, family);
         }
-        if sketch.outbound {
+        if description.outbound {
             let rule = json!({"name": format!("outbound-{pool_name}"), "properties": {"backendAddressPool": {"id": pool}}});
             json.list_mut("outboundRules").push(rule);
         }
         let foreign = |number| json!({"name": format!("other-{pool_name}-{number}"), "properties": {"protocol": "Tcp"}});
         json.list_mut(RULES)
-            .extend((0..sketch.other_rules).map(foreign));
+            .extend((0..description.other_rules).map(foreign));
         self.load_balancers.insert(balancer, json);
         Ok(())
     }

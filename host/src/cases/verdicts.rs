@@ -8,34 +8,43 @@ use crate::{
 };
 
 /// The most Services, pools, groups of nodes in a pool, and nodes in a group that are shown.
-const MOST: usize = 20;
+const MAX_SHOWN: usize = 20;
 
 pub fn describe(topology: &Topology, evaluation: &Evaluation) -> Vec<String> {
-    let (
-        Evaluation {
-            decision, reports, ..
-        },
-        mut lines,
-    ) = (evaluation, Vec::new());
-    for (key, outcome) in decision.placements.iter().take(MOST) {
+    let mut lines = describe_services(evaluation);
+    lines.extend(describe_pools(topology, evaluation));
+    lines
+}
+
+fn describe_services(evaluation: &Evaluation) -> Vec<String> {
+    let Evaluation {
+        decision, reports, ..
+    } = evaluation;
+    let mut lines = Vec::new();
+    for (key, outcome) in decision.placements.iter().take(MAX_SHOWN) {
         lines.push(format!("service {key}: {}", placement(outcome)));
         for report in reports {
-            let said = report.placements.get(key).map(placement);
-            let warnings = report
-                .warnings
-                .iter()
-                .filter(|(subject, _)| *subject == Subject::Service(key.clone()));
-            let warnings = warnings.map(|(_, why)| format!("warn ({})", why.reason));
-            lines.extend(
-                said.into_iter()
-                    .chain(warnings)
-                    .map(|said| format!("  {}: {said}", report.name)),
-            );
+            if let Some(proposed) = report.placements.get(key) {
+                lines.push(format!("  {}: {}", report.name, placement(proposed)));
+            }
+            for (subject, why) in &report.warnings {
+                if *subject == Subject::Service(key.clone()) {
+                    lines.push(format!("  {}: warn ({})", report.name, why.reason));
+                }
+            }
         }
     }
-    for (id, decided) in decision.pools.iter().take(MOST) {
+    lines
+}
+
+fn describe_pools(topology: &Topology, evaluation: &Evaluation) -> Vec<String> {
+    let Evaluation {
+        decision, reports, ..
+    } = evaluation;
+    let mut lines = Vec::new();
+    for (id, decided) in decision.pools.iter().take(MAX_SHOWN) {
         let members = decided.members_after(&topology.node_machines);
-        // Nodes of which the same was said are shown together.
+        // Nodes with the same outcome and the same verdicts are shown together.
         let mut groups = BTreeMap::<(bool, Vec<String>), Vec<&str>>::new();
         for (node_machine, node) in topology.node_machines.iter().zip(0..) {
             let said = reports.iter().filter_map(|report| {
@@ -61,9 +70,9 @@ pub fn describe(topology: &Topology, evaluation: &Evaluation) -> Vec<String> {
                 .push(node_machine.node.name());
         }
         lines.push(format!("pool {}", id.short_name()));
-        for ((is_member, said), names) in groups.into_iter().take(MOST) {
-            let more = if names.len() > MOST { ", ..." } else { "" };
-            let names = names[..names.len().min(MOST)].join(", ");
+        for ((is_member, said), names) in groups.into_iter().take(MAX_SHOWN) {
+            let more = if names.len() > MAX_SHOWN { ", ..." } else { "" };
+            let names = names[..names.len().min(MAX_SHOWN)].join(", ");
             lines.push(format!(
                 "  {}: {names}{more}",
                 if is_member { "in" } else { "out" }

@@ -1,8 +1,9 @@
 //! Reads azure.json against the table of keys. Keys match in any letter case, and `null`, `""` and 0 mean "default".
+//! Every value in a [`Document`] has the shape that the table gives its key, so the accessors need no type errors.
 
 use std::{collections::BTreeMap, fmt};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
@@ -11,6 +12,9 @@ use serde_json::{Map, Value};
 
 use super::keys::{KEYS, Keys, Shape};
 use crate::{input, model::is_resource_name};
+
+/// The longest unknown key that a message repeats, in bytes.
+const MAX_SHOWN_KEY: usize = 80;
 
 /// The known keys, spelt as the table spells them.
 #[derive(Default)]
@@ -22,12 +26,13 @@ pub struct Document {
 
 pub struct UnknownKey {
     key: String,
-    pub meant: Option<&'static str>,
+    /// The known key that `key` is probably a misspelling of.
+    pub suggestion: Option<&'static str>,
 }
 
 impl fmt::Display for UnknownKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.meant {
+        match self.suggestion {
             Some(meant) => write!(f, "unknown key {}; did you mean {meant}?", self.key),
             None => write!(f, "unknown key {} has no effect", self.key),
         }
@@ -35,8 +40,8 @@ impl fmt::Display for UnknownKey {
 }
 
 impl Document {
-    /// Its values, and those of `defaults` for the keys that it lacks.
-    pub fn over(&self, mut defaults: Self) -> Self {
+    /// This document's values, and those of `defaults` for the keys that this document lacks.
+    pub fn with_defaults(&self, mut defaults: Self) -> Self {
         for (key, value) in self.values.as_object().into_iter().flatten() {
             defaults.values[key] = value.clone();
         }
@@ -71,12 +76,12 @@ impl<'a> Section<'a> {
             .filter(|text| !text.is_empty())
     }
 
-    /// For a password, whose spaces count.
+    /// Like `text`, but not trimmed, since a password may begin or end with a space.
     pub fn verbatim(self, key: &str) -> Option<&'a str> {
         self.0[key].as_str().filter(|text| !text.is_empty())
     }
 
-    /// A text that becomes part of a resource id.
+    /// A string that becomes part of a resource id, and so must not be able to change a request's path.
     pub fn name(self, key: &str) -> anyhow::Result<Option<&'a str>> {
         let name = self.text(key);
         ensure!(
@@ -95,35 +100,28 @@ impl<'a> Section<'a> {
         let Some(text) = self.text(key) else {
             return Ok(None);
         };
-        let found = choices
-            .iter()
-            .find(|(word, _)| word.eq_ignore_ascii_case(text))
-            .map(|(_, value)| *value);
-        let words = || {
-            choices
-                .iter()
-                .map(|(word, _)| *word)
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        found
-            .map(Some)
-            .with_context(|| format!("{key} must be one of {}", words()))
+        for (word, value) in choices {
+            if word.eq_ignore_ascii_case(text) {
+                return Ok(Some(*value));
+            }
+        }
+        let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
+        bail!("{key} must be one of {}", words.join(", "))
     }
 
-    pub fn flag(self, key: &str) -> Option<bool> {
+    pub fn boolean(self, key: &str) -> Option<bool> {
         self.0[key].as_bool()
     }
 
     pub fn is_on(self, key: &str) -> bool {
-        self.flag(key) == Some(true)
+        self.boolean(key) == Some(true)
     }
 
-    pub fn whole(self, key: &str) -> Option<u32> {
+    pub fn integer(self, key: &str) -> Option<u32> {
         self.0[key].as_u64()?.try_into().ok()
     }
 
-    pub fn fraction(self, key: &str) -> Option<f64> {
+    pub fn number(self, key: &str) -> Option<f64> {
         self.0[key].as_f64()
     }
 
@@ -149,6 +147,7 @@ impl<'a> Section<'a> {
     }
 }
 
+/// Reads one value of the given shape, and notes the ignored and unknown keys within it in `document`.
 struct Reader<'a> {
     shape: Shape,
     document: &'a mut Document,
@@ -168,36 +167,37 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
         let Some(text) = Option::<String>::deserialize(deserializer)? else {
             return Ok(Value::Null);
         };
-        single(self.shape, text)
+        parse_scalar(self.shape, text)
             .map_err(|expected| D::Error::custom(format!("expected {expected}")))
     }
 }
 
-fn single(shape: Shape, text: String) -> Result<Value, &'static str> {
+/// Converts the text of a single value to its shape. The error says what was expected.
+fn parse_scalar(shape: Shape, text: String) -> Result<Value, &'static str> {
     let word = text.trim().to_lowercase();
     let number = word
         .parse::<f64>()
         .ok()
         .filter(|number| (0.0..=u32::MAX.into()).contains(number));
-    Ok(match shape {
-        Shape::Text => text.into(),
-        _ if word.is_empty() => Value::Null,
-        Shape::Flag => match word.as_str() {
-            "true" | "yes" | "on" => true.into(),
-            "false" | "no" | "off" => false.into(),
-            _ => return Err("true or false"),
+    match (shape, number) {
+        (Shape::Text, _) => Ok(text.into()),
+        _ if word.is_empty() => Ok(Value::Null),
+        (Shape::Boolean, _) => match word.as_str() {
+            "true" | "yes" | "on" => Ok(true.into()),
+            "false" | "no" | "off" => Ok(false.into()),
+            _ => Err("true or false"),
         },
-        _ if number == Some(0.0) => Value::Null,
-        Shape::Whole => (number
-            .filter(|n| n.fract() == 0.0)
-            .ok_or("a whole number from 0 to 4294967295")? as u32)
-            .into(),
-        _ => number.ok_or("a number from 0 to 4294967295")?.into(),
-    })
+        (_, Some(0.0)) => Ok(Value::Null),
+        (Shape::Integer, Some(number)) if number.fract() == 0.0 => Ok((number as u32).into()),
+        (Shape::Integer, _) => Err("a whole number from 0 to 4294967295"),
+        (_, Some(number)) => Ok(number.into()),
+        (_, None) => Err("a number from 0 to 4294967295"),
+    }
 }
 
-/// Why an unknown key cannot be passed over: something would match more, or a key would be lost in a comment.
-fn refusal(parent: Shape, key: &str, meant: Option<&str>) -> Option<String> {
+/// The error for an unknown key, if a warning is not enough. In or beside a selector, ignoring the key would make the
+/// selector match more. A key that begins with `//` is a comment that YAML has joined to the real key after it.
+fn unknown_key_error(parent: Shape, key: &str, meant: Option<&str>) -> Option<String> {
     if key.starts_with("//") || key.starts_with("/*") {
         return Some("in YAML a comment begins with #, not //".into());
     }
@@ -212,7 +212,7 @@ fn refusal(parent: Shape, key: &str, meant: Option<&str>) -> Option<String> {
         }
         _ => return None,
     };
-    let key = &key[..key.floor_char_boundary(80)];
+    let key = &key[..key.floor_char_boundary(MAX_SHOWN_KEY)];
     let names: Vec<_> = keys.iter().map(|(name, _)| *name).collect();
     Some(match meant {
         Some(meant) => format!("unknown key {key:?}; did you mean {meant}?"),
@@ -243,13 +243,16 @@ impl Reader<'_> {
                 }
                 None => {
                     let meant = input::closest(&key, keys.iter().map(|(name, _)| *name));
-                    if let Some(refusal) = refusal(self.shape, &key, meant) {
-                        return Err(A::Error::custom(refusal));
+                    if let Some(error) = unknown_key_error(self.shape, &key, meant) {
+                        return Err(A::Error::custom(error));
                     }
                     let has_value = access.next_value::<Option<IgnoredAny>>()?.is_some();
-                    // A stray part of an unquoted secret also looks like a key, but has no value.
-                    if has_value && key.len() <= 80 && !key.contains(char::is_control) {
-                        document.unknown.push(UnknownKey { key, meant });
+                    // Part of an unquoted secret can parse as a key without a value, and must not reach the log.
+                    if has_value && key.len() <= MAX_SHOWN_KEY && !key.contains(char::is_control) {
+                        document.unknown.push(UnknownKey {
+                            key,
+                            suggestion: meant,
+                        });
                     }
                 }
             }

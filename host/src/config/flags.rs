@@ -6,6 +6,7 @@ use anyhow::{bail, ensure};
 use clap::{Arg, ArgAction, Args, FromArgMatches, builder::BoolishValueParser};
 use ipnet::IpNet;
 
+use super::comma_separated;
 use crate::{
     input,
     model::{Controllers, NodeSettings, is_resource_name},
@@ -29,7 +30,7 @@ pub struct Flags {
     /// Names the load balancers, pools and public IPs
     #[arg(long, value_name = "NAME", default_value = "kubernetes")]
     pub cluster_name: String,
-    /// Take what bears these former names in Azure for this cluster's: move it, and remove what no Service wants
+    /// Treat Azure resources with these former names as this cluster's: move them, and remove those that no Service uses
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub adopt: Vec<String>,
     /// Serve only Services of this class, beside another controller
@@ -55,25 +56,25 @@ pub struct Flags {
     #[arg(long, switch = false)]
     pub allow_rolling_upgrades: bool,
 
-    /// Give each Node a pod range out of --cluster-cidr
+    /// Give each Node a podCIDR out of --cluster-cidr
     #[arg(long, help_heading = NODES, switch = false)]
     pub allocate_node_cidrs: bool,
-    /// Keep a route to each Node's pod range
+    /// Keep a route to each Node's podCIDR
     #[arg(long, help_heading = NODES, switch = true)]
     pub configure_cloud_routes: bool,
-    /// The pod ranges of the cluster, one for each IP family
+    /// The pod network, one CIDR for each IP family
     #[arg(long, help_heading = NODES, value_name = "CIDRS")]
     pub cluster_cidr: Option<String>,
     /// The Service ranges, which no Node is given
     #[arg(long, help_heading = NODES, value_name = "CIDRS")]
     pub service_cluster_ip_range: Option<String>,
-    /// The size of a Node's pod range in a cluster with one IP family
+    /// The size of a Node's podCIDR in a cluster with one IP family
     #[arg(long, help_heading = NODES, value_name = "BITS")]
     pub node_cidr_mask_size: Option<u8>,
-    /// The size of a Node's IPv4 pod range [default: 24]
+    /// The size of a Node's IPv4 podCIDR [default: 24]
     #[arg(long, help_heading = NODES, value_name = "BITS")]
     pub node_cidr_mask_size_ipv4: Option<u8>,
-    /// The size of a Node's IPv6 pod range [default: 64]
+    /// The size of a Node's IPv6 podCIDR [default: 64]
     #[arg(long, help_heading = NODES, value_name = "BITS")]
     pub node_cidr_mask_size_ipv6: Option<u8>,
     /// With CloudAllocator, a scale set's tags may set those sizes
@@ -83,21 +84,49 @@ pub struct Flags {
     /// How often a Node's addresses are compared with Azure's
     #[arg(long, help_heading = NODES, value_name = "DURATION", default_value = "5m", value_parser = period)]
     pub node_status_update_frequency: Duration,
-    /// How often the machines of Nodes that are not Ready are looked at
+    /// How often the VMs of Nodes that are not Ready are read
     #[arg(long, help_heading = NODES, value_name = "DURATION", default_value = "5s", value_parser = period)]
     pub node_monitor_period: Duration,
 }
 
 const NODES: &str = "Nodes and routes";
 
-/// Each controller's short and long name.
-const CONTROLLERS: [[&str; 2]; 5] = [
-    ["service", "service-lb-controller"],
-    ["cloud-node", "cloud-node-controller"],
-    ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"],
-    ["node-ipam", "node-ipam-controller"],
-    ["route", "node-route-controller"],
-];
+/// A controller's two names in `--controllers`.
+#[derive(Clone, Copy)]
+struct ControllerName {
+    short: &'static str,
+    long: &'static str,
+}
+
+const SERVICE: ControllerName = ControllerName {
+    short: "service",
+    long: "service-lb-controller",
+};
+const CLOUD_NODE: ControllerName = ControllerName {
+    short: "cloud-node",
+    long: "cloud-node-controller",
+};
+const NODE_LIFECYCLE: ControllerName = ControllerName {
+    short: "cloud-node-lifecycle",
+    long: "cloud-node-lifecycle-controller",
+};
+const NODE_IPAM: ControllerName = ControllerName {
+    short: "node-ipam",
+    long: "node-ipam-controller",
+};
+const ROUTE: ControllerName = ControllerName {
+    short: "route",
+    long: "node-route-controller",
+};
+const CONTROLLERS: [ControllerName; 5] = [SERVICE, CLOUD_NODE, NODE_LIFECYCLE, NODE_IPAM, ROUTE];
+
+impl ControllerName {
+    /// Whether an entry of `--controllers` names this controller, to run it or, with `-`, to leave it out.
+    fn is_named_by(self, entry: &str) -> bool {
+        let name = entry.strip_prefix('-').unwrap_or(entry);
+        name == self.short || name == self.long
+    }
+}
 
 /// Unlike clap's own parser, this takes the empty path that manifests pass for "none".
 pub fn path(text: &str) -> anyhow::Result<PathBuf> {
@@ -175,8 +204,8 @@ impl Flags {
         self.resolve().map(drop)
     }
 
-    /// Upstream starts with this flag whatever the families, so it is no error.
-    pub(super) fn unused_mask_size(&self, nodes: &NodeSettings) -> Option<String> {
+    /// Upstream accepts `--node-cidr-mask-size` in a dual-stack cluster, so here it is a warning and not an error.
+    pub(super) fn unused_mask_size_warning(&self, nodes: &NodeSettings) -> Option<String> {
         let is_given = self.node_cidr_mask_size.is_some_and(|size| size > 0);
         (is_given && nodes.cluster_ranges.len() > 1).then(|| {
             "--node-cidr-mask-size has no effect with two IP families; use --node-cidr-mask-size-ipv4 and -ipv6".into()
@@ -198,86 +227,76 @@ impl Flags {
             "--load-balancer-class must be a name such as example.com/trial"
         );
         let nodes = self.nodes()?;
-        let [services, initialisation, lifecycle, pod_ranges, routes] = self.chosen()?;
+        self.check_controller_names()?;
         // With a class, the other controller still looks after the Nodes.
         let owns_nodes = self.class().is_none();
         let controllers = Controllers {
-            services,
-            node_initialisation: owns_nodes && initialisation,
-            node_lifecycle: owns_nodes && lifecycle,
-            pod_ranges: owns_nodes && pod_ranges && self.allocate_node_cidrs,
+            services: self.selects(SERVICE),
+            node_initialisation: owns_nodes && self.selects(CLOUD_NODE),
+            node_lifecycle: owns_nodes && self.selects(NODE_LIFECYCLE),
+            pod_ranges: owns_nodes && self.selects(NODE_IPAM) && self.allocate_node_cidrs,
             routes: owns_nodes
-                && routes
+                && self.selects(ROUTE)
                 && self.configure_cloud_routes
                 && !nodes.cluster_ranges.is_empty(),
         };
-        ensure!(
-            !controllers.pod_ranges || !nodes.cluster_ranges.is_empty(),
-            "--allocate-node-cidrs needs --cluster-cidr"
-        );
-        for range in nodes
-            .cluster_ranges
-            .iter()
-            .filter(|_| controllers.pod_ranges)
-        {
-            let size = if range.addr().is_ipv4() {
-                nodes.mask_size_ipv4
-            } else {
-                nodes.mask_size_ipv6
-            };
-            ensure!(
-                (range.prefix_len()..=range.max_prefix_len()).contains(&size),
-                "a /{size} pod range does not fit in --cluster-cidr {range}; change --node-cidr-mask-size"
-            );
+        if controllers.pod_ranges {
+            check_pod_cidrs_fit(&nodes)?;
         }
         Ok((controllers, nodes))
     }
 
-    /// The first mention of a controller decides; `*` covers those that are not mentioned.
-    fn chosen(&self) -> anyhow::Result<[bool; 5]> {
-        let words = || {
-            self.controllers
-                .iter()
-                .map(|word| word.trim())
-                .filter(|word| !word.is_empty())
-        };
-        let names =
-            |names: &[&str; 2], word: &str| names.contains(&word.strip_prefix('-').unwrap_or(word));
-        if let Some(word) =
-            words().find(|word| *word != "*" && !CONTROLLERS.iter().any(|known| names(known, word)))
-        {
-            bail!(
-                "--controllers: {word:?} is not one of {}",
-                CONTROLLERS.map(|[name, _]| name).join(", ")
+    fn controller_entries(&self) -> impl Iterator<Item = &str> {
+        self.controllers
+            .iter()
+            .map(|entry| entry.trim())
+            .filter(|entry| !entry.is_empty())
+    }
+
+    fn check_controller_names(&self) -> anyhow::Result<()> {
+        for entry in self.controller_entries() {
+            ensure!(
+                entry == "*" || CONTROLLERS.iter().any(|name| name.is_named_by(entry)),
+                "--controllers: {entry:?} is not one of {}",
+                CONTROLLERS.map(|name| name.short).join(", ")
             );
         }
-        Ok(
-            CONTROLLERS.map(|known| match words().find(|word| names(&known, word)) {
-                Some(word) => !word.starts_with('-'),
-                None => words().any(|word| word == "*"),
-            }),
-        )
+        Ok(())
+    }
+
+    /// The first entry that names the controller decides. `*` covers the controllers that no entry names.
+    fn selects(&self, controller: ControllerName) -> bool {
+        match self
+            .controller_entries()
+            .find(|entry| controller.is_named_by(entry))
+        {
+            Some(entry) => !entry.starts_with('-'),
+            None => self.controller_entries().any(|entry| entry == "*"),
+        }
     }
 
     fn nodes(&self) -> anyhow::Result<NodeSettings> {
-        let cluster_ranges = ranges("--cluster-cidr", self.cluster_cidr.as_deref())?;
+        let cluster_ranges = parse_cidrs("--cluster-cidr", self.cluster_cidr.as_deref())?;
         let given = |size: Option<u8>| size.filter(|size| *size > 0);
-        let (either, defaults) = (given(self.node_cidr_mask_size), NodeSettings::default());
-        let size_for = |ipv4: bool| {
-            either.filter(|_| matches!(cluster_ranges[..], [only] if only.addr().is_ipv4() == ipv4))
+        let defaults = NodeSettings::default();
+        // The flag without a family counts only if the cluster has one family.
+        let (single_ipv4, single_ipv6) = match cluster_ranges[..] {
+            [IpNet::V4(_)] => (given(self.node_cidr_mask_size), None),
+            [IpNet::V6(_)] => (None, given(self.node_cidr_mask_size)),
+            _ => (None, None),
         };
         Ok(NodeSettings {
             address_refresh: self.node_status_update_frequency,
             monitor_period: self.node_monitor_period,
-            service_ranges: ranges(
+            service_ranges: parse_cidrs(
                 "--service-cluster-ip-range",
                 self.service_cluster_ip_range.as_deref(),
             )?,
             mask_size_ipv4: given(self.node_cidr_mask_size_ipv4)
-                .or(size_for(true))
+                .or(single_ipv4)
                 .unwrap_or(defaults.mask_size_ipv4),
             mask_size_ipv6: given(self.node_cidr_mask_size_ipv6)
-                .or(size_for(false))
+                .or(single_ipv6)
                 .unwrap_or(defaults.mask_size_ipv6),
             cloud_allocator: self.cidr_allocator_type == "CloudAllocator",
             cluster_ranges,
@@ -286,21 +305,34 @@ impl Flags {
     }
 }
 
-fn ranges(flag: &str, list: Option<&str>) -> anyhow::Result<Vec<IpNet>> {
+fn check_pod_cidrs_fit(nodes: &NodeSettings) -> anyhow::Result<()> {
+    ensure!(
+        !nodes.cluster_ranges.is_empty(),
+        "--allocate-node-cidrs needs --cluster-cidr"
+    );
+    for range in &nodes.cluster_ranges {
+        let size = match range {
+            IpNet::V4(_) => nodes.mask_size_ipv4,
+            IpNet::V6(_) => nodes.mask_size_ipv6,
+        };
+        ensure!(
+            (range.prefix_len()..=range.max_prefix_len()).contains(&size),
+            "a /{size} podCIDR does not fit in --cluster-cidr {range}; change --node-cidr-mask-size"
+        );
+    }
+    Ok(())
+}
+
+fn parse_cidrs(flag: &str, list: Option<&str>) -> anyhow::Result<Vec<IpNet>> {
     let mut ranges: Vec<IpNet> = Vec::new();
-    for text in list
-        .unwrap_or_default()
-        .split(',')
-        .map(str::trim)
-        .filter(|text| !text.is_empty())
-    {
+    for text in comma_separated(list) {
         let Ok(range) = text.parse::<IpNet>() else {
             bail!("{flag}: {text:?} is not a range such as 10.244.0.0/16")
         };
-        let is_first = ranges
+        let is_new_family = ranges
             .iter()
             .all(|other| other.addr().is_ipv4() != range.addr().is_ipv4());
-        ensure!(is_first, "{flag} takes one range for each IP family");
+        ensure!(is_new_family, "{flag} takes one range for each IP family");
         ranges.push(range.trunc());
     }
     Ok(ranges)

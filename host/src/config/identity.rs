@@ -1,4 +1,4 @@
-//! Who the controller signs in as.
+//! The identity that the controller authenticates as. `Debug` never shows a secret.
 
 use std::path::PathBuf;
 
@@ -31,13 +31,13 @@ impl PartialEq for Secret {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Credential {
-    /// An application in Entra, and what proves it.
+    /// An application in Entra ID, with its secret, certificate or federated token.
     Application {
         tenant: String,
         client: String,
         proof: Proof,
     },
-    /// A client id or a resource id; with neither, the machine's own identity.
+    /// The client id or resource id of a user-assigned identity, or `None` for the VM's system-assigned one.
     ManagedIdentity(Option<String>),
     /// A file with the certificate of a user-assigned identity.
     IdentityFile(PathBuf),
@@ -94,14 +94,14 @@ impl Credential {
                  aadClientSecret or aadClientCertPath"
             );
         };
-        let either = |variable, key| {
+        let required = |variable, key| {
             let value = environment.get(variable).or(file.text(key));
             value.with_context(|| format!("{key} is missing (or set {variable})"))
         };
-        let tenant = tenant("tenantId", either("AZURE_TENANT_ID", "tenantId")?)?;
+        let tenant = valid_tenant("tenantId", required("AZURE_TENANT_ID", "tenantId")?)?;
         Ok(Self::Application {
             tenant,
-            client: either("AZURE_CLIENT_ID", "aadClientId")?.into(),
+            client: required("AZURE_CLIENT_ID", "aadClientId")?.into(),
             proof,
         })
     }
@@ -128,7 +128,7 @@ impl Credential {
         );
         Ok(Some(match self.clone() {
             Self::Application { client, proof, .. } => Self::Application {
-                tenant: tenant("networkResourceTenantID", other)?,
+                tenant: valid_tenant("networkResourceTenantID", other)?,
                 client,
                 proof,
             },
@@ -137,20 +137,10 @@ impl Credential {
                 let provider = provider.context(
                     "networkResourceTenantID with a managed identity needs auxiliaryTokenProvider",
                 )?;
-                let label = |key| {
-                    let is_label =
-                        |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-                    let label = provider.text(key).filter(is_label).map(str::to_owned);
-                    label.with_context(|| {
-                        format!(
-                            "auxiliaryTokenProvider needs a {key} of letters, digits and dashes"
-                        )
-                    })
-                };
                 Self::Vault {
                     identity,
-                    vault: label("vaultName")?,
-                    secret: label("secretName")?,
+                    vault: vault_name(provider, "vaultName")?,
+                    secret: vault_name(provider, "secretName")?,
                 }
             }
             _ => bail!("networkResourceTenantID does not work with aadMSIDataPlaneIdentityPath"),
@@ -179,7 +169,8 @@ impl Credential {
     }
 }
 
-fn tenant(key: &str, text: &str) -> anyhow::Result<String> {
+/// A tenant becomes part of the token URL's path.
+fn valid_tenant(key: &str, text: &str) -> anyhow::Result<String> {
     let is_plain = text
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '-');
@@ -188,4 +179,14 @@ fn tenant(key: &str, text: &str) -> anyhow::Result<String> {
         "{key} must be a tenant's id or domain name"
     );
     Ok(text.into())
+}
+
+/// The name of a Key Vault or of a secret in it. Both become part of a URL.
+fn vault_name(provider: Section, key: &str) -> anyhow::Result<String> {
+    match provider.text(key) {
+        Some(name) if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') => {
+            Ok(name.into())
+        }
+        _ => bail!("auxiliaryTokenProvider needs a {key} of letters, digits and dashes"),
+    }
 }

@@ -1,14 +1,14 @@
 //! Every key of azure.json, and what kind of value it takes.
 
-use Shape::{Flag, Fraction, Ignored, List, Map, Object, Selector, Text, Whole};
+use Shape::{Boolean, Ignored, Integer, List, Map, Number, Object, Selector, Text};
 
 #[derive(Clone, Copy)]
 pub enum Shape {
     Text,
-    Flag,
-    Whole,
-    Fraction,
-    /// Any keys, each with a text.
+    Boolean,
+    Integer,
+    Number,
+    /// An object with any keys, whose values are strings.
     Map,
     List(&'static Shape),
     Object(Keys),
@@ -21,11 +21,11 @@ pub enum Shape {
 pub type Keys = &'static [(&'static str, Shape)];
 
 const RATE_LIMIT: Shape = Object(&[
-    ("cloudProviderRateLimit", Flag),
-    ("cloudProviderRateLimitQPS", Fraction),
-    ("cloudProviderRateLimitBucket", Whole),
-    ("cloudProviderRateLimitQPSWrite", Fraction),
-    ("cloudProviderRateLimitBucketWrite", Whole),
+    ("cloudProviderRateLimit", Boolean),
+    ("cloudProviderRateLimitQPS", Number),
+    ("cloudProviderRateLimitBucket", Integer),
+    ("cloudProviderRateLimitQPSWrite", Number),
+    ("cloudProviderRateLimitBucketWrite", Integer),
 ]);
 
 const SELECTOR: Shape = Selector(&[
@@ -43,7 +43,7 @@ const SELECTOR: Shape = Selector(&[
 const LOAD_BALANCER: Shape = Object(&[
     ("name", Text),
     ("primaryVMSet", Text),
-    ("allowServicePlacement", Flag),
+    ("allowServicePlacement", Boolean),
     ("serviceLabelSelector", SELECTOR),
     ("serviceNamespaceSelector", SELECTOR),
     ("nodeSelector", SELECTOR),
@@ -59,8 +59,8 @@ const TOKEN_PROVIDER: Shape = Object(&[
 pub const KEYS: Keys = &[
     ("cloud", Text),
     ("resourceManagerEndpoint", Text),
-    ("disableAzureStackCloud", Flag),
-    ("disableCloudProvider", Flag),
+    ("disableAzureStackCloud", Boolean),
+    ("disableCloudProvider", Boolean),
     ("userAgent", Text),
     ("tenantId", Text),
     ("subscriptionId", Text),
@@ -68,9 +68,9 @@ pub const KEYS: Keys = &[
     ("aadClientSecret", Text),
     ("aadClientCertPath", Text),
     ("aadClientCertPassword", Text),
-    ("useManagedIdentityExtension", Flag),
+    ("useManagedIdentityExtension", Boolean),
     ("userAssignedIdentityID", Text),
-    ("useFederatedWorkloadIdentityExtension", Flag),
+    ("useFederatedWorkloadIdentityExtension", Boolean),
     ("aadFederatedTokenFile", Text),
     ("aadMSIDataPlaneIdentityPath", Text),
     ("networkResourceSubscriptionID", Text),
@@ -92,35 +92,35 @@ pub const KEYS: Keys = &[
     ("vmType", Text),
     ("primaryScaleSetName", Text),
     ("primaryAvailabilitySetName", Text),
-    ("listVmssVirtualMachinesWithoutInstanceView", Flag),
-    ("putVMSSVMBatchSize", Whole),
-    ("nodeInstanceNotFoundGracePeriodInSeconds", Whole),
+    ("listVmssVirtualMachinesWithoutInstanceView", Boolean),
+    ("putVMSSVMBatchSize", Integer),
+    ("nodeInstanceNotFoundGracePeriodInSeconds", Integer),
     ("loadBalancerSku", Text),
     ("loadBalancerName", Text),
     ("loadBalancerBackendPoolConfigurationType", Text),
     ("preConfiguredBackendPoolLoadBalancerTypes", Text),
-    ("excludeMasterFromStandardLB", Flag),
-    ("disableOutboundSNAT", Flag),
-    ("maximumLoadBalancerRuleCount", Whole),
+    ("excludeMasterFromStandardLB", Boolean),
+    ("disableOutboundSNAT", Boolean),
+    ("maximumLoadBalancerRuleCount", Integer),
     ("clusterServiceLoadBalancerHealthProbeMode", Text),
-    ("clusterServiceSharedLoadBalancerHealthProbePort", Whole),
+    ("clusterServiceSharedLoadBalancerHealthProbePort", Integer),
     ("clusterServiceSharedLoadBalancerHealthProbePath", Text),
     (
         "multipleStandardLoadBalancerConfigurations",
         List(&LOAD_BALANCER),
     ),
-    ("enableMigrateToIPBasedBackendPoolAPI", Flag),
-    ("enableIPTagMutationForExistingPublicIP", Flag),
-    ("serviceGatewayEnabled", Flag),
+    ("enableMigrateToIPBasedBackendPoolAPI", Boolean),
+    ("enableIPTagMutationForExistingPublicIP", Boolean),
+    ("serviceGatewayEnabled", Boolean),
     ("tags", Text),
     ("tagsMap", Map),
     ("systemTags", Text),
-    ("obeyRateLimits", Flag),
-    ("cloudProviderRateLimit", Flag),
-    ("cloudProviderRateLimitQPS", Fraction),
-    ("cloudProviderRateLimitBucket", Whole),
-    ("cloudProviderRateLimitQPSWrite", Fraction),
-    ("cloudProviderRateLimitBucketWrite", Whole),
+    ("obeyRateLimits", Boolean),
+    ("cloudProviderRateLimit", Boolean),
+    ("cloudProviderRateLimitQPS", Number),
+    ("cloudProviderRateLimitBucket", Integer),
+    ("cloudProviderRateLimitQPSWrite", Number),
+    ("cloudProviderRateLimitBucketWrite", Integer),
     ("loadBalancerRateLimit", RATE_LIMIT),
     ("publicIPAddressRateLimit", RATE_LIMIT),
     ("securityGroupRateLimit", RATE_LIMIT),

@@ -1,4 +1,5 @@
-//! azure.json, the flags and the `AZURE_*` variables.
+//! Turns azure.json, the flags and the `AZURE_*` variables into a [`Config`]. A `Config` is valid as a whole: anything
+//! that cannot work is an error that names the key or flag. No error or warning repeats a secret.
 
 mod cloud;
 mod document;
@@ -22,7 +23,10 @@ pub use self::{
     keys::{KEYS, Keys, Shape},
     rate_limits::{Rate, RateLimits},
 };
-use crate::{input, model::Settings};
+use crate::{
+    input,
+    model::{Settings, Sku},
+};
 
 /// The most bytes in azure.json, or in a file that it names.
 pub const MAX_FILE: usize = 1 << 20;
@@ -79,26 +83,14 @@ pub fn parse(text: &str, flags: &Flags, environment: &Environment) -> anyhow::Re
         input::size(MAX_FILE)
     );
     let document: Document = input::parse_allowing_repeats(text)?;
-    let misspelt = document.unknown.iter().find(|key| key.meant.is_some());
+    // A required key that seems to be missing is often only misspelt.
+    let misspelt = document.unknown.iter().find(|key| key.suggestion.is_some());
     let (settings, access) =
         interpret(&document, flags, environment).map_err(|error| match misspelt {
             Some(misspelt) => anyhow::anyhow!("{error:#} ({misspelt})"),
             None => error,
         })?;
-    let mut warnings: Vec<String> = document.unknown.iter().map(ToString::to_string).collect();
-    warnings.extend(flags.unused_mask_size(&settings.nodes));
-    if settings::has_malformed_tags(document.root()) {
-        warnings.push("tags: an entry that is not key=value was skipped".into());
-    }
-    if document.root().is_on("disableCloudProvider") {
-        warnings.push("disableCloudProvider is true, so no controller runs".into());
-    }
-    if settings.sku == crate::model::Sku::Basic
-        && !settings.azure_stack
-        && settings.controllers.services
-    {
-        warnings.push("loadBalancerSku is basic, and Azure no longer creates Basic load balancers: one that goes with its last Service cannot be made again; upgrade it to Standard".into());
-    }
+    let warnings = warnings(&document, flags, &settings);
     let mut ignored: Vec<String> = document.ignored.iter().map(|key| (*key).into()).collect();
     if access.rate_limits != RateLimits::read(document.root()) {
         ignored.push("cloudProviderRateLimit (without obeyRateLimits)".into());
@@ -111,12 +103,39 @@ pub fn parse(text: &str, flags: &Flags, environment: &Environment) -> anyhow::Re
     })
 }
 
+fn warnings(document: &Document, flags: &Flags, settings: &Settings) -> Vec<String> {
+    let mut warnings: Vec<String> = document.unknown.iter().map(ToString::to_string).collect();
+    warnings.extend(flags.unused_mask_size_warning(&settings.nodes));
+    if settings::has_malformed_tags(document.root()) {
+        warnings.push("tags: an entry that is not key=value was skipped".into());
+    }
+    if document.root().is_on("disableCloudProvider") {
+        warnings.push("disableCloudProvider is true, so no controller runs".into());
+    }
+    if settings.sku == Sku::Basic && !settings.azure_stack && settings.controllers.services {
+        warnings.push(
+            "loadBalancerSku is basic, and Azure no longer creates Basic load balancers: one that goes with its \
+             last Service cannot be made again; upgrade it to Standard"
+                .into(),
+        );
+    }
+    warnings
+}
+
+/// The entries of a comma-separated list, trimmed, without the empty ones.
+fn comma_separated(list: Option<&str>) -> impl Iterator<Item = &str> {
+    list.unwrap_or_default()
+        .split(',')
+        .map(str::trim)
+        .filter(|entry| !entry.is_empty())
+}
+
 /// The settings of a test case, which gives only some keys. Every key must be known.
 pub fn for_case(given: &Document, defaults: Document) -> anyhow::Result<Settings> {
     if let Some(unknown) = given.unknown.first() {
         bail!("{unknown}");
     }
-    let document = given.over(defaults);
+    let document = given.with_defaults(defaults);
     Ok(interpret(&document, &Flags::default(), &Environment::default())?.0)
 }
 

@@ -1,10 +1,10 @@
-//! From azure.json and the flags to the wanted state.
+//! Turns azure.json and the flags into [`Settings`], and refuses the combinations that Azure would refuse.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 
-use super::{Flags, document::Section};
+use super::{Flags, comma_separated, document::Section};
 use crate::model::{
     Controllers, EdgeZone, Kind, LabelRequirement, LabelSelector, LoadBalancerProfile, PoolType,
     ResourceId, Settings, SharedProbe, Sku,
@@ -17,7 +17,7 @@ pub fn read(file: Section, flags: &Flags, azure_stack: bool) -> anyhow::Result<S
     refuse_service_gateway(file)?;
     let defaults = Settings::default();
     let (controllers, mut nodes) = flags.resolve()?;
-    if let Some(seconds) = file.whole("nodeInstanceNotFoundGracePeriodInSeconds") {
+    if let Some(seconds) = file.integer("nodeInstanceNotFoundGracePeriodInSeconds") {
         nodes.not_found_grace = Duration::from_secs(seconds.into());
     }
     let subscription = file.required_name("subscriptionId")?;
@@ -98,27 +98,29 @@ pub fn read(file: Section, flags: &Flags, azure_stack: bool) -> anyhow::Result<S
         preconfigured_internal,
         preconfigured_public,
         exclude_control_plane: file
-            .flag("excludeMasterFromStandardLB")
+            .boolean("excludeMasterFromStandardLB")
             .unwrap_or(defaults.exclude_control_plane),
         disable_outbound_snat: file.is_on("disableOutboundSNAT"),
         maximum_rule_count: file
-            .whole("maximumLoadBalancerRuleCount")
+            .integer("maximumLoadBalancerRuleCount")
             .unwrap_or(defaults.maximum_rule_count),
         shared_probe: shared_probe(file)?,
         load_balancer_profiles: profiles(file, &flags.cluster_name).context(PROFILES)?,
         use_pool_migration_api: file.is_on("enableMigrateToIPBasedBackendPoolAPI"),
         mutate_ip_tags: file.is_on("enableIPTagMutationForExistingPublicIP"),
         tags: tags(file),
-        system_tags: list(file.text("systemTags")).map(Into::into).collect(),
+        system_tags: comma_separated(file.text("systemTags"))
+            .map(Into::into)
+            .collect(),
         refresh_interval: flags.refresh_interval,
         scale_set_concurrency: flags.scale_set_concurrency.into(),
         coordinated_scale_set_concurrency: file
-            .whole("putVMSSVMBatchSize")
+            .integer("putVMSSVMBatchSize")
             .map(|size| size as usize),
         nodes,
     };
     if settings.load_balancer_class.is_some() {
-        stand_aside(&mut settings)?;
+        adapt_to_class(&mut settings)?;
     }
     if file.is_on("disableCloudProvider") {
         settings.controllers = Controllers {
@@ -131,64 +133,56 @@ pub fn read(file: Section, flags: &Flags, azure_stack: bool) -> anyhow::Result<S
 }
 
 fn refuse_service_gateway(file: Section) -> anyhow::Result<()> {
-    let is = |key, word: &str| {
+    let has_value = |key, word: &str| {
         file.text(key)
             .is_some_and(|text| text.eq_ignore_ascii_case(word))
     };
-    let signs = [
-        (
-            is(POOL_TYPE, "podIP"),
-            "loadBalancerBackendPoolConfigurationType: podIP",
-        ),
-        (is("loadBalancerSku", "service"), "loadBalancerSku: service"),
-        (
-            file.is_on("serviceGatewayEnabled"),
-            "serviceGatewayEnabled: true",
-        ),
-    ];
-    match signs.iter().find(|(found, _)| *found) {
-        Some((_, sign)) => bail!(
-            "{sign} asks for the ServiceGateway mode, which poolkeeper does not have; \
-             keep upstream's controller on this cluster"
-        ),
-        None => Ok(()),
-    }
+    let setting = if has_value(POOL_TYPE, "podIP") {
+        "loadBalancerBackendPoolConfigurationType: podIP"
+    } else if has_value("loadBalancerSku", "service") {
+        "loadBalancerSku: service"
+    } else if file.is_on("serviceGatewayEnabled") {
+        "serviceGatewayEnabled: true"
+    } else {
+        return Ok(());
+    };
+    bail!(
+        "{setting} asks for the ServiceGateway mode, which poolkeeper does not have; \
+         keep upstream's controller on this cluster"
+    )
 }
 
-/// Beside another controller, azure.json's load balancers and the NICs are that controller's.
-fn stand_aside(settings: &mut Settings) -> anyhow::Result<()> {
+/// With `--load-balancer-class`, another controller owns the load balancers that azure.json describes. A NIC can be in
+/// only one public load balancer, so this controller's pools list addresses.
+fn adapt_to_class(settings: &mut Settings) -> anyhow::Result<()> {
     ensure!(
         settings.sku == Sku::Standard,
         "--load-balancer-class needs loadBalancerSku: standard"
     );
     settings.pool_type = PoolType::Ip;
     settings.load_balancer_profiles.clear();
-    (
-        settings.preconfigured_internal,
-        settings.preconfigured_public,
-    ) = (false, false);
+    settings.preconfigured_internal = false;
+    settings.preconfigured_public = false;
     Ok(())
 }
 
 fn check_combination(settings: &Settings) -> anyhow::Result<()> {
-    let (standard, by_address) = (
-        settings.sku == Sku::Standard,
-        settings.pool_type == PoolType::Ip,
-    );
+    let is_standard = settings.sku == Sku::Standard;
+    let is_ip_based = settings.pool_type == PoolType::Ip;
     ensure!(
-        standard || !settings.disable_outbound_snat,
+        is_standard || !settings.disable_outbound_snat,
         "disableOutboundSNAT needs loadBalancerSku: standard"
     );
     ensure!(
-        standard || !by_address,
+        is_standard || !is_ip_based,
         "{POOL_TYPE}: nodeIP needs loadBalancerSku: standard"
     );
     ensure!(
-        by_address || settings.load_balancer_profiles.is_empty(),
+        is_ip_based || settings.load_balancer_profiles.is_empty(),
         "{PROFILES} needs {POOL_TYPE}: nodeIP"
     );
     ensure!(
-        !by_address || settings.virtual_network.is_some(),
+        !is_ip_based || settings.virtual_network.is_some(),
         "vnetName is missing, and pools of addresses need it"
     );
     Ok(())
@@ -201,7 +195,7 @@ fn shared_probe(file: Section) -> anyhow::Result<Option<SharedProbe>> {
     }
     let key = "clusterServiceSharedLoadBalancerHealthProbePort";
     let port = file
-        .whole(key)
+        .integer(key)
         .unwrap_or(10256)
         .try_into()
         .ok()
@@ -213,36 +207,31 @@ fn shared_probe(file: Section) -> anyhow::Result<Option<SharedProbe>> {
     Ok(Some(SharedProbe { port, path }))
 }
 
-fn list(text: Option<&str>) -> impl Iterator<Item = &str> {
-    text.unwrap_or_default()
-        .split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
-}
-
-fn pair(item: &str) -> Option<(&str, &str)> {
-    item.split_once('=')
+fn parse_tag(entry: &str) -> Option<(&str, &str)> {
+    entry
+        .split_once('=')
         .filter(|(key, value)| !key.is_empty() && !value.contains('='))
 }
 
 pub fn has_malformed_tags(file: Section) -> bool {
-    list(file.text("tags")).any(|item| pair(item).is_none())
+    comma_separated(file.text("tags")).any(|item| parse_tag(item).is_none())
 }
 
+/// `tags` and then `tagsMap`. Azure compares tag names without letter case, so the last spelling of a name wins.
 fn tags(file: Section) -> BTreeMap<String, String> {
-    let (mut tags, map) = (BTreeMap::<String, String>::new(), file.map("tagsMap"));
+    let map = file.map("tagsMap");
+    let listed = comma_separated(file.text("tags")).filter_map(parse_tag);
     let mapped = map
         .iter()
         .map(|(key, value)| (key.as_str(), value.as_str()));
-    for (key, value) in list(file.text("tags"))
-        .filter_map(pair)
-        .chain(mapped)
-        .filter(|(key, _)| !key.trim().is_empty())
-    {
-        tags.retain(|known, _| !known.eq_ignore_ascii_case(key.trim()));
-        tags.insert(key.trim().into(), value.trim().into());
+    let mut by_lower_case = BTreeMap::new();
+    for (key, value) in listed.chain(mapped) {
+        let key = key.trim();
+        if !key.is_empty() {
+            by_lower_case.insert(key.to_ascii_lowercase(), (key.into(), value.trim().into()));
+        }
     }
-    tags
+    by_lower_case.into_values().collect()
 }
 
 fn profiles(file: Section, cluster_name: &str) -> anyhow::Result<Vec<LoadBalancerProfile>> {
@@ -274,39 +263,47 @@ fn profiles(file: Section, cluster_name: &str) -> anyhow::Result<Vec<LoadBalance
 }
 
 fn profile(entry: Section) -> anyhow::Result<LoadBalancerProfile> {
-    let selector = |key: &'static str| entry.section(key).map(selector).transpose().context(key);
+    let selector = |key: &'static str| {
+        entry
+            .section(key)
+            .map(label_selector)
+            .transpose()
+            .context(key)
+    };
     Ok(LoadBalancerProfile {
         name: entry.required_name("name")?.into(),
         primary_vm_set: entry.required_name("primaryVMSet")?.into(),
-        allow_service_placement: entry.flag("allowServicePlacement").unwrap_or(true),
+        allow_service_placement: entry.boolean("allowServicePlacement").unwrap_or(true),
         service_selector: selector("serviceLabelSelector")?,
         namespace_selector: selector("serviceNamespaceSelector")?,
         node_selector: selector("nodeSelector")?,
     })
 }
 
-fn selector(section: Section) -> anyhow::Result<LabelSelector> {
-    let requirement = |section: Section| {
-        let operators = ["In", "NotIn", "Exists", "DoesNotExist"].map(|word| (word, word));
-        let operator = section
-            .choice("operator", &operators)?
-            .context("operator is missing")?;
-        let values = section.texts("values");
-        ensure!(
-            operator.ends_with("In") != values.is_empty(),
-            "In and NotIn need values; other operators take none"
-        );
-        Ok(LabelRequirement {
-            key: section.text("key").context("key is missing")?.into(),
-            operator: operator.into(),
-            values,
-        })
-    };
+fn label_selector(section: Section) -> anyhow::Result<LabelSelector> {
     Ok(LabelSelector {
         match_labels: section.map("matchLabels"),
         match_expressions: section
             .sections("matchExpressions")
-            .map(requirement)
+            .map(label_requirement)
             .collect::<anyhow::Result<_>>()?,
+    })
+}
+
+fn label_requirement(section: Section) -> anyhow::Result<LabelRequirement> {
+    let operators = ["In", "NotIn", "Exists", "DoesNotExist"].map(|word| (word, word));
+    let operator = section
+        .choice("operator", &operators)?
+        .context("operator is missing")?;
+    let values = section.texts("values");
+    let takes_values = matches!(operator, "In" | "NotIn");
+    ensure!(
+        takes_values != values.is_empty(),
+        "In and NotIn need values; other operators take none"
+    );
+    Ok(LabelRequirement {
+        key: section.text("key").context("key is missing")?.into(),
+        operator: operator.into(),
+        values,
     })
 }

@@ -1,4 +1,5 @@
-//! Kubernetes objects as `kubectl get -o yaml` prints them, or as people write them.
+//! Reads Kubernetes objects as `kubectl get -o yaml` prints them, or as people write them. A misspelt key or a file
+//! without objects is an error, so that a mistake never counts as an absent field.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -40,7 +41,8 @@ const METADATA_KEYS: [&str; 15] = [
 
 /// Gives `take` the kind and the content of each object in a file. A file without any is an error.
 pub fn read(path: &Path, mut take: impl FnMut(&str, Value) -> Result<()>) -> Result<()> {
-    let (text, mut count) = (read_file(path, MAX_BYTES)?, 0);
+    let text = read_file(path, MAX_BYTES)?;
+    let mut count = 0;
     for_each_document(&text, |document, first_line| {
         for_each_object(document, &mut |kind, object| {
             count += 1;
@@ -80,7 +82,7 @@ pub fn for_each_object(
     Ok(())
 }
 
-/// Checks the name and the outer keys, and then has `read` take the object. Its errors name the object.
+/// Checks the object's name and its outer keys, and then calls `read`. An error from either names the object.
 pub fn checked<T>(kind: &str, object: &Value, read: impl FnOnce() -> Result<T>) -> Result<T> {
     let name = object["metadata"]["name"].text();
     ensure!(!name.is_empty(), "a {kind} has no metadata.name");
@@ -110,7 +112,7 @@ pub fn remove_nulls(value: &mut Value) {
     }
 }
 
-/// A misspelt or wrongly indented key, such as `labels`, would otherwise count as left out.
+/// Refuses any key that is not in `known`. A misspelt or wrongly indented `labels` would otherwise count as absent.
 pub fn check_keys(object: &Value, known: &[&str]) -> Result<()> {
     for (key, value) in object.as_object().into_iter().flatten() {
         if !value.is_null() && !known.contains(&key.as_str()) {
@@ -123,6 +125,7 @@ pub fn check_keys(object: &Value, known: &[&str]) -> Result<()> {
     Ok(())
 }
 
+/// Deserialises an object, with the path of the faulty field in the error.
 pub fn convert<T: DeserializeOwned>(object: &Value) -> Result<T> {
     Ok(serde_path_to_error::deserialize(object)?)
 }

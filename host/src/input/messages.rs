@@ -13,16 +13,12 @@ pub const NEEDS_QUOTES: &str =
 /// `text` is one document, which begins in line `first_line` of its file.
 pub fn describe(error: &YamlError, path: &str, text: &str, first_line: usize) -> String {
     let location = error.location().filter(|location| location.line() > 0);
-    let mut message = location
-        .map(|at| {
-            format!(
-                "line {}, column {}: ",
-                at.line() as usize - 1 + first_line,
-                at.column()
-            )
-        })
-        .unwrap_or_default();
-    // In broken syntax a value can be taken for a key.
+    let mut message = String::new();
+    if let Some(at) = location {
+        let line = at.line() as usize - 1 + first_line;
+        message += &format!("line {line}, column {}: ", at.column());
+    }
+    // After a syntax error the path is not shown: the parser may have taken a value, even a secret, for a key.
     let is_syntax = matches!(
         error,
         YamlError::ExternalMessage { .. } | YamlError::Budget { .. }
@@ -38,7 +34,7 @@ pub fn describe(error: &YamlError, path: &str, text: &str, first_line: usize) ->
     {
         message += &format!(" ({hint})");
     } else if let Some(index) = text.lines().position(|line| line.contains(":\u{a0}")) {
-        // YAML takes such a key and its value for one long word, so the error lies elsewhere.
+        // A colon before a non-breaking space ends no key, so the parser reports an error in some other line.
         message += &format!(
             " (replace the non-breaking space in line {} with a plain one)",
             index + first_line
@@ -130,27 +126,30 @@ pub fn closest<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, word)| word)
 }
 
-/// The likely reason for a syntax error, from the line that it names and the one before.
+/// The likely reason for a syntax error, from the line that the error names and the one before.
 fn hint(text: &str, line: usize) -> Option<&'static str> {
     text.lines()
         .skip(line.saturating_sub(2))
         .take(2)
-        .find_map(|line| match line {
-            _ if line.trim_start().starts_with("//") => {
-                Some("in YAML a comment begins with #, not //")
-            }
-            _ if line.starts_with("```") => Some("remove the Markdown fence lines"),
-            _ if line.contains(['“', '”', '‘', '’']) => {
-                Some("replace the curly quotes with plain ones")
-            }
-            _ if line.contains('\u{a0}') => Some("replace the non-breaking spaces with plain ones"),
-            _ if line.contains(": !") => Some("put a value that begins with ! in quotes"),
-            _ if line.contains('\\') => Some("inside double quotes, write a backslash as \\\\"),
-            _ if line.trim_start().starts_with('"')
-                && !line.trim_end().ends_with([',', '{', '[']) =>
-            {
-                Some("is a comma or a closing quote missing?")
-            }
-            _ => None,
-        })
+        .find_map(hint_for_line)
+}
+
+fn hint_for_line(line: &str) -> Option<&'static str> {
+    if line.trim_start().starts_with("//") {
+        Some("in YAML a comment begins with #, not //")
+    } else if line.starts_with("```") {
+        Some("remove the Markdown fence lines")
+    } else if line.contains(['“', '”', '‘', '’']) {
+        Some("replace the curly quotes with plain ones")
+    } else if line.contains('\u{a0}') {
+        Some("replace the non-breaking spaces with plain ones")
+    } else if line.contains(": !") {
+        Some("put a value that begins with ! in quotes")
+    } else if line.contains('\\') {
+        Some("inside double quotes, write a backslash as \\\\")
+    } else if line.trim_start().starts_with('"') && !line.trim_end().ends_with([',', '{', '[']) {
+        Some("is a comma or a closing quote missing?")
+    } else {
+        None
+    }
 }

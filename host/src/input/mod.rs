@@ -40,6 +40,7 @@ pub fn read_bytes(path: impl AsRef<Path>, limit: usize) -> anyhow::Result<Vec<u8
     Ok(bytes)
 }
 
+/// A limit as messages show it, in the largest unit that divides it.
 pub fn size(bytes: usize) -> String {
     match bytes.trailing_zeros() {
         20.. => format!("{} MiB", bytes >> 20),
@@ -48,7 +49,7 @@ pub fn size(bytes: usize) -> String {
     }
 }
 
-/// Turns UTF-8, or UTF-16 with a byte-order mark, into text.
+/// Turns UTF-8, or UTF-16 with a byte-order mark, into text. No other encoding is guessed.
 pub fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(

@@ -1,4 +1,5 @@
-//! Parses YAML, and JSON as the part of YAML that it is.
+//! Parses YAML, and JSON as the subset of YAML that it is. One parser reads both, so the limits and the rule on repeated
+//! keys hold for every format and size.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -40,7 +41,7 @@ pub fn for_each_document<T: DeserializeOwned, E: From<ParseError>>(
     text: &str,
     mut take: impl FnMut(T, usize) -> Result<(), E>,
 ) -> Result<(), E> {
-    let text = as_yaml(text);
+    let text = normalised(text);
     documents(&text)?.iter().try_for_each(|document| {
         take(
             document.parse(DuplicateKeyPolicy::Error)?,
@@ -53,7 +54,7 @@ fn parse_only_document<T: DeserializeOwned>(
     text: &str,
     repeats: DuplicateKeyPolicy,
 ) -> Result<T, ParseError> {
-    match &documents(&as_yaml(text))?[..] {
+    match &documents(&normalised(text))?[..] {
         [] => Err(ParseError::Empty),
         [only] => only.parse(repeats),
         [_, second, ..] => Err(ParseError::Invalid(format!(
@@ -64,7 +65,7 @@ fn parse_only_document<T: DeserializeOwned>(
 }
 
 /// The text with `\n` for line ends, and spaces for the comments of JSON, which YAML would take for parts of keys.
-fn as_yaml(text: &str) -> Cow<'_, str> {
+fn normalised(text: &str) -> Cow<'_, str> {
     let mut text = Cow::from(text.trim_start_matches('\u{feff}'));
     if text.contains('\r') {
         text = text.replace("\r\n", "\n").replace('\r', "\n").into();
@@ -77,7 +78,8 @@ fn as_yaml(text: &str) -> Cow<'_, str> {
     text
 }
 
-/// Those before the first word that JSON cannot have. Block YAML has none.
+/// The byte ranges of the `//` and `/* */` comments. The search ends at the first token that JSON cannot have, so it
+/// finds none in block YAML.
 fn json_comments(text: &str) -> Vec<Range<usize>> {
     let mut scanner = Scanner::new(text, &ScannerOptions::default());
     let (mut comments, mut is_json) = (Vec::new(), false);
@@ -102,14 +104,17 @@ struct Document<'a> {
     first_line: usize,
 }
 
-/// The documents that are not empty.
+/// Splits the text into its documents, and leaves out the empty ones. Syntax errors are left to `Document::parse`.
 fn documents(text: &str) -> Result<Vec<Document<'_>>, ParseError> {
     let (mut documents, mut start, mut first_line) = (Vec::new(), 0, 1);
     let (mut has_content, mut has_ended) = (false, false);
     for step in Parser::new_from_str(text) {
         let Ok((event, span)) = step else {
-            // Parsing the last document with all that follows it names the error.
-            documents.truncate(documents.len() - usize::from(has_content && has_ended));
+            // The rest of the text becomes one document, whose parse reports the error. The rest begins with the
+            // current document, so if that one is listed already, the rest replaces it.
+            if has_content && has_ended {
+                documents.pop();
+            }
             let text = &text[start..];
             documents.push(Document { text, first_line });
             break;
@@ -124,24 +129,26 @@ fn documents(text: &str) -> Result<Vec<Document<'_>>, ParseError> {
             }
             Event::DocumentEnd => {
                 has_ended = true;
-                let text = &text[start..place.end];
-                documents.extend(has_content.then_some(Document { text, first_line }));
+                if has_content {
+                    let text = &text[start..place.end];
+                    documents.push(Document { text, first_line });
+                }
             }
-            _ => has_content |= event.is_node() && !is_left_out(&event, span),
+            _ => has_content |= event.is_node() && !is_implicit_null(&event, span),
         }
     }
     Ok(documents)
 }
 
 /// Whether the parser made up this null for a value that the text does not have.
-fn is_left_out(event: &Event, span: Span) -> bool {
+fn is_implicit_null(event: &Event, span: Span) -> bool {
     matches!(event, Event::Scalar(value, ..) if value == "~" && span.is_empty())
 }
 
 /// YAML takes `!spot` for a tag and `&spot` for an anchor, each on an empty value, and `! spot` for `spot`.
 fn refuse_unquoted(event: &Event, span: Span) -> Result<(), ParseError> {
     let is_tagged = event.tag().is_some_and(|tag| tag.core_suffix().is_none());
-    if is_tagged || (event.anchor_id().is_some() && is_left_out(event, span)) {
+    if is_tagged || (event.anchor_id().is_some() && is_implicit_null(event, span)) {
         let line = span.tag_start().unwrap_or(span.start).line();
         return Err(ParseError::Invalid(format!("line {line}: {NEEDS_QUOTES}")));
     }

@@ -91,7 +91,7 @@ fn a_wrong_flag_is_named() {
         ),
         (
             "--allocate-node-cidrs --cluster-cidr=10.1.0.0/25",
-            "a /24 pod range does not fit",
+            "a /24 podCIDR does not fit",
         ),
         ("--cluster-name=a/b", "--cluster-name must be"),
         ("--refresh-interval=0s", "--refresh-interval"),
