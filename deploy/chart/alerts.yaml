@@ -42,7 +42,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Nodes wait to be initialised or for a pod range. Their Warning events give the cause.
+          summary: Nodes wait to be initialised or for a podCIDR. Their Warning events give the cause.
       - alert: PoolkeeperPoolEmpty
         expr: max by (job, load_balancer, pool) (poolkeeper_pool_members) == 0
         for: 10m

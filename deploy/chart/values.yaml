@@ -39,7 +39,7 @@ lease:
   name: ""
   namespace: kube-system
 
-# Sign in with the ServiceAccount's token. Needs no webhook.
+# Authenticate with the ServiceAccount's token. Needs no webhook.
 workloadIdentity:
   enabled: false
   clientId: ""
@@ -49,9 +49,9 @@ workloadIdentity:
 # The ServiceAccount gets only the rights that these need.
 controllers:
   services: true
-  # Deletes Nodes whose machine is gone, and taints those that are stopped.
+  # Deletes Nodes whose VM is gone, and taints those whose VM is stopped.
   nodeLifecycle: true
-  # Completes new Nodes. cloud-node-manager may run too.
+  # Gives new Nodes their provider ID, addresses and labels. cloud-node-manager may run too.
   nodeInitialization: true
   # Gives each Node its podCIDR out of clusterCIDRs.
   podCIDRs: false

@@ -11,7 +11,7 @@ enableServiceLinks: false
 {{- if not $isController }}
 restartPolicy: Never
 {{- end }}
-{{- /* What only looks must not push other pods off a node. */}}
+{{- /* A shadow or a check must not preempt other pods. */}}
 {{- if and $isController (not $v.shadow) $v.priorityClassName }}
 priorityClassName: {{ quote $v.priorityClassName }}
 {{- end }}

@@ -40,7 +40,7 @@
           {{- $dropped = append $dropped "controllers.routes" }}
         {{- end }}
         {{- if and $dropped (not $.Values.allowDroppedControllers) }}
-          {{- fail (printf "this cluster's cloud controller manager runs controllers that this release would not, and new Nodes would lack pod ranges or routes. Set clusterCIDRs and %s, or allowDroppedControllers if that is meant" (join " and " $dropped)) }}
+          {{- fail (printf "this cluster's cloud controller manager runs controllers that this release would not, and new Nodes would lack podCIDRs or routes. Set clusterCIDRs and %s, or allowDroppedControllers if that is meant" (join " and " $dropped)) }}
         {{- end }}
       {{- end }}
     {{- end }}
