@@ -1,4 +1,4 @@
-# The example in docs/rules.md.
+# The example in docs/policies.md.
 version: 1
 cases:
   - name: cardholder data has nodes of its own, one in each zone, at every moment

@@ -2,6 +2,8 @@
 
 mod built_in_policies;
 mod compiler;
+mod links;
+mod markdown;
 mod monitoring;
 mod packaging;
 mod policy_commands;

@@ -16,6 +16,8 @@ use testkit::{
     tools::PROMTOOL,
 };
 
+use crate::markdown::{assert_same, code_spans, page, row_names, second_cell, section};
+
 async fn promtool(verb: &str, file: &Path) {
     let mut command = Command::new(PROMTOOL.path().unwrap());
     command.args([verb, "rules"]).arg(file);
@@ -23,7 +25,7 @@ async fn promtool(verb: &str, file: &Path) {
 }
 
 fn read(path: &str) -> Value {
-    documents(&fs::read_to_string(checkout(path)).unwrap()).remove(0)
+    documents(&page(path)).remove(0)
 }
 
 /// Each query of the dashboard, with its legend.
@@ -116,7 +118,7 @@ async fn the_dashboard_is_valid_promql() {
 }
 
 #[test]
-fn queries_use_real_metrics_and_labels_and_the_manual_lists_every_metric() {
+fn queries_use_real_metrics_and_labels() {
     let (real, alerts) = (real_series(), read("deploy/chart/alerts.yaml"));
     let alerts = alerts["groups"][0]["rules"].items();
     let alert_queries = alerts
@@ -139,18 +141,39 @@ fn queries_use_real_metrics_and_labels_and_the_manual_lists_every_metric() {
             }
         }
     }
-    let manual = fs::read_to_string(checkout("docs/operations.md")).unwrap();
-    let metrics = real
-        .keys()
-        .filter(|name| !name.ends_with("_sum") && !name.ends_with("_count"));
-    let metrics = metrics.map(|name| {
-        name.trim_start_matches("poolkeeper_")
-            .trim_end_matches("_bucket")
-    });
-    for name in metrics.chain(alerts.iter().map(|rule| rule["alert"].text())) {
-        assert!(
-            manual.contains(&format!("`{name}`")),
-            "docs/operations.md does not list {name}"
-        );
+}
+
+#[test]
+fn the_manual_lists_every_metric_with_its_labels() {
+    let manual = page("docs/operations.md");
+    let table = section(&manual, "Metrics");
+    let mut metrics = BTreeMap::new();
+    for (series, mut labels) in real_series() {
+        // A histogram is listed once, without the suffixes and the label of its series.
+        if !series.ends_with("_sum") && !series.ends_with("_count") {
+            let name = series
+                .trim_start_matches("poolkeeper_")
+                .trim_end_matches("_bucket");
+            labels.retain(|label| label != "job" && label != "le");
+            metrics.insert(name.to_owned(), labels);
+        }
     }
+    assert_same(row_names(table), metrics.keys().cloned().collect());
+    for (name, labels) in metrics {
+        let documented = code_spans(second_cell(table, &name)).map(String::from);
+        assert_eq!(BTreeSet::from_iter(documented), labels, "{name}");
+    }
+}
+
+#[test]
+fn the_manual_lists_every_alert() {
+    let alerts = read("deploy/chart/alerts.yaml");
+    let rules = alerts["groups"][0]["rules"].items();
+    assert_same(
+        row_names(section(&page("docs/operations.md"), "Alerts")),
+        rules
+            .iter()
+            .map(|rule| rule["alert"].text().into())
+            .collect(),
+    );
 }
