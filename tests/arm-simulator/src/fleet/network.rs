@@ -53,6 +53,19 @@ impl Site {
     }
 }
 
+impl Cloud {
+    /// Creates the site's route table, empty, and makes the node subnet use it.
+    pub fn attach_route_table(&mut self) {
+        let path = format!("routeTables/{}", self.site.route_table);
+        let table = self
+            .put(&path, json!({}))
+            .expect("an empty route table is valid");
+        self.edit(&self.site.subnet_path(), |subnet| {
+            *subnet.prop_mut("routeTable") = json!({"id": table["id"]});
+        });
+    }
+}
+
 impl Part for Site {
     fn build(&self, cloud: &mut Cloud) -> Result<Vec<Host>, Refusal> {
         cloud.add_group(&self.resource_group);

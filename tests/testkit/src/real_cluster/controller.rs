@@ -113,6 +113,17 @@ impl Controller {
         panic!("the controller is still running after a minute")
     }
 
+    /// Whether poolkeeper is running and has yet to watch the cluster or stand by. Always false for another program,
+    /// whose log is not understood.
+    pub(super) fn is_starting(&self) -> bool {
+        if self.status().is_some() {
+            return false;
+        }
+        let log = self.log();
+        let is_poolkeeper = self.launch.command.is_empty() || log.contains("starting poolkeeper");
+        is_poolkeeper && !log.contains("watching ") && !log.contains("standing by")
+    }
+
     pub(super) fn unexpected_exit(&self) -> Option<ExitStatus> {
         self.status()
             .filter(|_| !self.may_exit.load(Ordering::Relaxed))

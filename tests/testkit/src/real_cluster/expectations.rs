@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use arm_simulator::{Call, Cloud, Role};
+use poolkeeper::model::service::PROGRAMMED;
+use serde_json::Value;
 
-use super::{Event, World};
+use super::{Controller, Event, World, condition};
 use crate::manifests::ingress;
 
 fn sorted(names: &[impl AsRef<str>]) -> Vec<&str> {
@@ -72,7 +74,11 @@ impl World {
         self.eventually(async || probe(&self.cloud())).await
     }
 
-    /// Waits until the controllers have called Azure, and then for a second have written nothing and stood idle.
+    /// Waits until the controllers have started, and then for a second have written nothing to Azure and stood idle.
+    ///
+    /// This does not show that their work is done: a controller is also idle while it waits for a timer, such as the
+    /// 10 s in which Azure's reads may lag. So first wait for the state that a test needs, and use this only before
+    /// checking that nothing more happens.
     pub async fn quiet(&self) {
         self.quiet_for(Duration::from_secs(1)).await;
     }
@@ -85,6 +91,8 @@ impl World {
                 .sum::<Duration>()
         };
         self.eventually(async || {
+            let is_starting = self.controllers().iter().any(Controller::is_starting);
+            ensure!(!is_starting, "a controller is still starting");
             let before = cpu();
             tokio::time::sleep(period).await;
             ensure!(
@@ -156,6 +164,25 @@ impl World {
             Ok(())
         })
         .await;
+    }
+
+    /// Waits until a Service's condition `poolkeeper.io/Programmed` has that status and reason. Returns the condition.
+    pub async fn expect_programmed(&self, service: &str, status: &str, reason: &str) -> Value {
+        self.eventually(async || {
+            let object = self.service(service).await;
+            let found = condition(&object["status"], PROGRAMMED);
+            let fits = found["status"] == status && found["reason"] == reason;
+            ensure!(fits, "{service} has the condition {found}");
+            Ok(found.clone())
+        })
+        .await
+    }
+
+    /// Waits until a controller's log holds the words.
+    pub async fn expect_log(&self, controller: &Controller, words: &str) {
+        let what = format!("the log says {words:?}");
+        self.until(&what, async || controller.log().contains(words))
+            .await;
     }
 
     /// Waits for an event with that reason on the object of that name.

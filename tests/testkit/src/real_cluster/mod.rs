@@ -40,6 +40,9 @@ pub use self::{
     rights::{azure_role, documents},
 };
 
+/// Twice the longest pause that a controller makes before it fetches a policy again.
+const PATIENCE: Duration = Duration::from_secs(120);
+
 pub struct World {
     pub kubernetes: Kubernetes,
     /// How long [`World::eventually`] and everything built on it waits.
@@ -71,7 +74,7 @@ impl World {
         simulator.settings.allowed_actions = Some(azure_role());
         let world = Self {
             kubernetes: cluster.client()?,
-            patience: Duration::from_secs(60),
+            patience: PATIENCE,
             controllers: Mutex::default(),
             config: Mutex::default(),
             server: Server::start(simulator, 0)?,

@@ -12,6 +12,11 @@ fn service_path(service: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/services/{name}")
 }
 
+fn ready_condition(status: &str) -> Value {
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    json!({"type": "Ready", "status": status, "lastTransitionTime": now})
+}
+
 #[derive(Clone, Debug)]
 pub struct Event {
     /// The kind and name of the object that it is about.
@@ -80,14 +85,26 @@ impl World {
             .await;
     }
 
+    /// Cordons or uncordons a Node.
+    pub async fn set_cordon(&self, name: &str, is_cordoned: bool) {
+        self.patch_node(name, json!({"spec": {"unschedulable": is_cordoned}}))
+            .await;
+    }
+
+    /// Replaces a Node's conditions with what Kubernetes writes when its kubelet stops reporting.
+    pub async fn set_unreachable(&self, name: &str) {
+        let ready = ready_condition("Unknown");
+        self.patch_node_status(name, json!({"conditions": [ready]}))
+            .await;
+    }
+
     pub async fn set_ready(&self, name: &str, ready: bool) {
         let node = self.kubernetes.get(&format!("/api/v1/nodes/{name}")).await;
         let others = node["status"]["conditions"]
             .items()
             .iter()
             .filter(|condition| condition["type"] != "Ready");
-        let status = if ready { "True" } else { "False" };
-        let own = json!({"type": "Ready", "status": status, "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())});
+        let own = ready_condition(if ready { "True" } else { "False" });
         self.patch_node_status(
             name,
             json!({"conditions": others.cloned().chain([own]).collect::<Value>()}),

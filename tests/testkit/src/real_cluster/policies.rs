@@ -21,20 +21,29 @@ pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
 }
 
 impl World {
-    pub async fn install_crd(&self) {
+    /// Installs the chart's CRDs, and waits until the API server can list their objects.
+    pub async fn install_crds(&self) {
         let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-        for file in ["poolpolicypart.yaml", "poolpolicy.yaml"] {
+        let group = "/apis/poolkeeper.io/v1alpha1";
+        let mut paths = vec![group.to_owned()];
+        // A running controller starts to load policies when their CRD appears, so that one is last.
+        for file in [
+            "poolpolicypart.yaml",
+            "snapshotrequest.yaml",
+            "poolpolicy.yaml",
+        ] {
             let definition = std::fs::read_to_string(checkout("deploy/chart/crds").join(file));
             let definition = documents(&definition.expect("the CRD exists")).remove(0);
             self.kubernetes.create(definitions, &definition).await;
+            paths.push(format!(
+                "{group}/{}",
+                definition["spec"]["names"]["plural"].text()
+            ));
         }
-        let group = "/apis/poolkeeper.io/v1alpha1";
-        for path in [POLICIES, &format!("{group}/poolpolicyparts"), group] {
+        for path in paths {
             self.eventually(async || {
-                self.kubernetes
-                    .request(Method::GET, path, None)
-                    .await?
-                    .context("no CRD yet")
+                let found = self.kubernetes.request(Method::GET, &path, None).await?;
+                found.with_context(|| format!("{path} is not served yet"))
             })
             .await;
         }

@@ -100,45 +100,44 @@ async fn start_upstreams_pod(world: &World, image: &str) -> Controller {
     world.start_with(arguments.into_iter().fold(launch, Launch::flag))
 }
 
-async fn expect_log(world: &World, controller: &Controller, words: &str) {
-    let what = format!("the log says {words:?}");
-    let says = async || controller.log().contains(words);
-    world.until(&what, says).await;
-}
-
 /// Rolls upstream's Deployment over, and checks that the new pod waits for the Lease and then has nothing to write.
 async fn roll_over(world: &World, old: Controller, image: &str) -> Controller {
     world.quiet().await;
     world.forget_calls();
     let new = start_upstreams_pod(world, image).await;
-    expect_log(world, &new, "standing by").await;
+    world.expect_log(&new, "standing by").await;
     assert!(old.terminate().await.success());
-    expect_log(world, &new, "became the leader").await;
+    world.expect_log(&new, "became the leader").await;
     world.quiet_for(std::time::Duration::from_secs(2)).await;
     world.assert_no_writes();
     new
 }
 
-fn attach_route_table(world: &World) {
-    world.azure(|azure| {
-        let table = azure.put("routeTables/alpha-routes", json!({})).unwrap();
-        let subnet = azure.site.subnet_path();
-        azure.edit(&subnet, |subnet| {
-            *subnet.prop_mut("routeTable") = json!({"id": table["id"]});
-        });
-    });
+/// Waits until the hosts serve `web` and each has a route.
+async fn expect_served_and_routed(world: &World, hosts: &[String]) {
+    world.expect_serving("web", hosts).await;
+    let routes = || {
+        world
+            .cloud()
+            .get("routeTables/alpha-routes")
+            .list("routes")
+            .len()
+    };
+    world
+        .until("each Node has a route", async || routes() == hosts.len())
+        .await;
+    world.quiet().await;
 }
 
 #[tokio::test]
 async fn the_manual_leads_from_shadow_through_the_swap_and_back() {
     let world = World::new().await;
     let mut hosts = world.add(Machines::scale_set("pool", 2)).await;
-    attach_route_table(&world);
+    world.azure(|azure| azure.attach_route_table());
     install_upstream(&world).await;
     let upstream = start_upstreams_pod(&world, UPSTREAM_IMAGE).await;
     let address = world.expose(Service::new("web")).await;
-    world.expect_serving("web", &hosts).await;
-    world.quiet().await;
+    expect_served_and_routed(&world, &hosts).await;
 
     let mut values = documents(block("1. Shadow", "yaml")).remove(0);
     (values["clusterName"], values["port"]) = ("alpha".into(), free_port().into());
@@ -148,7 +147,7 @@ async fn the_manual_leads_from_shadow_through_the_swap_and_back() {
     let holder = world.kubernetes.get(LEASE).await["spec"]["holderIdentity"].take();
     follow(&world, "1. Shadow").await;
     let shadow = start_pod(&world).await;
-    expect_log(&world, &shadow, "signed in").await;
+    world.expect_log(&shadow, "signed in").await;
     let lease = world.kubernetes.get(LEASE).await;
     assert_eq!(lease["spec"]["holderIdentity"], holder);
 
@@ -156,7 +155,7 @@ async fn the_manual_leads_from_shadow_through_the_swap_and_back() {
     assert!(upstream.terminate().await.success());
     world.forget_calls();
     world.create(Service::new("late")).await;
-    expect_log(&world, &shadow, "default/late").await;
+    world.expect_log(&shadow, "default/late").await;
     world.quiet().await;
     world.assert_no_writes();
     assert!(!shadow.log().contains("forbidden"), "{}", shadow.log());
@@ -190,11 +189,10 @@ async fn the_manual_leads_from_shadow_through_the_swap_and_back() {
     let swapped = roll_over(&world, upstream, image).await;
     assert!(!swapped.log().contains("may not"), "{}", swapped.log());
     hosts.extend(world.scale_out("pool", 1).await);
-    world.expect_serving("web", &hosts).await;
+    expect_served_and_routed(&world, &hosts).await;
     let drain = json!({"source": {"builtin": "drain"}});
     world.set_policy("drain", drain).await;
-    let cordon = json!({"spec": {"unschedulable": true}});
-    world.patch_node(&hosts[0], cordon).await;
+    world.set_cordon(&hosts[0], true).await;
     world.expect_serving("web", &hosts[1..]).await;
 
     world.delete_policy("drain").await;

@@ -1,16 +1,17 @@
 //! `explain`, `plan`, `pools` and `snapshot` with a kubeconfig alone, answered by the running controller.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::path::PathBuf;
 
 use arm_simulator::{CLIENT_SECRET, Call};
 use testkit::{
-    checkout,
     prelude::*,
     real_cluster::{Output, poolkeeper_binary},
     tools::KUBECTL,
 };
 
-use crate::{availability::electing, pool_policies::built_in};
+use crate::support::{
+    assert_holds, electing, expect_empty_plan, expect_written_as_planned, padded,
+};
 
 const REQUESTS: &str = "/apis/poolkeeper.io/v1alpha1/snapshotrequests";
 
@@ -23,16 +24,13 @@ struct Asker<'a> {
 impl<'a> Asker<'a> {
     /// Also installs the CRDs.
     async fn of(world: &'a World) -> Self {
-        let crds = checkout("deploy/chart/crds");
-        let crds = crds.to_str().unwrap();
+        world.install_crds().await;
         let manual = include_str!("../../../../docs/commands.md");
         let role = manual
             .lines()
             .find_map(|line| line.strip_prefix("kubectl create clusterrole "));
         let role = format!("create clusterrole {}", role.unwrap());
         for command in [
-            vec!["apply", "--server-side", "-f", crds],
-            vec!["wait", "--for=condition=Established", "-f", crds],
             role.split(' ').collect(),
             vec![
                 "create",
@@ -82,28 +80,10 @@ impl<'a> Asker<'a> {
     }
 }
 
-#[track_caller]
-fn assert_holds(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "expected {part:?} in:\n{text}");
-    }
-}
-
 fn spend_the_quota_of_public_ips(world: &World) {
     let creates = |call: &Call| call.is("PUT", "/publicIPAddresses/") && call.if_match.is_none();
     let refusal = Refusal::new(400, "PublicIPCountLimitReached", "No more public IPs.");
     world.azure(|azure| azure.inject(Fault::when(creates, Effect::Refuse(refusal)).always()));
-}
-
-/// A built-in policy as a component of the user's own, with so many bytes more that cannot be compressed.
-fn own_component(name: &str, padding: usize) -> Vec<u8> {
-    let mut random = fastrand::Rng::with_seed(1);
-    let size = padding + 2;
-    let length = [0, 7, 14].map(|shift| (size >> shift) as u8 | 0x80);
-    let custom_section = [&[0], &length[..], &[(size >> 21) as u8, 1, b'x']].concat();
-    let mut component = [built_in(name), &custom_section].concat();
-    component.extend((0..padding).map(|_| random.u8(..)));
-    component
 }
 
 #[tokio::test]
@@ -112,10 +92,9 @@ async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_
     let hosts = world.add(Machines::scale_set("web", 4)).await;
     let asker = Asker::of(&world).await;
     world.create_namespace("shop", json!({})).await;
-    let cordon = json!({"spec": {"unschedulable": true}});
-    world.patch_node(&hosts[3], cordon).await;
+    world.set_cordon(&hosts[3], true).await;
     // Large enough for an answer in several parts.
-    let component = world.write_file("own.wasm", own_component("selector", 1_500_000));
+    let component = world.write_file("own.wasm", padded("selector", 1_500_000));
     let flags = electing()
         .flag(format!("--policy=own={}", component.display()))
         .flag("--policy-settings=own={nodes: '!pci'}");
@@ -132,8 +111,7 @@ async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_
             .flag("--policy=spread")
             .flag("--policy-settings=spread={max: 1}"),
     );
-    let stands_by = async || standby.log().contains("standing by");
-    world.until("the second stands by", stands_by).await;
+    world.expect_log(&standby, "standing by").await;
     let broken = json!({"settings": {"nonsense": 1}});
     world.set_policy("drain", broken).await;
     world.expect_policy("drain", "InvalidSettings", "").await;
@@ -182,6 +160,9 @@ async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_
     world.expose(Service::new("shop/web").local()).await;
     world.expose(Service::new("admin").internal()).await;
     world.set_endpoints("shop/web", &hosts[1..]).await;
+    for service in ["shop/web", "admin"] {
+        world.expect_serving(service, &hosts[..2]).await;
+    }
     let stranger = Machines::standalone("stranger", 1).in_pool("alpha/alpha");
     world.add(stranger.unregistered()).await;
     world.restart();
@@ -246,6 +227,7 @@ async fn a_drained_member_and_a_pause_show() {
     world.start_with(Launch::default().flag("--policy=drain").flag(settings));
     world.expose(Service::new("web").local()).await;
     world.set_endpoints("web", &hosts[..2]).await;
+    world.expect_serving("web", &hosts).await;
     world.kubectl(&["cordon", &hosts[0]]).await.success();
     world.expect_event(&hosts[0], "LoadBalancerDrained").await;
     assert_eq!(
@@ -267,7 +249,7 @@ async fn a_drained_member_and_a_pause_show() {
     world
         .annotate("web", "azure-load-balancer-tcp-idle-timeout", Some("9"))
         .await;
-    world.quiet().await;
+    world.expect_programmed("web", "False", "Paused").await;
     assert_holds(
         &asker.text("explain svc default/web").await,
         &[
@@ -336,7 +318,7 @@ async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_ma
         ("v1", "drain", ""),
         ("v2", "selector", " --settings={\"nodes\":\"!pci\"}"),
     ] {
-        world.write_file(&format!("{version}.wasm"), own_component(policy, 0));
+        world.write_file(&format!("{version}.wasm"), padded(policy, 0));
         let line = format!("policy manifest {version}.wasm --name=edge{flags}");
         world.write_file(&format!("{version}.yaml"), asker.run(&line).await.success());
     }
@@ -375,6 +357,9 @@ async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_ma
     assert_eq!(asker.json("explain svc web").await["warnings"], json!([]));
     world.azure(|azure| azure.clear_faults());
     world.expect_serving("shop/new", &hosts[..3]).await;
+    world
+        .expect_programmed("shop/new", "True", "Programmed")
+        .await;
     world.quiet().await;
 
     world.forget_calls();
@@ -401,16 +386,12 @@ async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_ma
     let has_moved = async || world.address("shop/web").await.starts_with("10.");
     world.until("the Service is internal", has_moved).await;
     world.expect_serving("shop/web", &hosts[1..]).await;
-    world.quiet().await;
-    let planned = plan["changes"].items().iter();
-    let planned = planned.filter_map(|change| Some(change["id"].as_str()?.to_lowercase()));
-    let written = world.writes().into_iter();
-    let written: BTreeSet<_> = written.map(|call| call.path.to_lowercase()).collect();
-    assert_eq!(written, planned.collect());
+    expect_written_as_planned(&world, &plan).await;
+    expect_empty_plan(&world, async || asker.json(preview).await).await;
     let now = asker.json("pools").await;
     assert_eq!(pool(&now, internal)["nodes"], json!(hosts[1..]));
     assert_eq!(pool(&now, internal)["services"], json!(["shop/web"]));
-    assert_eq!(asker.json(preview).await["changes"], json!([]));
+
     assert_ne!(digest_in_use().await, first_digest);
 
     apply("v1.yaml").await;

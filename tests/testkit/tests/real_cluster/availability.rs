@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use testkit::{prelude::*, real_cluster::Controller};
+use testkit::prelude::*;
 use tokio::{
     io::copy_bidirectional,
     net::{TcpListener, TcpStream},
@@ -11,14 +11,10 @@ use tokio::{
     task::JoinSet,
 };
 
+use crate::support::electing;
+
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 const UPSTREAM_LEASE: &str = "cloud-controller-manager";
-
-pub fn electing() -> Launch {
-    Launch::default()
-        .flag("--leader-elect=true")
-        .flag("--leader-elect-retry-period=400ms")
-}
 
 async fn holder(world: &World, lease: &str) -> String {
     world
@@ -28,14 +24,6 @@ async fn holder(world: &World, lease: &str) -> String {
         .unwrap_or_default()["spec"]["holderIdentity"]
         .text()
         .into()
-}
-
-async fn expect_standby(world: &World, controller: &Controller) {
-    world
-        .until("the controller stands by", async || {
-            controller.log().contains("standing by")
-        })
-        .await;
 }
 
 #[tokio::test]
@@ -56,7 +44,7 @@ async fn nothing_is_written_while_upstream_holds_the_lease_and_a_stopped_leader_
         .flag("--leader-elect-lease-duration=1h")
         .flag("--leader-elect-renew-deadline=1m");
     let leader = world.start_with(launch.clone());
-    expect_standby(&world, &leader).await;
+    world.expect_log(&leader, "standing by").await;
     tokio::time::sleep(Duration::from_secs(1)).await;
     world.assert_no_writes();
     assert!(world.service("first").await["metadata"]["finalizers"].is_null());
@@ -69,7 +57,9 @@ async fn nothing_is_written_while_upstream_holds_the_lease_and_a_stopped_leader_
         )
         .await;
     world.address("first").await;
-    expect_standby(&world, &world.start_with(launch)).await;
+    world
+        .expect_log(&world.start_with(launch), "standing by")
+        .await;
     assert!(leader.terminate().await.success());
     world.expose(Service::new("second")).await;
 }
@@ -94,6 +84,9 @@ async fn a_leader_that_stalls_is_replaced_and_writes_nothing_when_it_wakes() {
         })
         .await;
     world.expose(Service::new("second")).await;
+    world
+        .expect_programmed("second", "True", "Programmed")
+        .await;
     world.quiet().await;
 
     successor.kill();
@@ -163,11 +156,7 @@ async fn changes_that_a_restarted_api_server_cannot_replay_are_found_by_listing(
     world.quiet().await;
 
     switch.send_replace(false);
-    world
-        .until("the controller notices", async || {
-            controller.log().contains("cannot watch nodes")
-        })
-        .await;
+    world.expect_log(&controller, "cannot watch nodes").await;
     world.forget_calls();
     world.delete_node(&hosts[2]).await;
     world.begin_deleting("deleted").await;

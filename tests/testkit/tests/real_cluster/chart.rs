@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use arm_simulator::certificates::Certificates;
-use jiff::Timestamp;
+
 use testkit::{
     checkout,
     prelude::*,
     real_cluster::{Controller, Output, documents, free_port, poolkeeper_binary},
     tools::HELM,
 };
+
+use crate::support::built_in;
 
 pub const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/poolkeeper";
 
@@ -125,9 +127,7 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
         &Certificates::shared().key,
     );
     let private = json!({"reference": "registry.example/own:1", "pullSecret": {"name": "absent"}});
-    let drain = world
-        .store_component("drain", crate::pool_policies::built_in("drain"))
-        .await;
+    let drain = world.store_component("drain", built_in("drain")).await;
     let values = json!({
         "port": port,
         "controllers": {"podCIDRs": true, "routes": true},
@@ -147,9 +147,7 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
     helm(&world, "install", values).await;
     start_pod(&world).await;
 
-    world
-        .patch_node(&hosts[3], json!({"spec": {"unschedulable": true}}))
-        .await;
+    world.set_cordon(&hosts[3], true).await;
     world.expose(Service::new("web")).await;
     world.expect_serving("web", &hosts[..3]).await;
     world
@@ -159,10 +157,7 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
         .expect_policy("private", "FetchFailed", "does not exist")
         .await;
     world.azure(|azure| azure.remove_machine(&hosts[3]));
-    let silent = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": format!("{:.0}", Timestamp::now())});
-    world
-        .patch_node_status(&hosts[3], json!({"conditions": [silent]}))
-        .await;
+    world.set_unreachable(&hosts[3]).await;
     world
         .until("the Node without a machine is deleted", async || {
             world.node(&hosts[3]).await.is_none()
@@ -216,18 +211,22 @@ async fn a_release_works_and_uses_every_right_that_it_is_granted() {
         .kubernetes
         .service_account_token("default", "prometheus")
         .await;
-    let metrics = get("/metrics")
-        .bearer_auth(token)
-        .send()
-        .await
-        .unwrap()
-        .text()
-        .await
-        .unwrap();
-    assert!(
-        metrics.contains("poolkeeper_policies_not_loaded 2"),
-        "{metrics}"
-    );
+    // `stored` is not counted while its new spec is being fetched.
+    world
+        .eventually(async || {
+            let metrics = get("/metrics")
+                .bearer_auth(&token)
+                .send()
+                .await?
+                .text()
+                .await?;
+            ensure!(
+                metrics.contains("poolkeeper_policies_not_loaded 2"),
+                "{metrics}"
+            );
+            Ok(())
+        })
+        .await;
 
     let mut question = world.command(poolkeeper_binary());
     question

@@ -15,14 +15,6 @@ async fn serving(world: &World, launch: Launch) -> Controller {
     controller
 }
 
-async fn expect_log(world: &World, words: &str) {
-    world
-        .until(&format!("the log says {words:?}"), async || {
-            world.controller().log().contains(words)
-        })
-        .await;
-}
-
 async fn expect_team(world: &World, team: &str) {
     let is_tagged =
         async || world.azure(|azure| azure.get("loadBalancers/alpha")["tags"]["team"] == team);
@@ -39,9 +31,16 @@ async fn a_changed_file_is_taken_up_and_a_bad_one_leaves_the_old_one_running() {
     expect_team(&world, "red").await;
 
     world.configure(json!({"tags": "team=blue", "disableOutboundSNAT": "perhaps"}));
-    expect_log(&world, "disableOutboundSNAT: expected true or false").await;
+    world
+        .expect_log(&controller, "disableOutboundSNAT: expected true or false")
+        .await;
     world.configure(json!({"disableOutboundSNAT": null, "aadClientSecret": "a-wrong-secret"}));
-    expect_log(&world, "keeping the previous configuration: SignInFailed").await;
+    world
+        .expect_log(
+            &controller,
+            "keeping the previous configuration: SignInFailed",
+        )
+        .await;
     world.expose(Service::new("api")).await;
     expect_team(&world, "red").await;
 
@@ -69,16 +68,20 @@ async fn a_name_that_would_move_services_is_held_while_credentials_and_tags_are_
     let hosts = world.add(Machines::scale_set("pool", 1)).await;
     // A name that names nothing can be corrected.
     world.configure(json!({"securityGroupName": "misspelt"}));
-    world.start();
+    let controller = world.start();
     world.create(Service::new("web")).await;
-    expect_log(&world, "created load balancer alpha").await;
+    world
+        .expect_log(&controller, "created load balancer alpha")
+        .await;
     world.configure(json!({"securityGroupName": "alpha-nsg"}));
     world.expect_serving("web", &hosts).await;
 
     let rotated = (CLIENT_ID.to_owned(), "a-rotated-secret".to_owned());
     world.azure(|azure| azure.entra.secrets.extend([rotated]));
     world.configure(json!({"loadBalancerName": "other", "tags": "team=red", "aadClientSecret": "a-rotated-secret"}));
-    expect_log(&world, "is held, because load balancer alpha exists").await;
+    world
+        .expect_log(&controller, "is held, because load balancer alpha exists")
+        .await;
     expect_team(&world, "red").await;
     let sign_in = world.azure(|azure| azure.entra.sign_ins.last().unwrap().fields.clone());
     assert_eq!(sign_in["client_secret"], "a-rotated-secret");
@@ -97,10 +100,12 @@ async fn a_mounted_file_that_was_replaced_is_noticed() {
     let file = std::fs::File::open(world.config_file()).unwrap();
     let (process, descriptor) = (std::process::id(), std::os::fd::AsRawFd::as_raw_fd(&file));
     let flag = format!("--cloud-config=/proc/{process}/fd/{descriptor}");
-    serving(&world, Launch::default().flag(flag)).await;
-    assert!(!world.controller().log().contains("was replaced"));
+    let controller = serving(&world, Launch::default().flag(flag)).await;
+    assert!(!controller.log().contains("was replaced"));
     world.configure(json!({"tags": "team=red"}));
-    expect_log(&world, "was replaced on the node").await;
+    world
+        .expect_log(&controller, "was replaced on the node")
+        .await;
 }
 
 #[tokio::test]
@@ -117,12 +122,12 @@ async fn a_secret_serves_in_place_of_the_file_and_can_switch_the_controllers_on(
         .create(SECRETS, &secret(json!({"disableCloudProvider": true})))
         .await;
     world.create(Service::new("web")).await;
-    world.start_with(
+    let controller = world.start_with(
         Launch::default()
             .flag("--cloud-config=")
             .flag("--cloud-config-secret-name=azure"),
     );
-    expect_log(&world, "no controller runs").await;
+    world.expect_log(&controller, "no controller runs").await;
     world.assert_no_writes();
 
     let changed = secret(json!({"disableCloudProvider": false, "tags": "team=red"}));

@@ -127,11 +127,6 @@ async fn a_replica_is_ready_and_leads_only_once_it_can_list_and_stays_so_through
     };
     let lease =
         "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
-    let log_says = async |words: &str| {
-        world
-            .until(words, async || world.controller().log().contains(words))
-            .await;
-    };
     refuse(403, "AuthorizationFailed");
     let client = reqwest::Client::builder()
         .no_proxy()
@@ -142,7 +137,8 @@ async fn a_replica_is_ready_and_leads_only_once_it_can_list_and_stays_so_through
         .flag("--refresh-interval=1s")
         .flag("--authorization-always-allow-paths=/metrics");
     let endpoints = Endpoints::start(&world, launch, client.build().unwrap());
-    log_says("not ready, and will try again: cannot list in Azure").await;
+    let not_ready = "not ready, and will try again: cannot list in Azure";
+    world.expect_log(&world.controller(), not_ready).await;
     assert_eq!(endpoints.get("/readyz", None).await.0, 503);
     assert_eq!(endpoints.get("/healthz", None).await.0, 200);
     assert!(world.kubernetes.find(lease).await.is_none());

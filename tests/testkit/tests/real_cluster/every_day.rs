@@ -6,19 +6,6 @@ const PROGRAMMED: &str = "poolkeeper.io/Programmed";
 const STRANGER: &str = "198.51.100.9";
 const STATUS: &str = "/api/v1/namespaces/default/services/web/status";
 
-async fn expect_reason(world: &World, status: &str, reason: &str) -> Value {
-    let probe = async || {
-        let service = world.service("web").await;
-        let found = condition(&service["status"], PROGRAMMED);
-        ensure!(
-            found["status"] == status && found["reason"] == reason,
-            "{found}"
-        );
-        Ok(found.clone())
-    };
-    world.eventually(probe).await
-}
-
 #[tokio::test]
 async fn the_condition_can_be_waited_for_and_leaves_other_conditions_alone() {
     let world = World::new().await;
@@ -31,7 +18,7 @@ async fn the_condition_can_be_waited_for_and_leaves_other_conditions_alone() {
     let patch = json!({"status": {"conditions": [other]}});
     world.kubernetes.patch(STATUS, &patch).await;
     world.start();
-    expect_reason(&world, "False", "NoMember").await;
+    world.expect_programmed("web", "False", "NoMember").await;
 
     world.set_endpoints("web", &hosts).await;
     let wait = format!("--for=condition={PROGRAMMED}");
@@ -39,7 +26,7 @@ async fn the_condition_can_be_waited_for_and_leaves_other_conditions_alone() {
         .kubectl(&["wait", "service/web", &wait])
         .await
         .success();
-    let found = expect_reason(&world, "True", "Programmed").await;
+    let found = world.expect_programmed("web", "True", "Programmed").await;
     assert_eq!(found["observedGeneration"], 7);
 
     world.quiet().await;
@@ -67,7 +54,7 @@ async fn the_commands_of_the_manual_pause_and_resume() {
     world.add(Machines::scale_set("pool", 1)).await;
     world.start();
     world.expose(Service::new("web")).await;
-    let found = expect_reason(&world, "True", "Programmed").await;
+    let found = world.expect_programmed("web", "True", "Programmed").await;
     assert!(found["observedGeneration"].is_null());
     let run = async |command: &str| {
         assert!(include_str!("../../../../docs/operations.md").contains(command));
@@ -76,29 +63,30 @@ async fn the_commands_of_the_manual_pause_and_resume() {
     };
 
     run("kubectl -n kube-system create service clusterip poolkeeper-pause --clusterip=None").await;
-    expect_reason(&world, "True", "Paused").await;
+    world.expect_programmed("web", "True", "Paused").await;
     world.forget_calls();
     world
         .annotate("web", "azure-allowed-ip-ranges", Some("203.0.113.0/24"))
         .await;
-    expect_reason(&world, "False", "Paused").await;
+    world.expect_programmed("web", "False", "Paused").await;
     world.expect_restart_writes_nothing().await;
     world.expect_access("web", 80, &[STRANGER], &[]).await;
     run("kubectl -n kube-system delete service poolkeeper-pause").await;
     world.expect_access("web", 80, &[], &[STRANGER]).await;
 
     run("kubectl annotate service web poolkeeper.io/paused=true").await;
-    expect_reason(&world, "Unknown", "Paused").await;
+    world.expect_programmed("web", "Unknown", "Paused").await;
     run("kubectl annotate service web poolkeeper.io/paused-").await;
-    expect_reason(&world, "True", "Programmed").await;
+    world.expect_programmed("web", "True", "Programmed").await;
 }
 
 #[tokio::test]
 async fn shadow_mode_logs_each_change_once_and_then_a_summary() {
     let world = World::new().await;
-    world.add(Machines::scale_set("pool", 1)).await;
+    let hosts = world.add(Machines::scale_set("pool", 1)).await;
     let writer = world.start();
     world.expose(Service::new("web")).await;
+    world.expect_serving("web", &hosts).await;
     world.quiet().await;
     writer.kill();
     let spare = world.add(Machines::standalone("spare", 1)).await.remove(0);
@@ -108,8 +96,7 @@ async fn shadow_mode_logs_each_change_once_and_then_a_summary() {
     world.forget_calls();
 
     let shadow = world.start_with(Launch::default().flag("--shadow"));
-    let has_summary = async || shadow.log().contains("shadow summary");
-    world.until("there is a summary", has_summary).await;
+    world.expect_log(&shadow, "shadow summary").await;
     let log = shadow.log();
     for subject in ["service default/web".into(), format!("node {spare}")] {
         let change = format!("{subject}: would change");

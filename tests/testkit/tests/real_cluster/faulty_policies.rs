@@ -15,7 +15,7 @@ const TRIGGER: &str = "example.com/trigger";
 
 /// Three nodes that serve `web`, and the source of the faulty policy.
 async fn settled(world: &World) -> (Vec<String>, Value) {
-    world.install_crd().await;
+    world.install_crds().await;
     let hosts = world.add(Machines::scale_set("pool", 3)).await;
     world.start();
     world.expose(Service::new("web")).await;

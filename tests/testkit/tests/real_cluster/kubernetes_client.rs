@@ -238,9 +238,8 @@ async fn a_repeated_event_is_counted_and_a_new_cause_is_shown() {
         .kubernetes
         .list("/api/v1/namespaces/default/events?fieldSelector=reason=Failed")
         .await;
-    let counts: Value = events
-        .iter()
-        .map(|event| json!([event["message"], event["count"]]))
-        .collect();
-    assert_eq!(counts, json!([["no quota", 2], ["no rights", 1]]));
+    let count = |event: &Value| (event["message"].text().to_owned(), event["count"].clone());
+    let counts = Value::Object(events.iter().map(count).collect());
+    assert_eq!(events.len(), 2);
+    assert_eq!(counts, json!({"no quota": 2, "no rights": 1}));
 }

@@ -39,7 +39,8 @@ async fn a_service_is_created_changed_and_removed_without_a_trace() {
         .expect_access("web", 443, &[OFFICE], &[STRANGER])
         .await;
     world.expect_access("web", 80, &[], &[OFFICE]).await;
-    assert!(world.cloud().reaches(OFFICE, &address, "Udp", 53));
+    let is_open = async || world.cloud().reaches(OFFICE, &address, "Udp", 53);
+    world.until("the UDP port is open", is_open).await;
 
     hosts.extend(world.scale_out("web", 1).await);
     world

@@ -17,5 +17,6 @@ mod pool_policies;
 mod previews;
 mod read_only;
 mod registries;
+mod support;
 mod tutorial;
 mod world;

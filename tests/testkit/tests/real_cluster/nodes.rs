@@ -35,13 +35,6 @@ async fn expect_taints(world: &World, host: &str, wanted: &[&str]) {
         .await;
 }
 
-async fn fall_silent(world: &World, host: &str) {
-    let ready = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())});
-    world
-        .patch_node_status(host, json!({"conditions": [ready]}))
-        .await;
-}
-
 /// Waits until this many Nodes are routed, and the table sends each pod range to its Node and holds nothing else.
 async fn expect_routed(world: &World, count: usize, foreign: &[(&str, &str)]) {
     let probe = async || {
@@ -211,7 +204,7 @@ async fn stopped_machines_are_tainted_until_their_nodes_are_ready_again() {
     world.start_with(all_controllers());
     for host in &hosts {
         world.azure(|azure| azure.set_power(host, Power::Deallocated));
-        fall_silent(&world, host).await;
+        world.set_unreachable(host).await;
         expect_taints(&world, host, &[SHUTDOWN, OUT_OF_SERVICE]).await;
         world.expect_event(host, "MachineStopped").await;
         world.set_ready(host, true).await;
@@ -252,7 +245,7 @@ async fn only_a_failed_node_whose_machine_is_known_to_be_gone_is_deleted() {
         );
     });
     for host in [&hidden, &live, &gone, &gone_vm] {
-        fall_silent(&world, host).await;
+        world.set_unreachable(host).await;
     }
     world.start_with(all_controllers());
     for host in [&gone, &gone_vm] {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use poolkeeper::policy::digest;
+use poolkeeper::{model::PAUSE_SERVICE, policy::digest};
 use testkit::{
     prelude::*,
-    real_cluster::{Launch, Output, condition, documents, poolkeeper_binary},
+    real_cluster::{Output, condition, documents, poolkeeper_binary},
 };
 
-use crate::pool_policies::{built_in, serving};
+use crate::support::{built_in, serving};
 
 /// Saves what `policy manifest` prints for a built-in policy's component. Returns the file's path.
 async fn manifest(world: &World, component: &str, flags: &[&str]) -> String {
@@ -28,7 +28,7 @@ async fn apply(world: &World, file: &str) {
 #[tokio::test]
 async fn an_earlier_manifest_rolls_a_policy_back() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let hosts = serving(&world).await;
     world.label_node(&hosts[0], "spot", Some("true")).await;
     let first = manifest(&world, "drain", &["--name=own"]).await;
@@ -95,7 +95,7 @@ async fn wait_until_applied(world: &World, name: &str) {
 #[tokio::test]
 async fn a_move_to_a_new_pool_is_reported_alike_when_monitored_held_and_applied() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let hosts = serving(&world).await;
     let address = world.expose(Service::new("cards")).await;
     let mut place = rule("service.name == 'cards'", "place");
@@ -126,8 +126,13 @@ async fn a_move_to_a_new_pool_is_reported_alike_when_monitored_held_and_applied(
     world.azure(|azure| {
         azure.settings.latency = arm_simulator::Latency::fixed(Duration::from_secs(1))
     });
+    // The pause keeps the policy in this state until the test has seen it.
+    let pause = Service::new(PAUSE_SERVICE).spec(json!({"type": "ClusterIP"}));
+    world.create(pause).await;
+    world.expect_programmed("cards", "True", "Paused").await;
     world.set_policy("pci", json!({"mode": "enforce"})).await;
     world.expect_policy("pci", "Applying", "Not yet done").await;
+    world.delete_service(PAUSE_SERVICE).await;
     wait_until_applied(&world, "pci").await;
     assert_eq!(world.cloud().serving(&address), hosts[..1]);
     assert_eq!(
@@ -152,7 +157,7 @@ async fn a_move_to_a_new_pool_is_reported_alike_when_monitored_held_and_applied(
 #[tokio::test]
 async fn a_next_version_stands_in_for_the_one_that_it_replaces() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let hosts = serving(&world).await;
     world.label_node(&hosts[0], "spot", Some("true")).await;
     let flags = ["--name=own", "--settings={nodes: '!spot'}"];
@@ -188,7 +193,7 @@ async fn a_next_version_stands_in_for_the_one_that_it_replaces() {
 #[tokio::test]
 async fn the_status_names_what_is_refused_closed_and_warned_of() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     serving(&world).await;
     let mut services = Vec::new();
     for verdict in ["refuse", "close", "warn"] {
@@ -217,7 +222,7 @@ async fn the_status_names_what_is_refused_closed_and_warned_of() {
 #[tokio::test]
 async fn a_shadow_uses_a_policy_and_writes_nothing_about_it() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let hosts = serving(&world).await;
     world.quiet().await;
     world.controller().kill();
@@ -231,8 +236,7 @@ async fn a_shadow_uses_a_policy_and_writes_nothing_about_it() {
     let before = objects().await;
 
     let shadow = world.start_with(Launch::default().flag("--shadow"));
-    let is_held = async || shadow.log().contains("policy own may not");
-    world.until("the shadow to use the policy", is_held).await;
+    world.expect_log(&shadow, "policy own may not").await;
     world.quiet_for(Duration::from_secs(2)).await;
     assert_eq!(objects().await, before);
     assert!(!format!("{:?}", world.events().await).contains("PolicyLoaded"));

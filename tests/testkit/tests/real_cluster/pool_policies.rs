@@ -3,28 +3,14 @@
 use poolkeeper::{
     cluster::{Connection, connect},
     controller::policies::read_once,
-    policy::{BUILT_IN, digest},
+    policy::digest,
 };
 use testkit::{
     prelude::*,
     real_cluster::{Output, Registry, condition, documents, poolkeeper_binary},
 };
 
-pub fn built_in(name: &str) -> &'static [u8] {
-    BUILT_IN.iter().find(|(known, _)| *known == name).unwrap().1
-}
-
-/// Four nodes that serve `web`, of which the last is cordoned, and a running controller.
-pub async fn serving(world: &World) -> Vec<String> {
-    let hosts = world.add(Machines::scale_set("pool", 4)).await;
-    world
-        .patch_node(&hosts[3], json!({"spec": {"unschedulable": true}}))
-        .await;
-    world.start();
-    world.expose(Service::new("web")).await;
-    world.expect_serving("web", &hosts).await;
-    hosts
-}
+use crate::support::{built_in, serving, set_login};
 
 #[tokio::test]
 async fn a_policy_is_monitored_enforced_and_removed_with_a_crd_that_came_late() {
@@ -33,7 +19,7 @@ async fn a_policy_is_monitored_enforced_and_removed_with_a_crd_that_came_late() 
     world.quiet().await;
     world.forget_calls();
 
-    world.install_crd().await;
+    world.install_crds().await;
     world
         .set_policy(
             "drain",
@@ -94,7 +80,7 @@ async fn a_policy_is_monitored_enforced_and_removed_with_a_crd_that_came_late() 
 #[tokio::test]
 async fn the_last_good_version_stays_and_a_restart_without_it_freezes_pools() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let hosts = serving(&world).await;
     let source = world.store_component("own", built_in("drain")).await;
     world.set_policy("own", json!({"source": source})).await;
@@ -137,9 +123,7 @@ async fn the_last_good_version_stays_and_a_restart_without_it_freezes_pools() {
             [&json!(digest(built_in("drain"))), &json!(1)]
         );
     }
-    world
-        .patch_node(&hosts[2], json!({"spec": {"unschedulable": true}}))
-        .await;
+    world.set_cordon(&hosts[2], true).await;
     world.expect_serving("web", &hosts[..2]).await;
 
     world.controller().kill();
@@ -151,9 +135,7 @@ async fn the_last_good_version_stays_and_a_restart_without_it_freezes_pools() {
     let status = world.expect_policy("own", "FetchFailed", "frozen").await;
     assert_eq!(condition(&status, "Frozen")["status"], "True");
     let newcomer = world.scale_out("pool", 1).await.remove(0);
-    world
-        .patch_node(&hosts[2], json!({"spec": {"unschedulable": false}}))
-        .await;
+    world.set_cordon(&hosts[2], false).await;
     let ranges = json!({"spec": {"loadBalancerSourceRanges": ["198.51.100.0/24"]}});
     world.patch_service("web", ranges).await;
     world
@@ -182,7 +164,7 @@ async fn the_last_good_version_stays_and_a_restart_without_it_freezes_pools() {
 #[tokio::test]
 async fn a_missing_right_to_list_freezes_only_a_cluster_that_enforces_a_policy() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let hosts = serving(&world).await;
     let restart_without_the_right = async || {
         world.controller().kill();
@@ -247,35 +229,10 @@ async fn push(world: &World, arguments: &[&str]) -> Output {
     Output::of(command).await
 }
 
-pub async fn set_login(world: &World, registry: &Registry, password: &str) {
-    world
-        .kubernetes
-        .delete("/api/v1/namespaces/kube-system/secrets/registry-login")
-        .await;
-    let flags = [
-        ("server", &*registry.host),
-        ("username", Registry::USER),
-        ("password", password),
-    ];
-    let flags = flags.map(|(name, value)| format!("--docker-{name}={value}"));
-    let create = [
-        "-n",
-        "kube-system",
-        "create",
-        "secret",
-        "docker-registry",
-        "registry-login",
-    ];
-    world
-        .kubectl(&[&create[..], &[&flags[0], &flags[1], &flags[2]]].concat())
-        .await
-        .success();
-}
-
 #[tokio::test]
 async fn a_pushed_policy_is_pulled_with_its_secret_and_pin() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let (registry, hosts) = (world.start_registry().await, serving(&world).await);
     let (tag, sha256) = (
         format!("{}/team/drain:1", registry.host),
@@ -378,7 +335,7 @@ async fn a_pushed_policy_is_pulled_with_its_secret_and_pin() {
 #[tokio::test]
 async fn the_api_server_refuses_a_malformed_policy() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     for (spec, complaint) in [
         (json!({"source": {}}), "exactly one of"),
         (

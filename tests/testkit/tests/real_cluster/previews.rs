@@ -1,8 +1,8 @@
 //! Previews of manifests that are about to be applied.
 
-use std::collections::BTreeSet;
-
 use testkit::{prelude::*, real_cluster::Output};
+
+use crate::support::{built_in, expect_empty_plan, expect_written_as_planned_by};
 
 async fn plan(world: &World, arguments: &[&str]) -> Value {
     let arguments = [&["plan", "-o", "json", "--controllers=service"], arguments].concat();
@@ -15,9 +15,10 @@ async fn plan(world: &World, arguments: &[&str]) -> Value {
 }
 
 /// A public IP is named after its Service's UID, which the preview of a new Service cannot know.
-fn resource(id: &str) -> String {
-    let id = id.to_lowercase();
-    id.split_inclusive("/publicipaddresses/").take(1).collect()
+fn without_public_ip_name(id: &str) -> &str {
+    id.split_inclusive("/publicipaddresses/")
+        .next()
+        .unwrap_or(id)
 }
 
 /// Previews a manifest, applies it, and sees the controller write just the resources that the preview named.
@@ -33,22 +34,9 @@ async fn preview_then_apply(world: &World, manifest: &str) -> Value {
         .await
         .success();
 
-    let ids = preview["changes"]
-        .items()
-        .iter()
-        .filter_map(|change| change["id"].as_str());
-    let planned: BTreeSet<String> = ids.map(resource).collect();
-    let written = || BTreeSet::from_iter(world.writes().iter().map(|call| resource(&call.path)));
-    world
-        .until("all that was planned is written", async || {
-            written().is_superset(&planned)
-        })
-        .await;
-    world.quiet().await;
-    assert_eq!(planned, written(), "{preview:#}");
+    expect_written_as_planned_by(world, &preview, without_public_ip_name).await;
 
-    let again = plan(world, &["-f", file]).await;
-    assert_eq!(again["changes"], json!([]));
+    let again = expect_empty_plan(world, async || plan(world, &["-f", file]).await).await;
     let objects = again["preview"]["objects"].items();
     assert!(
         objects.iter().all(|one| one["action"] == "unchanged"),
@@ -89,7 +77,7 @@ async fn a_service_changes_as_its_preview_said() {
 #[tokio::test]
 async fn a_policy_changes_pools_as_its_preview_said() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let hosts = world.add(Machines::scale_set("web", 4)).await;
     world.start();
     world.expose(Service::new("shop")).await;
@@ -121,7 +109,7 @@ async fn a_policy_changes_pools_as_its_preview_said() {
     );
 
     // A component that is in the cluster already need not be given.
-    let spec = json!({"source": world.store_component("own", include_bytes!("../../../../host/built-in/drain.wasm")).await});
+    let spec = json!({"source": world.store_component("own", built_in("drain")).await});
     let manifest = json!({"apiVersion": "poolkeeper.io/v1alpha1", "kind": "PoolPolicy", "metadata": {"name": "own"}, "spec": spec});
     let file = world.write_file("own.json", manifest.to_string());
     let drained = plan(

@@ -1,12 +1,12 @@
 //! `plan`, `explain`, `snapshot` and `check` on a live cluster, and on a snapshot of it.
 
-use std::collections::BTreeSet;
-
 use arm_simulator::CLIENT_SECRET;
 use testkit::{
     prelude::*,
     real_cluster::{Output, poolkeeper_binary, scratch_folder},
 };
+
+use crate::support::{assert_holds, expect_empty_plan, expect_written_as_planned};
 
 const DRAIN_CORDONED: &str = "--policy=drain";
 
@@ -21,48 +21,23 @@ async fn offline(world: &World, arguments: &[&str]) -> Output {
     Output::of(command).await
 }
 
-#[track_caller]
-fn assert_holds(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "expected {part:?} in:\n{text}");
-    }
-}
-
-#[track_caller]
-fn assert_written_as_planned(world: &World, plan: &Value) {
-    let planned = plan["changes"]
-        .items()
-        .iter()
-        .filter_map(|change| change["id"].as_str());
-    let writes = world.writes();
-    let written = writes.iter().map(|call| {
-        call.path
-            .trim_end_matches("/migrateToIpBased")
-            .to_lowercase()
-    });
-    assert_eq!(
-        planned.map(str::to_lowercase).collect::<BTreeSet<_>>(),
-        written.collect(),
-        "{plan:#}"
-    );
-}
-
-/// Plans, then lets a controller do the work.
-async fn plan_then_run(world: &World) {
-    let plan = parsed(
+async fn plan_services(world: &World) -> Value {
+    parsed(
         world
             .poolkeeper(&["plan", "-o", "json", "--controllers=service"])
             .await,
-    );
+    )
+}
+
+/// Plans, then lets a controller do all the work.
+async fn plan_then_run(world: &World) {
+    let plan = plan_services(world).await;
     assert!(!plan["changes"].items().is_empty());
     world.forget_calls();
     let controller = world.start();
-    world
-        .until("the controller writes", async || !world.writes().is_empty())
-        .await;
-    world.quiet().await;
+    expect_written_as_planned(world, &plan).await;
+    expect_empty_plan(world, async || plan_services(world).await).await;
     controller.kill();
-    assert_written_as_planned(world, &plan);
 }
 
 #[tokio::test]
@@ -137,8 +112,8 @@ async fn plan_names_what_the_controller_then_writes_and_writes_nothing_itself() 
     world.start_with(flags.into_iter().fold(Launch::default(), Launch::flag));
     world.expect_serving("shop", &hosts).await;
     world.expect_serving("admin", &hosts).await;
-    world.quiet().await;
-    assert_written_as_planned(&world, &forecast);
+    expect_written_as_planned(&world, &forecast).await;
+    expect_empty_plan(&world, async || parsed(plan(&["-o", "json"]).await)).await;
     assert_holds(&plan(&["--exit-code"]).await.success(), &["No changes."]);
 
     let node = world
@@ -176,11 +151,10 @@ async fn a_snapshot_answers_offline_as_the_cluster_does_and_holds_no_secret() {
     world
         .expose(Service::new("shop").annotate("example.com/api-token", "hunter2"))
         .await;
+    expect_empty_plan(&world, async || plan_services(&world).await).await;
     world.quiet().await;
     world.controller().kill();
-    world
-        .patch_node("web000001", json!({"spec": {"unschedulable": true}}))
-        .await;
+    world.set_cordon("web000001", true).await;
 
     let file = world.folder().join("saved.json");
     world
@@ -313,7 +287,7 @@ async fn the_policies_in_the_cluster_count_and_a_candidate_replaces_its_namesake
     let world = World::new().await;
     world.add(Machines::scale_set("web", 4)).await;
     world.create(Service::new("shop")).await;
-    world.install_crd().await;
+    world.install_crds().await;
     world
         .set_policy(
             "few",

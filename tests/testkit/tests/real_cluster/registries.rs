@@ -8,21 +8,9 @@ use testkit::{
     tools::COSIGN,
 };
 
-use crate::{
-    availability::electing,
-    pool_policies::{built_in, serving, set_login},
-};
+use crate::support::{built_in, electing, padded, serving, set_login};
 
 const PARTS: &str = "/apis/poolkeeper.io/v1alpha1/poolpolicyparts";
-
-/// A built-in policy with a custom section of that size, so that the controller does not know it.
-fn padded(name: &str, size: u32) -> Vec<u8> {
-    let length = [0, 7, 14, 21].map(|shift| (size >> shift) as u8 | 0x80);
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut component = [built_in(name), &[0], &length, &[0, 1, b'x']].concat();
-    component.extend((2..size).map(|_| random.u8(..)));
-    component
-}
 
 /// Returns the digest of the manifest.
 async fn push(world: &World, tag: &str, component: &[u8]) -> String {
@@ -40,7 +28,7 @@ fn source(reference: &str) -> Value {
 
 async fn with_registry() -> (World, Registry) {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let registry = world.start_registry().await;
     set_login(&world, &registry, Registry::PASSWORD).await;
     (world, registry)
@@ -74,11 +62,7 @@ async fn a_policy_stays_enforced_when_the_registry_stops_and_the_leader_is_kille
     world.set_policy("own", spec).await;
     expect_stored(&world, "own", &component).await;
     let loaded = format!("loaded {} for a failover", digest(&component));
-    world
-        .until("the standby has the policy", async || {
-            standby.log().contains(&loaded)
-        })
-        .await;
+    world.expect_log(&standby, &loaded).await;
 
     drop(registry);
     leader.kill();
@@ -224,7 +208,7 @@ async fn only_what_the_key_has_signed_is_loaded() {
 #[tokio::test]
 async fn a_registry_that_wants_tokens_is_pushed_to_and_pulled_from() {
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     serving(&world).await;
     // The name of the token in the reply: Azure's, then GitHub's.
     for (name, field) in [("acr", "access_token"), ("ghcr", "token")] {

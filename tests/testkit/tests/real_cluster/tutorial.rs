@@ -23,7 +23,7 @@ async fn the_tutorial_takes_a_policy_from_nothing_to_live() {
     assert_eq!(five_commands.lines().count(), 5);
 
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let (registry, hosts) = (
         world.start_registry().await,
         world.add(Machines::scale_set("pool", 3)).await,
@@ -104,7 +104,7 @@ async fn kubectl_apply_makes_the_rule_in_the_readme_live() {
         .next()
         .unwrap();
     let world = World::new().await;
-    world.install_crd().await;
+    world.install_crds().await;
     let steady = world.add(Machines::scale_set("pool", 2)).await;
     let spot = world.add(Machines::scale_set("spot", 1).spot()).await;
     world.start();

@@ -5,9 +5,7 @@ use testkit::{
     real_cluster::{Output, poolkeeper_binary},
 };
 
-use super::{
-    UPSTREAM_IMAGE, attach_route_table, expect_log, install_upstream, start_upstreams_pod,
-};
+use super::{UPSTREAM_IMAGE, expect_served_and_routed, install_upstream, start_upstreams_pod};
 
 const ROUTING: &str = "--allocate-node-cidrs --cluster-cidr=10.244.0.0/16";
 
@@ -28,13 +26,12 @@ async fn expect(world: &World, flags: &str, code: i32, words: &[&str]) {
 async fn check_finds_each_way_in_which_a_swap_would_hurt() {
     let world = World::new().await;
     let hosts = world.add(Machines::scale_set("pool", 2)).await;
-    attach_route_table(&world);
+    world.azure(|azure| azure.attach_route_table());
     expect(&world, "", 0, &["nobody holds", "pass --service-account"]).await;
     install_upstream(&world).await;
     start_upstreams_pod(&world, UPSTREAM_IMAGE).await;
     world.expose(Service::new("web")).await;
-    world.expect_serving("web", &hosts).await;
-    world.quiet().await;
+    expect_served_and_routed(&world, &hosts).await;
 
     let upstreams =
         "--cloud-provider=azure --leader-elect=true --secure-port=10268 --kube-api-qps=20 --v=2";
@@ -116,15 +113,15 @@ async fn a_replica_that_may_not_write_stands_for_the_lease_only_once_it_may() {
     let world = World::new().await;
     let launch = Launch::default().flag("--leader-elect=true");
     let controller = world.start_with(launch.flag("--leader-elect-resource-name=another"));
-    expect_log(
-        &world,
-        &controller,
-        "may not get leases.coordination.k8s.io another",
-    )
-    .await;
+    world
+        .expect_log(
+            &controller,
+            "may not get leases.coordination.k8s.io another",
+        )
+        .await;
     let verbs = ["get", "update"];
     world
         .also_allow("coordination.k8s.io", "leases", &verbs)
         .await;
-    expect_log(&world, &controller, "became the leader").await;
+    world.expect_log(&controller, "became the leader").await;
 }
