@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::Kind;
 
+/// What a call is for. This is not an RBAC role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Read,

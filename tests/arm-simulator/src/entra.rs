@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     protocol::{Answer, header, parse_form},
-    refusal::{Refusal, Verdict},
+    refusal::{ArmResult, Refusal},
 };
 
 pub const TENANT: &str = "11111111-1111-4111-8111-111111111111";
@@ -42,6 +42,7 @@ pub enum Outage {
     Garbage,
 }
 
+/// The identity provider: who may sign in, and the tokens that it has issued.
 #[derive(Debug)]
 pub struct Entra {
     /// The name under which `/metadata/endpoints` lists this cloud.
@@ -102,7 +103,8 @@ impl Entra {
         self.expiries.clear();
     }
 
-    pub(crate) fn check(&self, token: Option<&str>) -> Verdict {
+    /// Refuses a call to ARM unless its token is valid.
+    pub(crate) fn check(&self, token: Option<&str>) -> ArmResult {
         let (code, message) = match token.map(|token| self.expiries.get(token)) {
             _ if self.allow_anonymous && token.is_none() => return Ok(()),
             Some(Some(expiry)) if Instant::now() < *expiry => return Ok(()),
@@ -146,7 +148,7 @@ impl Entra {
     }
 
     fn client_credentials(&mut self, tenant: &str, fields: BTreeMap<String, String>) -> Answer {
-        let (token, answer) = match (self.outage, self.objection(tenant, &fields)) {
+        let (token, answer) = match (self.outage, self.sign_in_error(tenant, &fields)) {
             (Some(Outage::Unavailable), _) => (
                 None,
                 Answer::new(503, json!({"error": "temporarily_unavailable"})),
@@ -172,7 +174,8 @@ impl Entra {
         answer
     }
 
-    fn objection(
+    /// Why these credentials are refused: the OAuth error, the AADSTS number and its text.
+    fn sign_in_error(
         &self,
         tenant: &str,
         fields: &BTreeMap<String, String>,
@@ -225,10 +228,10 @@ impl Entra {
 
     fn managed_identity(&mut self, request: &Request<Bytes>) -> Answer {
         let fields = parse_form(request.uri().query().unwrap_or_default().as_bytes());
-        let proven = header(request, "x-identity-header")
+        let has_header = header(request, "x-identity-header")
             .or(header(request, "metadata"))
             .is_some();
-        let token = proven.then(|| self.issue_token());
+        let token = has_header.then(|| self.issue_token());
         // The protocol states the expiry as a date, so this one reply depends on the wall clock.
         let expires_on = jiff::Timestamp::now().as_second() + self.token_lifetime.as_secs() as i64;
         let answer = match &token {

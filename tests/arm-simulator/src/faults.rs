@@ -1,4 +1,4 @@
-//! Faults to inject.
+//! Faults to inject: what goes wrong, with which calls, and how often.
 
 use std::fmt;
 
@@ -38,13 +38,13 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// Strikes the next call for which [`Call::is`] holds.
+    /// Affects the next call for which [`Call::is`] holds.
     pub fn on(method: &str, fragment: &str, effect: Effect) -> Self {
         let (method, fragment) = (method.to_owned(), fragment.to_owned());
         Self::when(move |call| call.is(&method, &fragment), effect)
     }
 
-    /// Strikes the next call that matches.
+    /// Affects the next call that matches.
     pub fn when(matches: impl FnMut(&Call) -> bool + Send + 'static, effect: Effect) -> Self {
         Self {
             matches: Box::new(matches),
@@ -67,7 +67,8 @@ impl Fault {
         Self { skip, ..self }
     }
 
-    pub(crate) fn strike(&mut self, call: &Call) -> Option<Effect> {
+    /// Counts the call against this fault if it matches, and returns the effect if it is due.
+    pub(crate) fn take_effect(&mut self, call: &Call) -> Option<Effect> {
         if self.times == 0 || !(self.matches)(call) {
             return None;
         }

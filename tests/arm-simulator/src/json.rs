@@ -1,6 +1,7 @@
 //! Short ways into the JSON of Azure and Kubernetes objects.
 
-use serde_json::{Map, Value, json};
+pub use json_patch::merge;
+use serde_json::{Value, json};
 
 /// Reading a value that may be absent, without a ladder of `Option`s.
 pub trait Json {
@@ -92,26 +93,6 @@ impl Json for Value {
     fn fill(&mut self, name: &str, value: impl Into<Value>) {
         if self.prop(name).is_null() {
             *self.prop_mut(name) = value.into();
-        }
-    }
-}
-
-/// Applies a JSON merge patch (RFC 7396).
-pub fn merge(target: &mut Value, patch: &Value) {
-    let Value::Object(changes) = patch else {
-        return *target = patch.clone();
-    };
-    if !target.is_object() {
-        *target = Value::Object(Map::new());
-    }
-    let Value::Object(fields) = target else {
-        return;
-    };
-    for (name, change) in changes {
-        if change.is_null() {
-            fields.remove(name);
-        } else {
-            merge(fields.entry(name.as_str()).or_insert(Value::Null), change);
         }
     }
 }

@@ -26,7 +26,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use self::protocol::{lag::Past, operations::Operations, throttle::Buckets};
+use self::protocol::{lag::PastStates, operations::Operations, throttle::Buckets};
 pub use self::{
     calls::{Call, Role},
     cloud::{
@@ -50,6 +50,7 @@ pub struct Simulator {
     pub cloud: Cloud,
     pub settings: Settings,
     pub entra: Entra,
+    /// Every call to ARM so far. Tests may empty it.
     pub calls: Vec<Call>,
     /// The scheme and authority in the URLs that replies hold.
     pub origin: String,
@@ -57,9 +58,9 @@ pub struct Simulator {
     before_write: Option<Hook>,
     after_write: Option<Hook>,
     operations: Operations,
-    past: Past,
+    past_states: PastStates,
     /// When [`Simulator::advance`] last ran.
-    advanced: Instant,
+    last_advance: Instant,
     buckets: Buckets,
     random: fastrand::Rng,
     began: Instant,
@@ -77,8 +78,8 @@ impl Simulator {
             before_write: None,
             after_write: None,
             operations: Operations::default(),
-            past: Past::default(),
-            advanced: Instant::now(),
+            past_states: PastStates::default(),
+            last_advance: Instant::now(),
             buckets: Buckets::default(),
             random: fastrand::Rng::with_seed(seed),
             began: Instant::now(),
@@ -90,7 +91,7 @@ impl Simulator {
         self.began.elapsed()
     }
 
-    /// Adds a fault. The first one that matches a call strikes it.
+    /// Adds a fault. A call meets only the first fault that matches it.
     pub fn inject(&mut self, fault: Fault) {
         self.faults.push(fault);
     }

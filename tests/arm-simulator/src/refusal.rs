@@ -12,13 +12,15 @@ pub struct Refusal {
     pub status: u16,
     pub code: String,
     pub message: String,
+    /// The code in the error's `details`.
     pub detail: Option<&'static str>,
     pub target: Option<&'static str>,
     /// Seconds.
     pub retry_after: Option<u64>,
 }
 
-pub(crate) type Verdict<T = ()> = Result<T, Refusal>;
+/// What was asked for, or the error that ARM would reply with.
+pub(crate) type ArmResult<T = ()> = Result<T, Refusal>;
 
 impl Refusal {
     pub fn new(status: u16, code: &str, message: impl Into<String>) -> Self {
@@ -62,12 +64,8 @@ impl Refusal {
     }
 
     pub(crate) fn missing(id: &str) -> Self {
-        let (kind, name, group) = (
-            Kind::of(id).map(Kind::type_name),
-            name_of(id),
-            name_of(group_of(id)),
-        );
-        let kind = kind.unwrap_or_default();
+        let kind = Kind::of(id).map(Kind::type_name).unwrap_or_default();
+        let (name, group) = (name_of(id), name_of(group_of(id)));
         let message =
             format!("The Resource '{kind}/{name}' under resource group '{group}' was not found.");
         Self::new(404, "ResourceNotFound", message)
@@ -75,6 +73,13 @@ impl Refusal {
 
     pub(crate) fn missing_child(id: &str) -> Self {
         Self::new(404, "NotFound", format!("Resource {id} not found."))
+    }
+
+    /// `subject` is a resource's id, or words that name one.
+    pub(crate) fn being_deleted(subject: &str) -> Self {
+        let message =
+            format!("Operation is not allowed on {subject} since it is marked for deletion.");
+        Self::new(409, "OperationNotAllowed", message)
     }
 
     pub(crate) fn bad_reference(target: &str, from: &str) -> Self {

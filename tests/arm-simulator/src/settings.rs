@@ -102,7 +102,7 @@ pub enum Throttling {
     Hourly,
 }
 
-/// Behaviour of Azure on which reports differ. A client should work either way; the defaults are the harder ones.
+/// Behaviour of Azure on which reports differ. A client should work either way.
 #[derive(Clone, Debug)]
 pub struct Quirks {
     /// Compute returns resource group and availability set names in capitals.

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     json::Json,
-    refusal::{Refusal, Verdict, require},
+    refusal::{ArmResult, Refusal, require},
 };
 
 /// Azure keeps the first four addresses of a subnet.
@@ -36,39 +36,37 @@ fn nth(range: IpNet, offset: u128) -> IpAddr {
 }
 
 impl Cloud {
+    /// The next unused address in a range, leaving out its first `skip`.
     fn free_address(&mut self, range: IpNet, skip: u128, also_taken: &[IpAddr]) -> Option<IpAddr> {
         let size =
             (1u128 << (range.max_prefix_len() - range.prefix_len()).min(24)).checked_sub(skip)?;
-        let cursor = self.cursors.entry(range.to_string()).or_default();
-        (0..size).find_map(|_| {
-            let address = nth(range, skip + *cursor % size);
-            *cursor += 1;
-            let taken = also_taken.contains(&address)
-                || self.links.count(&address_key(&address.to_string())) > 0;
-            (!taken).then_some(address)
-        })
+        let counter = self.counters.entry(range.to_string()).or_default();
+        for _ in 0..size {
+            let address = nth(range, skip + *counter % size);
+            *counter += 1;
+            let is_used = self.links.count(&address_key(&address.to_string())) > 0;
+            if !is_used && !also_taken.contains(&address) {
+                return Some(address);
+            }
+        }
+        None
     }
 
     /// An address from `prefix`, or else from ranges that are reserved for tests and so belong to nobody.
     pub(crate) fn public_address(&mut self, ipv6: bool, prefix: Option<IpNet>) -> Option<IpAddr> {
-        match prefix {
-            Some(prefix) => self.free_address(prefix, 0, &[]),
-            None => self.free_address(
-                if ipv6 {
-                    "2001:db8:1::/64"
-                } else {
-                    "198.18.0.0/16"
-                }
-                .parse()
-                .ok()?,
-                1,
-                &[],
-            ),
+        if let Some(prefix) = prefix {
+            return self.free_address(prefix, 0, &[]);
         }
+        let reserved = if ipv6 {
+            "2001:db8:1::/64"
+        } else {
+            "198.18.0.0/16"
+        };
+        self.free_address(reserved.parse().ok()?, 1, &[])
     }
 
     pub(crate) fn public_prefix(&mut self, ipv6: bool, length: u64) -> String {
-        let number = self.cursors.entry("prefixes".into()).or_default();
+        let number = self.counters.entry("prefixes".into()).or_default();
         *number += 1;
         if ipv6 {
             format!("2001:db8:2:{number:x}::/{length}")
@@ -82,7 +80,7 @@ impl Cloud {
         subnet_id: &str,
         ipv6: bool,
         also_taken: &[IpAddr],
-    ) -> Verdict<IpAddr> {
+    ) -> ArmResult<IpAddr> {
         let range = self.subnet_range(subnet_id, ipv6)?;
         self.free_address(range, RESERVED_IN_SUBNET, also_taken)
             .ok_or_else(|| {
@@ -94,7 +92,7 @@ impl Cloud {
             })
     }
 
-    fn subnet_range(&self, subnet_id: &str, ipv6: bool) -> Verdict<IpNet> {
+    fn subnet_range(&self, subnet_id: &str, ipv6: bool) -> ArmResult<IpNet> {
         let found = self
             .body(subnet_id)
             .into_iter()
@@ -113,9 +111,10 @@ impl Cloud {
         old: Option<&Value>,
         body: &mut Value,
         list: &str,
-    ) -> Verdict {
+    ) -> ArmResult {
         let mut taken = Vec::new();
-        let mut waiting = Vec::new();
+        // New dynamic addresses are given out last, so that none takes an address that a later item asks for.
+        let mut unassigned = Vec::new();
         for part in body.list_mut(list) {
             let Some(subnet) = part.link("subnet").map(str::to_owned) else {
                 continue;
@@ -127,7 +126,7 @@ impl Cloud {
                 let before = old.and_then(|old| old.child(list, part["name"].text()));
                 let Some(before) = before.filter(|before| before.prop("subnet")["id"].is(&subnet))
                 else {
-                    waiting.push((part, subnet));
+                    unassigned.push((part, subnet));
                     continue;
                 };
                 *part.prop_mut("privateIPAddress") = before.prop("privateIPAddress").clone();
@@ -140,7 +139,7 @@ impl Cloud {
             );
             taken.push(address);
         }
-        for (part, subnet) in waiting {
+        for (part, subnet) in unassigned {
             let address = self.subnet_address(
                 &subnet,
                 part.prop("privateIPAddressVersion").is("IPv6"),
@@ -152,7 +151,7 @@ impl Cloud {
         Ok(())
     }
 
-    fn check_private_address(&self, part: &Value, subnet: &str) -> Verdict<IpAddr> {
+    fn check_private_address(&self, part: &Value, subnet: &str) -> ArmResult<IpAddr> {
         let (id, text) = (part["id"].text(), part.prop("privateIPAddress").text());
         let address: IpAddr = text.parse().map_err(|_| {
             Refusal::new(

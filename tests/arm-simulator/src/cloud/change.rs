@@ -1,15 +1,18 @@
-//! The steps of a write (admit, commit, settle), and changes made from outside ARM's API.
+//! The three steps of a write, and changes made from outside ARM's API.
+//!
+//! `admit` checks a body and fills in what Azure would. `commit` shows the result to reads, as `Updating` or
+//! `Deleting`. `finish_write` ends the operation. A write that is refused stores nothing.
 
 use serde_json::{Value, json};
 
 use super::{
     Cloud, Entry, Power, child_list, guid,
     id::{Kind, key, name_of, owner_of, parent_of},
-    links::host_key,
+    links::computer_name_key,
 };
 use crate::{
     json::Json,
-    refusal::{Refusal, Verdict, require},
+    refusal::{ArmResult, Refusal, require},
     resources,
 };
 
@@ -28,7 +31,7 @@ impl Cloud {
         }
         let change = self.admit_put(&id, body)?;
         self.commit(change);
-        self.settle(&id, "Succeeded");
+        self.finish_write(&id, "Succeeded");
         self.find(&id).ok_or_else(|| Refusal::missing(&id))
     }
 
@@ -49,7 +52,7 @@ impl Cloud {
         let id = self.id(path);
         let change = self.admit_delete(&id)?;
         self.commit(change);
-        self.settle(&id, "Succeeded");
+        self.finish_write(&id, "Succeeded");
         Ok(())
     }
 
@@ -71,9 +74,9 @@ impl Cloud {
                 change(child.unwrap_or_else(|| panic!("{id} does not exist")));
             }
         }
-        identify_children(entry.kind, &mut entry.body);
+        set_child_ids(entry.kind, &mut entry.body);
         self.store(entry);
-        self.touch(&id);
+        self.renew_etag(&id);
     }
 
     /// Makes a resource vanish with no checks at all.
@@ -93,14 +96,14 @@ impl Cloud {
     /// The id of the VM or instance with that computer name. Panics if there is none.
     pub fn machine_id(&self, host: &str) -> String {
         self.links
-            .users(&host_key(host))
+            .users(&computer_name_key(host))
             .next()
             .unwrap_or_else(|| panic!("no machine is named {host}"))
             .to_owned()
     }
 
     pub fn has_machine(&self, host: &str) -> bool {
-        self.links.count(&host_key(host)) > 0
+        self.links.count(&computer_name_key(host)) > 0
     }
 
     pub fn set_power(&mut self, host: &str, power: Power) {
@@ -109,7 +112,7 @@ impl Cloud {
         }
     }
 
-    pub(crate) fn admit_put(&mut self, id: &str, mut body: Value) -> Verdict<Change> {
+    pub(crate) fn admit_put(&mut self, id: &str, mut body: Value) -> ArmResult<Change> {
         let kind = Kind::of(id).ok_or_else(|| Refusal::missing(id))?;
         require!(
             body.is_object() && is_well_formed(&body),
@@ -137,7 +140,7 @@ impl Cloud {
         self.admit(kind, parent_of(id), parent)
     }
 
-    pub(crate) fn admit_delete(&mut self, id: &str) -> Verdict<Change> {
+    pub(crate) fn admit_delete(&mut self, id: &str) -> ArmResult<Change> {
         let entry = self.entry(id).ok_or_else(|| Refusal::missing(id))?;
         let Some(list) = child_list(entry.kind, id) else {
             resources::check_deletion(self, entry)?;
@@ -151,16 +154,14 @@ impl Cloud {
     }
 
     /// Checks a whole resource and fills in what Azure would.
-    pub(crate) fn admit(&mut self, kind: Kind, id: &str, mut body: Value) -> Verdict<Change> {
+    pub(crate) fn admit(&mut self, kind: Kind, id: &str, mut body: Value) -> ArmResult<Change> {
         let old = self.body(id).cloned();
         if let Some(old) = &old {
             if old.prop("provisioningState").is("Deleting") {
-                let message =
-                    format!("Operation is not allowed on {id} since it is marked for deletion.");
-                return Err(Refusal::new(409, "OperationNotAllowed", message));
+                return Err(Refusal::being_deleted(id));
             }
             require!(
-                same_place(old["location"].text(), body["location"].text())
+                same_location(old["location"].text(), body["location"].text())
                     || body["location"].is_null(),
                 "InvalidResourceLocation",
                 "The resource '{}' already exists in location {}.",
@@ -188,7 +189,7 @@ impl Cloud {
             *body.prop_mut("resourceGuid") =
                 known.unwrap_or_else(|| guid(self.next_serial()).into());
         }
-        identify_children(kind, &mut body);
+        set_child_ids(kind, &mut body);
         resources::admit(self, kind, old.as_ref(), &mut body)?;
         if kind != Kind::AvailabilitySet {
             *body.prop_mut("provisioningState") = "Updating".into();
@@ -196,7 +197,7 @@ impl Cloud {
         Ok(Change::Store(kind, body))
     }
 
-    /// Makes an admitted write visible. The resource is `Updating` or `Deleting` until it is settled.
+    /// Makes an admitted write visible. The resource is `Updating` or `Deleting` until [`Cloud::finish_write`].
     pub(crate) fn commit(&mut self, change: Change) {
         let (kind, body) = match change {
             Change::Delete(id) => return self.set_state(&id, "Deleting"),
@@ -204,33 +205,27 @@ impl Cloud {
         };
         let id = body["id"].text().to_owned();
         let old = self.entry(&id).cloned();
-        let entry = match &old {
-            Some(old) => Entry {
-                kind,
-                body,
-                revision: old.revision,
-                power: old.power,
-                addresses: old.addresses.clone(),
-            },
-            None => Entry {
-                kind,
-                body,
-                revision: 0,
-                power: Power::Running,
-                addresses: Vec::new(),
-            },
+        let entry = Entry {
+            kind,
+            body,
+            revision: old.as_ref().map_or(0, |old| old.revision),
+            power: old.as_ref().map_or(Power::Running, |old| old.power),
+            addresses: old
+                .as_ref()
+                .map(|old| old.addresses.clone())
+                .unwrap_or_default(),
         };
         let unchanged_model =
             kind == Kind::ScaleSet && old.as_ref().is_some_and(|old| same_model(old, &entry));
         self.store(entry);
         if !unchanged_model {
-            self.touch(&id);
+            self.renew_etag(&id);
         }
         resources::after_commit(self, kind, &id, old.as_ref().map(|old| &old.body));
     }
 
     /// Ends the operation on a resource, leaving it in `state`, or gone if it was being deleted.
-    pub(crate) fn settle(&mut self, id: &str, state: &str) {
+    pub(crate) fn finish_write(&mut self, id: &str, state: &str) {
         let id = owner_of(id);
         self.land(id);
         let Some(entry) = self.entry_mut(id) else {
@@ -244,7 +239,7 @@ impl Cloud {
             *entry.body.prop_mut("provisioningState") = state.into();
         }
         if kind != Kind::ScaleSet {
-            self.touch(id);
+            self.renew_etag(id);
         }
         if kind == Kind::PublicIp && state == "Succeeded" {
             resources::public_ip::allocate_address(self, id);
@@ -252,7 +247,7 @@ impl Cloud {
     }
 
     /// Refuses a reference to something that is absent or still changing.
-    pub(crate) fn check_ready(&self, target: &str, from: &str) -> Verdict {
+    pub(crate) fn check_ready(&self, target: &str, from: &str) -> ArmResult {
         let entry = self.entry(target).filter(|_| self.body(target).is_some());
         let state = entry
             .ok_or_else(|| Refusal::bad_reference(target, from))?
@@ -276,7 +271,7 @@ impl Cloud {
     }
 }
 
-fn same_place(one: &str, other: &str) -> bool {
+fn same_location(one: &str, other: &str) -> bool {
     key(&one.replace(' ', "")) == key(&other.replace(' ', ""))
 }
 
@@ -286,7 +281,8 @@ fn same_model(old: &Entry, new: &Entry) -> bool {
     before == new.body
 }
 
-/// Whether everything that the simulator writes into is an object.
+/// Whether each field that the simulator indexes into holds an object, or a list of objects. Any other body would make
+/// the simulator panic.
 fn is_well_formed(value: &Value) -> bool {
     const OBJECTS: [&str; 6] = [
         "properties",
@@ -315,7 +311,8 @@ fn is_well_formed(value: &Value) -> bool {
     }
 }
 
-fn identify_children(kind: Kind, body: &mut Value) {
+/// Gives each child its id and type, and drops the fields that replies derive.
+fn set_child_ids(kind: Kind, body: &mut Value) {
     let id = body["id"].text().to_owned();
     for list in kind.children() {
         body.fill(list, json!([]));

@@ -20,6 +20,10 @@ pub enum Kind {
 pub(crate) const NETWORK: &str = "Microsoft.Network";
 pub(crate) const COMPUTE: &str = "Microsoft.Compute";
 
+/// The API versions in the URLs that the simulator itself writes.
+pub(crate) const NETWORK_VERSION: &str = "2025-05-01";
+pub(crate) const COMPUTE_VERSION: &str = "2025-04-01";
+
 impl Kind {
     pub const ALL: [Kind; 12] = [
         Kind::LoadBalancer,
@@ -127,6 +131,11 @@ pub fn parent_of(id: &str) -> &str {
     id.rsplitn(3, '/').nth(2).unwrap_or_default()
 }
 
+/// The names in an id from the top-level resource on, such as a load balancer's and its pool's.
+pub(crate) fn names_in(id: &str) -> Vec<&str> {
+    id.split('/').skip(8).step_by(2).collect()
+}
+
 /// The first `count` segments of an id.
 fn head(id: &str, count: usize) -> &str {
     id.match_indices('/')
@@ -136,14 +145,8 @@ fn head(id: &str, count: usize) -> &str {
 
 /// The stored resource that `id` names or lies within.
 pub fn owner_of(id: &str) -> &str {
-    head(
-        id,
-        if Kind::of(id) == Some(Kind::Instance) {
-            10
-        } else {
-            8
-        },
-    )
+    let is_instance = Kind::of(id) == Some(Kind::Instance);
+    head(id, if is_instance { 10 } else { 8 })
 }
 
 /// `/subscriptions/{s}/resourceGroups/{g}`

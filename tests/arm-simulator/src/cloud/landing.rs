@@ -1,4 +1,5 @@
-//! Writes that ARM shows already, but that carry no traffic until their operations end.
+//! Writes that ARM shows already, but that carry no traffic until their operations end. A write has *landed* once
+//! traffic follows it.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -9,7 +10,7 @@ use super::{
 use crate::json::Json;
 
 impl Cloud {
-    /// Commits a write, but leaves the resource's earlier version in effect until it is settled.
+    /// Commits a write, but leaves the resource's earlier version in effect until its operation ends.
     pub(crate) fn commit_without_landing(&mut self, change: Change) {
         let (kind, id) = match &change {
             Change::Store(
@@ -29,7 +30,7 @@ impl Cloud {
         if self.nic_member_count(earlier.as_deref()) == members_before {
             self.unlanded.entry(id).or_insert(earlier);
         } else {
-            // NICs leave a removed pool at once, so the rest of that write must not come later.
+            // The write removed a pool, and its NICs have left at once. So the rest of the write takes effect now too.
             self.land(&id);
         }
     }
@@ -42,6 +43,7 @@ impl Cloud {
             .sum()
     }
 
+    /// Puts a resource's stored version in effect.
     pub(crate) fn land(&mut self, id: &str) {
         if !self.unlanded.is_empty() {
             self.unlanded.remove(&key(owner_of(id)));

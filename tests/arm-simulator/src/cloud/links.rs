@@ -41,7 +41,7 @@ impl Links {
         self.users(&model_key(pool))
     }
 
-    /// Returns the targets that gained or lost a user.
+    /// Swaps the links of one version of a resource for those of the next. Returns the targets whose users changed.
     pub fn replace(&mut self, old: Option<&Entry>, new: Option<&Entry>) -> Vec<String> {
         let (old, new) = (
             old.map(links_of).unwrap_or_default(),
@@ -87,7 +87,8 @@ pub(crate) fn dns_key(public_ip: &Value) -> Option<String> {
     ))
 }
 
-pub(crate) fn host_key(computer_name: &str) -> String {
+/// The key under which a machine is found by its computer name.
+pub(crate) fn computer_name_key(computer_name: &str) -> String {
     format!("host {computer_name}")
 }
 
@@ -156,6 +157,7 @@ pub(crate) fn vm_set_of(cloud: &super::Cloud, member: &str) -> Option<String> {
     }
 }
 
+/// Each thing that a resource uses, with the id of the part that uses it.
 fn links_of(entry: &Entry) -> BTreeSet<(String, String)> {
     let (body, id) = (&entry.body, entry.id());
     let mut links = BTreeSet::new();
@@ -168,7 +170,7 @@ fn links_of(entry: &Entry) -> BTreeSet<(String, String)> {
     link(
         body.prop("osProfile")["computerName"]
             .as_str()
-            .map(host_key)
+            .map(computer_name_key)
             .as_deref(),
         id,
     );

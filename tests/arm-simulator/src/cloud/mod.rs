@@ -25,7 +25,7 @@ use self::{
     links::Links,
 };
 use super::{Quirks, Site, fleet::Machines};
-use crate::json::Json;
+use crate::{json::Json, resources::admin_state::reset_admin_state};
 
 /// A machine's power state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -69,6 +69,7 @@ impl Entry {
     }
 }
 
+/// A GUID that depends on the number alone.
 pub(crate) fn guid(number: u64) -> String {
     format!(
         "{:08x}-0000-4000-8000-{number:012x}",
@@ -94,11 +95,13 @@ pub struct Cloud {
     /// Grows with every change to any resource.
     pub(crate) version: u64,
     pub(crate) links: Links,
+    /// The last number used for an etag or a GUID.
     serial: u64,
-    /// The next number in each address range and group of machines. Never reusing one shows what was replaced.
-    cursors: BTreeMap<String, u128>,
+    /// The next number in each address range and group of machines. Numbers are not reused, so a test can tell a
+    /// replaced resource from one that was kept.
+    counters: BTreeMap<String, u128>,
     /// How each group of machines was described, by name.
-    pub(crate) recipes: BTreeMap<String, Arc<Machines>>,
+    pub(crate) machine_groups: BTreeMap<String, Arc<Machines>>,
 }
 
 impl Cloud {
@@ -112,8 +115,8 @@ impl Cloud {
             version: 0,
             links: Links::default(),
             serial: 0,
-            cursors: BTreeMap::new(),
-            recipes: BTreeMap::new(),
+            counters: BTreeMap::new(),
+            machine_groups: BTreeMap::new(),
         }
     }
 
@@ -139,6 +142,12 @@ impl Cloud {
             "/subscriptions/{subscription}/resourceGroups/{group}/providers/{}/{path}",
             kind.provider()
         )
+    }
+
+    /// The full id for `load-balancer/pool`.
+    pub(crate) fn pool_id(&self, pool: &str) -> String {
+        let path = pool.replace('/', "/backendAddressPools/");
+        self.id(&format!("loadBalancers/{path}"))
     }
 
     /// Creates a resource group in the cluster's subscriptions.
@@ -209,7 +218,7 @@ impl Cloud {
     }
 
     /// Resources whose id starts with `prefix`, in the order of their ids, from just past `after`.
-    pub(crate) fn under<'a>(
+    pub(crate) fn with_prefix<'a>(
         &'a self,
         kind: Kind,
         prefix: &str,
@@ -267,13 +276,13 @@ impl Cloud {
 
     /// The number of the next machine in a group, from 0.
     pub(crate) fn next_number(&mut self, group: &str) -> usize {
-        let next = self.cursors.entry(key(group)).or_default();
+        let next = self.counters.entry(key(group)).or_default();
         *next += 1;
         *next as usize - 1
     }
 
     /// Gives a resource a new etag.
-    pub(crate) fn touch(&mut self, id: &str) {
+    pub(crate) fn renew_etag(&mut self, id: &str) {
         let serial = self.next_serial();
         if let Some(entry) = self.entry_mut(id) {
             entry.revision = if entry.kind.is_compute() {
@@ -295,31 +304,33 @@ impl Cloud {
         self.relink(old.as_deref(), Some(&entry));
     }
 
+    /// Removes a resource unchecked and brings the index up to date.
     pub(crate) fn discard(&mut self, id: &str) {
         let old = Kind::of(id).and_then(|kind| self.entries_mut(kind).remove(key(id).as_str()));
         self.land(id);
         self.relink(old.as_deref(), None);
     }
 
+    /// Brings the index up to date after a resource has changed, and changes what it has joined or left as Azure would.
     fn relink(&mut self, old: Option<&Entry>, new: Option<&Entry>) {
-        let holder = new.or(old).map(|entry| entry.kind);
+        let user_kind = new.or(old).map(|entry| entry.kind);
         for target in self.links.replace(old, new) {
             if let Some(new) = new.filter(|new| matches!(new.kind, Kind::Nic | Kind::Instance))
                 && Kind::of(&target) == Some(Kind::LoadBalancer)
             {
-                crate::resources::admin_state::reset_admin_state(self, &target, new.id());
+                reset_admin_state(self, &target, new.id());
             }
-            // What a resource shows of its users is part of it, so a change of user changes its etag.
-            let shows_users = match Kind::of(&target) {
+            // A public IP and a load balancer list their users, so a change of user changes their etag.
+            let lists_users = match Kind::of(&target) {
                 Some(Kind::PublicIp) => true,
                 Some(Kind::LoadBalancer) => {
                     self.quirks.membership_changes_load_balancer_etag
-                        && holder != Some(Kind::PrivateLinkService)
+                        && user_kind != Some(Kind::PrivateLinkService)
                 }
                 _ => false,
             };
-            if shows_users {
-                self.touch(&target);
+            if lists_users {
+                self.renew_etag(&target);
             }
         }
     }

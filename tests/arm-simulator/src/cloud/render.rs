@@ -6,12 +6,16 @@ use serde_json::{Value, json};
 
 use super::{
     Cloud, Entry, child_list,
-    id::{Kind, key, name_of, owner_of, parent_of, with_capital_group},
+    id::{Kind, key, name_of, names_in, owner_of, parent_of, with_capital_group},
     links::{POOLS, nic_configurations},
 };
 use crate::{
     json::{Json, references},
-    resources::{admin_state::NIC_ADMIN_STATES, security_group::default_rules},
+    resources::{
+        admin_state::NIC_ADMIN_STATES,
+        load_balancer::{RULE_LISTS, is_standard, targets_of},
+        security_group::default_rules,
+    },
 };
 
 impl Cloud {
@@ -59,18 +63,22 @@ impl Cloud {
         };
         match entry.kind {
             Kind::LoadBalancer => self.add_back_references(&mut body),
-            Kind::PublicIp => set_one(&mut body, "ipConfiguration", self.links.users(id).next()),
-            Kind::PublicIpPrefix => set_many(&mut body, "publicIPAddresses", self.links.users(id)),
+            Kind::PublicIp => {
+                set_reference(&mut body, "ipConfiguration", self.links.users(id).next())
+            }
+            Kind::PublicIpPrefix => {
+                set_references(&mut body, "publicIPAddresses", self.links.users(id))
+            }
             Kind::SecurityGroup => {
                 *body.prop_mut("defaultSecurityRules") = default_rules(id);
-                set_many(&mut body, "subnets", users(Kind::VirtualNetwork));
-                set_many(&mut body, "networkInterfaces", users(Kind::Nic));
+                set_references(&mut body, "subnets", users(Kind::VirtualNetwork));
+                set_references(&mut body, "networkInterfaces", users(Kind::Nic));
             }
-            Kind::RouteTable => set_many(&mut body, "subnets", self.links.users(id)),
-            Kind::Nic => set_one(&mut body, "virtualMachine", users(Kind::Vm).next()),
+            Kind::RouteTable => set_references(&mut body, "subnets", self.links.users(id)),
+            Kind::Nic => set_reference(&mut body, "virtualMachine", users(Kind::Vm).next()),
             Kind::AvailabilitySet => {
                 *body.prop_mut("virtualMachines") =
-                    references(users(Kind::Vm).map(|vm| self.as_compute_spells(vm)));
+                    references(users(Kind::Vm).map(|vm| self.compute_spelling(vm)));
             }
             Kind::Vm => {
                 if let Some(set) = entry
@@ -79,7 +87,7 @@ impl Cloud {
                     .filter(|_| self.quirks.capitals_in_compute_ids)
                 {
                     let (front, name) = set.split_at(set.len() - name_of(set).len());
-                    set_one(
+                    set_reference(
                         &mut body,
                         "availabilitySet",
                         Some(&format!("{front}{}", name.to_ascii_uppercase())),
@@ -94,12 +102,12 @@ impl Cloud {
             Kind::VirtualNetwork | Kind::PrivateLinkService | Kind::ScaleSet => {}
         }
         if entry.kind.is_compute() {
-            body["id"] = self.as_compute_spells(id).into();
+            body["id"] = self.compute_spelling(id).into();
         }
         body
     }
 
-    fn as_compute_spells(&self, id: &str) -> String {
+    fn compute_spelling(&self, id: &str) -> String {
         if self.quirks.capitals_in_compute_ids {
             with_capital_group(id)
         } else {
@@ -107,16 +115,12 @@ impl Cloud {
         }
     }
 
+    /// Makes each frontend, pool and probe list the rules that use it, and each pool its NIC members.
     fn add_back_references(&self, load_balancer: &mut Value) {
         let mut referrers: BTreeMap<String, Vec<(&str, String)>> = BTreeMap::new();
-        for list in [
-            "loadBalancingRules",
-            "outboundRules",
-            "inboundNatRules",
-            "inboundNatPools",
-        ] {
+        for list in RULE_LISTS {
             for rule in load_balancer.list(list) {
-                for target in crate::resources::load_balancer::targets_of(rule) {
+                for target in targets_of(rule) {
                     referrers
                         .entry(target)
                         .or_default()
@@ -134,19 +138,14 @@ impl Cloud {
                 }
             }
         }
-        let standard = load_balancer["sku"]["name"].is("Standard");
+        let standard = is_standard(load_balancer);
         for pool in load_balancer.list_mut("backendAddressPools") {
             let id = pool["id"].text().to_owned();
             let states = pool.prop(NIC_ADMIN_STATES).clone();
             pool.unset(NIC_ADMIN_STATES);
-            set_many(pool, "backendIPConfigurations", self.links.users(&id));
+            set_references(pool, "backendIPConfigurations", self.links.users(&id));
             for member in self.links.users(&id).filter(|_| standard) {
-                let name = member
-                    .split('/')
-                    .skip(8)
-                    .step_by(2)
-                    .collect::<Vec<_>>()
-                    .join("_");
+                let name = names_in(member).join("_");
                 let mut address = json!({"name": name, "properties": {"networkInterfaceIPConfiguration": {"id": member}}});
                 if let Some(state) = states.get(key(member)) {
                     *address.prop_mut("adminState") = state.clone();
@@ -189,7 +188,7 @@ impl Cloud {
             }
             nic["id"] = id.into();
             nic.fill("provisioningState", "Succeeded");
-            set_one(&mut nic, "virtualMachine", Some(instance.id()));
+            set_reference(&mut nic, "virtualMachine", Some(instance.id()));
             nic
         };
         nic_configurations(Kind::Instance, &instance.body)
@@ -202,7 +201,13 @@ impl Cloud {
         &'a self,
         scale_set: &str,
     ) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        self.under(Kind::Instance, &format!("{scale_set}/"), None)
+        self.with_prefix(Kind::Instance, &format!("{scale_set}/"), None)
+    }
+
+    pub(crate) fn instance_ids(&self, scale_set: &str) -> Vec<String> {
+        self.instances(scale_set)
+            .map(|instance| instance.id().to_owned())
+            .collect()
     }
 
     pub(crate) fn scale_set_of(&self, instance: &str) -> Option<&Entry> {
@@ -210,13 +215,13 @@ impl Cloud {
     }
 }
 
-fn set_one(body: &mut Value, name: &str, id: Option<&str>) {
+fn set_reference(body: &mut Value, name: &str, id: Option<&str>) {
     if let Some(id) = id {
         *body.prop_mut(name) = json!({"id": id});
     }
 }
 
-fn set_many<'a>(body: &mut Value, name: &str, ids: impl Iterator<Item = &'a str>) {
+fn set_references<'a>(body: &mut Value, name: &str, ids: impl Iterator<Item = &'a str>) {
     let ids = references(ids);
     if !ids.items().is_empty() {
         *body.prop_mut(name) = ids;

@@ -1,4 +1,4 @@
-//! Where traffic would go: views for assertions.
+//! Views for assertions: where traffic would go, given the stored resources.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Cloud, Entry, Power,
     firewall::PROBE_SOURCE,
-    id::{Kind, key, name_of, owner_of},
+    id::{Kind, key, name_of, names_in, owner_of},
     links::{address_key, ip_configurations, pools_of},
 };
 use crate::{
@@ -27,12 +27,13 @@ pub struct Backend {
     pub address: String,
     /// It has a machine that runs.
     pub is_running: bool,
-    /// By its admin state.
+    /// Its admin state is `Down`.
     pub is_down: bool,
 }
 
 impl Backend {
-    /// Whether the rule may send it a new connection. Admin state overrides a probe, so it needs one.
+    /// Whether the rule may send this member a new connection. Azure applies an admin state by overriding the health
+    /// probe, so a rule without a probe ignores it.
     pub fn is_chosen_by(&self, rule: &Value) -> bool {
         !self.is_down || rule.link("probe").is_none()
     }
@@ -65,11 +66,11 @@ impl Cloud {
 
     /// The id of the frontend that answers at a public or private address.
     pub fn frontend_at(&self, address: &str) -> Option<String> {
-        let mut holder = self.links.users(&address_key(address)).next()?;
-        if Kind::of(holder) == Some(Kind::PublicIp) {
-            holder = self.links.users(holder).next()?;
+        let mut user = self.links.users(&address_key(address)).next()?;
+        if Kind::of(user) == Some(Kind::PublicIp) {
+            user = self.links.users(user).next()?;
         }
-        (Kind::of(holder) == Some(Kind::LoadBalancer)).then(|| holder.to_owned())
+        (Kind::of(user) == Some(Kind::LoadBalancer)).then(|| user.to_owned())
     }
 
     /// The public or private address of a frontend.
@@ -133,7 +134,7 @@ impl Cloud {
         sorted(
             self.links
                 .users(&self.id(pool_path))
-                .map(|member| self.host_of(member)),
+                .map(|member| self.computer_name_of(member)),
         )
     }
 
@@ -147,12 +148,12 @@ impl Cloud {
                     self.links
                         .users(&address_key(address))
                         .next()
-                        .map_or_else(|| address.to_owned(), |user| self.host_of(user))
+                        .map_or_else(|| address.to_owned(), |user| self.computer_name_of(user))
                 }),
         )
     }
 
-    /// The size of a pool, at no cost in its size.
+    /// The size of a pool, without walking its members.
     pub fn member_count(&self, pool_path: &str) -> usize {
         let id = self.id(pool_path);
         self.links.count(&id)
@@ -170,14 +171,7 @@ impl Cloud {
         let pools = configurations
             .iter()
             .flat_map(|(_, configuration)| pools_of(configuration));
-        sorted(pools.map(|pool| {
-            key(&pool
-                .split('/')
-                .skip(8)
-                .step_by(2)
-                .collect::<Vec<_>>()
-                .join("/"))
-        }))
+        sorted(pools.map(|pool| key(&names_in(pool).join("/"))))
     }
 
     /// The VM or instance behind an IP configuration.
@@ -196,7 +190,7 @@ impl Cloud {
     }
 
     /// The computer name behind an IP configuration.
-    pub(crate) fn host_of(&self, member: &str) -> String {
+    pub(crate) fn computer_name_of(&self, member: &str) -> String {
         let name = self
             .machine_of(member)
             .and_then(|machine| machine.body.prop("osProfile")["computerName"].as_str());
@@ -228,7 +222,7 @@ impl Cloud {
             .map_or(&Value::Null, |pool| pool.prop(NIC_ADMIN_STATES));
         let by_nic = self.links.users(&id).filter_map(|member| {
             Some(Backend {
-                host: self.host_of(member),
+                host: self.computer_name_of(member),
                 address: self.address_of(member)?,
                 is_running: self.is_running(member),
                 is_down: !states.is_null() && states[key(member)].is("Down"),
@@ -239,11 +233,11 @@ impl Cloud {
             .map_or(&[][..], |pool| pool.list("loadBalancerBackendAddresses"));
         let by_address = listed.iter().filter_map(|member| {
             let address = member.prop("ipAddress").as_str()?;
-            let holder = self.links.users(&address_key(address)).next();
+            let user = self.links.users(&address_key(address)).next();
             Some(Backend {
-                host: holder.map_or_else(|| address.to_owned(), |holder| self.host_of(holder)),
+                host: user.map_or_else(|| address.to_owned(), |user| self.computer_name_of(user)),
                 address: address.to_owned(),
-                is_running: holder.is_some_and(|holder| self.is_running(holder)),
+                is_running: user.is_some_and(|user| self.is_running(user)),
                 is_down: member.prop("adminState").is("Down"),
             })
         });
@@ -271,7 +265,7 @@ impl Cloud {
             let address = address_key(member.prop("ipAddress").text());
             let nic = member.link("networkInterfaceIPConfiguration");
             let configuration = nic.or_else(|| self.links.users(&address).next());
-            if configuration.is_some_and(|id| self.host_of(id) == host) {
+            if configuration.is_some_and(|id| self.computer_name_of(id) == host) {
                 *member.prop_mut("adminState") = state.into();
             }
         }

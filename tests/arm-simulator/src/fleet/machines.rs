@@ -8,10 +8,15 @@ use serde_json::{Value, json};
 use super::{Host, Part};
 use crate::{
     Cloud, Kind, Refusal,
-    cloud::{guid, links::nic_configurations},
+    cloud::{
+        guid,
+        links::{POOLS, nic_configurations},
+    },
     json::{Json, merge, references},
     resources::compute,
 };
+
+const SIZE: &str = "Standard_D2s_v3";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -175,12 +180,7 @@ impl Machines {
 
     fn nic(&self, cloud: &Cloud) -> Value {
         let subnet = json!({"id": cloud.id(&cloud.site.subnet_path())});
-        let pools = self.pools.iter().map(|pool| {
-            cloud.id(&format!(
-                "loadBalancers/{}",
-                pool.replace('/', "/backendAddressPools/")
-            ))
-        });
+        let pools = self.pools.iter().map(|pool| cloud.pool_id(pool));
         let mut configurations = vec![json!({"name": "ipconfig1", "properties": {
             "primary": true, "subnet": subnet, "loadBalancerBackendAddressPools": references(pools),
         }})];
@@ -273,11 +273,9 @@ impl Machines {
     }
 }
 
-const SIZE: &str = "Standard_D2s_v3";
-
 impl Part for Machines {
     fn build(&self, cloud: &mut Cloud) -> Result<Vec<Host>, Refusal> {
-        if self.name.is_empty() || cloud.recipes.contains_key(&self.name) {
+        if self.name.is_empty() || cloud.machine_groups.contains_key(&self.name) {
             let message = format!(
                 "Each group of machines needs a name of its own; '{}' is not one.",
                 self.name
@@ -295,7 +293,7 @@ impl Part for Machines {
             MachineKind::Standalone => {}
         }
         cloud
-            .recipes
+            .machine_groups
             .insert(self.name.clone(), Arc::new(self.clone()));
         cloud.scale_out(&self.name, self.count)
     }
@@ -304,21 +302,22 @@ impl Part for Machines {
 impl Cloud {
     /// Adds machines to a group. Those of a scale set are made from its model as it is now.
     pub fn scale_out(&mut self, group: &str, count: usize) -> Result<Vec<Host>, Refusal> {
-        let recipe = self
-            .recipes
+        let machines = self
+            .machine_groups
             .get(group)
             .cloned()
             .ok_or_else(|| Refusal::missing_child(group))?;
-        let set = recipe.scale_set_id(self);
-        let add = |_| {
-            let id = match recipe.kind {
+        let set = machines.scale_set_id(self);
+        let mut hosts = Vec::new();
+        for _ in 0..count {
+            let id = match machines.kind {
                 MachineKind::ScaleSet => compute::add_instance(self, &set)?,
-                _ => recipe.add_vm(self)?,
+                _ => machines.add_vm(self)?,
             };
             compute::add_capacity(self, &set, 1);
-            Ok(Host::describe(self, &recipe, &id))
-        };
-        (0..count).map(add).collect()
+            hosts.push(Host::describe(self, &machines, &id));
+        }
+        Ok(hosts)
     }
 
     /// Deletes a machine and its NICs, as scaling in does. Its Node is not touched.
@@ -334,19 +333,23 @@ impl Cloud {
         }
     }
 
+    /// Takes an instance's first IP configuration out of all its pools, as another writer might.
+    pub fn clear_instance_pools(&mut self, host: &str) {
+        self.edit(&self.machine_id(host), |instance| {
+            let nics = &mut instance.prop_mut("networkProfileConfiguration")["networkInterfaceConfigurations"];
+            *nics[0].prop_mut("ipConfigurations")[0].prop_mut(POOLS) = json!([]);
+        });
+    }
+
     /// Brings every instance of a scale set to its latest model, which resets their pools to the model's.
     pub fn upgrade_instances(&mut self, scale_set: &str) {
         let set = self
-            .recipes
+            .machine_groups
             .get(scale_set)
             .unwrap_or_else(|| panic!("no set is named {scale_set}"))
             .scale_set_id(self);
-        let instances: Vec<String> = self
-            .instances(&set)
-            .map(|instance| instance.id().to_owned())
-            .collect();
-        instances
-            .iter()
-            .for_each(|instance| compute::upgrade(self, instance));
+        for instance in self.instance_ids(&set) {
+            compute::upgrade(self, &instance);
+        }
     }
 }

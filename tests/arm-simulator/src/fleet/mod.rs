@@ -16,7 +16,7 @@ use super::{Cloud, Refusal};
 
 /// Something to create in Azure, as the cluster's provisioner would.
 pub trait Part {
-    /// Returns the machines that it brings.
+    /// Creates it, and returns the machines that this made.
     fn build(&self, cloud: &mut Cloud) -> Result<Vec<Host>, Refusal>;
 }
 
@@ -62,14 +62,16 @@ impl Fleet {
 
     pub fn build(&self) -> Result<(Cloud, Vec<Host>), Refusal> {
         let mut cloud = Cloud::empty(self.site.clone());
-        let mut hosts = self.site.build(&mut cloud)?;
-        let addresses = self.public_ips.iter().map(|part| part as &dyn Part);
-        let load_balancers = self.load_balancers.iter().map(|part| part as &dyn Part);
-        for part in addresses
-            .chain(load_balancers)
-            .chain(self.machines.iter().map(|part| part as &dyn Part))
-        {
-            hosts.extend(part.build(&mut cloud)?);
+        self.site.build(&mut cloud)?;
+        let mut hosts = Vec::new();
+        for address in &self.public_ips {
+            address.build(&mut cloud)?;
+        }
+        for load_balancer in &self.load_balancers {
+            load_balancer.build(&mut cloud)?;
+        }
+        for machines in &self.machines {
+            hosts.extend(machines.build(&mut cloud)?);
         }
         Ok((cloud, hosts))
     }

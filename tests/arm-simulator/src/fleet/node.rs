@@ -9,7 +9,7 @@ use crate::{
     json::{Json, merge},
 };
 
-/// A machine, and the Node that its kubelet would register.
+/// One VM or scale-set instance, and the Node that its kubelet would register.
 #[derive(Clone, Debug)]
 pub struct Host {
     /// The computer name in lower case, which is also the Node's name.
@@ -23,21 +23,20 @@ pub struct Host {
 }
 
 impl Host {
-    pub(super) fn describe(cloud: &Cloud, recipe: &Machines, id: &str) -> Self {
+    pub(super) fn describe(cloud: &Cloud, machines: &Machines, id: &str) -> Self {
         let machine = cloud.body(id).unwrap_or(&Value::Null);
         let name = key(machine.prop("osProfile")["computerName"].text());
-        let holder = machine.prop("networkProfile")["networkInterfaces"][0]["id"]
-            .as_str()
-            .and_then(|nic| cloud.body(nic));
-        let configurations = holder.map_or_else(
-            || ip_configurations(Kind::Instance, machine),
-            |nic| ip_configurations(Kind::Nic, nic),
-        );
+        // A VM names its NIC, and an instance holds its own configurations.
+        let nic_id = machine.prop("networkProfile")["networkInterfaces"][0]["id"].as_str();
+        let configurations = match nic_id.and_then(|id| cloud.body(id)) {
+            Some(nic) => ip_configurations(Kind::Nic, nic),
+            None => ip_configurations(Kind::Instance, machine),
+        };
         let addresses: Vec<String> = configurations
             .iter()
             .filter_map(|(member, _)| cloud.address_of(member))
             .collect();
-        let os = if recipe.windows { "windows" } else { "linux" };
+        let os = if machines.windows { "windows" } else { "linux" };
         let mut node = json!({
             "apiVersion": "v1",
             "kind": "Node",
@@ -46,11 +45,11 @@ impl Host {
             "status": {"conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}]},
         });
         let labels = &mut node["metadata"]["labels"];
-        merge(labels, &json!(recipe.labels));
-        if recipe.control_plane {
+        merge(labels, &json!(machines.labels));
+        if machines.control_plane {
             labels["node-role.kubernetes.io/control-plane"] = "".into();
         }
-        if recipe.uninitialised {
+        if machines.uninitialised {
             let taint = "node.cloudprovider.kubernetes.io/uninitialized";
             node["spec"]["taints"] =
                 json!([{"key": taint, "value": "true", "effect": "NoSchedule"}]);
@@ -69,18 +68,18 @@ impl Host {
             node["status"]["addresses"] = internal
                 .chain([json!({"type": "Hostname", "address": name})])
                 .collect();
-            if !recipe.without_provider_id {
+            if !machines.without_provider_id {
                 node["spec"]["providerID"] = format!("azure://{id}").into();
             }
         }
-        if let Some(patch) = &recipe.node {
+        if let Some(patch) = &machines.node {
             merge(&mut node, patch);
         }
         Self {
             name,
             id: id.into(),
             addresses,
-            registered: !recipe.unregistered,
+            registered: !machines.unregistered,
             node,
         }
     }

@@ -7,12 +7,12 @@ use tokio::time::Instant;
 use crate::{Cloud, Simulator};
 
 #[derive(Default)]
-pub(crate) struct Past {
+pub(crate) struct PastStates {
     /// Each state and when it began, oldest first.
     states: VecDeque<(Instant, Cloud)>,
 }
 
-impl Past {
+impl PastStates {
     /// The state of `lag` ago, or else the oldest that is known.
     pub(super) fn state(&self, lag: Duration) -> Option<&Cloud> {
         let mut newest_first = self.states.iter().rev();
@@ -24,7 +24,7 @@ impl Past {
 impl Simulator {
     /// Records the cloud as it has been since `began`, if it has changed and any read lags.
     pub(super) fn record_state(&mut self, began: Instant) {
-        let (states, lag) = (&mut self.past.states, self.settings.longest_lag());
+        let (states, lag) = (&mut self.past_states.states, self.settings.longest_lag());
         if lag.is_zero() {
             return states.clear();
         }
@@ -44,7 +44,7 @@ impl Simulator {
 
     /// Makes all that has happened so far visible to reads, however much they lag.
     pub fn catch_up(&mut self) {
-        self.past.states.clear();
+        self.past_states.states.clear();
         self.record_state(Instant::now());
     }
 }

@@ -1,4 +1,6 @@
 //! ARM over HTTP: from a request to its reply.
+//!
+//! A call is checked in this order: token, path, quota, rights, scope. Each is logged, even if it is refused.
 
 pub(super) mod lag;
 pub(super) mod operations;
@@ -17,7 +19,7 @@ use serde_json::{Value, json};
 use self::route::{Route, Target};
 use super::{
     Call, Effect, NoReply, Refusal, Role, Simulator,
-    refusal::{Verdict, require},
+    refusal::{ArmResult, require},
 };
 
 /// A reply before it becomes HTTP.
@@ -52,7 +54,8 @@ impl Answer {
         }
     }
 
-    fn with(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
+    /// Adds a header, unless the value is `None`.
+    fn with_header(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
         self.headers
             .extend(value.map(|value| (name, value.to_string())));
         self
@@ -79,7 +82,7 @@ impl Answer {
 impl From<Refusal> for Answer {
     fn from(refusal: Refusal) -> Self {
         Answer::new(refusal.status, json!({"error": refusal.to_json()}))
-            .with("retry-after", refusal.retry_after)
+            .with_header("retry-after", refusal.retry_after)
     }
 }
 
@@ -100,42 +103,42 @@ impl Simulator {
         }
         let route = Route::parse(request.uri());
         let mut call = self.describe(request, route.as_ref().ok());
-        let mut quota = Vec::new();
-        let admitted = self
-            .entra
-            .check(call.token.as_deref())
-            .and(route)
-            .and_then(|route| {
-                self.buckets.spend(
-                    self.settings.throttling,
-                    &call,
-                    &route,
-                    &self.operations,
-                    &mut quota,
-                )?;
-                rbac::authorise(self.settings.allowed_actions.as_deref(), &call)?;
-                Ok(route)
-            });
-        let outcome = match admitted {
+        let mut quota_headers = Vec::new();
+        let outcome = match self.admit_call(route, &call, &mut quota_headers) {
             Ok(route) => self.serve(request, &route, &call),
             Err(refusal) => Ok(Err(refusal)),
         };
-        call.code = outcome
-            .as_ref()
-            .ok()
-            .and_then(|verdict| Some(verdict.as_ref().err()?.code.clone()));
-        let outcome = outcome.map(|verdict| verdict.unwrap_or_else(Answer::from));
+        if let Ok(Err(refusal)) = &outcome {
+            call.code = Some(refusal.code.clone());
+        }
+        let outcome = outcome.map(|result| result.unwrap_or_else(Answer::from));
         call.status = outcome.as_ref().map_or(0, |answer| answer.status);
         if !self.settings.log_bodies {
             (call.body, call.linked_actions) = (None, Vec::new());
         }
         self.calls.push(call);
-        outcome.map(|mut answer| {
-            answer.headers.extend(quota);
-            answer.into_response()
-        })
+        let mut answer = outcome?;
+        answer.headers.extend(quota_headers);
+        Ok(answer.into_response())
     }
 
+    /// Checks a call's token and path, charges it to the quota, and checks its rights.
+    fn admit_call(
+        &mut self,
+        route: ArmResult<Route>,
+        call: &Call,
+        quota_headers: &mut Vec<(&'static str, String)>,
+    ) -> ArmResult<Route> {
+        self.entra.check(call.token.as_deref())?;
+        let route = route?;
+        let throttling = self.settings.throttling;
+        self.buckets
+            .spend(throttling, call, &route, &self.operations, quota_headers)?;
+        rbac::authorise(self.settings.allowed_actions.as_deref(), call)?;
+        Ok(route)
+    }
+
+    /// The log's entry for a request, as yet without its status.
     fn describe(&self, request: &Request<Bytes>, route: Option<&Route>) -> Call {
         let text = |name| header(request, name).map(str::to_owned);
         let body = serde_json::from_slice::<Value>(request.body()).ok();
@@ -150,8 +153,8 @@ impl Simulator {
             path: request.uri().path().to_owned(),
             query: request.uri().query().unwrap_or_default().to_owned(),
             api_version: route
-                .map(|route| route.parameter("api-version").unwrap_or_default())
-                .unwrap_or("")
+                .and_then(|route| route.parameter("api-version"))
+                .unwrap_or_default()
                 .into(),
             role,
             if_match: text("if-match"),
@@ -170,14 +173,17 @@ impl Simulator {
         }
     }
 
-    /// Serves a call that is signed in, within quota and allowed, unless a fault strikes it.
+    /// Serves a call that is signed in, within quota and allowed, unless it meets a fault.
     fn serve(
         &mut self,
         request: &Request<Bytes>,
         route: &Route,
         call: &Call,
-    ) -> Result<Verdict<Answer>, NoReply> {
-        let effect = self.faults.iter_mut().find_map(|fault| fault.strike(call));
+    ) -> Result<ArmResult<Answer>, NoReply> {
+        let effect = self
+            .faults
+            .iter_mut()
+            .find_map(|fault| fault.take_effect(call));
         match &effect {
             Some(Effect::Refuse(refusal)) => return Ok(Err(refusal.clone())),
             Some(Effect::Garbage) => return Ok(Ok(Answer::garbage())),
@@ -185,18 +191,18 @@ impl Simulator {
             Some(Effect::ResetBeforeApplying) => return Err(NoReply::Reset),
             _ => {}
         }
-        let verdict = self.check_scope(route).and_then(|()| match call.role {
+        let result = self.check_scope(route).and_then(|()| match call.role {
             Role::Write => self.write(request, route, call, effect.as_ref()),
             Role::Read | Role::Poll => self.read(route),
         });
         match effect {
             Some(Effect::ResetAfterApplying) => Err(NoReply::Reset),
             Some(Effect::RefuseAfterApplying(refusal)) => Ok(Err(refusal)),
-            _ => Ok(verdict),
+            _ => Ok(result),
         }
     }
 
-    fn check_scope(&self, route: &Route) -> Verdict {
+    fn check_scope(&self, route: &Route) -> ArmResult {
         let subscription = &route.subscription;
         if !self.cloud.has_subscription(subscription) {
             let message = format!("The subscription '{subscription}' could not be found.");

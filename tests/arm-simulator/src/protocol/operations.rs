@@ -13,27 +13,35 @@ use crate::{
     Call, Kind, Refusal, Simulator,
     cloud::{
         Change,
-        id::{key, owner_of, subscription_of},
+        id::{COMPUTE_VERSION, NETWORK_VERSION, key, owner_of, subscription_of},
     },
-    refusal::Verdict,
+    refusal::ArmResult,
 };
 
+/// The two URLs at which an operation can be polled, each named after the header that gives it.
+#[derive(Clone, Copy)]
+pub(crate) enum PollUrl {
+    AsyncOperation,
+    Location,
+}
+
 /// How an operation will end.
-pub(super) struct Ending {
+pub(super) struct PlannedEnd {
     /// `None` for never.
     pub after: Option<Duration>,
+    /// Whether the write changes the resource.
     pub applies: bool,
     pub error: Option<Refusal>,
 }
 
 struct Operation {
-    id: String,
-    /// Dropped when the operation ends.
+    resource: String,
+    /// `None` once the operation has ended.
     call: Option<Call>,
     due: Option<Instant>,
     error: Option<Refusal>,
-    /// The state in which the resource is left, unless the write never touched it.
-    leaves: Option<&'static str>,
+    /// The resource's `provisioningState` afterwards. `None` if the write was not applied, or a later one replaced it.
+    final_state: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -57,7 +65,9 @@ impl Operations {
     }
 
     pub(super) fn resource_of(&self, number: usize) -> Option<&str> {
-        self.all.get(number).map(|operation| operation.id.as_str())
+        self.all
+            .get(number)
+            .map(|operation| operation.resource.as_str())
     }
 }
 
@@ -78,9 +88,9 @@ impl Simulator {
     /// Ends the operations that are due. [`Simulator::handle`] does so itself; call this before looking at the cloud.
     pub fn advance(&mut self) {
         let now = Instant::now();
-        // Callers advance before they change the cloud, so what is new dates from the last time.
-        let advanced = std::mem::replace(&mut self.advanced, now);
-        self.record_state(advanced);
+        // Callers advance before they change the cloud, so any change since the last advance was made at that time.
+        let last_advance = std::mem::replace(&mut self.last_advance, now);
+        self.record_state(last_advance);
         while let Some(&(due, number)) = self
             .operations
             .by_due_time
@@ -98,7 +108,9 @@ impl Simulator {
         let numbers: BTreeSet<usize> = running
             .chain(self.operations.by_due_time.iter().map(|due| due.1))
             .collect();
-        numbers.into_iter().for_each(|number| self.end(number));
+        for number in numbers {
+            self.end(number);
+        }
     }
 
     /// When the last running operation that will end does so.
@@ -106,16 +118,23 @@ impl Simulator {
         self.operations.by_due_time.last().map(|(due, _)| *due)
     }
 
-    pub(super) fn begin(&mut self, id: &str, call: &Call, change: Change, ending: Ending) -> usize {
+    /// Starts the operation of an accepted write, cancelling one that still runs on the resource. Returns its number.
+    pub(super) fn begin(
+        &mut self,
+        id: &str,
+        call: &Call,
+        change: Change,
+        end: PlannedEnd,
+    ) -> usize {
         let number = self.operations.all.len();
-        if ending.applies {
+        if end.applies {
             if let Some(earlier) = self
                 .operations
                 .running_by_resource
                 .insert(key(owner_of(id)), number)
             {
                 let operation = &mut self.operations.all[earlier];
-                (operation.error, operation.leaves) = (Kind::of(id).map(cancellation), None);
+                (operation.error, operation.final_state) = (Kind::of(id).map(cancellation), None);
                 self.end(earlier);
             }
             if self.settings.land_at_end {
@@ -124,18 +143,18 @@ impl Simulator {
                 self.cloud.commit(change);
             }
         }
-        let due = ending.after.map(|after| Instant::now() + after);
-        let leaves = ending.applies.then_some(if ending.error.is_some() {
+        let due = end.after.map(|after| Instant::now() + after);
+        let final_state = end.applies.then_some(if end.error.is_some() {
             "Failed"
         } else {
             "Succeeded"
         });
         self.operations.all.push(Operation {
-            id: id.into(),
+            resource: id.into(),
             call: Some(call.clone()),
             due,
-            error: ending.error,
-            leaves,
+            error: end.error,
+            final_state,
         });
         self.operations
             .by_due_time
@@ -149,21 +168,25 @@ impl Simulator {
         if let Some(due) = operation.due {
             self.operations.by_due_time.remove(&(due, number));
         }
-        let (Some(call), Some(state)) = (operation.call.take(), operation.leaves) else {
+        let (Some(call), Some(state)) = (operation.call.take(), operation.final_state) else {
             return;
         };
         self.operations
             .running_by_resource
-            .remove(&key(owner_of(&operation.id)));
-        self.cloud.settle(&operation.id, state);
+            .remove(&key(owner_of(&operation.resource)));
+        self.cloud.finish_write(&operation.resource, state);
         if let Some(hook) = &mut self.after_write {
             hook(&mut self.cloud, &call);
         }
     }
 
-    pub(super) fn operation_url(&self, number: usize, list: &str) -> String {
-        let id = &self.operations.all[number].id;
+    pub(super) fn operation_url(&self, number: usize, url: PollUrl) -> String {
+        let id = &self.operations.all[number].resource;
         let kind = Kind::of(id).unwrap_or(Kind::LoadBalancer);
+        let list = match url {
+            PollUrl::AsyncOperation => "operations",
+            PollUrl::Location => "operationResults",
+        };
         format!(
             "{}/subscriptions/{}/providers/{}/locations/{}/{list}/00000000-0000-4000-8000-{number:012x}\
              ?api-version={}&t=1&c=signed&s=signed&h=signed",
@@ -172,38 +195,35 @@ impl Simulator {
             kind.provider(),
             self.cloud.site.location.replace(' ', ""),
             if kind.is_compute() {
-                "2025-04-01"
+                COMPUTE_VERSION
             } else {
-                "2025-05-01"
+                NETWORK_VERSION
             },
         )
     }
 
-    /// The reply at an `Azure-AsyncOperation` URL, or with `result` at a `Location`.
-    pub(super) fn poll(&self, number: usize, result: bool) -> Verdict<Answer> {
+    pub(super) fn poll(&self, number: usize, url: PollUrl) -> ArmResult<Answer> {
         let operation = self
             .operations
             .all
             .get(number)
             .ok_or_else(|| Refusal::missing_child("operation"))?;
         if operation.call.is_some() {
-            let answer = match result {
-                true => Answer::new(202, Value::Null).with(
-                    "location",
-                    Some(self.operation_url(number, "operationResults")),
-                ),
-                false => Answer::ok(json!({"status": "InProgress"})),
+            let answer = match url {
+                PollUrl::Location => Answer::new(202, Value::Null)
+                    .with_header("location", Some(self.operation_url(number, url))),
+                PollUrl::AsyncOperation => Answer::ok(json!({"status": "InProgress"})),
             };
-            return Ok(answer.with("retry-after", self.settings.poll_hint));
+            return Ok(answer.with_header("retry-after", self.settings.poll_hint));
         }
-        Ok(match (&operation.error, result) {
-            (None, false) => Answer::ok(json!({"status": "Succeeded"})),
-            (None, true) => self
+        Ok(match (&operation.error, url) {
+            (None, PollUrl::AsyncOperation) => Answer::ok(json!({"status": "Succeeded"})),
+            (None, PollUrl::Location) => self
                 .cloud
-                .find(&operation.id)
+                .find(&operation.resource)
                 .map_or(Answer::new(204, Value::Null), Answer::ok),
-            (Some(error), true) => return Err(error.clone()),
-            (Some(error), false) => {
+            (Some(error), PollUrl::Location) => return Err(error.clone()),
+            (Some(error), PollUrl::AsyncOperation) => {
                 let cancelled = matches!(error.code.as_str(), "Canceled" | "OperationPreempted");
                 Answer::ok(
                     json!({"status": if cancelled { "Canceled" } else { "Failed" }, "error": error.to_json()}),

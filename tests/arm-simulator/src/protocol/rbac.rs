@@ -10,7 +10,7 @@ use crate::{
     CLIENT_ID, Call, Refusal,
     cloud::id::{key, owner_of},
     json::Json,
-    refusal::Verdict,
+    refusal::ArmResult,
 };
 
 pub(super) fn action(method: &Method, route: &Route) -> Option<String> {
@@ -90,7 +90,7 @@ fn grants(pattern: &str, action: &str) -> bool {
         })
 }
 
-pub(super) fn authorise(allowed: Option<&[String]>, call: &Call) -> Verdict {
+pub(super) fn authorise(allowed: Option<&[String]>, call: &Call) -> ArmResult {
     let (Some(allowed), Some(action)) = (allowed, &call.action) else {
         return Ok(());
     };

@@ -13,7 +13,7 @@ use crate::{
         id::{key, name_of, owner_of, parent_of},
     },
     json::Json,
-    refusal::{Verdict, require},
+    refusal::{ArmResult, require},
     resources::compute::is_flexible,
 };
 
@@ -22,16 +22,16 @@ const SKIP_TOKEN: &str = "$skiptoken";
 const AFTER_EMPTY_PAGE: char = '!';
 
 impl Simulator {
-    pub(super) fn read(&self, route: &Route) -> Verdict<Answer> {
+    pub(super) fn read(&self, route: &Route) -> ArmResult<Answer> {
         let lag = match route.target {
-            Target::Operation { number, result } => return self.poll(number, result),
+            Target::Operation { number, url } => return self.poll(number, url),
             Target::List { .. }
             | Target::Children { .. }
             | Target::ScaleSetNics { name: None, .. } => self.settings.list_lag,
             _ => self.settings.get_lag,
         };
         let reader = Reader {
-            cloud: self.past.state(lag).unwrap_or(&self.cloud),
+            cloud: self.past_states.state(lag).unwrap_or(&self.cloud),
             settings: &self.settings,
             origin: &self.origin,
         };
@@ -47,7 +47,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn read(&self, route: &Route) -> Verdict<Answer> {
+    fn read(&self, route: &Route) -> ArmResult<Answer> {
         match &route.target {
             Target::Provider => Ok(Answer::ok(self.provider(route))),
             Target::List { kind, prefix } => self.list(route, *kind, prefix),
@@ -60,7 +60,7 @@ impl Reader<'_> {
                 if wants_instance_view(route) {
                     *body.prop_mut("instanceView") = self.cloud.instance_view(entry);
                 }
-                Ok(Answer::ok(body).with("etag", entry.etag()))
+                Ok(Answer::ok(body).with_header("etag", entry.etag()))
             }
             Target::Children { parent, list } => Ok(Answer::ok(
                 json!({"value": self.cloud.render(self.cloud.existing(parent)?).prop(list)}),
@@ -94,7 +94,7 @@ impl Reader<'_> {
         ]})
     }
 
-    fn list(&self, route: &Route, kind: Kind, prefix: &str) -> Verdict<Answer> {
+    fn list(&self, route: &Route, kind: Kind, prefix: &str) -> ArmResult<Answer> {
         if kind == Kind::Instance {
             let id = prefix.rsplitn(3, '/').last().unwrap_or_default();
             if is_flexible(&self.cloud.entry(id).ok_or_else(|| missing_parent(id))?.body) {
@@ -118,7 +118,7 @@ impl Reader<'_> {
         };
         let entries = self
             .cloud
-            .under(kind, prefix, position(route))
+            .with_prefix(kind, prefix, last_of_previous_page(route))
             .filter(wanted);
         Ok(self.page(route, entries, |entry| {
             let mut body = self.cloud.render(entry);
@@ -138,7 +138,7 @@ impl Reader<'_> {
             .cloud
             .links
             .users(set)
-            .filter(|vm| position(route).is_none_or(|after| *vm > after));
+            .filter(|vm| last_of_previous_page(route).is_none_or(|after| *vm > after));
         self.page(route, members.filter_map(|vm| self.cloud.entry(vm)), |vm| {
             let name = name_of(vm.id());
             let id = format!("{set}/virtualMachines/{name}");
@@ -146,7 +146,7 @@ impl Reader<'_> {
         })
     }
 
-    fn scale_set_nics(&self, route: &Route, id: &str, name: Option<&str>) -> Verdict<Answer> {
+    fn scale_set_nics(&self, route: &Route, id: &str, name: Option<&str>) -> ArmResult<Answer> {
         let entry = self.cloud.entry(id).map_or_else(
             || self.cloud.existing(&format!("{id}/virtualMachines/0")),
             Ok,
@@ -155,9 +155,11 @@ impl Reader<'_> {
             return Err(Refusal::missing_child(&route.path));
         }
         if entry.kind == Kind::ScaleSet {
-            let instances = self
-                .cloud
-                .under(Kind::Instance, &format!("{id}/"), position(route));
+            let instances = self.cloud.with_prefix(
+                Kind::Instance,
+                &format!("{id}/"),
+                last_of_previous_page(route),
+            );
             return Ok(self.page(route, instances, |instance| {
                 self.cloud.instance_nics(instance)
             }));
@@ -207,7 +209,7 @@ impl Reader<'_> {
 
 impl Cloud {
     /// The resource that `id` names or lies within.
-    pub(super) fn existing(&self, id: &str) -> Verdict<&Entry> {
+    pub(super) fn existing(&self, id: &str) -> ArmResult<&Entry> {
         let owner = owner_of(id);
         self.entry(id).ok_or_else(|| match Kind::of(id) {
             Some(Kind::Instance) if self.scale_set_of(id).is_none() => {
@@ -220,7 +222,7 @@ impl Cloud {
 }
 
 /// The id of the last resource on the previous page.
-fn position(route: &Route) -> Option<&str> {
+fn last_of_previous_page(route: &Route) -> Option<&str> {
     route
         .parameter(SKIP_TOKEN)
         .map(|token| token.trim_start_matches(AFTER_EMPTY_PAGE))

@@ -4,24 +4,31 @@ use std::collections::BTreeMap;
 
 use http::Uri;
 
-use super::parse_form;
+use super::{operations::PollUrl, parse_form};
 use crate::{
     Kind, Refusal,
-    cloud::id::{COMPUTE, NETWORK},
-    refusal::Verdict,
+    cloud::id::{COMPUTE, COMPUTE_VERSION, NETWORK, NETWORK_VERSION},
+    refusal::ArmResult,
 };
 
 /// Versions known to belong to one provider alone; any other date is accepted by both.
-const NETWORK_VERSIONS: [&str; 2] = ["2025-05-01", "2018-11-01"];
-const COMPUTE_VERSIONS: [&str; 2] = ["2025-04-01", "2017-12-01"];
+const NETWORK_VERSIONS: [&str; 2] = [NETWORK_VERSION, "2018-11-01"];
+const COMPUTE_VERSIONS: [&str; 2] = [COMPUTE_VERSION, "2017-12-01"];
+
+/// What a POST asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Action {
+    MigrateToIpBased,
+    ManualUpgrade,
+}
 
 pub(crate) enum Target {
     /// The Compute provider's own description, which lists each region's zones.
     Provider,
-    /// An operation's status, or with `result` its `Location`.
+
     Operation {
         number: usize,
-        result: bool,
+        url: PollUrl,
     },
     /// Every resource of a kind whose id starts with `prefix`.
     List {
@@ -47,7 +54,7 @@ pub(crate) enum Target {
     },
     Action {
         id: String,
-        name: &'static str,
+        action: Action,
     },
 }
 
@@ -63,7 +70,7 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    pub fn parse(uri: &Uri) -> Verdict<Self> {
+    pub fn parse(uri: &Uri) -> ArmResult<Self> {
         let path = uri.path().trim_end_matches('/');
         Self::recognise(path, uri.query().unwrap_or_default()).ok_or_else(|| {
             Refusal::new(
@@ -92,7 +99,7 @@ impl Route {
 
     fn recognise(path: &str, query: &str) -> Option<Self> {
         let lower = path.to_ascii_lowercase();
-        let (words, spelt): (Vec<&str>, Vec<&str>) =
+        let (words, as_written): (Vec<&str>, Vec<&str>) =
             (lower.split('/').collect(), path.split('/').collect());
         let (group, provider, rest) = match words.as_slice() {
             [
@@ -104,7 +111,7 @@ impl Route {
                 "providers",
                 provider,
                 rest @ ..,
-            ] => (Some(spelt[4].to_owned()), provider, rest),
+            ] => (Some(as_written[4].to_owned()), provider, rest),
             ["", "subscriptions", _, "providers", provider, rest @ ..] => (None, provider, rest),
             _ => return None,
         };
@@ -132,7 +139,11 @@ impl Route {
                     format!("{provider}/locations/operations"),
                     Target::Operation {
                         number,
-                        result: *list != "operations",
+                        url: if *list == "operations" {
+                            PollUrl::AsyncOperation
+                        } else {
+                            PollUrl::Location
+                        },
                     },
                 )
             }
@@ -140,14 +151,17 @@ impl Route {
                 kind.type_name(),
                 Target::List {
                     kind,
-                    prefix: format!("/subscriptions/{}/", spelt[2]),
+                    prefix: format!("/subscriptions/{}/", as_written[2]),
                 },
             ),
             (Some(_), Some(kind), [_, rest @ ..]) => within_group(kind, path, rest)?,
             _ => return None,
         };
-        let (path, subscription, query) =
-            (path.into(), spelt[2].into(), parse_form(query.as_bytes()));
+        let (path, subscription, query) = (
+            path.into(),
+            as_written[2].into(),
+            parse_form(query.as_bytes()),
+        );
         Some(Self {
             path,
             subscription,
@@ -160,9 +174,10 @@ impl Route {
     }
 }
 
-/// `rest` is what follows the collection, in lower case.
+/// The resource type and the target of a path within a resource group. `rest` is what follows the collection, in lower
+/// case.
 fn within_group(kind: Kind, path: &str, rest: &[&str]) -> Option<(String, Target)> {
-    let without = |segments: usize| {
+    let path_without_last = |segments: usize| {
         path.rsplitn(segments + 1, '/')
             .last()
             .unwrap_or_default()
@@ -190,20 +205,22 @@ fn within_group(kind: Kind, path: &str, rest: &[&str]) -> Option<(String, Target
     let view = |kind: Kind| {
         (
             typed(kind, "instanceView"),
-            Target::InstanceView { id: without(1) },
+            Target::InstanceView {
+                id: path_without_last(1),
+            },
         )
     };
-    let action = |name| {
+    let action = |name, action| {
         (
             typed(kind, name),
             Target::Action {
-                id: without(1),
-                name,
+                id: path_without_last(1),
+                action,
             },
         )
     };
     let nics = |kind: Kind, name: Option<&str>| {
-        let id = without(1 + usize::from(name.is_some()));
+        let id = path_without_last(1 + usize::from(name.is_some()));
         (
             typed(kind, "networkInterfaces"),
             Target::ScaleSetNics {
@@ -222,8 +239,10 @@ fn within_group(kind: Kind, path: &str, rest: &[&str]) -> Option<(String, Target
         (_, []) => list(kind),
         (_, [_]) => whole(kind),
         (Kind::Vm, [_, "instanceview"]) => view(kind),
-        (Kind::LoadBalancer, [_, "migratetoipbased"]) => action("migrateToIpBased"),
-        (Kind::ScaleSet, [_, "manualupgrade"]) => action("manualUpgrade"),
+        (Kind::LoadBalancer, [_, "migratetoipbased"]) => {
+            action("migrateToIpBased", Action::MigrateToIpBased)
+        }
+        (Kind::ScaleSet, [_, "manualupgrade"]) => action("manualUpgrade", Action::ManualUpgrade),
         (Kind::ScaleSet, [_, "networkinterfaces"]) => nics(kind, None),
         (Kind::ScaleSet, [_, "virtualmachines"]) => list(Kind::Instance),
         (Kind::ScaleSet, [_, "virtualmachines", _]) => whole(Kind::Instance),
@@ -237,7 +256,7 @@ fn within_group(kind: Kind, path: &str, rest: &[&str]) -> Option<(String, Target
         (_, [_, word]) => (
             typed(kind, child(word)?),
             Target::Children {
-                parent: without(1),
+                parent: path_without_last(1),
                 list: child(word)?,
             },
         ),

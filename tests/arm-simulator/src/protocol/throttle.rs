@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Call, Kind, Refusal, Throttling,
     cloud::id::{NETWORK, key},
-    refusal::Verdict,
+    refusal::ArmResult,
 };
 
 #[derive(Clone, Copy)]
@@ -21,6 +21,7 @@ struct Limit {
     per_second: f64,
 }
 
+/// A bucket of `capacity` tokens that gains `refill` of them every so many `seconds`.
 fn limit(capacity: u32, refill: u32, seconds: u32) -> Limit {
     Limit {
         capacity: capacity.into(),
@@ -70,63 +71,78 @@ impl Buckets {
         route: &Route,
         operations: &Operations,
         headers: &mut Vec<(&'static str, String)>,
-    ) -> Verdict {
+    ) -> ArmResult {
+        if throttling == Throttling::Off {
+            return Ok(());
+        }
+        let subscription = key(&route.subscription);
+        self.spend_in_arm(throttling, call, &subscription, headers)?;
+        if route.provider == NETWORK {
+            self.spend_in_network(call, &subscription)
+        } else if let Some(policy) = compute_policy(call, route, operations) {
+            self.spend_in_compute(policy, subscription, headers)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn spend_in_arm(
+        &mut self,
+        throttling: Throttling,
+        call: &Call,
+        subscription: &str,
+        headers: &mut Vec<(&'static str, String)>,
+    ) -> ArmResult {
         let (header, global_header, public, hourly) = match call.method {
             Method::GET => (READS, GLOBAL_READS, limit(250, 25, 1), 12_000),
             Method::DELETE => (DELETES, GLOBAL_DELETES, limit(200, 10, 1), 15_000),
             _ => (WRITES, GLOBAL_WRITES, limit(200, 10, 1), 1_200),
         };
-        let own = match throttling {
-            Throttling::Off => return Ok(()),
-            Throttling::Public => public,
-            Throttling::Hourly => limit(hourly, hourly, 3600),
+        let is_public = throttling == Throttling::Public;
+        let own = if is_public {
+            public
+        } else {
+            limit(hourly, hourly, 3600)
         };
-        let subscription = key(&route.subscription);
         let left = self.take(format!("{subscription} {header} {throttling:?}"), own);
         headers.push((header, left.unwrap_or(0).to_string()));
         let left = left.map_err(Refusal::throttled)?;
-        if throttling == Throttling::Public {
+        if is_public {
             // All principals together get 15 times as much, and there is only one here.
             headers.push((global_header, (left + 14 * own.capacity as u64).to_string()));
         }
-        if route.provider == NETWORK {
-            let (class, count) = if call.is_write() {
-                ("writes", 1_000)
-            } else {
-                ("reads", 10_000)
-            };
-            let left = self.take(
-                format!("{subscription} network {class}"),
-                limit(count, count, 300),
-            );
-            return left.map(drop).map_err(|seconds| {
-                Refusal::new(
-                    429,
-                    "TooManyRequests",
-                    "The Network provider's limit is reached.",
-                )
-                .retry_after(seconds)
-            });
-        }
-        let Some(policy) = compute_policy(call, route, operations) else {
-            return Ok(());
+        Ok(())
+    }
+
+    fn spend_in_network(&mut self, call: &Call, subscription: &str) -> ArmResult {
+        let (class, count) = if call.is_write() {
+            ("writes", 1_000)
+        } else {
+            ("reads", 10_000)
         };
+        let bucket = format!("{subscription} network {class}");
+        if let Err(seconds) = self.take(bucket, limit(count, count, 300)) {
+            let message = "The Network provider's limit is reached.";
+            return Err(Refusal::new(429, "TooManyRequests", message).retry_after(seconds));
+        }
+        Ok(())
+    }
+
+    fn spend_in_compute(
+        &mut self,
+        policy: ComputePolicy,
+        subscription: String,
+        headers: &mut Vec<(&'static str, String)>,
+    ) -> ArmResult {
+        let mut scopes = Vec::new();
+        if let Some((id, limit)) = policy.per_resource {
+            scopes.push(("Resource", key(id), limit));
+        }
+        scopes.push(("Subscription", subscription, policy.per_subscription));
         let mut remaining = Vec::new();
-        let per_resource = policy.per_resource.map(|(id, limit)| (key(id), limit));
-        for (scope, limit) in per_resource
-            .into_iter()
-            .chain([(subscription, policy.per_subscription)])
-        {
-            let left = self.take(format!("{scope} {}", policy.name), limit).map_err(|seconds| {
-                let message = "The server rejected the request because too many requests have been received.";
-                let refusal = Refusal::new(429, "OperationNotAllowed", message).detail("TooManyRequests");
-                Refusal { target: Some(policy.name), ..refusal.retry_after(seconds) }
-            })?;
-            let level = if scope.starts_with('/') {
-                "Resource"
-            } else {
-                "Subscription"
-            };
+        for (level, scope, limit) in scopes {
+            let left = self.take(format!("{scope} {}", policy.name), limit);
+            let left = left.map_err(|seconds| policy.refusal(seconds))?;
             remaining.push(format!("Microsoft.Compute/{}{level};{left}", policy.name));
         }
         headers.push(("x-ms-ratelimit-remaining-resource", remaining.join(",")));
@@ -142,17 +158,30 @@ const GLOBAL_READS: &str = "x-ms-ratelimit-remaining-subscription-global-reads";
 const GLOBAL_WRITES: &str = "x-ms-ratelimit-remaining-subscription-global-writes";
 const GLOBAL_DELETES: &str = "x-ms-ratelimit-remaining-subscription-global-deletes";
 
-struct Policy<'a> {
+/// One of the Compute provider's named throttling policies.
+struct ComputePolicy<'a> {
     name: &'static str,
     per_resource: Option<(&'a str, Limit)>,
     per_subscription: Limit,
+}
+
+impl ComputePolicy<'_> {
+    fn refusal(&self, retry_after: u64) -> Refusal {
+        let message =
+            "The server rejected the request because too many requests have been received.";
+        let refusal = Refusal::new(429, "OperationNotAllowed", message).detail("TooManyRequests");
+        Refusal {
+            target: Some(self.name),
+            ..refusal.retry_after(retry_after)
+        }
+    }
 }
 
 fn compute_policy<'a>(
     call: &Call,
     route: &'a Route,
     operations: &'a Operations,
-) -> Option<Policy<'a>> {
+) -> Option<ComputePolicy<'a>> {
     // Refills per minute. Each bucket holds three minutes' worth.
     let (name, per_resource, per_subscription) = match &route.target {
         Target::Resource { id, .. } | Target::InstanceView { id } => {
@@ -180,7 +209,7 @@ fn compute_policy<'a>(
     };
     let bucket = |refill| limit(3 * refill, refill, 60);
     let per_resource = per_resource.map(|(id, refill)| (id, bucket(refill)));
-    Some(Policy {
+    Some(ComputePolicy {
         name,
         per_resource,
         per_subscription: bucket(per_subscription),

@@ -6,17 +6,17 @@ use serde_json::{Value, json};
 
 use super::{
     Answer, header,
-    operations::Ending,
-    route::{Route, Target},
+    operations::{PlannedEnd, PollUrl, cancellation},
+    route::{Action, Route, Target},
 };
 use crate::{
     Call, Effect, Kind, Polling, Refusal, Simulator,
     cloud::{
         Change, child_list,
-        id::{owner_of, parent_of},
+        id::{name_of, owner_of, parent_of},
     },
     json::{Json, merge},
-    refusal::Verdict,
+    refusal::ArmResult,
     resources::{compute, membership},
 };
 
@@ -45,16 +45,18 @@ impl Simulator {
         route: &Route,
         call: &Call,
         effect: Option<&Effect>,
-    ) -> Verdict<Answer> {
+    ) -> ArmResult<Answer> {
         if let Some(hook) = &mut self.before_write {
             hook(&mut self.cloud, call);
         }
         let answer = match &route.target {
-            Target::Action { id, name } if call.method == Method::POST => self.act(id, name, call),
+            Target::Action { id, action } if call.method == Method::POST => {
+                self.run_action(id, *action, call)
+            }
             Target::Resource { kind, id }
                 if child_list(*kind, id).is_none_or(|l| WRITABLE_CHILDREN.contains(&l)) =>
             {
-                self.change(request, *kind, id, call, effect)
+                self.write_resource(request, *kind, id, call, effect)
             }
             _ => Err(not_allowed(call)),
         }?;
@@ -64,39 +66,32 @@ impl Simulator {
         Ok(answer)
     }
 
-    fn act(&mut self, id: &str, name: &str, call: &Call) -> Verdict<Answer> {
+    fn run_action(&mut self, id: &str, action: Action, call: &Call) -> ArmResult<Answer> {
         let body = call.body.as_deref().unwrap_or(&Value::Null);
         self.existing(id)?;
-        if name == "migrateToIpBased" {
+        if action == Action::MigrateToIpBased {
             return membership::migrate_to_addresses(&mut self.cloud, id, body).map(Answer::ok);
         }
-        let wanted = |number: &Value| {
-            body["instanceIds"]
-                .items()
+        let asked = body["instanceIds"].items();
+        for instance in self.cloud.instance_ids(id) {
+            if asked
                 .iter()
-                .any(|asked| asked == number || asked == "*")
-        };
-        let instances = self
-            .cloud
-            .instances(id)
-            .filter(|instance| wanted(&instance.body["instanceId"]));
-        for instance in instances
-            .map(|instance| instance.id().to_owned())
-            .collect::<Vec<_>>()
-        {
-            compute::upgrade(&mut self.cloud, &instance);
+                .any(|number| number == name_of(&instance) || number == "*")
+            {
+                compute::upgrade(&mut self.cloud, &instance);
+            }
         }
         Ok(Answer::ok(Value::Null))
     }
 
-    fn change(
+    fn write_resource(
         &mut self,
         request: &Request<Bytes>,
         kind: Kind,
         id: &str,
         call: &Call,
         effect: Option<&Effect>,
-    ) -> Verdict<Answer> {
+    ) -> ArmResult<Answer> {
         let (existed, deleting) = (self.cloud.body(id).is_some(), call.method == Method::DELETE);
         if deleting && !existed {
             return Ok(Answer::new(204, Value::Null));
@@ -130,17 +125,17 @@ impl Simulator {
             }
             _ => Err(not_allowed(call)),
         }?;
-        let ending = self.ending(kind, id, effect);
-        let polling = if ending.error.is_some() {
+        let end = self.plan_end(kind, id, effect);
+        let polling = if end.error.is_some() {
             Polling::AsyncOperation
         } else {
-            self.polling(deleting)
+            self.choose_polling(deleting)
         };
         let proposed = match &change {
-            Change::Store(_, body) if !ending.applies && !existed => Some(body.clone()),
+            Change::Store(_, body) if !end.applies && !existed => Some(body.clone()),
             _ => None,
         };
-        let number = self.begin(id, call, change, ending);
+        let number = self.begin(id, call, change, end);
         let reply = if deleting {
             Value::Null
         } else {
@@ -152,24 +147,25 @@ impl Simulator {
             .and_then(|entry| entry.etag())
             .filter(|_| kind.is_compute() && !deleting);
         let status = if existed { 200 } else { 201 };
-        let url = |list| Some(self.operation_url(number, list));
+        let url = |url| Some(self.operation_url(number, url));
         let answer = match polling {
             Polling::Location => {
-                Answer::new(202, Value::Null).with("location", url("operationResults"))
+                Answer::new(202, Value::Null).with_header("location", url(PollUrl::Location))
             }
             Polling::Resource => Answer::new(status, reply),
             _ if deleting => Answer::new(202, reply)
-                .with("azure-asyncoperation", url("operations"))
-                .with("location", url("operationResults")),
-            _ => Answer::new(status, reply).with("azure-asyncoperation", url("operations")),
+                .with_header("azure-asyncoperation", url(PollUrl::AsyncOperation))
+                .with_header("location", url(PollUrl::Location)),
+            _ => Answer::new(status, reply)
+                .with_header("azure-asyncoperation", url(PollUrl::AsyncOperation)),
         };
         Ok(answer
-            .with("etag", etag)
-            .with("retry-after", self.settings.poll_hint))
+            .with_header("etag", etag)
+            .with_header("retry-after", self.settings.poll_hint))
     }
 
     /// Network takes only tags from a PATCH; Compute takes a merge patch. Both replace the tags whole.
-    fn admit_patch(&mut self, kind: Kind, id: &str, patch: &Value) -> Verdict<Change> {
+    fn admit_patch(&mut self, kind: Kind, id: &str, patch: &Value) -> ArmResult<Change> {
         let mut body = self.existing(id)?.body.clone();
         if kind.is_compute() {
             let mut whole = json!({"location": body["location"]});
@@ -188,7 +184,7 @@ impl Simulator {
         kind: Kind,
         id: &str,
         existed: bool,
-    ) -> Verdict {
+    ) -> ArmResult {
         let current = self.cloud.entry(id).and_then(|entry| entry.etag());
         let message = match (
             header(request, "if-match"),
@@ -218,16 +214,16 @@ impl Simulator {
         })
     }
 
-    fn check_overlap(&self, kind: Kind, id: &str) -> Verdict {
+    fn check_overlap(&self, kind: Kind, id: &str) -> ArmResult {
         let running = self.operations.is_running_on(owner_of(id));
-        let crowded = kind == Kind::Instance
+        let is_set_at_limit = kind == Kind::Instance
             && (self.settings.instance_writes_per_set)
                 .is_some_and(|limit| self.operations.running_under(parent_of(id)) >= limit);
         if running && kind == Kind::VirtualNetwork {
             let message =
                 format!("Another operation on this or dependent resource is in progress: {id}.");
             Err(Refusal::new(409, "AnotherOperationInProgress", message))
-        } else if crowded
+        } else if is_set_at_limit
             || (running && self.settings.refuse_overlapping_writes && kind.is_compute())
         {
             Err(Refusal::new(
@@ -242,48 +238,40 @@ impl Simulator {
         }
     }
 
-    fn ending(&mut self, kind: Kind, id: &str, effect: Option<&Effect>) -> Ending {
-        let after = Some(self.settings.latency.draw(&mut self.random));
-        let unapplied = |error| Ending {
-            after,
-            applies: false,
-            error: Some(error),
+    /// Draws how long the operation takes, and says how a fault or the state of a NIC's VM makes it end.
+    fn plan_end(&mut self, kind: Kind, id: &str, effect: Option<&Effect>) -> PlannedEnd {
+        let mut end = PlannedEnd {
+            after: Some(self.settings.latency.draw(&mut self.random)),
+            applies: true,
+            error: None,
         };
+        match effect {
+            Some(Effect::FailLate(refusal)) => {
+                (end.applies, end.error) = (false, Some(refusal.clone()))
+            }
+            Some(Effect::Cancel) => (end.applies, end.error) = (false, Some(cancellation(kind))),
+            Some(Effect::LeaveFailed(refusal)) => end.error = Some(refusal.clone()),
+            Some(Effect::NeverEnd) => end.after = None,
+            _ if kind == Kind::Nic && self.is_vm_being_deleted(id) => {
+                let refusal = Refusal::being_deleted(&format!("the VM of {id}"));
+                (end.applies, end.error) = (false, Some(refusal));
+            }
+            _ => {}
+        }
+        end
+    }
+
+    fn is_vm_being_deleted(&self, nic: &str) -> bool {
         let vm = self
             .cloud
             .links
-            .users(id)
+            .users(nic)
             .next()
-            .filter(|_| kind == Kind::Nic)
             .and_then(|vm| self.cloud.entry(vm));
-        match effect {
-            Some(Effect::FailLate(refusal)) => unapplied(refusal.clone()),
-            Some(Effect::Cancel) => unapplied(super::operations::cancellation(kind)),
-            Some(Effect::LeaveFailed(refusal)) => Ending {
-                after,
-                applies: true,
-                error: Some(refusal.clone()),
-            },
-            Some(Effect::NeverEnd) => Ending {
-                after: None,
-                applies: true,
-                error: None,
-            },
-            _ if vm.is_some_and(|vm| vm.state() == "Deleting") => {
-                let message = format!(
-                    "Operation is not allowed on the VM of {id} since it is marked for deletion."
-                );
-                unapplied(Refusal::new(409, "OperationNotAllowed", message))
-            }
-            _ => Ending {
-                after,
-                applies: true,
-                error: None,
-            },
-        }
+        vm.is_some_and(|vm| vm.state() == "Deleting")
     }
 
-    fn polling(&mut self, deleting: bool) -> Polling {
+    fn choose_polling(&mut self, deleting: bool) -> Polling {
         let style = match self.settings.polling {
             Polling::Mixed => [
                 Polling::AsyncOperation,

@@ -9,7 +9,7 @@ use crate::{
         id::{key, owner_of},
     },
     json::Json,
-    refusal::{Verdict, require},
+    refusal::{ArmResult, require},
 };
 
 /// Where a stored pool keeps the admin states of its NIC members, by id in lower case. ARM shows them in its addresses.
@@ -24,7 +24,7 @@ pub(super) fn set_nic_admin_states(pool: &mut Value, mut states: Map<String, Val
 }
 
 /// A NIC that joins a pool starts without an admin state. One that is leaving keeps its own until it has left.
-pub(crate) fn reset_admin_state(cloud: &mut Cloud, pool: &str, holder: &str) {
+pub(crate) fn reset_admin_state(cloud: &mut Cloud, pool: &str, nic_or_instance: &str) {
     let Some(Value::Object(mut states)) = cloud
         .body(pool)
         .map(|pool| pool.prop(NIC_ADMIN_STATES).clone())
@@ -34,7 +34,7 @@ pub(crate) fn reset_admin_state(cloud: &mut Cloud, pool: &str, holder: &str) {
     for joined in cloud
         .links
         .users(pool)
-        .filter(|member| key(owner_of(member)) == key(holder))
+        .filter(|member| key(owner_of(member)) == key(nic_or_instance))
     {
         states.remove(&key(joined));
     }
@@ -47,7 +47,7 @@ pub(crate) fn reset_admin_state(cloud: &mut Cloud, pool: &str, holder: &str) {
     }
 }
 
-pub(super) fn check_admin_states(body: &Value, pool: &Value) -> Verdict {
+pub(super) fn check_admin_states(body: &Value, pool: &Value) -> ArmResult {
     let id = pool["id"].text();
     let mut is_used = !pool.prop(NIC_ADMIN_STATES).is_null();
     for state in pool

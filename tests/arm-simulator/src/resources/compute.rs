@@ -10,7 +10,7 @@ use crate::{
         links::{ip_configurations, nic_configurations, nic_configurations_pointer},
     },
     json::{Json, merge},
-    refusal::{Refusal, Verdict, require},
+    refusal::{ArmResult, Refusal, require},
 };
 
 pub(crate) fn is_flexible(scale_set: &Value) -> bool {
@@ -31,7 +31,7 @@ pub(super) fn keep_omitted_sections(
     kind: Kind,
     id: &str,
     body: &mut Value,
-) -> Verdict {
+) -> ArmResult {
     let old = cloud.entry(id);
     if kind == Kind::Instance && old.is_none_or(|old| old.state() == "Deleting") {
         return Err(inactive_instance(id));
@@ -62,7 +62,7 @@ pub(super) fn keep_omitted_sections(
     Ok(())
 }
 
-pub(super) fn admit_vm(cloud: &Cloud, body: &Value) -> Verdict {
+pub(super) fn admit_vm(cloud: &Cloud, body: &Value) -> ArmResult {
     let nics = body.prop("networkProfile")["networkInterfaces"]
         .items()
         .iter()
@@ -80,7 +80,7 @@ pub(super) fn admit_network_profile(
     kind: Kind,
     old: Option<&Value>,
     body: &mut Value,
-) -> Verdict {
+) -> ArmResult {
     let id = body["id"].text().to_owned();
     for nic in body
         .pointer_mut(nic_configurations_pointer(kind))
@@ -112,17 +112,13 @@ pub(super) fn admit_network_profile(
         "InvalidParameter",
         "The network profile of flexible scale set {id} must have a networkApiVersion."
     );
-    membership::check_holder(cloud, kind, old, body)?;
+    membership::check_requested_pools(cloud, kind, old, body)?;
     if kind == Kind::Instance {
         let set = cloud
             .scale_set_of(&id)
             .ok_or_else(|| Refusal::missing(parent_of(&id)))?;
         if set.state() == "Deleting" {
-            let message = format!(
-                "Operation is not allowed on {} since it is marked for deletion.",
-                set.id()
-            );
-            return Err(Refusal::new(409, "OperationNotAllowed", message));
+            return Err(Refusal::being_deleted(set.id()));
         }
         *body.prop_mut("latestModelApplied") = follows_model(&set.body, body).into();
     }
@@ -133,14 +129,12 @@ fn follows_model(model: &Value, instance: &Value) -> bool {
     nic_configurations(Kind::ScaleSet, model) == nic_configurations(Kind::Instance, instance)
 }
 
+/// Carries a changed model to the instances as the upgrade policy says, and makes their number match the capacity.
 pub(super) fn after_model_write(cloud: &mut Cloud, id: &str, old: Option<&Value>) {
     let Some(model) = cloud.body(id).filter(|model| !is_flexible(model)).cloned() else {
         return;
     };
-    let mut instances: Vec<String> = cloud
-        .instances(id)
-        .map(|instance| instance.id().to_owned())
-        .collect();
+    let mut instances = cloud.instance_ids(id);
     if old
         .is_some_and(|old| old.prop("virtualMachineProfile") != model.prop("virtualMachineProfile"))
     {
@@ -198,7 +192,7 @@ pub(crate) fn add_capacity(cloud: &mut Cloud, id: &str, change: i64) {
 }
 
 /// Creates the next instance of a uniform scale set from its model, and returns its id.
-pub(crate) fn add_instance(cloud: &mut Cloud, set: &str) -> Verdict<String> {
+pub(crate) fn add_instance(cloud: &mut Cloud, set: &str) -> ArmResult<String> {
     let model = cloud
         .body(set)
         .ok_or_else(|| Refusal::missing(set))?

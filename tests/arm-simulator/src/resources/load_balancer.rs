@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{check_zones, membership, public_ip, reduce_to_id, settle_sku};
+use super::{admit_sku, check_zones, membership, public_ip, reduce_to_id};
 use crate::{
     cloud::{
         Cloud,
         id::{Kind, key, owner_of},
     },
     json::Json,
-    refusal::{Refusal, Verdict, require},
+    refusal::{ArmResult, Refusal, require},
 };
 
 const FRONTENDS: &str = "frontendIPConfigurations";
-const RULE_LISTS: [&str; 4] = [
+pub(crate) const RULE_LISTS: [&str; 4] = [
     "loadBalancingRules",
     "outboundRules",
     "inboundNatRules",
@@ -67,14 +67,17 @@ pub(crate) fn targets_of(rule: &Value) -> BTreeSet<String> {
     targets
 }
 
-pub(super) fn admit(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> Verdict {
-    settle_sku(old, body, "LoadBalancerSkuCannotBeChanged")?;
+pub(super) fn admit(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> ArmResult {
+    admit_sku(old, body, "LoadBalancerSkuCannotBeChanged")?;
     for list in [FRONTENDS, "backendAddressPools", "probes"] {
         for child in body.list_mut(list) {
-            RULE_LISTS
-                .iter()
-                .chain(&["backendIPConfigurations", "outboundRule"])
-                .for_each(|field| child.unset(field));
+            // Replies derive these back-references, and Azure ignores them in a request.
+            for field in RULE_LISTS
+                .into_iter()
+                .chain(["backendIPConfigurations", "outboundRule"])
+            {
+                child.unset(field);
+            }
         }
     }
     check_counts(body)?;
@@ -90,7 +93,7 @@ pub(super) fn admit(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) ->
     membership::admit_pools(cloud, body)
 }
 
-fn check_counts(body: &Value) -> Verdict {
+fn check_counts(body: &Value) -> ArmResult {
     let id = body["id"].text();
     let (max_rules, max_frontends) = if is_standard(body) {
         (1500, 600)
@@ -121,11 +124,11 @@ fn check_counts(body: &Value) -> Verdict {
     Ok(())
 }
 
-fn admit_frontends(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> Verdict {
+fn admit_frontends(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> ArmResult {
     for frontend in body.list_mut(FRONTENDS) {
-        ["publicIPAddress", "subnet", "publicIPPrefix"]
-            .iter()
-            .for_each(|name| reduce_to_id(frontend, name));
+        for name in ["publicIPAddress", "subnet", "publicIPPrefix"] {
+            reduce_to_id(frontend, name);
+        }
         frontend.fill("privateIPAllocationMethod", "Dynamic");
     }
     let (internal, mut attached) = (is_internal(body), BTreeSet::new());
@@ -191,7 +194,7 @@ fn in_range(value: &Value, range: std::ops::RangeInclusive<u64>) -> bool {
     value.as_u64().is_some_and(|number| range.contains(&number))
 }
 
-fn admit_probes(body: &mut Value) -> Verdict {
+fn admit_probes(body: &mut Value) -> ArmResult {
     let standard = is_standard(body);
     for probe in body.list_mut("probes") {
         probe.fill("intervalInSeconds", 15);
@@ -227,12 +230,12 @@ fn admit_probes(body: &mut Value) -> Verdict {
     Ok(())
 }
 
-fn admit_rules(body: &mut Value) -> Verdict {
+fn admit_rules(body: &mut Value) -> ArmResult {
     let (standard, internal) = (is_standard(body), is_internal(body));
     for rule in body.list_mut("loadBalancingRules") {
-        ["frontendIPConfiguration", "backendAddressPool", "probe"]
-            .iter()
-            .for_each(|name| reduce_to_id(rule, name));
+        for name in ["frontendIPConfiguration", "backendAddressPool", "probe"] {
+            reduce_to_id(rule, name);
+        }
         if rule.link("backendAddressPool").is_some() && rule.list("backendAddressPools").len() <= 1
         {
             *rule.prop_mut("backendAddressPools") =
@@ -283,7 +286,7 @@ fn admit_rules(body: &mut Value) -> Verdict {
     Ok(())
 }
 
-fn check_references(body: &Value) -> Verdict {
+fn check_references(body: &Value) -> ArmResult {
     let children = [FRONTENDS, "backendAddressPools", "probes"]
         .into_iter()
         .flat_map(|list| body.list(list));
@@ -296,13 +299,13 @@ fn check_references(body: &Value) -> Verdict {
     Ok(())
 }
 
-fn check_rule_conflicts(body: &Value) -> Verdict {
+fn check_rule_conflicts(body: &Value) -> ArmResult {
     let outbound: BTreeSet<String> = body
         .list("outboundRules")
         .iter()
         .flat_map(targets_of)
         .collect();
-    let (mut front, mut back) = (BTreeSet::new(), BTreeSet::new());
+    let (mut frontend_ports, mut backend_ports) = (BTreeSet::new(), BTreeSet::new());
     for rule in body
         .list("inboundNatRules")
         .iter()
@@ -312,7 +315,7 @@ fn check_rule_conflicts(body: &Value) -> Verdict {
         let frontend = key(rule.link("frontendIPConfiguration").unwrap_or_default());
         let port = rule.prop("frontendPort").as_u64();
         require!(
-            port.is_none() || front.insert((frontend, protocol, port)),
+            port.is_none() || frontend_ports.insert((frontend, protocol, port)),
             "RulesUseSameFrontendPortProtocolAndIPConfig",
             "Rule {id} uses the same frontend, protocol and port as another rule."
         );
@@ -325,7 +328,9 @@ fn check_rule_conflicts(body: &Value) -> Verdict {
             rule.prop("backendPort").as_u64(),
         );
         require!(
-            rule.prop("enableFloatingIP") == true || backend.0.is_empty() || back.insert(backend),
+            rule.prop("enableFloatingIP") == true
+                || backend.0.is_empty()
+                || backend_ports.insert(backend),
             "RulesUseSameBackendPortProtocolAndPool",
             "Rule {id} with floating IP disabled uses the same protocol, backend port and pool as another rule."
         );
@@ -367,7 +372,7 @@ fn scale_set_using<'a>(cloud: &'a Cloud, pool: &Value) -> Option<&'a str> {
         .next()
 }
 
-fn check_removals(cloud: &Cloud, old: &Value, new: &Value) -> Verdict {
+fn check_removals(cloud: &Cloud, old: &Value, new: &Value) -> ArmResult {
     for pool in removed(old, new, "backendAddressPools") {
         let user = scale_set_using(cloud, pool);
         require!(
@@ -402,7 +407,7 @@ fn check_removals(cloud: &Cloud, old: &Value, new: &Value) -> Verdict {
     Ok(())
 }
 
-pub(super) fn check_deletion(cloud: &Cloud, body: &Value) -> Verdict {
+pub(super) fn check_deletion(cloud: &Cloud, body: &Value) -> ArmResult {
     let user = body
         .list("backendAddressPools")
         .iter()
@@ -432,6 +437,6 @@ pub(super) fn after_commit(cloud: &mut Cloud, id: &str, old: Option<&Value>) {
         .filter_map(|frontend| frontend.link("publicIPAddress"))
     {
         public_ip::allocate_address(cloud, address);
-        cloud.touch(address);
+        cloud.renew_etag(address);
     }
 }

@@ -19,7 +19,7 @@ use crate::{
         links::{POOLS, ip_configurations, nic_configurations_pointer, pools_of, vm_set_of},
     },
     json::{Json, references},
-    refusal::{Refusal, Verdict, require},
+    refusal::{ArmResult, Refusal, require},
 };
 
 pub(super) const ADDRESSES: &str = "loadBalancerBackendAddresses";
@@ -49,7 +49,8 @@ fn take_nic_entries(pool: &mut Value) -> Map<String, Value> {
     found
 }
 
-pub(super) fn prepare_inline_members(cloud: &Cloud, id: &str, body: &mut Value) -> Verdict {
+/// Decides which members and admin states the pools keep when a whole load balancer is written.
+pub(super) fn prepare_inline_members(cloud: &Cloud, id: &str, body: &mut Value) -> ArmResult {
     for pool in body.list_mut("backendAddressPools") {
         let echoed = !take_nic_entries(pool).is_empty();
         require!(
@@ -72,7 +73,8 @@ pub(super) fn prepare_inline_members(cloud: &Cloud, id: &str, body: &mut Value) 
     Ok(())
 }
 
-pub(super) fn prepare_pool(cloud: &Cloud, id: &str, pool: &mut Value) -> Verdict {
+/// For the PUT of one pool, which may set the admin states of NIC members but must list exactly those that it has.
+pub(super) fn prepare_pool(cloud: &Cloud, id: &str, pool: &mut Value) -> ArmResult {
     let (listed, sent) = (pool.prop(ADDRESSES).is_array(), take_nic_entries(pool));
     require!(
         !listed
@@ -91,7 +93,7 @@ pub(super) fn prepare_pool(cloud: &Cloud, id: &str, pool: &mut Value) -> Verdict
 }
 
 /// One member NIC that is not `Succeeded` blocks every write to its load balancer.
-pub(super) fn check_members_are_provisioned(cloud: &Cloud, load_balancer: &Value) -> Verdict {
+pub(super) fn check_members_are_provisioned(cloud: &Cloud, load_balancer: &Value) -> ArmResult {
     let members = load_balancer
         .list("backendAddressPools")
         .iter()
@@ -102,7 +104,7 @@ pub(super) fn check_members_are_provisioned(cloud: &Cloud, load_balancer: &Value
 }
 
 /// Checks the pools of a load balancer that is being written.
-pub(super) fn admit_pools(cloud: &Cloud, body: &mut Value) -> Verdict {
+pub(super) fn admit_pools(cloud: &Cloud, body: &mut Value) -> ArmResult {
     if is_standard(body) {
         for pool in body.list_mut("backendAddressPools") {
             pool.fill(ADDRESSES, json!([]));
@@ -113,7 +115,7 @@ pub(super) fn admit_pools(cloud: &Cloud, body: &mut Value) -> Verdict {
         check_ip_members(cloud, body, pool, &mut networks)?;
         check_admin_states(body, pool)?;
         let (id, own_rules) = (pool["id"].text(), rules_reaching(body, pool["id"].text()));
-        // Members of one VM set are in the same pools, so one of each speaks for the rest.
+        // Members of one VM set are in the same pools, so checking one member of each set is enough.
         let mut seen = BTreeSet::new();
         for member in cloud
             .links
@@ -130,12 +132,12 @@ pub(super) fn admit_pools(cloud: &Cloud, body: &mut Value) -> Verdict {
             let other_rules = others
                 .filter(|other| !other.eq_ignore_ascii_case(id))
                 .filter_map(|other| {
-                    let holder = if body["id"].is(parent_of(other)) {
+                    let load_balancer = if body["id"].is(parent_of(other)) {
                         &*body
                     } else {
                         cloud.body(parent_of(other))?
                     };
-                    Some(rules_reaching(holder, other))
+                    Some(rules_reaching(load_balancer, other))
                 });
             check_rule_count(own_rules + other_rules.sum::<usize>(), member)?;
         }
@@ -148,7 +150,7 @@ fn check_ip_members(
     body: &Value,
     pool: &Value,
     networks: &mut BTreeSet<String>,
-) -> Verdict {
+) -> ArmResult {
     let (id, members) = (pool["id"].text(), pool.list(ADDRESSES));
     if members.is_empty() {
         return Ok(());
@@ -227,7 +229,7 @@ fn rules_reaching(load_balancer: &Value, pool: &str) -> usize {
         .count()
 }
 
-fn check_rule_count(rules: usize, member: &str) -> Verdict {
+fn check_rule_count(rules: usize, member: &str) -> ArmResult {
     require!(
         rules <= RULES_PER_NIC,
         "LoadBalancerRuleCountLimitReachedForNic",
@@ -238,9 +240,9 @@ fn check_rule_count(rules: usize, member: &str) -> Verdict {
 
 /// Reduces embedded objects to ids, and drops an empty list of pools as Azure does.
 pub(super) fn normalise_ip_configuration(configuration: &mut Value) {
-    ["subnet", "publicIPAddress"]
-        .iter()
-        .for_each(|name| reduce_to_id(configuration, name));
+    for name in ["subnet", "publicIPAddress"] {
+        reduce_to_id(configuration, name);
+    }
     configuration.fill("privateIPAddressVersion", "IPv4");
     match references(pools_of(configuration)) {
         pools if pools.items().is_empty() => configuration.unset(POOLS),
@@ -249,26 +251,25 @@ pub(super) fn normalise_ip_configuration(configuration: &mut Value) {
 }
 
 /// Checks the pools that a NIC, a scale-set model or an instance asks to be in.
-pub(super) fn check_holder(
+pub(super) fn check_requested_pools(
     cloud: &Cloud,
     kind: Kind,
     old: Option<&Value>,
     body: &Value,
-) -> Verdict {
+) -> ArmResult {
     let id = body["id"].text();
     let before = old
         .map(|old| ip_configurations(kind, old))
         .unwrap_or_default();
-    let held: BTreeSet<String> = before
+    let pools_before: BTreeSet<String> = before
         .iter()
         .flat_map(|(_, c)| pools_of(c))
         .map(key)
         .collect();
-    let (mut by_type, mut skus, mut rules) = (
-        BTreeMap::new(),
-        BTreeSet::new(),
-        BTreeMap::<String, usize>::new(),
-    );
+    // The first load balancer of each type that each NIC names.
+    let mut by_type = BTreeMap::new();
+    let mut skus = BTreeSet::new();
+    let mut rules_by_nic = BTreeMap::<String, usize>::new();
     for (member, configuration) in ip_configurations(kind, body) {
         let (nic, ipv6) = (
             key(parent_of(&member)),
@@ -283,7 +284,7 @@ pub(super) fn check_holder(
             let found = cloud
                 .body(pool)
                 .filter(|_| Kind::of(pool) == Some(Kind::LoadBalancer));
-            let (Some(stored), Some(holder)) = (
+            let (Some(stored), Some(entry)) = (
                 found,
                 cloud.entry(pool).filter(|lb| lb.state() != "Deleting"),
             ) else {
@@ -294,18 +295,18 @@ pub(super) fn check_holder(
                 "DuplicateResourceReference",
                 "{member} names pool {pool} twice."
             );
-            let (load_balancer, internal) = (&holder.body, is_internal(&holder.body));
+            let (load_balancer, internal) = (&entry.body, is_internal(&entry.body));
             let first = *by_type
                 .entry((nic.clone(), internal, ipv6 && !internal))
-                .or_insert(holder.id());
+                .or_insert(entry.id());
             require!(
-                first == holder.id(),
+                first == entry.id(),
                 match kind {
                     Kind::Nic => "NetworkInterfaceUsesMultipleLoadBalancersOfSameType",
                     _ => "VMScaleSetCannotUseMultipleLoadBalancersOfSameType",
                 },
                 "{id} references more than one load balancer of the same type (internal or public): {first}, {}.",
-                holder.id()
+                entry.id()
             );
             skus.insert(is_standard(load_balancer));
             require!(
@@ -313,10 +314,10 @@ pub(super) fn check_holder(
                 "DifferentSkuLoadBalancersAndPublicIPAddressNotAllowed",
                 "{id} cannot use both Basic and Standard load balancers or public IP addresses."
             );
-            let reaching = rules.entry(nic.clone()).or_default();
+            let reaching = rules_by_nic.entry(nic.clone()).or_default();
             *reaching += rules_reaching(load_balancer, pool);
             check_rule_count(*reaching, &member)?;
-            if !held.contains(&key(pool)) {
+            if !pools_before.contains(&key(pool)) {
                 require!(
                     ip_members(stored).next().is_none(),
                     MIXED,
@@ -337,7 +338,7 @@ pub(super) fn check_holder(
 }
 
 /// A Basic load balancer serves one availability set, scale set or standalone VM.
-fn check_basic(cloud: &Cloud, kind: Kind, body: &Value, load_balancer: &Value) -> Verdict {
+fn check_basic(cloud: &Cloud, kind: Kind, body: &Value, load_balancer: &Value) -> ArmResult {
     let (id, name) = (body["id"].text(), load_balancer["id"].text());
     let model = if kind == Kind::Instance {
         cloud.scale_set_of(id).map_or(body, |set| &set.body)
@@ -378,7 +379,7 @@ fn check_basic(cloud: &Cloud, kind: Kind, body: &Value, load_balancer: &Value) -
 
 /// Takes every NIC and instance out of a pool.
 pub(super) fn detach_all(cloud: &mut Cloud, pool: &str) {
-    let holders: BTreeSet<String> = cloud
+    let members: BTreeSet<String> = cloud
         .links
         .users(pool)
         .map(|member| owner_of(member).to_owned())
@@ -390,8 +391,8 @@ pub(super) fn detach_all(cloud: &mut Cloud, pool: &str) {
             normalise_ip_configuration(configuration);
         }
     };
-    for holder in holders {
-        cloud.edit(&holder, |body| {
+    for member in members {
+        cloud.edit(&member, |body| {
             match body.pointer_mut(nic_configurations_pointer(Kind::Instance)) {
                 Some(nics) => nics.items_mut().iter_mut().for_each(leave),
                 None => leave(body),
@@ -401,7 +402,11 @@ pub(super) fn detach_all(cloud: &mut Cloud, pool: &str) {
 }
 
 /// `migrateToIpBased`: turns NIC members into addresses with no gap. Scale-set models go on naming the pool.
-pub(crate) fn migrate_to_addresses(cloud: &mut Cloud, id: &str, request: &Value) -> Verdict<Value> {
+pub(crate) fn migrate_to_addresses(
+    cloud: &mut Cloud,
+    id: &str,
+    request: &Value,
+) -> ArmResult<Value> {
     let load_balancer = cloud.body(id).ok_or_else(|| Refusal::missing(id))?;
     require!(
         is_standard(load_balancer),
@@ -429,7 +434,7 @@ pub(crate) fn migrate_to_addresses(cloud: &mut Cloud, id: &str, request: &Value)
         let members: Vec<Value> = (cloud.links.users(pool))
             .map(|member| {
                 let properties = json!({"ipAddress": cloud.address_of(member), "virtualNetwork": {"id": network}});
-                json!({"name": cloud.host_of(member), "properties": properties})
+                json!({"name": cloud.computer_name_of(member), "properties": properties})
             })
             .collect();
         detach_all(cloud, pool);

@@ -20,12 +20,12 @@ use super::{
         Cloud, Entry,
         id::{Kind, key},
     },
-    refusal::{Verdict, require},
+    refusal::{ArmResult, require},
 };
 use crate::json::Json;
 
 /// Turns the body of a PUT into the whole resource that it asks for.
-pub(crate) fn prepare_whole(cloud: &Cloud, kind: Kind, id: &str, body: &mut Value) -> Verdict {
+pub(crate) fn prepare_whole(cloud: &Cloud, kind: Kind, id: &str, body: &mut Value) -> ArmResult {
     match kind {
         Kind::LoadBalancer => membership::prepare_inline_members(cloud, id, body),
         Kind::Vm | Kind::ScaleSet | Kind::Instance => {
@@ -42,7 +42,7 @@ pub(crate) fn prepare_whole(cloud: &Cloud, kind: Kind, id: &str, body: &mut Valu
     }
 }
 
-pub(crate) fn prepare_child(cloud: &Cloud, kind: Kind, id: &str, body: &mut Value) -> Verdict {
+pub(crate) fn prepare_child(cloud: &Cloud, kind: Kind, id: &str, body: &mut Value) -> ArmResult {
     if kind == Kind::LoadBalancer {
         membership::prepare_pool(cloud, id, body)
     } else {
@@ -50,12 +50,13 @@ pub(crate) fn prepare_child(cloud: &Cloud, kind: Kind, id: &str, body: &mut Valu
     }
 }
 
+/// Applies the checks and defaults that are particular to a kind.
 pub(crate) fn admit(
     cloud: &mut Cloud,
     kind: Kind,
     old: Option<&Value>,
     body: &mut Value,
-) -> Verdict {
+) -> ArmResult {
     match kind {
         Kind::LoadBalancer => load_balancer::admit(cloud, old, body),
         Kind::PublicIp => public_ip::admit(cloud, old, body),
@@ -80,7 +81,7 @@ pub(crate) fn after_commit(cloud: &mut Cloud, kind: Kind, id: &str, old: Option<
     }
 }
 
-pub(crate) fn check_deletion(cloud: &Cloud, entry: &Entry) -> Verdict {
+pub(crate) fn check_deletion(cloud: &Cloud, entry: &Entry) -> ArmResult {
     let id = entry.id();
     let code = match entry.kind {
         Kind::LoadBalancer => return load_balancer::check_deletion(cloud, &entry.body),
@@ -102,6 +103,7 @@ pub(crate) fn check_deletion(cloud: &Cloud, entry: &Entry) -> Verdict {
     Ok(())
 }
 
+/// What a resource's removal does to other resources.
 pub(crate) fn before_removal(cloud: &mut Cloud, id: &str) {
     match Kind::of(id) {
         Some(Kind::LoadBalancer) => {
@@ -115,20 +117,16 @@ pub(crate) fn before_removal(cloud: &mut Cloud, id: &str) {
             }
         }
         Some(Kind::ScaleSet) => {
-            let instances: Vec<String> = cloud
-                .instances(id)
-                .map(|instance| instance.id().to_owned())
-                .collect();
-            instances
-                .iter()
-                .for_each(|instance| cloud.discard(instance));
+            for instance in cloud.instance_ids(id) {
+                cloud.discard(&instance);
+            }
         }
         Some(Kind::Instance) if cloud.entry(id).is_some() => compute::add_capacity(cloud, id, -1),
         _ => {}
     }
 }
 
-pub(crate) fn check_names(kind: Kind, body: &Value) -> Verdict {
+pub(crate) fn check_names(kind: Kind, body: &Value) -> ArmResult {
     let lengths = if kind == Kind::PrivateLinkService {
         2..=64
     } else {
@@ -175,7 +173,7 @@ fn reduce_to_id(part: &mut Value, name: &str) {
 }
 
 /// Fills in the default SKU, and refuses a change of it.
-fn settle_sku(old: Option<&Value>, body: &mut Value, code: &str) -> Verdict {
+fn admit_sku(old: Option<&Value>, body: &mut Value, code: &str) -> ArmResult {
     let asked = body["sku"]["name"].as_str().unwrap_or("Basic");
     let sku = ["Basic", "Standard"]
         .into_iter()
@@ -196,7 +194,7 @@ fn settle_sku(old: Option<&Value>, body: &mut Value, code: &str) -> Verdict {
 }
 
 /// Zones exist only in some regions, and never for a Basic resource or in an edge zone.
-fn check_zones(cloud: &Cloud, resource: &Value, zones: &Value) -> Verdict {
+fn check_zones(cloud: &Cloud, resource: &Value, zones: &Value) -> ArmResult {
     let id = resource["id"].text();
     for zone in zones.items() {
         require!(

@@ -9,10 +9,10 @@ use super::{membership, reduce_to_id};
 use crate::{
     cloud::{Cloud, id::Kind},
     json::Json,
-    refusal::{Refusal, Verdict, require},
+    refusal::{ArmResult, Refusal, require},
 };
 
-pub(super) fn admit_nic(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> Verdict {
+pub(super) fn admit_nic(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> ArmResult {
     body.unset("virtualMachine");
     if let Some(primary) = old.and_then(|old| old.prop("primary").as_bool()) {
         *body.prop_mut("primary") = primary.into();
@@ -36,11 +36,11 @@ pub(super) fn admit_nic(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value
     if let [only] = body.list_mut("ipConfigurations") {
         only.fill("primary", true);
     }
-    membership::check_holder(cloud, Kind::Nic, old, body)?;
+    membership::check_requested_pools(cloud, Kind::Nic, old, body)?;
     cloud.assign_private_addresses(old, body, "ipConfigurations")
 }
 
-pub(super) fn admit_virtual_network(cloud: &Cloud, body: &mut Value) -> Verdict {
+pub(super) fn admit_virtual_network(cloud: &Cloud, body: &mut Value) -> ArmResult {
     for subnet in body.list_mut("subnets") {
         subnet.fill("delegations", json!([]));
         subnet.fill("privateEndpointNetworkPolicies", "Disabled");
@@ -66,7 +66,7 @@ pub(super) fn admit_virtual_network(cloud: &Cloud, body: &mut Value) -> Verdict 
     Ok(())
 }
 
-pub(super) fn admit_route_table(body: &mut Value) -> Verdict {
+pub(super) fn admit_route_table(body: &mut Value) -> ArmResult {
     body.unset("subnets");
     body.fill("disableBgpRoutePropagation", false);
     let routes = body.list("routes");

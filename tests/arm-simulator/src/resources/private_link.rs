@@ -9,12 +9,12 @@ use super::{
 use crate::{
     cloud::{Cloud, id::owner_of},
     json::{Json, references},
-    refusal::{Refusal, Verdict, require},
+    refusal::{ArmResult, Refusal, require},
 };
 
 const FRONTENDS: &str = "loadBalancerFrontendIpConfigurations";
 
-pub(super) fn admit(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> Verdict {
+pub(super) fn admit(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> ArmResult {
     let id = body["id"].text().to_owned();
     *body.prop_mut(FRONTENDS) = references(
         body.list(FRONTENDS)
@@ -82,7 +82,7 @@ pub(super) fn admit(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) ->
     cloud.assign_private_addresses(old, body, "ipConfigurations")
 }
 
-fn check_frontend(cloud: &Cloud, id: &str, frontend: &str) -> Verdict {
+fn check_frontend(cloud: &Cloud, id: &str, frontend: &str) -> ArmResult {
     let load_balancer = cloud.body(frontend).and(cloud.body(owner_of(frontend)));
     let load_balancer = load_balancer.ok_or_else(|| Refusal::bad_reference(frontend, id))?;
     require!(
@@ -111,7 +111,7 @@ fn check_frontend(cloud: &Cloud, id: &str, frontend: &str) -> Verdict {
     Ok(())
 }
 
-pub(super) fn check_deletion(body: &Value) -> Verdict {
+pub(super) fn check_deletion(body: &Value) -> ArmResult {
     require!(
         body.list("privateEndpointConnections").is_empty(),
         "PrivateLinkServiceWithPrivateEndpointConnectionsCannotBeDeleted",

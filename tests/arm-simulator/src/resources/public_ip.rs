@@ -3,15 +3,15 @@
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{check_zones, reduce_to_id, settle_sku};
+use super::{admit_sku, check_zones, reduce_to_id};
 use crate::{
     cloud::{Cloud, links::dns_key},
     json::Json,
-    refusal::{Refusal, Verdict, require},
+    refusal::{ArmResult, Refusal, require},
 };
 
-pub(super) fn admit(cloud: &Cloud, old: Option<&Value>, body: &mut Value) -> Verdict {
-    settle_sku(old, body, "PublicIPAddressSkuCannotBeChanged")?;
+pub(super) fn admit(cloud: &Cloud, old: Option<&Value>, body: &mut Value) -> ArmResult {
+    admit_sku(old, body, "PublicIPAddressSkuCannotBeChanged")?;
     reduce_to_id(body, "publicIPPrefix");
     body.unset("ipConfiguration");
     body.unset("ipAddress");
@@ -60,7 +60,7 @@ pub(super) fn admit(cloud: &Cloud, old: Option<&Value>, body: &mut Value) -> Ver
     Ok(())
 }
 
-fn admit_dns_label(cloud: &Cloud, body: &mut Value) -> Verdict {
+fn admit_dns_label(cloud: &Cloud, body: &mut Value) -> ArmResult {
     let Some(record) = dns_key(body) else {
         return Ok(());
     };
@@ -91,7 +91,7 @@ fn range_of(prefix: &Value) -> Option<IpNet> {
     prefix.prop("ipPrefix").text().parse().ok()
 }
 
-fn check_prefix(cloud: &Cloud, body: &Value) -> Verdict {
+fn check_prefix(cloud: &Cloud, body: &Value) -> ArmResult {
     let Some(id) = body.link("publicIPPrefix") else {
         return Ok(());
     };
@@ -140,7 +140,7 @@ pub(crate) fn allocate_address(cloud: &mut Cloud, id: &str) {
     }
 }
 
-pub(super) fn admit_prefix(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> Verdict {
+pub(super) fn admit_prefix(cloud: &mut Cloud, old: Option<&Value>, body: &mut Value) -> ArmResult {
     body.unset("publicIPAddresses");
     body.fill("publicIPAddressVersion", "IPv4");
     let (ipv6, length) = (

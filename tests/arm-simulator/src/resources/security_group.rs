@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     cloud::id::key,
     json::Json,
-    refusal::{Verdict, require},
+    refusal::{ArmResult, require},
 };
 
 const ADDRESS_FIELDS: [&str; 2] = ["sourceAddressPrefix", "destinationAddressPrefix"];
@@ -96,10 +96,10 @@ pub(crate) fn default_rules(group: &str) -> Value {
     .collect()
 }
 
-pub(super) fn admit(body: &mut Value) -> Verdict {
-    ["defaultSecurityRules", "subnets", "networkInterfaces"]
-        .iter()
-        .for_each(|field| body.unset(field));
+pub(super) fn admit(body: &mut Value) -> ArmResult {
+    for field in ["defaultSecurityRules", "subnets", "networkInterfaces"] {
+        body.unset(field);
+    }
     for rule in body.list_mut("securityRules") {
         ADDRESS_FIELDS
             .iter()
@@ -136,7 +136,7 @@ pub(super) fn admit(body: &mut Value) -> Verdict {
     Ok(())
 }
 
-fn check_rule(rule: &Value) -> Verdict {
+fn check_rule(rule: &Value) -> ArmResult {
     let id = rule["id"].text();
     let one_of = |field: &str, known: &[&str]| known.iter().any(|word| rule.prop(field).is(word));
     require!(
@@ -195,7 +195,7 @@ fn check_rule(rule: &Value) -> Verdict {
     Ok(())
 }
 
-fn check_prefixes(rule: &Value, field: &str) -> Verdict<Vec<IpNet>> {
+fn check_prefixes(rule: &Value, field: &str) -> ArmResult<Vec<IpNet>> {
     let id = rule["id"].text();
     let mut ranges = Vec::new();
     for text in values(rule, field) {

@@ -14,7 +14,10 @@ use http::{HeaderMap, Request};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::json::Json;
+use crate::{
+    cloud::id::{COMPUTE_VERSION, NETWORK_VERSION},
+    json::Json,
+};
 
 const BALANCER: &str = "loadBalancers/front";
 const GROUP: &str = "networkSecurityGroups/alpha-nsg";
@@ -64,12 +67,7 @@ fn security_rule(name: &str, changes: Value) -> Value {
 
 /// Sets the pools, each `load-balancer/pool`, of the first IP configuration of a NIC or NIC configuration.
 fn set_pools(cloud: &Cloud, nic: &mut Value, pools: &[&str]) {
-    let id = |pool: &&str| {
-        cloud.id(&format!(
-            "loadBalancers/{}",
-            pool.replace('/', "/backendAddressPools/")
-        ))
-    };
+    let id = |pool: &&str| cloud.pool_id(pool);
     *nic.prop_mut("ipConfigurations")[0].prop_mut("loadBalancerBackendAddressPools") =
         crate::json::references(pools.iter().map(id));
 }
@@ -119,9 +117,9 @@ impl Simulator {
         };
         if !url.contains("api-version") {
             let version = if url.contains("Microsoft.Compute") {
-                "2025-04-01"
+                COMPUTE_VERSION
             } else {
-                "2025-05-01"
+                NETWORK_VERSION
             };
             url = format!(
                 "{url}{}api-version={version}",

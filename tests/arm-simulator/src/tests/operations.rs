@@ -171,7 +171,7 @@ fn a_lost_reply_says_nothing_about_the_write() {
 }
 
 #[test]
-fn a_fault_strikes_only_the_calls_that_it_names() {
+fn a_fault_affects_only_the_calls_that_it_names() {
     let mut azure = simulator();
     azure.inject(
         Fault::on(

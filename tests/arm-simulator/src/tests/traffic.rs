@@ -2,14 +2,15 @@
 
 use super::*;
 
+fn front_address(cloud: &Cloud) -> String {
+    let public_ip = cloud.get("publicIPAddresses/front-ip");
+    public_ip.prop("ipAddress").text().into()
+}
+
 #[test]
 fn traffic_needs_a_rule_and_the_first_matching_security_rule() {
     let mut cloud = cloud();
-    let address = cloud
-        .get("publicIPAddresses/front-ip")
-        .prop("ipAddress")
-        .text()
-        .to_owned();
+    let address = front_address(&cloud);
     let rules = json!([rule(&cloud, "web", json!({}))]);
     cloud
         .rewrite(BALANCER, |balancer| {
@@ -49,11 +50,7 @@ fn traffic_needs_a_rule_and_the_first_matching_security_rule() {
 #[test]
 fn a_machine_answers_only_if_it_runs_and_both_clients_and_probes_are_admitted() {
     let mut cloud = cloud();
-    let address = cloud
-        .get("publicIPAddresses/front-ip")
-        .prop("ipAddress")
-        .text()
-        .to_owned();
+    let address = front_address(&cloud);
     let probe = json!({"id": cloud.id(&format!("{BALANCER}/probes/web"))});
     let web = rule(
         &cloud,
