@@ -21,6 +21,7 @@ pub fn ingress(service: &Value) -> Vec<String> {
         .collect()
 }
 
+/// The namespace and the name.
 pub(crate) fn split(service: &str) -> (&str, &str) {
     service.split_once('/').unwrap_or(("default", service))
 }
@@ -35,6 +36,16 @@ impl Service {
         let metadata = json!({"name": name, "namespace": namespace});
         Self(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"type": "LoadBalancer"}}))
             .ports(&[80])
+    }
+
+    /// `namespace/name`
+    pub fn key(&self) -> String {
+        let metadata = &self.0["metadata"];
+        format!(
+            "{}/{}",
+            metadata["namespace"].text(),
+            metadata["name"].text()
+        )
     }
 
     /// See [`annotation_key`].
@@ -66,6 +77,12 @@ impl Service {
         self.annotate("azure-load-balancer-internal", "true")
     }
 
+    /// Traffic is then addressed to the nodes and their node ports, and so are the security rules.
+    pub fn without_floating_ip(self) -> Self {
+        self.annotate("azure-disable-load-balancer-floating-ip", "true")
+    }
+
+    /// `externalTrafficPolicy: Local`
     pub fn local(self) -> Self {
         self.spec(json!({"externalTrafficPolicy": "Local"}))
     }

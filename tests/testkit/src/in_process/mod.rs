@@ -5,14 +5,14 @@
 
 mod scenario;
 mod store;
-mod wire;
+mod transit;
 
 use std::{
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
-use arm_simulator::{Cloud, Fleet, Latency, Simulator, json::merge};
+use arm_simulator::{Cloud, Fleet, Latency, Machines, Simulator, json::merge};
 use clap::Parser;
 use poolkeeper::{
     azure::{Arm, inventory::Clock},
@@ -24,17 +24,25 @@ use poolkeeper::{
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
-use self::wire::{Shared, Wire};
-pub use self::{scenario::Invariant, store::Store, wire::Tamper};
+use self::transit::{Shared, Transit};
+pub use self::{
+    scenario::{Invariant, built_in_policy},
+    store::Store,
+    transit::Tamper,
+};
 use crate::CLUSTER_NAME;
 
 /// How long after a crash the controller is started again.
 const DOWNTIME: Duration = Duration::from_secs(2);
-/// Longer than any watch lags, so that the engine has heard of every change before its word is taken.
+/// Longer than any watch lags. Only after so long without a write does the engine's "settled" cover every change.
 const QUIET: Duration = Duration::from_secs(6);
 
+/// One cluster and its Azure, both in memory, with at most one controller running against them.
+///
+/// Its methods panic where a test should fail. The `async` ones let virtual time pass, and the others do not.
 pub struct Rig {
     shared: Arc<Shared>,
+    /// The content of `azure.json`.
     config: Value,
     flags: Vec<String>,
     chain: watch::Sender<Option<Arc<Chain>>>,
@@ -45,6 +53,7 @@ pub struct Rig {
     on_start: Option<fn(&mut Simulator, &Store)>,
 }
 
+/// The controller that runs now. Dropping this kills it.
 struct Running {
     handle: Handle,
     tasks: JoinSet<()>,
@@ -65,22 +74,20 @@ impl Default for Rig {
 }
 
 impl Rig {
+    /// The seed decides every random draw of the simulator, the cluster and the controller.
     pub fn of(fleet: &Fleet, seed: u64) -> Self {
         let (cloud, hosts) = fleet.build().unwrap_or_else(|refusal| panic!("{refusal}"));
         let mut azure = Simulator::new(cloud, seed);
         azure.settings.latency = Latency::fixed(Duration::from_secs(2));
         let clock = Clock::starting_at("2030-01-01T00:00:00Z".parse().expect("a timestamp"));
-        let usual = [
-            "--controllers=service-lb-controller",
-            "--configure-cloud-routes=false",
+        let flags = vec![
+            "--controllers=service-lb-controller".into(),
+            "--configure-cloud-routes=false".into(),
+            format!("--cluster-name={CLUSTER_NAME}"),
         ];
         let rig = Self {
             config: azure.azure_json(),
-            flags: usual
-                .map(String::from)
-                .into_iter()
-                .chain([format!("--cluster-name={CLUSTER_NAME}")])
-                .collect(),
+            flags,
             shared: Arc::new(Shared::new(azure, Store::new(clock.clone(), seed), seed)),
             chain: watch::Sender::new(None),
             running: None,
@@ -92,6 +99,14 @@ impl Rig {
         rig.set_policies(Vec::new());
         rig.register(hosts);
         rig
+    }
+
+    /// A rig with a scale set `pool` of so many nodes, and a controller running. Returns the nodes' names too.
+    pub async fn started(nodes: usize) -> (Self, Vec<String>) {
+        let mut rig = Self::default();
+        let hosts = rig.add(Machines::scale_set("pool", nodes));
+        rig.start().await;
+        (rig, hosts)
     }
 
     /// Looks at or changes Azure between two calls.
@@ -113,12 +128,7 @@ impl Rig {
 
     /// What the running controller knows.
     pub async fn snapshot(&self) -> Snapshot {
-        let running = self
-            .running
-            .as_ref()
-            .expect("a controller has been started");
-        running
-            .handle
+        self.handle()
             .snapshot()
             .await
             .expect("the controller is running")
@@ -134,6 +144,14 @@ impl Rig {
         self.flags
             .retain(|held| held.split('=').next() != flag.split('=').next());
         self.flags.push(flag.into());
+    }
+
+    /// Turns on every controller for the next start, with pod ranges from 10.244.0.0/16 and a route for each.
+    pub fn enable_routes(&mut self) {
+        self.flag("--controllers=*");
+        self.flag("--allocate-node-cidrs=true");
+        self.flag("--configure-cloud-routes=true");
+        self.flag("--cluster-cidr=10.244.0.0/16");
     }
 
     /// Turns shadow mode on or off, for the next start.
@@ -160,12 +178,12 @@ impl Rig {
     }
 
     /// Swaps the policies that run after the default one.
-    pub fn set_policies(&self, chain_entries: Vec<ChainEntry>) {
+    pub fn set_policies(&self, policies: Vec<ChainEntry>) {
         static DEFAULT: LazyLock<ChainEntry> =
             LazyLock::new(|| ChainEntry::default_policy().expect("the default policy loads"));
-        let chain_entries = [DEFAULT.clone()].into_iter().chain(chain_entries).collect();
+        let policies = [DEFAULT.clone()].into_iter().chain(policies).collect();
         self.chain
-            .send_replace(Some(Arc::new(Chain::new(chain_entries))));
+            .send_replace(Some(Arc::new(Chain::new(policies))));
     }
 
     /// Leaves the controller with no chain, as while policies load.
@@ -178,6 +196,7 @@ impl Rig {
         self.shared.lock().delay = delay;
     }
 
+    /// Changes every request to Azure from now on, or with `None` no longer.
     pub fn tamper(&self, tamper: Option<Tamper>) {
         self.shared.lock().tamper = tamper;
     }
@@ -206,14 +225,12 @@ impl Rig {
         let config = config::from_text(&self.config.to_string(), &flags)
             .unwrap_or_else(|error| panic!("{error:#}"));
         let run = self.shared.lock().run;
-        let (wire, seed) = (
-            Arc::new(Wire {
-                shared: self.shared.clone(),
-                run,
-            }),
-            self.seed.wrapping_add(run),
-        );
-        let arm = Arm::with_transport(&config, wire.clone(), seed)
+        let transit = Arc::new(Transit {
+            shared: self.shared.clone(),
+            run,
+        });
+        let seed = self.seed.wrapping_add(run);
+        let arm = Arm::with_transport(&config, transit.clone(), seed)
             .await
             .unwrap_or_else(|error| panic!("{error:#}"));
         let (reloads, azure) = watch::channel((Arc::new(config.settings), arm));
@@ -223,7 +240,7 @@ impl Rig {
         let (engine, handle) = Engine::new(Inputs {
             shadow: self.is_shadow,
             observed,
-            sink: wire,
+            sink: transit,
             azure,
             chain,
             clock,
@@ -231,6 +248,7 @@ impl Rig {
         });
         tasks.spawn(async move {
             engine.run().await;
+            // The sender lives as long as the engine, as it does in the real controller.
             drop(reloads);
         });
         self.running = Some(Running { handle, tasks });
@@ -276,7 +294,7 @@ impl Rig {
                 .is_some_and(|running| running.handle.progress().borrow().settled);
             if settled
                 && self.shared.lock().last_write.elapsed() >= quiet
-                && self.azure(|a| a.busy_until().is_none())
+                && self.azure(|azure| azure.busy_until().is_none())
             {
                 return true;
             }

@@ -5,17 +5,28 @@ use std::{
     time::Duration,
 };
 
-use arm_simulator::{
-    Call, Cloud, Host, Part, Role,
-    json::{Json, merge},
-};
+use arm_simulator::{Call, Cloud, Effect, Fault, Host, Part, Refusal, json::merge};
+use poolkeeper::policy::{ChainEntry, Program};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Rig, store::key};
-use crate::manifests::{Service, annotation_key};
+use crate::{
+    holds_all,
+    manifests::{Service, annotation_key},
+    print_notable_calls,
+};
 
-/// Something that is checked after every write.
+/// An enforced built-in policy under its own name, for [`Rig::set_policies`].
+pub fn built_in_policy(name: &str, settings: Value) -> ChainEntry {
+    let program = Program::built_in(name).unwrap_or_else(|error| panic!("{error:#}"));
+    ChainEntry {
+        settings,
+        ..ChainEntry::new(name, program)
+    }
+}
+
+/// A condition on Azure that is checked after every write. See [`Rig::invariant`].
 #[must_use]
 pub struct Invariant {
     broken_by: Arc<OnceLock<String>>,
@@ -29,7 +40,8 @@ impl Invariant {
 }
 
 impl Rig {
-    /// Checks what traffic meets after every write from now on, in place of any earlier invariant.
+    /// From now on, checks after every write that `holds` is true of the resources in effect. Replaces any earlier
+    /// invariant.
     pub fn invariant(&self, holds: impl Fn(&Cloud) -> bool + Send + 'static) -> Invariant {
         assert!(
             holds(&self.cloud().in_effect()),
@@ -72,17 +84,39 @@ impl Rig {
         self.kubernetes(|store| store.edit_service(service, |manifest| merge(manifest, &patch)));
     }
 
+    /// Asks for a Service's deletion without waiting for the controller.
+    pub fn begin_deleting(&self, service: &str) {
+        self.kubernetes(|store| store.delete_service(service));
+    }
+
+    /// Applies a merge patch to a Node without waiting for the controller.
+    pub fn patch_node(&self, node: &str, patch: Value) {
+        self.kubernetes(|store| store.patch_node(node, patch));
+    }
+
+    /// Makes Azure refuse every call for which [`Call::is`] holds, until its faults are cleared.
+    pub fn refuse(&self, method: &str, fragment: &str, status: u16, code: &str) {
+        let refusal = Effect::Refuse(Refusal::new(status, code, "No hint here."));
+        self.azure(|azure| azure.inject(Fault::on(method, fragment, refusal).always()));
+    }
+
+    pub fn has_address(&self, service: &str) -> bool {
+        self.first_address(service).is_some()
+    }
+
+    fn first_address(&self, service: &str) -> Option<String> {
+        self.kubernetes(|store| store.ingress(service))
+            .into_iter()
+            .next()
+    }
+
     pub fn has_service(&self, service: &str) -> bool {
         self.kubernetes(|store| store.service(service).is_some())
     }
 
     /// The machines that answer `source` at a TCP port of a Service's first address, sorted.
     pub fn answering(&self, source: &str, service: &str, port: u16) -> Vec<String> {
-        let Some(address) = self
-            .kubernetes(|store| store.ingress(service))
-            .into_iter()
-            .next()
-        else {
+        let Some(address) = self.first_address(service) else {
             return Vec::new();
         };
         self.azure(|azure| azure.in_effect().answering(source, &address, "Tcp", port))
@@ -114,15 +148,17 @@ impl Rig {
 
     /// Creates the Nodes of those machines that are meant to have one. Returns all their names.
     pub fn register(&self, hosts: Vec<Host>) -> Vec<String> {
-        let register = |host: Host| {
+        let mut names = Vec::new();
+        for host in hosts {
             if host.registered {
                 self.kubernetes(|store| store.create_node(host.node));
             }
-            host.name
-        };
-        hosts.into_iter().map(register).collect()
+            names.push(host.name);
+        }
+        names
     }
 
+    /// Lets time pass until the controller has nothing left to do.
     pub async fn settle(&mut self) {
         assert!(
             self.settles_within(Duration::from_secs(900)).await,
@@ -138,12 +174,7 @@ impl Rig {
 
     /// Creates a Service, lets the controller settle, and returns the Service's first address.
     pub async fn expose(&mut self, service: Service) -> String {
-        let metadata = &service.0["metadata"];
-        let name = format!(
-            "{}/{}",
-            metadata["namespace"].text(),
-            metadata["name"].text()
-        );
+        let name = service.key();
         self.create(service).await;
         self.address(&name)
     }
@@ -161,21 +192,15 @@ impl Rig {
     }
 
     pub async fn delete_service(&mut self, service: &str) {
-        self.kubernetes(|store| store.delete_service(service));
+        self.begin_deleting(service);
         self.settle().await;
-        assert!(
-            self.kubernetes(|store| store.service(service).is_none()),
-            "{service} is still there"
-        );
+        assert!(!self.has_service(service), "{service} is still there");
     }
 
     /// The first address in a Service's status.
     #[track_caller]
     pub fn address(&self, service: &str) -> String {
-        let first = self
-            .kubernetes(|store| store.ingress(service))
-            .into_iter()
-            .next();
+        let first = self.first_address(service);
         first.unwrap_or_else(|| panic!("{service} has no address"))
     }
 
@@ -188,17 +213,17 @@ impl Rig {
     /// Checks that a Warning on the Service holds all the words, in any letter case.
     #[track_caller]
     pub fn assert_warned(&self, service: &str, words: &[&str]) {
+        let warnings = self.warnings_on(service);
+        let is_warned = warnings.iter().any(|warning| holds_all(warning, words));
+        assert!(is_warned, "no Warning on {service} holds {words:?}");
+    }
+
+    /// Those of [`Rig::warnings`] that are about a Service.
+    pub fn warnings_on(&self, service: &str) -> Vec<String> {
         let start = format!("service {}:", key(service));
-        let fits = |warning: &String| {
-            words
-                .iter()
-                .all(|word| warning.to_lowercase().contains(&word.to_lowercase()))
-        };
-        let warned = self
-            .warnings()
-            .iter()
-            .any(|warning| warning.starts_with(&start) && fits(warning));
-        assert!(warned, "no Warning on {service} holds {words:?}");
+        let mut warnings = self.warnings();
+        warnings.retain(|warning| warning.starts_with(&start));
+        warnings
     }
 
     /// Each distinct Warning so far, oldest first.
@@ -212,9 +237,14 @@ impl Rig {
         })
     }
 
-    /// Takes the log of calls to ARM, and returns the writes among them.
-    pub fn take_writes(&self) -> Vec<Call> {
+    /// Empties the log of calls to ARM, and returns them.
+    pub fn take_calls(&self) -> Vec<Call> {
         self.azure(|azure| std::mem::take(&mut azure.calls))
+    }
+
+    /// Empties the log of calls to ARM, and returns the writes among them.
+    pub fn take_writes(&self) -> Vec<Call> {
+        self.take_calls()
             .into_iter()
             .filter(Call::is_write)
             .collect()
@@ -247,20 +277,10 @@ impl Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let calls = self.shared.lock().azure.calls.clone();
-            let notable = calls
-                .iter()
-                .filter(|call| call.role == Role::Write || call.status / 100 != 2);
-            notable
-                .rev()
-                .take(60)
-                .collect::<Vec<_>>()
-                .iter()
-                .rev()
-                .for_each(|call| eprintln!("{call}"));
-            self.warnings()
-                .iter()
-                .for_each(|warning| eprintln!("Warning on {warning}"));
+            print_notable_calls(&self.shared.lock().azure.calls);
+            for warning in self.warnings() {
+                eprintln!("Warning on {warning}");
+            }
         }
     }
 }

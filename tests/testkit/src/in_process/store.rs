@@ -16,7 +16,8 @@ use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 
 use crate::manifests::split;
 
-/// Each kind of object has its own watch, so news of one kind can overtake that of another.
+/// Each kind of object has its own watch, so a change to one kind can reach the controller before an earlier change to
+/// another.
 #[derive(Clone, Copy)]
 enum Watch {
     Nodes,
@@ -26,11 +27,11 @@ enum Watch {
 
 type Observer = Box<dyn FnMut(&Cluster) + Send>;
 
-/// Services are named `name` or `namespace/name`.
+/// The cluster's objects, as the API server holds them. A Service is named `name` or `namespace/name`.
 pub struct Store {
     pub cluster: Cluster,
     pub events: Vec<Event>,
-    /// How long news takes to reach the controller.
+    /// How long a change takes to reach the controller.
     pub lag: Latency,
     /// So many of the controller's next writes fail.
     pub failing_writes: usize,
@@ -81,35 +82,32 @@ impl Store {
             uid: format!("{name}-{}", self.namespace_uid_suffix),
             labels: Default::default(),
         });
-        let endpoints = self
-            .cluster
-            .endpoints
-            .keys()
-            .map(|service| self.endpoints_of(service));
-        let first: Vec<Observed> = (namespaces.into_iter())
-            .chain(self.cluster.nodes.values().cloned().map(Observed::Node))
-            .chain(
-                self.cluster
-                    .services
-                    .values()
-                    .cloned()
-                    .map(Observed::Service),
-            )
-            .chain(endpoints)
-            .chain([Observed::Synced])
-            .collect();
-        let (sender, receiver) = mpsc::channel(first.len());
-        first.into_iter().for_each(|observed| {
+        let mut listed = Vec::from(namespaces);
+        listed.extend(self.cluster.nodes.values().cloned().map(Observed::Node));
+        listed.extend(
+            self.cluster
+                .services
+                .values()
+                .cloned()
+                .map(Observed::Service),
+        );
+        for service in self.cluster.endpoints.keys() {
+            listed.push(self.endpoints_of(service));
+        }
+        listed.push(Observed::Synced);
+        let (sender, receiver) = mpsc::channel(listed.len());
+        for observed in listed {
             sender
                 .try_send(observed)
-                .expect("the channel holds the first lists")
-        });
+                .expect("the channel holds the first lists");
+        }
         self.watches.clear();
         for _ in [Watch::Nodes, Watch::Services, Watch::Endpoints] {
-            let ((watch, mut news), sender) = (mpsc::unbounded_channel(), sender.clone());
+            let (watch, mut changes) = mpsc::unbounded_channel();
+            let sender = sender.clone();
             self.watches.push(watch);
             tasks.spawn(async move {
-                while let Some((due, observed)) = news.recv().await {
+                while let Some((due, observed)) = changes.recv().await {
                     tokio::time::sleep_until(due).await;
                     sender.send(observed).await.ok();
                 }
@@ -146,7 +144,7 @@ impl Store {
         }
     }
 
-    fn stamp(&mut self, object: &mut Value) {
+    fn set_uid_and_creation_time(&mut self, object: &mut Value) {
         let metadata = &mut object["metadata"];
         if metadata["uid"].is_null() {
             metadata["uid"] = uuid::Uuid::from_u128(self.random.u128(..))
@@ -161,7 +159,7 @@ impl Store {
     }
 
     pub fn create_node(&mut self, mut node: Value) {
-        self.stamp(&mut node);
+        self.set_uid_and_creation_time(&mut node);
         self.put_node(node);
     }
 
@@ -219,7 +217,7 @@ impl Store {
     }
 
     pub fn create_service(&mut self, mut service: Value) {
-        self.stamp(&mut service);
+        self.set_uid_and_creation_time(&mut service);
         self.put_service(service);
     }
 
@@ -239,6 +237,7 @@ impl Store {
         });
     }
 
+    /// Stores a Service as the API server would: with node ports allocated, and gone if nothing holds up its deletion.
     fn put_service(&mut self, mut manifest: Value) {
         let spec = &mut manifest["spec"];
         let mut allocate = |port: &mut Value| {
@@ -275,7 +274,7 @@ impl Store {
         self.set_endpoint_readiness(service, &ready);
     }
 
-    /// Likewise, with whether each node has a ready one.
+    /// Says that a Service has endpoints on these nodes, and for each node whether one of them is ready.
     pub fn set_endpoint_readiness(&mut self, service: &str, nodes: &[(&str, bool)]) {
         let nodes = nodes
             .iter()
@@ -306,11 +305,23 @@ impl Store {
             return Err(WriteError::Failed("the API server is unavailable".into()));
         }
         let now = self.clock.now();
-        let holds = match &change.subject {
+        if !self.accepts(change) {
+            return Err(WriteError::Outdated);
+        }
+        let has_changed = change.apply(&mut self.cluster, now);
+        if has_changed {
+            self.report_change(&change.subject);
+        }
+        Ok(())
+    }
+
+    /// False if the object was replaced, or has changed so that the edit no longer fits.
+    fn accepts(&self, change: &ClusterChange) -> bool {
+        match &change.subject {
             Subject::Node(name) => self.node(name).is_some_and(|node| {
                 node.metadata.uid == change.uid
-                    && change.edit.edited_node(node, now).is_some()
-                    && !self.takes_a_held_range(name, &change.edit)
+                    && change.edit.edited_node(node, self.clock.now()).is_some()
+                    && !self.assigns_another_nodes_range(name, &change.edit)
             }),
             Subject::Service(key) => self.service(key).is_some_and(|service| {
                 let is_late = match change.edit {
@@ -320,18 +331,10 @@ impl Store {
                 };
                 service.metadata.uid == change.uid && !is_late
             }),
-        };
-        if holds && change.apply(&mut self.cluster, now) {
-            self.report_change(&change.subject);
-        }
-        if holds {
-            Ok(())
-        } else {
-            Err(WriteError::Outdated)
         }
     }
 
-    fn takes_a_held_range(&self, name: &InternedStr, edit: &ClusterEdit) -> bool {
+    fn assigns_another_nodes_range(&self, name: &InternedStr, edit: &ClusterEdit) -> bool {
         let ClusterEdit::SetPodRanges(ranges) = edit else {
             return false;
         };

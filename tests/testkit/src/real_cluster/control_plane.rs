@@ -24,7 +24,7 @@ const POOL_SIZE: usize = 4;
 static PERMITS: Semaphore = Semaphore::const_new(POOL_SIZE);
 static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 
-/// Only the account of a release named `poolkeeper`, so that other tests pay nothing.
+/// Logs only the account of a Helm release named `poolkeeper`, so that the audit does not slow down other tests.
 const AUDIT_POLICY: &str = "
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -114,25 +114,21 @@ impl ControlPlane {
                 "--service-account-signing-key-file=server.key",
                 "--service-cluster-ip-range=10.0.0.0/16,fd01::/108",
                 "--enable-priority-and-fairness=false",
-                // These wait for controllers that do not run here.
+                // These plugins rely on kube-controller-manager, which does not run here.
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             ]);
         *self.api_server() = Some(Process::spawn(
             &mut command,
             &self.folder.path().join("kube-apiserver.log"),
         )?);
+        self.wait_until_ready().await
+    }
+
+    async fn wait_until_ready(&self) -> Result<()> {
         let (client, began) = (self.client()?, Instant::now());
-        while !(client.is_up("/readyz").await
-            && client
-                .is_up("/api/v1/namespaces/default/services/kubernetes")
-                .await)
-        {
-            let ended = self.etcd.status().is_some()
-                || self
-                    .api_server()
-                    .as_ref()
-                    .is_none_or(|p| p.status().is_some());
-            if ended || began.elapsed() > Duration::from_secs(180) {
+        let own_service = "/api/v1/namespaces/default/services/kubernetes";
+        while !(client.is_up("/readyz").await && client.is_up(own_service).await) {
+            if self.has_ended() || began.elapsed() > Duration::from_secs(180) {
                 let log = self
                     .api_server()
                     .as_ref()
@@ -148,15 +144,25 @@ impl ControlPlane {
         }
         Ok(())
     }
+
+    /// Whether etcd or the API server no longer runs.
+    fn has_ended(&self) -> bool {
+        let api_server = self.api_server();
+        self.etcd.status().is_some()
+            || api_server
+                .as_ref()
+                .is_none_or(|process| process.status().is_some())
+    }
 }
 
 /// An empty cluster, which goes back to the pool when dropped.
-pub(super) struct Lease {
+pub(super) struct BorrowedControlPlane {
     plane: Option<ControlPlane>,
     _permit: SemaphorePermit<'static>,
 }
 
-impl Lease {
+impl BorrowedControlPlane {
+    /// Empties a control plane that an earlier test left. Starts a new one if there is none, or if emptying fails.
     pub async fn take() -> Result<Self> {
         let permit = PERMITS.acquire().await?;
         let used = IDLE.lock().unwrap_or_else(PoisonError::into_inner).pop();
@@ -178,7 +184,7 @@ impl Lease {
     fn plane(&self) -> &ControlPlane {
         self.plane
             .as_ref()
-            .expect("a lease holds its control plane until it is dropped")
+            .expect("the control plane is held until it is retired")
     }
 
     pub fn client(&self) -> Result<Kubernetes> {
@@ -204,7 +210,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for BorrowedControlPlane {
     fn drop(&mut self) {
         IDLE.lock()
             .unwrap_or_else(PoisonError::into_inner)

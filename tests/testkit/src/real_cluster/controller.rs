@@ -21,6 +21,15 @@ use crate::{
     tools::{self, Tool},
 };
 
+const USUAL_FLAGS: [&str; 6] = [
+    "--cloud-provider=azure",
+    "--leader-elect=false",
+    "--secure-port=0",
+    "--v=2",
+    "--controllers=service-lb-controller",
+    "--configure-cloud-routes=false",
+];
+
 /// `POOLKEEPER_BIN`, which `cargo xtask` sets, or else a fresh build. Plain `cargo test` does not
 /// rebuild another package's binary.
 pub fn poolkeeper_binary() -> PathBuf {
@@ -65,6 +74,12 @@ impl Launch {
     pub fn command(self, command: Vec<String>) -> Self {
         Self { command, ..self }
     }
+
+    /// Whether this launch sets or leaves out the flag of that name.
+    fn overrides(&self, flag: &str) -> bool {
+        let mut own = self.flags.iter().chain(&self.omitted);
+        own.any(|own| own.split('=').next() == flag.split('=').next())
+    }
 }
 
 /// A controller process. It runs until it is stopped or its [`World`] is dropped.
@@ -84,7 +99,7 @@ impl Deref for Controller {
 }
 
 impl Controller {
-    /// Without this, the process ending by itself fails whatever the test is waiting for.
+    /// Allows the process to end by itself. Otherwise its end fails whatever the test is waiting for.
     pub fn may_exit(&self) {
         self.may_exit.store(true, Ordering::Relaxed);
     }
@@ -218,41 +233,25 @@ impl World {
     }
 
     pub fn start_with(&self, launch: Launch) -> Controller {
-        let mut command = match launch.command.split_first() {
-            Some((program, _)) => self.command(program),
-            None => self.command(poolkeeper_binary()),
+        // Another program needs other rights than the chart's, so it runs as the administrator.
+        let (mut command, kubeconfig) = match launch.command.split_first() {
+            Some((program, arguments)) => {
+                let mut command = self.command(program);
+                command.args(arguments);
+                (command, self.kubeconfig_file())
+            }
+            None => {
+                let mut command = self.command(poolkeeper_binary());
+                command.arg("run");
+                (command, self.account_kubeconfig_file())
+            }
         };
-        command.args(launch.command.get(1..).unwrap_or(&["run".to_owned()]));
-        let usual = [
-            "--cloud-provider=azure",
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--v=2",
-            "--controllers=service-lb-controller",
-            "--configure-cloud-routes=false",
-        ];
-        let name = |flag: &str| flag.split('=').next().map(str::to_owned);
-        let replaced = |flag: &String| {
-            launch
-                .flags
-                .iter()
-                .chain(&launch.omitted)
-                .any(|own| name(own) == name(flag))
-        };
-        // Another controller needs other rights than the chart's.
-        let kubeconfig = if launch.command.is_empty() {
-            self.account_kubeconfig_file()
-        } else {
-            self.kubeconfig_file()
-        };
-        let usual = self
-            .flags_with(&kubeconfig)
-            .into_iter()
-            .chain(usual.map(Into::into));
-        command.args(usual.filter(|flag| !replaced(flag)));
-        command
-            .args(&launch.flags)
-            .envs(launch.environment.iter().cloned());
+        let mut usual = self.flags_with(&kubeconfig);
+        usual.extend(USUAL_FLAGS.map(String::from));
+        usual.retain(|flag| !launch.overrides(flag));
+        command.args(usual).args(&launch.flags);
+        command.envs(launch.environment.iter().cloned());
+
         let log = self
             .folder()
             .join(format!("controller-{}.log", self.controllers().len() + 1));

@@ -8,7 +8,11 @@ use poolkeeper::model::service::PROGRAMMED;
 use serde_json::Value;
 
 use super::{Controller, Event, World, condition};
-use crate::manifests::ingress;
+use crate::{holds_all, manifests::ingress};
+
+/// Between two attempts of a probe.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 fn sorted(names: &[impl AsRef<str>]) -> Vec<&str> {
     let mut names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
@@ -32,29 +36,25 @@ impl World {
             if let Some(status) = self
                 .controllers()
                 .iter()
-                .find_map(|controller| controller.unexpected_exit())
+                .find_map(Controller::unexpected_exit)
             {
                 panic!("a controller ended ({status}) while: {error:#}");
             }
             assert!(
-                !self.server.has_panicked(),
+                !self.simulator.has_panicked(),
                 "the simulator, or a hook in it, panicked while: {error:#}"
             );
             if began.elapsed() > self.patience {
-                let warnings = self
-                    .events()
-                    .await
-                    .into_iter()
-                    .filter(|event| event.warning);
-                let warnings: String = warnings
-                    .map(|e| format!("\nWarning on {}: {}: {}", e.name, e.reason, e.message))
-                    .collect();
-                panic!("after {:?}: {error:#}{warnings}", self.patience);
+                for event in self.events().await.iter().filter(|event| event.warning) {
+                    eprintln!(
+                        "Warning on {}: {}: {}",
+                        event.name, event.reason, event.message
+                    );
+                }
+                panic!("after {:?}: {error:#}", self.patience);
             }
-            tokio::time::sleep(
-                (began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(200)),
-            )
-            .await;
+            let pause = (began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            tokio::time::sleep(pause).await;
         }
     }
 
@@ -108,11 +108,13 @@ impl World {
                     azure.busy_until().is_none(),
                     "an operation is still running"
                 );
-                let last = azure.calls.iter().rfind(|call| call.role != Role::Read);
-                let recent = last.filter(|call| azure.elapsed() < call.at + period);
-                recent.map_or(Ok(()), |call| {
-                    Err(anyhow::anyhow!("the controller is still writing: {call}"))
-                })
+                if let Some(call) = azure.calls.iter().rfind(|call| call.role != Role::Read) {
+                    ensure!(
+                        azure.elapsed() >= call.at + period,
+                        "the controller is still writing: {call}"
+                    );
+                }
+                Ok(())
             })
         })
         .await;
@@ -201,10 +203,8 @@ impl World {
     /// Waits for a Warning on the object of that name whose reason or message holds all the words, in any letter case.
     pub async fn expect_warning(&self, name: &str, words: &[&str]) -> Event {
         let fits = |event: &Event| {
-            let text = format!("{} {}", event.reason, event.message).to_lowercase();
-            event.warning
-                && event.name == name
-                && words.iter().all(|word| text.contains(&word.to_lowercase()))
+            let text = format!("{} {}", event.reason, event.message);
+            event.warning && event.name == name && holds_all(&text, words)
         };
         self.eventually(async || {
             self.events()
@@ -241,15 +241,10 @@ impl World {
         self.controller().kill();
         self.forget_calls();
         self.restart();
-        let listed = || {
-            self.calls()
-                .iter()
-                .any(|call| call.is("GET", "/loadBalancers"))
-        };
-        self.until("the new controller reads the load balancers", async || {
-            listed()
-        })
-        .await;
+        let is_read = |call: &Call| call.is("GET", "/loadBalancers");
+        let has_read = async || self.calls().iter().any(is_read);
+        self.until("the new controller reads the load balancers", has_read)
+            .await;
         self.quiet().await;
         self.assert_no_writes();
     }

@@ -91,14 +91,19 @@ impl Kubernetes {
         Ok(Some(text.parse()?))
     }
 
-    async fn must(&self, method: Method, path: &str, body: Option<&Value>) -> Option<Value> {
+    async fn request_or_panic(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Option<Value> {
         self.request(method, path, body)
             .await
             .unwrap_or_else(|error| panic!("{error:#}"))
     }
 
     pub async fn find(&self, path: &str) -> Option<Value> {
-        self.must(Method::GET, path, None).await
+        self.request_or_panic(Method::GET, path, None).await
     }
 
     pub async fn get(&self, path: &str) -> Value {
@@ -116,19 +121,29 @@ impl Kubernetes {
 
     /// Posts an object to a collection.
     pub async fn create(&self, path: &str, object: &Value) -> Value {
-        self.must(Method::POST, path, Some(object))
+        self.request_or_panic(Method::POST, path, Some(object))
             .await
             .unwrap_or_else(|| panic!("{path} does not exist"))
     }
 
     pub async fn patch(&self, path: &str, patch: &Value) -> Value {
-        self.must(Method::PATCH, path, Some(patch))
+        self.request_or_panic(Method::PATCH, path, Some(patch))
             .await
             .unwrap_or_else(|| panic!("{path} does not exist"))
     }
 
+    /// Creates an object in a collection, or applies it as a merge patch to the one of its name.
+    pub async fn create_or_patch(&self, collection: &str, object: &Value) {
+        let path = format!("{collection}/{}", object["metadata"]["name"].text());
+        match self.find(&path).await {
+            Some(_) => self.patch(&path, object).await,
+            None => self.create(collection, object).await,
+        };
+    }
+
+    /// Does nothing if the object does not exist.
     pub async fn delete(&self, path: &str) {
-        self.must(Method::DELETE, path, None).await;
+        self.request_or_panic(Method::DELETE, path, None).await;
     }
 
     /// A token for an existing service account, to run something with that account's rights.

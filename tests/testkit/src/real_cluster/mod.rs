@@ -24,12 +24,12 @@ use std::{
 
 use anyhow::Result;
 use arm_simulator::{
-    Call, Cloud, Fleet, Latency, Role, Server, Simulator, certificates::Certificates, json::merge,
+    Call, Cloud, Fleet, Latency, Server, Simulator, certificates::Certificates, json::merge,
 };
 use serde_json::Value;
 use tempfile::TempDir;
 
-use self::control_plane::Lease;
+use self::control_plane::BorrowedControlPlane;
 pub use self::{
     controller::{Controller, Launch, Output, poolkeeper_binary},
     kubernetes::Kubernetes,
@@ -39,18 +39,20 @@ pub use self::{
     registry::Registry,
     rights::{azure_role, documents},
 };
+use crate::print_notable_calls;
 
 /// Twice the longest pause that a controller makes before it fetches a policy again.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// An empty Kubernetes cluster and a simulated Azure that one test has to itself, and the controllers that it starts.
 pub struct World {
     pub kubernetes: Kubernetes,
     /// How long [`World::eventually`] and everything built on it waits.
     pub patience: Duration,
     controllers: Mutex<Vec<Controller>>,
     config: Mutex<Value>,
-    server: Server,
-    cluster: Lease,
+    simulator: Server,
+    control_plane: BorrowedControlPlane,
     folder: TempDir,
 }
 
@@ -67,37 +69,32 @@ impl World {
     }
 
     pub async fn try_of(fleet: &Fleet) -> Result<Self> {
-        let cluster = Lease::take().await?;
+        let control_plane = BorrowedControlPlane::take().await?;
         let (cloud, hosts) = fleet.build()?;
         let mut simulator = Simulator::new(cloud, 0);
         simulator.settings.latency = Latency::fixed(Duration::from_millis(20));
         simulator.settings.allowed_actions = Some(azure_role());
         let world = Self {
-            kubernetes: cluster.client()?,
+            kubernetes: control_plane.client()?,
             patience: PATIENCE,
             controllers: Mutex::default(),
             config: Mutex::default(),
-            server: Server::start(simulator, 0)?,
-            cluster,
+            simulator: Server::start(simulator, 0)?,
+            control_plane,
             folder: scratch_folder()?,
         };
         world.write_file("ca.pem", &Certificates::shared().authority);
-        world.write_file(
-            "kubeconfig",
-            world
-                .kubernetes
-                .kubeconfig(world.kubernetes.token())
-                .to_string(),
-        );
+        let kubeconfig = world.kubernetes.kubeconfig(world.kubernetes.token());
+        world.write_file("kubeconfig", kubeconfig.to_string());
         world.configure(world.azure(|azure| azure.azure_json()));
-        world.grant_chart_rights().await?;
+        world.grant_chart_rights().await;
         world.register(&hosts).await;
         Ok(world)
     }
 
     /// Looks at or changes Azure between two calls: settings, faults, hooks and outside edits.
     pub fn azure<T>(&self, action: impl FnOnce(&mut Simulator) -> T) -> T {
-        self.server.with(action)
+        self.simulator.with(action)
     }
 
     /// A snapshot of Azure's resources.
@@ -148,6 +145,7 @@ impl World {
         self.folder().join("azure.json")
     }
 
+    /// The kubeconfig of the cluster's administrator.
     pub fn kubeconfig_file(&self) -> PathBuf {
         self.folder().join("kubeconfig")
     }
@@ -158,17 +156,17 @@ impl World {
     }
 
     pub fn azure_url(&self) -> &str {
-        self.server.url()
+        self.simulator.url()
     }
 
     /// Kills the API server. Its data stays in etcd.
     pub fn stop_api_server(&self) {
-        self.cluster.stop_api_server();
+        self.control_plane.stop_api_server();
     }
 
     /// Starts the API server again on the same port, and waits until it is ready.
     pub async fn start_api_server(&self) {
-        self.cluster
+        self.control_plane
             .start_api_server()
             .await
             .unwrap_or_else(|error| panic!("{error:#}"));
@@ -176,7 +174,7 @@ impl World {
 
     /// Ends this world and stops its API server, for one that is too full to be worth emptying.
     pub fn retire(mut self) {
-        self.cluster.retire();
+        self.control_plane.retire();
     }
 
     /// Every controller started so far, running or not.
@@ -194,7 +192,7 @@ impl World {
             .push(controller);
     }
 
-    fn report(&self) {
+    fn print_logs(&self) {
         for (index, controller) in self.controllers().iter().enumerate() {
             eprintln!(
                 "--- controller {} ---\n{}",
@@ -202,15 +200,7 @@ impl World {
                 process::tail(&controller.log(), 60)
             );
         }
-        let notable = self
-            .calls()
-            .into_iter()
-            .filter(|call| call.role == Role::Write || call.status / 100 != 2);
-        let lines: Vec<String> = notable.map(|call| call.to_string()).collect();
-        eprintln!(
-            "--- writes and refused calls ---\n{}",
-            process::tail(&lines.join("\n"), 60)
-        );
+        print_notable_calls(&self.calls());
     }
 }
 
@@ -218,9 +208,9 @@ impl Drop for World {
     fn drop(&mut self) {
         self.controllers().iter().for_each(Controller::kill);
         if std::thread::panicking() {
-            self.report();
-        } else if self.server.has_panicked() {
-            self.report();
+            self.print_logs();
+        } else if self.simulator.has_panicked() {
+            self.print_logs();
             panic!("the simulator, or a hook in it, panicked");
         }
     }

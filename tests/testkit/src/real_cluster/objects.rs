@@ -52,8 +52,9 @@ impl World {
 
     /// Creates the Nodes of those machines that are meant to have one. Returns all their names.
     pub async fn register(&self, hosts: &[Host]) -> Vec<String> {
-        let create =
-            async |host: &Host| drop(self.kubernetes.create("/api/v1/nodes", &host.node).await);
+        let create = async |host: &Host| {
+            self.kubernetes.create("/api/v1/nodes", &host.node).await;
+        };
         futures::stream::iter(hosts.iter().filter(|host| host.registered))
             .for_each_concurrent(8, create)
             .await;
@@ -138,13 +139,9 @@ impl World {
 
     /// Creates a Service and waits for its first address.
     pub async fn expose(&self, service: Service) -> String {
-        let metadata = &self.create(service).await["metadata"];
-        self.address(&format!(
-            "{}/{}",
-            metadata["namespace"].text(),
-            metadata["name"].text()
-        ))
-        .await
+        let name = service.key();
+        self.create(service).await;
+        self.address(&name).await
     }
 
     pub async fn find_service(&self, service: &str) -> Option<Value> {
@@ -186,14 +183,7 @@ impl World {
             "endpoints": nodes.iter().map(AsRef::as_ref).enumerate().map(endpoint).collect::<Value>(),
         });
         let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices");
-        match self.kubernetes.find(&format!("{slices}/{name}")).await {
-            Some(_) => {
-                self.kubernetes
-                    .patch(&format!("{slices}/{name}"), &slice)
-                    .await
-            }
-            None => self.kubernetes.create(&slices, &slice).await,
-        };
+        self.kubernetes.create_or_patch(&slices, &slice).await;
     }
 
     /// Every event in the cluster, in the order in which they were last written.

@@ -52,7 +52,7 @@ impl World {
     /// Creates a PoolPolicy, or applies a merge patch to its spec.
     pub async fn set_policy(&self, name: &str, spec: Value) {
         let object = json!({"apiVersion": "poolkeeper.io/v1alpha1", "kind": "PoolPolicy", "metadata": {"name": name}, "spec": spec});
-        self.upsert(POLICIES, name, &object).await;
+        self.kubernetes.create_or_patch(POLICIES, &object).await;
     }
 
     pub async fn delete_policy(&self, name: &str) {
@@ -62,17 +62,10 @@ impl World {
     /// Puts a component into a ConfigMap, and returns the source that names it.
     pub async fn store_component(&self, name: &str, component: &[u8]) -> Value {
         let object = json!({"metadata": {"name": name}, "binaryData": {"policy.wasm": STANDARD.encode(component)}});
-        self.upsert("/api/v1/namespaces/kube-system/configmaps", name, &object)
+        self.kubernetes
+            .create_or_patch("/api/v1/namespaces/kube-system/configmaps", &object)
             .await;
         json!({"configMap": {"name": name}})
-    }
-
-    async fn upsert(&self, collection: &str, name: &str, object: &Value) {
-        let path = format!("{collection}/{name}");
-        match self.kubernetes.find(&path).await {
-            Some(_) => self.kubernetes.patch(&path, object).await,
-            None => self.kubernetes.create(collection, object).await,
-        };
     }
 
     /// Waits until the status is about the current spec, and passes `check`. Returns it.

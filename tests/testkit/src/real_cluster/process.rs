@@ -20,13 +20,13 @@ use tempfile::TempDir;
 
 /// Two shells that wait for their input to close, which happens however this process ends. One then kills the
 /// process group that every child joins; the other removes the scratch folder.
-struct Undertakers {
-    killer: Child,
-    _sweeper: Child,
+struct Cleanup {
+    process_killer: Child,
+    _folder_remover: Child,
     folder: PathBuf,
 }
 
-static UNDERTAKERS: LazyLock<Undertakers> = LazyLock::new(|| {
+static CLEANUP: LazyLock<Cleanup> = LazyLock::new(|| {
     let folder = TempDir::with_prefix("poolkeeper-")
         .expect("the temporary folder is writable")
         .keep();
@@ -43,16 +43,16 @@ static UNDERTAKERS: LazyLock<Undertakers> = LazyLock::new(|| {
             .spawn()
             .expect("sh is on PATH")
     };
-    Undertakers {
-        killer: wait_then("kill -KILL 0"),
-        _sweeper: wait_then("sleep 1; rm -rf \"$1\""),
+    Cleanup {
+        process_killer: wait_then("kill -KILL 0"),
+        _folder_remover: wait_then("sleep 1; rm -rf \"$1\""),
         folder,
     }
 });
 
 /// A new folder that goes away when dropped, or else with this process.
 pub fn scratch_folder() -> Result<TempDir> {
-    Ok(TempDir::new_in(&UNDERTAKERS.folder)?)
+    Ok(TempDir::new_in(&CLEANUP.folder)?)
 }
 
 /// A free loopback port, below those that the system gives to outgoing connections, so that it stays free.
@@ -90,7 +90,7 @@ impl Process {
             .stdout(output.try_clone()?)
             .stderr(output);
         let child = command
-            .process_group(UNDERTAKERS.killer.id() as i32)
+            .process_group(CLEANUP.process_killer.id() as i32)
             .spawn();
         let child =
             child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
@@ -137,6 +137,7 @@ impl Process {
     pub fn usage(&self) -> Option<Usage> {
         let read = |file: &str| fs::read_to_string(format!("/proc/{}/{file}", self.pid)).ok();
         let (stat, status) = (read("stat")?, read("status")?);
+        // utime and stime are the 12th and 13th fields after the name, which may hold spaces.
         let user_and_system = stat.rsplit(')').next()?.split_whitespace().skip(11).take(2);
         let ticks: f64 = user_and_system
             .filter_map(|ticks| ticks.parse::<f64>().ok())

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{Process, World, free_port, tokens};
 use crate::tools;
 
+/// bcrypt of [`Registry::PASSWORD`].
 const PASSWORD_HASH: &str = "$2b$04$1KTgro7g0U/HNYtg3OWk0urCMnIaLeWXGF5kD.jr/NEjPggaeN60K";
 
 /// Stops when dropped.
@@ -24,6 +25,7 @@ impl Registry {
     pub const USER: &str = "ci";
     pub const PASSWORD: &str = "open sesame";
 
+    /// The user and password, as HTTP Basic authentication encodes them.
     pub(super) fn login() -> String {
         STANDARD.encode(format!("{}:{}", Self::USER, Self::PASSWORD))
     }
@@ -67,7 +69,8 @@ impl World {
             .await
     }
 
-    /// The password buys a token, which the reply calls `field`.
+    /// Starts a registry that takes only tokens, and a token service that gives one for the password. `field` is the
+    /// token's name in that service's reply.
     pub async fn start_registry_with_tokens(&self, field: &'static str) -> Registry {
         let realm = tokens::serve(field).unwrap_or_else(|error| panic!("{error:#}"));
         let token = json!({"realm": realm, "service": "registry", "issuer": tokens::ISSUER, "rootcertbundle": self.authority_file()});

@@ -1,4 +1,4 @@
-//! Emptying a cluster for its next test.
+//! Emptying a cluster for its next test: afterwards it holds only what a new API server creates by itself.
 
 use std::time::Duration;
 
@@ -60,8 +60,9 @@ pub(super) async fn reset(kubernetes: &Kubernetes) -> Result<()> {
             .list_metadata(&format!("{group}/{plural}"))
             .await?;
         try_join_all(
-            list.iter()
-                .map(|object| clear(kubernetes, group, plural, &object["metadata"])),
+            list.iter().map(|object| {
+                delete_unless_built_in(kubernetes, group, plural, &object["metadata"])
+            }),
         )
         .await?;
     }
@@ -76,7 +77,12 @@ pub(super) async fn reset(kubernetes: &Kubernetes) -> Result<()> {
     Ok(())
 }
 
-async fn clear(kubernetes: &Kubernetes, group: &str, plural: &str, metadata: &Value) -> Result<()> {
+async fn delete_unless_built_in(
+    kubernetes: &Kubernetes,
+    group: &str,
+    plural: &str,
+    metadata: &Value,
+) -> Result<()> {
     let namespace = metadata["namespace"]
         .as_str()
         .map(|name| format!("/namespaces/{name}"))

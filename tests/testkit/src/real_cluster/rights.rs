@@ -2,7 +2,6 @@
 
 use std::{path::PathBuf, process::Command, sync::LazyLock};
 
-use anyhow::Result;
 use arm_simulator::json::Json;
 use serde_json::{Value, json};
 
@@ -11,6 +10,7 @@ use crate::{checkout, tools};
 
 /// What the chart calls the account of a release named `tests`.
 const ACCOUNT: &str = "tests-poolkeeper";
+const ACCOUNT_KUBECONFIG: &str = "account-kubeconfig";
 const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 /// The objects in a YAML stream.
@@ -30,6 +30,7 @@ pub fn azure_role() -> Vec<String> {
         .collect()
 }
 
+/// The ServiceAccount, roles and bindings that the chart makes with every controller on.
 static CHART_RIGHTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
     let values = [
         "clusterName=alpha,controllers.podCIDRs=true,controllers.routes=true",
@@ -59,38 +60,38 @@ static CHART_RIGHTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
     documents(&String::from_utf8_lossy(&output.stdout))
 });
 
+/// The path to post one of [`CHART_RIGHTS`] to.
+fn collection_of(object: &Value) -> String {
+    let group = if object["apiVersion"] == "v1" {
+        "/api/v1"
+    } else {
+        ROLES
+    };
+    let plural = format!("{}s", object["kind"].text().to_lowercase());
+    match object["metadata"]["namespace"].as_str() {
+        Some(namespace) => format!("{group}/namespaces/{namespace}/{plural}"),
+        None => format!("{group}/{plural}"),
+    }
+}
+
 impl World {
-    pub(super) async fn grant_chart_rights(&self) -> Result<()> {
+    pub(super) async fn grant_chart_rights(&self) {
         for object in CHART_RIGHTS.iter() {
-            let group = if object["apiVersion"] == "v1" {
-                "/api/v1"
-            } else {
-                ROLES
-            };
-            let namespace = object["metadata"]["namespace"]
-                .as_str()
-                .map(|name| format!("/namespaces/{name}"));
-            let plural = format!("{}s", object["kind"].text().to_lowercase());
-            self.kubernetes
-                .create(
-                    &format!("{group}{}/{plural}", namespace.unwrap_or_default()),
-                    object,
-                )
-                .await;
+            self.kubernetes.create(&collection_of(object), object).await;
         }
         let token = self
             .kubernetes
             .service_account_token("kube-system", ACCOUNT)
             .await;
-        Ok(std::fs::write(
-            self.account_kubeconfig_file(),
+        self.write_file(
+            ACCOUNT_KUBECONFIG,
             self.kubernetes.kubeconfig(&token).to_string(),
-        )?)
+        );
     }
 
     /// The kubeconfig that controllers start with.
     pub fn account_kubeconfig_file(&self) -> PathBuf {
-        self.folder().join("account-kubeconfig")
+        self.folder().join(ACCOUNT_KUBECONFIG)
     }
 
     /// Gives controllers one more right, for a flag that the chart does not use.
@@ -103,7 +104,7 @@ impl World {
 
     /// Every request to this API server by the account of a Helm release named `poolkeeper`, as audit events.
     pub fn audited_requests(&self) -> Vec<Value> {
-        self.cluster
+        self.control_plane
             .audit_log()
             .lines()
             .filter_map(|line| line.parse().ok())

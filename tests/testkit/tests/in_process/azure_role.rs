@@ -82,8 +82,7 @@ async fn the_role_allows_every_call_and_has_no_action_to_spare() {
             .unwrap();
         azure.id("publicIPPrefixes/own")
     });
-    let flags = "--controllers=* --allocate-node-cidrs=true --configure-cloud-routes=true --cluster-cidr=10.244.0.0/16";
-    flags.split(' ').for_each(|flag| rig.flag(flag));
+    rig.enable_routes();
     rig.start().await;
     rig.expose(Service::new("public").annotate("azure-pip-prefix-id", &prefix))
         .await;
@@ -147,7 +146,7 @@ async fn a_refusal_names_the_missing_action() {
             .collect();
         rig.azure(|azure| azure.settings.allowed_actions = Some(lacking));
         rig.start().await;
-        rig.kubernetes(|store| store.create_service(Service::new("web").0));
+        rig.submit(Service::new("web"));
         rig.run_for(std::time::Duration::from_secs(60)).await;
         rig.assert_warned("web", &[action]);
     }

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use testkit::{in_process::Rig, prelude::*};
+use testkit::prelude::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const SECURITY_GROUP: &str = "networkSecurityGroups/alpha-nsg";
 
 async fn serving() -> (Rig, Vec<String>) {
-    let mut rig = Rig::default();
-    let hosts = rig.add(Machines::scale_set("pool", 3));
-    rig.start().await;
+    let (mut rig, hosts) = Rig::started(3).await;
     rig.create(Service::new("web")).await;
     rig.take_writes();
     (rig, hosts)
@@ -35,16 +33,7 @@ async fn an_outside_change_is_repaired_within_a_minute_whenever_it_is_made() {
         let (mut rig, hosts) = serving().await;
         rig.run_for(Duration::from_secs(delay)).await;
         wipe_rules(&rig);
-        rig.azure(|azure| {
-            let nic = "/properties/networkProfileConfiguration/networkInterfaceConfigurations/0";
-            let pools = format!(
-                "{nic}/properties/ipConfigurations/0/properties/loadBalancerBackendAddressPools"
-            );
-            let id = azure.machine_id(&hosts[1]);
-            azure.edit(&id, |instance| {
-                *instance.pointer_mut(&pools).unwrap() = json!([])
-            });
-        });
+        rig.azure(|azure| azure.clear_instance_pools(&hosts[1]));
         assert!(!is_open(&rig) && rig.serving("web") != hosts);
         rig.run_for(MINUTE).await;
         assert!(is_open(&rig) && rig.serving("web") == hosts);
@@ -119,10 +108,7 @@ async fn a_list_that_leaves_out_a_known_resource_removes_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_failed_read_is_never_an_absence() {
     let (mut rig, hosts) = serving().await;
-    let error = Refusal::new(503, "ServiceUnavailable", "Try later.");
-    rig.azure(|azure| {
-        azure.inject(Fault::on("GET", "/providers/", Effect::Refuse(error)).always())
-    });
+    rig.refuse("GET", "/providers/", 503, "ServiceUnavailable");
     rig.run_for(20 * MINUTE).await;
     rig.start().await;
     rig.run_for(20 * MINUTE).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use poolkeeper::policy::{ChainEntry, Program};
+use poolkeeper::policy::ChainEntry;
 use testkit::prelude::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -13,7 +13,7 @@ async fn serving() -> (Rig, Vec<String>) {
     let mut rig = Rig::default();
     let hosts = rig.add(Machines::scale_set("pool", 3));
     let label = json!({"metadata": {"labels": {"pci": ""}}});
-    rig.kubernetes(|store| store.patch_node(&hosts[0], label));
+    rig.patch_node(&hosts[0], label);
     rig.start().await;
     rig.create(Service::new("web")).await;
     rig.create(Service::new("shop")).await;
@@ -22,7 +22,7 @@ async fn serving() -> (Rig, Vec<String>) {
 }
 
 /// Takes the events of that reason.
-fn told(rig: &Rig, reason: &str) -> Vec<String> {
+fn take_events(rig: &Rig, reason: &str) -> Vec<String> {
     rig.kubernetes(|store| {
         let events = store.events.extract_if(.., |event| event.reason == reason);
         let lines = events.map(|event| format!("{}: {}", event.subject, event.message));
@@ -30,14 +30,14 @@ fn told(rig: &Rig, reason: &str) -> Vec<String> {
     })
 }
 
-fn silent() -> Value {
+fn rules_that_never_match() -> Value {
     json!({"members": [{"when": "false", "then": "leave", "because": "never"}]})
 }
 
 async fn enforce(rig: &mut Rig, settings: Option<Value>) {
     let entry = settings.map(|settings| ChainEntry {
-        settings,
-        ..ChainEntry::new("pci", Program::built_in("rules").unwrap())
+        name: "pci".into(),
+        ..built_in_policy("rules", settings)
     });
     rig.set_policies(Vec::from_iter(entry));
     rig.run_for(MINUTE).await;
@@ -49,26 +49,26 @@ async fn a_node_credits_the_policy_that_let_it_back_in() {
     let rule =
         json!({"when": "'pci' in node.labels", "then": "leave", "because": "it is reserved"});
     for (next, change) in [
-        (Some(silent()), "it no longer keeps it out"),
+        (Some(rules_that_never_match()), "it no longer keeps it out"),
         (None, "it is no longer enforced"),
     ] {
         enforce(&mut rig, Some(json!({"members": [rule]}))).await;
         let node = format!("node {}", hosts[0]);
         assert_eq!(
-            told(&rig, "LeftPool"),
+            take_events(&rig, "LeftPool"),
             [format!(
                 "{node}: leaves pool alpha/alpha (policy pci: it is reserved)"
             )]
         );
         enforce(&mut rig, next).await;
         assert_eq!(
-            told(&rig, "JoinedPool"),
+            take_events(&rig, "JoinedPool"),
             [format!(
                 "{node}: joins pool alpha/alpha (policy pci: {change}. It said: it is reserved)"
             )]
         );
     }
-    assert_eq!(told(&rig, "DriftRepaired"), NONE);
+    assert_eq!(take_events(&rig, "DriftRepaired"), NONE);
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,7 +76,7 @@ async fn a_service_tells_where_it_moved_from_and_to() {
     let (mut rig, _) = serving().await;
     let rule = json!({"when": "service.name == 'shop'", "then": "place", "pool": "pci", "because": "cards"});
     let expect = |rig: &Rig, route: &str| {
-        let moves = told(rig, "Moved");
+        let moves = take_events(rig, "Moved");
         let start = format!("service default/shop: Moved from backend pool {route}");
         assert!(
             moves.len() == 1 && moves[0].starts_with(&start),
@@ -88,7 +88,7 @@ async fn a_service_tells_where_it_moved_from_and_to() {
         &rig,
         "alpha/alpha to alpha/alpha.pool.pci (policy pci: cards)",
     );
-    enforce(&mut rig, Some(silent())).await;
+    enforce(&mut rig, Some(rules_that_never_match())).await;
     expect(
         &rig,
         "alpha/alpha.pool.pci to alpha/alpha (policy pci: it no longer places it. It said: cards)",
@@ -102,7 +102,10 @@ async fn a_service_tells_where_it_moved_from_and_to() {
     );
     rig.assert_restart_writes_nothing().await;
     assert_eq!(
-        [told(&rig, "Moved"), told(&rig, "DriftRepaired")],
+        [
+            take_events(&rig, "Moved"),
+            take_events(&rig, "DriftRepaired")
+        ],
         [NONE, NONE]
     );
 }
@@ -118,7 +121,7 @@ async fn a_repair_is_told_with_its_values_and_an_ordinary_change_is_not() {
         .await;
     rig.scale_out("pool", 1);
     rig.run_for(MINUTE).await;
-    assert_eq!(told(&rig, "DriftRepaired"), NONE);
+    assert_eq!(take_events(&rig, "DriftRepaired"), NONE);
 
     let mut names = Vec::new();
     rig.azure(|azure| {
@@ -133,7 +136,7 @@ async fn a_repair_is_told_with_its_values_and_an_ordinary_change_is_not() {
         });
     });
     rig.run_for(MINUTE).await;
-    let mut repairs = told(&rig, "DriftRepaired");
+    let mut repairs = take_events(&rig, "DriftRepaired");
     repairs.sort();
     let start =
         "Undid a change that something else made to load balancer alpha: loadBalancingRules";
@@ -155,17 +158,10 @@ async fn a_repair_is_told_with_its_values_and_an_ordinary_change_is_not() {
         azure.edit("networkSecurityGroups/alpha-nsg", |group| {
             group["properties"]["securityRules"] = json!([]);
         });
-        let nic = "/properties/networkProfileConfiguration/networkInterfaceConfigurations/0";
-        let pools = format!(
-            "{nic}/properties/ipConfigurations/0/properties/loadBalancerBackendAddressPools"
-        );
-        let id = azure.machine_id(&hosts[1]);
-        azure.edit(&id, |instance| {
-            *instance.pointer_mut(&pools).unwrap() = json!([])
-        });
+        azure.clear_instance_pools(&hosts[1]);
     });
     rig.run_for(MINUTE).await;
-    let repairs = told(&rig, "DriftRepaired");
+    let repairs = take_events(&rig, "DriftRepaired");
     let node = format!(
         "node {}: Something else had taken it out of the pool",
         hosts[1]

@@ -23,9 +23,9 @@ async fn serving() -> Rig {
     rig
 }
 
-fn create(rig: &Rig, services: impl IntoIterator<Item = Service>) {
+fn submit_all(rig: &Rig, services: impl IntoIterator<Item = Service>) {
     for service in services {
-        rig.kubernetes(|store| store.create_service(service.0));
+        rig.submit(service);
     }
 }
 
@@ -33,20 +33,21 @@ fn numbered(stem: &str, count: u16) -> impl Iterator<Item = (u16, Service)> {
     (0..count).map(move |number| (number, Service::new(&format!("{stem}-{number}"))))
 }
 
-fn has_address(rig: &Rig, service: &str) -> bool {
-    !rig.kubernetes(|store| store.ingress(service)).is_empty()
-}
-
-fn refuse(rig: &Rig, matches: impl FnMut(&Call) -> bool + Send + 'static, status: u16, code: &str) {
+fn refuse_when(
+    rig: &Rig,
+    matches: impl FnMut(&Call) -> bool + Send + 'static,
+    status: u16,
+    code: &str,
+) {
     let refusal = Effect::Refuse(Refusal::new(status, code, "No hint here."));
     rig.azure(|azure| azure.inject(Fault::when(matches, refusal).always()));
 }
 
 /// The calls to ARM in a period.
 async fn calls_during(rig: &mut Rig, period: Duration) -> Vec<Call> {
-    rig.take_writes();
+    rig.take_calls();
     rig.run_for(period).await;
-    rig.azure(|azure| azure.calls.clone())
+    rig.take_calls()
 }
 
 #[tokio::test(start_paused = true)]
@@ -61,19 +62,19 @@ async fn twenty_services_that_a_policy_forbids_are_warned_and_delay_no_other() {
         call.is("PUT", "/networkSecurityGroups/")
             && (2200..2220).any(|port| body.contains(&format!("\"{port}\"")))
     };
-    refuse(
+    refuse_when(
         &rig,
         opens_a_forbidden_port,
         403,
         "RequestDisallowedByPolicy",
     );
-    create(
+    submit_all(
         &rig,
         numbered("git", 20).map(|(number, git)| git.ports(&[2200 + number])),
     );
     for (number, shop) in numbered("shop", 8) {
         rig.run_for(seconds(3)).await;
-        create(&rig, [shop]);
+        submit_all(&rig, [shop]);
         rig.run_for(seconds(7)).await;
         let address = rig.address(&format!("shop-{number}"));
         assert!(rig.cloud().reaches("192.0.2.9", &address, "Tcp", 80));
@@ -98,17 +99,17 @@ async fn a_spent_address_quota_costs_few_writes_and_a_deletion_still_lands() {
         left = left.saturating_sub(creates.into());
         creates && is_spent
     };
-    refuse(&rig, is_past_the_quota, 400, "PublicIPCountLimitReached");
-    create(&rig, numbered("shop", 290).map(|(_, shop)| shop));
+    refuse_when(&rig, is_past_the_quota, 400, "PublicIPCountLimitReached");
+    submit_all(&rig, numbered("shop", 290).map(|(_, shop)| shop));
     rig.run_for(seconds(60)).await;
-    let served = (0..290).filter(|number| has_address(&rig, &format!("shop-{number}")));
+    let served = (0..290).filter(|number| rig.has_address(&format!("shop-{number}")));
     assert_eq!(served.count(), 20);
 
     let calls = calls_during(&mut rig, seconds(60)).await;
     assert!(calls.len() < 40, "{} calls in a minute", calls.len());
-    rig.kubernetes(|store| store.delete_service("web"));
+    rig.begin_deleting("web");
     rig.run_for(seconds(6)).await;
-    assert!(rig.kubernetes(|store| store.service("web").is_none()));
+    assert!(!rig.has_service("web"));
     let warned = rig
         .warnings()
         .into_iter()
@@ -123,7 +124,7 @@ async fn a_spent_address_quota_costs_few_writes_and_a_deletion_still_lands() {
 async fn mistyped_resource_groups_leave_the_read_quota_to_the_rest() {
     for (status, code) in [(403, "AuthorizationFailed"), (404, "ResourceGroupNotFound")] {
         let mut rig = serving().await;
-        refuse(
+        refuse_when(
             &rig,
             |call| call.is("*", "/resourceGroups/team-"),
             status,
@@ -135,11 +136,11 @@ async fn mistyped_resource_groups_leave_the_read_quota_to_the_rest() {
                 &format!("team-{number}"),
             )
         };
-        create(&rig, numbered("bad", 250).map(mistyped));
+        submit_all(&rig, numbered("bad", 250).map(mistyped));
         rig.run_for(seconds(5)).await;
-        create(&rig, [Service::new("shop")]);
+        submit_all(&rig, [Service::new("shop")]);
         rig.run_for(seconds(8)).await;
-        assert!(has_address(&rig, "shop"), "{code}");
+        assert!(rig.has_address("shop"), "{code}");
         rig.run_for(seconds(30)).await;
         let calls = calls_during(&mut rig, seconds(60)).await;
         assert!(
@@ -153,10 +154,10 @@ async fn mistyped_resource_groups_leave_the_read_quota_to_the_rest() {
 /// Breaks Azure for a minute while forty Services are being made, and one after.
 async fn outlive(outage: impl FnOnce(&Rig), cure: impl FnOnce(&Rig), cause: &str) {
     let mut rig = serving().await;
-    create(&rig, numbered("shop", 40).map(|(_, shop)| shop));
+    submit_all(&rig, numbered("shop", 40).map(|(_, shop)| shop));
     rig.run_for(Duration::from_millis(500)).await;
     outage(&rig);
-    create(&rig, [Service::new("late")]);
+    submit_all(&rig, [Service::new("late")]);
     let sign_ins = |rig: &Rig| rig.azure(|azure| azure.entra.sign_ins.len());
     let before = sign_ins(&rig);
     let calls = calls_during(&mut rig, seconds(60)).await;
@@ -194,7 +195,7 @@ async fn an_outage_of_arm_is_reported_and_outlived_with_few_calls() {
         (200, "Garbage", "UnreadableReply"),
     ] {
         let cure = |rig: &Rig| rig.azure(|azure| azure.clear_faults());
-        outlive(|rig| refuse(rig, |_| true, status, code), cure, cause).await;
+        outlive(|rig| refuse_when(rig, |_| true, status, code), cure, cause).await;
     }
 }
 
@@ -213,13 +214,13 @@ async fn an_outage_of_sign_in_is_reported_and_outlived_with_few_calls() {
 #[tokio::test(start_paused = true)]
 async fn garbage_with_status_200_is_no_proof_that_a_write_landed() {
     let mut rig = serving().await;
-    refuse(
+    refuse_when(
         &rig,
         |call| call.is("DELETE", "/publicIPAddresses/"),
         200,
         "Garbage",
     );
-    rig.kubernetes(|store| store.delete_service("web"));
+    rig.begin_deleting("web");
     rig.run_for(seconds(60)).await;
     assert!(rig.azure(|azure| {
         azure
@@ -227,10 +228,10 @@ async fn garbage_with_status_200_is_no_proof_that_a_write_landed() {
             .iter()
             .any(|call| call.role == Role::Write && call.is("DELETE", "/publicIPAddresses/"))
     }));
-    assert!(rig.kubernetes(|store| store.service("web").is_some()));
+    assert!(rig.has_service("web"));
     rig.azure(|azure| azure.clear_faults());
     rig.settle().await;
-    assert!(rig.kubernetes(|store| store.service("web").is_none()));
+    assert!(!rig.has_service("web"));
     rig.assert_nothing_left();
 }
 
@@ -242,10 +243,10 @@ async fn a_deletion_does_not_queue_for_quota_behind_many_creations() {
         "cloudProviderRateLimitQPSWrite": 1, "cloudProviderRateLimitBucketWrite": 1,
     }}));
     rig.start().await;
-    create(&rig, numbered("shop", 60).map(|(_, shop)| shop));
+    submit_all(&rig, numbered("shop", 60).map(|(_, shop)| shop));
     rig.run_for(seconds(5)).await;
-    rig.kubernetes(|store| store.delete_service("web"));
+    rig.begin_deleting("web");
     rig.run_for(seconds(15)).await;
-    assert!(rig.kubernetes(|store| store.service("web").is_none()));
+    assert!(!rig.has_service("web"));
     assert!(rig.azure(|azure| azure.names(Kind::PublicIp).len()) < 30);
 }

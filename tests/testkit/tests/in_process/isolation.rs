@@ -3,13 +3,9 @@
 use std::time::Duration;
 
 use arm_simulator::Call;
-use testkit::{in_process::Rig, prelude::*};
+use testkit::prelude::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
-
-fn refusal(code: &str) -> Effect {
-    Effect::Refuse(Refusal::new(400, code, "No hint here."))
-}
 
 fn sends_port_666(call: &Call) -> bool {
     call.is("PUT", "/loadBalancers/")
@@ -23,13 +19,12 @@ fn sends_port_666(call: &Call) -> bool {
 async fn one_bad_among_twenty() -> Rig {
     let mut rig = Rig::default();
     rig.add(Machines::scale_set("pool", 2));
-    rig.azure(|azure| azure.inject(Fault::when(sends_port_666, refusal("Unlucky")).always()));
-    rig.kubernetes(|store| {
-        store.create_service(Service::new("bad").internal().ports(&[666]).0);
-        (1..20).for_each(|number| {
-            store.create_service(Service::new(&format!("web-{number}")).internal().0)
-        });
-    });
+    let refusal = Effect::Refuse(Refusal::new(400, "Unlucky", "No hint here."));
+    rig.azure(|azure| azure.inject(Fault::when(sends_port_666, refusal).always()));
+    rig.submit(Service::new("bad").internal().ports(&[666]));
+    for number in 1..20 {
+        rig.submit(Service::new(&format!("web-{number}")).internal());
+    }
     rig.start().await;
     rig.run_for(MINUTE).await;
     rig
@@ -68,10 +63,8 @@ async fn a_mended_service_does_not_wait_out_its_back_off() {
 async fn a_refused_node_is_warned_and_the_rest_join() {
     let mut rig = Rig::default();
     let hosts = rig.add(Machines::scale_set("pool", 3));
-    rig.azure(|azure| {
-        azure.inject(Fault::on("PUT", "/virtualMachines/0$", refusal("DiskFull")).always())
-    });
-    rig.kubernetes(|store| store.create_service(Service::new("web").0));
+    rig.refuse("PUT", "/virtualMachines/0$", 400, "DiskFull");
+    rig.submit(Service::new("web"));
     rig.start().await;
     rig.run_for(MINUTE).await;
     assert_eq!(rig.serving("web"), hosts[1..]);
@@ -113,7 +106,7 @@ async fn every_way_for_a_write_to_fail_is_outlived() {
         ] {
             rig.azure(|azure| azure.inject(Fault::on("PUT", target, effect.clone())));
         }
-        rig.kubernetes(|store| store.create_service(Service::new("web").0));
+        rig.submit(Service::new("web"));
         rig.start().await;
         assert!(rig.settles_within(90 * MINUTE).await, "{effect:?}");
         assert_eq!(rig.serving("web"), hosts, "{effect:?}");
@@ -135,7 +128,7 @@ async fn a_scale_set_that_cannot_be_listed_delays_only_its_own_nodes() {
     rig.azure(|azure| {
         azure.inject(Fault::on("GET", "/slow/virtualMachines", Effect::Hang).always())
     });
-    rig.kubernetes(|store| store.create_service(Service::new("web").0));
+    rig.submit(Service::new("web"));
     rig.start().await;
     rig.run_for(MINUTE).await;
     assert_eq!(rig.serving("web"), hosts);

@@ -45,9 +45,7 @@ async fn a_lagging_read_never_takes_the_inventory_back_and_no_write_is_repeated(
         let mut most = 0;
         for second in 0..120 {
             if second < 6 {
-                rig.kubernetes(|store| {
-                    store.create_service(Service::new(&format!("shop-{second}")).0)
-                });
+                rig.submit(Service::new(&format!("shop-{second}")));
             }
             rig.run_for(seconds(1)).await;
             let known = known_rules(&rig).await;
@@ -73,7 +71,7 @@ async fn a_lagging_list_does_not_bring_back_what_was_deleted() {
     rig.azure(|azure| azure.settings.list_lag = seconds(60));
     rig.take_writes();
     rig.delete_service("web").await;
-    rig.kubernetes(|store| store.create_service(Service::new("api").internal().0));
+    rig.submit(Service::new("api").internal());
     for _ in 0..90 {
         assert!(rig.snapshot().await.azure.is_absent(load_balancer));
         rig.run_for(seconds(1)).await;
@@ -142,9 +140,7 @@ async fn only_a_resources_own_not_found_proves_it_absent() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pool_edit_is_no_read_of_the_machines_power_state() {
-    let mut rig = Rig::default();
-    rig.add(Machines::scale_set("pool", 1));
-    rig.start().await;
+    let (mut rig, _) = Rig::started(1).await;
     rig.run_for(seconds(5)).await;
     let before = rig.snapshot().await;
     rig.expose(Service::new("web")).await;

@@ -3,7 +3,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use arm_simulator::{Call, Latency, Outage, Throttling};
+use arm_simulator::{Latency, Outage, Throttling};
 use poolkeeper::model::service::{KEYS, PORT_KEYS};
 use testkit::{manifests::pasted_ranges, prelude::*};
 
@@ -28,19 +28,6 @@ async fn serving(nodes: usize) -> (Rig, Vec<String>) {
 
 fn is_served(rig: &Rig, service: &str) -> bool {
     !rig.answering(CLIENT, service, 80).is_empty()
-}
-
-fn take_calls(rig: &Rig) -> Vec<Call> {
-    rig.azure(|azure| std::mem::take(&mut azure.calls))
-}
-
-/// The distinct Warnings on a Service.
-fn warnings_on(rig: &Rig, service: &str) -> Vec<String> {
-    let start = format!("service default/{service}:");
-    rig.warnings()
-        .into_iter()
-        .filter(|warning| warning.starts_with(&start))
-        .collect()
 }
 
 async fn assert_deleting_all_leaves_nothing(rig: &mut Rig) {
@@ -71,8 +58,30 @@ async fn of_2000_services_the_300_that_fit_are_served_and_the_rest_cost_little()
     let writes = rig.take_writes().len();
     assert!(writes < 60, "{writes} writes in a minute");
 
-    rig.kubernetes(|store| store.delete_service("web"));
+    rig.begin_deleting("web");
     assert!(rig.within(MINUTE, |rig| !rig.has_service("web")).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hundred_nodes_that_join_together_share_their_calls() {
+    let mut rig = Rig::default();
+    rig.azure(|azure| azure.settings.latency = Latency::fixed(SECOND));
+    rig.add(Machines::scale_set("pool", 1).uninitialised());
+    rig.azure(|azure| azure.attach_route_table());
+    rig.enable_routes();
+    rig.start().await;
+    rig.settle().await;
+    rig.take_calls();
+    rig.scale_out("pool", 100);
+    let routes = |rig: &Rig| {
+        rig.cloud()
+            .get("routeTables/alpha-routes")
+            .list("routes")
+            .len()
+    };
+    assert!(rig.within(MINUTE, |rig| routes(rig) == 101).await);
+    let calls = Vec::from_iter(rig.take_calls().iter().map(ToString::to_string));
+    assert!(calls.len() < 20, "{calls:#?}");
 }
 
 /// Takes a step each second. A Service that is created after 20 of them has 20 more to be served.
@@ -112,7 +121,7 @@ async fn four_services_replaced_each_second_delay_no_other_and_leave_nothing() {
         for number in 0..4 {
             rig.submit(Service::new(&format!("job-{second}-{number}")));
             if let Some(born) = second.checked_sub(LIFETIME) {
-                rig.kubernetes(|store| store.delete_service(&format!("job-{born}-{number}")));
+                rig.begin_deleting(&format!("job-{born}-{number}"));
             }
         }
     })
@@ -141,7 +150,7 @@ async fn a_paste_of_250_kb_into_any_annotation_troubles_only_its_own_service() {
         rig.run_for(20 * SECOND).await;
         assert!(is_served(&rig, "new"), "{key}");
 
-        let warnings = warnings_on(&rig, "pasted");
+        let warnings = rig.warnings_on("pasted");
         assert!(
             (1..=5).contains(&warnings.len()),
             "{key}: {} Warnings",
@@ -153,7 +162,7 @@ async fn a_paste_of_250_kb_into_any_annotation_troubles_only_its_own_service() {
             "{key}: others were warned"
         );
         for name in ["pasted", "new"] {
-            rig.kubernetes(|store| store.delete_service(name));
+            rig.begin_deleting(name);
         }
         let are_gone = |rig: &Rig| !rig.has_service("pasted") && !rig.has_service("new");
         assert!(rig.within(MINUTE, are_gone).await, "{key}");
@@ -171,16 +180,16 @@ async fn assert_outlived(begin: impl FnOnce(&mut arm_simulator::Simulator)) {
     });
     let names: Vec<String> = (0..20).map(|number| format!("new-{number}")).collect();
     names.iter().for_each(|name| rig.submit(Service::new(name)));
-    rig.kubernetes(|store| store.delete_service("web"));
+    rig.begin_deleting("web");
     rig.run_for(MINUTE).await;
-    let calls = take_calls(&rig).len();
+    let calls = rig.take_calls().len();
     let sign_ins = rig.azure(|azure| azure.entra.sign_ins.len());
     assert!(
         calls < 600 && sign_ins < 180,
         "{calls} calls and {sign_ins} sign-ins in a minute"
     );
     for name in &names {
-        assert!(!warnings_on(&rig, name).is_empty(), "{name} has no Warning");
+        assert!(!rig.warnings_on(name).is_empty(), "{name} has no Warning");
     }
 
     rig.azure(|azure| {

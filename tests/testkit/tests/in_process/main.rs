@@ -10,5 +10,5 @@ mod histories;
 mod isolation;
 mod lagging_reads;
 mod load;
-mod monitoring;
+mod monitor_mode;
 mod scenarios;

@@ -2,7 +2,7 @@
 
 use testkit::prelude::*;
 
-fn cluster() -> Rig {
+fn dual_stack_cluster() -> Rig {
     let rig = Rig::default();
     rig.add(Machines::scale_set("pool", 1).dual_stack());
     rig
@@ -24,7 +24,7 @@ fn add_prefix(rig: &Rig, name: &str, version: &str, length: u8) -> (String, ipne
 
 #[tokio::test(start_paused = true)]
 async fn each_family_takes_its_address_from_its_prefix() {
-    let mut rig = cluster();
+    let mut rig = dual_stack_cluster();
     let prefixes = [
         add_prefix(&rig, "four", "IPv4", 30),
         add_prefix(&rig, "six", "IPv6", 126),
@@ -53,14 +53,14 @@ async fn each_family_takes_its_address_from_its_prefix() {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_prefix_is_reported_and_holds_up_no_other_service() {
-    let mut rig = cluster();
+    let mut rig = dual_stack_cluster();
     let (prefix, _) = add_prefix(&rig, "small", "IPv4", 31);
     rig.start().await;
     let from_prefix = |name| Service::new(name).annotate("azure-pip-prefix-id", &prefix);
     rig.expose(from_prefix("first")).await;
     rig.expose(from_prefix("second")).await;
     for service in [from_prefix("third"), Service::new("plain")] {
-        rig.kubernetes(|store| store.create_service(service.0));
+        rig.submit(service);
     }
     rig.run_for(std::time::Duration::from_secs(30)).await;
     rig.assert_warned("third", &["PublicIpPrefixOutOfIpAddressesForPublicIp"]);
@@ -72,7 +72,7 @@ async fn a_full_prefix_is_reported_and_holds_up_no_other_service() {
 
 #[tokio::test(start_paused = true)]
 async fn other_ip_tags_never_replace_an_address() {
-    let mut rig = cluster();
+    let mut rig = dual_stack_cluster();
     rig.start().await;
     let address = rig.expose(Service::new("web")).await;
     rig.annotate(
@@ -102,7 +102,7 @@ async fn other_ip_tags_never_replace_an_address() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pin_that_cannot_be_met_leaves_the_working_address() {
-    let mut rig = cluster();
+    let mut rig = dual_stack_cluster();
     rig.add(PublicIp::new("old-sku").basic());
     rig.start().await;
     let address = rig.expose(Service::new("web")).await;
@@ -118,7 +118,7 @@ async fn a_pin_that_cannot_be_met_leaves_the_working_address() {
 
 #[tokio::test(start_paused = true)]
 async fn in_an_edge_zone_everything_is_made_there_and_without_zones() {
-    let mut rig = cluster();
+    let mut rig = dual_stack_cluster();
     rig.configure(
         json!({"extendedLocationName": "losangeles", "extendedLocationType": "EdgeZone"}),
     );

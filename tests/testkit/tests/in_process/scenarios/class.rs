@@ -22,7 +22,7 @@ async fn a_class_is_served_beside_upstreams_resources_without_touching_them() {
 
     rig.flag(&format!("--load-balancer-class={CLASS}"));
     rig.start().await;
-    rig.kubernetes(|store| store.delete_service("their-inner"));
+    rig.begin_deleting("their-inner");
     rig.create(Service::new("unclassed")).await;
     rig.create(Service::new("other").spec(json!({"loadBalancerClass": "example.com/other"})))
         .await;

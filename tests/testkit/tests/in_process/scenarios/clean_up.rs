@@ -3,9 +3,7 @@
 use testkit::prelude::*;
 
 async fn serving_web() -> Rig {
-    let mut rig = Rig::default();
-    rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(Service::new("web")).await;
     rig
 }

@@ -7,19 +7,12 @@ use testkit::prelude::*;
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
-async fn started() -> (Rig, Vec<String>) {
-    let mut rig = Rig::default();
-    let hosts = rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
-    (rig, hosts)
-}
-
 fn restrict(rig: &Rig) {
     rig.set_annotation("web", "azure-allowed-ip-ranges", Some("203.0.113.0/24"));
 }
 
 /// Whether the condition is written within the period.
-async fn changes(rig: &mut Rig, period: Duration) -> bool {
+async fn changes_within(rig: &mut Rig, period: Duration) -> bool {
     let before = rig.programmed("web");
     rig.within(period, |rig| rig.programmed("web") != before)
         .await
@@ -27,9 +20,9 @@ async fn changes(rig: &mut Rig, period: Duration) -> bool {
 
 #[tokio::test(start_paused = true)]
 async fn it_comes_with_the_address_and_goes_with_the_load_balancer() {
-    let (mut rig, _) = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.submit(Service::new("web"));
-    while rig.kubernetes(|store| store.ingress("web").is_empty()) {
+    while !rig.has_address("web") {
         assert_eq!(rig.programmed("web"), "");
         rig.run_for(Duration::from_millis(5)).await;
     }
@@ -49,7 +42,7 @@ async fn it_comes_with_the_address_and_goes_with_the_load_balancer() {
 
 #[tokio::test(start_paused = true)]
 async fn an_edit_withdraws_it_at_once_and_a_refusal_shows_its_code() {
-    let (mut rig, _) = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(Service::new("web")).await;
     rig.expose(Service::new("other")).await;
     restrict(&rig);
@@ -64,13 +57,13 @@ async fn an_edit_withdraws_it_at_once_and_a_refusal_shows_its_code() {
     rig.run_for(SECOND * 15).await;
     rig.assert_programmed("web", &["False AzureError", "ScopeLocked"]);
     rig.assert_programmed("other", &["True"]);
-    assert!(changes(&mut rig, MINUTE * 60).await);
+    assert!(changes_within(&mut rig, MINUTE * 60).await);
     rig.assert_programmed("web", &["True"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_edit_made_while_no_controller_ran_withdraws_it_too() {
-    let (mut rig, _) = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(Service::new("web")).await;
     rig.stop();
     restrict(&rig);
@@ -81,12 +74,11 @@ async fn an_edit_made_while_no_controller_ran_withdraws_it_too() {
 
 #[tokio::test(start_paused = true)]
 async fn it_is_not_true_while_the_security_group_cannot_be_read() {
-    let (mut rig, _) = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(Service::new("web")).await;
     rig.stop();
     restrict(&rig);
-    let denied = Effect::Refuse(Refusal::new(403, "AuthorizationFailed", "No."));
-    rig.azure(|azure| azure.inject(Fault::on("GET", "/networkSecurityGroups", denied).always()));
+    rig.refuse("GET", "/networkSecurityGroups", 403, "AuthorizationFailed");
     rig.start().await;
     rig.run_for(MINUTE).await;
     rig.assert_programmed("web", &["False Blocked", "AuthorizationFailed"]);
@@ -94,26 +86,26 @@ async fn it_is_not_true_while_the_security_group_cannot_be_read() {
 
 #[tokio::test(start_paused = true)]
 async fn new_nodes_a_restart_and_an_edit_without_effect_leave_it_alone() {
-    let (mut rig, _) = started().await;
-    let on_nodes = Service::new("web").annotate("azure-disable-load-balancer-floating-ip", "true");
+    let (mut rig, _) = Rig::started(2).await;
+    let on_nodes = Service::new("web").without_floating_ip();
     rig.expose(on_nodes).await;
     rig.assert_programmed("web", &["True"]);
     for _ in 0..10 {
         rig.scale_out("pool", 1);
-        assert!(!changes(&mut rig, SECOND * 15).await);
+        assert!(!changes_within(&mut rig, SECOND * 15).await);
     }
     rig.set_annotation("web", "example.com/team", Some("shop"));
-    assert!(!changes(&mut rig, MINUTE).await);
+    assert!(!changes_within(&mut rig, MINUTE).await);
     rig.unload_policies();
     rig.start().await;
-    assert!(!changes(&mut rig, SECOND * 20).await);
+    assert!(!changes_within(&mut rig, SECOND * 20).await);
     rig.set_policies(Vec::new());
-    assert!(!changes(&mut rig, MINUTE * 5).await);
+    assert!(!changes_within(&mut rig, MINUTE * 5).await);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_local_service_needs_a_member_with_a_ready_endpoint() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     let outsider = rig.add(Machines::availability_set("control", 1).control_plane());
     rig.expose(Service::new("web").local()).await;
     rig.assert_programmed("web", &["False NoMember", "no node has a ready endpoint"]);

@@ -12,13 +12,6 @@ const SHARED: &str = "10.224.200.1";
 const RANGES: &str = "azure-allowed-ip-ranges";
 const DENY_ALL: &str = "azure-deny-all-except-load-balancer-source-ranges";
 
-async fn started() -> (Rig, Vec<String>) {
-    let mut rig = Rig::default();
-    let hosts = rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
-    (rig, hosts)
-}
-
 fn for_insiders_alone(service: Service) -> Service {
     service
         .annotate(RANGES, INSIDERS)
@@ -26,9 +19,7 @@ fn for_insiders_alone(service: Service) -> Service {
 }
 
 fn on_nodes(name: &str) -> Service {
-    Service::new(name)
-        .internal()
-        .annotate("azure-disable-load-balancer-floating-ip", "true")
+    Service::new(name).internal().without_floating_ip()
 }
 
 fn on_shared_address(name: &str, port: u16) -> Service {
@@ -49,7 +40,7 @@ fn kubelets_stay_reachable(rig: &Rig) -> Invariant {
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_range_on_an_internal_service_without_floating_ip_spares_the_nodes() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     rig.expose(Service::new("shop")).await;
     let kubelets = kubelets_stay_reachable(&rig);
     rig.expose(on_nodes("ledger").annotate(RANGES, &format!("{INSIDERS},nonsense")))
@@ -62,7 +53,7 @@ async fn a_bad_range_on_an_internal_service_without_floating_ip_spares_the_nodes
 
 #[tokio::test(start_paused = true)]
 async fn deny_all_without_floating_ip_closes_only_the_services_own_node_ports() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     rig.expose(on_nodes("mail")).await;
     let kubelets = kubelets_stay_reachable(&rig);
     rig.expose(for_insiders_alone(on_nodes("vault"))).await;
@@ -77,7 +68,7 @@ async fn deny_all_without_floating_ip_closes_only_the_services_own_node_ports() 
 
 /// `vault` denies the virtual network on the address at which `mail` must stay open to it.
 async fn mail_beside_vault() -> (Rig, Invariant) {
-    let (mut rig, _) = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(for_insiders_alone(on_shared_address("vault", 80)))
         .await;
     rig.expose(on_shared_address("mail", 25)).await;
@@ -106,7 +97,7 @@ async fn deleting_the_denying_service_leaves_the_open_one_open() {
 #[tokio::test(start_paused = true)]
 async fn a_new_service_does_not_rely_on_a_deny_rule_that_is_being_removed() {
     for land_at_end in [false, true] {
-        let (mut rig, hosts) = started().await;
+        let (mut rig, hosts) = Rig::started(2).await;
         rig.expose(for_insiders_alone(on_shared_address("old", 80)))
             .await;
         rig.azure(|azure| {

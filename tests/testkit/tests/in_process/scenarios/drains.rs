@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use arm_simulator::{Effect, Fault, Refusal};
 use poolkeeper::{
     model::{DRAINED_CONDITION, LAG_BOUND},
-    policy::{ChainEntry, Program},
+    policy::ChainEntry,
 };
 use testkit::prelude::*;
 
@@ -13,12 +12,7 @@ const POOL: &str = "loadBalancers/alpha/backendAddressPools/alpha";
 const POOL_TYPES: [&str; 2] = ["nodeIP", "nodeIPConfiguration"];
 
 fn drain(settings: Value) -> Vec<ChainEntry> {
-    vec![ChainEntry {
-        name: "drain".into(),
-        program: Program::built_in("drain").map_err(|error| error.to_string()),
-        settings,
-        ..ChainEntry::default_policy().unwrap()
-    }]
+    vec![built_in_policy("drain", settings)]
 }
 
 fn by_admin_state() -> Value {
@@ -38,31 +32,32 @@ async fn serving(pool_type: &str, settings: Value) -> (Rig, Vec<String>) {
 
 fn set_cordon(rig: &Rig, node: &str, is_cordoned: bool) {
     let patch = json!({"spec": {"unschedulable": is_cordoned}});
-    rig.kubernetes(|store| store.patch_node(node, patch));
+    rig.patch_node(node, patch);
 }
 
 async fn cordon(rig: &mut Rig, node: &str, is_cordoned: bool) {
     set_cordon(rig, node, is_cordoned);
-    finish(rig).await;
+    settle_drains(rig).await;
 }
 
-/// A drain is reported only once reads cannot lag behind its start.
-async fn finish(rig: &mut Rig) {
+/// Lets the controller settle, and report its drains. It does that only when Azure's reads can no longer lag behind the
+/// start of a drain.
+async fn settle_drains(rig: &mut Rig) {
     rig.settle().await;
     rig.run_for(LAG_BOUND).await;
     rig.settle().await;
 }
 
-/// The condition as `STATUS REASON: MESSAGE`, or nothing.
-fn says(rig: &Rig, node: &str) -> String {
+/// A Node's drain condition as `STATUS REASON: MESSAGE`. Empty if it has none.
+fn drain_condition(rig: &Rig, node: &str) -> String {
     let condition = rig.kubernetes(|store| store.node(node)?.condition(DRAINED_CONDITION).cloned());
     let line = condition.map(|it| format!("{} {}: {}", it.status, it.reason, it.message));
     line.unwrap_or_default()
 }
 
 #[track_caller]
-fn assert_says(rig: &Rig, node: &str, start: &str, words: &str) {
-    let said = says(rig, node);
+fn assert_condition(rig: &Rig, node: &str, start: &str, words: &str) {
+    let said = drain_condition(rig, node);
     assert!(said.starts_with(start) && said.contains(words), "{said}");
 }
 
@@ -83,9 +78,10 @@ async fn a_node_says_that_it_is_drained_only_when_azure_has_finished_and_connect
         rig.expose(Service::new("ledger").internal()).await;
         set_cordon(&rig, &hosts[0], true);
         rig.run_for(Duration::from_secs(1)).await;
-        assert_says(&rig, &hosts[0], "False Draining", "it is cordoned");
+        assert_condition(&rig, &hosts[0], "False Draining", "it is cordoned");
 
-        let is_waiting = |rig: &Rig| says(rig, &hosts[0]).contains("WaitingForConnections");
+        let is_waiting =
+            |rig: &Rig| drain_condition(rig, &hosts[0]).contains("WaitingForConnections");
         assert!(rig.within(Duration::from_secs(30), is_waiting).await);
         assert_eq!(answering(&rig), hosts[1..]);
         assert_eq!(rig.serving("ledger"), hosts[1..]);
@@ -94,12 +90,12 @@ async fn a_node_says_that_it_is_drained_only_when_azure_has_finished_and_connect
         rig.run_for(Duration::from_secs(14)).await;
         assert!(is_waiting(&rig));
         rig.run_for(Duration::from_secs(3)).await;
-        assert_says(&rig, &hosts[0], "True Drained", "");
+        assert_condition(&rig, &hosts[0], "True Drained", "");
 
         cordon(&mut rig, &hosts[0], false).await;
-        assert_says(&rig, &hosts[0], "False NotDraining", "");
+        assert_condition(&rig, &hosts[0], "False NotDraining", "");
         assert_eq!(answering(&rig), hosts);
-        assert_eq!(says(&rig, &hosts[1]), "");
+        assert_eq!(drain_condition(&rig, &hosts[1]), "");
     }
 }
 
@@ -111,7 +107,7 @@ async fn a_node_in_no_pool_is_drained_too() {
     rig.start().await;
     set_cordon(&rig, &hosts[0], true);
     rig.run_for(Duration::from_secs(15)).await;
-    assert_says(&rig, &hosts[0], "True Drained", "");
+    assert_condition(&rig, &hosts[0], "True Drained", "");
 }
 
 #[tokio::test(start_paused = true)]
@@ -119,7 +115,7 @@ async fn by_admin_state_a_node_stays_a_member_and_stays_down() {
     for pool_type in POOL_TYPES {
         let (mut rig, hosts) = serving(pool_type, by_admin_state()).await;
         cordon(&mut rig, &hosts[0], true).await;
-        assert_says(&rig, &hosts[0], "True Drained", "");
+        assert_condition(&rig, &hosts[0], "True Drained", "");
         assert_eq!(rig.serving("web"), hosts);
         assert_eq!(answering(&rig), hosts[1..]);
 
@@ -132,7 +128,7 @@ async fn by_admin_state_a_node_stays_a_member_and_stays_down() {
         rig.settle().await;
         rig.assert_restart_writes_nothing().await;
         stays_down.assert_held();
-        assert_says(&rig, &hosts[0], "True Drained", "");
+        assert_condition(&rig, &hosts[0], "True Drained", "");
 
         cordon(&mut rig, &hosts[0], false).await;
         assert_eq!(answering(&rig).len(), 5);
@@ -172,8 +168,8 @@ async fn an_admin_state_that_someone_else_set_is_left_alone() {
         rig.take_writes();
         cordon(&mut rig, &hosts[0], true).await;
         cordon(&mut rig, &hosts[1], true).await;
-        assert_says(&rig, &hosts[0], "True Drained", "");
-        assert_says(&rig, &hosts[1], "False DrainHeld", "admin state to Up");
+        assert_condition(&rig, &hosts[0], "True Drained", "");
+        assert_condition(&rig, &hosts[1], "False DrainHeld", "admin state to Up");
         cordon(&mut rig, &hosts[0], false).await;
         assert_eq!(rig.take_writes().len(), 0);
         assert_eq!(down(&rig), hosts[..1]);
@@ -195,7 +191,7 @@ async fn a_member_that_someone_else_set_down_cannot_take_over() {
     rig.run_for(Duration::from_secs(90)).await;
     cordon(&mut rig, &hosts[0], true).await;
     assert_eq!(answering(&rig), hosts[..1]);
-    assert_says(&rig, &hosts[0], "False DrainHeld", "never emptied");
+    assert_condition(&rig, &hosts[0], "False DrainHeld", "never emptied");
 }
 
 #[tokio::test(start_paused = true)]
@@ -212,9 +208,9 @@ async fn a_rule_without_a_probe_is_made_only_once_the_node_has_stopped_saying_th
             .contains("Udp")
     };
     assert!(rig.within(Duration::from_secs(60), has_rule).await);
-    assert_says(&rig, &hosts[0], "False DrainHeld", "");
+    assert_condition(&rig, &hosts[0], "False DrainHeld", "");
     rig.settle().await;
-    assert_says(
+    assert_condition(
         &rig,
         &hosts[0],
         "False DrainHeld",
@@ -222,8 +218,8 @@ async fn a_rule_without_a_probe_is_made_only_once_the_node_has_stopped_saying_th
     );
     assert_eq!(answering(&rig), hosts[1..]);
     rig.delete_service("dns").await;
-    finish(&mut rig).await;
-    assert_says(&rig, &hosts[0], "True Drained", "");
+    settle_drains(&mut rig).await;
+    assert_condition(&rig, &hosts[0], "True Drained", "");
 }
 
 #[tokio::test(start_paused = true)]
@@ -254,7 +250,7 @@ async fn where_azure_has_no_admin_state_the_node_says_so_and_nothing_is_written(
     ] {
         rig.take_writes();
         cordon(&mut rig, node, true).await;
-        assert_says(&rig, node, "False DrainHeld", cause);
+        assert_condition(&rig, node, "False DrainHeld", cause);
         assert_eq!(rig.take_writes().len(), 0);
     }
 }
@@ -265,9 +261,9 @@ async fn an_admin_state_that_azure_forgets_is_set_again() {
     rig.azure(|azure| azure.quirks.forget_nic_admin_states = true);
     cordon(&mut rig, &hosts[0], true).await;
     rig.expose(Service::new("shop")).await;
-    finish(&mut rig).await;
+    settle_drains(&mut rig).await;
     assert_eq!(down(&rig), hosts[..1]);
-    assert_says(&rig, &hosts[0], "True Drained", "");
+    assert_condition(&rig, &hosts[0], "True Drained", "");
 }
 
 #[tokio::test(start_paused = true)]
@@ -295,27 +291,24 @@ async fn a_node_with_the_last_ready_endpoints_of_a_local_service_stays_until_the
             rig.kubernetes(|store| store.set_endpoint_readiness("game", &endpoints));
         };
         place(&rig, false);
-        let mut game = Service::new("game");
-        game.0["spec"]["externalTrafficPolicy"] = "Local".into();
-        rig.expose(game).await;
+        rig.expose(Service::new("game").local()).await;
         cordon(&mut rig, &hosts[0], true).await;
         assert_eq!(answering(&rig), hosts);
-        assert_says(&rig, &hosts[0], "False DrainHeld", "Service default/game");
+        assert_condition(&rig, &hosts[0], "False DrainHeld", "Service default/game");
         place(&rig, true);
-        finish(&mut rig).await;
+        settle_drains(&mut rig).await;
         assert_eq!(answering(&rig), hosts[1..]);
-        assert_says(&rig, &hosts[0], "True Drained", "");
+        assert_condition(&rig, &hosts[0], "True Drained", "");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_drain_that_azure_refuses_says_why() {
     let (mut rig, hosts) = serving("nodeIP", by_admin_state()).await;
-    let locked = Effect::Refuse(Refusal::new(409, "ScopeLocked", "The scope is locked."));
-    rig.azure(|azure| azure.inject(Fault::on("PUT", "/backendAddressPools/", locked).always()));
+    rig.refuse("PUT", "/backendAddressPools/", 409, "ScopeLocked");
     set_cordon(&rig, &hosts[0], true);
     rig.run_for(Duration::from_secs(60)).await;
-    assert_says(&rig, &hosts[0], "False DrainHeld", "ScopeLocked");
+    assert_condition(&rig, &hosts[0], "False DrainHeld", "ScopeLocked");
 }
 
 #[tokio::test(start_paused = true)]
@@ -326,7 +319,7 @@ async fn a_policy_that_fails_ends_no_drain() {
     broken[0].program = Err("it cannot be loaded".into());
     rig.set_policies(broken);
     rig.assert_restart_writes_nothing().await;
-    assert_says(&rig, &hosts[0], "True Drained", "");
+    assert_condition(&rig, &hosts[0], "True Drained", "");
     rig.set_policies(Vec::new());
     rig.settle().await;
     assert_eq!(answering(&rig), hosts);

@@ -1,10 +1,11 @@
 //! Pool membership gives and takes a node's way to the internet.
 
 use arm_simulator::json::merge;
-use poolkeeper::policy::{ChainEntry, Program};
+
 use testkit::prelude::*;
 
-/// Who serves a public Service after the first of three nodes in such a subnet is cordoned.
+/// How many of three nodes serve a public Service after the first is cordoned. `subnet` patches the properties of their
+/// subnet.
 async fn serving_after_a_drain(subnet: Value) -> (Rig, usize) {
     let mut rig = Rig::default();
     let hosts = rig.add(Machines::scale_set("pool", 3));
@@ -12,15 +13,10 @@ async fn serving_after_a_drain(subnet: Value) -> (Rig, usize) {
         let path = azure.site.subnet_path();
         azure.edit(&path, |found| merge(&mut found["properties"], &subnet));
     });
-    let drain = ChainEntry {
-        name: "drain".into(),
-        program: Program::built_in("drain").map_err(|error| error.to_string()),
-        ..ChainEntry::default_policy().unwrap()
-    };
-    rig.set_policies(vec![drain]);
+    rig.set_policies(vec![built_in_policy("drain", Value::Null)]);
     rig.start().await;
     rig.expose(Service::new("web")).await;
-    rig.kubernetes(|store| store.patch_node(&hosts[0], json!({"spec": {"unschedulable": true}})));
+    rig.patch_node(&hosts[0], json!({"spec": {"unschedulable": true}}));
     rig.settle().await;
     let serving = rig.serving("web").len();
     (rig, serving)
@@ -39,9 +35,7 @@ async fn a_drained_node_stays_only_if_the_rules_snat_is_all_that_it_has() {
 #[tokio::test(start_paused = true)]
 async fn nodes_are_told_before_an_internal_service_ends_their_default_outbound_access() {
     for has_public_service in [false, true] {
-        let mut rig = Rig::default();
-        rig.add(Machines::scale_set("pool", 2));
-        rig.start().await;
+        let (mut rig, _) = Rig::started(2).await;
         if has_public_service {
             rig.expose(Service::new("shop")).await;
         }

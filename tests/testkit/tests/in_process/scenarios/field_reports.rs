@@ -99,7 +99,7 @@ async fn a_throttled_list_is_waited_out() {
     )
     .times(2);
     rig.azure(|azure| azure.inject(throttled));
-    rig.kubernetes(|store| store.create_service(Service::new("web").0));
+    rig.submit(Service::new("web"));
     rig.start().await;
     rig.run_for(Duration::from_secs(120)).await;
     assert_eq!(rig.serving("web"), hosts);
@@ -142,9 +142,7 @@ async fn failed_and_vanished_machines_in_the_pool_block_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_conflict_is_retried_from_a_fresh_read() {
-    let mut rig = Rig::default();
-    rig.add(Machines::scale_set("pool", 1));
-    rig.start().await;
+    let (mut rig, _) = Rig::started(1).await;
     rig.expose(Service::new("web")).await;
     let mut probe = Some(json!({"name": "by-hand", "properties": {"protocol": "Tcp", "port": 22}}));
     rig.azure(|azure| {

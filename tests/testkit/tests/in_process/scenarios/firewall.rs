@@ -6,13 +6,7 @@ const OUTSIDER: &str = "203.0.113.9";
 const PARTNER: &str = "198.51.100.7";
 const NEIGHBOUR: &str = "10.224.9.9";
 
-async fn started() -> Rig {
-    let mut rig = Rig::default();
-    rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
-    rig
-}
-
+/// For each source, whether it reaches a TCP port of the Service's first address.
 fn reach<const N: usize>(rig: &Rig, service: &str, port: u16, sources: [&str; N]) -> [bool; N] {
     sources.map(|source| {
         rig.cloud()
@@ -22,7 +16,7 @@ fn reach<const N: usize>(rig: &Rig, service: &str, port: u16, sources: [&str; N]
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_annotation_freezes_a_service_but_its_restrictions_still_apply() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(Service::new("web")).await;
     rig.take_writes();
     rig.annotate("web", "azure-load-balancer-tcp-idle-timeout", Some("1"))
@@ -38,7 +32,7 @@ async fn a_bad_annotation_freezes_a_service_but_its_restrictions_still_apply() {
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_range_denies_all_but_the_good_ones() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(
         Service::new("web").annotate("azure-allowed-ip-ranges", "198.51.100.0/24, 203.0.113.9/24"),
     )
@@ -49,28 +43,18 @@ async fn a_bad_range_denies_all_but_the_good_ones() {
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_range_never_cuts_the_nodes_off_from_each_other() {
-    let mut rig = started().await;
-    let service = Service::new("web").annotate("azure-disable-load-balancer-floating-ip", "true");
+    let (mut rig, _) = Rig::started(2).await;
+    let service = Service::new("web").without_floating_ip();
     rig.expose(service.annotate("azure-allowed-ip-ranges", "198.51.100.0/24,nonsense"))
         .await;
     assert_eq!(reach(&rig, "web", 80, [PARTNER, OUTSIDER]), [true, false]);
-    let node = rig.kubernetes(|store| {
-        store
-            .node("pool000000")
-            .unwrap()
-            .internal_ips()
-            .next()
-            .unwrap()
-    });
-    assert!(
-        rig.cloud()
-            .admits(NEIGHBOUR, &node.to_string(), "Tcp", 10250)
-    );
+    let node = rig.node_address("pool000000");
+    assert!(rig.cloud().admits(NEIGHBOUR, &node, "Tcp", 10250));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_neighbours_deny_rule_leaves_an_open_service_open() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     let pinned = |name| {
         Service::new(name)
             .internal()
@@ -90,7 +74,7 @@ async fn a_neighbours_deny_rule_leaves_an_open_service_open() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rule_that_someone_widened_is_restored() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(Service::new("web").annotate("azure-allowed-ip-ranges", "198.51.100.0/24"))
         .await;
     let widen = |group: &mut Value| {
@@ -104,9 +88,8 @@ async fn a_rule_that_someone_widened_is_restored() {
 
 #[tokio::test(start_paused = true)]
 async fn without_floating_ip_the_rule_follows_the_nodes() {
-    let mut rig = started().await;
-    rig.expose(Service::new("web").annotate("azure-disable-load-balancer-floating-ip", "true"))
-        .await;
+    let (mut rig, _) = Rig::started(2).await;
+    rig.expose(Service::new("web").without_floating_ip()).await;
     let destinations = |rig: &Rig| {
         let group = rig.cloud().get("networkSecurityGroups/alpha-nsg");
         group.prop("securityRules")[0]
@@ -130,15 +113,9 @@ async fn members_whose_machines_cannot_be_read_keep_their_rule() {
     rig.add(Machines::scale_set("pool", 2));
     rig.configure(json!({"loadBalancerSku": "basic"}));
     rig.start().await;
-    rig.expose(Service::new("web").annotate("azure-disable-load-balancer-floating-ip", "true"))
-        .await;
+    rig.expose(Service::new("web").without_floating_ip()).await;
     rig.take_writes();
-    let refusal = Effect::Refuse(Refusal::new(
-        403,
-        "AuthorizationFailed",
-        "The role was taken away.",
-    ));
-    rig.azure(|azure| azure.inject(Fault::on("GET", "virtualMachineScaleSets", refusal).always()));
+    rig.refuse("GET", "virtualMachineScaleSets", 403, "AuthorizationFailed");
     rig.start().await;
     rig.run_for(std::time::Duration::from_secs(120)).await;
     assert_eq!(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use poolkeeper::policy::{Allowances, ChainEntry, Mode, Program};
+use poolkeeper::policy::{Allowances, ChainEntry};
 use testkit::{in_process::Invariant, prelude::*};
 
 const CLIENT: &str = "203.0.113.9";
@@ -16,18 +16,13 @@ fn stays_answered_by_one_of(rig: &Rig, service: &str, hosts: &[String]) -> Invar
 }
 
 fn selector(settings: Value) -> ChainEntry {
+    let allow = Allowances {
+        exclude_majority: true,
+        ..Allowances::default()
+    };
     ChainEntry {
-        scope: Default::default(),
-        order: None,
-        replaces: None,
-        name: "selector".into(),
-        program: Program::built_in("selector").map_err(|error| error.to_string()),
-        settings,
-        mode: Mode::Enforce,
-        allow: Allowances {
-            exclude_majority: true,
-            ..Allowances::default()
-        },
+        allow,
+        ..built_in_policy("selector", settings)
     }
 }
 
@@ -45,9 +40,7 @@ async fn the_last_running_member_stays_beside_a_deallocated_one() {
 
         let served = stays_answered_by_one_of(&rig, "web", &hosts[..1]);
         let labels = json!({"node.kubernetes.io/exclude-from-external-load-balancers": "true"});
-        rig.kubernetes(|store| {
-            store.patch_node(&hosts[0], json!({"metadata": {"labels": labels}}))
-        });
+        rig.patch_node(&hosts[0], json!({"metadata": {"labels": labels}}));
         rig.run_for(Duration::from_secs(60)).await;
         served.assert_held();
 

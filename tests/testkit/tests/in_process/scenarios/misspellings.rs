@@ -6,16 +6,9 @@ const STRANGER: &str = "198.51.100.9";
 const NEIGHBOUR: &str = "10.224.9.9";
 const DENY_ALL: &str = "azure-deny-all-except-load-balancer-source-ranges";
 
-async fn started() -> (Rig, Vec<String>) {
-    let mut rig = Rig::default();
-    let hosts = rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
-    (rig, hosts)
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_new_service_waits_for_the_right_spelling() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     let misspelt = "azure-load-balancer-interal";
     rig.create(Service::new("api").annotate(misspelt, "true"))
         .await;
@@ -31,7 +24,7 @@ async fn a_new_service_waits_for_the_right_spelling() {
 
 #[tokio::test(start_paused = true)]
 async fn a_working_service_is_served_as_before() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     rig.expose(Service::new("web")).await;
     rig.take_writes();
     rig.annotate("web", "azure-alowed-ip-ranges", Some("203.0.113.0/24"))
@@ -60,7 +53,7 @@ async fn a_restriction_that_works_outlives_a_slip_in_its_key() {
             "true",
         ),
     ] {
-        let (mut rig, _) = started().await;
+        let (mut rig, _) = Rig::started(2).await;
         rig.expose(service).await;
         rig.take_writes();
         rig.set_annotation("api", &format!("{key}x"), Some(value));

@@ -8,21 +8,8 @@ use testkit::prelude::*;
 async fn nodes_are_initialised_and_routed_and_access_is_tightened_but_nothing_is_loosened() {
     const RANGES: &str = "azure-allowed-ip-ranges";
     let mut rig = Rig::default();
-    for flag in [
-        "--controllers=*",
-        "--allocate-node-cidrs=true",
-        "--configure-cloud-routes=true",
-        "--cluster-cidr=10.244.0.0/16",
-    ] {
-        rig.flag(flag);
-    }
-    rig.azure(|azure| {
-        let table = azure.put("routeTables/alpha-routes", json!({})).unwrap();
-        let subnet = azure.site.subnet_path();
-        azure.edit(&subnet, |subnet| {
-            *subnet.prop_mut("routeTable") = json!({"id": table["id"]});
-        });
-    });
+    rig.enable_routes();
+    rig.azure(|azure| azure.attach_route_table());
     let hosts = rig.add(Machines::scale_set("pool", 2));
     rig.start().await;
     let service = Service::new("web").annotate(RANGES, "198.51.100.0/24,203.0.113.0/24");

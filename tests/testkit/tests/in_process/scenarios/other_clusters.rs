@@ -9,13 +9,11 @@ const CLIENT: &str = "203.0.113.9";
 const NEIGHBOUR: &str = "10.224.9.9";
 const GROUP: &str = "networkSecurityGroups/alpha-nsg";
 /// Long enough for any periodic clean-up to have run.
-const LONG: Duration = Duration::from_secs(1800);
+const HALF_AN_HOUR: Duration = Duration::from_secs(1800);
 
 /// A public and an internal Service, which every node must go on answering.
 async fn serving_cluster() -> (Rig, Invariant) {
-    let mut rig = Rig::default();
-    let hosts = rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     let public = rig.expose(Service::new("shop")).await;
     let internal = rig.expose(Service::new("ledger").internal()).await;
     let served = rig.invariant(move |cloud| {
@@ -33,7 +31,7 @@ async fn under_a_wrong_cluster_name_nothing_is_written_and_the_flag_is_named() {
     // The flag's default.
     rig.flag("--cluster-name=kubernetes");
     rig.start().await;
-    rig.run_for(LONG).await;
+    rig.run_for(HALF_AN_HOUR).await;
     served.assert_held();
     assert_eq!(
         Vec::from_iter(rig.take_writes().iter().map(Call::to_string)),
@@ -48,7 +46,7 @@ async fn a_second_cluster_of_the_same_name_removes_nothing_of_the_first() {
     let before = rig.cloud().traces_of_services();
     rig.kubernetes(|store| store.become_another_cluster());
     rig.start().await;
-    rig.run_for(LONG).await;
+    rig.run_for(HALF_AN_HOUR).await;
     served.assert_held();
     assert_eq!(rig.cloud().traces_of_services(), before);
 }
@@ -61,7 +59,7 @@ async fn a_restored_cluster_takes_no_address_from_the_live_one() {
     rig.submit(Service::new("shop"));
     rig.submit(Service::new("ledger").internal());
     rig.start().await;
-    rig.run_for(LONG).await;
+    rig.run_for(HALF_AN_HOUR).await;
     served.assert_held();
 }
 
@@ -69,9 +67,7 @@ async fn a_restored_cluster_takes_no_address_from_the_live_one() {
 #[tokio::test(start_paused = true)]
 async fn a_restored_cluster_takes_the_place_of_one_that_is_gone_and_keeps_the_addresses_that_it_names()
  {
-    let mut rig = Rig::default();
-    let hosts = rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     let public = rig.expose(Service::new("shop")).await;
     let kept = rig.cloud().names(Kind::PublicIp).remove(0);
     let internal = rig.expose(Service::new("ledger").internal()).await;
@@ -107,7 +103,7 @@ async fn another_clusters_node_keeps_its_place_in_a_rule_that_both_use() {
     rig.add(Machines::scale_set("pool", 2));
     rig.start().await;
     let service = Service::new("web")
-        .annotate("azure-disable-load-balancer-floating-ip", "true")
+        .without_floating_ip()
         .spec(json!({"ports": [{"port": 80, "nodePort": 31000}]}));
     rig.expose(service).await;
 
@@ -120,7 +116,7 @@ async fn another_clusters_node_keeps_its_place_in_a_rule_that_both_use() {
     rig.azure(|azure| azure.rewrite(GROUP, share)).unwrap();
     let stays_open = rig.invariant(move |cloud| cloud.admits(CLIENT, &their_node, "Tcp", 31000));
     rig.start().await;
-    rig.run_for(LONG).await;
+    rig.run_for(HALF_AN_HOUR).await;
     rig.delete_service("web").await;
     stays_open.assert_held();
 }

@@ -4,13 +4,6 @@ use testkit::prelude::*;
 
 const NSG: &str = "networkSecurityGroups/alpha-nsg";
 
-async fn started() -> Rig {
-    let mut rig = Rig::default();
-    rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
-    rig
-}
-
 fn tagged_address(rig: &Rig, name: &str, cluster: &str) -> String {
     rig.add(PublicIp::new(name));
     let (path, tags) = (
@@ -23,7 +16,7 @@ fn tagged_address(rig: &Rig, name: &str, cluster: &str) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn an_address_with_the_controllers_tags_but_not_its_name_is_kept() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     tagged_address(&rig, "precious", "alpha");
     rig.expose(Service::new("web").annotate("azure-pip-name", "precious"))
         .await;
@@ -34,7 +27,7 @@ async fn an_address_with_the_controllers_tags_but_not_its_name_is_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn the_address_of_another_cluster_of_the_same_name_is_untouched() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     let path = tagged_address(&rig, &format!("alpha-a{}", "1".repeat(31)), "alpha");
     let before = rig.cloud().get(&path);
     rig.start().await;
@@ -45,7 +38,7 @@ async fn the_address_of_another_cluster_of_the_same_name_is_untouched() {
 
 #[tokio::test(start_paused = true)]
 async fn a_shared_security_rule_loses_only_what_is_provably_ours() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.azure(|azure| azure.add_group("beta-rg"));
     let stranger = rig
         .azure(|azure| PublicIp::new("beta").in_group("beta-rg").create(azure))
@@ -144,7 +137,7 @@ async fn a_preconfigured_pool_is_left_alone_and_a_missing_one_is_filled() {
 
 #[tokio::test(start_paused = true)]
 async fn a_frontend_with_someone_elses_rule_outlives_its_service() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     let address = rig.expose(Service::new("web")).await;
     let frontend = rig.cloud().frontend_at(&address).unwrap();
     let ssh = json!({"protocol": "Tcp", "frontendPort": 22, "backendPort": 22, "frontendIPConfiguration": {"id": frontend}});
@@ -161,7 +154,7 @@ async fn a_frontend_with_someone_elses_rule_outlives_its_service() {
 
 #[tokio::test(start_paused = true)]
 async fn system_tags_spare_their_prefixes_and_the_marks_of_ownership() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     let address = rig
         .expose(Service::new("web").annotate("azure-pip-tags", "app=shop,k8s-azure-service=a/b"))
         .await;

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use poolkeeper::{
-    model::PAUSE_SERVICE,
-    policy::{ChainEntry, Program},
-};
+use poolkeeper::model::PAUSE_SERVICE;
 use testkit::prelude::*;
 
 const PAUSED: &str = "poolkeeper.io/paused";
@@ -15,9 +12,7 @@ const NOBODY: [&str; 0] = [];
 const MINUTE: Duration = Duration::from_secs(60);
 
 async fn serving(service: Service) -> (Rig, Vec<String>) {
-    let mut rig = Rig::default();
-    let hosts = rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     rig.expose(service).await;
     rig.take_writes();
     (rig, hosts)
@@ -35,7 +30,7 @@ async fn the_stop_for_all_outlasts_a_restart_and_then_everything_catches_up() {
     rig.take_writes();
     pause_all(&rig);
     rig.set_annotation("web", "azure-allowed-ip-ranges", Some("203.0.113.0/24"));
-    rig.kubernetes(|store| store.delete_service("old"));
+    rig.begin_deleting("old");
     rig.submit(Service::new("new"));
     hosts.extend(rig.add(Machines::scale_set("spare", 1)));
     rig.run_for(MINUTE).await;
@@ -75,7 +70,7 @@ async fn the_stop_for_all_catches_writes_that_wait_for_quota() {
 
 #[tokio::test(start_paused = true)]
 async fn a_paused_service_keeps_what_it_has_and_blocks_nobody() {
-    let on_nodes = Service::new("web").annotate("azure-disable-load-balancer-floating-ip", "true");
+    let on_nodes = Service::new("web").without_floating_ip();
     let (mut rig, mut hosts) = serving(on_nodes).await;
     rig.annotate("web", PAUSED, Some("true")).await;
     rig.annotate("web", "azure-load-balancer-tcp-idle-timeout", Some("30"))
@@ -89,7 +84,7 @@ async fn a_paused_service_keeps_what_it_has_and_blocks_nobody() {
     hosts.extend(rig.add(Machines::scale_set("spare", 1)));
     let excluded = json!({"node.kubernetes.io/exclude-from-external-load-balancers": ""});
     let leaver = hosts.remove(0);
-    rig.kubernetes(|store| store.patch_node(&leaver, json!({"metadata": {"labels": excluded}})));
+    rig.patch_node(&leaver, json!({"metadata": {"labels": excluded}}));
     rig.settle().await;
     assert_eq!(rig.answering(STRANGER, "web", 80), hosts);
     assert_eq!(rig.answering(STRANGER, "other", 80), hosts);
@@ -117,10 +112,8 @@ async fn a_paused_service_cannot_stay_more_open_than_policies_see() {
     assert_eq!(rig.answering(OFFICE, "web", 23), NOBODY);
     assert_eq!(rig.answering(OFFICE, "web", 80), hosts);
 
-    rig.set_policies(vec![ChainEntry {
-        settings: json!({"services": [{"when": "true", "then": "close", "because": "house rule"}]}),
-        ..ChainEntry::new("rules", Program::built_in("rules").unwrap())
-    }]);
+    let rules = json!({"services": [{"when": "true", "then": "close", "because": "house rule"}]});
+    rig.set_policies(vec![built_in_policy("rules", rules)]);
     rig.settle().await;
     assert_eq!(rig.answering(OFFICE, "web", 80), NOBODY);
     rig.assert_programmed("web", &["False Blocked", "house rule"]);

@@ -11,16 +11,9 @@ fn linked(name: &str) -> Service {
         .annotate("azure-pls-name", "shop-link")
 }
 
-async fn started() -> Rig {
-    let mut rig = Rig::default();
-    rig.add(Machines::scale_set("pool", 1));
-    rig.start().await;
-    rig
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_link_follows_its_annotations_and_goes_with_its_service() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(1).await;
     let service = linked("shop")
         .annotate("azure-pls-ip-configuration-subnet", "spare")
         .annotate("azure-pls-ip-configuration-ip-address-count", "2")
@@ -71,7 +64,7 @@ async fn a_link_follows_its_annotations_and_goes_with_its_service() {
 
 #[tokio::test(start_paused = true)]
 async fn a_connected_link_outlives_restarts_and_changes_that_would_replace_its_frontend() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(1).await;
     let address = rig.expose(linked("shop")).await;
     rig.azure(|azure| azure.connect_endpoint(LINK, "consumer"));
     rig.assert_restart_writes_nothing().await;
@@ -92,7 +85,7 @@ async fn a_connected_link_outlives_restarts_and_changes_that_would_replace_its_f
 
 #[tokio::test(start_paused = true)]
 async fn removing_the_annotation_removes_an_unused_link() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(1).await;
     let address = rig.expose(linked("shop")).await;
     rig.annotate("shop", "azure-pls-create", Some("false"))
         .await;
@@ -102,7 +95,7 @@ async fn removing_the_annotation_removes_an_unused_link() {
 
 #[tokio::test(start_paused = true)]
 async fn a_name_that_is_taken_is_refused() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(1).await;
     rig.expose(linked("shop")).await;
     let before = rig.cloud().get(LINK);
     rig.create(linked("rival")).await;
@@ -113,7 +106,7 @@ async fn a_name_that_is_taken_is_refused() {
 
 #[tokio::test(start_paused = true)]
 async fn a_link_that_someone_else_made_is_never_changed_or_deleted() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(1).await;
     rig.expose(linked("shop")).await;
     rig.azure(|azure| azure.edit(LINK, |link| link["tags"] = json!({})));
     let before = rig.cloud().get(LINK);
@@ -121,7 +114,7 @@ async fn a_link_that_someone_else_made_is_never_changed_or_deleted() {
     rig.annotate("shop", "azure-pls-fqdns", Some("new.example"))
         .await;
     rig.assert_warned("shop", &["shop-link"]);
-    rig.kubernetes(|store| store.delete_service("shop"));
+    rig.begin_deleting("shop");
     rig.run_for(std::time::Duration::from_secs(300)).await;
     assert_eq!(rig.cloud().get(LINK), before);
 }

@@ -22,7 +22,7 @@ async fn such_a_node_joins_and_leaves_by_name_unless_it_is_labelled_unmanaged() 
     assert_eq!(rig.serving("web"), [&vms[..], &instances].concat());
 
     let label = json!({"node.kubernetes.io/exclude-from-external-load-balancers": "true"});
-    rig.kubernetes(|store| store.patch_node(&vms[0], json!({"metadata": {"labels": label}})));
+    rig.patch_node(&vms[0], json!({"metadata": {"labels": label}}));
     rig.settle().await;
     assert_eq!(rig.serving("web"), [&vms[1..], &instances].concat());
     assert_eq!(rig.warnings(), [""; 0]);

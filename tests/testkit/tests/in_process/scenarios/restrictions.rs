@@ -16,20 +16,9 @@ const DENY_ALL: &str = "azure-deny-all-except-load-balancer-source-ranges";
 const UNKNOWN_TAG: &str = "Azure_Cloud";
 const MINUTE: Duration = Duration::from_secs(60);
 
-async fn started() -> (Rig, Vec<String>) {
-    let mut rig = Rig::default();
-    let hosts = rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
-    (rig, hosts)
-}
-
-fn without_floating_ip(name: &str) -> Service {
-    Service::new(name).annotate("azure-disable-load-balancer-floating-ip", "true")
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_service_restricted_to_a_tag_that_azure_refuses_is_closed() {
-    let (mut rig, _) = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     let address = rig.expose(Service::new("web")).await;
     rig.set_annotation("web", TAGS, Some(UNKNOWN_TAG));
     rig.run_for(MINUTE).await;
@@ -39,7 +28,7 @@ async fn a_service_restricted_to_a_tag_that_azure_refuses_is_closed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_edit_keeps_the_sources_that_were_and_are_permitted() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     let both = format!("{PARTNERS},203.0.113.0/24");
     let address = rig
         .expose(Service::new("web").annotate(RANGES, &both))
@@ -55,14 +44,14 @@ async fn a_refused_edit_keeps_the_sources_that_were_and_are_permitted() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_tag_holds_up_no_other_services_rules_on_the_same_nodes() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     for name in ["refused", "restricted", "deleted"] {
-        rig.expose(without_floating_ip(name)).await;
+        rig.expose(Service::new(name).without_floating_ip()).await;
     }
     rig.set_annotation("refused", TAGS, Some(UNKNOWN_TAG));
     rig.run_for(MINUTE).await;
     rig.set_annotation("restricted", RANGES, Some(PARTNERS));
-    rig.kubernetes(|store| store.delete_service("deleted"));
+    rig.begin_deleting("deleted");
     rig.run_for(MINUTE).await;
     assert_eq!(rig.answering(PARTNER, "restricted", 80), hosts);
     assert_eq!(rig.answering(OUTSIDER, "restricted", 80), [""; 0]);
@@ -71,7 +60,7 @@ async fn a_refused_tag_holds_up_no_other_services_rules_on_the_same_nodes() {
 
 #[tokio::test(start_paused = true)]
 async fn naming_a_restricted_services_address_does_not_open_it() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     let address = rig
         .expose(Service::new("billing").annotate(RANGES, PARTNERS))
         .await;
@@ -85,7 +74,7 @@ async fn naming_a_restricted_services_address_does_not_open_it() {
 
 #[tokio::test(start_paused = true)]
 async fn naming_other_addresses_beside_deny_all_closes_neither_a_service_nor_a_node() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     let mail = rig.expose(Service::new("mail").internal()).await;
     let node = rig.node_address(&hosts[0]);
     let intruder = Service::new("intruder")
@@ -102,8 +91,8 @@ async fn naming_other_addresses_beside_deny_all_closes_neither_a_service_nor_a_n
 
 #[tokio::test(start_paused = true)]
 async fn a_node_that_joins_is_admitted_for_a_service_with_a_bad_annotation() {
-    let (mut rig, mut hosts) = started().await;
-    rig.expose(without_floating_ip("web")).await;
+    let (mut rig, mut hosts) = Rig::started(2).await;
+    rig.expose(Service::new("web").without_floating_ip()).await;
     rig.annotate("web", "azure-load-balancer-tcp-idle-timeout", Some("1"))
         .await;
     hosts.extend(rig.scale_out("pool", 1));

@@ -21,16 +21,14 @@ fn lasting() -> Option<Vec<String>> {
 
 #[tokio::test(start_paused = true)]
 async fn it_writes_nothing_and_counts_only_the_differences_that_last() {
-    let mut rig = Rig::default();
-    rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(Service::new("web")).await;
     let open = rig.cloud();
     rig.annotate("web", "azure-allowed-ip-ranges", Some("203.0.113.0/24"))
         .await;
     let restricted = rig.cloud();
 
-    // As the other controller leaves it: without the condition.
+    // Another controller would have set no condition on the Service.
     rig.stop();
     rig.kubernetes(|store| {
         store.events.clear();
@@ -55,18 +53,17 @@ async fn it_writes_nothing_and_counts_only_the_differences_that_last() {
             .await
     );
 
-    // It ignores these.
+    // The other controller leaves these two changes undone.
     rig.set_annotation("web", "azure-allowed-ip-ranges", Some("203.0.113.0/24"));
     rig.submit(Service::new("new"));
     rig.run_for(MINUTE * 6).await;
     assert_eq!(lasting().unwrap(), ["azure 1", "kubernetes 1"]);
     rig.azure(|azure| azure.cloud = restricted);
-    rig.kubernetes(|store| store.delete_service("new"));
+    rig.begin_deleting("new");
     rig.run_for(MINUTE * 2).await;
     assert_eq!(lasting().unwrap(), [""; 0]);
 
-    let denied = Effect::Refuse(Refusal::new(403, "AuthorizationFailed", "No."));
-    rig.azure(|azure| azure.inject(Fault::on("GET", "/loadBalancers", denied).always()));
+    rig.refuse("GET", "/loadBalancers", 403, "AuthorizationFailed");
     rig.run_for(MINUTE * 8).await;
     assert_eq!(lasting().unwrap(), ["unread 1"]);
 

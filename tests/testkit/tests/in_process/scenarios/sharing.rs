@@ -12,16 +12,16 @@ async fn serving_web() -> (Rig, String) {
     (rig, address)
 }
 
-fn on(address: &str, name: &str, port: u16) -> Service {
+fn service_at(address: &str, name: &str, port: u16) -> Service {
     Service::new(name)
         .annotate("azure-load-balancer-ipv4", address)
         .ports(&[port])
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_shared_address_outlives_its_maker_and_goes_with_its_last_service() {
+async fn a_shared_address_outlives_its_creator_and_goes_with_its_last_service() {
     let (mut rig, address) = serving_web().await;
-    assert_eq!(rig.expose(on(&address, "mail", 25)).await, address);
+    assert_eq!(rig.expose(service_at(&address, "mail", 25)).await, address);
     rig.delete_service("web").await;
     assert_eq!(
         [80, 25].map(|port| rig.cloud().reaches(OUTSIDER, &address, "Tcp", port)),
@@ -40,7 +40,7 @@ async fn a_shared_address_outlives_its_maker_and_goes_with_its_last_service() {
 #[tokio::test(start_paused = true)]
 async fn a_port_that_is_taken_is_refused_until_it_is_free() {
     let (mut rig, address) = serving_web().await;
-    rig.create(on(&address, "rival", 80)).await;
+    rig.create(service_at(&address, "rival", 80)).await;
     rig.assert_warned("rival", &["default/web", "port 80"]);
     rig.patch_service(
         "web",
@@ -52,9 +52,9 @@ async fn a_port_that_is_taken_is_refused_until_it_is_free() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_maker_that_pins_another_address_leaves_the_old_one_to_its_sharer() {
+async fn a_creator_that_pins_another_address_leaves_the_old_one_to_its_sharer() {
     let (mut rig, address) = serving_web().await;
-    rig.expose(on(&address, "mail", 25)).await;
+    rig.expose(service_at(&address, "mail", 25)).await;
     rig.add(PublicIp::new("spare"));
     rig.annotate("web", "azure-pip-name", Some("spare")).await;
     assert_ne!(rig.address("web"), address);
@@ -81,7 +81,7 @@ async fn a_dns_label_has_one_holder_and_is_removed_only_when_asked() {
     };
     rig.annotate("web", "azure-dns-label-name", Some("shop"))
         .await;
-    rig.expose(on(&address, "mail", 25).annotate("azure-dns-label-name", "post"))
+    rig.expose(service_at(&address, "mail", 25).annotate("azure-dns-label-name", "post"))
         .await;
     rig.assert_warned("mail", &["default/web", "DNS label"]);
     rig.delete_service("mail").await;
@@ -135,9 +135,7 @@ async fn a_service_takes_its_address_to_another_vm_sets_load_balancer() {
 
 #[tokio::test(start_paused = true)]
 async fn a_port_is_not_taken_from_a_service_that_keeps_what_it_has() {
-    let mut rig = Rig::default();
-    rig.add(Machines::scale_set("pool", 1));
-    rig.start().await;
+    let (mut rig, _) = Rig::started(1).await;
     let shared = rig.expose(Service::new("web")).await;
     // Azure carries no SCTP on a public load balancer, so this edit is refused.
     let ports = json!([{"port": 81, "protocol": "SCTP", "nodePort": 30081}]);

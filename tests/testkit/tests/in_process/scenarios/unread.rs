@@ -5,20 +5,12 @@ use std::time::Duration;
 use testkit::prelude::*;
 
 const NEIGHBOUR: &str = "10.224.9.9";
-const MINUTES: Duration = Duration::from_secs(300);
+const FIVE_MINUTES: Duration = Duration::from_secs(300);
 
 /// Restarts the controller while every read of a collection fails.
 async fn restart_without(rig: &mut Rig, collection: &str) {
-    let error = Refusal::new(500, "InternalServerError", "An error occurred.");
-    rig.azure(|azure| azure.inject(Fault::on("GET", collection, Effect::Refuse(error)).always()));
+    rig.refuse("GET", collection, 500, "InternalServerError");
     rig.start().await;
-}
-
-async fn started() -> Rig {
-    let mut rig = Rig::default();
-    rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
-    rig
 }
 
 fn linked() -> Service {
@@ -30,7 +22,7 @@ fn linked() -> Service {
 
 #[tokio::test(start_paused = true)]
 async fn a_frontend_keeps_its_rules_while_its_private_endpoints_cannot_be_read() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     let address = rig.expose(linked()).await;
     rig.azure(|azure| azure.connect_endpoint("privateLinkServices/shop-link", "consumer"));
     rig.start().await;
@@ -38,17 +30,17 @@ async fn a_frontend_keeps_its_rules_while_its_private_endpoints_cannot_be_read()
         rig.invariant(move |cloud| cloud.answering(NEIGHBOUR, &address, "Tcp", 80).len() == 2);
     rig.set_annotation("shop", "azure-pls-create", None);
     rig.set_annotation("shop", "azure-load-balancer-internal", None);
-    rig.run_for(MINUTES).await;
+    rig.run_for(FIVE_MINUTES).await;
     served.assert_held();
 
     restart_without(&mut rig, "/privateLinkServices").await;
-    rig.run_for(MINUTES).await;
+    rig.run_for(FIVE_MINUTES).await;
     served.assert_held();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_link_in_another_group_goes_with_its_service_after_its_annotation_is_gone() {
-    let mut rig = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.azure(|azure| azure.add_group("links"));
     rig.expose(linked().annotate("azure-pls-resource-group", "links"))
         .await;
@@ -56,13 +48,16 @@ async fn a_link_in_another_group_goes_with_its_service_after_its_annotation_is_g
     rig.azure(|azure| azure.connect_endpoint(&link, "consumer"));
     rig.start().await;
     rig.set_annotation("shop", "azure-pls-create", None);
-    rig.run_for(MINUTES).await;
+    rig.run_for(FIVE_MINUTES).await;
     assert!(rig.cloud().find(&link).is_some(), "it has a connection");
 
     rig.start().await;
-    rig.run_for(MINUTES).await;
-    rig.kubernetes(|store| store.delete_service("shop"));
-    assert!(rig.within(MINUTES, |rig| !rig.has_service("shop")).await);
+    rig.run_for(FIVE_MINUTES).await;
+    rig.begin_deleting("shop");
+    assert!(
+        rig.within(FIVE_MINUTES, |rig| !rig.has_service("shop"))
+            .await
+    );
     rig.assert_nothing_left();
 }
 
@@ -91,7 +86,7 @@ async fn nodes_do_not_change_load_balancers_while_their_scale_set_cannot_be_read
     let unmoved = rig.invariant(move |cloud| members(cloud) == before);
 
     restart_without(&mut rig, "/virtualMachineScaleSets").await;
-    rig.run_for(MINUTES).await;
+    rig.run_for(FIVE_MINUTES).await;
     unmoved.assert_held();
 }
 
@@ -106,10 +101,10 @@ async fn machines_that_are_unread_when_the_last_service_goes_still_leave_a_borro
     assert_eq!(rig.cloud().members(POOL), hosts);
 
     restart_without(&mut rig, "/virtualMachineScaleSets").await;
-    rig.kubernetes(|store| store.delete_service("web"));
-    rig.run_for(MINUTES).await;
+    rig.begin_deleting("web");
+    rig.run_for(FIVE_MINUTES).await;
     rig.azure(|azure| azure.clear_faults());
-    rig.run_for(MINUTES).await;
+    rig.run_for(FIVE_MINUTES).await;
     rig.settle().await;
     assert!(!rig.has_service("web"));
     assert_eq!(rig.cloud().members(POOL), [""; 0]);

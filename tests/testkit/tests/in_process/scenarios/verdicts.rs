@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use poolkeeper::policy::{Allowances, ChainEntry, Mode, Program};
+use poolkeeper::policy::{Allowances, ChainEntry, Mode};
 use testkit::prelude::*;
 
 const OUTSIDER: &str = "192.0.2.9";
@@ -12,21 +12,11 @@ const NEIGHBOUR: &str = "10.224.9.9";
 const NOBODY: [&str; 0] = [];
 
 fn rules(settings: Value) -> ChainEntry {
-    ChainEntry {
-        settings,
-        ..ChainEntry::new("rules", Program::built_in("rules").unwrap())
-    }
+    built_in_policy("rules", settings)
 }
 
 fn verdict(when: &str, then: &str) -> ChainEntry {
     rules(json!({"services": [{"when": when, "then": then, "because": "house rule"}]}))
-}
-
-async fn started() -> (Rig, Vec<String>) {
-    let mut rig = Rig::default();
-    let hosts = rig.add(Machines::scale_set("pool", 2));
-    rig.start().await;
-    (rig, hosts)
 }
 
 async fn enforce(rig: &mut Rig, entries: Vec<ChainEntry>) {
@@ -36,7 +26,7 @@ async fn enforce(rig: &mut Rig, entries: Vec<ChainEntry>) {
 
 #[tokio::test(start_paused = true)]
 async fn a_warning_and_a_monitored_closure_write_nothing() {
-    let (mut rig, _) = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(Service::new("web")).await;
     rig.take_writes();
     let monitored = ChainEntry {
@@ -51,7 +41,7 @@ async fn a_warning_and_a_monitored_closure_write_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_service_can_be_tightened_and_gains_nothing() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     let ranges = |ranges: Value| json!({"loadBalancerSourceRanges": ranges});
     let both = ranges(json!(["198.51.100.0/24", "203.0.113.0/24"]));
     let address = rig.expose(Service::new("web").spec(both)).await;
@@ -79,7 +69,7 @@ async fn a_refused_service_can_be_tightened_and_gains_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_service_keeps_its_deny_rule_when_it_turns_security_rules_off() {
-    let (mut rig, _) = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     let service = Service::new("api")
         .internal()
         .annotate("azure-allowed-ip-ranges", "10.1.0.0/16")
@@ -93,13 +83,13 @@ async fn a_refused_service_keeps_its_deny_rule_when_it_turns_security_rules_off(
 
 #[tokio::test(start_paused = true)]
 async fn a_closed_service_keeps_its_address_and_opens_only_when_the_verdict_ends() {
-    let on_nodes = Service::new("web").annotate("azure-disable-load-balancer-floating-ip", "true");
+    let on_nodes = Service::new("web").without_floating_ip();
     for (service, client) in [
         (Service::new("web"), OUTSIDER),
         (Service::new("web").internal(), NEIGHBOUR),
         (on_nodes, OUTSIDER),
     ] {
-        let (mut rig, hosts) = started().await;
+        let (mut rig, hosts) = Rig::started(2).await;
         let address = rig.expose(service).await;
         rig.expose(Service::new("other")).await;
         let close = verdict(r#"service.name == "web""#, "close");
@@ -122,7 +112,7 @@ async fn a_closed_service_keeps_its_address_and_opens_only_when_the_verdict_ends
 
 #[tokio::test(start_paused = true)]
 async fn a_closed_service_can_be_deleted() {
-    let (mut rig, _) = started().await;
+    let (mut rig, _) = Rig::started(2).await;
     rig.expose(Service::new("web")).await;
     enforce(&mut rig, vec![verdict("true", "close")]).await;
     rig.delete_service("web").await;
@@ -154,7 +144,7 @@ async fn with_the_allowance_an_isolation_rule_fails_closed_and_recovers() {
         });
         for (label, members) in [(Value::Null, &[][..]), (json!("true"), &cleared[..])] {
             let patch = json!({"metadata": {"labels": {"pci": label}}});
-            rig.kubernetes(|store| store.patch_node(&cleared[0], patch));
+            rig.patch_node(&cleared[0], patch);
             rig.run_for(Duration::from_secs(120)).await;
             assert_eq!(rig.answering(OUTSIDER, "pay", 80), members, "{pool_type}");
             rig.take_writes();
@@ -169,7 +159,7 @@ async fn with_the_allowance_an_isolation_rule_fails_closed_and_recovers() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_service_can_give_up_a_port_but_not_its_last() {
-    let (mut rig, hosts) = started().await;
+    let (mut rig, hosts) = Rig::started(2).await;
     rig.expose(Service::new("web").ports(&[80, 443])).await;
     enforce(&mut rig, vec![verdict("true", "refuse")]).await;
     for port in [443, 8443] {

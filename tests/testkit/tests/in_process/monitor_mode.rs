@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use poolkeeper::{
     model::{Snapshot, Topology},
-    policy::{Allowances, Chain, ChainEntry, Mode, Program, Report},
+    policy::{Allowances, Chain, ChainEntry, Mode, Report},
 };
 use testkit::prelude::*;
 
@@ -44,12 +44,12 @@ fn random_policy(name: &str, random: &mut Rng) -> ChainEntry {
         });
     }
     ChainEntry {
-        settings: json!({"members": members, "services": services}),
+        name: name.into(),
         allow: Allowances {
             exclude_majority: random.bool(),
             ..Allowances::default()
         },
-        ..ChainEntry::new(name, Program::built_in("rules").unwrap())
+        ..built_in_policy("rules", json!({"members": members, "services": services}))
     }
 }
 
@@ -89,9 +89,7 @@ async fn enforcing_a_policy_does_what_monitoring_it_reported() {
         for node in rig.add(Machines::scale_set("pool", 5)) {
             let labels = LABELS.iter().filter(|_| random.usize(0..3) == 0);
             let labels = BTreeMap::from_iter(labels.map(|label| (label, "")));
-            rig.kubernetes(|store| {
-                store.patch_node(&node, json!({"metadata": {"labels": labels}}))
-            });
+            rig.patch_node(&node, json!({"metadata": {"labels": labels}}));
         }
         rig.start().await;
         rig.create(Service::new("a")).await;
@@ -132,23 +130,23 @@ async fn enforcing_a_policy_does_what_monitoring_it_reported() {
         rig.run_for(std::time::Duration::from_secs(30)).await;
         assert!(rig.take_writes().is_empty(), "seed {seed}");
         let snapshot = rig.snapshot().await;
-        let told = report(&monitored, position, &snapshot);
-        let same = report(&enforced, position, &snapshot);
+        let reported = report(&monitored, position, &snapshot);
+        let if_enforced = report(&enforced, position, &snapshot);
         assert_eq!(
-            (&told.error, told.held()),
-            (&None, same.held()),
+            (&reported.error, reported.held()),
+            (&None, if_enforced.held()),
             "seed {seed}"
         );
         if !is_upgrade {
             assert_eq!(
-                (&told.effects, &told.moves),
-                (&same.effects, &same.moves),
+                (&reported.effects, &reported.moves),
+                (&if_enforced.effects, &if_enforced.moves),
                 "seed {seed}"
             );
         }
 
         let (mut expected, pools_before) = (memberships(&rig), pools(&rig));
-        for effect in &told.effects {
+        for effect in &reported.effects {
             let pair = |node: &_| (effect.pool.short_name(), ToString::to_string(node));
             let are_new = effect.joins.iter().all(|node| expected.insert(pair(node)));
             let were_in = effect
@@ -162,26 +160,26 @@ async fn enforcing_a_policy_does_what_monitoring_it_reported() {
         assert_eq!(
             memberships(&rig),
             expected,
-            "seed {seed}: {told:?} of {monitored:?}"
+            "seed {seed}: {reported:?} of {monitored:?}"
         );
         let mut moved = pools(&rig);
         moved.retain(|service, pool| pools_before[service] != *pool);
-        let told_moves = told
+        let reported_moves = reported
             .moves
             .iter()
             .filter(|(_, to)| to.target().is_some() || to.is_closed());
         assert_eq!(
             Vec::from_iter(moved.keys().map(String::as_str)),
-            Vec::from_iter(told_moves.map(|(service, _)| service.as_str())),
-            "seed {seed}: {told:?} of {monitored:?}"
+            Vec::from_iter(reported_moves.map(|(service, _)| service.as_str())),
+            "seed {seed}: {reported:?} of {monitored:?}"
         );
 
         for (what, count) in [
-            ("joins", told.joins()),
-            ("leaves", told.leaves()),
+            ("joins", reported.joins()),
+            ("leaves", reported.leaves()),
             ("moves", moved.len()),
-            ("holds", told.held()),
-            ("held moves", told.held_moves.len()),
+            ("holds", reported.held()),
+            ("held moves", reported.held_moves.len()),
             ("upgrades", is_upgrade.into()),
         ] {
             *seen.entry(what).or_default() += count;

@@ -1,4 +1,5 @@
-//! What joins one run of the controller to the simulator and the store: delays, and a crash after a chosen write.
+//! Carries a controller's requests to the simulator and the store, with a delay each way. A controller that has been
+//! stopped or has crashed reaches neither, and gets no more replies.
 
 use std::{
     future::pending,
@@ -30,12 +31,13 @@ pub(super) struct State {
     pub tamper: Option<Tamper>,
     /// The controller dies when this many more of its writes have been made.
     pub writes_until_crash: Option<usize>,
-    /// Only the wire with this number still leads anywhere.
+    /// Counts stops and crashes. A [`Transit`] with an earlier number belongs to a dead controller.
     pub run: u64,
     pub last_write: Instant,
     random: fastrand::Rng,
 }
 
+/// What the rig and the controller's requests both reach.
 pub(super) struct Shared {
     state: Mutex<State>,
     pub crashed: Notify,
@@ -64,12 +66,14 @@ impl Shared {
     }
 }
 
-pub(super) struct Wire {
+/// The transport to Azure and the writer to Kubernetes, for one run of the controller.
+pub(super) struct Transit {
     pub shared: Arc<Shared>,
     pub run: u64,
 }
 
-impl Wire {
+impl Transit {
+    /// Waits for one delay, or for ever if the controller has died meanwhile.
     async fn travel(&self) {
         let delay = {
             let state = &mut *self.shared.lock();
@@ -103,11 +107,13 @@ impl Wire {
 }
 
 #[async_trait]
-impl Transport for Wire {
+impl Transport for Transit {
     async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
         let is_write = request.method() != Method::GET && !request.uri().path().ends_with("/token");
         let serve = |state: &mut State| {
-            state.tamper.inspect(|tamper| tamper(&mut request));
+            if let Some(tamper) = state.tamper {
+                tamper(&mut request);
+            }
             state.azure.handle(&request)
         };
         match self.round_trip(is_write, serve).await {
@@ -119,7 +125,7 @@ impl Transport for Wire {
 }
 
 #[async_trait]
-impl Sink for Wire {
+impl Sink for Transit {
     async fn write(&self, change: &ClusterChange) -> Result<(), WriteError> {
         self.round_trip(true, |state| state.store.write(change))
             .await
