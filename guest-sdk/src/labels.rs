@@ -57,6 +57,7 @@ impl Table {
     }
 }
 
+/// The entries of a flat list that a span names.
 pub(crate) fn part<T>(all: &[T], span: types::Span) -> &[T] {
     &all[span.start as usize..][..span.count as usize]
 }
@@ -77,11 +78,11 @@ pub struct Labels {
 impl Labels {
     /// The value of `key`.
     pub fn get(self, key: &str) -> Option<&'static str> {
-        // Keys often share a long prefix, which costs fuel to compare.
+        // Keys often share a long prefix, which costs fuel to compare, so the last byte is compared first.
         let is_key = |other: &str| {
             other.len() == key.len()
                 && other.as_bytes().last() == key.as_bytes().last()
-                && other == key
+                && crate::is_same_text(other, key)
         };
         let at = self
             .keys

@@ -150,12 +150,49 @@ macro_rules! export_hooks {
     };
 }
 
-/// The controller shows 600 bytes of a reason. One that repeats a long annotation could fill the whole answer.
+/// Cuts a reason to a little more than the 600 bytes that the controller shows. Reasons that quote a long annotation could
+/// otherwise pass the limit on the answer's size.
 fn shortened(reason: &str) -> &str {
     &reason[..reason.floor_char_boundary(640)]
 }
 
-/// The value of an extension that says something of one Service or node.
-fn remark(position: u32, reason: &str) -> String {
+/// `POSITION:REASON`: the value of an output extension about one Service, node or verdict.
+fn extension_value(position: u32, reason: &str) -> String {
     format!("{position}:{}", shortened(reason))
+}
+
+/// `==`, eight bytes at a time. Wasm's own comparison goes byte by byte, and each step costs fuel.
+fn is_same_text(one: &str, other: &str) -> bool {
+    let (mut one, mut other) = (one.as_bytes(), other.as_bytes());
+    if one.len() != other.len() {
+        return false;
+    }
+    while let (Some((word, rest)), Some((other_word, other_rest))) =
+        (one.split_first_chunk(), other.split_first_chunk())
+    {
+        if u64::from_ne_bytes(*word) != u64::from_ne_bytes(*other_word) {
+            return false;
+        }
+        (one, other) = (rest, other_rest);
+    }
+    one == other
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_same_text;
+
+    #[test]
+    fn texts_differ_by_any_byte_and_by_length() {
+        for length in 0..20 {
+            let text = "a".repeat(length);
+            assert!(is_same_text(&text, &text.clone()));
+            assert!(!is_same_text(&text, &format!("{text}a")));
+            for at in 0..length {
+                let mut changed = text.clone();
+                changed.replace_range(at..=at, "b");
+                assert!(!is_same_text(&text, &changed), "{changed}");
+            }
+        }
+    }
 }

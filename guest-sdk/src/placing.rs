@@ -76,7 +76,7 @@ impl Placement {
 
     /// Gives the Service a Warning event with this reason, and changes nothing else.
     pub fn warn(&mut self, reason: &str) {
-        self.warning = Some(crate::remark(self.position, reason));
+        self.warning = Some(crate::extension_value(self.position, reason));
     }
 
     /// A new Service gets nothing. An existing one keeps working and its sources can be narrowed, but it gains no port,
@@ -175,14 +175,14 @@ impl Placing {
     pub(crate) fn into_output(self) -> types::PlaceOutput {
         let (mut placements, mut extensions) = (Vec::new(), Vec::new());
         for placement in self.placements {
-            extensions.extend(placement.warning.map(|remark| ("warn".into(), remark)));
+            extensions.extend(placement.warning.map(|value| ("warn".into(), value)));
             let Some(change) = placement.change else {
                 continue;
             };
             if placement.closes {
                 extensions.push((
                     "close".into(),
-                    crate::remark(change.service, &change.reason),
+                    crate::extension_value(change.service, &change.reason),
                 ));
             }
             placements.push(change);

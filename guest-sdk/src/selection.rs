@@ -76,13 +76,13 @@ pub struct Pool {
     /// Facts that a newer controller adds.
     pub extensions: Labels,
     input: &'static types::SelectInput,
-    own: &'static types::Pool,
+    wire: &'static types::Pool,
     nodes: &'static [Node],
     verdicts: &'static Verdicts,
     changes: types::PoolVerdicts,
 }
 
-/// Each with whether it sets members down.
+/// The distinct verdicts of one call, shared by all pools, each with whether it sets members down.
 type Verdicts = RefCell<Vec<(types::Verdict, bool)>>;
 
 impl Selection {
@@ -95,15 +95,15 @@ impl Selection {
     /// Gives the node a Warning event with this reason, and changes nothing else. A node's last warning counts.
     pub fn warn(&mut self, node: &Node, reason: &str) {
         self.extensions
-            .push(("warn".into(), crate::remark(node.index, reason)));
+            .push(("warn".into(), crate::extension_value(node.index, reason)));
     }
 
     /// Has the Node's condition `poolkeeper.io/LoadBalancerDrained` say when no rule can send it a new connection, and
     /// open ones have had `wait` to end. It changes no pool: use [`Pool::leave`] or [`Pool::down`] for that.
     pub fn drain(&mut self, node: &Node, wait: Duration, reason: &str) {
         let seconds = u32::try_from(wait.as_secs()).unwrap_or(u32::MAX);
-        let remark = crate::remark(node.index, &format!("{seconds}:{reason}"));
-        self.extensions.push(("drain".into(), remark));
+        let value = crate::extension_value(node.index, &format!("{seconds}:{reason}"));
+        self.extensions.push(("drain".into(), value));
     }
 
     pub(crate) fn read(input: &'static types::SelectInput) -> Self {
@@ -113,23 +113,23 @@ impl Selection {
             Node::read_all(input, table),
         );
         let verdicts = &*Box::leak(Box::default());
-        let pools = input.pools.iter().zip(0..).map(|(own, pool)| Pool {
-            name: table.text(own.name),
-            load_balancer: table.text(own.load_balancer),
-            internal: own.internal,
-            sku: table.text(own.sku),
-            kind: PoolKind::read(table.text(own.kind), table.text(own.given_name)),
-            family: table.text(own.family),
-            member_type: table.text(own.member_type),
-            outbound: own.outbound,
+        let pools = input.pools.iter().zip(0..).map(|(wire, pool)| Pool {
+            name: table.text(wire.name),
+            load_balancer: table.text(wire.load_balancer),
+            internal: wire.internal,
+            sku: table.text(wire.sku),
+            kind: PoolKind::read(table.text(wire.kind), table.text(wire.given_name)),
+            family: table.text(wire.family),
+            member_type: table.text(wire.member_type),
+            outbound: wire.outbound,
             services: leak(
-                own.services
+                wire.services
                     .iter()
                     .map(|service| &cluster.services[*service as usize]),
             ),
-            extensions: table.pairs(own.extensions),
+            extensions: table.pairs(wire.extensions),
             input,
-            own,
+            wire,
             nodes,
             verdicts,
             changes: types::PoolVerdicts {
@@ -153,7 +153,8 @@ impl Selection {
         for ((verdict, is_down), at) in self.verdicts.take().into_iter().zip(0..) {
             verdicts.push(verdict);
             if is_down {
-                self.extensions.push(("down".into(), crate::remark(at, "")));
+                self.extensions
+                    .push(("down".into(), crate::extension_value(at, "")));
             }
         }
         let changes = self.pools.into_iter().map(|pool| pool.changes);
@@ -172,7 +173,7 @@ impl Pool {
     /// The nodes that are in the pool now.
     pub fn members(&self) -> impl Iterator<Item = &'static Node> + use<> {
         let nodes = self.nodes;
-        self.own
+        self.wire
             .members
             .iter()
             .map(move |member| &nodes[*member as usize])
@@ -180,7 +181,7 @@ impl Pool {
 
     /// Whether the node is in the pool now.
     pub fn has_member(&self, node: &Node) -> bool {
-        self.own.members.binary_search(&node.index).is_ok()
+        self.wire.members.binary_search(&node.index).is_ok()
     }
 
     /// The nodes that its Services have endpoints on, ready or not. None if the controller may not list EndpointSlices.
@@ -195,10 +196,10 @@ impl Pool {
     /// What earlier policies decided about the node.
     pub fn proposed(&self, node: &Node) -> Membership {
         let found = self
-            .own
+            .wire
             .proposed
             .binary_search_by_key(&node.index, |listed| listed.node);
-        self.membership(found.map_or(self.own.proposed_rest, |at| self.own.proposed[at].verdict))
+        self.membership(found.map_or(self.wire.proposed_rest, |at| self.wire.proposed[at].verdict))
     }
 
     /// The nodes that would be members if this policy said nothing, by name.
@@ -207,8 +208,8 @@ impl Pool {
             Membership::Keep => self.has_member(node),
             other => other == Membership::Join,
         };
-        if self.membership(self.own.proposed_rest) == Membership::Leave {
-            self.own
+        if self.membership(self.wire.proposed_rest) == Membership::Leave {
+            self.wire
                 .proposed
                 .iter()
                 .map(|listed| &self.nodes[listed.node as usize])
@@ -237,12 +238,12 @@ impl Pool {
     /// Keeps a member in the pool with admin state `Down`, so that it gets no new connection but keeps its established
     /// ones and its way to the internet. An outsider stays out. The node counts as [drained](Selection::drain).
     pub fn down(&mut self, node: &Node, reason: &str) {
-        self.give(node, self.verdict(Membership::Keep, true, reason));
+        self.give(node, self.intern_verdict(Membership::Keep, true, reason));
     }
 
     /// Gives the node any verdict on its membership.
     pub fn set(&mut self, node: &Node, membership: Membership, reason: &str) {
-        self.give(node, self.verdict(membership, false, reason));
+        self.give(node, self.intern_verdict(membership, false, reason));
     }
 
     fn give(&mut self, node: &Node, verdict: u32) {
@@ -255,7 +256,7 @@ impl Pool {
     /// Gives one verdict to every node that this policy gives no other, which replaces all that earlier policies
     /// decided about the pool. It costs the same for any number of nodes.
     pub fn set_rest(&mut self, membership: Membership, reason: &str) {
-        self.changes.rest = Some(self.verdict(membership, false, reason));
+        self.changes.rest = Some(self.intern_verdict(membership, false, reason));
     }
 
     fn membership(&self, proposed: u32) -> Membership {
@@ -266,7 +267,8 @@ impl Pool {
         }
     }
 
-    fn verdict(&self, membership: Membership, is_down: bool, reason: &str) -> u32 {
+    /// The position of this verdict in the answer, which gets it now unless a recent one is equal.
+    fn intern_verdict(&self, membership: Membership, is_down: bool, reason: &str) -> u32 {
         let membership = match membership {
             Membership::Join => types::Membership::Join,
             Membership::Leave => types::Membership::Leave,
@@ -276,7 +278,8 @@ impl Pool {
         let mut verdicts = self.verdicts.borrow_mut();
         let mut recent = verdicts.iter().enumerate().rev().take(RECENT_VERDICTS);
         if let Some((at, _)) = recent.find(|(_, (known, down))| {
-            (known.membership, *down) == (membership, is_down) && known.reason == reason
+            (known.membership, *down) == (membership, is_down)
+                && crate::is_same_text(&known.reason, reason)
         }) {
             return at as u32;
         }

@@ -32,7 +32,7 @@ struct Requirement {
     operator: Operator,
     /// In the order written, which is how they are printed.
     values: Vec<String>,
-    /// Each value's hash and position, sorted. A list may name thousands of nodes, and comparing strings is dear.
+    /// Each value's hash and position, sorted. A list may name thousands of nodes, and comparing strings costs much fuel.
     sorted: Vec<(u64, usize)>,
 }
 
@@ -49,7 +49,7 @@ impl LabelSelector {
     pub fn matches(&self, labels: Labels) -> bool {
         self.0.iter().all(|term| {
             let value = labels.get(&term.key);
-            let is_listed = || value.is_some_and(|value| term.lists(value));
+            let is_listed = || value.is_some_and(|value| term.has_value(value));
             match term.operator {
                 Operator::In => is_listed(),
                 Operator::NotIn => !is_listed(),
@@ -72,7 +72,7 @@ impl LabelSelector {
                 "NotIn" => (Operator::NotIn, values),
                 "Exists" => (Operator::Exists, values),
                 "DoesNotExist" => (Operator::DoesNotExist, values),
-                // Matches nothing.
+                // An operator that is newer than this SDK matches nothing.
                 _ => (Operator::In, Vec::new()),
             };
             Requirement::new(table.text(term.key).into(), operator, values)
@@ -100,7 +100,7 @@ impl Requirement {
         }
     }
 
-    fn lists(&self, value: &str) -> bool {
+    fn has_value(&self, value: &str) -> bool {
         let hash = hash(value);
         let first = self.sorted.partition_point(|(other, _)| *other < hash);
         let mut alike = self.sorted[first..]
@@ -224,7 +224,7 @@ impl fmt::Display for LabelSelector {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Manifest {
+struct ObjectForm {
     match_labels: BTreeMap<String, LabelValue>,
     match_expressions: Vec<Expression>,
 }
@@ -258,9 +258,9 @@ impl<'de> Deserialize<'de> for LabelValue {
     }
 }
 
-struct EitherForm;
+struct StringOrObject;
 
-impl<'de> de::Visitor<'de> for EitherForm {
+impl<'de> de::Visitor<'de> for StringOrObject {
     type Value = LabelSelector;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -279,7 +279,7 @@ impl<'de> de::Visitor<'de> for EitherForm {
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<LabelSelector, A::Error> {
-        let manifest = Manifest::deserialize(de::value::MapAccessDeserializer::new(map))?;
+        let manifest = ObjectForm::deserialize(de::value::MapAccessDeserializer::new(map))?;
         let equal = |(key, LabelValue(value))| Requirement::new(key, Operator::In, vec![value]);
         let other = |term: Expression| {
             let values = term.values.into_iter().map(|value| value.0);
@@ -300,7 +300,7 @@ impl<'de> de::Visitor<'de> for EitherForm {
 
 impl<'de> Deserialize<'de> for LabelSelector {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(EitherForm)
+        deserializer.deserialize_any(StringOrObject)
     }
 }
 

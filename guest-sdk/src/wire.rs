@@ -1,4 +1,5 @@
-//! The generated bindings, and the step from them to a policy.
+//! The generated bindings, and the adapter that makes a `Policy` their implementation. Settings are parsed and
+//! validated before every hook.
 
 wit_bindgen::generate!({ path: "wit", world: "policy", pub_export_macro: true });
 
@@ -28,15 +29,16 @@ impl<T: Named> Guest for T {
     }
 
     fn validate(settings: String) -> Result<(), String> {
-        start::<T::Policy>(&settings).map(drop)
+        validated_settings::<T::Policy>(&settings).map(drop)
     }
 
     fn place(settings: String, input: types::PlaceInput) -> Result<types::PlaceOutput, String> {
-        let settings = start::<T::Policy>(&settings)?;
+        let settings = validated_settings::<T::Policy>(&settings)?;
         let mut placing = Placing::read(Box::leak(input.into()));
         if <T::Policy as crate::Policy>::place_reads_nodes(&settings)
             && !placing.cluster.extensions.has("nodes")
         {
+            // The interface defines this exact text: the host answers it by calling again, with the nodes.
             return Err("place needs nodes".into());
         }
         <T::Policy as crate::Policy>::place(&settings, &mut placing);
@@ -44,14 +46,14 @@ impl<T: Named> Guest for T {
     }
 
     fn select(settings: String, input: types::SelectInput) -> Result<types::SelectOutput, String> {
-        let settings = start::<T::Policy>(&settings)?;
+        let settings = validated_settings::<T::Policy>(&settings)?;
         let mut selection = Selection::read(Box::leak(input.into()));
         <T::Policy as crate::Policy>::select(&settings, &mut selection);
         Ok(selection.into_output())
     }
 }
 
-fn start<P: crate::Policy>(settings: &str) -> Result<P::Settings, String> {
+fn validated_settings<P: crate::Policy>(settings: &str) -> Result<P::Settings, String> {
     log_panics();
     let settings = P::Settings::parse(settings)?;
     P::validate(&settings)?;

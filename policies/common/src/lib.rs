@@ -1,37 +1,37 @@
 //! What the built-in policies share.
 
-mod standing;
+mod eligibility;
 
-use poolkeeper_sdk::{LabelSelector, Pool, PoolKind, Service};
+use poolkeeper_sdk::{LabelSelector, Labels, Membership, Pool, PoolKind, Service};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
-pub use self::standing::Standing;
+pub use self::eligibility::Eligibility;
 
 /// Which pools a policy applies to. A pool must meet every key that is given.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pools {
     /// true for the pools of internal load balancers, false for those of public ones.
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "not_null")]
     internal: Option<bool>,
     /// Load balancer names. `NAME` means the public and the internal one, `NAME-internal` the internal one alone.
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "not_null")]
     load_balancers: Option<Vec<String>>,
     /// The pool must serve a Service whose labels match.
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "not_null")]
     services: Option<LabelSelector>,
     /// The kinds of pool.
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "not_null")]
     kinds: Option<Vec<Kind>>,
     /// The pool's name in Azure, or the one that a policy gave it.
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "not_null")]
     names: Option<Vec<String>>,
     /// The pool must serve a Service in one of these namespaces.
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "not_null")]
     namespaces: Option<Vec<String>>,
     /// The pool must serve a Service whose namespace's labels match.
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "not_null")]
     namespace_labels: Option<LabelSelector>,
 }
 
@@ -44,57 +44,73 @@ enum Kind {
 }
 
 impl Pools {
-    pub fn contains(&self, pool: &Pool) -> bool {
-        let names_it = |name: &String| {
-            let (start, end) = name
-                .split_at_checked(pool.load_balancer.len())
-                .unwrap_or_default();
-            start.eq_ignore_ascii_case(pool.load_balancer)
-                && (end.is_empty() || (pool.internal && end.eq_ignore_ascii_case("-internal")))
-        };
-        let is_named = |names: &Vec<String>| names.iter().any(names_it);
-        let has_kind = |kind: &Kind| {
-            matches!(
-                (kind, &pool.kind),
-                (Kind::Shared, PoolKind::Shared)
-                    | (Kind::Named, PoolKind::Named(_))
-                    | (Kind::PerService, PoolKind::PerService)
-            )
-        };
-        let has_name = |name: &String| {
-            name.eq_ignore_ascii_case(pool.name)
-                || matches!(&pool.kind, PoolKind::Named(given) if given.eq_ignore_ascii_case(name))
-        };
-        let is_chosen = |service: &&Service| {
-            let has_namespace =
-                |names: &Vec<String>| names.iter().any(|name| name == service.namespace);
-            let matches = |selector: &Option<LabelSelector>, labels| {
-                selector
-                    .as_ref()
-                    .is_none_or(|selector| selector.matches(labels))
-            };
-            matches(&self.services, service.labels)
-                && matches(&self.namespace_labels, service.namespace_labels)
-                && self.namespaces.as_ref().is_none_or(has_namespace)
-        };
+    fn contains(&self, pool: &Pool) -> bool {
         self.internal
             .is_none_or(|internal| internal == pool.internal)
-            && self.load_balancers.as_ref().is_none_or(is_named)
-            && self
-                .kinds
-                .as_ref()
-                .is_none_or(|kinds| kinds.iter().any(has_kind))
-            && self
-                .names
-                .as_ref()
-                .is_none_or(|names| names.iter().any(has_name))
-            && pool.services.iter().any(is_chosen)
+            && any_or_absent(&self.load_balancers, |name| is_load_balancer_of(name, pool))
+            && any_or_absent(&self.kinds, |kind| kind.matches(&pool.kind))
+            && any_or_absent(&self.names, |name| is_name_of(name, pool))
+            && pool
+                .services
+                .iter()
+                .any(|service| self.matches_service(service))
+    }
+
+    fn matches_service(&self, service: &Service) -> bool {
+        matches_or_absent(&self.services, service.labels)
+            && matches_or_absent(&self.namespace_labels, service.namespace_labels)
+            && any_or_absent(&self.namespaces, |name| name == service.namespace)
     }
 }
 
-/// Reads a setting that narrows, and whose absence means "all". Such a key without a value is a mistake, as when a
-/// template renders nothing for it.
-pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+impl Kind {
+    fn matches(&self, kind: &PoolKind) -> bool {
+        matches!(
+            (self, kind),
+            (Self::Shared, PoolKind::Shared)
+                | (Self::Named, PoolKind::Named(_))
+                | (Self::PerService, PoolKind::PerService)
+        )
+    }
+}
+
+/// Whether a policy with this setting `pools` applies to the pool. Without the setting it applies to all.
+pub fn applies_to(pools: &Option<Pools>, pool: &Pool) -> bool {
+    pools.as_ref().is_none_or(|pools| pools.contains(pool))
+}
+
+/// A selector that is not given matches everything.
+pub fn matches_or_absent(selector: &Option<LabelSelector>, labels: Labels) -> bool {
+    selector
+        .as_ref()
+        .is_none_or(|selector| selector.matches(labels))
+}
+
+fn any_or_absent<T>(list: &Option<Vec<T>>, test: impl Fn(&T) -> bool) -> bool {
+    list.as_ref().is_none_or(|list| list.iter().any(test))
+}
+
+fn is_load_balancer_of(name: &str, pool: &Pool) -> bool {
+    let (start, end) = name
+        .split_at_checked(pool.load_balancer.len())
+        .unwrap_or_default();
+    start.eq_ignore_ascii_case(pool.load_balancer)
+        && (end.is_empty() || (pool.internal && end.eq_ignore_ascii_case("-internal")))
+}
+
+fn is_name_of(name: &str, pool: &Pool) -> bool {
+    name.eq_ignore_ascii_case(pool.name)
+        || matches!(&pool.kind, PoolKind::Named(given) if given.eq_ignore_ascii_case(name))
+}
+
+/// Whether a node will be a member if the earlier policies' verdict stands.
+pub fn is_proposed_member(proposed: Membership, is_member: bool) -> bool {
+    proposed == Membership::Join || (proposed == Membership::Keep && is_member)
+}
+
+/// Reads a setting whose absence means "all". The key without a value is refused: a template that renders nothing for it
+/// would otherwise silently widen the policy.
+pub fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     let missing =

@@ -2,20 +2,20 @@
 
 use std::cmp::Reverse;
 
-use common::Standing;
+use common::Eligibility;
 use poolkeeper_sdk::{Cluster, Membership, Node, Pool, Service, VmSet};
 
-use crate::{Choice, current, keep_unread, same, usage::Usage};
+use crate::{Choice, current, is_on, keep_unread, same, usage::Usage};
 
 const MODE: &str = "service.beta.kubernetes.io/azure-load-balancer-mode";
 
-pub struct Sets {
+pub struct VmSets {
     cluster: &'static Cluster,
     /// The VM set behind the default load balancer.
     primary: Option<&'static str>,
 }
 
-impl Sets {
+impl VmSets {
     pub fn new(cluster: &'static Cluster) -> Self {
         let configured = match cluster.vm_type {
             "standard" => [cluster.primary_availability_set, cluster.primary_scale_set],
@@ -27,22 +27,19 @@ impl Sets {
             .flatten()
             .find(exists)
             .or(configured[0]);
-        // Without a setting, the set that is there already stays; otherwise the workers' is the only sensible one.
+        // Without a setting, the set that is behind the default load balancer already stays there. Otherwise the
+        // largest set of workers is chosen. `false` sorts first.
         let rank = |set: &&VmSet| {
-            let standing = Standing::by_labels(set.labels, cluster);
-            let is_there = set.load_balancers.contains(cluster.default_load_balancer);
-            let is_taken = !set.load_balancers.is_empty();
-            let flaws = [
-                !is_there,
-                standing.is_excluded(),
-                standing.is_control_plane(),
-                is_taken,
-                set.name.is_empty(),
-            ];
+            let eligibility = Eligibility::by_labels(set.labels, cluster);
+            let is_behind_default = set.load_balancers.contains(cluster.default_load_balancer);
+            let is_behind_any = !set.load_balancers.is_empty();
+            let is_standalone = set.name.is_empty();
             (
-                flaws
-                    .iter()
-                    .fold(0, |rank, flaw| 2 * rank + u32::from(*flaw)),
+                !is_behind_default,
+                eligibility.is_excluded(),
+                eligibility.is_control_plane(),
+                is_behind_any,
+                is_standalone,
                 Reverse(set.node_count),
             )
         };
@@ -54,12 +51,6 @@ impl Sets {
 
     pub fn choose(&self, service: &'static Service, usage: &Usage) -> Choice {
         let mode = service.annotations.get(MODE).unwrap_or_default().trim();
-        let is_current = |name: &str| current(service).is_some_and(|current| same(current, name));
-        let has_room = |name: &&str| {
-            is_current(name)
-                || usage.rules(name, service.internal).unwrap_or(0)
-                    < self.cluster.maximum_rule_count
-        };
         let (load_balancer, reason) = if mode.is_empty() {
             (
                 self.cluster.default_load_balancer,
@@ -92,19 +83,21 @@ impl Sets {
                 "its azure-load-balancer-mode names this VM set",
             )
         };
-        if !has_room(&load_balancer) {
+        let is_move = !is_on(service, load_balancer);
+        let rules = usage.rules(load_balancer, service.internal).unwrap_or(0);
+        if is_move && rules >= self.cluster.maximum_rule_count {
             return Err(format!(
                 "load balancer {load_balancer} has reached maximumLoadBalancerRuleCount; raise that setting, or name \
                  another VM set in {MODE}"
             ));
         }
-        if service.shares_frontend && !is_current(load_balancer) {
+        if is_move && service.shares_frontend {
             return Err(crate::profiles::cannot_move(load_balancer));
         }
         Ok((load_balancer, reason))
     }
 
-    pub fn select(&self, pool: &mut Pool, nodes: &[Node], standings: &[Standing]) {
+    pub fn select(&self, pool: &mut Pool, nodes: &[Node], eligibility_by_node: &[Eligibility]) {
         let is_default = same(pool.load_balancer, self.cluster.default_load_balancer);
         let Some(set) = (if is_default {
             self.primary
@@ -123,12 +116,10 @@ impl Sets {
                 .machine
                 .is_some_and(|machine| same(machine.vm_set, set));
             if node.is_machine_unread() {
-                keep_unread(pool, node, standings[node.index()]);
-            } else if is_in_set && !standings[node.index()].apply(pool, node) {
-                pool.join(
-                    node,
-                    "it is in the VM set that this Basic load balancer serves",
-                );
+                keep_unread(pool, node, eligibility_by_node[node.index()]);
+            } else if is_in_set {
+                let reason = "it is in the VM set that this Basic load balancer serves";
+                eligibility_by_node[node.index()].decide(pool, node, Membership::Join, reason);
             }
         }
     }
@@ -144,8 +135,8 @@ impl Sets {
     /// The load balancers of the sets that have workers.
     fn candidates(&self) -> impl Iterator<Item = &'static str> {
         let has_workers = |set: &&VmSet| {
-            let standing = Standing::by_labels(set.labels, self.cluster);
-            !standing.is_control_plane() && !standing.is_excluded()
+            let eligibility = Eligibility::by_labels(set.labels, self.cluster);
+            !eligibility.is_control_plane() && !eligibility.is_excluded()
         };
         let sets = self.cluster.vm_sets.iter().filter(has_workers);
         sets.map(|set| self.load_balancer_of(set.name))

@@ -1,10 +1,11 @@
-//! The default policy: the cloud provider's usual rules for placement and membership.
+//! The default policy: upstream's rules for placing Services and choosing members. Every choice follows from the
+//! configuration and from what Azure has, so a restart moves nothing.
 
 mod basic;
 mod profiles;
 mod usage;
 
-use common::Standing;
+use common::Eligibility;
 use poolkeeper_sdk::{
     Cluster, Membership, NoSettings, Node, Placing, Policy, Pool, PoolKind, Selection, Service,
     Target,
@@ -15,41 +16,35 @@ use self::usage::Usage;
 /// A load balancer with the reason for choosing it, or the reason for a refusal.
 type Choice = Result<(&'static str, &'static str), String>;
 
-struct Rules;
+struct DefaultPolicy;
 
-impl Policy for Rules {
+impl Policy for DefaultPolicy {
     type Settings = NoSettings;
 
     fn place(_: &NoSettings, placing: &mut Placing) {
         let cluster = placing.cluster;
-        let (mut usage, sets) = (Usage::new(cluster), basic::Sets::new(cluster));
+        let mut usage = Usage::new(cluster);
+        let vm_sets = basic::VmSets::new(cluster);
         for placement in &mut placing.placements {
             let service = placement.service;
-            let (choice, pool) = if let Some(kept) = on_other_sku(cluster, service) {
-                (
-                    Ok((
-                        kept,
-                        "it stays on its load balancer, since another SKU would change its address",
-                    )),
-                    PoolKind::Shared,
-                )
+            let mut pool = PoolKind::Shared;
+            let choice = if let Some(kept) = on_other_sku(cluster, service) {
+                Ok((
+                    kept,
+                    "it stays on its load balancer, since another SKU would change its address",
+                ))
             } else if cluster.sku == "basic" {
-                (sets.choose(service, &usage), PoolKind::Shared)
+                vm_sets.choose(service, &usage)
             } else if cluster.profiles.is_empty() {
-                (
-                    Ok((
-                        cluster.default_load_balancer,
-                        "the cluster has one Standard load balancer",
-                    )),
-                    PoolKind::Shared,
-                )
+                Ok((
+                    cluster.default_load_balancer,
+                    "the cluster has one Standard load balancer",
+                ))
             } else {
-                let pool = if service.traffic_policy == "Local" {
-                    PoolKind::PerService
-                } else {
-                    PoolKind::Shared
-                };
-                (profiles::choose(cluster, service, &usage), pool)
+                if service.traffic_policy == "Local" {
+                    pool = PoolKind::PerService;
+                }
+                profiles::choose(cluster, service, &usage)
             };
             match choice {
                 Ok((load_balancer, reason)) => {
@@ -63,62 +58,60 @@ impl Policy for Rules {
 
     fn select(_: &NoSettings, selection: &mut Selection) {
         let (cluster, nodes) = (selection.cluster, selection.nodes);
-        let standings: Vec<_> = nodes
+        let eligibility_by_node: Vec<_> = nodes
             .iter()
-            .map(|node| Standing::of(node, cluster))
+            .map(|node| Eligibility::of(node, cluster))
             .collect();
-        let unusual: Vec<_> = nodes
+        let restricted: Vec<_> = nodes
             .iter()
-            .filter(|node| !standings[node.index()].is_ordinary())
+            .filter(|node| !eligibility_by_node[node.index()].is_ordinary())
             .collect();
-        let (sets, homes) = (
-            basic::Sets::new(cluster),
-            profiles::assign(selection, &standings),
-        );
+        let vm_sets = basic::VmSets::new(cluster);
+        let assignments = profiles::assign(selection, &eligibility_by_node);
         for pool in &mut selection.pools {
             if pool.kind == PoolKind::PerService {
-                select_endpoint_nodes(pool, &standings);
+                select_endpoint_nodes(pool, &eligibility_by_node);
             } else if pool.sku == "basic" {
-                sets.select(pool, nodes, &standings);
+                vm_sets.select(pool, nodes, &eligibility_by_node);
             } else if pool.kind == PoolKind::Shared && !cluster.profiles.is_empty() {
-                profiles::select(pool, nodes, &standings, &homes);
+                profiles::select(pool, nodes, &eligibility_by_node, &assignments);
             } else {
                 pool.set_rest(Membership::Join, "no rule excludes it");
-                for node in &unusual {
-                    standings[node.index()].apply(pool, node);
+                for node in &restricted {
+                    eligibility_by_node[node.index()].apply_objection(pool, node);
                 }
             }
         }
     }
 }
 
-fn select_endpoint_nodes(pool: &mut Pool, standings: &[Standing]) {
+fn select_endpoint_nodes(pool: &mut Pool, eligibility_by_node: &[Eligibility]) {
     if pool.endpoint_nodes().next().is_none() {
         return pool.set_rest(Membership::Keep, "the Service has no endpoints");
     }
     pool.set_rest(Membership::Leave, "it has no endpoint of the Service");
     for node in pool.endpoint_nodes() {
-        if !standings[node.index()].apply(pool, node) {
-            pool.join(node, "it has an endpoint of the Service");
-        }
+        let reason = "it has an endpoint of the Service";
+        eligibility_by_node[node.index()].decide(pool, node, Membership::Join, reason);
     }
 }
 
 /// For a node whose load balancer depends on its VM set, while that is not known. Its labels still count.
-fn keep_unread(pool: &mut Pool, node: &Node, standing: Standing) {
-    if !standing.apply(pool, node) {
-        pool.keep(
-            node,
-            "its machine has not been read from Azure, so its VM set is unknown",
-        );
-    }
+fn keep_unread(pool: &mut Pool, node: &Node, eligibility: Eligibility) {
+    let reason = "its machine has not been read from Azure, so its VM set is unknown";
+    eligibility.decide(pool, node, Membership::Keep, reason);
 }
 
+/// The load balancer that the Service is on now.
 fn current(service: &'static Service) -> Option<&'static str> {
     service
         .current
         .as_ref()
         .map(|target| target.load_balancer.as_str())
+}
+
+fn is_on(service: &'static Service, load_balancer: &str) -> bool {
+    current(service).is_some_and(|current| same(current, load_balancer))
 }
 
 /// The Service's load balancer, if `loadBalancerSku` has changed since it was made.
@@ -132,4 +125,4 @@ fn same(one: &str, other: &str) -> bool {
     one.eq_ignore_ascii_case(other)
 }
 
-poolkeeper_sdk::export_policy!(Rules);
+poolkeeper_sdk::export_policy!(DefaultPolicy);

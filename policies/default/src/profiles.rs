@@ -1,26 +1,27 @@
-//! Several Standard load balancers. Every choice prefers what Azure has now, so a restart changes nothing.
+//! Several Standard load balancers, each described by a profile: an entry of
+//! `multipleStandardLoadBalancerConfigurations`. Every choice prefers what Azure has now, so a restart changes nothing.
 
-use common::Standing;
-use poolkeeper_sdk::{
-    Cluster, LabelSelector, Labels, Membership, Node, Pool, PoolKind, Profile, Selection, Service,
-};
+use common::{Eligibility, matches_or_absent};
+use poolkeeper_sdk::{Cluster, Membership, Node, Pool, PoolKind, Profile, Selection, Service};
 
-use crate::{Choice, current, keep_unread, same, usage::Usage};
+use crate::{Choice, current, is_on, keep_unread, same, usage::Usage};
 
 const CONFIGURATIONS: &str = "service.beta.kubernetes.io/azure-load-balancer-configurations";
 
 pub fn choose(cluster: &Cluster, service: &'static Service, usage: &Usage) -> Choice {
     let eligible = eligible(cluster, service)?;
-    let find = |name: Option<&str>| {
+    let find = |name: &str| {
         eligible
             .iter()
             .copied()
-            .find(|candidate| Some(true) == name.map(|n| same(n, candidate)))
+            .find(|candidate| same(name, candidate))
     };
-    let is_current = |name: &str| current(service).is_some_and(|current| same(current, name));
     // An address that only this Service uses moves with it.
-    if let Some(pinned) = usage.pinned(service).filter(|pinned| !is_current(pinned)) {
-        let chosen = find(Some(pinned)).ok_or_else(|| {
+    if let Some(pinned) = usage
+        .pinned(service)
+        .filter(|pinned| !is_on(service, pinned))
+    {
+        let chosen = find(pinned).ok_or_else(|| {
             format!(
                 "its address is on load balancer {pinned}, which may not take it; change the address, or that load \
                  balancer's entry in multipleStandardLoadBalancerConfigurations"
@@ -31,10 +32,10 @@ pub fn choose(cluster: &Cluster, service: &'static Service, usage: &Usage) -> Ch
             "this load balancer has the address that it asks for",
         ));
     }
-    if let Some(chosen) = find(current(service)) {
+    if let Some(chosen) = current(service).and_then(find) {
         return Ok((chosen, "it is on this load balancer and may stay"));
     }
-    // One without rules, else one that is yet to be made, else the fewest rules.
+    // A load balancer without rules ranks 0, one that is yet to be made 1, and the others follow by their rule counts.
     let rank = |name: &&str| {
         usage
             .rules(name, service.internal)
@@ -76,83 +77,89 @@ fn eligible(cluster: &Cluster, service: &'static Service) -> Result<Vec<&'static
         if profiles.is_empty() {
             let mut message =
                 format!("{CONFIGURATIONS} is \"{names}\", but the configured load balancers are:");
-            cluster
-                .profiles
-                .iter()
-                .for_each(|profile| message.extend([" ", profile.name]));
+            for profile in cluster.profiles {
+                message.extend([" ", profile.name]);
+            }
             return Err(message);
         }
     }
-    let admits = |selector: &Option<LabelSelector>, labels: Labels| {
-        selector.as_ref().is_none_or(|s| s.matches(labels))
-    };
     profiles.retain(|profile| {
-        (profile.allow_service_placement
-            || current(service).is_some_and(|name| same(name, profile.load_balancer)))
-            && admits(&profile.service_selector, service.labels)
-            && admits(&profile.namespace_selector, service.namespace_labels)
+        (profile.allow_service_placement || is_on(service, profile.load_balancer))
+            && matches_or_absent(&profile.service_selector, service.labels)
+            && matches_or_absent(&profile.namespace_selector, service.namespace_labels)
     });
-    let is_choosy = |profile: &&Profile| {
+    // A profile whose selector matches is preferred to one without a selector.
+    let has_selector = |profile: &&Profile| {
         profile.service_selector.is_some() || profile.namespace_selector.is_some()
     };
-    let any_choosy = profiles.iter().any(is_choosy);
+    let any_has_selector = profiles.iter().any(has_selector);
     let best = profiles
         .into_iter()
-        .filter(|profile| is_choosy(profile) == any_choosy);
+        .filter(|profile| has_selector(profile) == any_has_selector);
     Ok(best.map(|profile| profile.load_balancer).collect())
 }
 
-/// A node's load balancer, and why.
-pub type Home = Option<(&'static str, &'static str)>;
+/// The one load balancer that a node serves.
+#[derive(Clone, Copy)]
+pub struct Assignment {
+    load_balancer: &'static str,
+    reason: &'static str,
+}
 
 /// A load balancer that exists or is about to.
-struct Active<'a> {
+struct ActiveLoadBalancer<'a> {
     profile: &'static Profile,
     shared_pools: Vec<&'a Pool>,
     nodes: usize,
 }
 
 /// Gives each node one load balancer.
-pub fn assign(selection: &Selection, standings: &[Standing]) -> Vec<Home> {
+pub fn assign(
+    selection: &Selection,
+    eligibility_by_node: &[Eligibility],
+) -> Vec<Option<Assignment>> {
     if selection.cluster.profiles.is_empty() {
         return Vec::new();
     }
     let mut active = active(selection);
-    let mut homes = vec![None; selection.nodes.len()];
+    let mut assignments = vec![None; selection.nodes.len()];
     // Nodes that stay are counted before any newcomer is balanced against them.
-    for newcomers in [false, true] {
+    for includes_newcomers in [false, true] {
         for node in selection.nodes {
-            if homes[node.index()].is_some()
-                || standings[node.index()].objection(false, false).is_some()
+            if assignments[node.index()].is_some()
+                || !eligibility_by_node[node.index()].may_join_ip_based_pool()
             {
                 continue;
             }
-            // Its VM set may be any load balancer's primaryVMSet.
+            // The node's unknown VM set could be the primaryVMSet of any load balancer, so it gets none yet.
             if node.is_machine_unread() && active.len() > 1 {
                 continue;
             }
             let best = active
                 .iter()
-                .filter_map(|candidate| claim(candidate.profile, node))
+                .filter_map(|candidate| node_match(candidate.profile, node))
                 .min();
             let candidates = active
                 .iter_mut()
-                .filter(|one| best.is_some() && claim(one.profile, node) == best);
+                .filter(|one| best.is_some() && node_match(one.profile, node) == best);
             let chosen = candidates
                 .filter(|one| {
-                    newcomers || one.shared_pools.iter().any(|pool| pool.has_member(node))
+                    includes_newcomers || one.shared_pools.iter().any(|pool| pool.has_member(node))
                 })
                 .min_by_key(|one| (one.shared_pools.is_empty(), one.nodes));
-            if let Some((chosen, claim)) = chosen.zip(best) {
+            if let Some((chosen, best)) = chosen.zip(best) {
                 chosen.nodes += 1;
-                homes[node.index()] = Some((chosen.profile.load_balancer, claim.reason()));
+                assignments[node.index()] = Some(Assignment {
+                    load_balancer: chosen.profile.load_balancer,
+                    reason: best.reason(),
+                });
             }
         }
     }
-    homes
+    assignments
 }
 
-fn active(selection: &Selection) -> Vec<Active<'_>> {
+fn active(selection: &Selection) -> Vec<ActiveLoadBalancer<'_>> {
     let cluster = selection.cluster;
     let active = cluster.profiles.iter().filter_map(|profile| {
         let mut pools: Vec<_> = selection
@@ -166,7 +173,7 @@ fn active(selection: &Selection) -> Vec<Active<'_>> {
             .any(|found| same(found.name, profile.load_balancer));
         (exists || !pools.is_empty()).then(|| {
             pools.retain(|pool| pool.kind == PoolKind::Shared);
-            Active {
+            ActiveLoadBalancer {
                 profile,
                 shared_pools: pools,
                 nodes: 0,
@@ -176,15 +183,15 @@ fn active(selection: &Selection) -> Vec<Active<'_>> {
     active.collect()
 }
 
-/// Why a load balancer may have a node, strongest first.
+/// How a node matches a profile, strongest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
+enum NodeMatch {
     PrimarySet,
     Selector,
     Open,
 }
 
-impl Claim {
+impl NodeMatch {
     fn reason(self) -> &'static str {
         match self {
             Self::PrimarySet => "it is in this load balancer's primaryVMSet",
@@ -194,29 +201,34 @@ impl Claim {
     }
 }
 
-fn claim(profile: &Profile, node: &Node) -> Option<Claim> {
+fn node_match(profile: &Profile, node: &Node) -> Option<NodeMatch> {
     let set = node.machine.map_or("", |machine| machine.vm_set);
     match &profile.node_selector {
-        _ if !set.is_empty() && same(set, profile.primary_vm_set) => Some(Claim::PrimarySet),
-        Some(selector) => selector.matches(node.labels).then_some(Claim::Selector),
-        None => Some(Claim::Open),
+        _ if !set.is_empty() && same(set, profile.primary_vm_set) => Some(NodeMatch::PrimarySet),
+        Some(selector) => selector.matches(node.labels).then_some(NodeMatch::Selector),
+        None => Some(NodeMatch::Open),
     }
 }
 
-pub fn select(pool: &mut Pool, nodes: &[Node], standings: &[Standing], homes: &[Home]) {
+pub fn select(
+    pool: &mut Pool,
+    nodes: &[Node],
+    eligibility_by_node: &[Eligibility],
+    assignments: &[Option<Assignment>],
+) {
     pool.set_rest(
         Membership::Leave,
         "multipleStandardLoadBalancerConfigurations does not give it to this load balancer",
     );
     for node in nodes {
-        if let Some((_, reason)) =
-            homes[node.index()].filter(|(home, _)| same(home, pool.load_balancer))
+        if let Some(assignment) = assignments[node.index()]
+            && same(assignment.load_balancer, pool.load_balancer)
         {
-            pool.join(node, reason);
+            pool.join(node, assignment.reason);
         } else if node.is_machine_unread() {
-            keep_unread(pool, node, standings[node.index()]);
+            keep_unread(pool, node, eligibility_by_node[node.index()]);
         } else {
-            standings[node.index()].apply(pool, node);
+            eligibility_by_node[node.index()].apply_objection(pool, node);
         }
     }
 }

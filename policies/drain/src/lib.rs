@@ -1,10 +1,10 @@
-//! Stops new connections to a node while it is cordoned, tainted, unready or has a condition. The default policy lets
-//! it serve again.
+//! Stops new connections to a node while it is cordoned, tainted, unready or has a condition. Once that ends, this policy
+//! says nothing about the node, so the earlier policies let it serve again.
 
 use std::time::Duration;
 
-use common::{Pools, Standing};
-use poolkeeper_sdk::{Membership, Node, Policy, Pool, Selection, Taint, Timestamp};
+use common::{Eligibility, Pools, applies_to, is_proposed_member};
+use poolkeeper_sdk::{Node, Policy, Pool, Selection, Taint, Timestamp};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -41,7 +41,7 @@ struct Drain {
     #[schemars(with = "Option<String>")]
     unready_for: Option<Wait>,
     /// The pools that nodes are drained from. By default, all.
-    #[serde(default, deserialize_with = "common::given")]
+    #[serde(default, deserialize_with = "common::not_null")]
     pools: Option<Pools>,
 }
 
@@ -97,7 +97,7 @@ impl Policy for Drain {
                     STATUSES.join(" or ")
                 ));
             }
-            // The first would drain every healthy node, and the second would never end.
+            // `Ready` would drain every healthy node, and a drain caused by the drain's own condition would never end.
             if (kind.eq_ignore_ascii_case("Ready") && status.eq_ignore_ascii_case("True"))
                 || kind.starts_with("poolkeeper.io/")
             {
@@ -106,18 +106,21 @@ impl Policy for Drain {
                 ));
             }
         }
-        let is_bad = |text: &&String| {
-            let (key, _, effect) = parts(text);
-            key.is_empty()
+        for text in &settings.taints {
+            let pattern = TaintPattern::parse(text);
+            if pattern.key.is_empty()
                 || text.contains([' ', ','])
-                || effect.is_some_and(|effect| !EFFECTS.contains(&effect))
-        };
-        settings.taints.iter().find(is_bad).map_or(Ok(()), |text| {
-            Err(format!(
-                "taints: `{text}` is not key[=value][:effect], where effect is {}",
-                EFFECTS.join(" or ")
-            ))
-        })
+                || pattern
+                    .effect
+                    .is_some_and(|effect| !EFFECTS.contains(&effect))
+            {
+                return Err(format!(
+                    "taints: `{text}` is not key[=value][:effect], where effect is {}",
+                    EFFECTS.join(" or ")
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn select(settings: &Self, selection: &mut Selection) {
@@ -130,46 +133,42 @@ impl Policy for Drain {
         for node in nodes {
             if let Some(reason) = settings.reason(node, cluster.now) {
                 selection.drain(node, wait, &reason);
-                drained.push((node, Standing::of(node, cluster), reason));
+                drained.push((node, Eligibility::of(node, cluster), reason));
             }
         }
         let next = nodes
             .iter()
-            .filter_map(|node| settings.due(node))
+            .filter_map(|node| settings.unready_deadline(node))
             .filter(|due| *due > cluster.now)
             .min();
         if let Some(due) = next {
             selection.ask_again_after(Duration::from_secs(due.abs_diff(cluster.now)));
         }
         for pool in &mut selection.pools {
-            if !settings
-                .pools
-                .as_ref()
-                .is_none_or(|pools| pools.contains(pool))
-            {
+            if !applies_to(&settings.pools, pool) {
                 continue;
             }
-            for (node, standing, reason) in &drained {
-                settings.drain(pool, node, *standing, reason);
+            for (node, eligibility, reason) in &drained {
+                settings.drain(pool, node, *eligibility, reason);
             }
         }
     }
 }
 
 impl Drain {
-    fn drain(&self, pool: &mut Pool, node: &Node, standing: Standing, reason: &str) {
+    fn drain(&self, pool: &mut Pool, node: &Node, eligibility: Eligibility, reason: &str) {
         let is_member = pool.has_member(node);
-        let is_wanted = match pool.proposed(node) {
-            Membership::Keep => is_member,
-            other => other == Membership::Join,
-        };
+        let is_wanted = is_proposed_member(pool.proposed(node), is_member);
         match self.method {
             // The default policy takes a node that is being deleted out of IP-based pools, which could cut its connections.
-            Method::AdminState if is_wanted || (is_member && standing.is_departing()) => {
+            Method::AdminState if is_wanted || (is_member && eligibility.is_being_deleted()) => {
                 pool.down(node, reason)
             }
             // A stopped instance cannot be updated.
-            Method::Remove if is_wanted && !(pool.member_type == "nic" && standing.is_halted()) => {
+            Method::Remove
+                if is_wanted
+                    && !(pool.member_type == "nic" && eligibility.is_instance_stopped()) =>
+            {
                 pool.leave(node, reason)
             }
             _ => {}
@@ -180,12 +179,7 @@ impl Drain {
         let is_listed = |taint: &&Taint| {
             self.taints
                 .iter()
-                .map(|text| parts(text))
-                .any(|(key, value, effect)| {
-                    key == taint.key
-                        && value.is_none_or(|v| v == taint.value)
-                        && effect.is_none_or(|e| e == taint.effect)
-                })
+                .any(|text| TaintPattern::parse(text).matches(taint))
         };
         let holds = |text: &&String| {
             let (kind, status) = condition_parts(text);
@@ -201,14 +195,14 @@ impl Drain {
         } else if self.cordoned && node.cordoned {
             Some("it is cordoned".into())
         } else {
-            self.due(node)
+            self.unready_deadline(node)
                 .filter(|due| *due <= now)
                 .map(|_| "it has been unready for longer than unreadyFor".into())
         }
     }
 
     /// When an unready node is to be drained.
-    fn due(&self, node: &Node) -> Option<Timestamp> {
+    fn unready_deadline(&self, node: &Node) -> Option<Timestamp> {
         let Wait(wait) = self.unready_for.as_ref().filter(|_| !node.is_ready())?;
         let since = node
             .condition("Ready")
@@ -222,15 +216,32 @@ fn condition_parts(text: &str) -> (&str, &str) {
     text.split_once('=').unwrap_or((text, "True"))
 }
 
-/// The key, value and effect of a taint as kubectl writes it.
-fn parts(text: &str) -> (&str, Option<&str>, Option<&str>) {
-    let (rest, effect) = text
-        .split_once(':')
-        .map_or((text, None), |(rest, effect)| (rest, Some(effect)));
-    rest.split_once('=')
-        .map_or((rest, None, effect), |(key, value)| {
-            (key, Some(value), effect)
-        })
+/// `key[=value][:effect]`. A part that is left out matches anything.
+struct TaintPattern<'a> {
+    key: &'a str,
+    value: Option<&'a str>,
+    effect: Option<&'a str>,
+}
+
+impl<'a> TaintPattern<'a> {
+    fn parse(text: &'a str) -> Self {
+        let (rest, effect) = split_optional(text, ':');
+        let (key, value) = split_optional(rest, '=');
+        Self { key, value, effect }
+    }
+
+    fn matches(&self, taint: &Taint) -> bool {
+        self.key == taint.key
+            && self.value.is_none_or(|value| value == taint.value)
+            && self.effect.is_none_or(|effect| effect == taint.effect)
+    }
+}
+
+fn split_optional(text: &str, separator: char) -> (&str, Option<&str>) {
+    match text.split_once(separator) {
+        Some((before, after)) => (before, Some(after)),
+        None => (text, None),
+    }
 }
 
 poolkeeper_sdk::export_policy!(Drain);

@@ -65,8 +65,8 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// Moves on to the next place where the source has this name.
-    fn reach(&mut self, name: &str) {
+    /// Moves `position` to the next place where the source has this name.
+    fn advance_to(&mut self, name: &str) {
         let is_word = |c: char| c.is_alphanumeric() || c == '_';
         let mut places = self.source.match_indices(name).map(|(at, _)| at);
         let next = places.find(|at| {
@@ -133,7 +133,7 @@ impl<'a> Checker<'a> {
     }
 
     fn variable(&mut self, name: &str) -> Result<Shape, Mistake> {
-        self.reach(name);
+        self.advance_to(name);
         if let Some((_, shape)) = self.variables.iter().rfind(|(known, _)| *known == name) {
             return Ok(*shape);
         }
@@ -146,7 +146,7 @@ impl<'a> Checker<'a> {
     }
 
     fn field(&mut self, operand: Shape, name: &str) -> Result<Shape, Mistake> {
-        self.reach(name);
+        self.advance_to(name);
         let kind = match operand {
             Shape::Of(kind) => kind,
             Shape::Map => return Ok(Shape::Text),
@@ -204,7 +204,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// CEL calls values of two types unequal, so such a rule would never match, or always.
+    /// In CEL, values of different types are unequal, so a rule that compares them would never or always match.
     fn compare(&self, left: Shape, right: Shape) -> Result<Shape, Mistake> {
         match merged(left, right) {
             Some(
@@ -294,7 +294,7 @@ impl<'a> Checker<'a> {
         target: Option<Shape>,
         arguments: &'a [IdedExpr],
     ) -> Result<Shape, Mistake> {
-        self.reach(name);
+        self.advance_to(name);
         let Some(function) = self.env.function(name) else {
             return self.mistake(format!("there is no function `{name}`"));
         };

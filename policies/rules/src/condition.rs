@@ -6,7 +6,7 @@
 use std::{rc::Rc, sync::Arc};
 
 use cel::{
-    Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value,
+    Context, Env, IdedExpr, RuntimeOptions, Value,
     common::ast::{Expr, operators},
     extensions,
     parser::PrattParser,
@@ -14,7 +14,7 @@ use cel::{
 
 use crate::{
     check::Checker,
-    values::{Subject, Variables},
+    values::{self, Subject, Variables},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,18 +35,22 @@ type Outcome = Result<bool, Rc<str>>;
 
 enum Test {
     Not(Box<Test>),
-    /// `||` if the value that decides is `true`, and `&&` if it is `false`.
-    Either(bool, Vec<Test>),
+    /// `||` or `&&`. One part with the value `deciding` decides the whole: `true` for `||`, and `false` for `&&`.
+    Junction {
+        deciding: bool,
+        parts: Vec<Test>,
+    },
     Part(Part),
 }
 
+/// An expression with no `&&`, `||` or `!` at its top.
 struct Part {
     expression: IdedExpr,
     rule: Rc<str>,
     reads_subject: bool,
     reads_pool: bool,
-    /// By the position of the one object that it reads.
-    known: Vec<Option<Outcome>>,
+    /// Earlier outcomes, by the position of the one node or pool that the part reads.
+    cache: Vec<Option<Outcome>>,
 }
 
 impl Conditions {
@@ -111,7 +115,10 @@ impl Test {
             let name = call.func_name.as_str();
             if [operators::LOGICAL_AND, operators::LOGICAL_OR].contains(&name) {
                 let parts = call.args.drain(..).map(|part| Self::new(part, rule));
-                return Self::Either(name == operators::LOGICAL_OR, parts.collect());
+                return Self::Junction {
+                    deciding: name == operators::LOGICAL_OR,
+                    parts: parts.collect(),
+                };
             }
             if name == operators::LOGICAL_NOT
                 && let Some(inner) = call.args.pop()
@@ -125,7 +132,7 @@ impl Test {
             reads_subject: reads(&["node", "service", "member", "proposed"]),
             reads_pool: reads(&["pool", "member", "proposed"]),
             rule: rule.clone(),
-            known: Vec::new(),
+            cache: Vec::new(),
             expression,
         })
     }
@@ -134,38 +141,38 @@ impl Test {
         match self {
             Self::Not(inner) => inner.evaluate(env, variables).map(|value| !value),
             // As in CEL, a part that decides outweighs one that fails, in either order.
-            Self::Either(decides, parts) => {
-                let mut outcome = Ok(!*decides);
+            Self::Junction { deciding, parts } => {
+                let mut outcome = Ok(!*deciding);
                 for part in parts {
                     match part.evaluate(env, variables) {
-                        Ok(value) if value == *decides => return Ok(value),
+                        Ok(value) if value == *deciding => return Ok(value),
                         other if outcome.is_ok() => outcome = other,
                         _ => {}
                     }
                 }
                 outcome
             }
-            Self::Part(part) => part.recall(env, variables),
+            Self::Part(part) => part.evaluate_cached(env, variables),
         }
     }
 }
 
 impl Part {
-    fn recall(&mut self, env: &Arc<Env>, variables: &Variables) -> Outcome {
+    fn evaluate_cached(&mut self, env: &Arc<Env>, variables: &Variables) -> Outcome {
         let at = match (self.reads_subject, self.reads_pool, variables.subject) {
             (false, false, _) => 0,
             (true, false, Subject::Node { node, .. }) => node.index(),
             (false, true, Subject::Node { pool, .. }) => pool.position,
             _ => return self.evaluate(env, variables),
         };
-        if self.known.len() <= at {
-            self.known.resize(at + 1, None);
+        if self.cache.len() <= at {
+            self.cache.resize(at + 1, None);
         }
-        if let Some(known) = &self.known[at] {
+        if let Some(known) = &self.cache[at] {
             return known.clone();
         }
         let outcome = self.evaluate(env, variables);
-        self.known[at].insert(outcome).clone()
+        self.cache[at].insert(outcome).clone()
     }
 
     fn evaluate(&self, env: &Arc<Env>, variables: &Variables) -> Outcome {
@@ -174,13 +181,10 @@ impl Part {
         let cause = match context.resolve(&self.expression) {
             Ok(Value::Bool(value)) => return Ok(value),
             Ok(_) => "a part of it is neither true nor false".into(),
-            // `values` puts the test for the key in place of the key.
-            Err(ExecutionError::NoSuchKey(test))
-                if test.starts_with('"') || test.starts_with("has(") =>
-            {
-                format!("it reads something that is absent; write `{test} && ...`")
-            }
-            Err(error) => error.to_string(),
+            Err(error) => match values::missing_test(&error) {
+                Some(test) => format!("it reads something that is absent; write `{test} && ...`"),
+                None => error.to_string(),
+            },
         };
         Err(format!("rule {} fails here: {cause}", self.rule).into())
     }

@@ -24,21 +24,21 @@ pub enum Shape {
 pub struct Field {
     pub name: &'static str,
     pub shape: Shape,
-    pub read: fn(Object) -> Fact,
+    pub read: fn(Object) -> FieldValue,
 }
 
 /// The value of a field.
-pub enum Fact {
+pub enum FieldValue {
     Absent,
     Bool(bool),
     Int(i64),
     Text(&'static str),
     Labels(Labels),
-    List(Vec<Fact>),
+    List(Vec<FieldValue>),
     Object(Object),
 }
 
-/// A pool without the verdicts on it, which a CEL value may not hold.
+/// A copy of a pool's facts. The SDK's `Pool` also collects verdicts, so a CEL value cannot hold it.
 #[derive(Debug)]
 pub struct PoolFacts {
     pub position: usize,
@@ -106,6 +106,7 @@ impl Object {
     }
 }
 
+/// Declares each kind of object once, and from that makes `Kind`, its names, and the type and reader of each field.
 macro_rules! objects {
     ($($kind:ident $noun:literal $object:pat => { $($name:literal: $shape:expr => $fact:expr,)* })*) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
@@ -123,7 +124,7 @@ macro_rules! objects {
                     read: |object| match object {
                         #[allow(unused_variables)]
                         $object => $fact.into(),
-                        _ => Fact::Absent,
+                        _ => FieldValue::Absent,
                     },
                 }),*]),* }
             }
@@ -283,13 +284,13 @@ fn kind_and_name(kind: &'static PoolKind) -> (&'static str, &'static str) {
     }
 }
 
-fn list(items: impl Iterator<Item = impl Into<Fact>>) -> Fact {
-    Fact::List(items.map(Into::into).collect())
+fn list(items: impl Iterator<Item = impl Into<FieldValue>>) -> FieldValue {
+    FieldValue::List(items.map(Into::into).collect())
 }
 
-macro_rules! facts {
+macro_rules! field_value_from {
     ($($variant:ident($from:ty)),*) => {
-        $(impl From<$from> for Fact {
+        $(impl From<$from> for FieldValue {
             fn from(value: $from) -> Self {
                 Self::$variant(value)
             }
@@ -297,7 +298,7 @@ macro_rules! facts {
     };
 }
 
-facts!(
+field_value_from!(
     Bool(bool),
     Int(i64),
     Text(&'static str),
@@ -305,7 +306,7 @@ facts!(
     Object(Object)
 );
 
-impl<T: Into<Fact>> From<Option<T>> for Fact {
+impl<T: Into<FieldValue>> From<Option<T>> for FieldValue {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Absent, Into::into)
     }

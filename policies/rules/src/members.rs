@@ -2,8 +2,8 @@
 
 use std::{rc::Rc, time::Duration};
 
-use common::Standing;
-use poolkeeper_sdk::{Membership, Node, Pool, PoolKind, Selection};
+use common::{Eligibility, is_proposed_member};
+use poolkeeper_sdk::{Node, Pool, PoolKind, Selection};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -45,16 +45,16 @@ pub fn apply(rules: &[Rule], mut conditions: Conditions, selection: &mut Selecti
         return;
     }
     let (cluster, nodes) = (selection.cluster, selection.nodes);
-    let admits = rules.iter().any(|rule| rule.then == Action::Join);
+    let has_join_rule = rules.iter().any(|rule| rule.then == Action::Join);
     let mut failures: Vec<Option<Rc<str>>> = vec![None; nodes.len()];
     for (at, pool) in selection.pools.iter_mut().enumerate() {
         let facts = PoolFacts::new(at, pool, nodes);
-        let outsiders = if admits {
-            outsiders(pool, nodes)
+        let excluded_nodes = if has_join_rule {
+            excluded_nodes(pool, nodes)
         } else {
             Vec::new()
         };
-        for node in facts.candidates.iter().chain(&outsiders) {
+        for node in facts.candidates.iter().chain(&excluded_nodes) {
             let (member, proposed) = (pool.has_member(node), pool.proposed(node));
             let subject = Subject::Node {
                 node,
@@ -63,7 +63,7 @@ pub fn apply(rules: &[Rule], mut conditions: Conditions, selection: &mut Selecti
                 proposed,
             };
             // Only `join` overrides an earlier policy that keeps a node out.
-            let is_candidate = is_wanted(proposed, member);
+            let is_candidate = is_proposed_member(proposed, member);
             match conditions.first_match(&Variables { cluster, subject }) {
                 Ok(None) => {}
                 Ok(Some(at)) => match (rules[at].then, &rules[at].because) {
@@ -71,7 +71,7 @@ pub fn apply(rules: &[Rule], mut conditions: Conditions, selection: &mut Selecti
                     (Action::Join, _)
                         if !is_candidate
                             && pool.member_type == "nic"
-                            && Standing::of(node, cluster).is_halted() => {}
+                            && Eligibility::of(node, cluster).is_instance_stopped() => {}
                     (Action::Join, because) => pool.join(node, because),
                     (Action::Leave, because) if is_candidate => pool.leave(node, because),
                     (Action::Keep, because) if is_candidate => pool.keep(node, because),
@@ -87,7 +87,7 @@ pub fn apply(rules: &[Rule], mut conditions: Conditions, selection: &mut Selecti
             }
         }
     }
-    // A machine that is unread has a Warning of its own, and no rule is at fault.
+    // A node whose machine is unread already has a Warning about that, and no rule is at fault.
     for node in nodes.iter().filter(|node| !node.is_machine_unread()) {
         if let Some(failure) = &failures[node.index()] {
             selection.warn(node, failure);
@@ -98,13 +98,9 @@ pub fn apply(rules: &[Rule], mut conditions: Conditions, selection: &mut Selecti
     }
 }
 
-fn is_wanted(proposed: Membership, member: bool) -> bool {
-    proposed == Membership::Join || (proposed == Membership::Keep && member)
-}
-
-/// The nodes that earlier policies keep out. A Service's own pool has no use for one without its endpoints.
-fn outsiders(pool: &Pool, nodes: &'static [Node]) -> Vec<&'static Node> {
-    let is_out = |node: &&Node| !is_wanted(pool.proposed(node), pool.has_member(node));
+/// The nodes that earlier policies keep out. For a Service's own pool, only those with its endpoints count.
+fn excluded_nodes(pool: &Pool, nodes: &'static [Node]) -> Vec<&'static Node> {
+    let is_out = |node: &&Node| !is_proposed_member(pool.proposed(node), pool.has_member(node));
     match pool.kind {
         PoolKind::PerService => pool.endpoint_nodes().filter(is_out).collect(),
         _ => nodes.iter().filter(is_out).collect(),

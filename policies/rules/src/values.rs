@@ -13,7 +13,7 @@ use cel::{
 };
 use poolkeeper_sdk::{Cluster, Labels, Membership, Node, NodeSummary, Service};
 
-use crate::fields::{Fact, Kind, Object, PoolFacts};
+use crate::fields::{FieldValue, Kind, Object, PoolFacts};
 
 static OBJECT: Type = Type::new_struct_type("object");
 static MAP: Type = MAP_TYPE;
@@ -63,6 +63,23 @@ impl VariableResolver for Variables {
     }
 }
 
+/// Begins the key of a `NoSuchKey` error that `absent` made.
+const TEST_MARKER: &str = "\0test:";
+
+/// The error for an absent field or label, carrying the test that the rule should make first. It must be `NoSuchKey`
+/// for `has()` and optional values to work, and that error has room for only a string.
+fn absent(test: &str) -> ExecutionError {
+    ExecutionError::no_such_key(&format!("{TEST_MARKER}{test}"))
+}
+
+/// The test that an error from `absent` carries.
+pub fn missing_test(error: &ExecutionError) -> Option<&str> {
+    match error {
+        ExecutionError::NoSuchKey(key) => key.strip_prefix(TEST_MARKER),
+        _ => None,
+    }
+}
+
 fn key_of(value: &dyn Val) -> Result<&str, ExecutionError> {
     let key = value.downcast_ref::<CelString>().map(CelString::inner);
     key.ok_or_else(|| ExecutionError::UnexpectedType {
@@ -74,7 +91,7 @@ fn key_of(value: &dyn Val) -> Result<&str, ExecutionError> {
 impl Object {
     fn field(self, key: &dyn Val) -> Result<Box<dyn Val>, ExecutionError> {
         let (kind, name) = (self.kind(), key_of(key)?);
-        // Not absent, so that `has` cannot take a machine that Azure has not described for none.
+        // An unread machine is an error and not an absent field, so that `has(node.machine)` cannot report it as missing.
         if matches!(self, Self::Node(node) if name == "machine" && node.is_machine_unread()) {
             return Err(ExecutionError::function_error(
                 "node.machine",
@@ -83,24 +100,24 @@ impl Object {
         }
         let field = kind.fields().iter().find(|field| field.name == name);
         let value = field.and_then(|field| value_of((field.read)(self), (kind, field.name)));
-        value.ok_or_else(|| ExecutionError::no_such_key(&format!("has({}.{name})", kind.name())))
+        value.ok_or_else(|| absent(&format!("has({}.{name})", kind.name())))
     }
 }
 
-fn value_of(fact: Fact, place: (Kind, &'static str)) -> Option<Box<dyn Val>> {
+fn value_of(fact: FieldValue, origin: (Kind, &'static str)) -> Option<Box<dyn Val>> {
     Some(match fact {
-        Fact::Absent => return None,
-        Fact::Bool(value) => Box::new(CelBool::from(value)),
-        Fact::Int(value) => Box::new(CelInt::from(value)),
-        Fact::Text(value) => Box::new(CelString::from(value)),
-        Fact::Object(object) => Box::new(object),
-        Fact::Labels(labels) => Box::new(Dictionary {
+        FieldValue::Absent => return None,
+        FieldValue::Bool(value) => Box::new(CelBool::from(value)),
+        FieldValue::Int(value) => Box::new(CelInt::from(value)),
+        FieldValue::Text(value) => Box::new(CelString::from(value)),
+        FieldValue::Object(object) => Box::new(object),
+        FieldValue::Labels(labels) => Box::new(LabelMap {
             labels,
-            place,
+            origin,
             keys: OnceLock::new(),
         }),
-        Fact::List(facts) => {
-            let values = facts.into_iter().filter_map(|fact| value_of(fact, place));
+        FieldValue::List(facts) => {
+            let values = facts.into_iter().filter_map(|fact| value_of(fact, origin));
             Box::new(CelList::from(values.collect::<Vec<_>>()))
         }
     })
@@ -160,27 +177,24 @@ impl Indexer for Object {
 
 /// Labels or annotations as a map. Building a real one for each node would cost more than the rules do.
 #[derive(Clone, Debug)]
-struct Dictionary {
+struct LabelMap {
     labels: Labels,
     /// The field that it was read from.
-    place: (Kind, &'static str),
+    origin: (Kind, &'static str),
     keys: OnceLock<CelList<'static>>,
 }
 
-impl Dictionary {
+impl LabelMap {
     fn value(&self, key: &dyn Val) -> Result<Box<dyn Val>, ExecutionError> {
-        let (key, (kind, field)) = (key_of(key)?, self.place);
+        let (key, (kind, field)) = (key_of(key)?, self.origin);
         match self.labels.get(key) {
             Some(value) => Ok(Box::new(CelString::from(value))),
-            None => Err(ExecutionError::no_such_key(&format!(
-                "\"{key}\" in {}.{field}",
-                kind.name()
-            ))),
+            None => Err(absent(&format!("\"{key}\" in {}.{field}", kind.name()))),
         }
     }
 }
 
-impl Val for Dictionary {
+impl Val for LabelMap {
     fn get_type(&self) -> &Type {
         &MAP
     }
@@ -219,19 +233,19 @@ impl Val for Dictionary {
     }
 }
 
-impl Container for Dictionary {
+impl Container for LabelMap {
     fn contains(&self, key: &dyn Val) -> Result<bool, ExecutionError> {
         Ok(self.labels.has(key_of(key)?))
     }
 }
 
-impl Sizer for Dictionary {
+impl Sizer for LabelMap {
     fn size(&self) -> CelInt {
         (self.labels.iter().count() as i64).into()
     }
 }
 
-impl Indexer for Dictionary {
+impl Indexer for LabelMap {
     fn get<'b, 'v>(&'b self, key: &dyn Val) -> Result<CowVal<'b, 'v>, ExecutionError>
     where
         Self: 'v,
@@ -247,7 +261,7 @@ impl Indexer for Dictionary {
     }
 }
 
-impl Iterable for Dictionary {
+impl Iterable for LabelMap {
     fn iter<'b, 'v>(&'b self) -> Box<dyn traits::Iterator<'b, 'v> + 'b>
     where
         Self: 'v,

@@ -12,35 +12,37 @@ pub const DEDICATED: &str = "nodes-";
 const MAX_TERMS: usize = 20;
 /// Twice the most nodes that a cluster has.
 const MAX_VALUES: usize = 10_000;
-/// A reason is handled once for each node that it applies to.
+/// A reason is compared once for each node that it applies to, so a long one costs much fuel.
 const MAX_QUOTED_BYTES: usize = 120;
 
-pub struct OwnSelector {
+pub struct ServiceSelector {
     pub filter: Filter,
     /// Services with the same selector share a pool. The name is short enough that the host never cuts it.
     pub pool_name: String,
 }
 
 /// The error is the reason to refuse the Service.
-type Parsed = Result<OwnSelector, String>;
+type Parsed = Result<ServiceSelector, String>;
 
-/// Parses each text once. A text that many Services have is in the input once, and earns fuel once.
+/// Parses each annotation's text once. Fuel grows with the size of the input, which holds a text once however many
+/// Services have it, so parsing it for each Service could run out of fuel.
 pub struct Annotations {
-    honoured: bool,
+    is_enabled: bool,
+    /// By the text's address in memory, which is cheaper to compare than the text.
     by_address: BTreeMap<*const u8, Parsed>,
 }
 
 impl Annotations {
-    pub fn new(honoured: bool) -> Self {
+    pub fn new(is_enabled: bool) -> Self {
         Self {
-            honoured,
+            is_enabled,
             by_address: BTreeMap::new(),
         }
     }
 
     pub fn of(&mut self, service: &Service) -> Option<&Parsed> {
         let text = service.annotations.get(ANNOTATION);
-        let text = text.filter(|text| self.honoured && !text.trim().is_empty())?;
+        let text = text.filter(|text| self.is_enabled && !text.trim().is_empty())?;
         Some(
             self.by_address
                 .entry(text.as_ptr())
@@ -77,7 +79,7 @@ fn parse(text: &str) -> Parsed {
             nodes.term_count()
         ));
     }
-    Ok(OwnSelector {
+    Ok(ServiceSelector {
         pool_name: format!("{DEDICATED}{:016x}", stable_hash(&nodes.to_string())),
         filter: Filter::new(nodes),
     })

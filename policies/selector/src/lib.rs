@@ -2,7 +2,7 @@
 
 mod annotation;
 
-use common::{Pools, Standing};
+use common::{Eligibility, Pools, applies_to};
 use poolkeeper_sdk::{
     Cluster, LabelSelector, Node, Placing, Policy, Pool, PoolKind, Selection, Target,
 };
@@ -16,10 +16,10 @@ use self::annotation::{ANNOTATION, Annotations, DEDICATED, Filter};
 #[serde(rename_all = "camelCase")]
 struct Selector {
     /// Only nodes that match may be members. By default, all.
-    #[serde(default, deserialize_with = "common::given")]
+    #[serde(default, deserialize_with = "common::not_null")]
     nodes: Option<LabelSelector>,
     /// The pools that `nodes` and `includeControlPlane` apply to. By default, all.
-    #[serde(default, deserialize_with = "common::given")]
+    #[serde(default, deserialize_with = "common::not_null")]
     pools: Option<Pools>,
     /// Control-plane nodes that match join too, unless a label excludes them.
     #[serde(default)]
@@ -44,7 +44,7 @@ impl Policy for Selector {
             };
             match (annotations.of(placement.service), &proposed.pool) {
                 (Some(Err(problem)), _) => placement.refuse(problem),
-                // A pool of its own could have nodes that are kept out of that one.
+                // Moving the Service out of a policy's named pool could give it nodes that are kept out of that pool.
                 (Some(Ok(own)), PoolKind::Named(name)) if *name != own.pool_name => {
                     placement.warn(&format!(
                         "{ANNOTATION} has no effect, since a policy puts it in the pool named {name}; remove the annotation"
@@ -63,18 +63,16 @@ impl Policy for Selector {
     fn select(settings: &Self, selection: &mut Selection) {
         let control_plane = settings.control_plane(selection.cluster, selection.nodes);
         let mut annotations = Annotations::new(settings.dedicated_pools);
-        let admins = settings
+        let admin_filter = settings
             .nodes
             .as_ref()
             .map(|nodes| Filter::new(nodes.clone()));
         for pool in &mut selection.pools {
-            let in_scope = settings
-                .pools
-                .as_ref()
-                .is_none_or(|pools| pools.contains(pool));
+            let in_scope = applies_to(&settings.pools, pool);
             let is_dedicated = settings.dedicated_pools
                 && matches!(&pool.kind, PoolKind::Named(name) if name.starts_with(DEDICATED));
-            let (own, kept_because) = match annotations.of_pool(pool) {
+            // Without a usable selector, a dedicated pool keeps its members and gains none.
+            let (own, reason_to_keep) = match annotations.of_pool(pool) {
                 Some(Ok(own)) => (Some(&own.filter), None),
                 Some(Err(problem)) => (None, Some(problem.as_str())),
                 None => (
@@ -82,28 +80,28 @@ impl Policy for Selector {
                     is_dedicated.then_some("no Service names this pool's selector any more"),
                 ),
             };
-            let filters = [admins.as_ref().filter(|_| in_scope), own];
+            let filters = [admin_filter.as_ref().filter(|_| in_scope), own];
             let objection = |node: &Node| {
                 filters
                     .iter()
                     .flatten()
                     .find_map(|filter| filter.objection(node))
             };
-            if in_scope && kept_because.is_none() {
-                admit(
+            if in_scope && reason_to_keep.is_none() {
+                join_control_plane(
                     pool,
                     control_plane
                         .iter()
                         .filter(|node| objection(node).is_none()),
                 );
             }
-            if filters.iter().all(Option::is_none) && kept_because.is_none() {
+            if filters.iter().all(Option::is_none) && reason_to_keep.is_none() {
                 continue;
             }
             for node in pool.proposed_members() {
                 if let Some(reason) = objection(node) {
                     pool.leave(node, reason);
-                } else if let Some(reason) = kept_because {
+                } else if let Some(reason) = reason_to_keep {
                     pool.keep(node, reason);
                 }
             }
@@ -114,19 +112,19 @@ impl Policy for Selector {
 impl Selector {
     /// The nodes that only their role keeps out.
     fn control_plane(&self, cluster: &Cluster, nodes: &'static [Node]) -> Vec<&'static Node> {
-        let is_able = |node: &&Node| {
-            let standing = Standing::of(node, cluster);
-            standing.is_control_plane() && standing.without_role().is_ordinary()
+        let is_kept_out_by_role = |node: &&Node| {
+            let eligibility = Eligibility::of(node, cluster);
+            eligibility.is_control_plane() && eligibility.without_role().is_ordinary()
         };
         if self.include_control_plane {
-            nodes.iter().filter(is_able).collect()
+            nodes.iter().filter(is_kept_out_by_role).collect()
         } else {
             Vec::new()
         }
     }
 }
 
-fn admit<'a>(pool: &mut Pool, control_plane: impl Iterator<Item = &'a &'static Node>) {
+fn join_control_plane<'a>(pool: &mut Pool, control_plane: impl Iterator<Item = &'a &'static Node>) {
     // A Basic pool already has the control-plane nodes of the one VM set that it can serve.
     if pool.sku == "basic" {
         return;

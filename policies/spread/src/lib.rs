@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use common::{Pools, Standing, stable_hash};
+use common::{Eligibility, Pools, applies_to, stable_hash};
 use poolkeeper_sdk::{Cluster, Membership, Node, Policy, Pool, PoolKind, Selection};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,15 +12,15 @@ use serde::Deserialize;
 #[serde(rename_all = "camelCase")]
 struct Spread {
     /// The most members that a pool may have.
-    #[serde(default, deserialize_with = "common::given")]
+    #[serde(default, deserialize_with = "common::not_null")]
     #[schemars(range(min = 1))]
     max: Option<u32>,
     /// The most members that a pool may have in one zone.
-    #[serde(default, deserialize_with = "common::given")]
+    #[serde(default, deserialize_with = "common::not_null")]
     #[schemars(range(min = 1))]
     max_per_zone: Option<u32>,
     /// The pools that are limited. By default, all but per-Service ones.
-    #[serde(default, deserialize_with = "common::given")]
+    #[serde(default, deserialize_with = "common::not_null")]
     pools: Option<Pools>,
     /// Also limit a pool that serves a Service with externalTrafficPolicy Local, whose pods may all be on nodes left out.
     #[serde(default)]
@@ -51,12 +51,7 @@ impl Policy for Spread {
         let limits: Vec<_> = limits.into_iter().flatten().collect();
         let reason = format!("the pool is limited to {}", limits.join(", and "));
         for pool in &mut selection.pools {
-            if pool.kind == PoolKind::PerService
-                || !settings
-                    .pools
-                    .as_ref()
-                    .is_none_or(|pools| pools.contains(pool))
-            {
+            if pool.kind == PoolKind::PerService || !applies_to(&settings.pools, pool) {
                 continue;
             }
             let local = pool
@@ -69,12 +64,16 @@ impl Policy for Spread {
                     let reason = format!(
                         "{namespace}/{name} has Local traffic and limitLocalTraffic is false"
                     );
-                    pool.proposed_members()
-                        .into_iter()
-                        .for_each(|node| pool.set(node, pool.proposed(node), &reason));
+                    // The verdicts stay as proposed. Repeating them makes `explain` say why the pool is not limited.
+                    for node in pool.proposed_members() {
+                        pool.set(node, pool.proposed(node), &reason);
+                    }
                 }
-                None => surplus(selection.cluster, pool, settings)
-                    .for_each(|node| pool.leave(node, &reason)),
+                None => {
+                    for node in surplus(selection.cluster, pool, settings) {
+                        pool.leave(node, &reason);
+                    }
+                }
             }
         }
     }
@@ -83,31 +82,27 @@ impl Policy for Spread {
 /// Orders nodes from best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
-    unfit: bool,
+    cannot_serve: bool,
     /// How many better nodes its zone has.
-    turn: usize,
-    outsider: bool,
+    position_in_zone: usize,
+    is_not_member: bool,
     /// Arbitrary, but the same in every call and every pool.
     hash: u64,
 }
 
 /// The proposed members that are past a limit.
-fn surplus(
-    cluster: &Cluster,
-    pool: &Pool,
-    settings: &Spread,
-) -> impl Iterator<Item = &'static Node> + use<> {
+fn surplus(cluster: &Cluster, pool: &Pool, settings: &Spread) -> Vec<&'static Node> {
     let rank = |node: &'static Node| {
         let can_join = pool.has_member(node) || pool.member_type == "ip" || node.machine.is_some();
-        let is_fit = can_join
+        let can_serve = can_join
             && node.is_ready()
             && pool.proposed(node) == Membership::Join
-            && !Standing::of(node, cluster).is_departing();
+            && !Eligibility::of(node, cluster).is_being_deleted();
         (
             Rank {
-                unfit: !is_fit,
-                turn: 0,
-                outsider: !pool.has_member(node),
+                cannot_serve: !can_serve,
+                position_in_zone: 0,
+                is_not_member: !pool.has_member(node),
                 hash: stable_hash(node.name),
             },
             node,
@@ -118,18 +113,21 @@ fn surplus(
     let mut taken = BTreeMap::new();
     for (rank, node) in &mut ranked {
         let count = taken.entry(zone(node)).or_insert(0);
-        rank.turn = *count;
+        rank.position_in_zone = *count;
         *count += 1;
     }
     ranked.sort_unstable_by_key(|(rank, _)| *rank);
     let limit = |max: Option<u32>| max.map_or(usize::MAX, |max| max as usize);
-    let (mut room, per_zone) = (limit(settings.max), limit(settings.max_per_zone));
-    ranked.retain(|(rank, _)| {
-        let fits = room > 0 && rank.turn < per_zone;
-        room -= usize::from(fits);
-        !fits
-    });
-    ranked.into_iter().map(|(_, node)| node)
+    let mut room = limit(settings.max);
+    let mut surplus = Vec::new();
+    for (rank, node) in ranked {
+        if room > 0 && rank.position_in_zone < limit(settings.max_per_zone) {
+            room -= 1;
+        } else {
+            surplus.push(node);
+        }
+    }
+    surplus
 }
 
 fn zone(node: &Node) -> &'static str {
