@@ -10,8 +10,8 @@ use super::{
     knowledge::{SLOW_REFRESH, require},
 };
 use crate::model::{
-    Collection, Freshness, Kind, Machine, MachineKind, NodeMachine, Plan, ProviderId, Read,
-    ResourceId, Snapshot, Subject, Topology, Wants, flexible_vm_id,
+    Collection, Freshness, Kind, LAG_BOUND, Machine, MachineKind, NodeMachine, Plan, ProviderId,
+    Read, ResourceId, Snapshot, Subject, Topology, Wants, flexible_vm_id, time::later,
 };
 
 const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";
@@ -46,7 +46,7 @@ pub fn require_sure_match(
     outcome
 }
 
-/// Absent once every place where it could be has been read.
+/// The machine is absent once every place where it could be has been read, late enough for reads to show it.
 pub fn machine_of<'a>(snapshot: &Snapshot, node_machine: &NodeMachine<'a>) -> Fact<&'a Machine> {
     Fact::of(node_machine.machine, || {
         let mut outcome = Ok(());
@@ -157,19 +157,28 @@ fn since_arrival(snapshot: &Snapshot, node_machine: &NodeMachine) -> Freshness {
 fn search(snapshot: &Snapshot, node_machine: &NodeMachine, want: &mut impl FnMut(Read, Freshness)) {
     let (azure, freshness) = (&snapshot.azure, since_arrival(snapshot, node_machine));
     match &node_machine.node.spec.provider_id {
-        ProviderId::Azure(id) => match id.parent() {
-            None => want(Read::Get(id.clone()), freshness),
-            Some(set) if !azure.scale_sets.contains_key(&set) => {
-                want(Read::List(scale_sets_beside(&set)), freshness)
-            }
-            Some(set) => match flexible_vm_id(snapshot, id) {
-                Some(vm) => want(Read::Get(vm), freshness),
-                None if azure.attempted(&instances_of(&set)) => {
-                    want(Read::Get(id.clone()), freshness)
+        ProviderId::Azure(id) => {
+            let read = match id.parent() {
+                None => Read::Get(id.clone()),
+                Some(set) if !azure.scale_sets.contains_key(&set) => {
+                    Read::List(scale_sets_beside(&set))
                 }
-                None => want(instances_of(&set), Freshness::ONCE),
-            },
-        },
+                Some(set) => match flexible_vm_id(snapshot, id) {
+                    Some(vm) => Read::Get(vm),
+                    None if azure.attempted(&instances_of(&set)) => Read::Get(id.clone()),
+                    None => return want(instances_of(&set), Freshness::ONCE),
+                },
+            };
+            // Reads may miss a VM that has only just been made, so one that found nothing is repeated.
+            let may_have_lagged = snapshot.activity.is_live()
+                && freshness.after > Timestamp::MIN
+                && answered(azure, read.clone(), freshness.after).is_ok();
+            let after = match may_have_lagged {
+                true => later(freshness.after, LAG_BOUND),
+                false => freshness.after,
+            };
+            want(read, Freshness { after, ..freshness });
+        }
         _ if !node_machine.node.is_matched_by_name() => {}
         _ => {
             let settings = &snapshot.settings;

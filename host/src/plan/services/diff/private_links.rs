@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::upkeep;
 use crate::{
-    model::{ArmJson, Document, Edit, Intent, PrivateLinkSpec, names},
+    model::{ArmJson, Document, Edit, Intent, Kind, PrivateLinkSpec, names},
     plan::{
         knowledge::needs_repair,
         services::{
@@ -33,12 +34,8 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
             continue;
         }
         let new_step = |resource| Step::new(Some(link.service.subject()), Intent::Loosen, resource);
-        if world
-            .snapshot
-            .azure
-            .documents
-            .get(&link.subnet)
-            .is_some_and(|subnet| !takes_private_links(subnet))
+        if let Some(subnet) = world.snapshot.azure.documents.get(&link.subnet)
+            && (!takes_private_links(subnet) || needs_repair(world.snapshot, subnet))
         {
             let reason = "turn off its network policies for private link services";
             steps.push(new_step(&link.subnet).with(Edit::DisableLinkPolicies, reason));
@@ -55,6 +52,14 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
         );
         step.push_silently(tags);
         steps.push(step);
+    }
+    // Azure refuses to change the NICs in a subnet that a write has left Failed, so the repair outlives the link.
+    for id in world.snapshot.activity.failing.keys() {
+        if let Some(subnet) = world.snapshot.azure.documents.get(id)
+            && id.kind() == Kind::Subnet
+        {
+            steps.push(upkeep(world, subnet, false));
+        }
     }
     for unused in &desired.unused_links {
         // Azure refuses to delete one that has connections, so they go first, one at a time.

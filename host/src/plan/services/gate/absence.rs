@@ -39,7 +39,8 @@ impl Gate<'_, '_> {
             .map_or(Ok(()), |after| self.require_reads(after))
     }
 
-    /// The same, for a step of an inherited Service for which an earlier leader may just have been writing.
+    /// Waits out the lag of reads after a restart, if an earlier leader may just have been writing for the step's
+    /// owner. That is so of an inherited Service that is unfinished, and of any Service that has vanished.
     pub(super) fn require_current_reads_of(
         &self,
         step: &Step,
@@ -48,16 +49,15 @@ impl Gate<'_, '_> {
         let Snapshot {
             cluster, activity, ..
         } = self.world.snapshot;
-        let owner = match &step.key.owner {
-            Some(Subject::Service(key)) if cluster.inherited.contains(key) => {
-                cluster.services.get(key)
-            }
-            _ => None,
+        let (Some(Subject::Service(key)), Some(after)) =
+            (&step.key.owner, activity.earlier_writes_show_at())
+        else {
+            return Ok(());
         };
-        let after = activity
-            .earlier_writes_show_at()
-            .filter(|_| owner.is_some_and(|owner| is_unfinished(owner)));
-        after.map_or(Ok(()), |after| self.require_reads(after))
+        match cluster.services.get(key) {
+            Some(service) if !(cluster.inherited.contains(key) && is_unfinished(service)) => Ok(()),
+            _ => self.require_reads(after),
+        }
     }
 
     fn require_reads(&self, after: Timestamp) -> Result<(), Wait> {

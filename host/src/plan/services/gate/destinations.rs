@@ -4,17 +4,10 @@ use std::{net::IpAddr, sync::Arc};
 
 use super::{Gate, preconditions::needs};
 use crate::{
-    model::{
-        Edit, Filter, LAG_BOUND, ProviderId, Provisioning, Read, ResourceId, RuleSpec, is_private,
-        lower, time::later,
-    },
-    plan::{
-        fact::answered,
-        knowledge::running_operation,
-        services::{
-            observe::{AddressKey, Flow},
-            step::{Step, Wait},
-        },
+    model::{Edit, Filter, Provisioning, ResourceId, RuleSpec, lower},
+    plan::services::{
+        observe::{AddressKey, Flow},
+        step::{Step, Wait},
     },
 };
 
@@ -66,34 +59,10 @@ impl Gate<'_, '_> {
         let frontends = addresses
             .iter()
             .filter_map(|address| world.frontends.at(&AddressKey::Private(*address)));
-        let mut operations = frontends
-            .filter_map(|usage| running_operation(world.snapshot, usage.load_balancer.id()));
-        operations
-            .find(|_| !filter.allow)
-            .map_or(Ok(()), |doubt| Err(doubt.into()))
-    }
-
-    /// Reads may miss the machine of a Node that has just registered, and its scale set's model may have made it a member.
-    fn require_found_if_new(&self, node: usize) -> Result<(), Wait> {
-        let snapshot = self.world.snapshot;
-        let unfound = self
-            .world
-            .topology
-            .node_machines
-            .get(node)
-            .filter(|node_machine| node_machine.machine.is_none());
-        let Some(node_machine) = unfound else {
-            return Ok(());
-        };
-        let arrival = snapshot.cluster.arrivals.get(&node_machine.node.subject());
-        match (&node_machine.node.spec.provider_id, arrival) {
-            (ProviderId::Azure(id), Some(arrival)) if snapshot.activity.is_live() => Ok(answered(
-                &snapshot.azure,
-                Read::Get(id.clone()),
-                later(*arrival, LAG_BOUND),
-            )?),
-            _ => Ok(()),
+        for usage in frontends.filter(|_| !filter.allow) {
+            self.require_no_operation(usage.load_balancer.id())?;
         }
+        Ok(())
     }
 
     /// A new frontend must not open, and then close again because its predecessor's security rules are going.
@@ -120,37 +89,22 @@ impl Gate<'_, '_> {
         )
     }
 
-    /// An address may still be a member's, though the pool, the machine or the Node does not show it.
+    /// An address keeps a rule that a flow needs for as long as the address may be that of a member of the flow's pool.
     fn require_known_members(&self, filter: &Filter, addresses: &[IpAddr]) -> Result<(), Wait> {
-        let (world, traffic) = (&*self.world, &self.world.traffic);
-        let mut flows = traffic
-            .flows
-            .iter()
-            .filter(|flow| flow.is_on_nodes() && flow.is_covered_by(filter));
-        flows.try_for_each(|flow| {
-            let mut nodes = addresses
-                .iter()
-                .flat_map(|address| traffic.backends_at(*address));
-            let under_way = nodes.find_map(|node| world.change_under_way(*node));
-            if let Some(doubt) =
-                under_way.or_else(|| running_operation(world.snapshot, &flow.load_balancer))
-            {
-                return Err(doubt.into());
+        let world = &*self.world;
+        for flow in &world.traffic.flows {
+            if !flow.is_on_nodes() || !flow.is_covered_by(filter) {
+                continue;
             }
-            for node in addresses
-                .iter()
-                .flat_map(|address| traffic.backends_at(*address))
-            {
-                self.require_found_if_new(*node)?;
+            self.require_no_operation(&flow.load_balancer)?;
+            for address in addresses {
+                world.require_known_membership(&flow.pool, *address)?;
+                needs(
+                    !world.may_be_of_node_without_address(&flow.pool, *address),
+                    "every member's Node to show its address",
+                )?;
             }
-            let is_nobodys =
-                |address: &IpAddr| traffic.backends_at(*address).is_empty() && is_private(*address);
-            let lacks_address = |node: usize| traffic.backends[node].addresses.is_empty();
-            needs(
-                !(addresses.iter().any(is_nobodys)
-                    && traffic.possible_nodes(&flow.pool).any(lacks_address)),
-                "every member's Node to show its address",
-            )
-        })
+        }
+        Ok(())
     }
 }

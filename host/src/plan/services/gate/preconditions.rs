@@ -69,6 +69,13 @@ impl Gate<'_, '_> {
         doubt.map_or(Ok(()), |doubt| Err(doubt.into()))
     }
 
+    pub(super) fn require_no_operation(&self, id: &ResourceId) -> Result<(), Wait> {
+        match running_operation(self.world.snapshot, id) {
+            Some(doubt) => Err(doubt.into()),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn check_edit(&self, step: &Step, edit: &Edit) -> Result<(), Wait> {
         let (id, world) = (&step.resource, &*self.world);
         let layout = || &self.layouts[id];

@@ -10,7 +10,7 @@ use crate::{
     model::{
         AdminState, BackendPool, Family, Kind, LoadBalancer, NetworkProfile, NodeMachine,
         PoolMember, PoolType, ProviderId, Provisioning, Read, ResourceId, ScaleSet, Service,
-        Snapshot, Topology, UpgradeMode,
+        Snapshot, Topology, UpgradeMode, is_private,
     },
     plan::{
         fact::{Doubt, Fact, answered},
@@ -37,6 +37,8 @@ pub(super) struct MemberIndex<'a> {
     listed: FxHashSet<&'a ResourceId>,
     /// Nodes for which Azure has yet to say which pools their machines are in.
     pub unread: FxHashMap<usize, Doubt>,
+    /// The Nodes that show no InternalIP.
+    without_address: Vec<usize>,
     /// Where a holder and its load balancer disagree, and the holder was read first.
     disagreements: Vec<Doubt>,
 }
@@ -154,6 +156,9 @@ impl<'a> MemberIndex<'a> {
                     MAY_RUN
                 },
             );
+            if is_node && traffic.backends[position].addresses.is_empty() {
+                index.without_address.push(position);
+            }
             if let Some(set) = scale_set_of(snapshot, node_machine)
                 .filter(|set| is_node && set.upgrade_mode != UpgradeMode::Manual)
             {
@@ -420,6 +425,42 @@ impl<'a> World<'a> {
             .provisioning
             .is_transient()
             .then(|| Doubt::recurring(&profile.id, WHILE_CHANGING))
+    }
+
+    /// Succeeds once Azure has said whether the Nodes at this address are in the pool.
+    pub fn require_known_membership(
+        &self,
+        pool: &ResourceId,
+        address: IpAddr,
+    ) -> Result<(), Doubt> {
+        let is_ip_based = self
+            .traffic
+            .pools
+            .get(pool)
+            .is_some_and(|pool| pool.is_ip_based);
+        for node in self.traffic.backends_at(address) {
+            // A new instance may have taken the pool from its scale set's model.
+            let unread = self.members.unread.get(node).filter(|_| !is_ip_based);
+            if let Some(doubt) = self.change_under_way(*node).or(unread.cloned()) {
+                return Err(doubt);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a private address that no Node shows may be that of a member whose Node shows none.
+    pub fn may_be_of_node_without_address(&self, pool: &ResourceId, address: IpAddr) -> bool {
+        let Some(observed) = self.traffic.pools.get(pool) else {
+            return false;
+        };
+        if !is_private(address) || self.is_node_address(address) {
+            return false;
+        }
+        let is_member = |backend: &usize| observed.members.possible.contains(*backend);
+        let others = self.traffic.backends_at(address);
+        let is_listed = observed.is_ip_based && others.iter().any(is_member);
+        let mut nodes = self.members.without_address.iter();
+        nodes.any(|node| is_listed || (others.is_empty() && is_member(node)))
     }
 
     /// Adds the Nodes that would follow these into a pool, through their scale set's model.
