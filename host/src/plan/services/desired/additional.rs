@@ -15,13 +15,7 @@ pub fn accepted(world: &World, service: &Service, findings: &mut Findings) -> Ve
     for address in &service.options.additional_ips {
         let is_published = || service.ingress().any(|published| published == *address);
         let objection = match other_user(world, service, *address) {
-            _ if world
-                .destinations
-                .holders(*address)
-                .contains(&service.prefix) =>
-            {
-                None
-            }
+            _ if world.destinations.users(*address).contains(&service.prefix) => None,
             Some(user) => Some(user),
             None if is_private(*address) || address.is_unspecified() => {
                 Some("it is not a public address".into())
@@ -53,7 +47,7 @@ pub fn accepted(world: &World, service: &Service, findings: &mut Findings) -> Ve
 /// Who else would be affected by this Service's security rules on the address.
 pub fn other_user(world: &World, service: &Service, address: IpAddr) -> Option<String> {
     let destinations = &world.destinations;
-    let holders = destinations.holders(address);
+    let holders = destinations.users(address);
     if holders.contains(&service.prefix) {
         return None;
     }

@@ -322,7 +322,7 @@ fn unused_pool<'a>(
     } else {
         unused.remaining_members = world.remaining_nodes(load_balancer.id(), pool);
         let is_ours = |address: &IpAddr| {
-            world.is_node_address(*address) || world.destinations.was_a_nodes(*address)
+            world.is_node_address(*address) || world.destinations.is_of_deleted_node(*address)
         };
         unused.addresses = pool.ip_members.iter().copied().filter(is_ours).collect();
     }

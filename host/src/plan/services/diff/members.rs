@@ -279,7 +279,8 @@ fn address_steps(world: &World, desired: &DesiredPool, wanted: &MemberSet, steps
                 ));
             }
             // Another cluster of this name lists its own nodes here.
-            None if desired.is_used_by_others && !world.destinations.was_a_nodes(*address) => {}
+            None if desired.is_used_by_others
+                && !world.destinations.is_of_deleted_node(*address) => {}
             _ if has_chosen => {
                 let reason = format!("remove {address}, which is no member Node's address");
                 steps.push(Step::new(None, Intent::Remove, &pool.id).with(edit, reason));
@@ -327,7 +328,7 @@ fn emptying_steps(
     let mut steps = Vec::new();
     for profile in &remaining_members.profiles {
         let subject = world
-            .host_of(&profile.id)
+            .node_machine_of(&profile.id)
             .map(|node_machine| node_machine.node.subject());
         let step = Step::new(subject, Intent::Remove, &profile.id)
             .with(leave(pool), format!("leaves {}: {why}", pool.describe()));

@@ -1,4 +1,6 @@
-//! When it may be believed that something does not exist. Lists lag, and so does the GET of a new resource.
+//! No step counts on something being absent while a lagging read may merely have missed it. The inventory orders reads
+//! against this process's own writes. What is left for the gate are the writes of an earlier leader, which reads are
+//! sure to show only some seconds after this process started.
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -60,6 +62,7 @@ impl Gate<'_, '_> {
         }
     }
 
+    /// The load balancers, the public IPs and the security group have all been read since `after`.
     fn require_reads(&self, after: Timestamp) -> Result<(), Wait> {
         let Snapshot {
             azure, settings, ..
@@ -81,7 +84,7 @@ impl Gate<'_, '_> {
         Ok(reads.try_for_each(|read| answered(azure, read, after))?)
     }
 
-    /// `Some` if a Service lacks a frontend that an earlier leader may just have been making.
+    /// When reads will show an earlier leader's writes, if a Service lacks a frontend that such a write may have made.
     fn inherited_writes_show_at(&self) -> Option<Timestamp> {
         let Snapshot {
             cluster, activity, ..

@@ -1,8 +1,9 @@
-//! What must be known before an address enters or leaves a security rule.
+//! The preconditions of security rules. An address enters a rule only while it is surely ours, and leaves one only once
+//! it is known that nothing at that address needs the rule.
 
 use std::{net::IpAddr, sync::Arc};
 
-use super::{Gate, preconditions::needs};
+use super::{Gate, Outstanding, preconditions::needs};
 use crate::{
     model::{Edit, Filter, Provisioning, ResourceId, RuleSpec, lower},
     plan::services::{
@@ -19,16 +20,13 @@ impl Gate<'_, '_> {
     ) -> Result<(), Wait> {
         let world = &*self.world;
         // Azure may give the address of a deleted public IP to anyone, and nothing would show the rule to be ours.
-        for public_ip in addresses
-            .iter()
-            .filter_map(|address| world.public_ips.at(*address))
-        {
+        for address in addresses {
+            let Some(public_ip) = world.public_ips.at(*address) else {
+                continue;
+            };
             let pending = world.snapshot.activity.pending.get(&public_ip.id);
-            let mut edits = pending
-                .iter()
-                .flat_map(|parts| parts.iter())
-                .flat_map(|part| &part.edits);
-            if edits.any(|edit| *edit == Edit::Delete)
+            let mut parts = pending.iter().flat_map(|parts| parts.iter());
+            if parts.any(|part| part.edits.contains(&Edit::Delete))
                 || public_ip.provisioning() == Provisioning::Deleting
             {
                 self.require_at_rest(&public_ip.id)?;
@@ -50,12 +48,12 @@ impl Gate<'_, '_> {
         let is_there =
             |address: &IpAddr| world.traffic.security.at(*address).planned.contains(filter);
         needs(addresses.iter().all(is_there), "the rule to be added")?;
-        // A restriction never waits for these.
+        // A restriction closes a Service, so it never waits for reads.
         if step.exception.is_none() {
             self.require_current_reads()?;
             self.require_known_members(filter, addresses)?;
         }
-        // Someone else's write may be adding a rule that the deny rule guards.
+        // Someone else's write to the load balancer may be adding a flow that only this deny rule keeps closed.
         let frontends = addresses
             .iter()
             .filter_map(|address| world.frontends.at(&AddressKey::Private(*address)));
@@ -63,6 +61,25 @@ impl Gate<'_, '_> {
             self.require_no_operation(usage.load_balancer.id())?;
         }
         Ok(())
+    }
+
+    /// The security group has been read while nobody was writing it, or is known not to exist.
+    pub(super) fn require_known_security_rules(&self) -> Result<(), Wait> {
+        match &self.world.traffic.security.doubt {
+            Some(doubt) if !self.world.lacks_security_group() => Err(doubt.clone().into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// No security rule is still to be removed from the address, and none there covers a flow that is left.
+    pub(super) fn require_no_security_rules(&self, address: IpAddr) -> Result<(), Wait> {
+        let traffic = &self.world.traffic;
+        let is_going = self
+            .outstanding
+            .contains(&Outstanding::SecurityRemoval(address));
+        let is_in_use = !traffic.security.at(address).possible.is_empty()
+            && !traffic.flows_at(address).is_empty();
+        needs(!is_going && !is_in_use, "its security rules to go")
     }
 
     /// A new frontend must not open, and then close again because its predecessor's security rules are going.

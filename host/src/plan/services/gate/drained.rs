@@ -75,7 +75,7 @@ impl Gate<'_, '_> {
     ) -> Result<(), Wait> {
         let (world, snapshot) = (&*self.world, self.world.snapshot);
         let node = world.backend_of(member);
-        // The record of a drain that has ended may be on its way out.
+        // The record of a drain that has ended may be removed at any moment, so it cannot justify setting a member down.
         let is_lasting =
             |status: &&DrainStatus| !is_to_be_down || status.state != DrainState::NotDraining;
         let (Some(status), Some(desired), Some(load_balancer)) = (
@@ -86,7 +86,7 @@ impl Gate<'_, '_> {
         ) else {
             return needs(false, "its Node to record the drain");
         };
-        // The write must repeat every NIC member, and these change without the load balancer being read.
+        // The write must repeat every NIC member, and NICs join and leave without the load balancer being read again.
         if let PoolMember::Nic(profile) = member
             && snapshot.activity.is_live()
         {

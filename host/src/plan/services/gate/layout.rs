@@ -10,7 +10,7 @@ use crate::{
 /// Names are lower-case.
 #[derive(Default)]
 pub struct Layout {
-    /// Without an address if Azure is to choose one.
+    /// The address of each frontend, or `None` if Azure is to choose it.
     pub frontends: FxHashMap<InternedStr, Option<AddressKey>>,
     pub pools: FxHashSet<InternedStr>,
     rules: FxHashMap<InternedStr, References>,

@@ -10,10 +10,13 @@ mod closed;
 mod destinations;
 mod drained;
 mod layout;
+mod load_balancers;
 mod outstanding;
+mod pools;
 mod preconditions;
 mod private_links;
 mod proposal;
+mod public_ips;
 mod served;
 mod status;
 #[cfg(test)]
@@ -49,9 +52,9 @@ impl Admitted {
 pub struct Gate<'w, 'a> {
     world: &'w mut World<'a>,
     desired: &'w Desired<'a>,
-    /// Of the first so many of the world's flows. A plan without steps needs none.
+    /// The terms of the world's flows, by position. They are worked out when a step first affects traffic.
     terms: Vec<Terms>,
-    /// Of the load balancers that steps were judged for, as the admitted ones leave them.
+    /// The layout of each load balancer that a step was judged for, as the admitted steps leave it.
     layouts: FxHashMap<ResourceId, Layout>,
     outstanding: FxHashSet<Outstanding>,
     /// The resources that admitted steps write.
@@ -59,6 +62,7 @@ pub struct Gate<'w, 'a> {
     inherited_writes_show_at: OnceCell<Option<Timestamp>>,
     /// The nodes that must get no new connection.
     drained: MemberSet,
+    /// See [`Self::about_to_serve`].
     about_to_serve: MemberSet,
 }
 
@@ -102,8 +106,9 @@ impl<'w, 'a> Gate<'w, 'a> {
                 Layout::of(present.map(AsRef::as_ref)),
             );
         }
-        step.edits()
-            .try_for_each(|edit| self.check_edit(step, edit))?;
+        for edit in step.edits() {
+            self.check_edit(step, edit)?;
+        }
 
         let effects = self.world.effects(&step.resource, step.edits());
         if !effects.is_empty() {
@@ -132,7 +137,8 @@ impl<'w, 'a> Gate<'w, 'a> {
         Ok(())
     }
 
-    /// A member that could take over may be unsure only because it was last read while it was changing.
+    /// Turns a hold into a read if a member that could take over was last read while someone was writing it. Nothing
+    /// else would make that member sure.
     fn settle_doubts(&self, wait: Wait, proposal: &Proposal) -> Wait {
         let mut candidates = proposal
             .pools()

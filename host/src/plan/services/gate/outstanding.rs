@@ -11,19 +11,23 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Outstanding {
-    /// By scale set and pool.
+    /// This scale set's model is joining this pool.
     ModelJoin(ResourceId, ResourceId),
+    /// An instance of this scale set is to leave this pool.
     InstanceLeave(ResourceId, ResourceId),
-    /// By pool.
+    /// A member is to join this pool.
     Join(ResourceId),
+    /// A member is to leave this pool.
     Leave(ResourceId),
-    /// By destination.
+    /// An allow rule is being added for this destination.
     Allow(IpAddr),
+    /// A security rule is to be removed from this destination.
     SecurityRemoval(IpAddr),
-    /// Any write to a load balancer for this Service.
+    /// A load balancer is being written for this Service.
     LoadBalancerWrite(Subject),
+    /// A frontend or a rule is to be written for this Service.
     FrontendOrRule(Subject),
-    /// By the id of its frontend.
+    /// A private link service is being written for the frontend with this id.
     PrivateLink(ResourceId),
 }
 
@@ -38,7 +42,7 @@ enum Progress {
 }
 
 impl Outstanding {
-    /// From the writes in flight, and what counts of the steps whether or not they are admitted.
+    /// The work of the writes in flight, and the work of `steps` that is waited for even if Azure refuses it.
     pub fn new(snapshot: &Snapshot, steps: &[Step]) -> FxHashSet<Self> {
         let mut all = FxHashSet::default();
         for step in steps {
@@ -67,6 +71,7 @@ impl Outstanding {
         all
     }
 
+    /// Adds the work of a step that has been judged. `wait` is `None` if the step was admitted.
     pub fn record(
         all: &mut FxHashSet<Self>,
         snapshot: &Snapshot,
@@ -89,7 +94,8 @@ impl Outstanding {
         });
     }
 
-    /// What is waited for only to keep a good order must not let one refused step hold up everybody's.
+    /// Work that is waited for only to keep a good order does not count while Azure refuses it, so that one refused
+    /// step cannot hold up the steps of others.
     fn add(
         all: &mut FxHashSet<Self>,
         resource: &ResourceId,

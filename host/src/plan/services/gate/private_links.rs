@@ -1,4 +1,4 @@
-//! What a private link service needs before it is written.
+//! A private link service is written only once its subnet takes it and its load balancer records where to find it.
 
 use super::{Gate, preconditions::needs};
 use crate::{

@@ -15,12 +15,12 @@ use crate::{
 
 pub struct Proposal<'p> {
     pub traffic: &'p Traffic,
-    /// Of each of the traffic's flows.
+    /// The terms of each of the traffic's flows, by position.
     terms: &'p [Terms],
     /// Per pool, the members that are to stay and to serve.
     pub wanted_members: &'p FxHashMap<ResourceId, MemberSet>,
     pub exception: Option<&'p Exception>,
-    /// It writes an IP-based pool, whose members all change in one write.
+    /// The step writes an IP-based pool, whose members all change in one write.
     pub is_pool_write: bool,
     pub added_flows: Vec<(&'p Flow, Terms)>,
     pub removed_flows: Vec<usize>,
@@ -34,7 +34,7 @@ pub struct Proposal<'p> {
 pub struct ChangedFilters<'p> {
     pub added: Vec<&'p Arc<Filter>>,
     pub removed: Vec<&'p Arc<Filter>>,
-    /// What the write that has this step leaves there.
+    /// The rules that the write with this step leaves at the destination.
     pub after: Filters,
 }
 

@@ -1,5 +1,5 @@
-//! `Served`: a wanted flow keeps a member that runs and is not down, and each of its members keeps admitting the permitted sources and
-//! Azure's probes. It is checked on the least open state that is possible.
+//! `Served`: a wanted flow keeps a member that runs and is not down, and each of its members keeps admitting the
+//! permitted sources and Azure's probes. It is checked on the least open state that is possible.
 
 use std::net::IpAddr;
 
@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Servers<'s> {
     running: &'s Bounds<MemberSet>,
-    /// Ascending.
+    /// For a Local Service, the positions of the Nodes with an endpoint, ascending.
     endpoints: Option<&'s [usize]>,
 }
 
@@ -43,7 +43,7 @@ impl<'s> Servers<'s> {
                 .is_none_or(|nodes| nodes.binary_search(&member).is_ok())
     }
 
-    /// Whether one that surely can is among those chosen.
+    /// Whether any chosen member can surely take the traffic.
     pub fn surely_include_any(self, is_chosen: impl FnMut(usize) -> bool) -> bool {
         match self.endpoints {
             Some(nodes) => nodes
@@ -73,19 +73,17 @@ pub fn check(proposal: &Proposal) -> Result<(), Wait> {
     check_filters(proposal)
 }
 
-/// A member that is to leave too is no successor: a policy that excludes everyone must not shrink a pool to one.
+/// Whether the member serves now and is to go on serving. One that is to leave later does not count, or a policy that
+/// excludes every node would shrink the pool to a single member.
 fn stays(proposal: &Proposal, pool: &ResourceId, member: usize) -> bool {
-    let is_member =
-        proposal
-            .traffic
-            .pools
-            .get(pool)
-            .is_some_and(|pool| match proposal.is_pool_write {
-                true => {
-                    pool.members.planned.contains(member) && !pool.down.planned.contains(member)
-                }
-                false => pool.surely_serves(member),
-            });
+    let Some(observed) = proposal.traffic.pools.get(pool) else {
+        return false;
+    };
+    let is_member = if proposal.is_pool_write {
+        observed.members.planned.contains(member) && !observed.down.planned.contains(member)
+    } else {
+        observed.surely_serves(member)
+    };
     is_member
         && proposal
             .wanted_members
@@ -94,6 +92,7 @@ fn stays(proposal: &Proposal, pool: &ResourceId, member: usize) -> bool {
         && !proposal.leaves.contains(&(pool, member))
 }
 
+/// A member leaves only if, for each flow that it may serve, another member surely takes over.
 fn check_leaves(proposal: &Proposal) -> Result<(), Wait> {
     let traffic = proposal.traffic;
     for (pool, leaver) in &proposal.leaves {
@@ -106,6 +105,7 @@ fn check_leaves(proposal: &Proposal) -> Result<(), Wait> {
             .iter()
             .map(|flow| proposal.flow(*flow))
         {
+            // Flows that any running member can serve all get the same answer, so only the first is checked.
             let is_plain = terms.endpoints.is_none() && !flow.is_on_nodes();
             if !terms.is_served()
                 || !members.may_reach(flow, *leaver)
@@ -163,6 +163,7 @@ fn check_rules(proposal: &Proposal) -> Result<(), Wait> {
     Ok(())
 }
 
+/// A flow that replaces another surely has the members and admits the sources that the old one may have had.
 fn check_successor(proposal: &Proposal, old: &Flow, new: &Flow, terms: &Terms) -> Result<(), Wait> {
     let traffic = proposal.traffic;
     if let Some(former) = traffic
@@ -227,6 +228,7 @@ fn check_newcomer(proposal: &Proposal, new: &Flow) -> Result<(), Wait> {
     Ok(())
 }
 
+/// A change of security rules leaves each flow that is served open to the permitted sources that it had.
 fn check_filters(proposal: &Proposal) -> Result<(), Wait> {
     let traffic = proposal.traffic;
     let mut checked = FxHashSet::default();
@@ -259,6 +261,7 @@ fn check_filters(proposal: &Proposal) -> Result<(), Wait> {
     Ok(())
 }
 
+/// Whether the address is that of a Node whose VM may be running.
 fn may_run(traffic: &Traffic, address: IpAddr) -> bool {
     let mut backends = traffic.backends_at(address).iter();
     backends.any(|backend| {
@@ -307,6 +310,7 @@ fn keeps_at(
         })
 }
 
+/// Whether `after` admits every permitted source that `before` did.
 fn keeps(flow: &Flow, terms: &Terms, before: &Admission, after: &Admission) -> bool {
     terms.permitted.as_ref().is_none_or(|permitted| {
         after

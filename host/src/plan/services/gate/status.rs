@@ -1,10 +1,11 @@
-//! When an address may be published, and when a finalizer may go.
+//! An address is published only once the Service works there, and a finalizer goes only once no unread place can hold
+//! anything of the Service.
 
 use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use super::{Gate, Outstanding, closed};
+use super::{Gate, Outstanding, closed, preconditions::needs};
 use crate::{
     model::{Read, ResourceId, Service},
     plan::{
@@ -18,7 +19,7 @@ use crate::{
 };
 
 impl<'a> Gate<'_, 'a> {
-    /// As the admitted steps may leave it.
+    /// The world as the admitted steps may leave it.
     pub fn world(&self) -> &World<'a> {
         self.world
     }
@@ -26,12 +27,8 @@ impl<'a> Gate<'_, 'a> {
     /// Succeeds if the Service works at these addresses. To be asked after every step has been judged.
     pub fn may_publish(&self, desired: &DesiredService, addresses: &[IpAddr]) -> Result<(), Wait> {
         let (service, traffic) = (desired.service, &self.world.traffic);
-        if self
-            .outstanding
-            .contains(&Outstanding::FrontendOrRule(service.subject()))
-        {
-            return Err(Wait::Needs("its frontend and rules".into()));
-        }
+        let write = Outstanding::FrontendOrRule(service.subject());
+        needs(!self.outstanding.contains(&write), "its frontend and rules")?;
         for rule in desired.rules() {
             self.require_secured(&Flow::planned(&desired.load_balancer, rule))?;
         }
@@ -40,7 +37,7 @@ impl<'a> Gate<'_, 'a> {
                 .pools
                 .get(pool)
                 .is_none_or(|pool| pool.members.sure.is_clear());
-            if is_empty && self.outstanding.contains(&Outstanding::Join(pool.clone())) {
+            if is_empty && self.is_filling(pool) {
                 return Err(Wait::Needs(format!(
                     "a first member of {}",
                     pool.describe()
@@ -48,21 +45,18 @@ impl<'a> Gate<'_, 'a> {
             }
         }
         // The status may be the last proof that the security rules on an address are ours.
-        let mut dropped = service
-            .ingress()
-            .filter(|address| !addresses.contains(address));
-        match dropped.any(|address| {
-            self.outstanding
-                .contains(&Outstanding::SecurityRemoval(address))
-        }) {
-            true => Err(Wait::Needs(
-                "the security rules of its former address to go".into(),
-            )),
-            false => Ok(()),
+        for former in service.ingress().filter(|own| !addresses.contains(own)) {
+            needs(
+                !self
+                    .outstanding
+                    .contains(&Outstanding::SecurityRemoval(former)),
+                "the security rules of its former address to go",
+            )?;
         }
+        Ok(())
     }
 
-    /// While nodes come and go some member always lacks its rules, so one that has them is enough.
+    /// While nodes come and go some member always lacks its rules, so one member that has them is enough.
     fn require_secured(&self, flow: &Flow) -> Result<(), Wait> {
         let traffic = &self.world.traffic;
         let terms = self.desired.terms(self.world, flow);
@@ -86,10 +80,10 @@ impl<'a> Gate<'_, 'a> {
                 && closed::check_flow(traffic, flow, &terms, vec![*address]).is_ok()
         };
         let destinations = traffic.destinations_of(flow);
-        match destinations.is_empty() || destinations.iter().any(is_secured) {
-            true => Ok(()),
-            false => Err(Wait::Needs("its security rules".into())),
-        }
+        needs(
+            destinations.is_empty() || destinations.iter().any(is_secured),
+            "its security rules",
+        )
     }
 
     /// For a Service that has no step left. Succeeds if no unread place can hold anything of it.
@@ -106,26 +100,19 @@ impl<'a> Gate<'_, 'a> {
         answered(azure, Read::List(settings.load_balancers()), after)?;
         answered(azure, Read::List(settings.public_ips(None)), after)?;
 
-        let link_group = options
-            .private_link
-            .as_ref()
-            .filter(|_| !settings.azure_stack)
-            .map(|link| link.group.as_deref());
-        let named = options
-            .public_ip_group
-            .as_deref()
-            .map(|group| settings.public_ips(Some(group)));
-        for list in named
-            .into_iter()
-            .chain(link_group.map(|group| settings.private_link_services(group)))
-            .map(Read::List)
+        let mut lists = Vec::new();
+        if let Some(group) = &options.public_ip_group {
+            lists.push(settings.public_ips(Some(group)));
+        }
+        if let Some(link) = &options.private_link
+            && !settings.azure_stack
         {
+            lists.push(settings.private_link_services(link.group.as_deref()));
+        }
+        for list in lists.into_iter().map(Read::List) {
             // A group that the controller may not even list, such as a mistyped one, holds nothing that it made.
-            if !azure
-                .readings
-                .get(&list)
-                .is_some_and(|reading| reading.is_refused)
-            {
+            let reading = azure.readings.get(&list);
+            if !reading.is_some_and(|reading| reading.is_refused) {
                 answered(azure, list, after)?;
             }
         }
@@ -147,17 +134,10 @@ impl<'a> Gate<'_, 'a> {
             || service
                 .ingress()
                 .any(|address| world.public_ips.at(address).is_some());
-        let may_have_rules = !service.access.unmanaged && (service.access.restricted || is_public);
-        match world
-            .traffic
-            .security
-            .doubt
-            .as_ref()
-            .filter(|_| may_have_rules && !world.lacks_security_group())
-        {
-            Some(doubt) => Err(Wait::Read(doubt.clone())),
-            None => Ok(()),
+        if !service.access.unmanaged && (service.access.restricted || is_public) {
+            self.require_known_security_rules()?;
         }
+        Ok(())
     }
 
     /// Whether some node is on its way into the pool.

@@ -1,14 +1,13 @@
 //! Whose each destination of a security rule is. Clusters can share a security group and even its rules, so an address
 //! is removed only on proof that it is this cluster's.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Owners, PublicIps, World, owners::cluster_id_tag};
 use crate::model::{
-    ArmJson, Filter, InternedStr, Kind, LoadBalancer, SECURITY_RULES, SecurityField, Snapshot,
-    Topology, names,
+    ArmJson, Filter, InternedStr, Kind, SECURITY_RULES, SecurityField, Snapshot, Topology, names,
 };
 
 /// The proof that a destination is this cluster's.
@@ -22,13 +21,13 @@ pub enum Claim {
 
 #[derive(Default)]
 pub struct Destinations {
-    /// By the frontends that our Services use, and the public IPs that were made for them.
+    /// Our Services at each address, as their frontends and the public IPs that were made for them show.
     by_resource: FxHashMap<IpAddr, Vec<InternedStr>>,
-    /// By the status of our Services.
+    /// Our Services at each address, as their status shows.
     published: FxHashMap<IpAddr, Vec<InternedStr>>,
-    /// Of other frontends, other clusters' public IPs and other controllers' Services.
+    /// The addresses of other frontends, other clusters' public IPs and other controllers' Services.
     foreign: FxHashSet<IpAddr>,
-    /// Of Nodes that this process saw deleted.
+    /// The addresses of Nodes that this process saw deleted.
     departed: FxHashSet<IpAddr>,
     /// The names, in lower case, of the rules whose descriptions record that all their destinations are ours.
     recorded: FxHashSet<String>,
@@ -46,98 +45,93 @@ pub fn destinations_proof(snapshot: &Snapshot, destinations: &BTreeSet<IpAddr>) 
 
 impl Destinations {
     pub(super) fn new(topology: &Topology, owners: &Owners, public_ips: &PublicIps) -> Self {
-        let snapshot = topology.snapshot;
         let mut all = Self::default();
-        for prefix in topology
-            .attached_prefixes()
-            .filter(|prefix| !owners.of(Some(prefix)).is_foreign())
-        {
-            for address in topology
-                .attachments(prefix)
-                .iter()
-                .filter_map(|at| topology.address_of(at.frontend))
-            {
-                all.by_resource
-                    .entry(address)
-                    .or_default()
-                    .push(prefix.clone());
-            }
-        }
-        for public_ip in snapshot.azure.documents_of(Kind::PublicIp) {
-            match (
-                public_ip.ip_address(),
-                public_ips.creator(owners, public_ip),
-            ) {
-                (Some(address), Some(creator)) => {
-                    all.by_resource.entry(address).or_default().push(creator)
-                }
-                (address, _) => all
-                    .foreign
-                    .extend(address.filter(|_| public_ips.is_another_clusters(public_ip))),
-            }
-        }
-        // A cross-region load balancer's address is what `azure-additional-public-ips` is for.
-        let is_regional =
-            |found: &&Arc<LoadBalancer>| found.document.json["sku"]["tier"] != "Global";
-        let frontends = snapshot
-            .azure
-            .load_balancers
-            .values()
-            .filter(is_regional)
-            .flat_map(|found| &found.frontends);
-        all.foreign
-            .extend(frontends.filter_map(|frontend| topology.address_of(frontend)));
-        for service in snapshot.cluster.services.values() {
-            for address in service.ingress() {
-                match owners.of(Some(&service.prefix)).service() {
-                    Some(_) => all
-                        .published
-                        .entry(address)
-                        .or_default()
-                        .push(service.prefix.clone()),
-                    None if service.wants_load_balancer() => {
-                        all.foreign.insert(address);
-                    }
-                    None => {}
-                }
-            }
-        }
+        all.add_frontends(topology, owners);
+        all.add_public_ips(topology.snapshot, owners, public_ips);
+        all.add_statuses(topology.snapshot, owners);
         all.foreign
             .retain(|address| !all.by_resource.contains_key(address));
-        all.departed = topology
-            .departed
-            .iter()
-            .flat_map(|(node_machine, _)| node_machine.node.internal_ips())
-            .collect();
-
-        let group = snapshot
-            .settings
-            .security_group
-            .as_ref()
-            .and_then(|id| snapshot.azure.documents.get(id));
-        for rule in group
-            .iter()
-            .flat_map(|group| group.property(SECURITY_RULES).items())
-        {
-            let proof =
-                || destinations_proof(snapshot, &SecurityField::DESTINATIONS.addresses(rule));
-            if rule
-                .property("description")
-                .as_str()
-                .is_some_and(|text| Some(text) == proof().as_deref())
-            {
-                all.recorded.insert(rule["name"].text().to_lowercase());
-            }
+        for (node_machine, _) in &topology.departed {
+            all.departed.extend(node_machine.node.internal_ips());
         }
+        all.add_descriptions(topology.snapshot);
         all
     }
 
-    /// The prefixes of our Services that have it on a frontend, or made its public IP.
-    pub fn holders(&self, address: IpAddr) -> &[InternedStr] {
+    fn add_frontends(&mut self, topology: &Topology, owners: &Owners) {
+        for prefix in topology.attached_prefixes() {
+            if owners.of(Some(prefix)).is_foreign() {
+                continue;
+            }
+            for at in topology.attachments(prefix) {
+                if let Some(address) = topology.address_of(at.frontend) {
+                    self.by_resource
+                        .entry(address)
+                        .or_default()
+                        .push(prefix.clone());
+                }
+            }
+        }
+        for load_balancer in topology.snapshot.azure.load_balancers.values() {
+            // A cross-region load balancer's address is what `azure-additional-public-ips` is for.
+            if load_balancer.document.json["sku"]["tier"] != "Global" {
+                let frontends = load_balancer.frontends.iter();
+                self.foreign
+                    .extend(frontends.filter_map(|frontend| topology.address_of(frontend)));
+            }
+        }
+    }
+
+    fn add_public_ips(&mut self, snapshot: &Snapshot, owners: &Owners, public_ips: &PublicIps) {
+        for public_ip in snapshot.azure.documents_of(Kind::PublicIp) {
+            let Some(address) = public_ip.ip_address() else {
+                continue;
+            };
+            if let Some(creator) = public_ips.creator(owners, public_ip) {
+                self.by_resource.entry(address).or_default().push(creator);
+            } else if public_ips.is_another_clusters(public_ip) {
+                self.foreign.insert(address);
+            }
+        }
+    }
+
+    fn add_statuses(&mut self, snapshot: &Snapshot, owners: &Owners) {
+        for service in snapshot.cluster.services.values() {
+            for address in service.ingress() {
+                if owners.of(Some(&service.prefix)).service().is_some() {
+                    self.published
+                        .entry(address)
+                        .or_default()
+                        .push(service.prefix.clone());
+                } else if service.wants_load_balancer() {
+                    self.foreign.insert(address);
+                }
+            }
+        }
+    }
+
+    fn add_descriptions(&mut self, snapshot: &Snapshot) {
+        let id = snapshot.settings.security_group.as_ref();
+        let Some(group) = id.and_then(|id| snapshot.azure.documents.get(id)) else {
+            return;
+        };
+        for rule in group.property(SECURITY_RULES).items() {
+            let Some(description) = rule.property("description").as_str() else {
+                continue;
+            };
+            let proof = destinations_proof(snapshot, &SecurityField::DESTINATIONS.addresses(rule));
+            if proof.as_deref() == Some(description) {
+                self.recorded.insert(rule["name"].text().to_lowercase());
+            }
+        }
+    }
+
+    /// The prefixes of our Services that have the address on a frontend, or made its public IP.
+    pub fn users(&self, address: IpAddr) -> &[InternedStr] {
         self.by_resource.get(&address).map_or(&[], Vec::as_slice)
     }
 
-    /// The prefixes of our Services that have it in their status.
+    /// The prefixes of our Services that have the address in their status.
     pub fn publishers(&self, address: IpAddr) -> &[InternedStr] {
         self.published.get(&address).map_or(&[], Vec::as_slice)
     }
@@ -146,7 +140,7 @@ impl Destinations {
         self.foreign.contains(&address)
     }
 
-    pub fn was_a_nodes(&self, address: IpAddr) -> bool {
+    pub fn is_of_deleted_node(&self, address: IpAddr) -> bool {
         self.departed.contains(&address)
     }
 }
@@ -170,7 +164,7 @@ impl World<'_> {
         }
         // A Service that is leaving must wait for the removal, since its status may be the last proof.
         let services = destinations
-            .holders(address)
+            .users(address)
             .iter()
             .chain(destinations.publishers(address));
         if let Some(prefix) =
@@ -179,7 +173,7 @@ impl World<'_> {
             return Some(Claim::Service(prefix.clone()));
         }
         let is_ours = self.is_node_address(address)
-            || destinations.was_a_nodes(address)
+            || destinations.is_of_deleted_node(address)
             || destinations.recorded.contains(&filter.name.to_lowercase());
         is_ours.then_some(Claim::Cluster)
     }

@@ -7,9 +7,9 @@ use crate::model::{DrainKeys, DrainStatus, ResourceId, Topology};
 
 pub struct Drains {
     pub keys: DrainKeys,
-    /// By position, for the Nodes that have ever been drained.
+    /// The status of each Node that has ever been drained, by the Node's position.
     pub statuses: BTreeMap<usize, DrainStatus>,
-    /// The same of deleted Nodes, by the position of the Node that has taken the name and has no status yet.
+    /// The status of deleted Nodes, by the position of the Node that has taken the name and has no status yet.
     pub inherited: BTreeMap<usize, DrainStatus>,
 }
 
@@ -49,7 +49,7 @@ impl World<'_> {
             .min_by_key(|flow| flow.has_probe)
     }
 
-    /// For each pool with rules of the controller's, the widest and the members that it reaches. Sorted by pool.
+    /// For each pool with rules of the controller's, the widest flow and the members that it reaches. Sorted by pool.
     pub fn reached_members(&self) -> Vec<(&Flow, MemberSet)> {
         let mut reached = Vec::new();
         for (id, pool) in &self.traffic.pools {

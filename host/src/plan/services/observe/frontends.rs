@@ -1,4 +1,4 @@
-//! Each frontend, with all that uses it.
+//! Finds a frontend by its name or its address, with every rule and private link service that uses it.
 
 use std::net::IpAddr;
 
@@ -12,9 +12,9 @@ use crate::model::{
 pub struct FrontendUsage<'a> {
     pub load_balancer: &'a LoadBalancer,
     pub frontend: &'a Frontend,
-    /// Of every kind.
+    /// The load-balancing, outbound and NAT rules on the frontend.
     pub rules: Vec<&'a Rule>,
-    /// Those that have been read: see [`World::private_links`](super::World::private_links).
+    /// The private link services that have been read: see [`World::private_links`](super::World::private_links).
     pub private_links: Vec<&'a Document>,
 }
 

@@ -5,11 +5,13 @@ mod drains;
 mod effects;
 mod frontends;
 mod members;
+mod membership;
 mod owners;
 mod private_links;
 mod public_ips;
 mod reads;
 mod remaining_members;
+mod running;
 mod security;
 mod traffic;
 
@@ -20,12 +22,12 @@ use jiff::Timestamp;
 pub use self::{
     destinations::{Claim, Destinations, destinations_proof},
     frontends::{AddressKey, FrontendUsage, Frontends},
-    members::{endpoints, running_nodes},
     owners::{Owners, Ownership, cluster_id_tag, service_prefixes, services_digest},
     private_links::{connections, takes_private_links},
     public_ips::PublicIps,
     reads::{first_reads, keep_current},
     remaining_members::RemainingMembers,
+    running::{endpoints, running_nodes},
     security::{Admission, Filters, Security},
     traffic::{Backend, Bounds, Contents, Effect, Flow, MemberSet, PoolMembers, Target, Traffic},
 };
@@ -38,6 +40,7 @@ use crate::{
     },
 };
 
+/// All that one plan knows of Azure, indexed for the later stages.
 pub struct World<'a> {
     pub topology: &'a Topology<'a>,
     pub snapshot: &'a Snapshot,
@@ -109,7 +112,7 @@ impl<'a> World<'a> {
         group.is_some_and(|id| self.document(id, Timestamp::MIN) == Fact::Absent)
     }
 
-    /// Absent until Azure has allocated one.
+    /// The frontend's address, which is absent until Azure has allocated one.
     pub fn address_of(&self, frontend: &Frontend) -> Fact<IpAddr> {
         Fact::of(self.topology.address_of(frontend), || {
             match &frontend.public_ip {

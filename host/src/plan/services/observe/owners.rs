@@ -99,55 +99,27 @@ impl<'a> Owners<'a> {
 
     /// Whether each frontend that a vanished Service made or used shows that it was this cluster's.
     fn has_proof(&self, topology: &Topology, prefix: &InternedStr) -> bool {
-        let snapshot = topology.snapshot;
-        let has_our_address = |at: &Attachment| {
-            let address = at
-                .frontend
-                .public_ip
-                .as_ref()
-                .and_then(|id| snapshot.azure.documents.get(id));
-            address.is_some_and(|address| {
-                has_our_id(snapshot, address)
-                    && address.id.name().to_lowercase().contains(prefix.as_str())
+        let frontends = topology.attachments(prefix);
+        !frontends.is_empty()
+            && frontends.iter().all(|at| {
+                has_public_ip_made_for(topology.snapshot, at, prefix)
+                    || self.is_left_to_our_services(topology, at)
+                    || is_adopted(&topology.snapshot.settings, at)
             })
-        };
-        let is_borrowed = |at: &Attachment| {
-            let address = topology.address_of(at.frontend);
-            let mut users = at
-                .load_balancer
-                .rules
-                .iter()
-                .filter(|rule| rule.frontends.contains(&at.frontend.name));
-            let has_published =
-                |service: &&Service| service.ingress().any(|own| Some(own) == address);
-            at.rules.is_empty()
-                && (users.any(|rule| self.of(rule.owner.as_ref()).service().is_some())
-                    || topology
-                        .services
-                        .iter()
-                        .chain(&self.leaving)
-                        .any(has_published))
-        };
-        let is_adopted = |at: &Attachment| {
-            let is_adopted = |pool: &str| snapshot.settings.adopts_pool(pool);
-            match at.rules.is_empty() {
-                true => at
-                    .load_balancer
-                    .pools
-                    .iter()
-                    .any(|pool| is_adopted(pool.id.name())),
-                false => at
-                    .rules
-                    .iter()
-                    .flat_map(|rule| &rule.pools)
-                    .all(|pool| is_adopted(pool)),
-            }
-        };
-        let attachments = topology.attachments(prefix);
-        !attachments.is_empty()
-            && attachments
-                .iter()
-                .all(|at| has_our_address(at) || is_borrowed(at) || is_adopted(at))
+    }
+
+    /// Whether the vanished Service has no rule left on the frontend, and one of ours uses or has published it.
+    fn is_left_to_our_services(&self, topology: &Topology, at: &Attachment) -> bool {
+        if !at.rules.is_empty() {
+            return false;
+        }
+        let has_our_rule = at.load_balancer.rules.iter().any(|rule| {
+            rule.frontends.contains(&at.frontend.name)
+                && self.of(rule.owner.as_ref()).service().is_some()
+        });
+        let address = topology.address_of(at.frontend);
+        let mut services = topology.services.iter().chain(&self.leaving);
+        has_our_rule || services.any(|service| service.ingress().any(|own| Some(own) == address))
     }
 
     /// `None` if nothing is known of the prefix.
@@ -161,7 +133,7 @@ impl<'a> Owners<'a> {
             .unwrap_or(Ownership::Foreign)
     }
 
-    /// What a vanished Service left behind goes by its prefix.
+    /// The subject of steps for this prefix. A vanished Service has no name any more, so its prefix stands in for one.
     pub fn subject(&self, prefix: &InternedStr) -> Subject {
         self.of(Some(prefix))
             .service()
@@ -175,7 +147,8 @@ impl<'a> Owners<'a> {
             && frontends.all(|frontend| !self.of(frontend.owner.as_ref()).is_foreign())
     }
 
-    /// Which of this cluster's pools it is, if any. A pool that is named after a Service is known only through it.
+    /// Which of this cluster's pools has this name, if any. A pool that is named after a Service is ours only while
+    /// that Service, or a rule that it left behind, is on the load balancer.
     pub fn pool_choice(
         &self,
         topology: &Topology,
@@ -183,34 +156,49 @@ impl<'a> Owners<'a> {
         pool: &str,
     ) -> Option<PoolChoice> {
         let settings: &Settings = &topology.snapshot.settings;
-        let by_name = settings.pool_choice(pool).map(|(choice, _)| choice);
-        let by_former_name = || {
-            settings
-                .adopts_pool(pool)
-                .then(|| PoolChoice::Named(pool.into()))
+        if let Some((choice, _)) = settings.pool_choice(pool) {
+            return Some(choice);
+        }
+        if settings.adopts_pool(pool) {
+            return Some(PoolChoice::Named(pool.into()));
+        }
+        let listed = load_balancer
+            .pool(pool)
+            .filter(|listed| listed.nic_members.is_empty())?;
+        let is_here = |service: &Service| {
+            let mut attached = topology.attachments(&service.prefix).iter();
+            attached.any(|at| at.load_balancer.id() == load_balancer.id())
         };
-        by_name.or_else(by_former_name).or_else(|| {
-            let listed = load_balancer
-                .pool(pool)
-                .filter(|listed| listed.nic_members.is_empty())?;
-            let is_here = |service: &Service| {
-                let mut attached = topology.attachments(&service.prefix).iter();
-                attached.any(|at| at.load_balancer.id() == load_balancer.id())
-            };
-            let mut services = topology.services.iter().chain(&self.leaving);
-            let mut users = load_balancer
-                .rules_using_pool(listed.id.name())
-                .map(|rule| self.of(rule.owner.as_ref()));
-            let is_own = users.any(|user| matches!(user, Ownership::Abandoned))
-                || services.any(|service| {
-                    is_here(service) && topology.pool_choice(service, pool).is_some()
-                });
-            is_own.then_some(PoolChoice::PerService)
-        })
+        let mut services = topology.services.iter().chain(&self.leaving);
+        let mut rules = load_balancer.rules_using_pool(listed.id.name());
+        let is_ours = rules
+            .any(|rule| matches!(self.of(rule.owner.as_ref()), Ownership::Abandoned))
+            || services
+                .any(|service| is_here(service) && topology.pool_choice(service, pool).is_some());
+        is_ours.then_some(PoolChoice::PerService)
     }
 }
 
-/// The class is immutable, but two quick edits by way of ClusterIP can look like one. A controller of another class
+/// Whether the frontend's public IP is tagged with this cluster's ID and named after the Service with this prefix.
+fn has_public_ip_made_for(snapshot: &Snapshot, at: &Attachment, prefix: &str) -> bool {
+    let id = at.frontend.public_ip.as_ref();
+    let Some(public_ip) = id.and_then(|id| snapshot.azure.documents.get(id)) else {
+        return false;
+    };
+    has_our_id(snapshot, public_ip) && public_ip.id.name().to_lowercase().contains(prefix)
+}
+
+/// Whether `--adopt` names every pool of the Service's rules or, if it has no rule, any pool of the load balancer.
+fn is_adopted(settings: &Settings, at: &Attachment) -> bool {
+    if at.rules.is_empty() {
+        let mut pools = at.load_balancer.pools.iter();
+        return pools.any(|pool| settings.adopts_pool(pool.id.name()));
+    }
+    let mut pools = at.rules.iter().flat_map(|rule| &rule.pools);
+    pools.all(|pool| settings.adopts_pool(pool))
+}
+
+/// A Service's class is immutable, but two quick edits by way of ClusterIP can look like one. A controller of another class
 /// may use the same finalizer, so that alone does not show that the Service was ours.
 fn has_changed_class(topology: &Topology, service: &Service) -> bool {
     let mut attached = topology.attachments(&service.prefix).iter();

@@ -16,7 +16,7 @@ use crate::{
 pub struct PublicIps<'a> {
     snapshot: &'a Snapshot,
     by_address: FxHashMap<IpAddr, &'a Document>,
-    /// By what `Settings::public_ip_creator` finds in their names.
+    /// The public IPs with generated names, by the Service prefix that `Settings::public_ip_creator` finds in the name.
     generated: FxHashMap<String, Vec<&'a Document>>,
 }
 

@@ -1,4 +1,4 @@
-//! The controller's security rules, by destination.
+//! The bounds of the controller's security rules at each destination. Other people's rules are left out.
 
 use std::{net::IpAddr, sync::Arc};
 

@@ -22,7 +22,7 @@ pub struct Bounds<S> {
 pub struct Contents<S> {
     pub sure: S,
     pub possible: S,
-    /// What it is if all that was started lands. Steps on one resource share a write, so they can count on each other.
+    /// The contents if every write that was started lands. Steps on one resource share a write, so they can count on each other.
     pub planned: S,
 }
 
@@ -52,14 +52,14 @@ pub struct Flow {
     /// The prefix of its Service.
     pub owner: InternedStr,
     pub load_balancer: ResourceId,
-    /// Of the rule and of its frontend, in lower case.
+    /// The names of the rule and of its frontend, in lower case.
     pub name: InternedStr,
     pub frontend: InternedStr,
-    /// `None` while it is unread, or yet to be allocated.
+    /// The frontend's address, or `None` while that is unread or yet to be allocated.
     pub address: Option<IpAddr>,
     pub internal: bool,
     pub family: Family,
-    /// As a security rule writes it.
+    /// The protocol as a security rule writes it.
     pub protocol: &'static str,
     pub port: u16,
     pub pool: ResourceId,
@@ -125,7 +125,7 @@ impl Flow {
     }
 }
 
-/// Something that can be a member. The Nodes come first, in the order of `Topology::hosts`.
+/// Something that can be a member. The Nodes come first, in the order of `Topology::node_machines`.
 #[derive(Clone, Debug, Default)]
 pub struct Backend {
     pub addresses: Vec<IpAddr>,
@@ -152,7 +152,7 @@ impl PoolMembers {
             && !(flow.has_probe && self.down.sure.contains(member))
     }
 
-    /// All such members.
+    /// The members that the flow may send a new connection.
     pub fn reached_by(&self, flow: &Flow) -> MemberSet {
         let mut reached = self.members.possible.clone();
         if flow.has_probe {
