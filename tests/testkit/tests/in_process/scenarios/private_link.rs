@@ -118,3 +118,24 @@ async fn a_link_that_someone_else_made_is_never_changed_or_deleted() {
     rig.run_for(std::time::Duration::from_secs(300)).await;
     assert_eq!(rig.cloud().get(LINK), before);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_subnet_that_a_write_left_failed_is_repaired_even_if_the_service_goes() {
+    const SUBNET: &str = "virtualNetworks/alpha-vnet/subnets/nodes";
+    let state = |rig: &Rig| rig.cloud().get(SUBNET).prop("provisioningState").clone();
+    for is_deleted in [false, true] {
+        let mut rig = started().await;
+        let error = Refusal::new(500, "InternalServerError", "An error occurred.");
+        let fault = Fault::on("PUT", "/subnets/", Effect::LeaveFailed(error));
+        rig.azure(|azure| azure.inject(fault.times(2)));
+        rig.submit(linked("shop"));
+        let minute = std::time::Duration::from_secs(60);
+        assert!(rig.within(minute, |rig| state(rig) == "Failed").await);
+        match is_deleted {
+            true => rig.delete_service("shop").await,
+            false => rig.settle().await,
+        }
+        assert_eq!(state(&rig), "Succeeded");
+        assert_eq!(rig.cloud().find(LINK).is_none(), is_deleted);
+    }
+}
