@@ -50,6 +50,8 @@ impl Executor {
             ..Started::default()
         };
 
+        self.update_bursts(&candidates, snapshot);
+
         let conflicting = self.retries.conflicting_locks();
         let mut in_flight = BTreeMap::<(Kind, bool), usize>::new();
         for (lock, write) in &self.in_flight {
@@ -61,6 +63,7 @@ impl Executor {
                 .entry((lock.kind(), candidate.is_urgent))
                 .or_default();
             if self.is_locked(lock)
+                || self.bursts.is_waiting(&change.target, snapshot.now)
                 || waits_for_a_read(lock, snapshot, reader)
                 || *alike >= MOST_IN_FLIGHT
                 || gives_way(change, &conflicting)
@@ -95,6 +98,23 @@ impl Executor {
             });
         }
         started
+    }
+
+    fn update_bursts(&mut self, candidates: &[Candidate], snapshot: &Snapshot) {
+        let pending = self.in_flight.values().chain(self.unread.values());
+        let new_public_ips: Vec<_> = pending
+            .filter(|write| write.creates_resource && write.target.kind() == Kind::PublicIp)
+            .collect();
+        // A retry has waited already, and after a conflict each moment makes another more likely.
+        let first_tries = candidates
+            .iter()
+            .filter(|candidate| !self.retries.has_failed(&candidate.change.target));
+        self.bursts.update(
+            first_tries,
+            &new_public_ips,
+            &snapshot.cluster,
+            snapshot.now,
+        );
     }
 }
 

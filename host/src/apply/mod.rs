@@ -3,6 +3,7 @@
 //! It never alters a change. It chooses only when to send one, and which steps the planners must leave out.
 
 mod admit;
+mod bursts;
 mod concurrency;
 mod conflicts;
 mod culprit;
@@ -21,7 +22,8 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 
 use self::{
-    concurrency::ScaleSetConcurrency, conflicts::WriteConflicts, queue::LockQueues, retry::Retries,
+    bursts::Bursts, concurrency::ScaleSetConcurrency, conflicts::WriteConflicts, queue::LockQueues,
+    retry::Retries,
 };
 use crate::{
     azure::{
@@ -50,6 +52,7 @@ pub struct Executor {
     /// Since when an operation has been seen running on a network resource.
     busy_since: BTreeMap<ResourceId, Timestamp>,
     queues: LockQueues,
+    bursts: Bursts,
     retries: Retries,
     conflicts: WriteConflicts,
     concurrency: ScaleSetConcurrency,
@@ -174,6 +177,7 @@ impl Executor {
             unread: BTreeMap::new(),
             busy_since: BTreeMap::new(),
             queues: LockQueues::default(),
+            bursts: Bursts::default(),
             retries: Retries::default(),
             conflicts: WriteConflicts::default(),
             concurrency: ScaleSetConcurrency::default(),
@@ -306,7 +310,8 @@ impl Executor {
             planned,
             self.retries
                 .retry_times()
-                .chain(self.conflicts.release_times()),
+                .chain(self.conflicts.release_times())
+                .chain(self.bursts.send_times()),
         )
     }
 

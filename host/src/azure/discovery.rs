@@ -1,15 +1,19 @@
 //! Asks `resourceManagerEndpoint` where its cloud signs in.
 
-use std::time::Duration;
-
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use http::Request;
 use serde_json::Value;
 use url::Url;
 
 use super::transport::{Transport, send_in_time};
-use crate::config::{Endpoints, Location, https_url};
+use crate::{
+    backoff::Backoff,
+    config::{Endpoints, Location, https_url},
+};
+
+const RETRIES: u32 = 2;
+const RETRY: Backoff = Backoff::seconds(1, 2);
 
 pub async fn endpoints(
     location: &Location,
@@ -28,7 +32,9 @@ pub async fn endpoints(
 
 async fn fetch(at: &Url, transport: &dyn Transport) -> anyhow::Result<Value> {
     let url = at.join("/metadata/endpoints?api-version=2019-05-01")?;
-    let mut pauses = [1, 2].into_iter();
+    // A fixed seed, so that runs under virtual time repeat exactly.
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut failures = 0;
     loop {
         let failure =
             match send_in_time(transport, Request::get(url.as_str()).body(Bytes::new())?).await {
@@ -41,7 +47,9 @@ async fn fetch(at: &Url, transport: &dyn Transport) -> anyhow::Result<Value> {
                 Ok(reply) => bail!("it answered {}", reply.status()),
                 Err(error) => error.to_string(),
             };
-        tokio::time::sleep(Duration::from_secs(pauses.next().context(failure)?)).await;
+        failures += 1;
+        ensure!(failures <= RETRIES, failure);
+        tokio::time::sleep(RETRY.after(failures, &mut random)).await;
     }
 }
 

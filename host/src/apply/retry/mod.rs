@@ -175,6 +175,10 @@ impl Retries {
         states.chain(self.budgets.retry_times())
     }
 
+    pub fn has_failed(&self, target: &ResourceId) -> bool {
+        self.by_target.contains_key(target)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_target.is_empty()
     }

@@ -17,8 +17,6 @@ use crate::{azure::Arm, model::ArmJson};
 /// A list is made if it stands in for this many polls on each of its pages.
 const POLLS_PER_PAGE: usize = 4;
 const LIKELY_PAGE_SIZE: usize = 100;
-/// How long one list answers for operations that look at slightly different times.
-const LIST_LIFE: Duration = Duration::from_secs(1);
 
 /// Each operation holds a clone of its `Arc`.
 pub struct Batch {
@@ -50,6 +48,8 @@ pub struct Member<'a> {
     pub created: Option<&'a str>,
     /// Only a list that began after this is news.
     pub last_look: Instant,
+    /// An older list is made again.
+    pub max_list_age: Duration,
     /// Of the whole batch.
     pub running: usize,
 }
@@ -80,7 +80,7 @@ impl Batch {
                 Some(true) => {}
             }
         }
-        let is_news = |at: &Instant| *at > member.last_look && at.elapsed() < LIST_LIFE;
+        let is_news = |at: &Instant| *at > member.last_look && at.elapsed() < member.max_list_age;
         if state.listed_at.filter(is_news).is_none() {
             let pages = state.listed.len().div_ceil(LIKELY_PAGE_SIZE);
             if state.has_list_failed || member.running < POLLS_PER_PAGE * pages {

@@ -34,7 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(15 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Operations share the read quota, so unprompted polls are spaced by this much for each that is running.
 const PAUSE_PER_OPERATION: Duration = Duration::from_millis(20);
-const SHORTEST_LIST_PAUSE: Duration = Duration::from_secs(1);
+const SHORTEST_LIST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_OWN_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(120);
 /// A failed poll says nothing about the operation, so a few in a row are borne.
@@ -167,6 +167,7 @@ impl Arm {
                 name,
                 created,
                 last_look,
+                max_list_age: list_pause(began.elapsed()),
                 running: running(),
             };
             let look = match Instant::now() < poll_by {
@@ -177,7 +178,7 @@ impl Arm {
                 Look::Created => break None,
                 Look::Running(listed_at) => {
                     last_look = listed_at;
-                    next_look = listed_at + own_pause(listed_at - began).max(SHORTEST_LIST_PAUSE);
+                    next_look = listed_at + list_pause(listed_at - began);
                 }
                 Look::Poll(first_of_batch) => {
                     sleep_until(next_poll).await;
@@ -259,6 +260,10 @@ impl Arm {
 /// The longer an operation has run, the less a late look costs.
 fn own_pause(age: Duration) -> Duration {
     (age / 8).min(LONGEST_OWN_PAUSE)
+}
+
+fn list_pause(age: Duration) -> Duration {
+    own_pause(age).max(SHORTEST_LIST_PAUSE)
 }
 
 /// Azure's hint is obeyed.

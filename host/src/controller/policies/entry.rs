@@ -12,13 +12,15 @@ use super::{
     load::{Attempt, Ended, Failure, Outcome, unloaded},
 };
 use crate::{
+    backoff::Backoff,
     cluster::pool_policy::{LastGood, PoolPolicy, PoolPolicySpec, Source},
     policy::{ChainEntry, Mode, Program, Report},
 };
 
 const CONFIG_MAP_POLL: Duration = Duration::from_secs(10);
 const TAG_POLL: Duration = Duration::from_secs(300);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const CONFIG_MAP_RETRY: Backoff = Backoff::seconds(1, 10);
+const REGISTRY_RETRY: Backoff = Backoff::seconds(1, 60);
 /// A trial can fail for a passing reason, so a rejection is not for ever.
 const REJECTION_LIFE: Duration = Duration::from_secs(300);
 
@@ -299,14 +301,14 @@ impl Entry {
     }
 
     fn pause(&self) -> Option<Duration> {
-        let (poll, longest) = match self.spec.source.config_map {
-            Some(_) => (CONFIG_MAP_POLL, CONFIG_MAP_POLL),
-            None => (TAG_POLL, LONGEST_BACKOFF),
+        let (poll, retry) = match self.spec.source.config_map {
+            Some(_) => (CONFIG_MAP_POLL, CONFIG_MAP_RETRY),
+            None => (TAG_POLL, REGISTRY_RETRY),
         };
         let Some(failure) = self.failure() else {
             return self.spec.follows_source().then_some(poll);
         };
-        let backoff = longest.min(Duration::from_millis(500) * 2_u32.pow(self.failures.min(10)));
-        Some(backoff.max(failure.retry_after.unwrap_or_default()))
+        let pause = retry.after(self.failures, &mut fastrand::Rng::new());
+        Some(pause.max(failure.retry_after.unwrap_or_default()))
     }
 }

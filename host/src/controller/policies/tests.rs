@@ -198,13 +198,17 @@ async fn a_bad_push_to_a_tag_leaves_the_chain_alone_and_is_tried_again_only_rare
     end_attempts(&mut policy_set, rejected);
     let mut pauses = Vec::new();
     loop {
-        pauses.push(pause(&policy_set).unwrap().as_secs());
+        pauses.push(pause(&policy_set).unwrap().as_secs_f64());
         advance(pause(&policy_set).unwrap()).await;
         if end_attempts(&mut policy_set, |_| Outcome::Unchanged) == [None] {
             break;
         }
     }
-    assert_eq!(pauses, [1, 2, 4, 8, 16, 32, 60, 60, 60, 60]);
+    let longest = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 60.0, 60.0, 60.0, 60.0];
+    assert!(pauses.len() >= longest.len(), "{pauses:?}");
+    for (pause, longest) in pauses.iter().zip(longest) {
+        assert!((longest * 0.75..=longest).contains(pause), "{pauses:?}");
+    }
     assert_eq!(
         (new_chain(&mut policy_set), policy_set.not_loaded()),
         (None, 1)

@@ -5,6 +5,7 @@ use std::time::Duration;
 use arm_simulator::{Latency, Role, Throttling};
 use testkit::{in_process::Rig, prelude::*};
 
+const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn count(rig: &Rig, role: Role) -> usize {
@@ -161,4 +162,116 @@ async fn events_follow_the_work_and_a_restart_brings_none() {
     ];
     assert_eq!(reasons(&rig, "service"), life);
     assert_eq!(reasons(&rig, "node"), ["JoinedPool", "LeftPool"]);
+}
+
+/// A cluster that serves `old`, on an Azure whose writes take 5 to 15 s from now on.
+async fn slow_cluster() -> Rig {
+    let mut rig = Rig::default();
+    rig.add(Machines::scale_set("pool", 2));
+    rig.start().await;
+    rig.create(Service::new("old")).await;
+    slow_down(&rig);
+    rig
+}
+
+fn slow_down(rig: &Rig) {
+    rig.azure(|azure| {
+        azure.settings.latency = Latency::between(5 * SECOND, 15 * SECOND);
+        azure.settings.poll_hint = Some(1);
+        azure.settings.throttling = Throttling::Public;
+    });
+    rig.take_writes();
+}
+
+/// Does `action` for each of `count` Services, 20 ms apart, as `kubectl` would for one manifest.
+async fn one_by_one(rig: &mut Rig, count: usize, action: impl Fn(&Rig, &str)) {
+    for number in 0..count {
+        action(rig, &format!("web-{number}"));
+        rig.run_for(Duration::from_millis(20)).await;
+    }
+}
+
+fn submit(rig: &Rig, name: &str) {
+    rig.submit(Service::new(name));
+}
+
+fn delete(rig: &Rig, name: &str) {
+    rig.kubernetes(|store| store.delete_service(name));
+}
+
+fn puts(rig: &Rig, fragment: &str) -> usize {
+    rig.azure(|azure| {
+        let calls = azure.calls.iter();
+        calls.filter(|call| call.is("PUT", fragment)).count()
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_of_services_takes_two_rounds_of_slow_writes_to_come_and_two_to_go() {
+    let mut rig = slow_cluster().await;
+    let shared_writes =
+        |rig: &Rig| ["loadBalancers/", "networkSecurityGroups/"].map(|kind| puts(rig, kind));
+    one_by_one(&mut rig, 60, submit).await;
+    assert!(rig.settles_within(35 * SECOND).await);
+    (0..60).for_each(|number| assert_eq!(rig.serving(&format!("web-{number}")).len(), 2));
+    assert_eq!(shared_writes(&rig), [1, 1]);
+    let looks = count(&rig, Role::Read) + count(&rig, Role::Poll);
+    assert!(looks < 150, "{looks} reads and polls");
+
+    rig.take_writes();
+    one_by_one(&mut rig, 60, delete).await;
+    assert!(rig.settles_within(35 * SECOND).await);
+    assert_eq!(shared_writes(&rig), [1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_public_ip_that_never_comes_does_not_hold_up_the_rest_of_its_burst() {
+    let mut rig = slow_cluster().await;
+    rig.azure(|azure| {
+        azure.settings.latency = Latency::fixed(2 * SECOND);
+        azure.inject(Fault::on("PUT", "publicIPAddresses/", Effect::NeverEnd));
+    });
+    one_by_one(&mut rig, 8, submit).await;
+    rig.run_for(7 * SECOND).await;
+    (1..8).for_each(|number| assert_eq!(rig.serving(&format!("web-{number}")).len(), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restriction_waits_for_no_burst() {
+    let mut rig = slow_cluster().await;
+    one_by_one(&mut rig, 60, submit).await;
+    rig.run_for(7 * SECOND).await;
+    assert_eq!(puts(&rig, "networkSecurityGroups/"), 0);
+    rig.kubernetes(|store| {
+        store.edit_service("old", |service| {
+            service["spec"]["loadBalancerSourceRanges"] = json!(["192.0.2.0/24"]);
+        })
+    });
+    rig.run_for(Duration::from_millis(90)).await;
+    assert_eq!(puts(&rig, "networkSecurityGroups/"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_stream_of_services_does_not_put_off_the_first() {
+    let mut rig = slow_cluster().await;
+    one_by_one(&mut rig, 130, |rig, name| {
+        rig.submit(Service::new(name).internal())
+    })
+    .await;
+    assert_eq!(puts(&rig, "loadBalancers/"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_service_takes_four_rounds_of_slow_writes_and_under_two_looks_for_each() {
+    let mut rig = Rig::default();
+    rig.add(Machines::scale_set("one", 100));
+    rig.add(Machines::scale_set("two", 100));
+    rig.start().await;
+    rig.settle().await;
+    slow_down(&rig);
+    submit(&rig, "web");
+    assert!(rig.settles_within(65 * SECOND).await);
+    assert_eq!(rig.serving("web").len(), 200);
+    let looks = count(&rig, Role::Read) + count(&rig, Role::Poll);
+    assert!(looks < 2 * 205, "{looks} reads and polls");
 }
