@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use kube::{
-    Client, Config,
+    Client, Config, Resource,
     config::{KubeConfigOptions, Kubeconfig},
 };
 
@@ -87,6 +87,28 @@ pub fn describe(error: &kube::Error) -> String {
     format!("no answer from the API server: {cause}")
 }
 
+/// [`describe`] as an error, without the chain of causes that kube's own error prints.
+pub(super) fn plain_error(error: kube::Error) -> anyhow::Error {
+    anyhow::anyhow!(describe(&error))
+}
+
+/// Whether the CRD of `K` is installed. This asks discovery, which needs no rights; a list that RBAC refuses looks the
+/// same with and without the CRD.
+pub(super) async fn is_installed<K: Resource<DynamicType = ()>>(
+    client: &Client,
+    limit: Duration,
+) -> kube::Result<bool> {
+    let version = K::api_version(&());
+    match within(limit, client.list_api_group_resources(&version)).await {
+        Ok(group) => Ok(group
+            .resources
+            .iter()
+            .any(|resource| resource.name == K::plural(&()))),
+        Err(error) if status_code(&error) == Some(404) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
 pub(super) fn status_code(error: &kube::Error) -> Option<u16> {
     match error {
         kube::Error::Api(status) => Some(status.code),
@@ -94,7 +116,7 @@ pub(super) fn status_code(error: &kube::Error) -> Option<u16> {
     }
 }
 
-/// kube's client would wait for ever on a server that has gone silent.
+/// Fails a call that takes longer than `limit`. kube's client would wait for ever on a server that has gone silent.
 pub(super) async fn within<T>(
     limit: Duration,
     call: impl Future<Output = kube::Result<T>>,

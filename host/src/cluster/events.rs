@@ -21,7 +21,7 @@ use crate::model::Subject;
 
 const COMPONENT: &str = "poolkeeper";
 const QUEUE: usize = 4096;
-const REMEMBERED: usize = 2048;
+const EVENTS_PER_GENERATION: usize = 2048;
 pub const MAX_MESSAGE_BYTES: usize = 4096;
 const ATTEMPTS: u32 = 4;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -59,11 +59,11 @@ impl Event {
 /// Sends events in the background, warnings first. Recording never waits.
 #[derive(Clone)]
 pub struct Recorder {
-    warnings: mpsc::Sender<Entry>,
-    others: mpsc::Sender<Entry>,
+    warnings: mpsc::Sender<QueuedEvent>,
+    others: mpsc::Sender<QueuedEvent>,
 }
 
-struct Entry {
+struct QueuedEvent {
     object: ObjectReference,
     warning: bool,
     reason: &'static str,
@@ -75,7 +75,7 @@ impl Recorder {
     pub fn new(client: Client) -> Self {
         let (warnings, mut queued_warnings) = mpsc::channel(QUEUE);
         let (others, mut queued_others) = mpsc::channel(QUEUE);
-        let mut sender = Sender {
+        let mut sender = EventSender {
             client,
             recent: HashMap::new(),
             older: HashMap::new(),
@@ -108,7 +108,7 @@ impl Recorder {
             &self.others
         };
         if queue
-            .try_send(Entry {
+            .try_send(QueuedEvent {
                 object,
                 warning,
                 reason,
@@ -126,14 +126,14 @@ impl Recorder {
 type Key = (Option<String>, &'static str, String);
 
 /// Remembers each event's name and count, in two generations so that memory is bounded.
-struct Sender {
+struct EventSender {
     client: Client,
     recent: HashMap<Key, (String, i32)>,
     older: HashMap<Key, (String, i32)>,
 }
 
-impl Sender {
-    async fn deliver(&mut self, entry: Entry) {
+impl EventSender {
+    async fn deliver(&mut self, entry: QueuedEvent) {
         let key = (
             entry.object.uid.clone(),
             entry.reason,
@@ -163,13 +163,13 @@ impl Sender {
             }
             break;
         }
-        if self.recent.len() >= REMEMBERED {
+        if self.recent.len() >= EVENTS_PER_GENERATION {
             self.older = std::mem::take(&mut self.recent);
         }
         self.recent.insert(key, (name, count));
     }
 
-    async fn send(&self, entry: &Entry, name: &str, count: i32) -> kube::Result<()> {
+    async fn send(&self, entry: &QueuedEvent, name: &str, count: i32) -> kube::Result<()> {
         let namespace = entry.object.namespace.as_deref().unwrap_or("default");
         let events = Api::<core::Event>::namespaced(self.client.clone(), namespace);
         let time = Some(Time(entry.time));
@@ -207,7 +207,7 @@ impl Sender {
     }
 }
 
-/// An earlier attempt got through, or the namespace is going or gone.
+/// Whether the error only means that an earlier attempt got through, or that the namespace is going or gone.
 fn is_harmless(error: &kube::Error) -> bool {
     let kube::Error::Api(status) = error else {
         return false;
@@ -217,7 +217,7 @@ fn is_harmless(error: &kube::Error) -> bool {
 }
 
 /// Sorts by time, and fits the 253 characters of a name.
-fn event_name(entry: &Entry) -> String {
+fn event_name(entry: &QueuedEvent) -> String {
     let object = entry.object.name.as_deref().unwrap_or(COMPONENT);
     let object = object[..object.floor_char_boundary(200)].trim_end_matches(['.', '-']);
     format!(

@@ -1,5 +1,6 @@
-//! Lists and watches one kind. kube's own watcher is not used because it stops for good at an object that it cannot
-//! parse, and keeps several copies of each page.
+//! Lists and watches one kind, and reports only changes of the fields that are kept. An object that cannot be parsed is
+//! never reported as deleted. Objects are reported while a page of the list is parsed, so a list takes the memory of one
+//! page's bytes; kube's own watcher keeps several copies of each page.
 
 use std::{borrow::Cow, marker::PhantomData, pin::pin, time::Duration};
 
@@ -15,7 +16,7 @@ use serde_json::value::RawValue;
 use tokio::{sync::mpsc, time::timeout};
 use tracing::warn;
 
-use super::{Observed, api::within, shrink::Watched};
+use super::{Observed, api::within, kinds::Watched};
 use crate::model::{InternedStr, Metadata};
 
 /// A page of real Nodes is then a few MiB.
@@ -163,7 +164,7 @@ impl<K: Watched> Feed<K> {
     async fn take_event(&mut self, line: &[u8]) -> kube::Result<()> {
         // One pass over the line serves all but errors and objects that cannot be parsed.
         let (kind, parsed) = match serde_json::from_slice::<Line<K>>(line) {
-            Ok(Line { kind, object }) if kind != "ERROR" => (kind, shrink(object)),
+            Ok(Line { kind, object }) if kind != "ERROR" => (kind, parsed_from(object)),
             _ => {
                 let Line::<&RawValue> { kind, object } =
                     serde_json::from_slice(line).map_err(kube::Error::SerdeError)?;
@@ -199,7 +200,7 @@ impl<K: Watched> Feed<K> {
     /// An object that cannot be parsed stays as it was last seen.
     fn parse(&self, json: &RawValue) -> kube::Result<Parsed> {
         let cause = match serde_json::from_str::<K>(json.get()) {
-            Ok(object) => return Ok(shrink(object)),
+            Ok(object) => return Ok(parsed_from(object)),
             Err(cause) => cause.to_string(),
         };
         let OnlyMetadata { mut metadata } =
@@ -236,13 +237,13 @@ impl<K: Watched> Feed<K> {
     }
 }
 
-fn shrink<K: Watched>(mut object: K) -> Parsed {
+fn parsed_from<K: Watched>(mut object: K) -> Parsed {
     let metadata = object.metadata();
     let (key, version) = (metadata.key(), metadata.resource_version.take());
     Parsed {
         key,
         version,
-        report: object.shrink(),
+        report: object.into_observed(),
     }
 }
 
@@ -251,7 +252,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{cluster::shrink::EndpointSlice, model::service::ServiceManifest};
+    use crate::{cluster::kinds::EndpointSlice, model::service::ServiceManifest};
 
     /// What a feed reports for these watch events, and where it would resume.
     async fn reports<K: Watched>(events: &[(&str, Value)]) -> (Vec<Observed>, String) {

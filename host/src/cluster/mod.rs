@@ -3,6 +3,7 @@
 mod api;
 mod events;
 mod feed;
+mod kinds;
 pub mod leader;
 mod node_patch;
 mod observed;
@@ -11,7 +12,6 @@ mod range_claims;
 mod reviewer;
 pub mod rights;
 mod secret;
-mod shrink;
 pub mod snapshot_request;
 pub mod takeover;
 mod watch;

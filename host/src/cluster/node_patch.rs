@@ -12,7 +12,7 @@ pub enum NodePatch {
     Status(Patch<Value>),
 }
 
-/// Holds only if the Node is still at `old`'s version, since lists are replaced whole.
+/// The patch fails unless the Node is still at `old`'s version, because it replaces lists such as the taints whole.
 pub fn node_patch(old: &Node, new: &Node, edit: &ClusterEdit, now: Timestamp) -> NodePatch {
     let mut patch = json!({"metadata": {"resourceVersion": old.metadata.resource_version}});
     match edit {

@@ -25,7 +25,7 @@ pub enum Observed {
     Endpoints {
         service: InternedStr,
         slice: InternedStr,
-        /// Whether each has a ready endpoint.
+        /// By node name, whether the node has a ready endpoint.
         nodes: BTreeMap<InternedStr, bool>,
     },
     EndpointsGone {

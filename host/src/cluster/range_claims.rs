@@ -16,15 +16,15 @@ use crate::model::{InternedStr, Node};
 const IN_FLIGHT: Duration = Duration::from_secs(90);
 
 #[derive(Clone, PartialEq)]
-pub struct Claim {
+pub struct RangeClaim {
     pub node: InternedStr,
     uid: String,
     made: Instant,
 }
 
-impl Claim {
-    /// Whether the Node of that name, as it is now, has the range or may yet get it.
-    pub fn stands(&self, range: &IpNet, node: Option<&Node>) -> bool {
+impl RangeClaim {
+    /// Whether the claiming Node has the range or may yet get it. `node` is the Node that has its name now.
+    pub fn is_valid(&self, range: &IpNet, node: Option<&Node>) -> bool {
         node.filter(|node| node.metadata.uid == self.uid)
             .is_some_and(|node| match node.spec.pod_ranges.as_slice() {
                 [] => self.made.elapsed() < IN_FLIGHT,
@@ -35,24 +35,24 @@ impl Claim {
 
 /// At most one claim for each range of the cluster, so its size is bounded.
 #[derive(Default)]
-pub struct RangeClaims(Mutex<BTreeMap<IpNet, Claim>>);
+pub struct RangeClaims(Mutex<BTreeMap<IpNet, RangeClaim>>);
 
 impl RangeClaims {
     /// Claims all of the ranges, or returns another Node's claim that is in the way.
-    pub fn claim(&self, node: &Node, ranges: &[IpNet]) -> Result<(), (IpNet, Claim)> {
+    pub fn claim(&self, node: &Node, ranges: &[IpNet]) -> Result<(), (IpNet, RangeClaim)> {
         let mut claims = self.lock();
         let overlaps = |held: &IpNet| {
             ranges
                 .iter()
                 .any(|range| range.contains(held) || held.contains(range))
         };
-        if let Some((range, rival)) = claims
+        if let Some((range, other)) = claims
             .iter()
             .find(|(held, claim)| overlaps(held) && claim.uid != node.metadata.uid)
         {
-            return Err((*range, rival.clone()));
+            return Err((*range, other.clone()));
         }
-        let claim = Claim {
+        let claim = RangeClaim {
             node: node.name().clone(),
             uid: node.metadata.uid.clone(),
             made: Instant::now(),
@@ -62,14 +62,14 @@ impl RangeClaims {
     }
 
     /// Does nothing if the range has been claimed again since.
-    pub fn forget(&self, range: &IpNet, claim: &Claim) {
+    pub fn forget(&self, range: &IpNet, claim: &RangeClaim) {
         let mut claims = self.lock();
         if claims.get(range) == Some(claim) {
             claims.remove(range);
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<IpNet, Claim>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<IpNet, RangeClaim>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

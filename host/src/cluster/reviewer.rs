@@ -19,8 +19,8 @@ use tracing::warn;
 use super::api::{describe, within};
 use crate::telemetry::server::{Access, Gate};
 
-const REMEMBER_FOR: Duration = Duration::from_secs(10);
-const REMEMBERED: usize = 256;
+const CACHE_TIME: Duration = Duration::from_secs(10);
+const CACHE_SIZE: usize = 256;
 /// Callers must not be able to crowd out the controller's own requests.
 const CONCURRENCY: usize = 2;
 const TIMEOUT: Duration = Duration::from_secs(8);
@@ -47,7 +47,7 @@ impl Gate for Reviewer {
         match within(TIMEOUT, self.ask(token, path)).await {
             Ok(access) => {
                 let mut answers = self.fresh_answers();
-                if answers.len() < REMEMBERED {
+                if answers.len() < CACHE_SIZE {
                     answers.insert(key, (access, Instant::now()));
                 }
                 access
@@ -71,7 +71,7 @@ impl Reviewer {
 
     fn fresh_answers(&self) -> MutexGuard<'_, Answers> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        answers.retain(|_, (_, given)| given.elapsed() < REMEMBER_FOR);
+        answers.retain(|_, (_, given)| given.elapsed() < CACHE_TIME);
         answers
     }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures::future::try_join_all;
 use k8s_openapi::api::{
     authentication::v1::SelfSubjectReview,
@@ -14,7 +14,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::PostParams};
 
 use super::{
-    api::{describe, within},
+    api::{plain_error, within},
     leader::Election,
 };
 use crate::model::Settings;
@@ -24,9 +24,9 @@ const USER_PREFIX: &str = "system:serviceaccount:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// A controller that is on cannot work without it.
+    /// One of the enabled controllers cannot work without the right.
     Required,
-    /// Only this goes without.
+    /// Without the right, only the named feature is missing.
     OnlyFor(&'static str),
 }
 
@@ -44,19 +44,18 @@ pub struct Right {
 pub struct Rights(pub Vec<Right>);
 
 impl Rights {
-    /// All that a shadow uses.
+    /// The rights that the controller uses in shadow mode.
     pub fn to_read(settings: &Settings) -> Self {
         let mut rights = Self::default();
         rights.add(Need::Required, &["list", "watch"], "nodes");
         rights.add(Need::Required, &["list", "watch"], "services");
         if settings.controllers.services {
-            let profiles = &settings.load_balancer_profiles;
             let mut namespaces = Need::OnlyFor("policies and proof of ownership");
-            if profiles.iter().any(|it| it.namespace_selector.is_some()) {
+            if settings.has_namespace_selectors() {
                 namespaces = Need::Required;
             }
             let mut endpoints = Need::OnlyFor("policies and Local Services");
-            if !profiles.is_empty() {
+            if !settings.load_balancer_profiles.is_empty() {
                 endpoints = Need::Required;
             }
             let policies = Need::OnlyFor("PoolPolicies");
@@ -161,12 +160,12 @@ impl Rights {
         });
     }
 
-    /// Those that the account lacks, or the caller if there is no account. The required ones come first.
+    /// The rights that `account` lacks, or that the caller lacks if it is `None`. The required ones come first.
     pub async fn lacking(&self, client: &Client, account: Option<&ServiceAccount>) -> Result<Self> {
         let ask = |right| is_allowed(client, account, right);
         let answers = within(TIMEOUT, try_join_all(self.0.iter().map(ask)))
             .await
-            .map_err(|error| anyhow!(describe(&error)))?;
+            .map_err(plain_error)?;
         let refused = self.0.iter().zip(answers).filter(|(_, allowed)| !allowed);
         let mut lacking: Vec<Right> = refused.map(|(right, _)| right.clone()).collect();
         lacking.sort_by_key(|right| right.need != Need::Required);
@@ -266,7 +265,7 @@ impl ServiceAccount {
         account.parse().ok()
     }
 
-    /// `false` too if the caller may not look.
+    /// Whether the account exists and the caller may read it.
     pub async fn is_found(&self, client: &Client) -> bool {
         let api = Api::<core::ServiceAccount>::namespaced(client.clone(), &self.namespace);
         within(TIMEOUT, api.get_metadata(&self.name)).await.is_ok()

@@ -8,7 +8,7 @@ use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
 use super::{
-    api::{describe, status_code, within},
+    api::{describe, plain_error, status_code, within},
     leader::Election,
 };
 
@@ -24,16 +24,21 @@ pub struct HeldLease {
 
 impl HeldLease {
     fn of(lease: Lease) -> Option<Self> {
-        let (namespace, name, spec) = (lease.namespace()?, lease.name_any(), lease.spec?);
-        let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
-        let is_live = Timestamp::now().duration_since(spec.renew_time?.0) < duration + CLOCK_SKEW;
-        let holder = spec.holder_identity?;
-        (is_live && !holder.is_empty()).then_some(Self {
-            namespace,
-            name,
-            holder,
+        Some(Self {
+            namespace: lease.namespace()?,
+            name: lease.name_any(),
+            holder: current_holder(lease, CLOCK_SKEW)?,
         })
     }
+}
+
+/// The identity of the Lease's holder, unless the Lease expired more than `grace` ago by this machine's clock.
+pub(super) fn current_holder(lease: Lease, grace: SignedDuration) -> Option<String> {
+    let spec = lease.spec?;
+    let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
+    let is_live = Timestamp::now().duration_since(spec.renew_time?.0) < duration + grace;
+    spec.holder_identity
+        .filter(|holder| is_live && !holder.is_empty())
 }
 
 /// The election's Lease, if a process holds it.
@@ -41,7 +46,7 @@ pub async fn held_lease(client: &Client, election: &Election) -> Result<Option<H
     let leases = Api::<Lease>::namespaced(client.clone(), &election.namespace);
     let found = within(TIMEOUT, leases.get_opt(&election.name))
         .await
-        .map_err(|error| anyhow!(describe(&error)))?;
+        .map_err(plain_error)?;
     Ok(found.and_then(HeldLease::of))
 }
 
@@ -52,7 +57,7 @@ pub async fn upstreams_lease(client: &Client) -> Result<Option<HeldLease>> {
     match within(TIMEOUT, Api::<Lease>::all(client.clone()).list(&named)).await {
         Ok(leases) => Ok(leases.into_iter().find_map(HeldLease::of)),
         Err(error) if status_code(&error) == Some(403) => held_lease(client, &usual).await,
-        Err(error) => Err(anyhow!(describe(&error))),
+        Err(error) => Err(plain_error(error)),
     }
 }
 

@@ -16,27 +16,41 @@ use super::{
     Observed,
     api::{describe, status_code, within},
     feed::Feed,
-    shrink::{EndpointSlice, Namespace, Watched},
+    kinds::{EndpointSlice, Namespace, Watched},
 };
 use crate::{
+    backoff::Backoff,
     model::{Cluster, Node, Settings, service::ServiceManifest},
     telemetry::metrics,
 };
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 const QUEUE: usize = 1024;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const AFTER_FAILURE: Backoff = Backoff::millis(250, 5000);
+/// A server that ends each watch at once is asked no more often than this.
+const WATCH_SPACING: Duration = Duration::from_millis(250);
+/// A watch that lasts this long has worked, so the back-off starts again.
+const HEALTHY_WATCH: Duration = Duration::from_secs(5);
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(300);
 
+/// Whether the controller can work without a watched kind.
 #[derive(Clone, Copy, PartialEq)]
-enum Need {
+enum Necessity {
     Required,
-    /// Roles written for upstream may not grant it, and the default policy can do without.
+    /// Roles written for upstream may not allow the watch, and the default policy does not necessity the kind.
     IfAllowed,
 }
 
-impl Need {
+impl Necessity {
+    fn required_if(is_required: bool) -> Self {
+        if is_required {
+            Self::Required
+        } else {
+            Self::IfAllowed
+        }
+    }
+
+    /// Whether the controller may go on without the kind after this error.
     fn excuses(self, error: &kube::Error) -> bool {
         self == Self::IfAllowed && status_code(error) == Some(403)
     }
@@ -46,14 +60,14 @@ impl Need {
 pub fn watch(client: Client, settings: &Settings) -> mpsc::Receiver<Observed> {
     let (reports, receiver) = mpsc::channel(QUEUE);
     let mut first_lists = Vec::new();
-    for source in sources(&client, &reports, settings) {
+    for feed in feeds(&client, &reports, settings) {
         let (listed, first_list) = oneshot::channel();
         first_lists.push(first_list);
         let reports = reports.clone();
         tokio::spawn(async move {
             tokio::select! {
                 () = reports.closed() => {}
-                () = source.keep_current(listed) => {}
+                () = feed.keep_current(listed) => {}
             }
         });
     }
@@ -82,9 +96,9 @@ pub async fn check_lists(client: &Client) -> anyhow::Result<()> {
 pub async fn read_once(client: Client, settings: &Settings) -> anyhow::Result<Cluster> {
     let (reports, mut receiver) = mpsc::channel(QUEUE);
     let lists = try_join_all(
-        sources(&client, &reports, settings)
+        feeds(&client, &reports, settings)
             .into_iter()
-            .map(Source::list_once),
+            .map(AnyFeed::list_once),
     );
     drop(reports);
     let gather = async {
@@ -97,60 +111,43 @@ pub async fn read_once(client: Client, settings: &Settings) -> anyhow::Result<Cl
     Ok(tokio::try_join!(lists, gather)?.1)
 }
 
-fn sources(
+fn feeds(
     client: &Client,
     reports: &mpsc::Sender<Observed>,
     settings: &Settings,
-) -> Vec<Box<dyn Source>> {
-    fn source<K: Watched>(
+) -> Vec<Box<dyn AnyFeed>> {
+    fn feed<K: Watched>(
         client: &Client,
         reports: &mpsc::Sender<Observed>,
-        need: Need,
-    ) -> Box<dyn Source> {
-        Box::new((Feed::<K>::new(client.clone(), reports.clone()), need))
+        necessity: Necessity,
+    ) -> Box<dyn AnyFeed> {
+        Box::new((Feed::<K>::new(client.clone(), reports.clone()), necessity))
     }
-    let mut sources = vec![
-        source::<Node>(client, reports, Need::Required),
-        source::<ServiceManifest>(client, reports, Need::Required),
+    let mut feeds = vec![
+        feed::<Node>(client, reports, Necessity::Required),
+        feed::<ServiceManifest>(client, reports, Necessity::Required),
     ];
     if settings.controllers.services {
-        let profiles = &settings.load_balancer_profiles;
-        let need = |required| {
-            if required {
-                Need::Required
-            } else {
-                Need::IfAllowed
-            }
-        };
-        let selects_namespaces = profiles
-            .iter()
-            .any(|profile| profile.namespace_selector.is_some());
-        sources.push(source::<Namespace>(
-            client,
-            reports,
-            need(selects_namespaces),
-        ));
-        sources.push(source::<EndpointSlice>(
-            client,
-            reports,
-            need(!profiles.is_empty()),
-        ));
+        let namespaces = Necessity::required_if(settings.has_namespace_selectors());
+        let endpoints = Necessity::required_if(!settings.load_balancer_profiles.is_empty());
+        feeds.push(feed::<Namespace>(client, reports, namespaces));
+        feeds.push(feed::<EndpointSlice>(client, reports, endpoints));
     }
-    sources
+    feeds
 }
 
 /// A feed of any kind.
-trait Source: Send {
+trait AnyFeed: Send {
     fn list_once(self: Box<Self>) -> BoxFuture<'static, anyhow::Result<()>>;
     fn keep_current(self: Box<Self>, listed: oneshot::Sender<()>) -> BoxFuture<'static, ()>;
 }
 
-impl<K: Watched> Source for (Feed<K>, Need) {
+impl<K: Watched> AnyFeed for (Feed<K>, Necessity) {
     fn list_once(self: Box<Self>) -> BoxFuture<'static, anyhow::Result<()>> {
-        let (mut feed, need) = *self;
+        let (mut feed, necessity) = *self;
         Box::pin(async move {
             match feed.list().await {
-                Err(error) if need.excuses(&error) => warn_of_forbidden::<K>(&error),
+                Err(error) if necessity.excuses(&error) => warn_of_forbidden::<K>(&error),
                 Err(error) => {
                     return Err(anyhow!(
                         "cannot list {}: {}",
@@ -169,8 +166,13 @@ impl<K: Watched> Source for (Feed<K>, Need) {
     }
 }
 
-async fn keep_current<K: Watched>(mut feed: Feed<K>, need: Need, listed: oneshot::Sender<()>) {
-    let (mut listed, mut pause) = (Some(listed), FIRST_PAUSE);
+async fn keep_current<K: Watched>(
+    mut feed: Feed<K>,
+    necessity: Necessity,
+    listed: oneshot::Sender<()>,
+) {
+    let mut listed = Some(listed);
+    let (mut failures, mut random) = (0, fastrand::Rng::new());
     loop {
         let (began, is_watch) = (Instant::now(), feed.is_listed());
         let outcome = if is_watch {
@@ -178,20 +180,20 @@ async fn keep_current<K: Watched>(mut feed: Feed<K>, need: Need, listed: oneshot
         } else {
             feed.list().await
         };
-        if outcome
-            .as_ref()
-            .err()
-            .is_none_or(|error| need.excuses(error))
-        {
-            listed.take().map(|listed| listed.send(()));
+        let is_answered = match &outcome {
+            Ok(()) => true,
+            Err(error) => necessity.excuses(error),
+        };
+        if is_answered && let Some(listed) = listed.take() {
+            let _ = listed.send(());
         }
-        if is_watch && began.elapsed() > LONGEST_PAUSE {
-            pause = FIRST_PAUSE;
+        if is_watch && began.elapsed() > HEALTHY_WATCH {
+            failures = 0;
         }
         match outcome {
-            Ok(()) if is_watch => sleep_until(began + FIRST_PAUSE).await,
+            Ok(()) if is_watch => sleep_until(began + WATCH_SPACING).await,
             Ok(()) => {}
-            Err(error) if need.excuses(&error) => {
+            Err(error) if necessity.excuses(&error) => {
                 warn_of_forbidden::<K>(&error);
                 sleep(FORBIDDEN_PAUSE).await;
             }
@@ -209,8 +211,8 @@ async fn keep_current<K: Watched>(mut feed: Feed<K>, need: Need, listed: oneshot
                         describe(&error)
                     );
                 }
-                sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                pause = (pause * 2).min(LONGEST_PAUSE);
+                failures += 1;
+                sleep(AFTER_FAILURE.after(failures, &mut random)).await;
             }
         }
     }

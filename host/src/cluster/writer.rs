@@ -1,4 +1,5 @@
-//! Makes a plan's changes to Services and Nodes.
+//! Makes a plan's changes to Services and Nodes. No write reaches an object that was made again under the same name, and
+//! none starts once the fence has closed.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,12 +18,14 @@ use tokio::sync::Semaphore;
 use super::{
     Event, Recorder,
     api::{describe, status_code, within},
+    kinds::Watched,
     node_patch::{NodePatch, node_patch},
     range_claims::RangeClaims,
-    shrink::Watched,
 };
-use crate::fence::Fence;
-use crate::model::{ClusterChange, ClusterEdit, Node, Subject, service::PROGRAMMED};
+use crate::{
+    fence::Fence,
+    model::{ClusterChange, ClusterEdit, Node, Subject, service::PROGRAMMED},
+};
 
 /// Bounds connections, not the rate: the API server's own fairness does that.
 const CONCURRENCY: usize = 16;
@@ -39,7 +42,7 @@ pub trait Sink: Send + Sync {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WriteError {
-    /// Nothing is wrong: the watch will bring the news, and the next plan follows it.
+    /// Not a fault: the watch will report the change, and the next plan takes it into account.
     #[error("the cluster has changed since the plan was made")]
     Outdated,
     #[error("this process is no longer the leader")]
@@ -227,11 +230,11 @@ impl Writer {
     }
 
     async fn claim(&self, node: &Node, ranges: &[IpNet]) -> Result<(), WriteError> {
-        while let Err((range, rival)) = self.claims.claim(node, ranges) {
-            if rival.stands(&range, self.node(&rival.node).await?.as_ref()) {
+        while let Err((range, other)) = self.claims.claim(node, ranges) {
+            if other.is_valid(&range, self.node(&other.node).await?.as_ref()) {
                 return Err(WriteError::Outdated);
             }
-            self.claims.forget(&range, &rival);
+            self.claims.forget(&range, &other);
         }
         Ok(())
     }

@@ -9,13 +9,13 @@ use super::{Kind, Part, ResourceId, StepKey, Subject};
 /// How long after a write has ended Azure's reads may still fail to show it.
 pub const LAG_BOUND: Duration = Duration::from_secs(10);
 
-/// Every map is by lock: see [`ResourceId::lock`].
+/// Every map is keyed by the locked resource: see [`ResourceId::lock`].
 #[derive(Clone, Debug)]
 pub struct Activity {
     /// When this engine began. An earlier leader's writes may show up until [`LAG_BOUND`] after it.
     pub started: Timestamp,
-    /// The parts of each write that is in flight, or whose result the inventory does not show yet. There are none if
-    /// Azure turned the write down unseen, and only a new read of the resource is awaited.
+    /// The parts of each write that is in flight, or whose result the inventory does not show yet. The list is empty
+    /// if Azure rejected the write without applying it, and only a new read of the resource is awaited.
     pub pending: BTreeMap<ResourceId, Arc<[Part]>>,
     /// See [`Self::excluded`].
     pub exclusions: BTreeMap<ResourceId, BTreeMap<StepKey, Timestamp>>,

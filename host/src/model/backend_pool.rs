@@ -20,7 +20,7 @@ pub struct BackendPool {
     /// The same members as the pool's list of addresses shows them. A Basic pool has no such list.
     pub nic_entries: Vec<NicEntry>,
     pub ip_members: Vec<IpAddr>,
-    /// Of the members that have one.
+    /// Only for the members whose admin state is set.
     pub admin_states: BTreeMap<PoolMember, AdminState>,
     /// Its `syncMode` is Automatic: Azure lists its NIC members itself, and refuses edits of the list.
     pub is_synchronised: bool,
@@ -37,7 +37,7 @@ pub enum PoolMember {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AdminState {
     Up,
-    /// It gets no new connection, and keeps its established TCP connections.
+    /// The member gets no new connection, and keeps its established TCP connections.
     Down,
 }
 

@@ -14,6 +14,8 @@ use super::{InternedStr, Labels, Node, Service};
 /// and before the first plan, and only admins can make one in that namespace.
 pub const PAUSE_SERVICE: &str = "kube-system/poolkeeper-pause";
 
+type NodesBySlice = BTreeMap<InternedStr, BTreeSet<InternedStr>>;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Cluster {
@@ -25,10 +27,10 @@ pub struct Cluster {
     pub services: BTreeMap<InternedStr, Arc<Service>>,
     pub namespace_labels: BTreeMap<InternedStr, Labels>,
     /// By Service, then by EndpointSlice: the nodes of its endpoints, ready or not.
-    pub endpoints: BTreeMap<InternedStr, BTreeMap<InternedStr, BTreeSet<InternedStr>>>,
-    /// Likewise, those of the nodes where none of the slice's endpoints is ready.
+    pub endpoints: BTreeMap<InternedStr, NodesBySlice>,
+    /// By Service, then by EndpointSlice: the nodes where none of the slice's endpoints is ready.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub unready_endpoints: BTreeMap<InternedStr, BTreeMap<InternedStr, BTreeSet<InternedStr>>>,
+    pub unready_endpoints: BTreeMap<InternedStr, NodesBySlice>,
     /// When this process first saw each Node with its present addresses, and each version of a Service's spec. What
     /// Azure said before then may predate the machine or address that the object names.
     #[serde(skip)]
@@ -36,7 +38,8 @@ pub struct Cluster {
     /// The Nodes that this process has lately seen deleted, and when.
     #[serde(skip)]
     pub departed: BTreeMap<InternedStr, (Arc<Node>, Timestamp)>,
-    /// By name, the last deleted Node that had an admin state of the controller's, for as long as another has its name.
+    /// By name, each deleted Node that the controller had set down, for as long as a new Node has that name. The new
+    /// Node inherits the record, since its machine may still be down.
     #[serde(skip)]
     pub replaced_while_down: BTreeMap<InternedStr, Arc<Node>>,
     /// The Services that had a finalizer before this process began, so that an earlier leader may have written for them.
@@ -100,23 +103,11 @@ impl Cluster {
         slice: &InternedStr,
         nodes: &BTreeMap<InternedStr, bool>,
     ) {
+        let all = nodes.keys().cloned().collect();
         let unready = nodes.iter().filter(|(_, is_ready)| !**is_ready);
-        let sets: [(_, BTreeSet<InternedStr>); 2] = [
-            (&mut self.endpoints, nodes.keys().cloned().collect()),
-            (
-                &mut self.unready_endpoints,
-                unready.map(|(node, _)| node.clone()).collect(),
-            ),
-        ];
-        for (services, nodes) in sets {
-            let slices = services.entry(service.clone()).or_default();
-            slices.remove(slice);
-            if !nodes.is_empty() {
-                slices.insert(slice.clone(), nodes);
-            } else if slices.is_empty() {
-                services.remove(service);
-            }
-        }
+        let unready = unready.map(|(node, _)| node.clone()).collect();
+        set_slice(&mut self.endpoints, service, slice, all);
+        set_slice(&mut self.unready_endpoints, service, slice, unready);
     }
 
     pub fn arrival(&self, subject: &Subject) -> Timestamp {
@@ -124,5 +115,21 @@ impl Cluster {
             .get(subject)
             .copied()
             .unwrap_or(Timestamp::MIN)
+    }
+}
+
+/// Keeps no empty slice, and no Service without a slice.
+fn set_slice(
+    services: &mut BTreeMap<InternedStr, NodesBySlice>,
+    service: &InternedStr,
+    slice: &InternedStr,
+    nodes: BTreeSet<InternedStr>,
+) {
+    let slices = services.entry(service.clone()).or_default();
+    slices.remove(slice);
+    if !nodes.is_empty() {
+        slices.insert(slice.clone(), nodes);
+    } else if slices.is_empty() {
+        services.remove(service);
     }
 }

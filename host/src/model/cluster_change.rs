@@ -92,8 +92,7 @@ impl ClusterChange {
                 if let Some(condition) = &self.with_condition {
                     new.manifest.status.conditions = vec![condition.clone()];
                 }
-                let is_gone =
-                    new.metadata.deletion_timestamp.is_some() && new.metadata.finalizers.is_empty();
+                let is_gone = new.metadata.is_finalised();
                 replace(&mut cluster.services, key, (!is_gone).then_some(new))
             }
             Subject::Node(name) => {
@@ -104,8 +103,7 @@ impl ClusterChange {
                 let Some(new) = old.and_then(|old| self.edit.edited_node(old, now)) else {
                     return false;
                 };
-                let is_gone =
-                    new.metadata.deletion_timestamp.is_some() && new.metadata.finalizers.is_empty();
+                let is_gone = new.metadata.is_finalised();
                 replace(&mut cluster.nodes, name, (!is_gone).then_some(new))
             }
         }
@@ -128,7 +126,7 @@ fn replace<T: PartialEq>(
 }
 
 impl ClusterEdit {
-    /// What it does, as an order.
+    /// What the edit does, in the imperative.
     pub fn describe(&self) -> String {
         let keys = |taints: &[Taint]| some_of(taints.iter().map(|taint| &taint.key));
         match self {
@@ -155,8 +153,8 @@ impl ClusterEdit {
         }
     }
 
-    /// Whether it only tells people how things stand. Such an edit is made while writes are paused, and is no difference
-    /// from another controller.
+    /// Whether it only tells people how things stand. Such an edit is made while writes are paused, and does not count
+    /// when a plan is compared with what another controller has done.
     pub fn is_report(&self) -> bool {
         matches!(self, Self::SetProgrammed(_) | Self::SetDrainStatus(..))
     }

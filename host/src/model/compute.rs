@@ -120,7 +120,7 @@ pub struct ScaleSet {
     pub windows_2019: bool,
     #[serde(default)]
     pub upgrade_mode: UpgradeMode,
-    /// Only the tags that the controller reads: others are their owner's business.
+    /// Only the tags that the controller reads, with keys in lower case.
     pub tags: Labels,
     pub provisioning: Provisioning,
 }
@@ -130,9 +130,9 @@ pub struct ScaleSet {
 pub enum UpgradeMode {
     #[default]
     Manual,
-    /// It brings them all to the model at once.
+    /// Azure updates all instances to the model at once.
     Automatic,
-    /// It does so in batches, and resumes an upgrade that was halted.
+    /// Azure updates them in batches, and resumes an upgrade that was halted.
     Rolling,
 }
 
@@ -148,10 +148,7 @@ impl ScaleSet {
             .flatten()
             .map(|(key, value)| (key.to_lowercase(), value.text()));
         Self {
-            flexible: json
-                .property("orchestrationMode")
-                .text()
-                .eq_ignore_ascii_case("Flexible"),
+            flexible: is_flexible(json),
             computer_name_prefix: profile["osProfile"]["computerNamePrefix"]
                 .as_str()
                 .unwrap_or(id.name())
@@ -188,6 +185,13 @@ impl ScaleSet {
 }
 
 const COORDINATION_TAG: &str = "aks-managed-coordination";
+
+pub(super) fn is_flexible(scale_set: &Value) -> bool {
+    scale_set
+        .property("orchestrationMode")
+        .text()
+        .eq_ignore_ascii_case("Flexible")
+}
 
 fn is_spot(priority: &Value) -> bool {
     ["Spot", "Low"]

@@ -13,7 +13,7 @@ pub struct Decision {
     pub placements: BTreeMap<InternedStr, Placement>,
     /// One entry for each of `Topology::pools`.
     pub pools: BTreeMap<ResourceId, PoolDecision>,
-    /// What enforced policies warn of. It changes nothing.
+    /// What enforced policies warn of. A warning changes nothing in Azure.
     pub warnings: Vec<(Subject, Why)>,
     /// When a policy wants to be asked again although nothing has changed.
     pub ask_again_at: Option<Timestamp>,
@@ -61,12 +61,12 @@ impl Placement {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Target {
-    /// Without `-internal`, which the host appends for an internal Service.
+    /// Without `-internal`, which the controller appends for an internal Service.
     pub load_balancer: String,
     pub pool: PoolChoice,
 }
 
-/// The host turns this into a name, so that it can tell its pools from others' by name alone.
+/// Policies choose a kind of pool and the controller names it, so that a pool's name alone shows whose it is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum PoolChoice {
@@ -99,7 +99,7 @@ pub enum Membership {
 pub enum AdminStateChoice {
     Keep,
     Down,
-    /// If the controller has set it.
+    /// Lets the member serve again, if the controller had set it down.
     Clear,
 }
 
@@ -116,7 +116,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// As policies write it.
+    /// The verdict as policies and their test cases spell it.
     pub fn word(&self) -> &'static str {
         match (self.membership, self.admin_state) {
             (_, AdminStateChoice::Down) => "down",
@@ -188,7 +188,7 @@ impl PoolDecision {
         members
     }
 
-    /// The wanted members, less the outsiders that have no NIC or address to join with.
+    /// The wanted members, less those that are not members yet and have no NIC or address to join with.
     pub fn members_after(&self, node_machines: &[NodeMachine]) -> Vec<u32> {
         let can_join = |node_machine: &NodeMachine| match self.pool.pool_type {
             PoolType::Nic => node_machine.profile.is_some(),

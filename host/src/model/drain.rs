@@ -17,7 +17,7 @@ const DOWN_ANNOTATION: &str = "poolkeeper.io/admin-state-down";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum DrainState {
     NotDraining,
-    /// It cannot finish as things are.
+    /// Something keeps the drain from finishing; the message says what.
     DrainHeld,
     Draining,
     WaitingForConnections,
@@ -42,7 +42,7 @@ pub struct DrainStatus {
     pub down_in: BTreeSet<String>,
 }
 
-/// It holds only if the Node still has the status that was seen, so a stale view cannot erase a record.
+/// Applies only if the Node still has the status that was seen, so a stale view cannot erase a record.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct DrainUpdate {
     pub keys: DrainKeys,

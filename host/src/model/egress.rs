@@ -62,22 +62,23 @@ impl<'a> Egress<'a> {
             .map(|member| &node_machines[*member as usize]);
         self.outbound.contains(&pool.id)
             || (self.snat.contains(&pool.id)
-                && members.any(|node_machine| self.lacks_other_way(node_machine)))
+                && members.any(|node_machine| self.needs_snat(node_machine)))
     }
 
     /// Whether this member may be cut off if it leaves the pool.
     pub fn is_given_by(&self, pool: &Pool, node_machine: &NodeMachine) -> bool {
         self.outbound.contains(&pool.id)
-            || (self.snat.contains(&pool.id) && self.lacks_other_way(node_machine))
+            || (self.snat.contains(&pool.id) && self.needs_snat(node_machine))
     }
 
-    /// A subnet that is unread may be a private one.
-    fn lacks_other_way(&self, node_machine: &NodeMachine) -> bool {
+    /// Whether the node has no outbound access but through the SNAT of a load-balancing rule. An unread subnet counts as
+    /// private, with no default outbound access.
+    fn needs_snat(&self, node_machine: &NodeMachine) -> bool {
         let subnet = node_machine
             .primary_config()
             .and_then(|config| config.subnet.as_ref());
         subnet.is_some_and(|id| !self.subnet(id).is_some_and(has_default_access))
-            && !self.has_explicit_way(node_machine)
+            && !self.has_explicit_outbound(node_machine)
     }
 
     /// Whether joining the pool ends the only way that the node has: Azure gives no default outbound access to a
@@ -91,11 +92,11 @@ impl<'a> Egress<'a> {
             && (pool.sku, pool.pool_type) == (Sku::Standard, PoolType::Nic)
             && config.pools.is_empty()
             && subnet.is_some_and(has_default_access)
-            && !self.has_explicit_way(node_machine)
+            && !self.has_explicit_outbound(node_machine)
     }
 
-    /// A NAT gateway, a public IP or an outbound rule.
-    fn has_explicit_way(&self, node_machine: &NodeMachine) -> bool {
+    /// Whether the node has a NAT gateway, a public IP or an outbound rule.
+    fn has_explicit_outbound(&self, node_machine: &NodeMachine) -> bool {
         let by_config = node_machine.primary_config().is_some_and(|config| {
             let subnet = config.subnet.as_ref().and_then(|id| self.subnet(id));
             config.has_public_ip

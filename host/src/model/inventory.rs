@@ -35,7 +35,7 @@ pub struct Inventory {
 #[serde(rename_all = "camelCase")]
 pub enum Read {
     Get(ResourceId),
-    /// A GET that no list can stand in for: a second opinion on an absence, or a VM's power state and fault domain.
+    /// A GET that no list can stand in for: it confirms an absence, or reads a VM's power state and fault domain.
     #[serde(rename = "own")]
     Direct(ResourceId),
     List(Collection),
@@ -124,7 +124,7 @@ impl Resource {
         }
     }
 
-    /// Kept only for what the controller may write.
+    /// `None` for a resource that the controller never writes, such as a VM.
     pub fn etag(&self) -> Option<&str> {
         match self {
             Self::LoadBalancer(LoadBalancer { document, .. }) | Self::Document(document) => {
@@ -167,50 +167,44 @@ impl Inventory {
         if !self.contains(&id) {
             self.doubt_absence(&id);
         }
-        let (changed, profile) = match resource {
+        match resource {
             Resource::LoadBalancer(new) => {
-                return differs(
-                    self.load_balancers.insert(id.clone(), new.into()),
-                    &self.load_balancers[&id],
-                );
+                let new = Arc::new(new);
+                self.load_balancers.insert(id, new.clone()) != Some(new)
             }
             Resource::Document(new) => {
-                return differs(
-                    self.documents.insert(id.clone(), new.into()),
-                    &self.documents[&id],
-                );
+                let new = Arc::new(new);
+                self.documents.insert(id, new.clone()) != Some(new)
             }
-            Resource::ScaleSet(new, model) => (
-                differs(
-                    self.scale_sets.insert(id.clone(), new.into()),
-                    &self.scale_sets[&id],
-                ),
-                model,
-            ),
+            Resource::ScaleSet(new, model) => {
+                let new = Arc::new(new);
+                let old = self.scale_sets.insert(id.clone(), new.clone());
+                self.set_profile(id, model) || old != Some(new)
+            }
             Resource::Machine(mut new, profile) => {
                 // A list of VMs has no instance view, and must not erase what a fuller read found.
-                if let Some(old) = self.machines.get(&id).filter(|_| new.power.is_none()) {
-                    (new.power, new.fault_domain) =
-                        (old.power.clone(), new.fault_domain.or(old.fault_domain));
+                if new.power.is_none()
+                    && let Some(old) = self.machines.get(&id)
+                {
+                    new.power = old.power.clone();
+                    new.fault_domain = new.fault_domain.or(old.fault_domain);
                 }
-                (
-                    differs(
-                        self.machines.insert(id.clone(), new.into()),
-                        &self.machines[&id],
-                    ),
-                    profile,
-                )
+                let new = Arc::new(new);
+                let old = self.machines.insert(id.clone(), new.clone());
+                self.set_profile(id, profile) || old != Some(new)
             }
-            Resource::Nic(profile) => (false, Some(profile)),
+            Resource::Nic(profile) => self.set_profile(id, Some(profile)),
+        }
+    }
+
+    /// Returns whether anything changed.
+    fn set_profile(&mut self, id: ResourceId, profile: Option<NetworkProfile>) -> bool {
+        let new = profile.map(Arc::new);
+        let old = match &new {
+            Some(new) => self.profiles.insert(id, new.clone()),
+            None => self.profiles.remove(&id),
         };
-        changed
-            | match profile {
-                Some(new) => differs(
-                    self.profiles.insert(id.clone(), new.into()),
-                    &self.profiles[&id],
-                ),
-                None => self.profiles.remove(&id).is_some(),
-            }
+        old != new
     }
 
     /// Returns whether it was there. A scale set takes its instances with it.
@@ -257,7 +251,7 @@ impl Inventory {
         !self.contains(id) && (says_so(Read::Get(id.clone())) || says_so(Read::Direct(id.clone())))
     }
 
-    /// Shows the result of a write of pool edits, on the holder and on the pools.
+    /// Shows the result of a write of pool edits, on the network profile and on the pools.
     pub fn edit_pools(&mut self, id: &ResourceId, edits: &[PoolEdit]) {
         if let Some(profile) = self.profiles.get_mut(id) {
             let mut edited = profile.edited(edits);
@@ -278,7 +272,9 @@ impl Inventory {
                 .flat_map(|found| &mut Arc::make_mut(found).pools);
             for pool in pools.filter(|pool| pool.id == *edit.pool()) {
                 match edit {
-                    PoolEdit::Join { .. } => drop(pool.nic_members.insert(id.clone())),
+                    PoolEdit::Join { .. } => {
+                        pool.nic_members.insert(id.clone());
+                    }
                     PoolEdit::Leave { .. } => pool.remove_nic(id),
                 }
             }
@@ -338,7 +334,8 @@ impl Inventory {
         }
     }
 
-    /// Says whether a list that is about to be recorded has refreshed this resource.
+    /// Records whether the list that is about to be recorded answers for this resource. If it does not, the resource
+    /// keeps the time of its last answer.
     pub fn set_listed(&mut self, id: &ResourceId, is_listed: bool) {
         let get = Read::Get(id.clone());
         if is_listed {
@@ -356,17 +353,13 @@ impl Inventory {
         self.readings.get(read)?.error.as_deref()
     }
 
-    /// Whether the read has ended once, well or badly.
+    /// Whether the read has ever ended, with an answer or an error.
     pub fn attempted(&self, read: &Read) -> bool {
         self.readings.contains_key(read) || self.answered(read).is_some()
     }
 }
 
-fn differs<T: PartialEq>(old: Option<Arc<T>>, new: &Arc<T>) -> bool {
-    old.as_ref() != Some(new)
-}
-
-/// JSON has only strings for keys.
+/// Stores the readings as a list of pairs, because JSON's keys can only be strings.
 mod pairs {
     use super::{BTreeMap, Deserialize, Read, Reading};
 

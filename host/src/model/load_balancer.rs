@@ -24,7 +24,7 @@ pub const LINK_POLICIES: &str = "privateLinkServiceNetworkPolicies";
 pub const RULES_PER_NIC: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
+#[serde(from = "StoredLoadBalancer", into = "StoredLoadBalancer")]
 pub struct LoadBalancer {
     /// Without the pools' NIC members, which must never be sent back.
     pub document: Document,
@@ -67,7 +67,7 @@ pub struct Rule {
     pub frontend_ports: std::ops::RangeInclusive<u16>,
     pub backend_port: u16,
     pub floating_ip: bool,
-    /// On a public frontend, it gives its members a way to the internet.
+    /// On a public frontend, such a rule gives the pool's members outbound access to the internet.
     pub has_snat: bool,
 }
 
@@ -88,7 +88,7 @@ impl LoadBalancer {
                 nic_entries.insert(name, NicEntry::take_all(addresses));
             }
         }
-        Stored {
+        StoredLoadBalancer {
             document,
             nic_members,
             nic_entries,
@@ -100,7 +100,7 @@ impl LoadBalancer {
         &self.document.id
     }
 
-    /// By its frontends, which also tells for a load balancer that someone else named.
+    /// Judged by the frontends, since a load balancer that someone else made may have any name.
     pub fn is_internal(&self) -> bool {
         self.frontends.first().map_or_else(
             || names::is_internal(self.id().name()),
@@ -134,26 +134,28 @@ impl LoadBalancer {
     }
 }
 
+/// The form in which names of Azure's sub-resources are compared.
 pub fn lower(name: &str) -> InternedStr {
     name.to_ascii_lowercase().into()
 }
 
+/// The form in snapshot files, from which the rest is derived.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Stored {
+struct StoredLoadBalancer {
     document: Document,
     nic_members: BTreeMap<InternedStr, BTreeSet<ResourceId>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     nic_entries: BTreeMap<InternedStr, Vec<NicEntry>>,
 }
 
-impl From<Stored> for LoadBalancer {
+impl From<StoredLoadBalancer> for LoadBalancer {
     fn from(
-        Stored {
+        StoredLoadBalancer {
             document,
             mut nic_members,
             mut nic_entries,
-        }: Stored,
+        }: StoredLoadBalancer,
     ) -> Self {
         let list = |name: &str| document.property(name).items().iter();
         let frontends = list(FRONTENDS).map(|json| Frontend {
@@ -191,7 +193,7 @@ impl From<Stored> for LoadBalancer {
     }
 }
 
-impl From<LoadBalancer> for Stored {
+impl From<LoadBalancer> for StoredLoadBalancer {
     fn from(load_balancer: LoadBalancer) -> Self {
         let (mut nic_members, mut nic_entries) = (BTreeMap::new(), BTreeMap::new());
         for pool in load_balancer.pools {

@@ -12,7 +12,7 @@ pub struct Metadata {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<InternedStr>,
     pub uid: String,
-    /// For the watch alone, which takes it out: it changes with every heartbeat.
+    /// The watch removes it from what it reports, because it changes with every heartbeat.
     #[serde(skip_serializing)]
     pub resource_version: Option<String>,
     /// Kubernetes gives a Service none, but keeps one that its manifest came with.
@@ -34,6 +34,11 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// Whether the object is being deleted and has no finalizer left, so that the API server removes it.
+    pub(super) fn is_finalised(&self) -> bool {
+        self.deletion_timestamp.is_some() && self.finalizers.is_empty()
+    }
+
     /// `namespace/name`.
     pub fn key(&self) -> InternedStr {
         format!(

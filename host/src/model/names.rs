@@ -31,7 +31,8 @@ pub const SHARED_PROBE: &str = "cluster-service-shared-health-probe";
 const INTERNAL: &str = "-internal";
 const IPV6: &str = "-IPv6";
 const NAMED_POOL: &str = ".pool.";
-const NAME_LENGTH: usize = 80;
+/// Azure's limit for the names of network resources and their parts.
+pub const MAX_LENGTH: usize = 80;
 const PREFIX_LENGTH: usize = 32;
 /// Azure allows 80 characters, of which the family suffix may take five.
 const STEM_LENGTH: usize = 75;
@@ -104,7 +105,7 @@ pub fn cluster_of_pool(pool_name: &str) -> &str {
 
 /// Whether Azure takes a name of this length.
 pub fn fits(name: &str) -> bool {
-    name.len() <= NAME_LENGTH
+    name.len() <= MAX_LENGTH
 }
 
 fn family_suffix(service: &Service, family: Family) -> &'static str {
@@ -212,7 +213,7 @@ impl Settings {
         )
     }
 
-    /// Which pool it is, for those that are this cluster's by name alone.
+    /// The kind and family of a shared or named pool of this cluster. `None` for any other, even a Service's own pool.
     pub fn pool_choice(&self, pool_name: &str) -> Option<(PoolChoice, Family)> {
         let (stem, family) = without_suffix(pool_name, IPV6)
             .map_or((pool_name, Family::IPv4), |stem| (stem, Family::IPv6));

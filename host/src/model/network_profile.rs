@@ -7,14 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    ArmJson, Family, InternedStr, Kind, Provisioning, ResourceId, compute::primary, strip_read_only,
+    ArmJson, Family, InternedStr, Kind, Provisioning, ResourceId,
+    compute::{is_flexible, primary},
+    strip_read_only,
 };
 
 const POOLS: &str = "loadBalancerBackendAddressPools";
 
 /// A resource whose IP configurations name pools.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
+#[serde(from = "StoredProfile", into = "StoredProfile")]
 pub struct NetworkProfile {
     pub id: ResourceId,
     pub etag: Option<String>,
@@ -40,7 +42,7 @@ pub struct IpConfig {
     pub subnet: Option<ResourceId>,
 }
 
-/// One holder joins or leaves one pool.
+/// A NIC, an instance or a model joins or leaves one pool.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum PoolEdit {
@@ -62,33 +64,28 @@ impl NetworkProfile {
             json["etag"].as_str().map(String::from),
             Provisioning::of(&json),
         );
-        // ARM takes a write without the resource's place for a move, and refuses it.
-        let mut placed = json!({"location": json["location"]});
+        // ARM reads a write that lacks the location or edge zone as a move, and refuses it.
+        let mut body = json!({"location": json["location"]});
         if let Some(zone) = json.get("extendedLocation") {
-            placed["extendedLocation"] = zone.clone();
+            body["extendedLocation"] = zone.clone();
         }
         let body = match id.kind() {
             Kind::Instance => {
                 let profile = json
                     .get_mut("properties")?
                     .remove("networkProfileConfiguration")?;
-                placed["properties"] = json!({"networkProfileConfiguration": profile});
-                placed
+                body["properties"] = json!({"networkProfileConfiguration": profile});
+                body
             }
             Kind::ScaleSet => {
                 let mut profile = json
                     .pointer_mut("/properties/virtualMachineProfile")?
                     .remove("networkProfile")?;
-                let flexible = json
-                    .property("orchestrationMode")
-                    .text()
-                    .eq_ignore_ascii_case("Flexible");
-                if flexible && profile["networkApiVersion"].is_null() {
+                if is_flexible(&json) && profile["networkApiVersion"].is_null() {
                     *profile.entry("networkApiVersion") = "2020-11-01".into();
                 }
-                placed["properties"] =
-                    json!({"virtualMachineProfile": {"networkProfile": profile}});
-                placed
+                body["properties"] = json!({"virtualMachineProfile": {"networkProfile": profile}});
+                body
             }
             _ => {
                 strip_read_only(&mut json, Kind::Nic);
@@ -96,7 +93,7 @@ impl NetworkProfile {
             }
         };
         Some(
-            Stored {
+            StoredProfile {
                 id,
                 etag,
                 provisioning,
@@ -128,7 +125,7 @@ impl NetworkProfile {
         serde_json::from_str(&self.body).unwrap_or_default()
     }
 
-    /// This holder as it will be once the edits are written.
+    /// This profile as it will be once the edits are written.
     pub fn edited(&self, edits: &[PoolEdit]) -> Self {
         let mut body = self.body();
         let nics = body
@@ -160,7 +157,7 @@ impl NetworkProfile {
                 }
             }
         }
-        Stored {
+        StoredProfile {
             id: self.id.clone(),
             etag: self.etag.clone(),
             provisioning: self.provisioning,
@@ -180,22 +177,23 @@ fn nics_pointer(kind: Kind) -> &'static str {
     }
 }
 
+/// The form in snapshot files, from which the rest is derived.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredProfile {
     id: ResourceId,
     etag: Option<String>,
     provisioning: Provisioning,
     body: Value,
 }
 
-impl From<Stored> for NetworkProfile {
+impl From<StoredProfile> for NetworkProfile {
     fn from(
-        Stored {
+        StoredProfile {
             id,
             etag,
             provisioning,
             body,
-        }: Stored,
+        }: StoredProfile,
     ) -> Self {
         let nics = body
             .pointer(nics_pointer(id.kind()))
@@ -238,7 +236,7 @@ impl From<Stored> for NetworkProfile {
     }
 }
 
-impl From<NetworkProfile> for Stored {
+impl From<NetworkProfile> for StoredProfile {
     fn from(profile: NetworkProfile) -> Self {
         Self {
             body: profile.body(),

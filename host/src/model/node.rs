@@ -98,7 +98,7 @@ pub struct Condition {
 pub struct NodeAddress {
     #[serde(rename = "type")]
     pub kind: InternedStr,
-    /// Held in place, since every plan reads those of all nodes.
+    /// Stored inline, since every plan reads the addresses of all nodes.
     pub address: CompactString,
 }
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{ClusterChange, Edit, InternedStr, PoolEdit, Read, ResourceId, Subject};
+use super::{ClusterChange, Edit, InternedStr, PoolEdit, Read, ResourceId, Subject, time::soonest};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -31,7 +31,7 @@ pub struct Plan {
     pub revisit_at: Option<Timestamp>,
 }
 
-/// How Azure stands to a Service's manifest, with the words for it.
+/// Whether Azure matches a Service's manifest, with the message for the Service's condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ServiceState {
     /// Azure matches, and a member can take its traffic.
@@ -88,7 +88,7 @@ pub enum Action {
     Create(Value),
     Update(Value),
     Delete,
-    /// Applied to the holder as it was read.
+    /// Applied to the target's network profile as it was read.
     EditPools(Vec<PoolEdit>),
     /// Azure turns these NIC-based pools of a load balancer into IP-based ones without dropping traffic.
     MigratePools(Vec<String>),
@@ -209,11 +209,12 @@ impl Freshness {
     }
 }
 
+/// The reads that a plan asks the inventory to make or repeat.
 #[derive(Clone, Debug, Default)]
 pub struct Wants(pub BTreeMap<Read, Freshness>);
 
 impl Wants {
-    /// The stricter of two wishes for one read holds.
+    /// If the read is wanted already, the later `after` and the shorter `every` apply.
     pub fn add(&mut self, read: Read, freshness: Freshness) {
         let known = self.0.entry(read).or_insert(freshness);
         known.after = known.after.max(freshness.after);
@@ -222,6 +223,11 @@ impl Wants {
 }
 
 impl Plan {
+    /// Asks for another plan at `time`, unless that has passed or an earlier one is asked for.
+    pub fn revisit(&mut self, now: Timestamp, time: Timestamp) {
+        self.revisit_at = soonest(now, self.revisit_at.into_iter().chain([time]));
+    }
+
     pub fn warn(&mut self, subject: Subject, reason: &'static str, message: impl Into<String>) {
         self.notices.insert(Notice {
             subject,

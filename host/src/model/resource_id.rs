@@ -142,7 +142,7 @@ pub fn is_resource_name(name: &str) -> bool {
     (1..=260).contains(&name.len()) && name.chars().all(allowed) && !name.ends_with('.')
 }
 
-/// Names are checked where they enter. This keeps one that slipped through inside its segment.
+/// Makes a name one path segment. Names are validated on arrival; this keeps an unchecked one from changing the path.
 fn segment(name: &str) -> String {
     if name.is_empty() || name.bytes().all(|byte| byte == b'.') {
         "_".into()
@@ -183,15 +183,15 @@ impl ResourceId {
         (parent.split('/').count() >= 9).then(|| Self::from_path(parent.into()))
     }
 
-    /// The list that holds this resource.
-    /// The resource that allows one write at a time: a pool shares its load balancer's, and a connection its private
-    /// link service's.
+    /// The resource that Azure locks while this one is written: the load balancer for a pool, the private link service
+    /// for a connection, and otherwise this resource itself.
     pub fn lock(&self) -> Self {
         let holds =
             |parent: &Self| matches!(parent.kind(), Kind::LoadBalancer | Kind::PrivateLinkService);
         self.parent().filter(holds).unwrap_or_else(|| self.clone())
     }
 
+    /// The list that holds this resource.
     pub fn collection(&self) -> Collection {
         let text = self.as_str();
         Collection(Self::from_path(

@@ -36,6 +36,7 @@ impl SecurityField {
     }
 }
 
+/// All of a security rule but its destinations and priority.
 #[derive(Clone, Debug)]
 pub struct Filter {
     pub name: String,
@@ -52,7 +53,7 @@ pub struct Filter {
     ports: Vec<RangeInclusive<u16>>,
 }
 
-/// A regular filter's name is a hash of the rest.
+/// Comparing names is enough, because a regular filter's name holds a hash of its other fields.
 impl PartialEq for Filter {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name && self.is_irregular == other.is_irregular
@@ -165,10 +166,10 @@ impl Filter {
         let traffic = format!(
             "{} {}",
             self.protocol.to_uppercase(),
-            some_of(&self.port_entries)
+            first_entries(&self.port_entries)
         );
         match self.allow {
-            true => format!("{traffic} from {}", some_of(&self.source_entries)),
+            true => format!("{traffic} from {}", first_entries(&self.source_entries)),
             false if self.has_all_ports() => "the denial of all else".into(),
             false => format!("the denial of other sources for {traffic}"),
         }
@@ -188,7 +189,7 @@ fn joined(entries: &BTreeSet<String>) -> String {
 }
 
 /// A rule can list thousands of sources, and a reason goes into logs and events.
-fn some_of(entries: &BTreeSet<String>) -> String {
+fn first_entries(entries: &BTreeSet<String>) -> String {
     const SHOWN: usize = 5;
     let shown = Vec::from_iter(entries.iter().take(SHOWN).map(String::as_str)).join(",");
     match entries.len().saturating_sub(SHOWN) {

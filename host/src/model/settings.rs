@@ -154,6 +154,12 @@ impl Settings {
         sku == Sku::Standard && self.edge_zone.is_none() && !self.azure_stack
     }
 
+    /// Whether some load balancer takes Services by the labels of their namespace.
+    pub fn has_namespace_selectors(&self) -> bool {
+        let mut profiles = self.load_balancer_profiles.iter();
+        profiles.any(|profile| profile.namespace_selector.is_some())
+    }
+
     pub fn is_preconfigured(&self, internal: bool) -> bool {
         if internal {
             self.preconfigured_internal
@@ -243,7 +249,7 @@ pub struct LoadBalancerProfile {
     pub node_selector: Option<LabelSelector>,
 }
 
-/// A Kubernetes label selector. The host only carries it to policies.
+/// A Kubernetes label selector. Only policies evaluate it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LabelSelector {

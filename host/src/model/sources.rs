@@ -90,7 +90,7 @@ impl Sources {
         both
     }
 
-    /// The sources of each rule that it takes to say this. Azure accepts a service tag only alone.
+    /// The sources split into one set for each security rule, because Azure accepts a service tag only alone in its rule.
     pub fn per_rule(&self) -> Vec<BTreeSet<String>> {
         let mut rules: Vec<_> = self.tags.iter().map(|tag| [tag.clone()].into()).collect();
         if !self.ranges.is_empty() {

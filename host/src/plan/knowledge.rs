@@ -31,12 +31,12 @@ pub fn running_operation(snapshot: &Snapshot, id: &ResourceId) -> Option<Doubt> 
         .azure
         .provisioning(id)
         .is_some_and(Provisioning::is_transient);
-    // An operation of ours that never ended is only got rid of by another write.
+    // If the controller's own operation has timed out, only another write ends it, so that one is not waited for.
     (is_busy && !snapshot.activity.failing.contains_key(id))
         .then(|| Doubt::recurring(id, WHILE_BUSY))
 }
 
-/// Whether only another write can make it usable: its last operation failed, or is not going to end.
+/// Whether only another write can make the resource usable: its last operation failed, or is not going to end.
 pub fn is_broken(snapshot: &Snapshot, id: &ResourceId, state: Provisioning) -> bool {
     match state {
         Provisioning::Failed => true,

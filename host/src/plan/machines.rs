@@ -95,13 +95,10 @@ fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
             .as_ref()
             .filter(|set| in_scale_set && seen_sets.insert(*set))
         {
-            let after = node_machine
-                .scale_set
-                .map_or_else(
-                    || since_arrival(snapshot, node_machine),
-                    |_| Freshness::ONCE,
-                )
-                .after;
+            let after = match node_machine.scale_set {
+                Some(_) => Timestamp::MIN,
+                None => since_arrival(snapshot, node_machine).after,
+            };
             want(
                 Read::List(scale_sets_beside(set)),
                 Freshness {
@@ -142,9 +139,7 @@ fn since_arrival(snapshot: &Snapshot, node_machine: &NodeMachine) -> Freshness {
     let created = node_machine.node.metadata.creation_timestamp;
     let young = created.is_some_and(|created| snapshot.now.duration_since(created) < LISTING_LAG);
     Freshness {
-        after: snapshot
-            .cluster
-            .arrival(&Subject::Node(node_machine.node.name().clone())),
+        after: snapshot.cluster.arrival(&node_machine.node.subject()),
         every: Some(if young {
             WHILE_LISTINGS_LAG
         } else {
@@ -153,7 +148,7 @@ fn since_arrival(snapshot: &Snapshot, node_machine: &NodeMachine) -> Freshness {
     }
 }
 
-/// Where the machine of a Node may be.
+/// Calls `want` with each read that may find the Node's machine.
 fn search(snapshot: &Snapshot, node_machine: &NodeMachine, want: &mut impl FnMut(Read, Freshness)) {
     let (azure, freshness) = (&snapshot.azure, since_arrival(snapshot, node_machine));
     match &node_machine.node.spec.provider_id {
@@ -214,50 +209,43 @@ fn search(snapshot: &Snapshot, node_machine: &NodeMachine, want: &mut impl FnMut
 /// Says why a Node has no machine, once the search for it has ended.
 pub fn warn_missing(snapshot: &Snapshot, node_machine: &NodeMachine, plan: &mut Plan) {
     if let Some(message) = why_missing(snapshot, node_machine) {
-        plan.warn(
-            Subject::Node(node_machine.node.name().clone()),
-            "MachineNotFound",
-            message,
-        );
+        plan.warn(node_machine.node.subject(), "MachineNotFound", message);
     }
 }
 
 fn why_missing(snapshot: &Snapshot, node_machine: &NodeMachine) -> Option<String> {
-    Some(
-        match (
-            machine_of(snapshot, node_machine),
-            &node_machine.node.spec.provider_id,
-        ) {
-            (Fact::Present(_), _) => return None,
-            (Fact::Unknown(doubt), _) => format!(
-                "its machine is unknown: {}",
-                doubt.failure(&snapshot.azure)?
-            ),
-            (Fact::Absent, ProviderId::Azure(id)) => {
-                format!(
-                    "Azure has no {} in resource group {}; correct spec.providerID, or delete the Node",
-                    id.describe(),
-                    id.group()
-                )
-            }
-            _ if !node_machine.node.is_matched_by_name() => return None,
-            (Fact::Absent, ProviderId::Foreign(_)) => format!(
-                "it has another provider's ID, and {} in resource group {} has its name; if it is not on Azure, \
-                 label it kubernetes.azure.com/managed=false",
-                if node_machine.ambiguous {
-                    "more than one machine"
-                } else {
-                    "no machine"
-                },
-                snapshot.settings.resource_group
-            ),
-            _ if node_machine.ambiguous => {
-                "several machines bear this name; set spec.providerID to say which it is".into()
-            }
-            _ => format!(
-                "no machine in resource group {} has this computer name; set spec.providerID",
-                snapshot.settings.resource_group
-            ),
-        },
-    )
+    match machine_of(snapshot, node_machine) {
+        Fact::Present(_) => return None,
+        Fact::Unknown(doubt) => {
+            let failure = doubt.failure(&snapshot.azure)?;
+            return Some(format!("its machine is unknown: {failure}"));
+        }
+        Fact::Absent => {}
+    }
+    let group = &snapshot.settings.resource_group;
+    Some(match &node_machine.node.spec.provider_id {
+        ProviderId::Azure(id) => format!(
+            "Azure has no {} in resource group {}; correct spec.providerID, or delete the Node",
+            id.describe(),
+            id.group()
+        ),
+        _ if !node_machine.node.is_matched_by_name() => return None,
+        ProviderId::Foreign(_) => {
+            let found = if node_machine.ambiguous {
+                "more than one machine"
+            } else {
+                "no machine"
+            };
+            format!(
+                "it has another provider's ID, and {found} in resource group {group} has its name; if it is not on \
+                 Azure, label it kubernetes.azure.com/managed=false"
+            )
+        }
+        ProviderId::Unset if node_machine.ambiguous => {
+            "several machines bear this name; set spec.providerID to say which it is".into()
+        }
+        ProviderId::Unset => format!(
+            "no machine in resource group {group} has this computer name; set spec.providerID"
+        ),
+    })
 }

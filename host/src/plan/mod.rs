@@ -16,7 +16,7 @@ pub use self::{
 };
 use crate::model::{Decision, Plan, Topology, Wants};
 
-/// What must have been read, well or badly, before a policy is asked.
+/// The reads that must have ended, with an answer or an error, before a policy is asked.
 pub fn first_reads(topology: &Topology) -> Wants {
     let mut wants = Wants::default();
     machines::first_reads(topology, &mut wants);
@@ -26,7 +26,7 @@ pub fn first_reads(topology: &Topology) -> Wants {
     wants
 }
 
-/// Its wants include the first reads.
+/// Runs every enabled planner. The plan's `wants` include [`first_reads`].
 pub fn plan(topology: &Topology, decision: &Decision) -> Plan {
     let mut plan = Plan::default();
     machines::plan(topology, &mut plan);

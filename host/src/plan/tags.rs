@@ -30,8 +30,9 @@ impl Tags {
 
     pub fn apply(&mut self, edit: &Edit) {
         if let Edit::SetTags(tags) = edit {
-            tags.iter()
-                .for_each(|(key, value)| self.set_list(key, value.as_deref()));
+            for (key, value) in tags {
+                self.set_list(key, value.as_deref());
+            }
         }
     }
 
@@ -69,7 +70,9 @@ impl Tags {
                 return;
             }
             Some((_, held)) => *held = value.into(),
-            None => drop(self.values.insert(key.into(), value.into())),
+            None => {
+                self.values.insert(key.into(), value.into());
+            }
         }
         self.edits.push((key.into(), Some(value.into())));
     }
@@ -80,7 +83,7 @@ impl Tags {
         self.values.retain(|key, _| keep(key));
     }
 
-    /// Adds the tags of azure.json and `extra`, which beat them. With `systemTags`, removes those that nobody asked for.
+    /// Sets the tags of `extra` and of azure.json; `extra` wins. With `systemTags`, removes those that nobody asked for.
     pub fn configure(&mut self, settings: &Settings, extra: &[&(String, String)]) {
         let mut wanted: Vec<(&String, &String)> = Vec::new();
         for (key, value) in extra
@@ -88,7 +91,7 @@ impl Tags {
             .map(|(key, value)| (key, value))
             .chain(&settings.tags)
         {
-            if !is_bookkeeping(key)
+            if !records_ownership(key)
                 && !wanted
                     .iter()
                     .any(|(known, _)| known.eq_ignore_ascii_case(key))
@@ -99,7 +102,7 @@ impl Tags {
         }
         if !settings.system_tags.is_empty() {
             self.retain(|key| {
-                is_bookkeeping(key)
+                records_ownership(key)
                     || wanted
                         .iter()
                         .any(|(known, _)| known.eq_ignore_ascii_case(key))
@@ -119,7 +122,7 @@ impl Tags {
 }
 
 /// The tags that record ownership, which no setting or annotation may change.
-fn is_bookkeeping(key: &str) -> bool {
+fn records_ownership(key: &str) -> bool {
     ["k8s-azure-", "poolkeeper-"]
         .iter()
         .any(|prefix| starts_with_ignoring_case(key, prefix))

@@ -1,4 +1,5 @@
-//! One process's dealings with the Lease.
+//! Takes, renews and releases the Lease for one process. It never takes a Lease that another process has renewed within
+//! its duration.
 
 use std::time::Duration;
 
@@ -15,10 +16,10 @@ use tokio::time::Instant;
 
 use super::{Election, status_code};
 
-pub enum Standing {
+pub enum Role {
     Leader,
-    /// The holder's identity.
-    Behind(String),
+    /// With the identity of the Lease's holder.
+    Standby(String),
 }
 
 #[derive(Clone)]
@@ -47,7 +48,7 @@ impl Candidate {
     }
 
     /// Takes or renews the Lease, unless another process holds it. Of two that try at once, one gets a conflict.
-    pub async fn attempt(&mut self) -> kube::Result<Standing> {
+    pub async fn attempt(&mut self) -> kube::Result<Role> {
         let found = self.leases.get_opt(&self.name).await?;
         // Deleting the Lease does not stop its holder, so what was last seen still counts.
         if let Some(spec) = found
@@ -57,8 +58,8 @@ impl Candidate {
         {
             self.seen = Some((spec, Instant::now()));
         }
-        if let Some(holder) = self.rival() {
-            return Ok(Standing::Behind(holder.into()));
+        if let Some(holder) = self.other_holder() {
+            return Ok(Role::Standby(holder.into()));
         }
         let written = match found {
             Some(mut lease) => {
@@ -80,7 +81,7 @@ impl Candidate {
             }
         };
         self.seen = written.spec.map(|spec| (spec, Instant::now()));
-        Ok(Standing::Leader)
+        Ok(Role::Leader)
     }
 
     /// Empties the Lease if this process holds it, so that a standby need not wait.
@@ -109,7 +110,7 @@ impl Candidate {
         spec.holder_identity.as_ref() == Some(&self.identity)
     }
 
-    fn rival(&self) -> Option<&str> {
+    fn other_holder(&self) -> Option<&str> {
         let (spec, since) = self.seen.as_ref().filter(|(spec, _)| !self.holds(spec))?;
         let seconds = spec
             .lease_duration_seconds

@@ -12,7 +12,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use self::candidate::{Candidate, Standing};
+use self::candidate::{Candidate, Role};
 use super::api::{describe, status_code, within};
 use crate::{fence::Fence, model::Settings, telemetry::metrics};
 
@@ -105,7 +105,7 @@ impl Election {
         };
         fence.close();
         renewal.shutdown().await;
-        // A renewal that ended just then may have opened it again.
+        // A renewal that ended before its task was stopped may have opened the fence again.
         fence.close();
         metrics().set_leader(false);
         if let Err(error) = within(RELEASE_TIMEOUT, candidate.release()).await {
@@ -117,37 +117,37 @@ impl Election {
         outcome
     }
 
-    /// Returns when the winning attempt began.
+    /// Waits for the Lease, and returns the time at which the winning attempt began.
     async fn acquire(&self, candidate: &mut Candidate) -> Instant {
-        let mut last_news = String::new();
+        let lease = format!("{}/{}", self.namespace, self.name);
+        // Attempts repeat every second or so, and only a new outcome is logged.
+        let mut last_logged = None;
         loop {
             let began = Instant::now();
-            let lease = format!("{}/{}", self.namespace, self.name);
-            let (news, is_fault) = match within(self.renew_deadline / 2, candidate.attempt()).await
-            {
-                Ok(Standing::Leader) => {
+            match within(self.renew_deadline / 2, candidate.attempt()).await {
+                Ok(Role::Leader) => {
                     info!(lease, identity = candidate.identity(), "became the leader");
                     return began;
                 }
-                Ok(Standing::Behind(holder)) => {
-                    (format!("standing by while {holder} leads"), false)
+                Ok(Role::Standby(holder)) => {
+                    let message = format!("standing by while {holder} leads");
+                    if last_logged.as_ref() != Some(&message) {
+                        info!(lease, "{message}");
+                    }
+                    last_logged = Some(message);
                 }
-                Err(error) if status_code(&error) == Some(409) => (last_news.clone(), false),
-                Err(error) => (
-                    format!(
+                // Another candidate wrote first, and the next attempt shows which.
+                Err(error) if status_code(&error) == Some(409) => {}
+                Err(error) => {
+                    let message = format!(
                         "cannot take the Lease, and will try again: {}",
                         describe(&error)
-                    ),
-                    true,
-                ),
-            };
-            if news != last_news {
-                if is_fault {
-                    warn!(lease, "{news}")
-                } else {
-                    info!(lease, "{news}")
+                    );
+                    if last_logged.as_ref() != Some(&message) {
+                        warn!(lease, "{message}");
+                    }
+                    last_logged = Some(message);
                 }
-                last_news = news;
             }
             sleep_until(began + self.retry_period / 2).await;
         }
@@ -160,8 +160,8 @@ impl Election {
             let began = Instant::now();
             next = began + self.retry_period;
             match within(self.renew_deadline / 2, candidate.attempt()).await {
-                // After a gap another process may have led, so what this one knows is of no use.
-                Ok(Standing::Leader) if fence.is_open() => {
+                // A fence that has closed stays closed: another process may have led since, and changed Azure unseen.
+                Ok(Role::Leader) if fence.is_open() => {
                     fence.open_until(began + self.renew_deadline)
                 }
                 Ok(_) => return fence.close(),

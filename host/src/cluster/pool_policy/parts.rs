@@ -11,11 +11,11 @@ use kube::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    PoolPolicy, Store,
-    store::{TIMEOUT, briefly},
+use super::{PoolPolicy, Store, store::TIMEOUT};
+use crate::{
+    cluster::api::{plain_error, within},
+    input, policy,
 };
-use crate::{cluster::api::within, input, policy};
 
 /// In base64 this is 1 MiB, and etcd takes objects of 1.5 MiB.
 const PART_SIZE: usize = 768 << 10;
@@ -51,7 +51,7 @@ impl StoredComponent<'_> {
         Api::all(self.store.client.clone())
     }
 
-    /// A label's value has at most 63 characters.
+    /// The start of the digest, since a label's value has at most 63 characters.
     fn label(self) -> String {
         let hash = self.digest.trim_start_matches("sha256:").chars();
         hash.filter(char::is_ascii_hexdigit).take(32).collect()
@@ -61,12 +61,12 @@ impl StoredComponent<'_> {
         format!("{}.{}.{part}", self.policy_uid, self.label())
     }
 
-    /// Checked against the digest.
+    /// The whole component. Fails unless it has the digest.
     pub async fn read(self, size: usize) -> Result<Vec<u8>> {
         let mut component = Vec::new();
         for part in 0..size.min(MAX_STORED).div_ceil(PART_SIZE) {
             let part = within(TIMEOUT, self.parts().get(&self.name(part))).await;
-            let data = STANDARD.decode(part.map_err(briefly)?.spec.data);
+            let data = STANDARD.decode(part.map_err(plain_error)?.spec.data);
             component.extend(data.unwrap_or_default());
         }
         ensure!(
@@ -87,7 +87,8 @@ impl StoredComponent<'_> {
         if self.read(component.len()).await.is_ok() {
             return Ok(());
         }
-        self.delete("=").await?;
+        self.delete_selected(&format!("{DIGEST_LABEL}={}", self.label()))
+            .await?;
         for (at, data) in component.chunks(PART_SIZE).enumerate() {
             let data = STANDARD.encode(data);
             let mut part = PoolPolicyPart::new(&self.name(at), PoolPolicyPartSpec { data });
@@ -105,7 +106,7 @@ impl StoredComponent<'_> {
             }]);
             within(TIMEOUT, self.parts().create(&PostParams::default(), &part))
                 .await
-                .map_err(briefly)
+                .map_err(plain_error)
                 .context("cannot create a PoolPolicyPart")?;
         }
         Ok(())
@@ -113,18 +114,17 @@ impl StoredComponent<'_> {
 
     /// Deletes the parts of the policy's other components.
     pub async fn delete_others(self) -> Result<()> {
-        self.delete("!=").await
+        self.delete_selected(&format!("{DIGEST_LABEL}!={}", self.label()))
+            .await
     }
 
-    async fn delete(self, operator: &str) -> Result<()> {
-        let selected = ListParams::default().labels(&format!(
-            "{POLICY_LABEL}={},{DIGEST_LABEL}{operator}{}",
-            self.policy_uid,
-            self.label()
-        ));
+    /// Deletes those of the policy's parts that match a label selector.
+    async fn delete_selected(self, selector: &str) -> Result<()> {
+        let selected =
+            ListParams::default().labels(&format!("{POLICY_LABEL}={},{selector}", self.policy_uid));
         let (parts, options) = (self.parts(), DeleteParams::default());
         let deleted = within(TIMEOUT, parts.delete_collection(&options, &selected)).await;
-        deleted.map(drop).map_err(briefly).context(
+        deleted.map(drop).map_err(plain_error).context(
             "cannot delete PoolPolicyPart objects, which need the CRDs and the role of the controller's version",
         )
     }

@@ -1,6 +1,6 @@
-//! A record of which policies are enforced, for a controller that starts without the right to list them. It tells a
-//! cluster that has none, which can go on, from one that would lose a rule. It is a Lease that nobody holds, since
-//! every role for a cloud controller manager may read and write those.
+//! A Lease that names the enforced policies, for a controller that starts without the right to list PoolPolicies. With
+//! no policy named, that controller can run on its flags; otherwise it would drop a policy's rules. Nobody holds the
+//! Lease. That kind is used because every role for a cloud controller manager may read and write it.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt, api::PostParams};
@@ -25,13 +25,13 @@ impl Store {
     }
 
     /// Sets the listing for a controller that may not list, and returns what to log.
-    pub(super) async fn go_by_record(
+    pub(super) async fn fall_back_to_lease(
         &self,
         complaint: String,
         listing: &watch::Sender<Listing>,
     ) -> String {
         let record = format!("Lease {DEFAULT_NAMESPACE}/{NAME}");
-        let doubt = match within(TIMEOUT, self.leases().get_opt(NAME)).await {
+        let risk = match within(TIMEOUT, self.leases().get_opt(NAME)).await {
             Ok(lease) => match lease.as_ref().map_or("", names_in) {
                 "" => {
                     listing.send_replace(Listing::Forbidden);
@@ -48,7 +48,7 @@ impl Store {
             Err(error) => return format!("{complaint}, nor read {record}: {}", describe(&error)),
         };
         let complaint = format!(
-            "{complaint}. {doubt}. Allow list and watch on poolpolicies in the controller's role"
+            "{complaint}. {risk}. Allow list and watch on poolpolicies in the controller's role"
         );
         listing.send_replace(Listing::Unreadable(complaint.clone()));
         complaint
@@ -61,7 +61,8 @@ impl Store {
             let names = enforced_names(&listed.borrow_and_update());
             if let Some(names) = names.filter(|names| recorded.as_ref() != Some(names)) {
                 if let Err(error) = self.write_record(&names).await {
-                    if !std::mem::replace(&mut has_complained, true) {
+                    if !has_complained {
+                        has_complained = true;
                         tracing::warn!(
                             "cannot record the enforced policies in Lease {DEFAULT_NAMESPACE}/{NAME}: {}",
                             describe(&error)

@@ -1,8 +1,9 @@
-//! Reading `PoolPolicy` objects and what they refer to, and writing their status.
+//! Reads `PoolPolicy` objects and what they refer to, and writes their status. A failed read never replaces a list of
+//! policies that is known.
 
 use std::{fmt::Debug, pin::pin, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use futures::TryStreamExt;
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -21,11 +22,12 @@ use tokio::{
 };
 
 use super::{ConfigMapKey, ObjectName, PoolPolicy, PoolPolicyStatus};
-use crate::cluster::api::{describe, status_code, within};
+use crate::cluster::api::{describe, is_installed, plain_error, status_code, within};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(20);
 pub(super) const RETRY: Duration = Duration::from_secs(3);
-/// Removing the CRD removes its objects first. If it vanishes while it has some, an API server is probably starting.
+/// How long known policies stay in force after discovery stops showing the CRD. Kubernetes deletes the objects before
+/// their CRD, so a CRD that vanishes first probably means that an API server is starting.
 const VANISHED_GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
@@ -34,7 +36,7 @@ pub enum Listing {
     Unknown,
     /// The objects cannot be read, for this reason, and one of them may be enforced.
     Unreadable(String),
-    /// They may not be listed, and the record shows that none was enforced.
+    /// RBAC forbids listing the objects, and the Lease of enforced policies shows that none was enforced.
     Forbidden,
     /// Empty without the CRD.
     Known(Vec<PoolPolicy>),
@@ -54,22 +56,8 @@ impl Store {
         Api::all(self.client.clone())
     }
 
-    /// Asks discovery, which needs no rights: a list is refused alike with and without the CRD.
     async fn is_installed(&self) -> kube::Result<bool> {
-        match within(
-            TIMEOUT,
-            self.client
-                .list_api_group_resources(&PoolPolicy::api_version(&())),
-        )
-        .await
-        {
-            Ok(group) => Ok(group
-                .resources
-                .iter()
-                .any(|resource| resource.name == PoolPolicy::plural(&()))),
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
-            Err(error) => Err(error),
-        }
+        is_installed::<PoolPolicy>(&self.client, TIMEOUT).await
     }
 
     pub async fn list(&self) -> Result<Vec<PoolPolicy>> {
@@ -82,14 +70,14 @@ impl Store {
         }
         let list = within(TIMEOUT, self.policies().list(&ListParams::default())).await;
         Ok(list
-            .map_err(briefly)
+            .map_err(plain_error)
             .context("cannot list PoolPolicy objects")?
             .items)
     }
 
     /// Keeps `listing` current for ever, while the CRD comes and goes. No error replaces a known list.
     pub async fn watch(&self, listing: watch::Sender<Listing>) {
-        let (mut last_installed, mut last_complaint) = (Instant::now(), String::new());
+        let (mut last_installed, mut last_complaint) = (Instant::now(), None);
         loop {
             let complaint = match self.is_installed().await {
                 Ok(true) => {
@@ -102,26 +90,28 @@ impl Store {
                     if !had_some || last_installed.elapsed() > VANISHED_GRACE {
                         listing.send_replace(Listing::Known(Vec::new()));
                     }
-                    String::new()
+                    None
                 }
                 Err(error) => {
                     last_installed = Instant::now();
-                    format!(
+                    Some(format!(
                         "cannot tell whether the PoolPolicy CRD is installed: {}",
-                        briefly(error)
-                    )
+                        describe(&error)
+                    ))
                 }
             };
-            if !complaint.is_empty() && complaint != last_complaint {
-                tracing::warn!("{complaint}");
+            if let Some(message) = &complaint
+                && complaint != last_complaint
+            {
+                tracing::warn!("{message}");
             }
             last_complaint = complaint;
             sleep(RETRY).await;
         }
     }
 
-    /// Watches until the first error, and returns it.
-    async fn follow(&self, listing: &watch::Sender<Listing>) -> String {
+    /// Watches until the first error, and returns what to log about it.
+    async fn follow(&self, listing: &watch::Sender<Listing>) -> Option<String> {
         let (policies, writer) = reflector::store();
         let mut events = pin!(reflector(
             writer,
@@ -135,10 +125,14 @@ impl Store {
                         policies.state().iter().map(|one| (**one).clone()).collect(),
                     ));
                 }
-                Ok(None) => return String::new(),
+                Ok(None) => return None,
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
                 Err(watcher::Error::InitialListFailed(error)) => break error,
-                Err(error) => return format!("the watch of PoolPolicy objects broke off: {error}"),
+                Err(error) => {
+                    return Some(format!(
+                        "the watch of PoolPolicy objects broke off: {error}"
+                    ));
+                }
             }
         };
         let cause = match &error {
@@ -149,16 +143,18 @@ impl Store {
         };
         let complaint = format!("cannot list PoolPolicy objects: {cause}");
         if matches!(*listing.borrow(), Listing::Known(_)) {
-            return complaint;
+            return Some(complaint);
         }
-        match error {
+        Some(match error {
             kube::Error::SerdeError(_) => {
                 listing.send_replace(Listing::Unreadable(complaint.clone()));
                 complaint
             }
-            _ if status_code(&error) == Some(403) => self.go_by_record(complaint, listing).await,
+            _ if status_code(&error) == Some(403) => {
+                self.fall_back_to_lease(complaint, listing).await
+            }
             _ => complaint,
-        }
+        })
     }
 
     pub async fn component(&self, source: &ConfigMapKey) -> Result<Vec<u8>> {
@@ -202,7 +198,7 @@ impl Store {
             Err(kube::Error::Api(status)) if status.code == 403 => {
                 bail!("not allowed to get {kind} {name}; grant it with the chart's {chart_value}")
             }
-            Err(error) => Err(briefly(error).context(format!("cannot get {kind} {name}"))),
+            Err(error) => Err(plain_error(error).context(format!("cannot get {kind} {name}"))),
         }
     }
 
@@ -227,10 +223,6 @@ impl Store {
         )
         .await
         .map(drop)
-        .map_err(briefly)
+        .map_err(plain_error)
     }
-}
-
-pub(super) fn briefly(error: kube::Error) -> anyhow::Error {
-    anyhow!(describe(&error))
 }

@@ -1,11 +1,11 @@
-//! The command's side. It gives a whole answer or an error, and never waits for ever.
+//! The command's side of a `SnapshotRequest`. It gives a whole answer or an error, and never waits for ever.
 
 use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::TryStreamExt;
-use jiff::Timestamp;
+use jiff::SignedDuration;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Api, Client, ResourceExt,
@@ -17,6 +17,7 @@ use super::{MAX_ANSWER, SnapshotRequest, SnapshotRequestSpec, TIMEOUT};
 use crate::cluster::{
     api::{describe, status_code, within},
     leader::Election,
+    takeover::current_holder,
 };
 
 /// A leader takes a request at once, even if it cannot answer yet.
@@ -109,7 +110,7 @@ fn cannot_ask(error: kube::Error) -> anyhow::Error {
     anyhow!("cannot ask the controller: {cause}")
 }
 
-/// As much as the usual Lease tells, if the caller may read it.
+/// Why no controller took the request, as far as the default Lease shows it to the caller.
 async fn why_unanswered(client: &Client, class: Option<&str>) -> String {
     if let Some(class) = class {
         return format!("no controller for class {class} is running, or it has no right to answer");
@@ -117,7 +118,7 @@ async fn why_unanswered(client: &Client, class: Option<&str>) -> String {
     let usual = Election::default();
     let leases = Api::<Lease>::namespaced(client.clone(), &usual.namespace);
     let lease = within(TIMEOUT, leases.get(&usual.name)).await;
-    match lease.ok().and_then(holder) {
+    match lease.ok().and_then(|lease| current_holder(lease, SignedDuration::from_secs(1))) {
         Some(holder) => format!(
             "no controller answered. {} holds the Lease {}/{}: it has just stopped, is not a poolkeeper of this \
              version, or lacks the chart's rights to snapshotrequests",
@@ -129,11 +130,4 @@ async fn why_unanswered(client: &Client, class: Option<&str>) -> String {
                  to --load-balancer-class, and one in shadow mode never does"
             .into(),
     }
-}
-
-fn holder(lease: Lease) -> Option<String> {
-    let spec = lease.spec?;
-    let ends = spec.renew_time?.0.as_second() + i64::from(spec.lease_duration_seconds?);
-    let is_current = ends >= Timestamp::now().as_second();
-    (spec.holder_identity).filter(|holder| is_current && !holder.is_empty())
 }

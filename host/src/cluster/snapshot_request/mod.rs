@@ -48,11 +48,11 @@ pub struct SnapshotRequestStatus {
     pub error: Option<String>,
     /// The part of the answer that was written last.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub part: Option<Part>,
+    pub part: Option<AnswerPart>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Part {
+pub struct AnswerPart {
     /// From 1.
     pub number: i32,
     /// How many parts the answer has.

@@ -1,5 +1,5 @@
-//! The leader's side. It makes one answer at a time, bounds what askers can make it write to etcd, and has no failure
-//! that reaches the rest of the controller.
+//! The leader's side of a `SnapshotRequest`. It makes one answer at a time, bounds what commands can make it write to
+//! etcd, and has no failure that reaches the rest of the controller.
 
 use std::{convert::Infallible, pin::pin, time::Duration};
 
@@ -8,7 +8,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Client, ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
     runtime::{WatchStreamExt, watcher},
 };
@@ -19,9 +19,9 @@ use tokio::{
 };
 use tracing::{debug, warn};
 
-use super::{MAX_ANSWER, PART_SIZE, Part, SnapshotRequest, SnapshotRequestStatus, TIMEOUT};
+use super::{AnswerPart, MAX_ANSWER, PART_SIZE, SnapshotRequest, SnapshotRequestStatus, TIMEOUT};
 use crate::{
-    cluster::api::{describe, within},
+    cluster::api::{is_installed, plain_error, within},
     fence::Fence,
     input,
 };
@@ -29,7 +29,7 @@ use crate::{
 const QUEUE: usize = 16;
 const LOOK_FOR_CRD: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(5);
-/// Any request of this age has lost its asker.
+/// No command waits this long, so an older request is deleted.
 const ABANDONED_SECONDS: i64 = 600;
 /// etcd keeps what is deleted until its next compaction, some minutes later.
 const BYTES_PER_SECOND: f64 = (128 << 10) as f64;
@@ -53,7 +53,7 @@ impl Server {
     {
         let (queue, mut queued) = mpsc::channel::<String>(QUEUE);
         let answer_each = async {
-            let mut budget = Budget(Instant::now());
+            let mut budget = AnswerBudget(Instant::now());
             while let Some(name) = queued.recv().await {
                 let made = async {
                     budget.check()?;
@@ -74,7 +74,10 @@ impl Server {
     async fn take_requests(&self, queue: mpsc::Sender<String>) -> Infallible {
         let mut last_complaint = String::new();
         loop {
-            while !self.is_installed().await {
+            while !is_installed::<SnapshotRequest>(&self.client, TIMEOUT)
+                .await
+                .unwrap_or(false)
+            {
                 sleep(LOOK_FOR_CRD).await;
             }
             if let Err(error) = self.follow(&queue).await {
@@ -86,14 +89,6 @@ impl Server {
             }
             sleep(RETRY).await;
         }
-    }
-
-    /// Asks discovery, which needs no rights.
-    async fn is_installed(&self) -> bool {
-        let version = SnapshotRequest::api_version(&());
-        let group = within(TIMEOUT, self.client.list_api_group_resources(&version)).await;
-        let plural = SnapshotRequest::plural(&());
-        group.is_ok_and(|group| group.resources.iter().any(|kind| kind.name == plural))
     }
 
     async fn follow(&self, queue: &mpsc::Sender<String>) -> watcher::Result<()> {
@@ -143,7 +138,7 @@ impl Server {
         for (data, number) in parts.zip(1..) {
             let data = STANDARD.encode(data);
             let status = SnapshotRequestStatus {
-                part: Some(Part { number, of, data }),
+                part: Some(AnswerPart { number, of, data }),
                 ..self.status()
             };
             self.write(name, None, status).await?;
@@ -151,7 +146,8 @@ impl Server {
         Ok(())
     }
 
-    /// The asker's watch has every version of the object, so it can go at once.
+    /// Reports the error, if any, and deletes the request. The command's watch delivers every version of the object, so
+    /// the deletion need not wait for it.
     async fn finish(&self, name: &str, error: Option<anyhow::Error>) {
         if let Some(error) = error {
             debug!("SnapshotRequest {name} gets no answer: {error:#}");
@@ -187,17 +183,16 @@ impl Server {
         }
         let (requests, options) = (self.requests(), PatchParams::default());
         let patch = Patch::Merge(patch);
-        match within(TIMEOUT, requests.patch_status(name, &options, &patch)).await {
-            Ok(_) => Ok(()),
-            Err(error) => Err(anyhow!(describe(&error))),
-        }
+        let written = within(TIMEOUT, requests.patch_status(name, &options, &patch)).await;
+        written.map(drop).map_err(plain_error)
     }
 }
 
-/// The time by which the answers so far would have been written at the lasting rate.
-struct Budget(Instant);
+/// Limits the bytes of answers to [`BYTES_PER_SECOND`], after a burst. It holds the time at which the answers so far
+/// would have been written at that rate.
+struct AnswerBudget(Instant);
 
-impl Budget {
+impl AnswerBudget {
     fn check(&self) -> Result<()> {
         let wait = self.0.saturating_duration_since(Instant::now() + BURST);
         ensure!(
@@ -220,7 +215,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn however_often_it_is_asked_it_writes_little_in_ten_minutes_and_keeps_answering() {
-        let (mut budget, mut mebibytes) = (Budget(Instant::now()), 0);
+        let (mut budget, mut mebibytes) = (AnswerBudget(Instant::now()), 0);
         for _ in 0..6000 {
             if budget.check().is_ok() {
                 budget.spend(1 << 20);

@@ -23,7 +23,7 @@ pub struct Access {
     pub service_tags: Vec<String>,
     /// Everything else is denied by a rule, the virtual network included.
     pub deny_rest: bool,
-    /// That was asked for, rather than caused by a range that cannot be read.
+    /// The Service asked for `deny_rest`, as opposed to getting it for a range that cannot be read.
     pub deny_asked: bool,
 }
 

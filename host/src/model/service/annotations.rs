@@ -68,11 +68,11 @@ pub const PORT_KEYS: [&str; 7] = [
 /// How many bad entries of one list a message names.
 const NAMED_ENTRIES: usize = 3;
 const MAX_QUOTED_BYTES: usize = 120;
-/// Of problems, and of hints. A Service with many ports can have thousands of annotations.
+/// The most problems, and the most hints, that are reported. A Service with many ports can have thousands of annotations.
 const MAX_MESSAGES: usize = 10;
 
 pub struct Annotations<'a> {
-    /// Those with the prefix, without it.
+    /// The annotations that have [`ANNOTATION_PREFIX`], by their key without it.
     values: BTreeMap<&'a str, &'a str>,
     problems: BTreeSet<String>,
     hints: BTreeSet<String>,

@@ -1,4 +1,5 @@
-//! How large a Service may be. Kubernetes takes 256 KiB of annotations, and a value is read again for each port or node.
+//! How large a Service may be. Kubernetes allows 256 KiB of annotations, and a value may be read again for each port or
+//! node, so without limits one Service could slow all others.
 
 use super::ANNOTATION_PREFIX;
 
@@ -34,13 +35,13 @@ pub fn max_entries(key: &str) -> Option<usize> {
 
 pub fn max_bytes(full_key: &str) -> usize {
     match full_key.strip_prefix(ANNOTATION_PREFIX) {
-        Some(key) if is_azures(key) && max_entries(key).is_none() => MAX_SINGLE_VALUE_BYTES,
+        Some(key) if is_azure_key(key) && max_entries(key).is_none() => MAX_SINGLE_VALUE_BYTES,
         _ => MAX_BYTES,
     }
 }
 
 /// Other clouds' controllers use the same prefix.
-fn is_azures(key: &str) -> bool {
+fn is_azure_key(key: &str) -> bool {
     key.starts_with("azure-") || key.starts_with("port_")
 }
 

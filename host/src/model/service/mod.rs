@@ -40,7 +40,7 @@ pub struct Service {
     pub hints: Vec<String>,
     /// The hint about an unknown annotation that was probably meant to restrict access.
     pub misspelt_restriction: Option<String>,
-    /// It is to keep what it has, and can only be tightened.
+    /// A paused Service keeps what it has in Azure, and can only be tightened.
     pub is_paused: bool,
 }
 
@@ -118,6 +118,16 @@ pub struct Ingress {
     pub ip: String,
 }
 
+impl ServiceSpec {
+    fn families(&self) -> &[Family] {
+        if self.ip_families.is_empty() {
+            &[Family::IPv4]
+        } else {
+            &self.ip_families
+        }
+    }
+}
+
 impl From<ServiceManifest> for Service {
     fn from(manifest: ServiceManifest) -> Self {
         let mut annotations = annotations::Annotations::new(&manifest.metadata.annotations);
@@ -186,11 +196,7 @@ impl Service {
     }
 
     pub fn families(&self) -> &[Family] {
-        if self.spec.ip_families.is_empty() {
-            &[Family::IPv4]
-        } else {
-            &self.spec.ip_families
-        }
+        self.spec.families()
     }
 
     pub fn has_local_traffic(&self) -> bool {

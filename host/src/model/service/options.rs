@@ -16,10 +16,10 @@ pub struct Options {
     pub pins: BTreeMap<Family, Pin>,
     /// `None` for an internal Service, which has no public IP.
     pub public_ip_group: Option<String>,
-    /// An empty label removes the address's; `None` leaves it.
+    /// An empty label removes the public IP's label; `None` leaves that as it is.
     pub dns_label: Option<String>,
     pub public_ip_tags: Vec<(String, String)>,
-    /// Sorted. `None` leaves the address's.
+    /// Sorted. `None` leaves the public IP's IP tags as they are.
     pub ip_tags: Option<Vec<(String, String)>>,
     pub additional_ips: Vec<IpAddr>,
     pub floating_ip: bool,
@@ -62,12 +62,8 @@ impl Options {
             annotations.refuse(key, &[value], "\"true\" or \"false\"");
             true
         });
-        let families = if spec.ip_families.is_empty() {
-            &[Family::IPv4][..]
-        } else {
-            &spec.ip_families
-        };
-        let pins = families
+        let pins = spec
+            .families()
             .iter()
             .filter_map(|family| Some((*family, pin(spec, *family, internal, annotations)?)))
             .collect();

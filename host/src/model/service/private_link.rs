@@ -23,12 +23,13 @@ impl PrivateLink {
     pub(super) fn parse(annotations: &mut Annotations) -> Option<Self> {
         let key = "azure-pls-create";
         // Read as "false", a typing mistake would remove a working private link.
-        if !annotations
-            .strict_flag(key)
-            .inspect_err(|value| annotations.refuse(key, &[value], "\"true\" or \"false\""))
-            .ok()?
-        {
-            return None;
+        match annotations.strict_flag(key) {
+            Ok(true) => {}
+            Ok(false) => return None,
+            Err(value) => {
+                annotations.refuse(key, &[value], "\"true\" or \"false\"");
+                return None;
+            }
         }
         let count_key = "azure-pls-ip-configuration-ip-address-count";
         let address_count = annotations.number(count_key, 1..=8);

@@ -6,7 +6,7 @@ use crate::model::Labels;
 /// Once read by upstream and still common in manifests.
 const RETIRED_KEYS: [&str; 1] = ["azure-shared-securityrule"];
 
-/// The keys without which a Service is more open, each with the words that give it away in a key that is misremembered.
+/// The keys without which a Service is more open, each with the words that a misremembered form would contain.
 const RESTRICTIONS: [(&str, &str); 5] = [
     ("azure-load-balancer-internal", "internal"),
     (
@@ -18,8 +18,8 @@ const RESTRICTIONS: [(&str, &str); 5] = [
     ("load-balancer-source-ranges", "source-range"),
 ];
 
-/// So many edits from a known key, a key is a slip of the hand whoever it seems to be for.
-const SLIP: usize = 2;
+/// A key within this many edits of a known one is a typo, whichever cloud it seems to be for.
+const TYPO_EDITS: usize = 2;
 /// Finding the nearest of all known keys is slow.
 const MAX_SPELL_CHECKS: usize = 50;
 
@@ -44,7 +44,7 @@ impl Spelling {
             }
         }
         for key in annotations.keys() {
-            if key.as_str() != PAUSED_ANNOTATION && is_within(SLIP, key, PAUSED_ANNOTATION) {
+            if key.as_str() != PAUSED_ANNOTATION && is_within(TYPO_EDITS, key, PAUSED_ANNOTATION) {
                 spelling.hints.push(suggestion(key, "", PAUSED_ANNOTATION));
             }
         }
@@ -82,11 +82,11 @@ fn is_unknown(full_key: &str) -> bool {
     }
 }
 
-/// Other clouds' keys share the prefix and the words, so only a key that says `azure` may be further off than a slip.
+/// Other clouds' keys share the prefix and the words, so only a key that says `azure` may differ by more than a typo.
 fn meant_restriction(full_key: &str) -> Option<&'static str> {
     let key = without_domain(full_key).to_lowercase().replace('_', "-");
     let says_azure = key.starts_with("azure");
-    let edits = SLIP + usize::from(says_azure);
+    let edits = TYPO_EDITS + usize::from(says_azure);
     let is_ours = says_azure && full_key.starts_with(ANNOTATION_PREFIX);
     // The subnet of an internal Service restricts nothing.
     let is_subnet = key.contains("subnet") || key.contains("internal-s");
@@ -114,7 +114,7 @@ fn misspelling(full_key: &str) -> Option<String> {
         .min()?;
     let claims_to_be_ours = full_key.starts_with(ANNOTATION_PREFIX)
         && (lower.starts_with("azure") || per_port.is_some());
-    if distance <= SLIP || (claims_to_be_ours && distance <= key.len() / 2) {
+    if distance <= TYPO_EDITS || (claims_to_be_ours && distance <= key.len() / 2) {
         Some(suggestion(full_key, ANNOTATION_PREFIX, nearest))
     } else {
         claims_to_be_ours.then(|| format!("annotation {full_key} is unknown and has no effect"))

@@ -23,7 +23,7 @@ pub struct Topology<'a> {
     pub services: Vec<&'a Service>,
     /// By Service prefix.
     attachments: FxHashMap<InternedStr, Vec<Attachment<'a>>>,
-    /// Its keys, sorted.
+    /// The keys of the map above, sorted.
     prefixes: Vec<InternedStr>,
     public_ips: FxHashMap<&'a ResourceId, (Option<IpAddr>, Family)>,
     /// By name in lower case, the prefix of the Service that may use it for a pool of its own. Empty if none may.
@@ -112,12 +112,13 @@ impl<'a> Topology<'a> {
             })
     }
 
-    /// Where the Service is now. While it moves, the place with rules and of the wanted type counts.
+    /// Where the Service is now. A Service that is moving has two frontends: one with rules is preferred, and then one
+    /// that is internal or public as the Service asks.
     pub fn current_target(&self, service: &Service) -> Option<Target> {
-        let rank = |at: &&Attachment| {
+        let rank = |used: &&Attachment| {
             (
-                at.rules.is_empty(),
-                at.load_balancer.is_internal() != service.options.internal,
+                used.rules.is_empty(),
+                used.load_balancer.is_internal() != service.options.internal,
             )
         };
         let attachment = self.attachments(&service.prefix).iter().min_by_key(rank)?;
@@ -155,7 +156,7 @@ impl<'a> Topology<'a> {
         Some(names::base_name(found.id().name()))
     }
 
-    pub fn hosts_by_address(&self) -> FxHashMap<IpAddr, u32> {
+    pub fn nodes_by_address(&self) -> FxHashMap<IpAddr, u32> {
         self.node_machines
             .iter()
             .zip(0..)
@@ -231,20 +232,17 @@ pub fn flexible_vm_id(snapshot: &Snapshot, id: &ResourceId) -> Option<ResourceId
 
 /// By computer name, and for plain VMs by resource name too: Windows cuts a computer name to 15 characters.
 fn machines_by_name(snapshot: &Snapshot) -> FxHashMap<String, Vec<&Machine>> {
-    let mut by_name = FxHashMap::<_, Vec<_>>::default();
+    let mut by_name = FxHashMap::<_, Vec<&Machine>>::default();
     for machine in snapshot.azure.machines.values() {
+        let (computer_name, name) = (&machine.computer_name, machine.id.name());
         by_name
-            .entry(machine.computer_name.to_string())
+            .entry(computer_name.to_string())
             .or_default()
-            .push(machine.as_ref());
-        if machine.kind != MachineKind::UniformScaleSet
-            && !machine
-                .id
-                .name()
-                .eq_ignore_ascii_case(&machine.computer_name)
+            .push(machine);
+        if machine.kind != MachineKind::UniformScaleSet && !name.eq_ignore_ascii_case(computer_name)
         {
             by_name
-                .entry(machine.id.name().to_lowercase())
+                .entry(name.to_lowercase())
                 .or_default()
                 .push(machine);
         }
@@ -252,6 +250,7 @@ fn machines_by_name(snapshot: &Snapshot) -> FxHashMap<String, Vec<&Machine>> {
     by_name
 }
 
+/// The only machine of this name, if any, and whether there are several.
 fn machine_by_name<'a>(
     by_name: &FxHashMap<String, Vec<&'a Machine>>,
     name: &str,

@@ -25,7 +25,7 @@ pub struct Pool {
     pub outbound: bool,
     /// By `namespace/name`, oldest first.
     pub services: Vec<InternedStr>,
-    /// Positions in `Topology::hosts`, ascending.
+    /// Positions in `Topology::node_machines`, ascending.
     pub members: Vec<u32>,
     /// Those of them whose admin state is `Down`.
     pub down: Vec<u32>,
@@ -68,13 +68,13 @@ impl Topology<'_> {
         let rules = self
             .attachments(&service.prefix)
             .iter()
-            .flat_map(|at| &at.rules);
+            .flat_map(|used| &used.rules);
         rules
             .flat_map(|rule| &rule.pools)
             .any(|pool| pool.as_str() == name)
     }
 
-    /// A name goes to whoever uses it now, and else to the oldest Service.
+    /// Two Services can have the same usual pool name. It belongs to whoever uses the pool now, and else to the oldest.
     fn own_pool_names(&self) -> &FxHashMap<String, InternedStr> {
         self.own_pool_names.get_or_init(|| {
             let mut usual = Vec::new();
@@ -233,7 +233,7 @@ impl Topology<'_> {
                 .get(&listed.id)
                 .filter(|_| !listed.ip_members.is_empty())
             {
-                let by_address = by_address.get_or_insert_with(|| self.hosts_by_address());
+                let by_address = by_address.get_or_insert_with(|| self.nodes_by_address());
                 pools[*pool].members.extend(
                     listed
                         .ip_members

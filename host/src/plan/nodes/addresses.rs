@@ -2,7 +2,9 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use super::{created, slowing};
+use itertools::Itertools;
+
+use super::{created, poll_interval};
 use crate::model::{
     Freshness, Kind, Machine, NicAddress, Node, NodeAddress, Read, Snapshot, Wants,
 };
@@ -48,7 +50,7 @@ pub fn private_addresses(
     let arrived = snapshot.cluster.arrival(&node.subject());
     // A new machine's NIC may take a while to be listed.
     let every = found.is_empty().then(|| {
-        slowing(
+        poll_interval(
             arrived.max(created(node)),
             snapshot.now,
             FIRST_RETRY,
@@ -98,12 +100,14 @@ pub fn correction(
         .collect();
     match public_addresses(snapshot, node, machine, &found, wants) {
         Some(public) => wanted.extend(public.into_iter().map(|address| (EXTERNAL, address))),
-        None => wanted.extend(held(node).filter(|(kind, _)| *kind == EXTERNAL)),
+        None => wanted.extend(listed_ips(node).filter(|(kind, _)| *kind == EXTERNAL)),
     }
     if let Err(cause) = prefer_provided(node, &mut wanted) {
         return Lookup::Failed(cause);
     }
-    if held(node).count() == wanted.len() && held(node).all(|address| wanted.contains(&address)) {
+    if listed_ips(node).count() == wanted.len()
+        && listed_ips(node).all(|address| wanted.contains(&address))
+    {
         return Lookup::Found(None);
     }
     let addresses = wanted.iter().map(|(kind, address)| NodeAddress {
@@ -128,7 +132,7 @@ pub fn correction(
     Lookup::Found(Some(addresses))
 }
 
-fn held(node: &Node) -> impl Iterator<Item = (&str, IpAddr)> {
+fn listed_ips(node: &Node) -> impl Iterator<Item = (&str, IpAddr)> {
     let addresses = node
         .status
         .addresses
@@ -158,7 +162,7 @@ fn public_addresses(
     let known: Vec<IpAddr> = public_ips()
         .filter_map(|id| azure.public_address(machine, id))
         .collect();
-    let own: Vec<IpAddr> = held(node)
+    let own: Vec<IpAddr> = listed_ips(node)
         .filter(|(kind, _)| *kind == EXTERNAL)
         .map(|(_, address)| address)
         .collect();
@@ -182,9 +186,9 @@ fn public_addresses(
     let is_fresh = sources
         .iter()
         .all(|read| azure.answered(read) > Some(arrived));
-    sources
-        .into_iter()
-        .for_each(|read| wants.add(read, Freshness::after(arrived)));
+    for read in sources {
+        wants.add(read, Freshness::after(arrived));
+    }
     is_fresh.then_some(known)
 }
 
@@ -213,19 +217,13 @@ fn prefer_provided(node: &Node, wanted: &mut Vec<(&str, IpAddr)>) -> Result<(), 
     }
     let mut first = Vec::new();
     for address in provided {
-        first.push(
-            *wanted
-                .iter()
-                .find(|(_, known)| *known == address)
-                .ok_or_else(|| {
-                    let known: Vec<String> =
-                        wanted.iter().map(|(_, known)| known.to_string()).collect();
-                    format!(
-                        "the kubelet's --node-ip is {address}, but must be among {}",
-                        known.join(", ")
-                    )
-                })?,
-        );
+        let Some(found) = wanted.iter().find(|(_, known)| *known == address) else {
+            let known = wanted.iter().map(|(_, known)| known).join(", ");
+            return Err(format!(
+                "the kubelet's --node-ip is {address}, but must be among {known}"
+            ));
+        };
+        first.push(*found);
     }
     wanted.retain(|(kind, _)| first.iter().all(|(taken, _)| taken != kind));
     wanted.splice(..0, first);

@@ -3,13 +3,13 @@
 
 use std::time::Duration;
 
-use super::{created, is_managed, revisit, unready_since};
+use super::{created, is_managed, unready_since};
 use crate::model::{
     ClusterChange, ClusterEdit, Freshness, NodeMachine, Plan, ProviderId, Read, ResourceId,
     Topology, flexible_vm_id, time::later,
 };
 
-/// Between the two answers, so that one passing fault cannot give both.
+/// The least time between the two answers, so that one brief fault in Azure cannot cause both.
 const GAP: Duration = Duration::from_secs(3);
 /// An older answer is asked for again.
 const MAX_AGE: Duration = Duration::from_secs(120);
@@ -32,12 +32,12 @@ pub fn plan(topology: &Topology, node_machine: &NodeMachine, plan: &mut Plan) {
     if !is_visible || !is_managed(node) || node.metadata.deletion_timestamp.is_some() {
         return;
     }
-    let of_age = later(created(node), settings.nodes.not_found_grace);
-    let from = of_age
+    let grace_ends = later(created(node), settings.nodes.not_found_grace);
+    let from = grace_ends
         .max(unready)
         .max(snapshot.cluster.arrival(&node.subject()));
     if from > snapshot.now {
-        return revisit(plan, from);
+        return plan.revisit(snapshot.now, from);
     }
     let Some(missing) = missing_resource(topology, node.name(), id) else {
         return;
@@ -70,7 +70,7 @@ pub fn plan(topology: &Topology, node_machine: &NodeMachine, plan: &mut Plan) {
 
     let (second, second_from) = (Read::Get(missing.clone()), later(absent_at, GAP));
     if second_from > snapshot.now {
-        return revisit(plan, second_from);
+        return plan.revisit(snapshot.now, second_from);
     }
     plan.wants
         .add(second.clone(), Freshness::after(second_from));

@@ -13,7 +13,7 @@ use crate::plan::{
 };
 
 const FAILED: &str = "UpdateNodeFailed";
-/// Each with its deprecated twin.
+/// Each label is set under its current key and its deprecated one.
 const INSTANCE_TYPE: [&str; 2] = [
     "node.kubernetes.io/instance-type",
     "beta.kubernetes.io/instance-type",
@@ -100,10 +100,10 @@ fn labels(
     let is_listed_in_full =
         machine.id.kind() == Kind::Instance && !settings.list_instances_without_power_state;
     let read = if has_zone || is_listed_in_full {
-        Read::Get
+        Read::Get(machine.id.clone())
     } else {
-        Read::Direct
-    }(machine.id.clone());
+        Read::Direct(machine.id.clone())
+    };
     if let Err(doubt) = require(&snapshot.azure, plan, read, appeared) {
         if let Some(cause) = doubt.failure(&snapshot.azure) {
             plan.warn(node.subject(), FAILED, cause);

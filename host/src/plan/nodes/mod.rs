@@ -39,7 +39,8 @@ fn created(node: &Node) -> Timestamp {
     node.metadata.creation_timestamp.unwrap_or(Timestamp::MIN)
 }
 
-/// What Azure said after this is about the Node's own machine. Unlike its arrival, no edit of ours moves it.
+/// When the Node was created or first seen. A read that began later is about its own machine, not an earlier one of
+/// that name. Unlike the Node's arrival, this time does not move when the controller edits the Node.
 pub(super) fn appeared(snapshot: &Snapshot, node: &Node) -> Timestamp {
     snapshot.cluster.arrival(&node.subject()).min(created(node))
 }
@@ -50,13 +51,14 @@ fn unready_since(node: &Node) -> Option<Timestamp> {
     (!node.is_ready()).then(|| changed.unwrap_or(Timestamp::MIN).max(created(node)))
 }
 
-/// How often to look at something that has been waited for since `since`: less often as time goes on.
-fn slowing(since: Timestamp, now: Timestamp, shortest: Duration, longest: Duration) -> Duration {
+/// How often to read something that has been awaited since `since`: a quarter of the time so far, within the bounds.
+fn poll_interval(
+    since: Timestamp,
+    now: Timestamp,
+    shortest: Duration,
+    longest: Duration,
+) -> Duration {
     Duration::from_secs(between(since, now).as_secs() / 4)
         .min(longest)
         .max(shortest)
-}
-
-fn revisit(plan: &mut Plan, at: Timestamp) {
-    plan.revisit_at = Some(plan.revisit_at.map_or(at, |known| known.min(at)));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{created, is_managed, revisit, slowing, unready_since};
+use super::{created, is_managed, poll_interval, unready_since};
 use crate::model::{
     ClusterChange, ClusterEdit, Freshness, Kind, Machine, Node, Plan, Provisioning, Read, Snapshot,
     Taint, Topology, time::later,
@@ -22,7 +22,7 @@ const MAX_AGE: Duration = Duration::from_secs(60);
 const SLOWEST_IF_RUNNING: Duration = Duration::from_secs(60);
 const SLOWEST_IF_TAINTED: Duration = Duration::from_secs(300);
 /// Each plain VM takes a call of its own. When a whole zone fails, these must not use up the quota.
-const OWN_READ_SPACING: Duration = Duration::from_millis(500);
+const DIRECT_READ_SPACING: Duration = Duration::from_millis(500);
 
 pub fn plan(topology: &Topology, plan: &mut Plan) {
     let snapshot = topology.snapshot;
@@ -36,7 +36,7 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
             _ => {}
         }
     }
-    let own_reads = unready
+    let direct_reads = unready
         .iter()
         .filter(|(_, machine, _)| matches!(power_read(snapshot, machine), Read::Direct(_)))
         .count();
@@ -49,11 +49,11 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
             add_taints(node, machine, plan);
         }
         let spacing = if matches!(read, Read::Direct(_)) {
-            OWN_READ_SPACING * own_reads as u32
+            DIRECT_READ_SPACING * direct_reads as u32
         } else {
             Duration::ZERO
         };
-        keep_watch(snapshot, node, since, read, spacing, plan);
+        want_power_state(snapshot, node, since, read, spacing, plan);
     }
 }
 
@@ -67,7 +67,7 @@ fn power_read(snapshot: &Snapshot, machine: &Machine) -> Read {
     }
 }
 
-fn keep_watch(
+fn want_power_state(
     snapshot: &Snapshot,
     node: &Node,
     since: Timestamp,
@@ -84,14 +84,14 @@ fn keep_watch(
         since
     };
     if from > snapshot.now {
-        return revisit(plan, from);
+        return plan.revisit(snapshot.now, from);
     }
     let slowest = if node.taint(OUT_OF_SERVICE).is_some() {
         SLOWEST_IF_TAINTED
     } else {
         SLOWEST_IF_RUNNING
     };
-    let period = slowing(
+    let period = poll_interval(
         since,
         snapshot.now,
         snapshot.settings.nodes.monitor_period.max(spacing),

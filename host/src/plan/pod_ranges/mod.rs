@@ -6,7 +6,7 @@ mod tests;
 
 use ipnet::IpNet;
 
-use self::space::Space;
+use self::space::AddressSpace;
 use super::{
     knowledge::require,
     machines::warn_missing,
@@ -34,18 +34,19 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     }
     // Oldest first, so that a Node that arrives between two plans does not change what the others are offered.
     waiting.sort_by_key(|node_machine| node_machine.node.metadata.creation_timestamp);
-    let mut spaces: Vec<Space> = settings
+    let mut spaces: Vec<AddressSpace> = settings
         .cluster_ranges
         .iter()
         .copied()
-        .map(Space::new)
+        .map(AddressSpace::new)
         .collect();
-    let held = topology
+    let assigned = topology
         .node_machines
         .iter()
         .flat_map(|node_machine| &node_machine.node.spec.pod_ranges);
-    held.chain(&settings.service_ranges)
-        .for_each(|range| take(&mut spaces, range));
+    for range in assigned.chain(&settings.service_ranges) {
+        take(&mut spaces, range);
+    }
 
     for node_machine in waiting {
         let offers: Result<Option<Vec<IpNet>>, String> = spaces
@@ -54,7 +55,9 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
             .collect();
         match offers {
             Ok(Some(ranges)) => {
-                ranges.iter().for_each(|range| take(&mut spaces, range));
+                for range in &ranges {
+                    take(&mut spaces, range);
+                }
                 let edit = ClusterEdit::SetPodRanges(ranges);
                 plan.cluster_changes.push(ClusterChange::of_node(
                     node_machine.node,
@@ -68,15 +71,17 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     }
 }
 
-fn take(spaces: &mut [Space], range: &IpNet) {
-    spaces.iter_mut().for_each(|space| space.take(range));
+fn take(spaces: &mut [AddressSpace], range: &IpNet) {
+    for space in spaces {
+        space.take(range);
+    }
 }
 
 /// `None` while the mask size is not known.
 fn offer(
     snapshot: &Snapshot,
     node_machine: &NodeMachine,
-    space: &Space,
+    space: &AddressSpace,
     plan: &mut Plan,
 ) -> Result<Option<IpNet>, String> {
     let Some(mask_size) = mask_size(snapshot, node_machine, &space.range, plan)? else {
@@ -104,7 +109,7 @@ fn mask_size(
     if !settings.cloud_allocator || !is_managed(node_machine.node) {
         return Ok(Some(usual));
     }
-    // A range is for life, so it waits for the tags.
+    // A Node's podCIDR cannot be changed, so none is assigned until the tags that may set its size are read.
     let Some(machine) = node_machine.machine else {
         warn_missing(snapshot, node_machine, plan);
         return Ok(None);

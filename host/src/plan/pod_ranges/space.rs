@@ -7,13 +7,13 @@ use std::{
 
 use ipnet::IpNet;
 
-pub struct Space {
+pub struct AddressSpace {
     pub range: IpNet,
     /// First address to last, with neighbours and overlaps merged.
     taken: BTreeMap<u128, u128>,
 }
 
-impl Space {
+impl AddressSpace {
     pub fn new(range: IpNet) -> Self {
         Self {
             range,
@@ -86,7 +86,7 @@ mod tests {
         .map(range)
         {
             for _ in 0..50 {
-                let (mut space, mut taken) = (Space::new(whole), Vec::<IpNet>::new());
+                let (mut space, mut taken) = (AddressSpace::new(whole), Vec::<IpNet>::new());
                 for _ in 0..20 {
                     let mask_size = whole.prefix_len() + random.u8(2..7);
                     let all: Vec<IpNet> = whole.subnets(mask_size).unwrap().collect();
@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn impossible_sizes_and_covering_ranges_leave_nothing() {
-        let mut space = Space::new(range("10.244.0.0/16"));
+        let mut space = AddressSpace::new(range("10.244.0.0/16"));
         assert_eq!(
             [0, 8, 33].map(|mask_size| space.lowest_free(mask_size)),
             [None; 3]

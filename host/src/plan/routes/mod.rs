@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
-use self::table::{Edits, Route, route_name, routes};
+use self::table::{Route, RouteEdits, route_name, routes};
 use super::{
     knowledge::{needs_repair, running_operation},
     machines::warn_missing,
@@ -28,7 +28,7 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     if !snapshot.settings.controllers.routes {
         return;
     }
-    let node_machines = || {
+    let with_ranges = || {
         topology.node_machines.iter().filter(|node_machine| {
             !node_machine.node.spec.pod_ranges.is_empty() && is_managed(node_machine.node)
         })
@@ -36,32 +36,34 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
     let Some(id) = &snapshot.settings.route_table else {
         let cause =
             "azure.json has no routeTableName; set it, or pass --configure-cloud-routes=false";
-        return node_machines()
-            .for_each(|node_machine| plan.warn(node_machine.node.subject(), FAILED, cause));
+        for node_machine in with_ranges() {
+            plan.warn(node_machine.node.subject(), FAILED, cause);
+        }
+        return;
     };
     let read = Read::Get(id.clone());
     plan.wants.add(
         read.clone(),
         Freshness::every(snapshot.settings.refresh_interval),
     );
-    let node_machines: Vec<_> = node_machines()
+    let nodes: Vec<_> = with_ranges()
         .map(|node_machine| (node_machine.node, addresses(snapshot, node_machine, plan)))
         .collect();
     if snapshot.azure.answered(&read).is_none() {
         if let Some(error) = snapshot.azure.error(&read) {
             let cause = format!("cannot read {}: {error}", id.describe());
-            node_machines
-                .iter()
-                .for_each(|(node, _)| plan.warn(node.subject(), FAILED, &cause));
+            for (node, _) in &nodes {
+                plan.warn(node.subject(), FAILED, &cause);
+            }
         }
         return;
     }
-    let mut draft = Draft::new(snapshot, id);
+    let mut draft = TableDraft::new(snapshot, id);
     draft.remove_stale();
     let unattached = draft
         .table
         .filter(|table| table.property("subnets").items().is_empty());
-    for (node, addresses) in &node_machines {
+    for (node, addresses) in &nodes {
         if unattached.is_some() {
             let cause = format!(
                 "{} is attached to no subnet, so its routes carry no pod traffic; attach it to the nodes' subnet, or \
@@ -70,7 +72,7 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
             );
             plan.warn(node.subject(), "RouteTableNotAttached", cause);
         }
-        let states: Vec<State> = node
+        let states: Vec<RouteState> = node
             .spec
             .pod_ranges
             .iter()
@@ -98,26 +100,26 @@ fn addresses(
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum RouteState {
     Routed,
-    /// On its way, or not known.
-    Open,
+    /// The route is being written, or the node's address is not known yet.
+    Pending,
     Unroutable,
 }
 
 /// The route table as it is, and what this plan changes in it.
-struct Draft<'a> {
+struct TableDraft<'a> {
     snapshot: &'a Snapshot,
     id: &'a ResourceId,
     table: Option<&'a Document>,
     existing: FxHashMap<IpNet, Route<'a>>,
     /// The ranges that get a new route, since two Nodes may claim the same.
     added: FxHashSet<IpNet>,
-    edits: Edits,
+    edits: RouteEdits,
     parts: Vec<Part>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> TableDraft<'a> {
     fn new(snapshot: &'a Snapshot, id: &'a ResourceId) -> Self {
         let table = snapshot.azure.documents.get(id).map(AsRef::as_ref);
         let existing = table
@@ -131,12 +133,12 @@ impl<'a> Draft<'a> {
             table,
             existing,
             added: FxHashSet::default(),
-            edits: Edits::default(),
+            edits: RouteEdits::default(),
             parts: Vec::new(),
         }
     }
 
-    fn is_left_out(&self, subject: &Subject) -> bool {
+    fn is_excluded(&self, subject: &Subject) -> bool {
         self.snapshot
             .activity
             .excluded(self.id, &step_of(subject))
@@ -164,7 +166,7 @@ impl<'a> Draft<'a> {
                 Some(_) => continue,
             };
             let subject = Subject::Node(name.into());
-            if !self.is_left_out(&subject) {
+            if !self.is_excluded(&subject) {
                 self.edits.remove(route.name);
                 self.parts.push(Part::new(
                     Some(subject),
@@ -180,7 +182,7 @@ impl<'a> Draft<'a> {
         range: &IpNet,
         addresses: &Lookup<Vec<NicAddress>>,
         plan: &mut Plan,
-    ) -> State {
+    ) -> RouteState {
         let (range, subject) = (range.trunc(), node.subject());
         let name = route_name(node.name(), &range);
         let existing = self
@@ -192,16 +194,16 @@ impl<'a> Draft<'a> {
             route.name.eq_ignore_ascii_case(&name) || route.name.eq_ignore_ascii_case(node.name())
         };
         if existing.map_or(self.added.contains(&range), |route| !is_own(route)) {
-            let rival = existing.map_or("another node's route".into(), |route| {
+            let other = existing.map_or("another node's route".into(), |route| {
                 format!("route {}", route.name)
             });
             let table = self.id.describe();
             plan.warn(
                 subject,
                 FAILED,
-                format!("{range} is taken by {rival} in {table}; remove that route or this Node"),
+                format!("{range} is taken by {other} in {table}; remove that route or this Node"),
             );
-            return State::Unroutable;
+            return RouteState::Unroutable;
         }
         let family = Family::of(range.addr());
         let next_hop = match addresses {
@@ -211,9 +213,9 @@ impl<'a> Draft<'a> {
                 .find(|address| Family::of(*address) == family),
             Lookup::Failed(cause) if existing.is_none() => {
                 plan.warn(subject, FAILED, format!("no route to {range}: {cause}"));
-                return State::Open;
+                return RouteState::Pending;
             }
-            Lookup::Failed(_) | Lookup::Pending => return State::Open,
+            Lookup::Failed(_) | Lookup::Pending => return RouteState::Pending,
         };
         let Some(next_hop) = next_hop else {
             plan.warn(
@@ -224,13 +226,13 @@ impl<'a> Draft<'a> {
                 ),
             );
             return if existing.is_some() {
-                State::Open
+                RouteState::Pending
             } else {
-                State::Unroutable
+                RouteState::Unroutable
             };
         };
         if existing.is_some_and(|route| route.next_hop == Some(next_hop)) {
-            return State::Routed;
+            return RouteState::Routed;
         }
         let was_refused = existing.is_none()
             && self
@@ -238,7 +240,7 @@ impl<'a> Draft<'a> {
                 .activity
                 .refusal(self.id, &step_of(&subject))
                 .is_some();
-        if !self.is_left_out(&subject) {
+        if !self.is_excluded(&subject) {
             self.edits.write(
                 existing.map_or(name, |route| route.name.to_lowercase()),
                 range,
@@ -251,20 +253,20 @@ impl<'a> Draft<'a> {
             ));
         }
         if was_refused {
-            State::Unroutable
+            RouteState::Unroutable
         } else {
-            State::Open
+            RouteState::Pending
         }
     }
 
     /// An unavailable network keeps pods off the node, so only a route that is known to be missing sets it.
-    fn report(&self, node: &Node, states: &[State], plan: &mut Plan) {
+    fn report(&self, node: &Node, states: &[RouteState], plan: &mut Plan) {
         let is_in_force = self
             .table
             .is_some_and(|table| table.provisioning() == Provisioning::Succeeded);
-        let (routed, status, reason) = if states.contains(&State::Unroutable) {
+        let (routed, status, reason) = if states.contains(&RouteState::Unroutable) {
             (false, "True", "a pod range of its has no route")
-        } else if is_in_force && states.iter().all(|state| *state == State::Routed) {
+        } else if is_in_force && states.iter().all(|state| *state == RouteState::Routed) {
             (true, "False", "its pod ranges have routes")
         } else {
             return;

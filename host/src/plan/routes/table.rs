@@ -58,12 +58,12 @@ pub fn routes(table: &Value) -> impl Iterator<Item = Route<'_>> {
 
 /// By lower-case name.
 #[derive(Default)]
-pub struct Edits {
+pub struct RouteEdits {
     removed: FxHashSet<String>,
     written: Vec<(String, IpNet, IpAddr)>,
 }
 
-impl Edits {
+impl RouteEdits {
     pub fn remove(&mut self, name: &str) {
         self.removed.insert(name.to_lowercase());
     }

@@ -2,54 +2,44 @@
 
 use super::observe::{Flow, World};
 use crate::{
-    model::{Attachment, Decision, InternedStr, PoolChoice, ResourceId, Service, Sku, names},
+    model::{Attachment, Decision, PoolChoice, ResourceId, Service, Sku, names},
     plan::tags,
 };
 
 /// What is probably wrong, and the fix.
 pub fn find(world: &World, decision: &Decision) -> Option<String> {
-    let services = || {
-        world
-            .topology
-            .services
-            .iter()
-            .chain(&world.owners.leaving)
-            .copied()
-    };
-    let attached = || {
-        services().flat_map(|service| {
-            world
-                .topology
+    let (topology, settings) = (world.topology, world.settings);
+    let mut frontends = Vec::new();
+    for service in topology.services.iter().chain(&world.owners.leaving) {
+        frontends.extend(
+            topology
                 .attachments(&service.prefix)
                 .iter()
-                .map(move |at| (service, at))
-        })
-    };
-    let settings = world.settings;
-    let is_ours = |pool: &InternedStr| settings.pool_choice(pool).is_some();
-    let uses_our_pools =
-        attached().any(|(_, at)| at.rules.iter().flat_map(|rule| &rule.pools).any(is_ours));
-    let by_cluster_name = || {
-        attached()
-            .find_map(|(service, at)| other_cluster_name(world, service, at))
-            .or_else(|| namesake(world))
-    };
-    (!uses_our_pools)
-        .then(by_cluster_name)
-        .flatten()
-        .or_else(|| other_load_balancer_name(world, decision))
-        .or_else(|| {
-            attached()
-                .next()
-                .is_none()
-                .then(|| other_resource_group(world))
-                .flatten()
-        })
+                .map(|used| (*service, used)),
+        );
+    }
+    let rules = frontends.iter().flat_map(|(_, used)| &used.rules);
+    let uses_our_pools = rules
+        .flat_map(|rule| &rule.pools)
+        .any(|pool| settings.pool_choice(pool).is_some());
+    if !uses_our_pools {
+        let cause = frontends
+            .iter()
+            .find_map(|(service, used)| other_cluster_name(world, service, used));
+        if let Some(cause) = cause.or_else(|| other_cluster_of_same_name(world)) {
+            return Some(cause);
+        }
+    }
+    if frontends.is_empty() {
+        other_resource_group(world)
+    } else {
+        other_load_balancer_name(world, decision)
+    }
 }
 
-fn other_cluster_name(world: &World, service: &Service, at: &Attachment) -> Option<String> {
+fn other_cluster_name(world: &World, service: &Service, used: &Attachment) -> Option<String> {
     let settings = world.settings;
-    let mut pools = at.rules.iter().flat_map(|rule| &rule.pools);
+    let mut pools = used.rules.iter().flat_map(|rule| &rule.pools);
     let by_pool = pools
         .find(|pool| world.topology.pool_choice(service, pool).is_none())
         .map(|pool| names::cluster_of_pool(pool));
@@ -58,7 +48,7 @@ fn other_cluster_name(world: &World, service: &Service, at: &Attachment) -> Opti
             .snapshot
             .azure
             .documents
-            .get(at.frontend.public_ip.as_ref()?)?;
+            .get(used.frontend.public_ip.as_ref()?)?;
         let is_own = public_ip
             .id
             .name()
@@ -74,13 +64,13 @@ fn other_cluster_name(world: &World, service: &Service, at: &Attachment) -> Opti
         "Service {} was made on {} for a cluster named {name}, but --cluster-name is {}; set --cluster-name={name}, \
          or pass --adopt={name} if the cluster is being renamed",
         service.key,
-        at.load_balancer.id().describe(),
+        used.load_balancer.id().describe(),
         settings.cluster_name
     ))
 }
 
 /// Another cluster of this name: the pool serves Services and machines of which this cluster has none.
-fn namesake(world: &World) -> Option<String> {
+fn other_cluster_of_same_name(world: &World) -> Option<String> {
     let (traffic, settings) = (&world.traffic, world.settings);
     let is_in_the_way = |flow: &&Flow| {
         let members = traffic
@@ -135,8 +125,8 @@ fn other_load_balancer_name(world: &World, decision: &Decision) -> Option<String
     };
     let mut moving = None;
     for service in &topology.services {
-        for at in topology.attachments(&service.prefix) {
-            let name = names::base_name(at.load_balancer.id().name());
+        for used in topology.attachments(&service.prefix) {
+            let name = names::base_name(used.load_balancer.id().name());
             if is_known(name) {
                 return None;
             }
@@ -146,7 +136,7 @@ fn other_load_balancer_name(world: &World, decision: &Decision) -> Option<String
                 .and_then(|placement| placement.target());
             let is_explained = || {
                 settings.adopts(name)
-                    || (at.load_balancer.document.sku() == Sku::Basic && is_vm_set(name))
+                    || (used.load_balancer.document.sku() == Sku::Basic && is_vm_set(name))
             };
             if moving.is_none()
                 && target.is_some_and(|target| is_known(&target.load_balancer))

@@ -16,8 +16,7 @@ use crate::{
     model::{
         AdminState, AdminStateChoice, ClusterChange, ClusterEdit, Decision, Drain, DrainState,
         DrainStatus, DrainUpdate, InternedStr, LAG_BOUND, Membership, Provisioning, Read,
-        ResourceId, Snapshot, Subject,
-        time::{later, soonest},
+        ResourceId, Snapshot, Subject, time::later,
     },
     plan::{
         fact::{Doubt, answered},
@@ -27,7 +26,7 @@ use crate::{
 
 const FOREIGN_ADMIN_STATE: &str = "AdminStateKept";
 
-/// By Node, why one of its steps does not merely wait for its turn.
+/// By Node, the first cause that blocks one of its steps. A step that only waits for its turn is left out.
 #[derive(Default)]
 pub struct HeldSteps(BTreeMap<InternedStr, String>);
 
@@ -47,7 +46,7 @@ impl HeldSteps {
 }
 
 /// A plan's view of the drains, once its admitted steps count as started.
-pub struct Drains<'p> {
+pub struct DrainReporter<'p> {
     pub world: &'p World<'p>,
     pub desired: &'p Desired<'p>,
     pub decision: &'p Decision,
@@ -55,7 +54,7 @@ pub struct Drains<'p> {
     pub about_to_serve: MemberSet,
 }
 
-impl Drains<'_> {
+impl DrainReporter<'_> {
     pub fn report(&self, report: &mut Report) {
         self.warn_of_foreign_admin_states(report);
         let (world, known) = (self.world, &self.world.drains);
@@ -109,14 +108,14 @@ impl Drains<'_> {
             .filter(|(_, pool)| !pool.down.possible.is_clear())
         {
             // A member that is down and no Node may be the machine of a Node that Azure has not shown yet.
-            let has_stranger = pool
+            let has_unknown_member = pool
                 .down
                 .possible
                 .ones()
                 .any(|member| !world.traffic.backends[member].is_node);
             for node in world.drains.statuses.keys().copied() {
                 let may_be_down = pool.down.possible.contains(node)
-                    || (has_stranger && world.topology.node_machines[node].profile.is_none());
+                    || (has_unknown_member && world.topology.node_machines[node].profile.is_none());
                 if may_be_down && world.drains.record(node, id).is_some() {
                     let name = DrainStatus::pool_name(id);
                     pools.entry(node).or_default().insert(name);
@@ -152,8 +151,10 @@ impl Drains<'_> {
                 let cause = "its VM has not been found, and may be a pool's member that is no Node";
                 (DrainState::DrainHeld, describe(drain, cause))
             }
-            (Some(drain), Some(old)) if is_out => self.progress(node, drain, old, report),
-            (Some(drain), _) => self.hindrance(node, drain, flows),
+            (Some(drain), Some(old)) if is_out => {
+                self.state_once_unreached(node, drain, old, report)
+            }
+            (Some(drain), _) => self.state_while_reached(node, drain, flows),
             // A policy that has failed or has yet to answer has not ended the drain.
             (None, Some(old)) if self.decision.is_provisional => match old.state {
                 DrainState::NotDraining => (old.state, old.message.to_string()),
@@ -180,7 +181,7 @@ impl Drains<'_> {
         let this_second = || Timestamp::from_second(now.as_second()).unwrap_or(now);
         let since = unchanged.map_or_else(this_second, |old| old.since);
         if matches!(state, DrainState::Draining | DrainState::DrainHeld) {
-            revisit(report, later(since, BATCH_TIME));
+            report.plan.revisit(now, later(since, BATCH_TIME));
         }
         DrainStatus {
             state,
@@ -206,8 +207,8 @@ impl Drains<'_> {
                 .any(|pool| pool.members.possible.ones().any(is_unknown_nic))
     }
 
-    /// For a node that no rule reaches.
-    fn progress(
+    /// The next state of a draining node that no rule reaches.
+    fn state_once_unreached(
         &self,
         node: usize,
         drain: &Drain,
@@ -234,7 +235,7 @@ impl Drains<'_> {
             DrainState::WaitingForConnections => {
                 // `since` is cut to the second.
                 let end = later(old.since, drain.wait + std::time::Duration::from_secs(1));
-                revisit(report, end);
+                report.plan.revisit(self.world.snapshot.now, end);
                 match self.world.snapshot.now < end {
                     true => DrainState::WaitingForConnections,
                     false => DrainState::Drained,
@@ -245,8 +246,13 @@ impl Drains<'_> {
         (state, describe_progress(drain, state))
     }
 
-    /// For a node that a rule reaches, or is about to.
-    fn hindrance(&self, node: usize, drain: &Drain, flows: &[&Flow]) -> (DrainState, String) {
+    /// The state of a draining node that a rule reaches, or is about to.
+    fn state_while_reached(
+        &self,
+        node: usize,
+        drain: &Drain,
+        flows: &[&Flow],
+    ) -> (DrainState, String) {
         let name = self.world.topology.node_machines[node].node.name();
         let in_pool = |flow: &&Flow| {
             let cause = self.why_it_stays(node, flow)?;
@@ -355,7 +361,7 @@ impl Drains<'_> {
         }
     }
 
-    /// Such a node serves nothing, which is easy to overlook.
+    /// A node that someone else has set down serves nothing, which is easy to overlook.
     fn warn_of_foreign_admin_states(&self, report: &mut Report) {
         let world = self.world;
         for pool in &self.desired.pools {
@@ -379,14 +385,9 @@ impl Drains<'_> {
     }
 }
 
-fn revisit(report: &mut Report, time: Timestamp) {
-    let times = report.plan.revisit_at.into_iter().chain([time]);
-    report.plan.revisit_at = soonest(report.snapshot.now, times);
-}
-
-fn describe(drain: &Drain, news: &str) -> String {
+fn describe(drain: &Drain, detail: &str) -> String {
     let why = &drain.why;
-    format!("Policy {} drains it ({}): {news}", why.policy, why.reason)
+    format!("Policy {} drains it ({}): {detail}", why.policy, why.reason)
 }
 
 fn describe_progress(drain: &Drain, state: DrainState) -> String {

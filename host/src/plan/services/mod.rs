@@ -9,6 +9,7 @@ mod desired;
 mod diff;
 mod drains;
 mod gate;
+mod lookups;
 mod notices;
 pub(super) mod observe;
 mod render;
@@ -19,7 +20,7 @@ mod step;
 
 use self::{
     desired::Desired,
-    drains::{Drains, HeldSteps},
+    drains::{DrainReporter, HeldSteps},
     gate::Gate,
     observe::World,
     report::Report,
@@ -97,15 +98,15 @@ pub fn plan(topology: &Topology, decision: &Decision, plan: &mut Plan) -> Result
         .flat_map(|admitted| &admitted.step().parts)
         .chain(pending)
     {
-        part.subject
-            .iter()
-            .for_each(|subject| report.mark_unfinished(subject));
+        if let Some(subject) = &part.subject {
+            report.mark_unfinished(subject);
+        }
     }
     notices::of_pools_that_stay_empty(topology, &gate, &desired, report.plan);
     state::record(&gate, &desired, report.plan);
     status::publish(&gate, &desired, &mut report);
     status::release(&gate, &leaving, &snapshot.settings.finalizer(), &mut report);
-    let drains = Drains {
+    let drains = DrainReporter {
         about_to_serve: gate.about_to_serve().clone(),
         world: &world,
         desired: &desired,

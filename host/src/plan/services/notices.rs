@@ -78,7 +78,7 @@ pub fn of_missing_machines(world: &World, decision: &Decision, plan: &mut Plan) 
     }
 }
 
-/// The Nodes have Warnings of their own, but whoever waits for a Service looks at that.
+/// Warns the Services of a pool that Azure lets no node join. The Nodes have Warnings too, but users look at the Service.
 pub fn of_pools_that_stay_empty(
     topology: &Topology,
     gate: &Gate,
@@ -108,7 +108,7 @@ pub fn of_pools_that_stay_empty(
     }
 }
 
-/// Before a pool fills up, and before a node gives up its way to the internet.
+/// Warns before a pool is full, and before a node loses its outbound access by joining one.
 pub fn of_joins(topology: &Topology, desired: &Desired, plan: &mut Plan) {
     let egress = Egress::new(topology.snapshot);
     let public = desired
@@ -140,7 +140,7 @@ pub fn of_joins(topology: &Topology, desired: &Desired, plan: &mut Plan) {
     }
 }
 
-/// Azure may bring all instances of such a set to its model at once.
+/// Warns of a write to the model of a scale set with automatic upgrades, which may update all its instances at once.
 pub fn of_automatic_upgrades(world: &World, admitted: &[Admitted], plan: &mut Plan) {
     for step in admitted.iter().map(Admitted::step) {
         let set = world.snapshot.azure.scale_sets.get(&step.resource);
@@ -156,7 +156,7 @@ pub fn of_automatic_upgrades(world: &World, admitted: &[Admitted], plan: &mut Pl
     }
 }
 
-/// Such a Service has no object to bear an event, so this shows in the log and in `plan`.
+/// Warns of rules whose Service is unknown. There is no object for an event, so this shows in the log and in `plan`.
 pub fn of_unknown_services(world: &World, plan: &mut Plan) {
     let unknown = world
         .traffic

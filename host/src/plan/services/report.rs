@@ -23,7 +23,9 @@ pub struct Report<'p> {
 impl<'p> Report<'p> {
     pub fn findings(&mut self, findings: Findings) {
         self.plan.notices.extend(findings.notices);
-        findings.reads.iter().for_each(|doubt| self.read(doubt));
+        for doubt in &findings.reads {
+            self.read(doubt);
+        }
         for (service, wait) in findings.waiting {
             self.waits(service, "serve it as its manifest asks", wait);
         }
@@ -85,7 +87,7 @@ impl<'p> Report<'p> {
         self.plan.held.push(held);
     }
 
-    /// The first cause stands, and else the first wait.
+    /// Of a Service's held steps, the first that is blocked gives its state, and otherwise the first that waits.
     fn set_state(&mut self, key: &InternedStr, state: ServiceState) {
         use ServiceState::{Blocked, Pending};
         match (self.plan.states.get(key), &state) {

@@ -50,7 +50,7 @@ fn without_steps(gate: &Gate, desired: &DesiredService, plan: &Plan) -> ServiceS
     ServiceState::Programmed(format!("Azure matches it, and {pools} serves it"))
 }
 
-/// No steps come of a resource that is unread, or that shows a write which Azure failed to apply.
+/// Having no steps does not prove a match if a resource is unread, or if it shows a write that Azure failed to apply.
 fn check_resources(world: &World, desired: &DesiredService) -> Result<(), ServiceState> {
     let (azure, service) = (&world.snapshot.azure, desired.service);
     let has_security_rules =

@@ -78,7 +78,7 @@ impl Step {
     }
 
     /// Adds an edit that the last reason covers too.
-    pub fn push_silently(&mut self, edit: Option<Edit>) {
+    pub fn extend_last_part(&mut self, edit: Option<Edit>) {
         if let Some(last) = self.parts.last_mut() {
             last.edits.extend(edit);
         }
@@ -91,9 +91,9 @@ impl Step {
 
     /// Marks it as moving a node, which is worth an event.
     pub fn moving(mut self, movement: Movement) -> Self {
-        self.parts
-            .iter_mut()
-            .for_each(|part| part.movement = Some(movement));
+        for part in &mut self.parts {
+            part.movement = Some(movement);
+        }
         self
     }
 

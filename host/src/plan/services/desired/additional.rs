@@ -1,5 +1,5 @@
-//! Which of the addresses in `azure-additional-public-ips` a Service may have. Its security rules apply to them, so
-//! one that is anybody else's would change who can reach that.
+//! Which of the addresses in `azure-additional-public-ips` a Service may have. The Service's security rules apply to
+//! them, so an address that is anyone else's is refused: it would change who can reach that owner.
 
 use std::net::IpAddr;
 
@@ -14,13 +14,17 @@ pub fn accepted(world: &World, service: &Service, findings: &mut Findings) -> Ve
     let mut refused = Vec::new();
     for address in &service.options.additional_ips {
         let is_published = || service.ingress().any(|published| published == *address);
+        let is_own = world
+            .destinations
+            .users(*address)
+            .contains(&service.prefix);
         let objection = match other_user(world, service, *address) {
-            _ if world.destinations.users(*address).contains(&service.prefix) => None,
+            _ if is_own => None,
             Some(user) => Some(user),
             None if is_private(*address) || address.is_unspecified() => {
                 Some("it is not a public address".into())
             }
-            // Until the group is read, nothing shows whether another cluster uses it.
+            // Until the security group is read, nothing shows whether another cluster uses the address.
             None if world.traffic.security.doubt.is_some() && !is_published() => continue,
             None => None,
         };
@@ -47,14 +51,14 @@ pub fn accepted(world: &World, service: &Service, findings: &mut Findings) -> Ve
 /// Who else would be affected by this Service's security rules on the address.
 pub fn other_user(world: &World, service: &Service, address: IpAddr) -> Option<String> {
     let destinations = &world.destinations;
-    let holders = destinations.users(address);
-    if holders.contains(&service.prefix) {
+    let owners = destinations.users(address);
+    if owners.contains(&service.prefix) {
         return None;
     }
-    if let Some(holder) = holders.first() {
+    if let Some(owner) = owners.first() {
         return Some(format!(
             "it is the address of {}",
-            world.owners.subject(holder)
+            world.owners.subject(owner)
         ));
     }
     if world.is_node_address(address) {

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{DesiredFrontend, DesiredService, fix};
+use super::{DesiredFrontend, DesiredService, needs_fix};
 use crate::{
     model::{
         Family, FrontendAddress, InternedStr, ResourceId, Rule, RuleKind, RuleSpec, Service, lower,
@@ -23,7 +23,7 @@ pub struct Claims {
 
 struct FrontendClaim {
     address: Option<AddressKey>,
-    /// Protocol, port and Service.
+    /// Each is a protocol, a port and the key of the Service that has it.
     ports: Vec<(&'static str, u16, InternedStr)>,
 }
 
@@ -75,7 +75,7 @@ impl Claims {
         match key.as_ref().and_then(|key| self.addresses.get(key)) {
             Some((claimed, name)) if claimed == id => return Ok(name.clone()),
             Some((claimed, _)) => {
-                return fix(format!(
+                return needs_fix(format!(
                     "an older Service wants its address on {}; pin another address",
                     claimed.describe()
                 ));
@@ -150,7 +150,7 @@ impl Claims {
                 (None, None) => continue,
             };
             let (protocol, port) = (wanted.protocol.to_uppercase(), wanted.frontend_port);
-            return fix(format!(
+            return needs_fix(format!(
                 "{user} already uses {protocol} port {port} on this address; choose another port or address"
             ));
         }
@@ -158,7 +158,7 @@ impl Claims {
     }
 }
 
-/// Port 0 is an HA rule's, which takes them all.
+/// Whether the wanted rule needs a port in `first..=last`. A rule for HA ports has port 0 and takes every port.
 fn overlaps(wanted: &RuleSpec, protocol: &str, first: u16, last: u16) -> bool {
     let same_protocol = [protocol, wanted.protocol]
         .iter()
@@ -170,7 +170,7 @@ fn overlaps(wanted: &RuleSpec, protocol: &str, first: u16, last: u16) -> bool {
             || (first..=last).contains(&wanted.frontend_port))
 }
 
-/// Whether another's rule will go on holding its port. Two Services can swap ports in one write.
+/// Whether a rule that is not the asking Service's will keep its port. Two Services can swap ports in one write.
 fn keeps_its_port(world: &World, asking: &Service, rule: &Rule) -> bool {
     match world.owners.of(rule.owner.as_ref()) {
         _ if rule.kind == RuleKind::Outbound => false,
@@ -199,11 +199,7 @@ pub fn check_ha_ports(
     else {
         return Ok(());
     };
-    let flows = world
-        .traffic
-        .flows_to(&frontend.pool)
-        .iter()
-        .map(|flow| &world.traffic.flows[*flow]);
+    let flows = world.flows_to(&frontend.pool);
     let (own, others): (Vec<_>, Vec<_>) = flows.partition(|flow| flow.owner == service.prefix);
     let clashes = |flow: &&Flow| {
         if rule.floating_ip {
@@ -218,7 +214,7 @@ pub fn check_ha_ports(
     if is_in_place || !others.iter().any(clashes) {
         return Ok(());
     }
-    fix(format!(
+    needs_fix(format!(
         "{} would have both an HA-ports rule and a rule without floating IP, which Azure refuses; turn floating IP on, or give one of the Services another pool",
         frontend.pool.describe()
     ))
@@ -241,7 +237,7 @@ pub fn check_will_be_vacated(
         .address_of(usage.frontend)
         .map(|ip| ip.to_string())
         .unwrap_or_default();
-    fix(format!(
+    needs_fix(format!(
         "address {address} is in use by others on {}, frontend {}; free it there or pin another address",
         usage.load_balancer.id().describe(),
         usage.frontend.name

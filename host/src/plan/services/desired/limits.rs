@@ -5,7 +5,7 @@ use std::{cell::OnceCell, collections::BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::{fix, members};
+use super::{members, needs_fix};
 use crate::{
     model::{
         Decision, InternedStr, POOLS, PoolType, RULES_PER_NIC, ResourceId, RuleKind, Service, Sku,
@@ -33,12 +33,12 @@ pub struct Demand<'a> {
 /// What a demand adds to what exists.
 pub struct Growth {
     load_balancer: ResourceId,
-    usage: Usage,
+    usage: Counts,
     rules: Vec<(ResourceId, usize)>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Usage {
+struct Counts {
     frontends: usize,
     rules: usize,
 }
@@ -47,7 +47,7 @@ pub struct Limits<'w, 'a> {
     world: &'w World<'a>,
     decision: &'w Decision,
     members: &'w FxHashMap<ResourceId, MemberSet>,
-    load_balancers: FxHashMap<ResourceId, Usage>,
+    load_balancers: FxHashMap<ResourceId, Counts>,
     rules_by_pool: FxHashMap<ResourceId, usize>,
     /// Each combination of pools that some NIC is in, or is to be in.
     nics: OnceCell<BTreeSet<BTreeSet<&'w ResourceId>>>,
@@ -59,7 +59,7 @@ impl<'w, 'a> Limits<'w, 'a> {
         decision: &'w Decision,
         members: &'w FxHashMap<ResourceId, MemberSet>,
     ) -> Self {
-        let mut load_balancers = FxHashMap::<ResourceId, Usage>::default();
+        let mut load_balancers = FxHashMap::<ResourceId, Counts>::default();
         let mut rules_by_pool = FxHashMap::<ResourceId, usize>::default();
         for (id, found) in &world.snapshot.azure.load_balancers {
             let usage = load_balancers.entry(id.clone()).or_default();
@@ -93,19 +93,16 @@ impl<'w, 'a> Limits<'w, 'a> {
         }
     }
 
+    /// What the demand would add, or the limit that it would pass. Nothing counts until [`Self::reserve`].
     pub fn check(&self, demand: &Demand) -> Result<Growth, Wait> {
-        let traffic = &self.world.traffic;
-        let own = traffic
-            .flows_of(&demand.service.prefix)
-            .iter()
-            .map(|flow| &traffic.flows[*flow]);
+        let own = self.world.flows_of(&demand.service.prefix);
         let own: Vec<_> = own.filter(|flow| flow.exists.planned).collect();
         let wanted: usize = demand.rules.iter().map(|(_, rules)| rules).sum();
         let here = own
             .iter()
             .filter(|flow| flow.load_balancer == demand.load_balancer)
             .count();
-        let added = Usage {
+        let added = Counts {
             frontends: demand.frontends,
             rules: wanted.saturating_sub(here),
         };
@@ -119,12 +116,12 @@ impl<'w, 'a> Limits<'w, 'a> {
         } else {
             (1500, 600)
         };
-        let passes = |added: usize, used: usize, most: usize| added > 0 && used + added > most;
+        let exceeds = |added: usize, used: usize, most: usize| added > 0 && used + added > most;
         let name = demand.load_balancer.name();
-        if passes(added.rules, used.rules, most_rules)
-            || passes(added.frontends, used.frontends, most_frontends)
+        if exceeds(added.rules, used.rules, most_rules)
+            || exceeds(added.frontends, used.frontends, most_frontends)
         {
-            return fix(format!(
+            return needs_fix(format!(
                 "load balancer {name} would pass Azure's limit of {most_rules} rules or {most_frontends} frontends; \
                  spread the Services over several load balancers"
             ));
@@ -142,13 +139,13 @@ impl<'w, 'a> Limits<'w, 'a> {
                 .get(pool)
                 .map_or(0, |members| members.count_ones(..));
             if *wanted > in_pool(pool) && wanted * members > PAIRS_PER_FRONTEND {
-                return fix(format!(
+                return needs_fix(format!(
                     "{wanted} ports on {members} nodes would pass Azure's limit of {PAIRS_PER_FRONTEND} pairs of rule and \
                      member on one frontend; split the Service, or give it a smaller pool"
                 ));
             }
         }
-        let passes_on = |pools: &BTreeSet<&ResourceId>| {
+        let exceeds_on_nic = |pools: &BTreeSet<&ResourceId>| {
             let used: usize = pools
                 .iter()
                 .filter_map(|pool| self.rules_by_pool.get(*pool))
@@ -159,14 +156,14 @@ impl<'w, 'a> Limits<'w, 'a> {
                 .iter()
                 .filter(|(pool, _)| pools.contains(pool))
                 .map(|(_, rules)| rules);
-            passes(
+            exceeds(
                 wanted.sum::<usize>().saturating_sub(had),
                 used,
                 RULES_PER_NIC,
             )
         };
-        if !rules.is_empty() && self.nics().iter().any(passes_on) {
-            return fix(format!(
+        if !rules.is_empty() && self.nics().iter().any(exceeds_on_nic) {
+            return needs_fix(format!(
                 "more than Azure's {RULES_PER_NIC} rules would reach each NIC behind load balancer {name}; spread the \
                  Services over several load balancers"
             ));
@@ -237,14 +234,13 @@ pub fn past_limits(topology: &Topology, decision: &Decision) -> Vec<(InternedStr
         let load_balancer = world
             .settings
             .load_balancer_id(&target.load_balancer, service.options.internal);
-        let existing = world.snapshot.azure.load_balancers.get(&load_balancer);
-        let sku = existing.map_or(world.settings.sku, |found| found.document.sku());
+        let sku = world.sku_of(&load_balancer);
         let families = service.families();
         let has_frontend = topology.pinned_load_balancer(service).is_some()
             || topology
                 .attachments(&service.prefix)
                 .iter()
-                .any(|at| *at.load_balancer.id() == load_balancer);
+                .any(|used| *used.load_balancer.id() == load_balancer);
         let pools = families.iter().map(|family| {
             load_balancer.child(POOLS, &topology.pool_name(&target.pool, service, *family))
         });

@@ -32,7 +32,7 @@ pub struct DesiredLoadBalancer<'a> {
 /// One of the cluster's pools that no rule is to use.
 pub struct UnusedPool<'a> {
     pub id: &'a ResourceId,
-    /// Otherwise someone else made it, and only the Nodes leave.
+    /// False if the pool must stay, as when someone else made it. Only the Nodes leave it then.
     pub is_removed: bool,
     /// Of a pool that is named after its Service, and so must go with that Service's rules.
     pub owner: Option<Subject>,
@@ -43,7 +43,7 @@ pub struct UnusedPool<'a> {
 
 /// What the Services that can be written now are to have.
 #[derive(Default)]
-struct Wanted<'d> {
+struct WantedParts<'d> {
     load_balancers: FxHashSet<&'d ResourceId>,
     pools: FxHashSet<&'d ResourceId>,
     frontends: FxHashSet<(&'d ResourceId, InternedStr)>,
@@ -51,7 +51,7 @@ struct Wanted<'d> {
 
 impl<'a> Desired<'a> {
     pub(super) fn find_unused_parts(&mut self, world: &World<'a>, findings: &mut Findings) {
-        let mut wanted = Wanted::default();
+        let mut wanted = WantedParts::default();
         for desired in &self.services {
             let id = &desired.load_balancer;
             wanted.frontends.extend(
@@ -68,7 +68,7 @@ impl<'a> Desired<'a> {
                     .topology
                     .attachments(&desired.service.prefix)
                     .iter()
-                    .any(|at| at.load_balancer.id() == id)
+                    .any(|used| used.load_balancer.id() == id)
             {
                 wanted.load_balancers.insert(id);
                 wanted
@@ -76,7 +76,7 @@ impl<'a> Desired<'a> {
                     .extend(desired.frontends.iter().map(|frontend| &frontend.pool));
             }
         }
-        let mut going = FxHashMap::<&ResourceId, FxHashSet<&InternedStr>>::default();
+        let mut removed_rules = FxHashMap::<&ResourceId, FxHashSet<&InternedStr>>::default();
         for flow in &world.traffic.flows {
             let is_ready = || {
                 self.service(&flow.owner)
@@ -84,7 +84,7 @@ impl<'a> Desired<'a> {
             };
             let fate = self.fate(world, flow);
             if fate == Fate::Withdrawn || (fate == Fate::Replaced && is_ready()) {
-                going
+                removed_rules
                     .entry(&flow.load_balancer)
                     .or_default()
                     .insert(&flow.name);
@@ -92,11 +92,11 @@ impl<'a> Desired<'a> {
         }
         let mut load_balancers = std::collections::BTreeMap::new();
         for (id, present) in &world.snapshot.azure.load_balancers {
-            let going = going.remove(id).unwrap_or_default();
-            let stays = |rule: &Rule| rule.owner.is_none() || !going.contains(&rule.name);
+            let removed_rules = removed_rules.remove(id).unwrap_or_default();
+            let stays = |rule: &Rule| rule.owner.is_none() || !removed_rules.contains(&rule.name);
             let mut unused_frontends = Vec::new();
             for usage in world.frontends.on(present) {
-                if self.lets_go(world, usage.frontend.owner.as_ref(), present)
+                if self.gives_up_unwanted(world, usage.frontend.owner.as_ref(), present)
                     && !wanted
                         .frontends
                         .contains(&(id, usage.frontend.name.clone()))
@@ -153,7 +153,7 @@ impl<'a> Desired<'a> {
     }
 
     /// Whether the Service with this prefix gives up what it has on the load balancer and does not want again.
-    fn lets_go(
+    fn gives_up_unwanted(
         &self,
         world: &World,
         prefix: Option<&InternedStr>,
@@ -178,8 +178,9 @@ impl<'a> Desired<'a> {
         stays: impl Fn(&Rule) -> bool,
         losing_frontend: Option<&Subject>,
     ) -> Vec<(InternedStr, Option<Subject>)> {
-        let is_rewritten =
-            |rule: &Rule| !stays(rule) || self.lets_go(world, rule.owner.as_ref(), load_balancer);
+        let is_rewritten = |rule: &Rule| {
+            !stays(rule) || self.gives_up_unwanted(world, rule.owner.as_ref(), load_balancer)
+        };
         let kept = load_balancer
             .rules
             .iter()
@@ -207,13 +208,13 @@ impl<'a> Desired<'a> {
                     .iter()
                     .any(|rule| rule.probe.as_deref() == Some(&name))
             };
-            if self.lets_go(world, owner.as_ref(), load_balancer)
+            if self.gives_up_unwanted(world, owner.as_ref(), load_balancer)
                 || (name == names::SHARED_PROBE
                     && (losing_frontend.is_some()
                         || has_our_rule()
                         || world.owners.has_only_our_frontends(load_balancer)))
             {
-                // In the frontend's own step, so that the shared probe cannot outlast the proof.
+                // The shared probe goes in the same step as the frontend, which is the proof that it is the cluster's.
                 let owner = owner.map(|prefix| world.owners.subject(&prefix));
                 unused.push((name.into(), owner.or_else(|| losing_frontend.cloned())));
             }
@@ -249,7 +250,7 @@ fn unused_frontend<'a>(
         return None;
     }
     let address = world.topology.address_of(frontend);
-    let borrowed = |service: &&Service| {
+    let has_used = |service: &&Service| {
         service
             .ingress()
             .any(|published| Some(published) == address)
@@ -264,7 +265,7 @@ fn unused_frontend<'a>(
         .owners
         .of(Some(creator))
         .service()
-        .or_else(|| world.owners.leaving.iter().copied().find(borrowed));
+        .or_else(|| world.owners.leaving.iter().copied().find(has_used));
     let subject = service.map_or_else(|| world.owners.subject(creator), Service::subject);
     let foreign_link = usage
         .private_links
@@ -295,7 +296,7 @@ fn unused_pool<'a>(
         .owners
         .pool_choice(world.topology, load_balancer, pool.id.name())?;
     let is_removed = match choice {
-        PoolChoice::Shared if is_marked(load_balancer, &pool.id) => true,
+        PoolChoice::Shared if is_tagged_as_made(load_balancer, &pool.id) => true,
         // An unused shared pool may be the provisioner's, so it is touched only as a Service goes.
         PoolChoice::Shared
             if !loses_frontend || world.settings.is_preconfigured(load_balancer.is_internal()) =>
@@ -326,23 +327,22 @@ fn unused_pool<'a>(
         };
         unused.addresses = pool.ip_members.iter().copied().filter(is_ours).collect();
     }
-    // Azure removes no pool that a model names.
-    let holders = &mut unused.remaining_members.profiles;
-    unused.is_removed &= holders
-        .extract_if(.., |holder| world.is_rolling_model(&holder.id))
-        .count()
-        == 0;
+    // The model of a rolling scale set is never written, and Azure removes no pool that a model names.
+    let profiles = &mut unused.remaining_members.profiles;
+    let count = profiles.len();
+    profiles.retain(|profile| !world.is_rolling_model(&profile.id));
+    unused.is_removed &= profiles.len() == count;
     Some(unused)
 }
 
 /// Whether the load balancer's tag says that this controller added the pool.
-pub fn is_marked(load_balancer: &LoadBalancer, pool: &ResourceId) -> bool {
+pub fn is_tagged_as_made(load_balancer: &LoadBalancer, pool: &ResourceId) -> bool {
     tags::list(&load_balancer.document, names::MADE_POOLS_TAG)
         .iter()
         .any(|name| name.eq_ignore_ascii_case(pool.name()))
 }
 
-/// Whether it must outlive its Services.
+/// Whether the load balancer must stay after its last Service has gone.
 fn must_stay(world: &World, load_balancer: &LoadBalancer) -> bool {
     let is_foreign = |pool: &&BackendPool| {
         world
@@ -357,7 +357,7 @@ fn must_stay(world: &World, load_balancer: &LoadBalancer) -> bool {
                 .azure
                 .profiles
                 .values()
-                .any(|holder| holder.is_in(&pool.id))
+                .any(|profile| profile.is_in(&pool.id))
     };
     let azure = &world.snapshot.azure;
     let rolling = azure

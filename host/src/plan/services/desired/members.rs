@@ -7,7 +7,7 @@ use super::{
     Desired, DesiredService, Findings, KEPT,
     admin_states::{self, DesiredAdminState},
     limits::PAIRS_PER_FRONTEND,
-    load_balancers::is_marked,
+    load_balancers::is_tagged_as_made,
 };
 use crate::{
     model::{
@@ -50,11 +50,11 @@ impl DesiredPool<'_> {
 pub enum PoolForm<'a> {
     Nic,
     Ip,
-    /// Its addresses go first.
+    /// The addresses must leave before NICs join.
     BecomingNic,
-    /// These go first.
+    /// These NICs, instances and models must leave before addresses are added.
     BecomingIp(RemainingMembers<'a>),
-    /// By Azure's own call, which drops no traffic.
+    /// It becomes IP-based through Azure's migration API, which drops no traffic.
     Migrating,
 }
 
@@ -99,7 +99,7 @@ impl<'a> Desired<'a> {
             let pool = &decided.pool;
             let is_preconfigured =
                 world.settings.is_preconfigured(pool.internal) && pool.choice == PoolChoice::Shared;
-            if is_preconfigured && !is_marked(load_balancer, &pool.id) {
+            if is_preconfigured && !is_tagged_as_made(load_balancer, &pool.id) {
                 continue;
             }
             // A pool is not filled for a Service that cannot be made, since no frontend would prove whose the members are.
@@ -118,11 +118,7 @@ impl<'a> Desired<'a> {
             let Some(form) = form_of(world, load_balancer, listed, decided, findings) else {
                 continue;
             };
-            let flows = world
-                .traffic
-                .flows_to(&listed.id)
-                .iter()
-                .map(|flow| &world.traffic.flows[*flow]);
+            let flows = world.flows_to(&listed.id);
             let is_used_by_others = flows
                 .clone()
                 .any(|flow| world.owners.of(Some(&flow.owner)).is_foreign());
@@ -154,7 +150,8 @@ impl<'a> Desired<'a> {
         Some(&self.pools[position])
     }
 
-    /// Only the members that Azure's answer points at are read, since there may be thousands.
+    /// Finds the Failed NICs that make Azure refuse writes to a load balancer. Only the members that Azure's error points
+    /// at are read, since there may be thousands.
     pub(super) fn find_failed_nics(&mut self, world: &World<'a>, findings: &mut Findings) {
         let Snapshot {
             azure,

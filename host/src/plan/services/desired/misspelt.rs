@@ -1,6 +1,6 @@
 //! A restriction whose key is misspelt has no effect, so its Service gains no access until the key is corrected.
 
-use super::fix;
+use super::needs_fix;
 use crate::{
     model::{Filter, INTERNET, Service},
     plan::services::{observe::World, step::Wait},
@@ -12,12 +12,12 @@ pub(super) fn check(world: &World, service: &Service) -> Result<(), Wait> {
         return Ok(());
     };
     if service.ingress().next().is_none() {
-        return fix(format!(
+        return needs_fix(format!(
             "it is not published, since it may be meant to be restricted: {mistake}"
         ));
     }
     if turns_public(world, service) || loses_security_rule(world, service) {
-        return fix(format!(
+        return needs_fix(format!(
             "it keeps the restriction that it has, and is not changed: {mistake}"
         ));
     }
@@ -28,19 +28,20 @@ fn turns_public(world: &World, service: &Service) -> bool {
     let attachments = world.topology.attachments(&service.prefix);
     !service.options.internal
         && !attachments.is_empty()
-        && attachments.iter().all(|at| at.load_balancer.is_internal())
+        && attachments
+            .iter()
+            .all(|used| used.load_balancer.is_internal())
 }
 
-/// Looks for a kind of rule that the manifest no longer asks for. No change that is under way can add one, so none is
-/// stopped halfway.
+/// Whether the Service has a deny rule, or an allow rule for named sources, that its manifest no longer asks for. The
+/// manifest cannot cause such a rule to be added, so this never stops a change halfway.
 fn loses_security_rule(world: &World, service: &Service) -> bool {
     let (traffic, access) = (&world.traffic, &service.access);
     let is_lost = |filter: &Filter| match filter.allow {
         true => !access.restricted && !filter.sources.includes_tag(INTERNET),
         false => !access.deny_rest,
     };
-    for position in traffic.flows_of(&service.prefix) {
-        let flow = &traffic.flows[*position];
+    for flow in world.flows_of(&service.prefix) {
         for address in traffic.destinations_of(flow) {
             let mut filters = traffic.security.at(address).planned.iter();
             if filters.any(|filter| flow.is_covered_by(filter) && is_lost(filter)) {

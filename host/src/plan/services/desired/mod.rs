@@ -46,6 +46,7 @@ use crate::{
 };
 
 const INVALID_ANNOTATION: &str = "InvalidAnnotation";
+/// The reason of the Warning about something that is kept although the manifest no longer asks for it.
 const KEPT: &str = "ResourceKept";
 
 #[derive(Default)]
@@ -66,7 +67,7 @@ pub struct Desired<'a> {
     pub failed_nics: Vec<(&'a ResourceId, &'a ResourceId)>,
     /// Per pool that the policies decided about, the Nodes that are to be members.
     pub members: FxHashMap<ResourceId, MemberSet>,
-    /// Those of them that are not to be down.
+    /// Per pool, those of `members` that are not to be down.
     pub serving: FxHashMap<ResourceId, MemberSet>,
     pub public_ips: Vec<DesiredPublicIp<'a>>,
     pub unused_public_ips: Vec<UnusedPublicIp<'a>>,
@@ -132,7 +133,7 @@ impl<'a> Desired<'a> {
         let finalizer = world.settings.finalizer();
         let mut claims = Claims::default();
         let mut limits = Limits::new(world, decision, &self.members);
-        // One that Azure refuses may never be served, so it gets only the room that is left.
+        // A new Service that Azure refuses may never be served, so it comes last and gets only the room that is left.
         let refused = refused_services(world);
         let mut in_order = world.topology.services.clone();
         in_order
@@ -142,7 +143,7 @@ impl<'a> Desired<'a> {
                 findings.warn(service.subject(), INVALID_ANNOTATION, mistake);
             }
             let resolved = match decision.placements.get(&service.key) {
-                Some(Placement::Closed(why)) => fix(format!(
+                Some(Placement::Closed(why)) => needs_fix(format!(
                     "policy {} has closed it, so it takes no traffic: {}",
                     why.policy, why.reason
                 )),
@@ -162,7 +163,7 @@ impl<'a> Desired<'a> {
                     })
                 }
             };
-            let admitted = resolved.and_then(|resolved| {
+            let accepted = resolved.and_then(|resolved| {
                 let demand = limits.check(&resolved.demand())?;
                 let needs = self.security.check(world, &self.members, &resolved)?;
                 limits.reserve(demand);
@@ -174,7 +175,7 @@ impl<'a> Desired<'a> {
                 self.security.want(needs);
                 Ok(resolved)
             });
-            match admitted {
+            match accepted {
                 Ok(resolved) => {
                     findings
                         .waiting
@@ -217,6 +218,7 @@ fn was_refused(world: &World, resource: &ResourceId, service: &Service) -> bool 
     world.snapshot.activity.refusal(resource, &step).is_some()
 }
 
-fn fix<T>(cause: impl Into<String>) -> Result<T, Wait> {
+/// The Service cannot be served until someone acts. `cause` says what is wrong and how to correct it.
+fn needs_fix<T>(cause: impl Into<String>) -> Result<T, Wait> {
     Err(Wait::Fix(cause.into()))
 }

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{
-    DesiredService, Findings, Readiness, claims::check_will_be_vacated, fix, service::Chosen,
-    was_refused,
+    DesiredService, Findings, Readiness, claims::check_will_be_vacated, needs_fix,
+    service::ChosenAddress, was_refused,
 };
 use crate::{
     model::{
@@ -27,16 +27,16 @@ pub fn choose(
     desired: &DesiredService,
     family: Family,
     findings: &mut Findings,
-) -> Result<Chosen, Wait> {
+) -> Result<ChosenAddress, Wait> {
     let service = desired.service;
-    let chosen = |subnet: ResourceId, fixed: Option<IpAddr>| Chosen {
+    let chosen = |subnet: ResourceId, fixed: Option<IpAddr>| ChosenAddress {
         address: FrontendAddress::Private { subnet, fixed },
         ip: fixed,
         is_own: false,
         readiness: Readiness::Ready,
     };
     let Some(subnet) = world.settings.subnet(service.named_subnet()) else {
-        return fix(
+        return needs_fix(
             "an internal Service needs a subnet; set vnetName and subnetName in azure.json",
         );
     };
@@ -69,7 +69,7 @@ pub fn choose(
         .document(&subnet, world.snapshot.cluster.arrival(&service.subject()))
         .known()?
     else {
-        return fix(format!(
+        return needs_fix(format!(
             "{} does not exist; create it, or correct {annotation}",
             subnet.describe()
         ));
@@ -77,13 +77,13 @@ pub fn choose(
     let ranges = ranges_of(found, family);
     let is_inside = |ip: &IpAddr| ranges.iter().any(|range| range.contains(ip));
     if ranges.is_empty() {
-        return fix(format!(
+        return needs_fix(format!(
             "{} has no {family} range; add one, or name another subnet in {annotation}",
             subnet.describe()
         ));
     }
     if let Some(ip) = pinned.filter(|ip| !is_inside(ip)) {
-        return fix(format!(
+        return needs_fix(format!(
             "{ip} is outside {}; pin an address in it, or name another subnet in {annotation}",
             subnet.describe()
         ));
@@ -114,8 +114,8 @@ fn own_frontend<'a>(
         .topology
         .attachments(&service.prefix)
         .iter()
-        .filter(|at| {
-            let frontend = at.frontend;
+        .filter(|used| {
+            let frontend = used.frontend;
             // A new `subnetName` in azure.json does not ask for existing Services to move.
             let is_in_former_default = || {
                 service.named_subnet().is_none()
@@ -123,14 +123,14 @@ fn own_frontend<'a>(
                         .name
                         .eq_ignore_ascii_case(&names::frontend(service, family))
             };
-            *at.load_balancer.id() == desired.load_balancer
+            *used.load_balancer.id() == desired.load_balancer
                 && frontend.owner.as_ref() == Some(&service.prefix)
                 && frontend.private_family == family
                 && (frontend.subnet.as_ref() == Some(subnet) || is_in_former_default())
         });
     fitting
-        .min_by_key(|at| at.rules.is_empty())
-        .map(|at| at.frontend)
+        .min_by_key(|used| used.rules.is_empty())
+        .map(|used| used.frontend)
 }
 
 fn ranges_of(subnet: &Document, family: Family) -> Vec<IpNet> {

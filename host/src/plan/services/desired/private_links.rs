@@ -3,7 +3,7 @@
 
 use jiff::Timestamp;
 
-use super::{Desired, DesiredService, Findings, KEPT, fix};
+use super::{Desired, DesiredService, Findings, KEPT, needs_fix};
 use crate::{
     model::{
         Document, FRONTENDS, Family, Kind, PoolType, Read, ResourceId, Service, Sku, Subject,
@@ -62,7 +62,7 @@ impl<'a> Desired<'a> {
                     .map(|link| &link.id),
             );
             let link = match usage {
-                None => fix(
+                None => needs_fix(
                     "a private link service needs IPv4; add that family, or remove azure-pls-create",
                 ),
                 Some(None) => Err(Wait::Needs("its frontend".into())),
@@ -109,7 +109,8 @@ impl<'a> Desired<'a> {
         }
     }
 
-    /// Nothing else would show where a link is once its annotations are gone.
+    /// The load balancer's tag records the link's resource group, since nothing else shows it once the Service's
+    /// annotations are gone.
     fn record_group(&mut self, world: &World, load_balancer: Option<ResourceId>, group: &str) {
         let desired = load_balancer.and_then(|id| self.load_balancers.get_mut(&id));
         if let Some(desired) =
@@ -129,12 +130,7 @@ impl<'a> Desired<'a> {
         let frontend_goes = self.is_unused(usage);
         let creator = usage.frontend.owner.as_ref();
         let service = world.link_owner(present);
-        let is_leaving = service.is_some_and(|service| {
-            matches!(
-                world.owners.of(Some(&service.prefix)),
-                Ownership::Leaving(_)
-            )
-        });
+        let is_leaving = service.is_some_and(|service| world.is_leaving(service));
         let owner = match service {
             Some(service) if is_leaving || self.service(&service.prefix).is_some() => {
                 service.subject()
@@ -182,7 +178,7 @@ fn resolve<'a>(
             .iter()
             .any(|other| other.id == id && other.frontend != frontend);
     if present.is_none() && is_taken {
-        return fix(format!(
+        return needs_fix(format!(
             "{} belongs to another frontend; choose another azure-pls-name",
             id.describe()
         ));
@@ -191,11 +187,12 @@ fn resolve<'a>(
         .iter()
         .find(|other| other.frontend == frontend)
         .map(|other| other.service);
-    let configurer = by_age.or_else(|| present.and_then(|link| active_owner(world, link, usage)));
-    match configurer.filter(|other| other.key != service.key) {
+    let configured_by =
+        by_age.or_else(|| present.and_then(|link| active_owner(world, link, usage)));
+    match configured_by.filter(|other| other.key != service.key) {
         Some(_) if *asked == PrivateLink::default() => return Ok(None),
         Some(other) => {
-            return fix(format!(
+            return needs_fix(format!(
                 "Service {} configures this address's private link; keep only azure-pls-create here",
                 other.key
             ));
@@ -209,7 +206,7 @@ fn resolve<'a>(
             .is_some_and(|asked| !asked.eq_ignore_ascii_case(present))
     };
     if differs(&asked.name, id.name()) || differs(&asked.group, id.group()) {
-        return fix(format!(
+        return needs_fix(format!(
             "{} cannot be renamed or moved; restore azure-pls-name and azure-pls-resource-group",
             id.describe()
         ));
@@ -219,7 +216,7 @@ fn resolve<'a>(
         .settings
         .subnet(asked.subnet.as_deref().or(service.named_subnet()))
     else {
-        return fix(
+        return needs_fix(
             "a private link service needs a subnet; set vnetName and subnetName in azure.json",
         );
     };
@@ -233,7 +230,7 @@ fn resolve<'a>(
     }))
 }
 
-/// The Service in its tag, if that still asks for it on this frontend.
+/// The Service that the link's tag names, if it still asks for a link on this frontend.
 fn active_owner<'a>(
     world: &World<'a>,
     link: &Document,
@@ -243,7 +240,7 @@ fn active_owner<'a>(
         let mut attached = world.topology.attachments(&service.prefix).iter();
         service.wants_load_balancer()
             && service.options.private_link.is_some()
-            && attached.any(|at| std::ptr::eq(at.frontend, usage.frontend))
+            && attached.any(|used| std::ptr::eq(used.frontend, usage.frontend))
     })
 }
 
@@ -255,17 +252,17 @@ fn check_possible(
 ) -> Result<(), Wait> {
     let options = &desired.service.options;
     if desired.sku != Sku::Standard {
-        return fix(
+        return needs_fix(
             "a private link service needs a Standard load balancer; upgrade it, or remove azure-pls-create",
         );
     }
     if !options.internal && options.floating_ip {
-        return fix(
+        return needs_fix(
             "a private link service needs an internal Service, or azure-disable-load-balancer-floating-ip",
         );
     }
     match present {
-        Some(link) if !world.is_our_link(usage, link) => fix(format!(
+        Some(link) if !world.is_our_link(usage, link) => needs_fix(format!(
             "{} is on this frontend and is not this cluster's; delete it, or remove azure-pls-create",
             link.id.describe()
         )),
@@ -276,7 +273,7 @@ fn check_possible(
                 .iter()
                 .any(|pool| !pool.ip_members.is_empty()) =>
         {
-            fix(
+            needs_fix(
                 "Azure allows no private link service on a load balancer with IP-based pools; set \
              loadBalancerBackendPoolConfigurationType to nodeIPConfiguration, or remove azure-pls-create",
             )

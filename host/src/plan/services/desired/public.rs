@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{DesiredService, Findings, Readiness, fix, service::Chosen};
+use super::{DesiredService, Findings, Readiness, needs_fix, service::ChosenAddress};
 use crate::{
     model::{
         ArmJson, Collection, Document, Family, FrontendAddress, Provisioning, Read, ResourceId,
@@ -21,7 +21,7 @@ pub fn choose(
     desired: &DesiredService,
     family: Family,
     findings: &mut Findings,
-) -> Result<Chosen, Wait> {
+) -> Result<ChosenAddress, Wait> {
     let service = desired.service;
     let group = world
         .settings
@@ -50,7 +50,7 @@ pub fn choose(
                 &group,
                 world.snapshot.cluster.arrival(&service.subject()),
             )?;
-            return fix(format!(
+            return needs_fix(format!(
                 "no public IP in resource group {} {what}; create it, or name its group in \
                  {ANNOTATION_PREFIX}azure-load-balancer-resource-group",
                 group.group()
@@ -67,14 +67,14 @@ pub fn choose(
         .extend(running_operation(world.snapshot, &found.id));
     let is_usable = found.provisioning() == Provisioning::Succeeded
         && !world.snapshot.activity.pending.contains_key(&found.id);
-    Ok(Chosen {
+    Ok(ChosenAddress {
         address: FrontendAddress::Public(found.id.clone()),
         ip: found.ip_address(),
         is_own,
         readiness: if is_usable {
             Readiness::Ready
         } else {
-            Readiness::Unmade
+            Readiness::AwaitsPublicIp
         },
     })
 }
@@ -92,11 +92,11 @@ fn new_public_ip(
     service: &Service,
     group: &Collection,
     family: Family,
-) -> Result<Chosen, Wait> {
+) -> Result<ChosenAddress, Wait> {
     require_group(world, service, group, Timestamp::MIN)?;
-    // An address that is unread may be this very one, and making a second would replace it.
-    for at in world.topology.attachments(&service.prefix) {
-        world.address_of(at.frontend).known()?;
+    // An unread public IP on the Service's frontend may be its own, and a new one would change its address.
+    for used in world.topology.attachments(&service.prefix) {
+        world.address_of(used.frontend).known()?;
     }
     let name = world
         .settings
@@ -106,15 +106,16 @@ fn new_public_ip(
     if world.snapshot.azure.documents.contains_key(&id) {
         id = group.member(&format!("{name}-{family}"));
     }
-    Ok(Chosen {
+    Ok(ChosenAddress {
         address: FrontendAddress::Public(id),
         ip: None,
         is_own: true,
-        readiness: Readiness::Unmade,
+        readiness: Readiness::AwaitsPublicIp,
     })
 }
 
-/// The one in use comes first, even if the cluster's name or the Service's families have changed since it was named.
+/// The public IP that was made for the Service. The one on its frontend is preferred, even if
+/// the cluster's name or the Service's families have changed since it was named.
 fn made_for<'a>(
     world: &World<'a>,
     service: &Service,
@@ -125,7 +126,7 @@ fn made_for<'a>(
     let usual_name = settings.public_ip_name(service, ip_prefix(service, family), family);
     let attached = world.topology.attachments(&service.prefix).iter();
     let attached = attached
-        .filter_map(|at| documents.get(at.frontend.public_ip.as_ref()?))
+        .filter_map(|used| documents.get(used.frontend.public_ip.as_ref()?))
         .map(AsRef::as_ref)
         .filter(|found| {
             found
@@ -169,7 +170,7 @@ fn require_group(
         read,
         world.snapshot.cluster.arrival(&service.subject()),
     )?;
-    fix(format!(
+    needs_fix(format!(
         "resource group {} does not exist; create it, or correct {ANNOTATION_PREFIX}azure-load-balancer-resource-group",
         group.group()
     ))
@@ -178,7 +179,7 @@ fn require_group(
 fn check_fits(desired: &DesiredService, public_ip: &Document, family: Family) -> Result<(), Wait> {
     let name = || public_ip.id.describe();
     if public_ip.family() != family {
-        return fix(format!("{} is not {family}; name one that is", name()));
+        return needs_fix(format!("{} is not {family}; name one that is", name()));
     }
     if public_ip.sku() != desired.sku {
         let (its, wanted, load_balancer) = (
@@ -186,7 +187,7 @@ fn check_fits(desired: &DesiredService, public_ip: &Document, family: Family) ->
             desired.sku,
             desired.load_balancer.describe(),
         );
-        return fix(format!(
+        return needs_fix(format!(
             "{} is {its} and {load_balancer} is {wanted}; upgrade the address in Azure, or use a {wanted} one",
             name()
         ));

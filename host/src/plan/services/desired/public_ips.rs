@@ -10,7 +10,7 @@ use crate::{
     },
     plan::{
         services::{
-            observe::{AddressKey, Ownership, World},
+            observe::{AddressKey, World},
             step::Wait,
         },
         tags,
@@ -32,8 +32,8 @@ pub struct DesiredPublicIp<'a> {
     pub listed: Option<String>,
     /// The Service that holds the DNS label, and the label. An empty one is to be removed.
     pub dns_label: Option<(&'a Service, &'a str)>,
-    /// The Service that its tag names as holding the label, if that has not let go.
-    pub dns_label_holder: Option<&'a str>,
+    /// The Service that the public IP's tag names as the label's owner, if that Service may still use the address.
+    pub dns_label_owner: Option<&'a str>,
     pub ip_tags: Option<(&'a Service, &'a [(String, String)])>,
 }
 
@@ -74,7 +74,7 @@ impl<'a> Desired<'a> {
         (self.public_ips, self.unused_public_ips) = (wanted, unused);
     }
 
-    /// Whether it wants a load balancer, and is to keep whatever it has.
+    /// Whether the Service wants a load balancer but has no desired state, so that it keeps whatever it has.
     fn is_undecided(&self, world: &World, service: &Service) -> bool {
         service.wants_load_balancer()
             && !world.owners.of(Some(&service.prefix)).is_departing()
@@ -89,7 +89,7 @@ impl<'a> Desired<'a> {
             Some(service) => self.is_undecided(world, service),
             None => present.is_some_and(|present| !world.public_ips.is_tagged_as_ours(present)),
         };
-        public_ip.dns_label_holder = present
+        public_ip.dns_label_owner = present
             .and_then(|present| tags::read(present, names::DNS_LABEL_TAG))
             .filter(may_use);
         if present.is_some_and(|present| !world.public_ips.is_managed(present)) {
@@ -149,18 +149,13 @@ impl<'a> Desired<'a> {
         {
             return None;
         }
-        let is_leaving = |service: &Service| {
-            matches!(
-                world.owners.of(Some(&service.prefix)),
-                Ownership::Leaving(_)
-            )
-        };
-        let borrower = world
+
+        let last_user = world
             .public_ips
             .listed(present)
-            .find(|service| is_leaving(service) && has_used(service));
+            .find(|service| world.is_leaving(service) && has_used(service));
         let owner = creating_service
-            .or(borrower)
+            .or(last_user)
             .map(Service::subject)
             .or_else(|| Some(world.owners.subject(&creator?)))?;
         if let Some(why) = why_it_stays(world, present) {
@@ -186,7 +181,7 @@ fn why_it_stays(world: &World, public_ip: &Document) -> Option<String> {
                 .into(),
         );
     }
-    // What it says of our own load balancers may be out of date; they were read since.
+    // The public IP's reference to one of the cluster's load balancers may be out of date, so only other users count.
     let configured = public_ip
         .property("ipConfiguration")
         .reference()
@@ -210,7 +205,7 @@ impl<'a> DesiredPublicIp<'a> {
             users: Vec::new(),
             listed: None,
             dns_label: None,
-            dns_label_holder: None,
+            dns_label_owner: None,
             ip_tags: None,
         }
     }
@@ -228,26 +223,26 @@ impl<'a> DesiredPublicIp<'a> {
             .filter_map(|user| Some((*user, user.options.dns_label.as_deref()?)));
         let others = asking.clone();
         self.dns_label = asking.find(|(user, _)| {
-            self.dns_label_holder
-                .is_none_or(|holder| user.key.eq_ignore_ascii_case(holder))
+            self.dns_label_owner
+                .is_none_or(|owner| user.key.eq_ignore_ascii_case(owner))
         });
-        let (holder, label) = match self.dns_label {
+        let (owner, label) = match self.dns_label {
             Some((user, label)) => (user.key.as_str(), label),
             None => (
-                self.dns_label_holder.unwrap_or_default(),
+                self.dns_label_owner.unwrap_or_default(),
                 self.present_dns_label(),
             ),
         };
         for (user, _) in others.filter(|(_, asked)| !asked.eq_ignore_ascii_case(label)) {
             let cause = format!(
-                "Service {holder} holds the DNS label of {}; remove azure-dns-label-name from one of them",
+                "Service {owner} holds the DNS label of {}; remove azure-dns-label-name from one of them",
                 self.id.describe()
             );
             findings.waiting.push((user, Wait::Fix(cause)));
         }
     }
 
-    /// Set only where they are to change.
+    /// Sets `ip_tags` only if the IP tags are to change.
     fn choose_ip_tags(&mut self, world: &World, findings: &mut Findings) {
         let asked = self
             .users

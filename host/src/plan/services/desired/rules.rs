@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{DesiredService, fix};
+use super::{DesiredService, needs_fix};
 use crate::{
     model::{
         Family, FrontendSpec, ProbeSpec, ResourceId, RuleSpec, Service, Settings, Sku, names,
@@ -111,7 +111,7 @@ fn check_node_port(port: &Port, needed: Option<u16>) -> Result<(), Wait> {
         return Ok(());
     }
     let number = port.port;
-    fix(format!(
+    needs_fix(format!(
         "port {number} has no node port for Azure to probe or send to; set allocateLoadBalancerNodePorts to true, or \
          name a port in {ANNOTATION_PREFIX}port_{number}_health-probe_port"
     ))

@@ -5,9 +5,8 @@ use std::{net::IpAddr, sync::Arc};
 use super::{
     Findings, KEPT,
     claims::{self, Claims},
-    fix,
     limits::Demand,
-    private, public, rules,
+    needs_fix, private, public, rules,
 };
 use crate::{
     model::{
@@ -28,7 +27,7 @@ pub struct DesiredService<'a> {
     pub sku: Sku,
     /// One for each IP family.
     pub frontends: Vec<DesiredFrontend<'a>>,
-    /// Those of `azure-additional-public-ips` that it may have.
+    /// The addresses in `azure-additional-public-ips` that the Service may have.
     pub additional: Vec<IpAddr>,
 }
 
@@ -49,14 +48,14 @@ pub struct DesiredFrontend<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Readiness {
     /// The public IP is still to be made or repaired.
-    Unmade,
+    AwaitsPublicIp,
     /// The address must first leave another load balancer.
-    HeldElsewhere,
+    AddressInUse,
     Ready,
 }
 
 /// The address that a Service is to have in one family.
-pub(super) struct Chosen {
+pub(super) struct ChosenAddress {
     pub address: FrontendAddress,
     pub ip: Option<IpAddr>,
     pub is_own: bool,
@@ -75,7 +74,7 @@ impl<'a> DesiredService<'a> {
             .settings
             .load_balancer_id(&target.load_balancer, service.options.internal);
         let existing = world.snapshot.azure.load_balancers.get(&load_balancer);
-        let sku = existing.map_or(world.settings.sku, |found| found.document.sku());
+        let sku = world.sku_of(&load_balancer);
         let mut desired = Self {
             service,
             load_balancer,
@@ -93,7 +92,7 @@ impl<'a> DesiredService<'a> {
                 .into_iter()
                 .find(|id| !names::fits(id.name()))
             {
-                return fix(format!(
+                return needs_fix(format!(
                     "the name of {} is too long for Azure; shorten --cluster-name or loadBalancerName",
                     id.describe()
                 ));
@@ -120,7 +119,7 @@ impl<'a> DesiredService<'a> {
             .iter()
             .any(|port| port.protocol == Protocol::Sctp);
         if uses_sctp && !(service.options.internal && sku == Sku::Standard) {
-            return fix(
+            return needs_fix(
                 "Azure carries SCTP only on an internal Standard load balancer; use one, or TCP",
             );
         }
@@ -133,7 +132,7 @@ impl<'a> DesiredService<'a> {
             } else {
                 "public"
             };
-            return fix(format!(
+            return needs_fix(format!(
                 "{} has {kind} frontends, and Azure cannot mix the two kinds; set loadBalancerName to another name",
                 existing.id().describe()
             ));
@@ -157,7 +156,7 @@ impl<'a> DesiredService<'a> {
         pool: ResourceId,
         findings: &mut Findings,
     ) -> Result<DesiredFrontend<'a>, Wait> {
-        let Chosen {
+        let ChosenAddress {
             address,
             ip,
             is_own,
@@ -172,7 +171,7 @@ impl<'a> DesiredService<'a> {
             (Some(_), _) => readiness = Readiness::Ready,
             (None, Some(elsewhere)) => {
                 claims::check_will_be_vacated(world, self.service, elsewhere)?;
-                readiness = readiness.min(Readiness::HeldElsewhere);
+                readiness = readiness.min(Readiness::AddressInUse);
             }
             (None, None) => {}
         }
@@ -198,11 +197,7 @@ impl<'a> DesiredService<'a> {
                 .any(|rule| rule.kind == RuleKind::Outbound)
         });
         let (rules, probes) = rules::wanted(world.settings, self, &spec, &pool, has_outbound_rule)?;
-        let flows = world
-            .traffic
-            .flows_of(&self.service.prefix)
-            .iter()
-            .map(|flow| &world.traffic.flows[*flow]);
+        let flows = world.flows_of(&self.service.prefix);
         let mut here =
             flows.filter(|flow| flow.load_balancer == self.load_balancer && flow.family == family);
         let former_pool = here
@@ -224,20 +219,20 @@ impl<'a> DesiredService<'a> {
     /// Refuses a change that would take away a frontend that private endpoints are connected to.
     fn check_private_endpoints(&self, world: &World) -> Result<(), Wait> {
         let prefix = &self.service.prefix;
-        let is_kept = |at: &Attachment| {
+        let is_kept = |used: &Attachment| {
             self.frontends.iter().any(|frontend| {
                 frontend
                     .current
-                    .is_some_and(|kept| std::ptr::eq(kept, at.frontend))
+                    .is_some_and(|kept| std::ptr::eq(kept, used.frontend))
             })
         };
-        for at in world.topology.attachments(prefix) {
-            if at.frontend.owner.as_ref() != Some(prefix) || is_kept(at) {
+        for used in world.topology.attachments(prefix) {
+            if used.frontend.owner.as_ref() != Some(prefix) || is_kept(used) {
                 continue;
             }
             let Some(usage) = world
                 .frontends
-                .get(at.load_balancer.id(), &at.frontend.name)
+                .get(used.load_balancer.id(), &used.frontend.name)
             else {
                 continue;
             };
@@ -246,7 +241,7 @@ impl<'a> DesiredService<'a> {
                 .iter()
                 .find(|link| !connections(link).is_empty())
             {
-                return fix(format!(
+                return needs_fix(format!(
                     "this change needs a new frontend, which would cut the connections of {}; undo it, or remove them first",
                     link.id.describe()
                 ));
@@ -265,8 +260,8 @@ impl<'a> DesiredService<'a> {
 
     pub(super) fn awaited(&self) -> Option<Wait> {
         match self.readiness() {
-            Readiness::Unmade => Some(Wait::Needs("its public IP".into())),
-            Readiness::HeldElsewhere => Some(Wait::Needs(
+            Readiness::AwaitsPublicIp => Some(Wait::Needs("its public IP".into())),
+            Readiness::AddressInUse => Some(Wait::Needs(
                 "its address to leave another load balancer".into(),
             )),
             Readiness::Ready => None,
@@ -277,7 +272,7 @@ impl<'a> DesiredService<'a> {
         self.frontends.iter().flat_map(|frontend| &frontend.rules)
     }
 
-    /// The part of it that stays on this frontend of its own load balancer.
+    /// The desired frontend that keeps the existing frontend of this name on the Service's load balancer.
     pub fn staying_on(&self, name: &str) -> Option<&DesiredFrontend<'a>> {
         self.frontends.iter().find(|frontend| {
             frontend
@@ -286,18 +281,14 @@ impl<'a> DesiredService<'a> {
         })
     }
 
-    /// Whether it may give up what it has on another load balancer. An internal address serves until the public one
-    /// does. A public one goes at once, because turning internal is a restriction.
+    /// Whether the Service may give up what it has on another load balancer. An internal address serves until the public
+    /// one does. A public one goes at once, because turning internal is a restriction.
     pub(super) fn may_leave(&self, world: &World, internal: bool) -> bool {
         let turns_public = internal && !self.service.options.internal;
-        let flows = world
-            .traffic
-            .flows_of(&self.service.prefix)
-            .iter()
-            .map(|flow| &world.traffic.flows[*flow]);
+        let flows = world.flows_of(&self.service.prefix);
         let arrived =
             flows.filter(|flow| flow.exists.sure && flow.load_balancer == self.load_balancer);
-        self.readiness() != Readiness::Unmade
+        self.readiness() != Readiness::AwaitsPublicIp
             && !(turns_public && arrived.count() < self.rules().count())
     }
 

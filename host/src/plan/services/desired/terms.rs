@@ -9,6 +9,7 @@ use crate::{
     plan::services::observe::{Flow, Ownership, World, endpoints},
 };
 
+/// What is to become of a flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Wanted,
@@ -95,7 +96,7 @@ impl Desired<'_> {
                 endpoints: None,
                 has_own_pool: false,
             },
-            // No rule opens it any more, and a deny rule that it has stays for as long as the flow may.
+            // No allow rule is permitted any more. A deny rule stays for as long as the flow may exist.
             Ownership::Leaving(_) | Ownership::Abandoned => {
                 let is_denied = self.is_denied(world, flow);
                 let permitted = Sources::parse(
@@ -149,7 +150,8 @@ pub(super) fn permitted(
     sources
 }
 
-/// A mistyped value also makes a Service count as internal, but it must not close one that works.
+/// Whether the annotation really says `true`. A mistyped value also makes a Service count as internal, but must not
+/// close a public Service that works.
 fn asks_to_be_internal(service: &Service) -> bool {
     let value = || {
         service

@@ -22,8 +22,8 @@ pub(super) fn closed(topology: &Topology, decision: &Decision) -> FxHashSet<Inte
     closed.map(|service| service.prefix.clone()).collect()
 }
 
-/// A Service that is refused can still give up a port, if it keeps another that works. So can one that is paused:
-/// policies judge its manifest, so it must not stay more open than that.
+/// By the prefix of each refused or paused Service, its rules for ports that its manifest no longer lists. These go,
+/// because policies judge the manifest and Azure must not stay more open than that; but only if another port still works.
 pub(super) fn dropped_rules(
     world: &World,
     decision: &Decision,
@@ -40,9 +40,8 @@ pub(super) fn dropped_rules(
             protocols.push(port.protocol.to_string());
         }
         let (mut dropped, mut keeps_one) = (FxHashSet::default(), false);
-        for position in world.traffic.flows_of(&service.prefix) {
-            let flow = &world.traffic.flows[*position];
-            // Port 0 is an HA rule's, and the protocol of that or an SCTP rule is any.
+        for flow in world.flows_of(&service.prefix) {
+            // A rule for HA ports has port 0. It and a rule for SCTP have the protocol `*`.
             let fits = |protocol: &String| {
                 flow.protocol == ANY || flow.protocol.eq_ignore_ascii_case(protocol)
             };

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The rules and probes as Azure returned them, by list and by name in lower case.
-type Present<'a> = FxHashMap<(&'static str, String), &'a Value>;
+type PresentEntries<'a> = FxHashMap<(&'static str, String), &'a Value>;
 
 pub fn rule_steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
     let mut withdrawals = BTreeMap::<(&ResourceId, &InternedStr), Step>::new();
@@ -50,7 +50,7 @@ pub fn rule_steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
     }
     steps.extend(withdrawals.into_values());
 
-    let mut present = BTreeMap::<&ResourceId, Present>::new();
+    let mut present = BTreeMap::<&ResourceId, PresentEntries>::new();
     for service in desired
         .services
         .iter()
@@ -79,8 +79,8 @@ pub fn rule_steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
     }
 }
 
-fn present_on<'a>(world: &World<'a>, id: &ResourceId) -> Present<'a> {
-    let mut present = Present::default();
+fn present_on<'a>(world: &World<'a>, id: &ResourceId) -> PresentEntries<'a> {
+    let mut present = PresentEntries::default();
     for list in [RULES, PROBES] {
         let found = world.snapshot.azure.load_balancers.get(id);
         for entry in found
@@ -98,16 +98,12 @@ fn service_steps(
     world: &World,
     desired: &Desired,
     service: &DesiredService,
-    present: &Present,
+    present: &PresentEntries,
     steps: &mut Vec<Step>,
 ) {
     let id = &service.load_balancer;
     let new_step = || Step::new(Some(service.service.subject()), Intent::Loosen, id);
-    let own = world
-        .traffic
-        .flows_of(&service.service.prefix)
-        .iter()
-        .map(|flow| &world.traffic.flows[*flow]);
+    let own = world.flows_of(&service.service.prefix);
     let mut own: Vec<&Flow> = own
         .filter(|flow| {
             flow.exists.planned
@@ -121,8 +117,8 @@ fn service_steps(
     for frontend in &service.frontends {
         let name = lower(&frontend.spec.name);
         if frontend.current.is_none() {
-            // It gets its new address in place, so that a refusal by Azure leaves the old one working. Its rules come
-            // back in the same write if that is safe.
+            // A frontend gets its new address in place, so that a refusal by Azure leaves the old one working. Its
+            // rules are removed, and come back in the same write if that is safe.
             for flow in own.extract_if(.., |flow| flow.frontend == name) {
                 remove_rule(&mut clearing, &flow.name);
             }
@@ -156,7 +152,7 @@ fn service_steps(
             .flat_map(|frontend| &frontend.probes)
         {
             let entry = entry(PROBES, &probe.name);
-            if !entry.is_some_and(|entry| is_probe(entry, probe)) {
+            if !entry.is_some_and(|entry| matches_probe(entry, probe)) {
                 step.push(
                     Edit::PutProbe(probe.clone()),
                     format!("{} probe {}", verb(entry), probe.name),
@@ -167,7 +163,7 @@ fn service_steps(
         for rule in rules {
             let entry = entry(RULES, &rule.name);
             if readdressed.contains(&&rule.frontend)
-                || !entry.is_some_and(|entry| is_rule(entry, rule))
+                || !entry.is_some_and(|entry| matches_rule(entry, rule))
             {
                 step.push(
                     Edit::PutRule(rule.clone()),
@@ -231,7 +227,7 @@ pub fn removal_steps(desired: &Desired, steps: &mut Vec<Step>) {
             .iter()
             .filter(|pool| pool.is_removed)
         {
-            // Once its Service's rules are gone, nothing might show whose it was.
+            // A Service's own pool goes in the same step as its rules, which may be the only proof of whose it is.
             let intent = if pool.owner.is_some() {
                 Intent::Tighten
             } else {
@@ -253,7 +249,7 @@ pub fn removal_steps(desired: &Desired, steps: &mut Vec<Step>) {
     }
 }
 
-fn is_rule(present: &Value, rule: &RuleSpec) -> bool {
+fn matches_rule(present: &Value, rule: &RuleSpec) -> bool {
     let flag = |name: &str| present.property(name) == true;
     let number = |name: &str, default: u64| present.property(name).as_u64().unwrap_or(default);
     let refers = |field: &str, name: &str| {
@@ -285,7 +281,7 @@ fn is_rule(present: &Value, rule: &RuleSpec) -> bool {
         && number("idleTimeoutInMinutes", 4) == u64::from(rule.idle_timeout)
 }
 
-fn is_probe(present: &Value, probe: &ProbeSpec) -> bool {
+fn matches_probe(present: &Value, probe: &ProbeSpec) -> bool {
     // Azure Stack's API version knows no threshold, and returns none.
     let threshold = present.property("probeThreshold");
     let cannot_tell = threshold.is_null() && !present.property("numberOfProbes").is_null();

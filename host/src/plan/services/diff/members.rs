@@ -28,10 +28,9 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
     {
         let mut unsorted = FxHashMap::<&ResourceId, Vec<usize>>::default();
         for (node, node_machine) in world.topology.node_machines.iter().enumerate() {
-            node_machine
-                .scale_set
-                .into_iter()
-                .for_each(|set| unsorted.entry(&set.id).or_default().push(node));
+            if let Some(set) = node_machine.scale_set {
+                unsorted.entry(&set.id).or_default().push(node);
+            }
         }
         sets.extend(unsorted);
     }
@@ -119,10 +118,10 @@ fn nic_steps(
         let Some(model) = world.snapshot.azure.profiles.get(*id) else {
             continue;
         };
-        let voter = |membership| {
+        let has_verdict = |membership| {
             nodes
                 .iter()
-                .find(|node| decided.verdict(**node as u32).membership == membership)
+                .any(|node| decided.verdict(*node as u32).membership == membership)
         };
         // All joins of a model are one step. If one landed alone, Azure could take the instances out of the other pools.
         let step = |intent| Step::new(Some(node_machines[nodes[0]].node.subject()), intent, id);
@@ -135,24 +134,19 @@ fn nic_steps(
             nodes.iter().any(|node| wanted.contains(*node)),
             model.is_in(&pool.id),
         ) {
-            (true, false) if has_family => {
+            (true, false) if has_family && has_verdict(Membership::Join) => {
                 let reason = format!(
                     "add {} to the model, so that new instances start in it",
                     pool.id.describe()
                 );
-                steps.extend(
-                    voter(Membership::Join).map(|_| step(Intent::Loosen).with(join(), reason)),
-                );
+                steps.push(step(Intent::Loosen).with(join(), reason));
             }
-            (false, true) => {
+            (false, true) if has_verdict(Membership::Leave) => {
                 let reason = format!(
                     "remove {} from the model: none of the set's Nodes is a member",
                     pool.id.describe()
                 );
-                model_leaves.extend(
-                    voter(Membership::Leave)
-                        .map(|_| step(Intent::Remove).with(leave(&pool.id), reason)),
-                );
+                model_leaves.push(step(Intent::Remove).with(leave(&pool.id), reason));
             }
             _ => {}
         }
@@ -290,7 +284,7 @@ fn address_steps(world: &World, desired: &DesiredPool, wanted: &MemberSet, steps
     }
 }
 
-/// Those that set members down, or else those that let them serve again.
+/// The steps that set members down if `is_down`, and otherwise the steps that let them serve again.
 fn admin_state_steps(world: &World, pool: &DesiredPool, is_down: bool, steps: &mut Vec<Step>) {
     if !matches!(pool.form, PoolForm::Nic | PoolForm::Ip) {
         return;
@@ -318,7 +312,7 @@ fn admin_state_steps(world: &World, pool: &DesiredPool, is_down: bool, steps: &m
     }
 }
 
-/// Instances come before models.
+/// The steps that take everything out of a pool: NICs and instances first, and then the models of scale sets.
 fn emptying_steps(
     world: &World,
     pool: &ResourceId,

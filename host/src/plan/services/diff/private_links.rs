@@ -50,7 +50,7 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
             Edit::PutPrivateLink(spec.into()),
             "match the Service's azure-pls annotations",
         );
-        step.push_silently(tags);
+        step.extend_last_part(tags);
         steps.push(step);
     }
     // Azure refuses to change the NICs in a subnet that a write has left Failed, so the repair outlives the link.

@@ -6,7 +6,7 @@ use crate::{
         knowledge::needs_repair,
         services::{
             desired::{Desired, DesiredPublicIp},
-            observe::{Ownership, World},
+            observe::World,
             step::Step,
         },
         tags::Tags,
@@ -57,8 +57,8 @@ fn creation(world: &World, public_ip: &DesiredPublicIp) -> Step {
     );
     set_tags(world, public_ip, &mut tags);
     set_dns_label(public_ip, &mut tags, &mut step);
-    step.push_silently(tags.take_edit());
-    step.push_silently(
+    step.extend_last_part(tags.take_edit());
+    step.extend_last_part(
         public_ip
             .ip_tags
             .map(|(_, wanted)| Edit::SetIpTags(wanted.to_vec())),
@@ -71,13 +71,8 @@ fn updates(world: &World, public_ip: &DesiredPublicIp, present: &Document, steps
     let mut tags = Tags::of(Some(present));
     if let Some(listed) = &public_ip.listed {
         tags.set(names::SERVICES_TAG, listed);
-        tags.set_list(names::DNS_LABEL_TAG, public_ip.dns_label_holder);
-        let is_leaving = |service: &&Service| {
-            matches!(
-                world.owners.of(Some(&service.prefix)),
-                Ownership::Leaving(_)
-            )
-        };
+        tags.set_list(names::DNS_LABEL_TAG, public_ip.dns_label_owner);
+        let is_leaving = |service: &&Service| world.is_leaving(service);
         let (step, reason) = match world.public_ips.listed(present).find(is_leaving) {
             Some(leaving) => (
                 Step::new(Some(leaving.subject()), Intent::Tighten, &present.id),
@@ -102,7 +97,7 @@ fn updates(world: &World, public_ip: &DesiredPublicIp, present: &Document, steps
             Some(edit) if step.parts.is_empty() => {
                 step.push(edit, "record who holds its DNS label")
             }
-            edit => step.push_silently(edit),
+            edit => step.extend_last_part(edit),
         }
         steps.push(step);
     }

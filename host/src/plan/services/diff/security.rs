@@ -16,31 +16,26 @@ use crate::{
 
 /// Destinations by filter, in the order of the filters' names.
 #[derive(Default)]
-struct Entries(BTreeMap<(String, bool), (Arc<Filter>, Vec<IpAddr>)>);
+struct DestinationsByFilter(BTreeMap<(String, bool), (Arc<Filter>, Vec<IpAddr>)>);
 
 /// The entries that change for one Service.
 #[derive(Default)]
-struct Changes {
-    new_denies: Entries,
-    /// Allows for sources or ports that it does not permit.
-    withdrawn: Entries,
-    new_allows: Entries,
-    /// Allows that it has, for more destinations.
-    extended: Entries,
+struct FilterChanges {
+    new_denies: DestinationsByFilter,
+    /// Allow rules for sources or ports that the Service does not permit.
+    withdrawn: DestinationsByFilter,
+    new_allows: DestinationsByFilter,
+    /// Allow rules that the Service has, and now needs at more destinations.
+    extended: DestinationsByFilter,
     /// What is merely no longer needed.
-    unused: Entries,
+    unused: DestinationsByFilter,
 }
 
 pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
-    let Some(group) = world
-        .settings
-        .security_group
-        .as_ref()
-        .and_then(|id| world.snapshot.azure.documents.get(id))
-    else {
+    let Some(group) = world.security_group() else {
         return;
     };
-    let mut by_owner = BTreeMap::<Option<InternedStr>, Changes>::new();
+    let mut by_owner = BTreeMap::<Option<InternedStr>, FilterChanges>::new();
     find_missing(world, desired, &mut by_owner);
     find_unwanted(world, desired, &mut by_owner);
     for (owner, changes) in by_owner {
@@ -59,7 +54,7 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
 fn find_missing(
     world: &World,
     desired: &Desired,
-    by_owner: &mut BTreeMap<Option<InternedStr>, Changes>,
+    by_owner: &mut BTreeMap<Option<InternedStr>, FilterChanges>,
 ) {
     for need in &desired.security.needs {
         let is_missing = |address: &IpAddr| {
@@ -92,7 +87,7 @@ fn find_missing(
 fn find_unwanted(
     world: &World,
     desired: &Desired,
-    by_owner: &mut BTreeMap<Option<InternedStr>, Changes>,
+    by_owner: &mut BTreeMap<Option<InternedStr>, FilterChanges>,
 ) {
     let traffic = &world.traffic;
     let mut terms = FxHashMap::<usize, Terms>::default();
@@ -138,11 +133,10 @@ fn find_unwanted(
                 && (exposed.is_some() || world.owners.of(owner.as_ref()).is_departing());
             let changes = by_owner.entry(owner).or_default();
             if is_withdrawn {
-                &mut changes.withdrawn
+                changes.withdrawn.add(filter, [address]);
             } else {
-                &mut changes.unused
+                changes.unused.add(filter, [address]);
             }
-            .add(filter, [address]);
         }
     }
 }
@@ -162,7 +156,7 @@ fn leaving_with_node_port(world: &World, filter: &Filter) -> Option<InternedStr>
     found.map(|service| service.prefix.clone())
 }
 
-impl Changes {
+impl FilterChanges {
     fn into_steps(
         mut self,
         world: &World,
@@ -201,7 +195,7 @@ impl Changes {
         let mut tightening = restriction(Intent::Tighten);
         kept.push_additions(&mut tightening);
         steps.push(tightening);
-        // If Azure refuses even those, a closed Service is better than an exposed one.
+        // If Azure refuses that step too, the restriction goes alone: a closed Service is better than an exposed one.
         if was_refused(Intent::Tighten) && !kept.0.is_empty() {
             steps.push(restriction(Intent::Remove));
         }
@@ -223,13 +217,14 @@ impl Changes {
     }
 
     /// Allows for the sources that the restriction would cut off although the Service permits them.
-    fn still_permitted(&self, world: &World, desired: &Desired, owner: &InternedStr) -> Entries {
-        let mut kept = Entries::default();
-        let flows = world
-            .traffic
-            .flows_of(owner)
-            .iter()
-            .map(|flow| &world.traffic.flows[*flow]);
+    fn still_permitted(
+        &self,
+        world: &World,
+        desired: &Desired,
+        owner: &InternedStr,
+    ) -> DestinationsByFilter {
+        let mut kept = DestinationsByFilter::default();
+        let flows = world.flows_of(owner);
         let flows: Vec<&Flow> = flows
             .filter(|flow| desired.fate(world, flow) != Fate::Withdrawn)
             .collect();
@@ -310,7 +305,7 @@ fn narrowed(
     allow_filters(world.settings, first.family, &sources, &ports)
 }
 
-impl Entries {
+impl DestinationsByFilter {
     fn add(&mut self, filter: &Arc<Filter>, addresses: impl IntoIterator<Item = IpAddr>) {
         for address in addresses {
             let key = (filter.name.clone(), filter.is_irregular);
@@ -347,9 +342,9 @@ impl Entries {
     }
 
     fn push_removals(&self, step: &mut Step) {
-        self.0
-            .values()
-            .for_each(|(filter, addresses)| push_removal(step, filter, addresses));
+        for (filter, addresses) in self.0.values() {
+            push_removal(step, filter, addresses);
+        }
     }
 }
 

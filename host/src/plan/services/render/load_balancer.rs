@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::{Write, add_zones, set_properties};
+use super::{ResourceBody, add_zones, set_properties};
 use crate::{
     model::{
         Action, ArmJson, Edit, FRONTENDS, Family, FrontendAddress, FrontendSpec, LoadBalancer,
@@ -16,12 +16,12 @@ use crate::{
 };
 
 /// One of a load balancer's lists, by name. A removed entry keeps its place, in case a later step puts it back.
-struct List {
+struct NamedList {
     entries: Vec<(Value, bool)>,
     positions: FxHashMap<String, usize>,
 }
 
-impl List {
+impl NamedList {
     fn take(body: &mut Value, name: &str) -> Self {
         let entries: Vec<_> = std::mem::take(body.list_mut(name))
             .into_iter()
@@ -68,14 +68,14 @@ pub fn action(
     if let Some(Edit::MigratePool(pool)) = edits.first() {
         return Action::MigratePools(vec![pool.name().into()]);
     }
-    let mut write = Write::of(world, present.map(|present| &present.document), edits);
-    let sku = present.map_or(world.settings.sku, |present| present.document.sku());
+    let mut write = ResourceBody::of(world, present.map(|present| &present.document), edits);
+    let sku = world.sku_of(id);
     if present.is_none() {
         write.body["sku"] = json!({"name": sku});
         write.tags.configure(world.settings, &[]);
     }
     let names = [FRONTENDS, POOLS, RULES, PROBES];
-    let mut lists = names.map(|name| List::take(&mut write.body, name));
+    let mut lists = names.map(|name| NamedList::take(&mut write.body, name));
     let [frontends, pools, rules, probes] = &mut lists;
     for edit in edits {
         match edit {
@@ -115,21 +115,23 @@ pub fn action(
     write.into_action()
 }
 
-/// A provisioner may give its pool the cluster's name too, so on its load balancer a tag says which we added.
+/// A provisioner may give its pool the cluster's name too, so on its load balancer a tag lists the pools that the
+/// controller added.
 fn record_made_pools(
     world: &World,
     id: &ResourceId,
     present: Option<&LoadBalancer>,
     edits: &[&Edit],
-    write: &mut Write,
+    write: &mut ResourceBody,
 ) {
     let settings = world.settings;
-    let is_borrowed = present.is_some_and(|present| !world.owners.has_only_our_frontends(present))
+    let is_someone_elses = present
+        .is_some_and(|present| !world.owners.has_only_our_frontends(present))
         || settings.is_preconfigured(names::is_internal(id.name()));
     let mut made = present
         .map(|present| tags::list(&present.document, names::MADE_POOLS_TAG))
         .unwrap_or_default();
-    for edit in edits.iter().filter(|_| is_borrowed) {
+    for edit in edits.iter().filter(|_| is_someone_elses) {
         if let Edit::AddPool(pool) = edit
             && matches!(
                 settings.pool_choice(pool.name()),
@@ -150,7 +152,7 @@ fn record_made_pools(
 }
 
 /// Records that all its Services are this cluster's, which is the proof for removing what one of them leaves behind.
-fn record_services(world: &World, write: &mut Write) {
+fn record_services(world: &World, write: &mut ResourceBody) {
     let prefixes = service_prefixes(&write.body);
     if prefixes
         .iter()

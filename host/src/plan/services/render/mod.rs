@@ -70,7 +70,7 @@ fn change(world: &World, target: ResourceId, parts: Vec<Part>) -> Option<Change>
             )
         }
         kind => {
-            let mut write = Write::of(world, document, &edits);
+            let mut write = ResourceBody::of(world, document, &edits);
             match kind {
                 Kind::SecurityGroup => security_group::apply(world, &mut write.body, &edits),
                 Kind::PublicIp => public_ip::apply(world, document, &mut write, &edits),
@@ -88,13 +88,13 @@ fn change(world: &World, target: ResourceId, parts: Vec<Part>) -> Option<Change>
 }
 
 /// The body of a network resource that is being edited or made.
-struct Write {
+struct ResourceBody {
     body: Value,
     tags: Tags,
     is_new: bool,
 }
 
-impl Write {
+impl ResourceBody {
     fn of(world: &World, present: Option<&Document>, edits: &[&Edit]) -> Self {
         let mut body = present.map_or_else(
             || json!({"location": world.settings.location, "properties": {}}),
@@ -109,7 +109,9 @@ impl Write {
             body["extendedLocation"] = json!(zone);
         }
         let mut tags = Tags::of(present);
-        edits.iter().for_each(|edit| tags.apply(edit));
+        for edit in edits {
+            tags.apply(edit);
+        }
         Self {
             body,
             tags,

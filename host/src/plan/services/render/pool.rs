@@ -7,12 +7,10 @@ use serde_json::{Value, json};
 use crate::{
     model::{
         ArmJson, Edit, Kind, LoadBalancer, NicEntry, POOL_ADDRESSES, POOLS, PoolMember, ResourceId,
-        is_resource_name, strip_read_only,
+        is_resource_name, names, strip_read_only,
     },
     plan::services::observe::World,
 };
-
-const NAME_LENGTH: usize = 80;
 
 pub fn body(
     world: &World,
@@ -67,7 +65,7 @@ pub fn body(
     for edit in edits {
         if let Edit::AddAddress { node, address, .. } = edit {
             // A kept entry may bear the node's name with another address.
-            let can_use_name = node.len() <= NAME_LENGTH
+            let can_use_name = node.len() <= names::MAX_LENGTH
                 && is_resource_name(node)
                 && !taken.contains(node.as_str());
             let name = if can_use_name {

@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 
 use super::set_properties;
-use crate::model::{Edit, LINK_POLICIES, PrivateLinkSpec, ResourceId};
-
-const NAME_LENGTH: usize = 80;
+use crate::model::{Edit, LINK_POLICIES, PrivateLinkSpec, ResourceId, names};
 
 pub fn apply(id: &ResourceId, body: &mut Value, edits: &[&Edit]) {
     for edit in edits {
@@ -52,7 +50,7 @@ fn addresses(name: &str, link: &PrivateLinkSpec) -> Value {
         properties["subnet"] = json!({"id": link.subnet});
         properties["primary"] = (position == 0).into();
         properties["privateIPAddressVersion"] = "IPv4".into();
-        let stem = &stem[..stem.floor_char_boundary(NAME_LENGTH - suffix.len())];
+        let stem = &stem[..stem.floor_char_boundary(names::MAX_LENGTH - suffix.len())];
         json!({"name": format!("{stem}{suffix}"), "properties": properties})
     };
     (0..link.asked.address_count.unwrap_or(1).into())

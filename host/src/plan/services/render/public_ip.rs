@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{Write, add_zones, set_properties};
+use super::{ResourceBody, add_zones, set_properties};
 use crate::{
     model::{ArmJson, Document, Edit, Family, Sku, names},
     plan::services::observe::{World, cluster_id_tag},
 };
 
-pub fn apply(world: &World, present: Option<&Document>, write: &mut Write, edits: &[&Edit]) {
+pub fn apply(world: &World, present: Option<&Document>, write: &mut ResourceBody, edits: &[&Edit]) {
     let body = &mut write.body;
     for edit in edits {
         let properties = match edit {

@@ -18,12 +18,12 @@ use crate::{
 };
 
 /// One rule as it is to be. Without destinations it goes.
-struct Revision<'e> {
+struct RevisedRule<'e> {
     filter: &'e Arc<Filter>,
     /// Its other fields are to say what the filter does, whatever they said before.
     is_rewritten: bool,
     destinations: BTreeSet<IpAddr>,
-    /// Those that this write puts there, which is proof enough of whose they are.
+    /// The destinations that this write adds, which are the cluster's for that reason.
     added: BTreeSet<IpAddr>,
 }
 
@@ -34,20 +34,20 @@ pub fn apply(world: &World, body: &mut Value, edits: &[&Edit]) {
         .map(|rule| rule["name"].text().to_lowercase())
         .zip(0..)
         .collect();
-    let mut revisions = BTreeMap::<String, Revision>::new();
+    let mut revised_rules = BTreeMap::<String, RevisedRule>::new();
     for edit in edits {
         let (Edit::AddDestinations(filter, addresses)
         | Edit::RemoveDestinations(filter, addresses)) = edit
         else {
             continue;
         };
-        let revision = revisions
+        let revised = revised_rules
             .entry(filter.name.to_lowercase())
             .or_insert_with_key(|name| {
                 let present = positions
                     .get(name)
                     .map(|position| SecurityField::DESTINATIONS.addresses(&rules[*position]));
-                Revision {
+                RevisedRule {
                     filter,
                     is_rewritten: false,
                     destinations: present.unwrap_or_default(),
@@ -55,25 +55,25 @@ pub fn apply(world: &World, body: &mut Value, edits: &[&Edit]) {
                 }
             });
         if matches!(edit, Edit::AddDestinations(..)) {
-            (revision.filter, revision.is_rewritten) = (filter, true);
+            (revised.filter, revised.is_rewritten) = (filter, true);
             let added = addresses
                 .iter()
-                .filter(|address| revision.destinations.insert(**address));
-            revision.added.extend(added);
-        } else if revision.filter == filter {
-            addresses
-                .iter()
-                .for_each(|address| _ = revision.destinations.remove(address));
+                .filter(|address| revised.destinations.insert(**address));
+            revised.added.extend(added);
+        } else if revised.filter == filter {
+            for address in addresses {
+                revised.destinations.remove(address);
+            }
         }
     }
 
     let mut new_rules = Vec::new();
-    for (name, revision) in &revisions {
+    for (name, revised) in &revised_rules {
         match positions.get(name) {
-            Some(position) if revision.destinations.is_empty() => rules[*position] = Value::Null,
-            Some(position) => revise(world, &mut rules[*position], revision),
-            None if revision.destinations.is_empty() => {}
-            None => new_rules.push(revision),
+            Some(position) if revised.destinations.is_empty() => rules[*position] = Value::Null,
+            Some(position) => revise(world, &mut rules[*position], revised),
+            None if revised.destinations.is_empty() => {}
+            None => new_rules.push(revised),
         }
     }
     rules.retain(|rule| !rule.is_null());
@@ -90,25 +90,25 @@ pub fn apply(world: &World, body: &mut Value, edits: &[&Edit]) {
         .collect();
     let (first, last) = (*SECURITY_PRIORITIES.start(), *SECURITY_PRIORITIES.end());
     let mut free = (first..last).filter(|priority| !taken.contains(priority));
-    for revision in new_rules {
-        let priority = if revision.filter.allow {
+    for revised in new_rules {
+        let priority = if revised.filter.allow {
             free.next()
         } else {
             free.next_back()
         };
-        let mut rule = json!({"name": revision.filter.name, "properties": {"priority": priority.unwrap_or(last)}});
-        revise(world, &mut rule, revision);
+        let mut rule = json!({"name": revised.filter.name, "properties": {"priority": priority.unwrap_or(last)}});
+        revise(world, &mut rule, revised);
         rules.push(rule);
     }
 }
 
-fn revise(world: &World, rule: &mut Value, revision: &Revision) {
-    let Revision {
+fn revise(world: &World, rule: &mut Value, revised: &RevisedRule) {
+    let RevisedRule {
         filter,
         destinations,
         ..
-    } = revision;
-    if revision.is_rewritten {
+    } = revised;
+    if revised.is_rewritten {
         let access = if filter.allow { "Allow" } else { "Deny" };
         set_properties(
             rule,
@@ -141,7 +141,7 @@ fn revise(world: &World, rule: &mut Value, revision: &Revision) {
         && (description.is_empty() || description.starts_with(names::DESTINATIONS_DESCRIPTION))
     {
         let are_all_ours = destinations
-            .difference(&revision.added)
+            .difference(&revised.added)
             .all(|address| world.claim(filter, *address).is_some());
         let proof = destinations_proof(world.snapshot, destinations).filter(|_| are_all_ours);
         set_properties(rule, json!({"description": proof}));

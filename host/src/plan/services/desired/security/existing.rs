@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use super::{Place, Ports, allow_filters, node_addresses, ports_of};
+use super::{Ports, SecuredPorts, allow_filters, node_addresses, ports_of};
 use crate::{
     model::{
         Family, Filter, InternedStr, ResourceId, Service, Settings, Sources, VIRTUAL_NETWORK,
@@ -35,7 +35,7 @@ impl<'a> Desired<'a> {
             .traffic
             .flows
             .iter()
-            .filter(|flow| !self.describes(world, flow))
+            .filter(|flow| !self.is_secured_by_manifest(world, flow))
         {
             let destination = match (flow.is_on_nodes(), flow.address) {
                 (true, _) => Destination::Members(&flow.pool, flow.family),
@@ -52,7 +52,8 @@ impl<'a> Desired<'a> {
                 Ownership::Served(served) => Some(served),
                 _ => None,
             };
-            // Turning its security rules off could open it, so a Service that keeps what it has keeps those too.
+            // Removing security rules could open a Service, so one that keeps what it has keeps them even if its
+            // manifest now turns them off.
             let kept = served.filter(|_| {
                 self.service(owner).is_none() && world.settings.security_group.is_some()
             });
@@ -62,7 +63,8 @@ impl<'a> Desired<'a> {
             }) else {
                 continue;
             };
-            let place = self.place_of(world, &flows, world.owners.of(Some(owner)).service());
+            let secured =
+                self.secured_ports_of(world, &flows, world.owners.of(Some(owner)).service());
             let must_deny =
                 served.is_some_and(|served| served.access.deny_rest && !served.access.unmanaged);
             let permitted = if keeps_sources {
@@ -71,9 +73,9 @@ impl<'a> Desired<'a> {
                 Sources::default()
             };
             let filters =
-                place.kept_filters(world, &permitted, flows[0].is_in_network(), must_deny);
+                secured.kept_filters(world, &permitted, flows[0].is_in_network(), must_deny);
             self.security
-                .want_what_fits(world, owner, place.needs(owner, filters), findings);
+                .want_what_fits(world, owner, secured.needs(owner, filters), findings);
         }
         for service in &world.topology.services {
             let is_in_place = |desired: &DesiredService| {
@@ -89,8 +91,8 @@ impl<'a> Desired<'a> {
         }
     }
 
-    /// Whether the rules that its manifest asks for are the ones that it needs.
-    fn describes(&self, world: &World, flow: &Flow) -> bool {
+    /// Whether the flow needs no security rules beyond those of its Service's manifest. A foreign flow needs none.
+    fn is_secured_by_manifest(&self, world: &World, flow: &Flow) -> bool {
         if world.owners.of(Some(&flow.owner)).is_foreign() {
             return true;
         }
@@ -118,7 +120,12 @@ impl<'a> Desired<'a> {
                 .is_some_and(|desired| desired.rules().any(|rule| flow.has_port_of(rule)))
     }
 
-    fn place_of(&self, world: &World, flows: &[&Flow], service: Option<&Service>) -> Place {
+    fn secured_ports_of(
+        &self,
+        world: &World,
+        flows: &[&Flow],
+        service: Option<&Service>,
+    ) -> SecuredPorts {
         let first = flows[0];
         let mut ports: Ports = flows
             .iter()
@@ -132,7 +139,7 @@ impl<'a> Desired<'a> {
             .address
             .and_then(|address| world.public_ips.at(address))
             .map(|found| &found.id);
-        Place {
+        SecuredPorts {
             family: first.family,
             destinations: self.destinations_of(world, first),
             ports,
@@ -172,11 +179,10 @@ impl<'a> Desired<'a> {
         service: &Service,
         findings: &mut Findings<'a>,
     ) {
-        let flows = world.traffic.flows_of(&service.prefix);
         for address in service.ingress() {
-            let has_flow = flows
-                .iter()
-                .any(|flow| world.traffic.flows[*flow].address == Some(address));
+            let has_flow = world
+                .flows_of(&service.prefix)
+                .any(|flow| flow.address == Some(address));
             if has_flow || additional::other_user(world, service, address).is_some() {
                 continue;
             }
@@ -187,7 +193,7 @@ impl<'a> Desired<'a> {
                     .into_iter()
                     .filter(|_| !service.options.floating_ip),
             );
-            let place = Place {
+            let secured = SecuredPorts {
                 family,
                 destinations: [address].into(),
                 ports,
@@ -198,18 +204,18 @@ impl<'a> Desired<'a> {
                 true => Sources::default(),
                 false => listed_sources(service, family, is_private(address)),
             };
-            let filters = place.kept_filters(world, &permitted, false, false);
+            let filters = secured.kept_filters(world, &permitted, false, false);
             self.security.want_what_fits(
                 world,
                 &service.prefix,
-                place.needs(&service.prefix, filters),
+                secured.needs(&service.prefix, filters),
                 findings,
             );
         }
     }
 }
 
-impl Place {
+impl SecuredPorts {
     fn covered_ports(&self, filter: &Filter) -> Ports {
         self.ports
             .iter()

@@ -1,7 +1,7 @@
 //! The controller's security rules, derived from every flow that is wanted or may exist.
 
+mod capacity;
 mod existing;
-mod room;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +11,7 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::room::Room;
+use self::capacity::Capacity;
 use super::{
     Desired, DesiredFrontend, DesiredService, Findings, INVALID_ANNOTATION, additional,
     terms::listed_sources,
@@ -33,7 +33,7 @@ pub type Ports = BTreeSet<(&'static str, u16)>;
 
 /// One filter that a Service needs at some destinations.
 #[derive(Clone)]
-pub struct Need {
+pub struct NeededFilter {
     /// The Service's prefix.
     pub owner: InternedStr,
     pub filter: Arc<Filter>,
@@ -43,15 +43,15 @@ pub struct Need {
 
 #[derive(Default)]
 pub struct DesiredSecurity {
-    pub needs: Vec<Need>,
+    pub needs: Vec<NeededFilter>,
     entries: FxHashMap<Arc<Filter>, FxHashSet<IpAddr>>,
-    room: Room,
+    capacity: Capacity,
     /// By address, and by name of a public IP in lower case, the prefixes of the Services that pin it.
     pins: FxHashMap<String, Vec<InternedStr>>,
 }
 
-/// Where the traffic of some of a Service's ports meets the security group.
-struct Place {
+/// Some of a Service's ports, and the destinations that the security group sees on their packets.
+struct SecuredPorts {
     family: Family,
     destinations: Arc<[IpAddr]>,
     ports: Ports,
@@ -74,7 +74,7 @@ impl DesiredSecurity {
             }
         }
         Self {
-            room: Room::new(world),
+            capacity: Capacity::new(world),
             pins,
             ..Self::default()
         }
@@ -86,13 +86,13 @@ impl DesiredSecurity {
             .is_some_and(|destinations| destinations.contains(&destination))
     }
 
-    /// The rules that a manifest asks for, if the group has room for them.
+    /// The rules that a manifest asks for, if the security group has room for them.
     pub(super) fn check(
         &self,
         world: &World,
         members: &FxHashMap<ResourceId, MemberSet>,
         desired: &DesiredService,
-    ) -> Result<Vec<Need>, Wait> {
+    ) -> Result<Vec<NeededFilter>, Wait> {
         let service = desired.service;
         let mut needs = Vec::new();
         if service.access.unmanaged || world.settings.security_group.is_none() {
@@ -117,24 +117,24 @@ impl DesiredSecurity {
                     frontend.spec.ip,
                     public_ip_of(frontend),
                 );
-            let place = Place {
+            let secured = SecuredPorts {
                 family,
                 destinations,
                 ports: ports_of(service, is_on_nodes),
                 is_on_nodes,
                 is_shared,
             };
-            needs.extend(place.needs_of_manifest(world.settings, service));
+            needs.extend(secured.needs_of_manifest(world.settings, service));
         }
-        self.room.check(world, &service.prefix, &needs)?;
+        self.capacity.check(world, &service.prefix, &needs)?;
         Ok(needs)
     }
 
-    pub(super) fn reserve(&mut self, world: &World, needs: &[Need]) {
-        self.room.reserve(world, needs);
+    pub(super) fn reserve(&mut self, world: &World, needs: &[NeededFilter]) {
+        self.capacity.reserve(world, needs);
     }
 
-    pub(super) fn want(&mut self, needs: Vec<Need>) {
+    pub(super) fn want(&mut self, needs: Vec<NeededFilter>) {
         for need in &needs {
             self.entries
                 .entry(need.filter.clone())
@@ -144,15 +144,16 @@ impl DesiredSecurity {
         self.needs.extend(needs);
     }
 
-    /// Wants all of them if they fit. Otherwise it wants the deny rules that do, and what the group has already.
+    /// Wants all of `needs` if they fit in the security group. Otherwise it wants the deny rules that fit, and what the
+    /// group has already.
     fn want_what_fits<'a>(
         &mut self,
         world: &World<'a>,
         owner: &InternedStr,
-        needs: Vec<Need>,
+        needs: Vec<NeededFilter>,
         findings: &mut Findings<'a>,
     ) {
-        let Err(wait) = self.room.check(world, owner, &needs) else {
+        let Err(wait) = self.capacity.check(world, owner, &needs) else {
             self.reserve(world, &needs);
             return self.want(needs);
         };
@@ -166,7 +167,7 @@ impl DesiredSecurity {
         for mut need in needs {
             if need.filter.allow
                 || self
-                    .room
+                    .capacity
                     .check(world, owner, std::slice::from_ref(&need))
                     .is_err()
             {
@@ -204,10 +205,9 @@ impl DesiredSecurity {
             .into_iter()
             .chain(public_ip.map(|id| id.name().to_lowercase()));
         let mut pinning = names.filter_map(|name| self.pins.get(&name)).flatten();
-        let flows = world.traffic.flows_at(address);
+        let flows = world.traffic.flows_at(address).into_iter();
         let mut using = flows
-            .iter()
-            .map(|flow| &world.traffic.flows[*flow])
+            .map(|flow| &world.traffic.flows[flow])
             .filter(|flow| flow.address == Some(address));
         pinning.any(|prefix| prefix != owner) || using.any(|flow| flow.owner != *owner)
     }
@@ -250,14 +250,14 @@ impl<'a> Desired<'a> {
                     .collect();
                 if !destinations.is_empty() {
                     let ports = ports_of(service, !service.options.floating_ip);
-                    let place = Place {
+                    let secured = SecuredPorts {
                         family,
                         destinations,
                         ports,
                         is_on_nodes: false,
                         is_shared: false,
                     };
-                    needs.extend(place.needs_of_manifest(world.settings, service));
+                    needs.extend(secured.needs_of_manifest(world.settings, service));
                 }
             }
             self.security
@@ -310,8 +310,8 @@ fn node_addresses<'p>(
     addresses.into()
 }
 
-impl Place {
-    fn needs_of_manifest(&self, settings: &Settings, service: &Service) -> Vec<Need> {
+impl SecuredPorts {
+    fn needs_of_manifest(&self, settings: &Settings, service: &Service) -> Vec<NeededFilter> {
         let sources = listed_sources(service, self.family, service.options.internal);
         let mut filters = allow_filters(settings, self.family, &sources, &self.ports);
         if service.access.deny_rest {
@@ -349,8 +349,8 @@ impl Place {
         allow_filters(settings, self.family, &probes, &self.ports)
     }
 
-    fn needs(&self, owner: &InternedStr, filters: Vec<Arc<Filter>>) -> Vec<Need> {
-        let need = |filter| Need {
+    fn needs(&self, owner: &InternedStr, filters: Vec<Arc<Filter>>) -> Vec<NeededFilter> {
+        let need = |filter| NeededFilter {
             owner: owner.clone(),
             filter,
             destinations: self.destinations.clone(),

@@ -18,7 +18,7 @@ pub trait Watched: DeserializeOwned + Send + 'static {
 
     fn metadata(&mut self) -> &mut Metadata;
 
-    fn shrink(self) -> Observed;
+    fn into_observed(self) -> Observed;
 
     /// What stands for an object that exists but cannot be parsed, so that it is not taken for deleted.
     fn unreadable(metadata: Metadata, cause: &str) -> Observed;
@@ -31,7 +31,7 @@ impl Watched for Node {
         &mut self.metadata
     }
 
-    fn shrink(mut self) -> Observed {
+    fn into_observed(mut self) -> Observed {
         for condition in &mut self.status.conditions {
             if !condition.kind.starts_with(DRAINED_CONDITION) {
                 condition.message = InternedStr::default();
@@ -50,7 +50,7 @@ impl Watched for Node {
             ..Self::default()
         };
         node.spec.provider_id = ProviderId::Foreign("unreadable".into());
-        node.shrink()
+        node.into_observed()
     }
 }
 
@@ -61,8 +61,8 @@ impl Watched for ServiceManifest {
         &mut self.metadata
     }
 
-    fn shrink(mut self) -> Observed {
-        // Nothing in Azure depends on what such a Service asks, and most of a cluster's are such.
+    fn into_observed(mut self) -> Observed {
+        // Most Services are of another type and have no finalizer. They have nothing in Azure, so little is kept.
         if self.spec.kind.as_str() != "LoadBalancer" && self.metadata.finalizers.is_empty() {
             self.spec.ports = Vec::new();
             self.metadata.labels = Labels::default();
@@ -72,7 +72,7 @@ impl Watched for ServiceManifest {
     }
 
     fn unreadable(metadata: Metadata, cause: &str) -> Observed {
-        // Without a finalizer it has nothing in Azure to protect.
+        // A Service with a finalizer may have resources in Azure, which stay only while it counts as a LoadBalancer.
         let kind = if metadata.finalizers.is_empty() {
             "ClusterIP"
         } else {
@@ -106,7 +106,7 @@ impl Watched for Namespace {
         &mut self.metadata
     }
 
-    fn shrink(self) -> Observed {
+    fn into_observed(self) -> Observed {
         let Metadata {
             name, uid, labels, ..
         } = self.metadata;
@@ -114,7 +114,7 @@ impl Watched for Namespace {
     }
 
     fn unreadable(metadata: Metadata, _: &str) -> Observed {
-        Self { metadata }.shrink()
+        Self { metadata }.into_observed()
     }
 }
 
@@ -147,7 +147,7 @@ impl Watched for EndpointSlice {
         &mut self.metadata
     }
 
-    fn shrink(self) -> Observed {
+    fn into_observed(self) -> Observed {
         let namespace = self.metadata.namespace.as_deref().unwrap_or("default");
         let service = self
             .metadata
@@ -173,7 +173,7 @@ impl Watched for EndpointSlice {
             metadata,
             endpoints: None,
         }
-        .shrink()
+        .into_observed()
     }
 }
 
@@ -194,7 +194,7 @@ mod tests {
             let manifest =
                 json!({"metadata": metadata, "spec": {"type": kind, "ports": [{"port": 80}]}});
             let manifest: ServiceManifest = serde_json::from_value(manifest).unwrap();
-            let Observed::Service(service) = manifest.shrink() else {
+            let Observed::Service(service) = manifest.into_observed() else {
                 panic!("it is no longer a Service")
             };
             assert_eq!(service.options.ports.len(), usize::from(is_kept));
