@@ -17,13 +17,14 @@ use tokio::{sync::mpsc, time::sleep};
 use tracing::{debug, warn};
 
 use super::api::{describe, status_code, within};
-use crate::model::Subject;
+use crate::{backoff::Backoff, model::Subject};
 
 const COMPONENT: &str = "poolkeeper";
 const QUEUE: usize = 4096;
 const EVENTS_PER_GENERATION: usize = 2048;
 pub const MAX_MESSAGE_BYTES: usize = 4096;
 const ATTEMPTS: u32 = 4;
+const RETRY: Backoff = Backoff::seconds(1, 4);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An event on a Service or a Node.
@@ -149,7 +150,7 @@ impl EventSender {
                 Err(error)
                     if attempt < ATTEMPTS && status_code(&error).is_none_or(|code| code >= 500) =>
                 {
-                    sleep(Duration::from_secs(attempt.into())).await;
+                    sleep(RETRY.after(attempt, &mut fastrand::Rng::new())).await;
                     continue;
                 }
                 Err(error) if !is_harmless(&error) => {

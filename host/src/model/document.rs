@@ -171,18 +171,19 @@ pub enum Provisioning {
 
 impl Provisioning {
     pub fn of(resource: &Value) -> Self {
-        match resource
-            .property("provisioningState")
-            .text()
-            .to_ascii_lowercase()
-            .as_str()
-        {
-            "succeeded" | "" => Self::Succeeded,
-            "creating" => Self::Creating,
-            "deleting" => Self::Deleting,
-            "failed" | "canceled" => Self::Failed,
-            _ => Self::Updating,
-        }
+        let text = resource.property("provisioningState").text();
+        let states = [
+            ("Succeeded", Self::Succeeded),
+            ("", Self::Succeeded),
+            ("Creating", Self::Creating),
+            ("Deleting", Self::Deleting),
+            ("Failed", Self::Failed),
+            ("Canceled", Self::Failed),
+        ];
+        let known = states
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text));
+        known.map_or(Self::Updating, |(_, state)| *state)
     }
 
     /// Whether an operation is still running on the resource.

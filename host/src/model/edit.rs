@@ -24,7 +24,7 @@ pub enum Edit {
     PutRule(RuleSpec),
     RemoveRule(InternedStr),
 
-    // Of an IP-based pool.
+    // Of an IP-based pool. The first members of a Service's own pool are added with the pool, on the load balancer.
     AddAddress {
         pool: ResourceId,
         node: InternedStr,

@@ -84,15 +84,17 @@ impl<'a> Egress<'a> {
     /// Whether joining the pool ends the only way that the node has: Azure gives no default outbound access to a
     /// machine that is behind an internal Standard load balancer alone.
     pub fn is_ended_by(&self, pool: &Pool, node_machine: &NodeMachine) -> bool {
-        let Some(config) = node_machine.primary_config() else {
+        if !pool.internal || (pool.sku, pool.pool_type) != (Sku::Standard, PoolType::Nic) {
+            return false;
+        }
+        let Some(config) = node_machine
+            .primary_config()
+            .filter(|config| config.pools.is_empty())
+        else {
             return false;
         };
         let subnet = config.subnet.as_ref().and_then(|id| self.subnet(id));
-        pool.internal
-            && (pool.sku, pool.pool_type) == (Sku::Standard, PoolType::Nic)
-            && config.pools.is_empty()
-            && subnet.is_some_and(has_default_access)
-            && !self.has_explicit_outbound(node_machine)
+        subnet.is_some_and(has_default_access) && !self.has_explicit_outbound(node_machine)
     }
 
     /// Whether the node has a NAT gateway, a public IP or an outbound rule.

@@ -5,6 +5,7 @@ use std::{
     net::IpAddr,
 };
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -32,6 +33,8 @@ pub struct LoadBalancer {
     pub pools: Vec<BackendPool>,
     /// Load-balancing, outbound and NAT rules.
     pub rules: Vec<Rule>,
+    /// By name in lower case, positions in `pools`.
+    pool_positions: FxHashMap<String, usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,8 +119,7 @@ impl LoadBalancer {
 
     pub fn pool(&self, name: &str) -> Option<&BackendPool> {
         self.pools
-            .iter()
-            .find(|pool| pool.id.name().eq_ignore_ascii_case(name))
+            .get(*self.pool_positions.get(&name.to_ascii_lowercase())?)
     }
 
     pub fn rules_using_pool<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Rule> + use<'a> {
@@ -184,9 +186,12 @@ impl From<StoredLoadBalancer> for LoadBalancer {
         let rules = kinds
             .into_iter()
             .flat_map(|(field, kind)| list(field).map(move |json| Rule::from_arm(kind, json)));
+        let pools: Vec<BackendPool> = pools.collect();
+        let names = pools.iter().map(|pool| pool.id.name().to_ascii_lowercase());
         Self {
             frontends: frontends.collect(),
-            pools: pools.collect(),
+            pool_positions: names.zip(0..).collect(),
+            pools,
             rules: rules.collect(),
             document,
         }

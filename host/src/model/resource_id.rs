@@ -98,6 +98,11 @@ impl Kind {
             .iter_mut()
             .zip(types)
             .for_each(|(name, segment)| *name = segment);
+        let length = names
+            .iter()
+            .filter(|name| !name.is_empty())
+            .map(|name| name.len() + 1)
+            .sum::<usize>();
         let is_it = |arm_type: &str| {
             let expected = arm_type.split('/').chain([""]);
             expected
@@ -106,7 +111,7 @@ impl Kind {
         };
         TYPES
             .iter()
-            .find(|(_, name)| is_it(name))
+            .find(|(_, name)| name.len() + 1 == length && is_it(name))
             .map_or(Self::Other, |(kind, _)| *kind)
     }
 }
@@ -117,6 +122,8 @@ struct Path {
     lower: Box<str>,
     hash: u64,
     kind: Kind,
+    /// Where the last segment of `text` begins.
+    name_start: u32,
 }
 
 impl Hash for Path {
@@ -157,6 +164,7 @@ impl ResourceId {
         let hash = rustc_hash::FxBuildHasher.hash_one(&lower);
         Self(ArcIntern::new(Path {
             kind: Kind::of(&text),
+            name_start: text.rfind('/').map_or(0, |slash| slash as u32 + 1),
             text: text.into(),
             lower: lower.into(),
             hash,
@@ -186,6 +194,9 @@ impl ResourceId {
     /// The resource that Azure locks while this one is written: the load balancer for a pool, the private link service
     /// for a connection, and otherwise this resource itself.
     pub fn lock(&self) -> Self {
+        if !matches!(self.kind(), Kind::Pool | Kind::Other) {
+            return self.clone();
+        }
         let holds =
             |parent: &Self| matches!(parent.kind(), Kind::LoadBalancer | Kind::PrivateLinkService);
         self.parent().filter(holds).unwrap_or_else(|| self.clone())
@@ -224,7 +235,7 @@ impl ResourceId {
     }
 
     pub fn name(&self) -> &str {
-        self.as_str().rsplit('/').next().unwrap_or_default()
+        &self.as_str()[self.0.name_start as usize..]
     }
 
     /// The names from the top-level resource down, such as `kubernetes/pool-1`.

@@ -1,6 +1,10 @@
 //! The sources of a security rule, as a set of clients.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    sync::{Arc, LazyLock},
+};
 
 use ipnet::IpNet;
 
@@ -25,26 +29,26 @@ pub fn is_private(address: IpAddr) -> bool {
 /// hold the private ranges, and `Internet` the public ones and the tags of Azure's services.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sources {
-    /// Sorted, and merged so that none overlaps another.
-    ranges: Vec<IpNet>,
+    /// Sorted, and merged so that none overlaps another. Shared, since each of a Service's ports has a copy.
+    ranges: Arc<[IpNet]>,
     tags: BTreeSet<String>,
 }
 
 impl Sources {
     /// From entries as a security rule lists them. Ranges of the other family are left out.
     pub fn parse<'a>(family: Family, entries: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut sources = Self::default();
+        let (mut sources, mut ranges) = (Self::default(), Vec::new());
         for entry in entries {
             match entry
                 .parse()
                 .or_else(|_| entry.parse::<IpAddr>().map(IpNet::from))
             {
-                Ok(range) if Family::of(range.addr()) == family => sources.ranges.push(range),
+                Ok(range) if Family::of(range.addr()) == family => ranges.push(range),
                 Ok(_) => {}
                 Err(_) => sources.add_tag(entry),
             }
         }
-        sources.ranges = IpNet::aggregate(&sources.ranges);
+        sources.add_ranges(&ranges);
         sources
     }
 
@@ -61,32 +65,41 @@ impl Sources {
     }
 
     pub fn add_ranges<'a>(&mut self, ranges: impl IntoIterator<Item = &'a IpNet>) {
-        self.ranges.extend(ranges);
-        self.ranges = IpNet::aggregate(&self.ranges);
+        let mut all = Vec::from_iter(ranges.into_iter().copied());
+        if !all.is_empty() {
+            all.extend(self.ranges.iter());
+            self.ranges = IpNet::aggregate(&all).into();
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
         self.tags.extend(other.tags.iter().cloned());
-        self.add_ranges(&other.ranges);
+        if self.ranges.is_empty() {
+            self.ranges = other.ranges.clone();
+        } else {
+            self.add_ranges(other.ranges.iter());
+        }
     }
 
     pub fn includes(&self, other: &Self) -> bool {
         other.tags.iter().all(|tag| self.includes_tag(tag))
-            && other.ranges.iter().all(|range| self.includes_range(range))
+            && (self.ranges == other.ranges
+                || other.ranges.iter().all(|range| self.includes_range(range)))
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
-        let mut both = Self::default();
+        let (mut both, mut ranges) = (Self::default(), Vec::<IpNet>::new());
         for (these, those) in [(self, other), (other, self)] {
-            let ranges = these
-                .ranges
-                .iter()
-                .filter(|range| those.includes_range(range));
-            both.ranges.extend(ranges);
+            ranges.extend(
+                these
+                    .ranges
+                    .iter()
+                    .filter(|range| those.includes_range(range)),
+            );
             let tags = these.tags.iter().filter(|tag| those.includes_tag(tag));
             both.tags.extend(tags.cloned());
         }
-        both.ranges = IpNet::aggregate(&both.ranges);
+        both.add_ranges(&ranges);
         both
     }
 

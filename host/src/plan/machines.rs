@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{
     Collection, Freshness, Kind, LAG_BOUND, Machine, MachineKind, NodeMachine, Plan, ProviderId,
-    Read, ResourceId, Snapshot, Subject, Topology, Wants, flexible_vm_id, time::later,
+    Read, ResourceId, Snapshot, Topology, Wants, flexible_vm_id, time::later,
 };
 
 const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";

@@ -7,6 +7,7 @@ use super::{
     annotations::{Annotations, complaint, is_comma, place},
     limits::MAX_RANGES,
 };
+use crate::model::{Family, Sources};
 
 const SPEC_RANGES: &str = "spec.loadBalancerSourceRanges";
 const MAX_SERVICE_TAG_BYTES: usize = 256;
@@ -25,9 +26,20 @@ pub struct Access {
     pub deny_rest: bool,
     /// The Service asked for `deny_rest`, as opposed to getting it for a range that cannot be read.
     pub deny_asked: bool,
+    /// `ranges` and `service_tags` together, for IPv4 and for IPv6.
+    sources: [Sources; 2],
 }
 
 impl Access {
+    /// The ranges and service tags that the Service names, for one family.
+    pub fn sources(&self, family: Family) -> &Sources {
+        let [ipv4, ipv6] = &self.sources;
+        match family {
+            Family::IPv4 => ipv4,
+            Family::IPv6 => ipv6,
+        }
+    }
+
     pub(super) fn parse(spec: &ServiceSpec, annotations: &mut Annotations) -> Self {
         let mut given = Vec::from(RANGE_KEYS.map(|key| (place(key), entries(annotations, key))));
         given.retain(|(_, texts)| !texts.is_empty());
@@ -70,7 +82,17 @@ impl Access {
             );
             true
         });
+        let sources = [Family::IPv4, Family::IPv6].map(|family| {
+            let mut sources = Sources::parse(family, service_tags.iter().copied());
+            sources.add_ranges(
+                ranges
+                    .iter()
+                    .filter(|range| Family::of(range.addr()) == family),
+            );
+            sources
+        });
         Self {
+            sources,
             unmanaged: annotations.flag("azure-disable-load-balancer-nsg-rule"),
             restricted: !(given.is_empty() && service_tags.is_empty() && bad_tags.is_empty()),
             deny_rest: ranges.len() < given_count || (deny_asked && !given.is_empty()),

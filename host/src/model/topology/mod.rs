@@ -11,6 +11,7 @@ pub use self::pools::Pool;
 use super::{
     Family, Frontend, InternedStr, Kind, LoadBalancer, Machine, MachineKind, NetworkProfile, Node,
     PoolChoice, ProviderId, ResourceId, Rule, ScaleSet, Service, Snapshot, Target, names,
+    service::Pin,
 };
 
 pub struct Topology<'a> {
@@ -28,6 +29,15 @@ pub struct Topology<'a> {
     public_ips: FxHashMap<&'a ResourceId, (Option<IpAddr>, Family)>,
     /// By name in lower case, the prefix of the Service that may use it for a pool of its own. Empty if none may.
     own_pool_names: OnceLock<FxHashMap<String, InternedStr>>,
+    frontend_addresses: OnceLock<FrontendAddresses>,
+}
+
+/// For each address that a Service can pin, the first load balancer that has it on a frontend.
+#[derive(Default)]
+struct FrontendAddresses {
+    by_address: FxHashMap<IpAddr, ResourceId>,
+    /// By the public IP's name in lower case.
+    by_name: FxHashMap<String, ResourceId>,
 }
 
 /// A Node and what Azure knows of it.
@@ -79,6 +89,7 @@ impl<'a> Topology<'a> {
                 .zip(deleted)
                 .collect(),
             own_pool_names: OnceLock::new(),
+            frontend_addresses: OnceLock::new(),
             services,
             attachments,
             prefixes,
@@ -135,25 +146,38 @@ impl<'a> Topology<'a> {
 
     /// The load balancer, without `-internal`, that already has a frontend with an address that the Service pins.
     pub fn pinned_load_balancer(&self, service: &Service) -> Option<&'a str> {
-        let pins: Vec<_> = service
-            .families()
-            .iter()
-            .filter_map(|family| service.pin(*family))
-            .collect();
-        if pins.is_empty() {
-            return None;
-        }
-        let is_pinned = |frontend: &Frontend| {
-            pins.iter()
-                .any(|pin| pin.names(self.address_of(frontend), frontend.public_ip.as_ref()))
+        let frontends = || {
+            self.frontend_addresses
+                .get_or_init(|| self.index_frontend_addresses())
         };
-        let found = self
-            .snapshot
-            .azure
-            .load_balancers
-            .values()
-            .find(|candidate| candidate.frontends.iter().any(is_pinned))?;
-        Some(names::base_name(found.id().name()))
+        let pinned = service.options.pins.values().filter_map(|pin| match pin {
+            Pin::Address(address) => frontends().by_address.get(address),
+            Pin::Name(name) => frontends().by_name.get(&name.to_ascii_lowercase()),
+            Pin::Prefix(_) => None,
+        });
+        let load_balancer = self.snapshot.azure.load_balancers.get(pinned.min()?)?;
+        Some(names::base_name(load_balancer.id().name()))
+    }
+
+    fn index_frontend_addresses(&self) -> FrontendAddresses {
+        let mut index = FrontendAddresses::default();
+        for (id, load_balancer) in &self.snapshot.azure.load_balancers {
+            for frontend in &load_balancer.frontends {
+                if let Some(address) = self.address_of(frontend) {
+                    index
+                        .by_address
+                        .entry(address)
+                        .or_insert_with(|| id.clone());
+                }
+                if let Some(public_ip) = &frontend.public_ip {
+                    index
+                        .by_name
+                        .entry(public_ip.name().to_ascii_lowercase())
+                        .or_insert_with(|| id.clone());
+                }
+            }
+        }
+        index
     }
 
     pub fn nodes_by_address(&self) -> FxHashMap<IpAddr, u32> {

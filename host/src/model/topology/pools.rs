@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::Topology;
@@ -141,7 +142,10 @@ impl Topology<'_> {
             for attachment in self.attachments(&service.prefix) {
                 let name = attachment.load_balancer.id().name();
                 let used = attachment.rules.iter().flat_map(|rule| &rule.pools);
-                for (choice, family) in used.filter_map(|pool| self.pool_choice(service, pool)) {
+                for (choice, family) in used
+                    .dedup()
+                    .filter_map(|pool| self.pool_choice(service, pool))
+                {
                     uses(
                         names::base_name(name),
                         names::is_internal(name),

@@ -25,6 +25,8 @@ pub struct Shape {
     /// Each has a scale set. One cannot take 1,000 Services.
     pub load_balancers: usize,
     pub by_nic: bool,
+    /// Each is a scale set, which its share of the Services selects. With 1, no Service selects nodes.
+    pub node_groups: usize,
     /// With several load balancers, each such Service has a pool of its own.
     pub local: bool,
     /// Of each Service.
@@ -38,6 +40,7 @@ impl Shape {
         services: 7,
         load_balancers: 1,
         by_nic: true,
+        node_groups: 1,
         local: false,
         ports: 2,
         ranges: 2,
@@ -49,9 +52,28 @@ impl Shape {
             services: size.of(1000),
             load_balancers: 5,
             by_nic: false,
+            node_groups: 1,
             local: false,
             ports: 1,
             ranges: 0,
+        }
+    }
+
+    /// As many nodes and Services with NIC-based pools. These allow only one public and one internal load balancer, and
+    /// 300 rules on a NIC, so each Service selects a group of nodes and every other Service is internal.
+    pub fn by_nic(self) -> Self {
+        Self {
+            by_nic: true,
+            load_balancers: 1,
+            node_groups: self.load_balancers,
+            ..self
+        }
+    }
+
+    pub fn chain(self) -> Result<Chain> {
+        match self.node_groups {
+            1 => default_chain(),
+            _ => chain_with("selector", json!({})),
         }
     }
 
@@ -63,6 +85,9 @@ impl Shape {
     pub fn with_new(self, new: Vec<Service>) -> Result<Snapshot> {
         virtual_time::run(async {
             let mut rig = self.rig();
+            if self.node_groups > 1 {
+                rig.set_policies(vec![built_in("selector", json!({}))?]);
+            }
             let old = Vec::from_iter((0..self.services).map(|number| self.service(number)));
             self.place_endpoints(&rig, &old);
             virtual_time::settle(&mut rig, old).await?;
@@ -77,11 +102,15 @@ impl Shape {
     }
 
     fn rig(self) -> Rig {
-        let (sets, per_set) = (
-            0..self.load_balancers,
-            self.nodes.div_ceil(self.load_balancers),
-        );
-        let set = |set| scenarios::like_real_nodes(Machines::scale_set(&set_name(set), per_set));
+        let sets = 0..self.load_balancers.max(self.node_groups);
+        let per_set = self.nodes.div_ceil(sets.len());
+        let set = |set| {
+            let machines = scenarios::like_real_nodes(Machines::scale_set(&set_name(set), per_set));
+            match self.node_groups {
+                1 => machines,
+                _ => machines.label(GROUP_LABEL, &format!("g{set}")),
+            }
+        };
         let mut rig = Rig::of(
             &sets.clone().map(set).fold(Fleet::default(), Fleet::with),
             0,
@@ -105,9 +134,16 @@ impl Shape {
 
     fn service(self, number: usize) -> Service {
         let ranges = (0..self.ranges).map(|at| format!("100.{}.{}.0/25", 64 + number % 64, at));
-        let service = Service::new(&format!("web-{number}"))
+        let mut service = Service::new(&format!("web-{number}"))
             .ports(&Vec::from_iter(8000..8000 + self.ports))
             .spec(json!({"loadBalancerSourceRanges": Vec::from_iter(ranges)}));
+        if self.node_groups > 1 {
+            let selector = format!("{GROUP_LABEL}=g{}", number / 2 % self.node_groups);
+            service = service.annotate("poolkeeper.io/node-selector", &selector);
+            if number % 2 == 1 {
+                service = service.internal();
+            }
+        }
         if self.local { service.local() } else { service }
     }
 
@@ -150,6 +186,13 @@ pub fn default_chain() -> Result<Chain> {
 
 /// The default policy and one more.
 pub fn chain_with(name: &str, settings: Value) -> Result<Chain> {
+    Ok(Chain::new(vec![
+        ChainEntry::default_policy()?,
+        built_in(name, settings)?,
+    ]))
+}
+
+fn built_in(name: &str, settings: Value) -> Result<ChainEntry> {
     let mut entry = ChainEntry {
         name: name.into(),
         program: Ok(Program::built_in(name)?),
@@ -157,5 +200,5 @@ pub fn chain_with(name: &str, settings: Value) -> Result<Chain> {
         ..ChainEntry::default_policy()?
     };
     entry.allow.exclude_majority = true;
-    Ok(Chain::new(vec![ChainEntry::default_policy()?, entry]))
+    Ok(entry)
 }

@@ -80,24 +80,20 @@ pub fn plan(size: Size) -> Result<Vec<Figure>> {
     let shapes = [
         ("small cluster", Shape::SMALL),
         ("large cluster, IP pools", large),
-        (
-            "large cluster, NIC pools",
-            Shape {
-                by_nic: true,
-                ..large
-            },
-        ),
+        ("large cluster, NIC pools", large.by_nic()),
     ];
     for (name, shape) in shapes {
-        let snapshot = shape.settled()?;
-        figures.push(figure(format!("{name}: settled"), time_settled(&snapshot)?).at_most(50.0));
+        let (snapshot, chain) = (shape.settled()?, shape.chain()?);
+        figures.push(
+            figure(format!("{name}: settled"), time_settled(&snapshot, &chain)?).at_most(50.0),
+        );
         figures.push(figure(
             format!("{name}: every Service changes"),
-            time_changed(with_other_ports(snapshot.clone())?)?,
+            time_changed(with_other_ports(snapshot.clone())?, &chain)?,
         ));
         figures.push(figure(
             format!("{name}: every node changes"),
-            time_changed(with_other_nodes(snapshot)?)?,
+            time_changed(with_other_nodes(snapshot)?, &chain)?,
         ));
     }
     let mut local = Shape {
@@ -115,7 +111,7 @@ pub fn plan(size: Size) -> Result<Vec<Figure>> {
     slices.take(1).for_each(|nodes| nodes.extend(last.clone()));
     figures.push(figure(
         "300 Local Services: one endpoint changes".into(),
-        time_changed(local)?,
+        time_changed(local, &default_chain()?)?,
     ));
     Ok(figures)
 }
@@ -168,13 +164,13 @@ pub fn scaling(size: Size) -> Result<Vec<Figure>> {
             Shape { ranges: 150, ..few },
         ),
     ];
-    let mut figures = Vec::new();
+    let (mut figures, chain) = (Vec::new(), default_chain()?);
     for (what, smaller, larger) in pairs {
         let (smaller, larger) = (smaller.settled()?, larger.settled()?);
         let ratios = [
             (
                 "CPU of a plan",
-                time_settled(&larger)? / time_settled(&smaller)?,
+                time_settled(&larger, &chain)? / time_settled(&smaller, &chain)?,
             ),
             (
                 "memory of `plan`",
@@ -189,24 +185,22 @@ pub fn scaling(size: Size) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-fn time_settled(snapshot: &Snapshot) -> Result<f64> {
-    let chain = default_chain()?;
-    let plan = to_plan(snapshot, &chain);
+fn time_settled(snapshot: &Snapshot, chain: &Chain) -> Result<f64> {
+    let plan = to_plan(snapshot, chain);
     ensure!(
         plan.changes.is_empty() && plan.notices.is_empty(),
         "the cluster has not settled: {:?}",
         plan.notices.first()
     );
-    Ok(median_milliseconds(|| to_plan(snapshot, &chain)))
+    Ok(median_milliseconds(|| to_plan(snapshot, chain)))
 }
 
-fn time_changed(snapshot: Snapshot) -> Result<f64> {
-    let chain = default_chain()?;
+fn time_changed(snapshot: Snapshot, chain: &Chain) -> Result<f64> {
     ensure!(
-        !to_plan(&snapshot, &chain).changes.is_empty(),
+        !to_plan(&snapshot, chain).changes.is_empty(),
         "the change leads to no write"
     );
-    Ok(median_milliseconds(|| to_plan(&snapshot, &chain)))
+    Ok(median_milliseconds(|| to_plan(&snapshot, chain)))
 }
 
 /// Every Service changes its first port and its sources.

@@ -14,10 +14,7 @@ pub fn accepted(world: &World, service: &Service, findings: &mut Findings) -> Ve
     let mut refused = Vec::new();
     for address in &service.options.additional_ips {
         let is_published = || service.ingress().any(|published| published == *address);
-        let is_own = world
-            .destinations
-            .users(*address)
-            .contains(&service.prefix);
+        let is_own = world.destinations.users(*address).contains(&service.prefix);
         let objection = match other_user(world, service, *address) {
             _ if is_own => None,
             Some(user) => Some(user),

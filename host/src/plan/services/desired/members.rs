@@ -1,10 +1,12 @@
 //! Each pool's members, as the policies decided, and the way in which the pool lists them.
 
+use std::cell::LazyCell;
+
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Desired, DesiredService, Findings, KEPT,
+    Desired, Findings, KEPT,
     admin_states::{self, DesiredAdminState},
     limits::PAIRS_PER_FRONTEND,
     load_balancers::is_tagged_as_made,
@@ -85,7 +87,13 @@ impl<'a> Desired<'a> {
             .values()
             .flat_map(|desired| &desired.unused_pools);
         let unused: FxHashSet<&ResourceId> = unused.map(|pool| pool.id).collect();
+        let frontends = self.services.iter().flat_map(|desired| &desired.frontends);
+        let wanted: FxHashSet<&ResourceId> = frontends.map(|frontend| &frontend.pool).collect();
         let load_balancers = world.snapshot.azure.load_balancers.values();
+        let named_by_profiles = LazyCell::new(|| {
+            let profiles = world.snapshot.azure.profiles.values();
+            FxHashSet::from_iter(profiles.flat_map(|profile| profile.pools()))
+        });
         for (load_balancer, listed) in
             load_balancers.flat_map(|found| found.pools.iter().map(move |pool| (found, pool)))
         {
@@ -103,19 +111,22 @@ impl<'a> Desired<'a> {
                 continue;
             }
             // A pool is not filled for a Service that cannot be made, since no frontend would prove whose the members are.
-            let is_wanted = |desired: &DesiredService| {
-                desired
-                    .frontends
-                    .iter()
-                    .any(|frontend| frontend.pool == listed.id)
-            };
+
             if world.traffic.flows_to(&listed.id).is_empty()
                 && pool.members.is_empty()
-                && !self.services.iter().any(is_wanted)
+                && !wanted.contains(&listed.id)
             {
                 continue;
             }
-            let Some(form) = form_of(world, load_balancer, listed, decided, findings) else {
+            let is_named_by_a_profile = || named_by_profiles.contains(&listed.id);
+            let Some(form) = form_of(
+                world,
+                load_balancer,
+                listed,
+                decided,
+                is_named_by_a_profile,
+                findings,
+            ) else {
                 continue;
             };
             let flows = world.flows_to(&listed.id);
@@ -198,6 +209,7 @@ fn form_of<'a>(
     load_balancer: &LoadBalancer,
     listed: &BackendPool,
     decided: &PoolDecision,
+    is_named_by_a_profile: impl Fn() -> bool,
     findings: &mut Findings,
 ) -> Option<PoolForm<'a>> {
     let (pool, settings) = (&decided.pool, world.settings);
@@ -231,15 +243,10 @@ fn form_of<'a>(
             false => Some(PoolForm::Nic),
         };
     }
-    let names_it = || {
-        world
-            .snapshot
-            .azure
-            .profiles
-            .values()
-            .any(|profile| profile.is_in(&listed.id))
-    };
-    if pool.choice == PoolChoice::PerService || (listed.nic_members.is_empty() && !names_it()) {
+
+    if pool.choice == PoolChoice::PerService
+        || (listed.nic_members.is_empty() && !is_named_by_a_profile())
+    {
         return Some(PoolForm::Ip);
     }
     let migrates =

@@ -58,10 +58,19 @@ impl<'a> Desired<'a> {
                 }
             }
         }
+        let services = world.snapshot.cluster.services.values().map(AsRef::as_ref);
+        let undecided_with_pins = Vec::from_iter(services.filter(|service: &&Service| {
+            !service.options.pins.is_empty() && self.is_undecided(world, service)
+        }));
         let mut unused = Vec::new();
         for present in world.snapshot.azure.documents_of(Kind::PublicIp) {
             if !wanted.contains_key(&present.id) && world.public_ips.is_managed(present) {
-                unused.extend(self.unused_public_ip(world, present, findings));
+                unused.extend(self.unused_public_ip(
+                    world,
+                    present,
+                    &undecided_with_pins,
+                    findings,
+                ));
             }
         }
         let mut wanted: Vec<_> = wanted.into_values().collect();
@@ -114,6 +123,7 @@ impl<'a> Desired<'a> {
         &self,
         world: &World<'a>,
         present: &'a Document,
+        undecided_with_pins: &[&Service],
         findings: &mut Findings,
     ) -> Option<UnusedPublicIp<'a>> {
         if world
@@ -139,13 +149,12 @@ impl<'a> Desired<'a> {
                     .ingress()
                     .any(|published| Some(published) == address)
         };
-        let mut services = world.snapshot.cluster.services.values();
         if world
             .public_ips
             .listed(present)
             .chain(creating_service)
             .any(|service| self.is_undecided(world, service))
-            || services.any(|service| pins(service) && self.is_undecided(world, service))
+            || undecided_with_pins.iter().any(|service| pins(service))
         {
             return None;
         }

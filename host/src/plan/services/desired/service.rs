@@ -15,7 +15,7 @@ use crate::{
         service::Protocol,
     },
     plan::services::{
-        observe::{AddressKey, World, connections},
+        observe::{AddressKey, Flow, World, connections},
         step::Wait,
     },
 };
@@ -43,6 +43,8 @@ pub struct DesiredFrontend<'a> {
     pub former_pool: Option<ResourceId>,
     pub rules: Vec<RuleSpec>,
     pub probes: Vec<ProbeSpec>,
+    /// Positions in `rules`, sorted by frontend port.
+    by_port: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -204,7 +206,10 @@ impl<'a> DesiredService<'a> {
             .find(|flow| flow.pool != pool)
             .map(|flow| flow.pool.clone());
         let current = current.map(|usage| usage.frontend);
+        let mut by_port = Vec::from_iter(0..rules.len());
+        by_port.sort_by_key(|rule| rules[*rule].frontend_port);
         Ok(DesiredFrontend {
+            by_port,
             spec,
             is_own,
             current,
@@ -285,11 +290,13 @@ impl<'a> DesiredService<'a> {
     /// one does. A public one goes at once, because turning internal is a restriction.
     pub(super) fn may_leave(&self, world: &World, internal: bool) -> bool {
         let turns_public = internal && !self.service.options.internal;
+        if self.readiness() == Readiness::AwaitsPublicIp {
+            return false;
+        }
         let flows = world.flows_of(&self.service.prefix);
         let arrived =
             flows.filter(|flow| flow.exists.sure && flow.load_balancer == self.load_balancer);
-        self.readiness() != Readiness::AwaitsPublicIp
-            && !(turns_public && arrived.count() < self.rules().count())
+        !(turns_public && arrived.count() < self.rules().count())
     }
 
     pub(super) fn demand(&self) -> Demand<'a> {
@@ -312,6 +319,17 @@ impl<'a> DesiredService<'a> {
 }
 
 impl DesiredFrontend<'_> {
+    /// The rule that has the flow's protocol and port.
+    pub fn rule_for(&self, flow: &Flow) -> Option<&RuleSpec> {
+        let first = self
+            .by_port
+            .partition_point(|rule| self.rules[*rule].frontend_port < flow.port);
+        let rules = self.by_port[first..].iter().map(|rule| &self.rules[*rule]);
+        rules
+            .take_while(|rule| rule.frontend_port == flow.port)
+            .find(|rule| flow.has_port_of(rule))
+    }
+
     /// A pinned address may turn out to be someone else's, so it counts only once Azure has put it on the frontend.
     pub fn proven_address(&self) -> Option<IpAddr> {
         self.spec

@@ -65,7 +65,7 @@ impl Desired<'_> {
             };
         }
         let stays = desired.staying_on(&flow.frontend);
-        if stays.is_some_and(|frontend| frontend.rules.iter().any(|rule| flow.has_port_of(rule))) {
+        if stays.is_some_and(|frontend| frontend.rule_for(flow).is_some()) {
             Fate::Wanted
         } else if desired
             .rules()
@@ -120,13 +120,7 @@ impl Desired<'_> {
 /// The sources that a manifest names, for a flow that is internal or not.
 pub(super) fn listed_sources(service: &Service, family: Family, internal: bool) -> Sources {
     let access = &service.access;
-    let mut sources = Sources::parse(family, access.service_tags.iter().map(String::as_str));
-    sources.add_ranges(
-        access
-            .ranges
-            .iter()
-            .filter(|range| Family::of(range.addr()) == family),
-    );
+    let mut sources = access.sources(family).clone();
     if !access.restricted && !internal && !asks_to_be_internal(service) {
         sources.add_tag(INTERNET);
     }

@@ -8,13 +8,13 @@ use serde_json::Value;
 use super::upkeep;
 use crate::{
     model::{
-        ArmJson, Edit, Intent, InternedStr, PROBES, ProbeSpec, RULES, ResourceId, RuleSpec, lower,
-        names,
+        ArmJson, Edit, Intent, InternedStr, PROBES, ProbeSpec, RULES, ResourceId, RuleSpec, Sku,
+        lower, names,
     },
     plan::{
         services::{
-            desired::{Desired, DesiredService, Fate, Readiness},
-            observe::{Flow, World},
+            desired::{Desired, DesiredFrontend, DesiredService, Fate, Readiness},
+            observe::{Flow, MemberSet, World},
             step::Step,
         },
         tags::Tags,
@@ -138,6 +138,7 @@ fn service_steps(
                 Edit::AddPool(frontend.pool.clone()),
                 format!("add pool {}", frontend.pool.name()),
             );
+            add_first_members(world, desired, service, frontend, &mut frontends);
         }
     }
     steps.extend([clearing, frontends]);
@@ -204,6 +205,55 @@ fn service_steps(
         steps.push(rules_step(&mut unmoved.collect::<Vec<_>>().iter()));
     }
     steps.push(rules_step(&mut service.rules()));
+}
+
+/// Lists the first members of a Service's own pool in the write that adds the pool. A load balancer takes one write at
+/// a time, so otherwise hundreds of new Services would wait for a write each. Azure may ignore these members: the gate
+/// counts on none until a read shows it, and those that are missing are then written on the pool itself.
+fn add_first_members(
+    world: &World,
+    desired: &Desired,
+    service: &DesiredService,
+    frontend: &DesiredFrontend,
+    step: &mut Step,
+) {
+    let pool = &frontend.pool;
+    let is_own_pool =
+        service.sku == Sku::Standard && world.settings.pool_choice(pool.name()).is_none();
+    // Without floating IP, members wait for the security group, and the frontend must not wait with them.
+    let has_floating_ip = frontend.rules.iter().all(|rule| rule.floating_ip);
+    // If Azure refused the step for its members, it succeeds without them.
+    let was_refused = world
+        .snapshot
+        .activity
+        .refusal(&step.resource, &step.key)
+        .is_some();
+    if !is_own_pool || !has_floating_ip || was_refused {
+        return;
+    }
+    let mut listed = FxHashSet::default();
+    for node in desired
+        .members
+        .get(pool)
+        .into_iter()
+        .flat_map(MemberSet::ones)
+    {
+        let address = world
+            .traffic
+            .member_addresses(pool, frontend.spec.family, node)
+            .next();
+        if let Some(address) = address
+            && !world.is_unread(node)
+            && listed.insert(address)
+        {
+            let node = world.topology.node_machines[node].node.name().clone();
+            step.extend_last_part(Some(Edit::AddAddress {
+                pool: pool.clone(),
+                node,
+                address,
+            }));
+        }
+    }
 }
 
 fn remove_rule(step: &mut Step, name: &InternedStr) {

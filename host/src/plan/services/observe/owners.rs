@@ -1,13 +1,13 @@
 //! Whose the frontends, rules, probes and pools are. Whatever cannot be proved to be this cluster's is foreign.
 
-use std::collections::BTreeSet;
+use std::{cell::OnceCell, collections::BTreeSet};
 
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use crate::model::{
-    ArmJson, Attachment, Document, Edit, FRONTENDS, InternedStr, LoadBalancer, PROBES, PoolChoice,
-    RULES, Service, Settings, Snapshot, Subject, Topology, names,
+    ArmJson, Attachment, Document, Edit, FRONTENDS, Family, InternedStr, LoadBalancer, PROBES,
+    PoolChoice, RULES, Service, Settings, Snapshot, Subject, Topology, names,
 };
 
 #[derive(Clone, Copy)]
@@ -42,6 +42,8 @@ pub struct Owners<'a> {
     /// By the prefix that is made from a Service's UID.
     by_prefix: FxHashMap<InternedStr, Ownership<'a>>,
     pub leaving: Vec<&'a Service>,
+    /// The prefixes of the served and leaving Services, by each name that their own pools can have.
+    by_own_pool_name: OnceCell<FxHashMap<String, Vec<InternedStr>>>,
 }
 
 impl<'a> Owners<'a> {
@@ -51,6 +53,7 @@ impl<'a> Owners<'a> {
         let mut owners = Self {
             by_prefix: FxHashMap::default(),
             leaving: Vec::new(),
+            by_own_pool_name: OnceCell::new(),
         };
         for service in snapshot.cluster.services.values() {
             let has_our_class =
@@ -165,17 +168,30 @@ impl<'a> Owners<'a> {
         let listed = load_balancer
             .pool(pool)
             .filter(|listed| listed.nic_members.is_empty())?;
-        let is_here = |service: &Service| {
-            let mut attached = topology.attachments(&service.prefix).iter();
+        let is_here = |prefix: &InternedStr| {
+            let mut attached = topology.attachments(prefix).iter();
             attached.any(|at| at.load_balancer.id() == load_balancer.id())
         };
-        let mut services = topology.services.iter().chain(&self.leaving);
+        let index = self
+            .by_own_pool_name
+            .get_or_init(|| self.index_own_pool_names(topology));
+        let mut prefixes = index.get(&pool.to_ascii_lowercase()).into_iter().flatten();
         let mut rules = load_balancer.rules_using_pool(listed.id.name());
-        let is_ours = rules
-            .any(|rule| matches!(self.of(rule.owner.as_ref()), Ownership::Abandoned))
-            || services
-                .any(|service| is_here(service) && topology.pool_choice(service, pool).is_some());
+        let is_ours = prefixes.any(is_here)
+            || rules.any(|rule| matches!(self.of(rule.owner.as_ref()), Ownership::Abandoned));
         is_ours.then_some(PoolChoice::PerService)
+    }
+
+    fn index_own_pool_names(&self, topology: &Topology) -> FxHashMap<String, Vec<InternedStr>> {
+        let mut index = FxHashMap::<String, Vec<InternedStr>>::default();
+        for service in topology.services.iter().chain(&self.leaving) {
+            for family in [Family::IPv4, Family::IPv6] {
+                for name in names::own_pools(service, family) {
+                    index.entry(name).or_default().push(service.prefix.clone());
+                }
+            }
+        }
+        index
     }
 }
 

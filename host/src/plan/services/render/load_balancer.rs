@@ -1,9 +1,10 @@
 //! The write to a load balancer.
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::{ResourceBody, add_zones, set_properties};
+use super::{ResourceBody, add_zones, pool::edit_addresses, set_properties};
 use crate::{
     model::{
         Action, ArmJson, Edit, FRONTENDS, Family, FrontendAddress, FrontendSpec, LoadBalancer,
@@ -77,6 +78,13 @@ pub fn action(
     let names = [FRONTENDS, POOLS, RULES, PROBES];
     let mut lists = names.map(|name| NamedList::take(&mut write.body, name));
     let [frontends, pools, rules, probes] = &mut lists;
+    let first_members = edits
+        .iter()
+        .filter_map(|edit| match edit {
+            Edit::AddAddress { pool, .. } => Some((pool, *edit)),
+            _ => None,
+        })
+        .into_group_map();
     for edit in edits {
         match edit {
             Edit::PutFrontend(frontend) => {
@@ -86,7 +94,13 @@ pub fn action(
                 }
                 frontends.put(&frontend.name, new, frontend_properties(frontend));
             }
-            Edit::AddPool(pool) => pools.put(pool.name(), json!({}), json!({})),
+            Edit::AddPool(pool) => {
+                let mut new = json!({"properties": {}});
+                if let Some(members) = first_members.get(pool) {
+                    edit_addresses(world, &mut new, members);
+                }
+                pools.put(pool.name(), json!({}), new["properties"].take());
+            }
             Edit::PutRule(rule) => rules.put(&rule.name, json!({}), rule_properties(id, rule)),
             Edit::PutProbe(probe) => probes.put(&probe.name, json!({}), probe_properties(probe)),
             Edit::RemoveFrontend(name) => frontends.remove(name),

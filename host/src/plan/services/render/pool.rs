@@ -1,4 +1,4 @@
-//! The write to a backend pool. Members are written on the pool itself, because reports differ on what a load
+//! The write to a backend pool. Members change only by a write of the pool itself, because reports differ on what a load
 //! balancer's PUT does to them.
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -42,9 +42,15 @@ pub fn body(
         entries.extend(nics.iter().map(NicEntry::to_arm));
     }
     set_admin_states(entries, edits);
-    if is_nic_based {
-        return body;
+    if !is_nic_based {
+        edit_addresses(world, &mut body, edits);
     }
+    body
+}
+
+/// Adds and removes the addresses of an IP-based pool.
+pub(super) fn edit_addresses(world: &World, body: &mut Value, edits: &[&Edit]) {
+    let entries = body.list_mut(POOL_ADDRESSES);
     let removed = edits.iter().filter_map(|edit| {
         if let Edit::RemoveAddress { address, .. } = edit {
             Some(*address)
@@ -91,11 +97,10 @@ pub fn body(
     // Under a `syncMode` the network is required, and cannot change.
     if body.property("syncMode").is_null() {
         super::set_properties(
-            &mut body,
+            body,
             json!({"virtualNetwork": network.map(|id| json!({"id": id}))}),
         );
     }
-    body
 }
 
 fn set_admin_states(entries: &mut [Value], edits: &[&Edit]) {

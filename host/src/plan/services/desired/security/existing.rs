@@ -106,9 +106,8 @@ impl<'a> Desired<'a> {
                     flow.pool == frontend.pool || Some(&flow.pool) == frontend.former_pool.as_ref();
                 (has_pool || !flow.is_on_nodes())
                     && frontend
-                        .rules
-                        .iter()
-                        .any(|rule| flow.has_port_of(rule) && flow.has_target_of(rule))
+                        .rule_for(flow)
+                        .is_some_and(|rule| flow.has_target_of(rule))
             })
     }
 
