@@ -40,10 +40,13 @@ impl Backoff {
 pub struct RetryBudget {
     /// The time that earns one retry.
     interval: Duration,
-    /// Counted in time too, which keeps the arithmetic exact.
+    /// The retries in hand, times `interval`. Counting in time keeps the arithmetic exact.
     saved: Duration,
     updated: Timestamp,
 }
+
+/// Nothing more may be taken until time has passed.
+pub struct BudgetSpent;
 
 impl RetryBudget {
     const MOST_EARNED_BY_TIME: u32 = 10;
@@ -58,15 +61,14 @@ impl RetryBudget {
         }
     }
 
-    /// Returns whether a retry may be made now, and if so counts it.
-    pub fn take(&mut self, now: Timestamp) -> bool {
+    /// Counts a retry, if one may be made now.
+    pub fn try_take(&mut self, now: Timestamp) -> Result<(), BudgetSpent> {
         let earned = self.saved.saturating_add(between(self.updated, now));
         let most = self.interval * Self::MOST_EARNED_BY_TIME;
         self.saved = self.saved.max(earned.min(most));
         self.updated = now;
-        let left = self.saved.checked_sub(self.interval);
-        self.saved = left.unwrap_or(self.saved);
-        left.is_some()
+        self.saved = self.saved.checked_sub(self.interval).ok_or(BudgetSpent)?;
+        Ok(())
     }
 
     /// For a retry that was counted and then not made.
@@ -79,7 +81,7 @@ impl RetryBudget {
         self.saved = earned.min(self.interval * Self::MOST_EARNED_BY_SUCCESS);
     }
 
-    /// When [`Self::take`] will next succeed.
+    /// When [`Self::try_take`] will next succeed.
     pub fn available_at(&self) -> Timestamp {
         later(self.updated, self.interval.saturating_sub(self.saved))
     }
@@ -106,7 +108,9 @@ mod tests {
     #[test]
     fn retries_are_earned_slowly_by_time_and_fast_by_success() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let spend = |budget: &mut RetryBudget, now| (0..).take_while(|_| budget.take(now)).count();
+        let spend = |budget: &mut RetryBudget, now| {
+            (0..).take_while(|_| budget.try_take(now).is_ok()).count()
+        };
         let budget = &mut RetryBudget::one_every(Duration::from_secs(4), at(0));
         assert_eq!(spend(budget, at(3600)), 10);
         assert_eq!(budget.available_at(), at(3604));

@@ -20,10 +20,12 @@ pub mod fence;
 pub mod input;
 #[doc(hidden)]
 pub mod model;
+pub(crate) mod oci;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
 pub mod policy;
+mod policy_flags;
 #[doc(hidden)]
 pub mod snapshot_file;
 mod tasks;

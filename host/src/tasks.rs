@@ -1,4 +1,4 @@
-//! Waiting for spawned tasks.
+//! Waits for spawned tasks. A panic in a task is passed on to the caller, so it ends the process.
 
 use tokio::task::{JoinError, JoinSet};
 

@@ -1,4 +1,5 @@
-//! Which of a plan's changes go now.
+//! Chooses which of a plan's changes are sent now. No resource ever has two writes in flight, and no write is sent with an
+//! ETag that is known to be old.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +8,7 @@ use std::{
 
 use tracing::debug;
 
-use super::{Candidate, Ended, Executor, conflicts, request};
+use super::{Candidate, EndedWrite, Executor, conflicts, request};
 use crate::{
     azure::inventory::Reader,
     model::{Action, Change, Kind, Provisioning, Read, ResourceId, Snapshot, Subject},
@@ -18,7 +19,7 @@ const MOST_IN_FLIGHT: usize = 256;
 
 #[derive(Default)]
 pub struct Started {
-    /// Whom the writes just begun concern.
+    /// The Services and Nodes that the new writes are for.
     pub subjects: BTreeSet<Subject>,
     /// The activity has changed, so the next plan may differ.
     pub plan_again: bool,
@@ -40,16 +41,13 @@ impl Executor {
             .collect();
         let is_busy = |lock: &ResourceId| is_busy(lock, snapshot);
         self.queues.sort(&mut candidates, is_busy, snapshot.now);
+        let held = self
+            .retries
+            .admit(&mut candidates, is_busy, &snapshot.cluster, snapshot.now);
         let mut started = Started {
-            plan_again: self.retries.admit(
-                &mut candidates,
-                is_busy,
-                &snapshot.cluster,
-                snapshot.now,
-            ),
+            plan_again: !held.is_empty(),
             ..Started::default()
         };
-
         self.update_bursts(&candidates, snapshot);
 
         let conflicting = self.retries.conflicting_locks();
@@ -62,18 +60,24 @@ impl Executor {
             let alike = in_flight
                 .entry((lock.kind(), candidate.is_urgent))
                 .or_default();
-            if self.is_locked(lock)
-                || self.bursts.is_waiting(&change.target, snapshot.now)
-                || waits_for_a_read(lock, snapshot, reader)
+            if self.is_locked(lock) || self.bursts.is_waiting(&change.target, snapshot.now) {
+                continue;
+            }
+            reread_if_outdated(lock, snapshot, reader);
+            if waits_for_a_read(lock, snapshot, reader)
                 || *alike >= MOST_IN_FLIGHT
-                || gives_way(change, &conflicting)
+                || edits_conflicting_load_balancer(change, &conflicting)
                 || !self.concurrency.has_room(lock, snapshot)
             {
                 continue;
             }
             let fingerprint = conflicts::fingerprint(change, &snapshot.cluster);
-            if let Some(is_news) = self.conflicts.delays(change, fingerprint, snapshot) {
-                started.plan_again |= is_news;
+            if let Some(until) = self
+                .conflicts
+                .repeat_allowed_at(change, fingerprint, snapshot.now)
+            {
+                started.plan_again |= !self.conflicts.is_paused(lock);
+                self.conflicts.pause(change, until, &snapshot.cluster);
                 continue;
             }
             let lock = lock.clone();
@@ -86,12 +90,12 @@ impl Executor {
             *alike += 1;
             started.subjects.extend(write.subjects.iter().cloned());
             reader.write_began(&lock);
-            self.concurrency.enter(&lock);
+            self.concurrency.write_began(&lock);
             self.queues.started(&lock, &write.target);
             let arm = self.arm.with_urgency(write.is_urgent);
             self.in_flight.insert(lock.clone(), write);
             self.tasks.spawn(async move {
-                Ended {
+                EndedWrite {
                     lock,
                     result: arm.write(request).await,
                 }
@@ -133,9 +137,9 @@ fn is_busy(
     activity.pending.contains_key(lock) || (is_running && !activity.failing.contains_key(lock))
 }
 
-/// Each member that joins or leaves changes the load balancer's ETag, so a long run of them would make every write
-/// to it stale.
-fn gives_way(change: &Change, conflicting: &[ResourceId]) -> bool {
+/// Each member that joins or leaves changes the load balancer's ETag. A long run of members would make every write to
+/// the load balancer stale, so they wait while such a write keeps conflicting.
+fn edits_conflicting_load_balancer(change: &Change, conflicting: &[ResourceId]) -> bool {
     let Action::EditPools(edits) = &change.action else {
         return false;
     };
@@ -145,10 +149,13 @@ fn gives_way(change: &Change, conflicting: &[ResourceId]) -> bool {
 }
 
 /// A write with an ETag that is known to be old would only spend quota.
-fn waits_for_a_read(lock: &ResourceId, snapshot: &Snapshot, reader: &mut Reader) -> bool {
+fn reread_if_outdated(lock: &ResourceId, snapshot: &Snapshot, reader: &mut Reader) {
     if reader.is_outdated(lock, &snapshot.azure) && !reader.is_rereading(lock) {
         reader.read_again(lock, Duration::ZERO);
     }
     reader.expedite(lock);
+}
+
+fn waits_for_a_read(lock: &ResourceId, snapshot: &Snapshot, reader: &Reader) -> bool {
     reader.is_rereading(lock) && snapshot.azure.error(&Read::Get(lock.clone())).is_none()
 }

@@ -11,7 +11,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Candidate, PendingWrite, Version};
+use super::{Candidate, OwnerVersion, PendingWrite};
 use crate::model::{
     Cluster, Intent, Kind, ResourceId, Subject,
     time::{between, later},
@@ -102,7 +102,7 @@ impl Burst {
             return (gap, LONGEST_WAIT_FOR_PUBLIC_IPS);
         }
         // A deletion needs no earlier write, so the first of a burst reaches this point alone.
-        let is_leaving = |service: &&Subject| !Version::of(service, cluster).is_wanted;
+        let is_leaving = |service: &&Subject| !OwnerVersion::of(service, cluster).is_wanted;
         if services.len() > 1 || services.iter().any(is_leaving) {
             (GAP, BURST_LENGTH)
         } else {
@@ -126,7 +126,9 @@ fn services_that_can_wait<'a>(
         match &step.owner {
             None if !tightens => {}
             None | Some(Subject::Node(_)) => return None,
-            Some(service) if tightens && Version::of(service, cluster).is_wanted => return None,
+            Some(service) if tightens && OwnerVersion::of(service, cluster).is_wanted => {
+                return None;
+            }
             Some(service) => _ = services.insert(service),
         }
     }

@@ -37,13 +37,13 @@ impl ScaleSetConcurrency {
         writes.in_flight < reduced.min(configured_limit(set, snapshot))
     }
 
-    pub fn enter(&mut self, id: &ResourceId) {
+    pub fn write_began(&mut self, id: &ResourceId) {
         if let Some(set) = scale_set(id) {
             self.0.entry(set).or_default().in_flight += 1;
         }
     }
 
-    pub fn leave(
+    pub fn write_ended(
         &mut self,
         id: &ResourceId,
         began: Timestamp,
@@ -56,15 +56,14 @@ impl ScaleSetConcurrency {
             return;
         };
         match (failure, &mut writes.reduced) {
-            // Writes that were sent together conflict together, which is one sign and not many.
+            // Writes that were sent together conflict together, so only one sent after the last halving halves again.
             (Some(Class::Busy), reduced)
                 if reduced.as_ref().is_none_or(|reduced| reduced.since < began) =>
             {
-                let limit = (reduced
+                let before = reduced
                     .as_ref()
-                    .map_or(writes.in_flight, |reduced| reduced.limit)
-                    / 2)
-                .max(1);
+                    .map_or(writes.in_flight, |reduced| reduced.limit);
+                let limit = (before / 2).max(1);
                 info!(
                     "Azure reports conflicts in {}; writing {limit} of its instances at a time",
                     set.describe()

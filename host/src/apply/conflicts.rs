@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tracing::warn;
 
-use super::{PendingWrite, Version};
+use super::{OwnerVersion, PendingWrite};
 use crate::{
     backoff::Backoff,
-    model::{Action, Change, Cluster, Kind, PoolEdit, ResourceId, Snapshot, StepKey, time::later},
+    model::{Action, Change, Cluster, Kind, PoolEdit, ResourceId, StepKey, time::later},
 };
 
-/// Someone who tries a thing by hand once or twice is no rival.
+/// A person who undoes a change once or twice sees it repaired at once.
 const REPEATS_BEFORE_PAUSE: u32 = 3;
 const PAUSE: Backoff = Backoff::seconds(120, 600);
 const MEMORY: Duration = Duration::from_secs(600);
@@ -33,7 +33,7 @@ struct LastWrite {
 
 struct Pause {
     until: Timestamp,
-    steps: BTreeMap<StepKey, Option<Version>>,
+    steps: BTreeMap<StepKey, Option<OwnerVersion>>,
 }
 
 /// Equal for changes that do the same thing for the same reasons.
@@ -55,7 +55,7 @@ pub(super) fn fingerprint(change: &Change, cluster: &Cluster) -> u64 {
             &part.reason,
             part.subject
                 .as_ref()
-                .map(|subject| (subject, Version::of(subject, cluster))),
+                .map(|subject| (subject, OwnerVersion::of(subject, cluster))),
         )
     });
     FxBuildHasher.hash_one((content, parts.collect::<Vec<_>>()))
@@ -64,7 +64,7 @@ pub(super) fn fingerprint(change: &Change, cluster: &Cluster) -> u64 {
 impl WriteConflicts {
     pub fn landed(&mut self, write: &PendingWrite, now: Timestamp, random: &mut fastrand::Rng) {
         if write.drops_pools {
-            // Its members go with a pool, so filling it once more is nobody's fault.
+            // A deleted pool loses its members, so adding them again repeats a write without another writer.
             self.last_writes
                 .retain(|id, _| !matches!(id.kind(), Kind::Nic | Kind::Pool));
         }
@@ -85,33 +85,39 @@ impl WriteConflicts {
         self.last_writes.insert(write.target.clone(), last);
     }
 
-    /// `Some` if the change must wait: with true the first time.
-    pub fn delays(
-        &mut self,
+    /// `Some` if the change repeats the last write to its target too soon.
+    pub fn repeat_allowed_at(
+        &self,
         change: &Change,
         fingerprint: u64,
-        snapshot: &Snapshot,
-    ) -> Option<bool> {
+        now: Timestamp,
+    ) -> Option<Timestamp> {
         let last = self.last_writes.get(&change.target)?;
-        if last.fingerprint != fingerprint || last.not_again_before <= snapshot.now {
-            return None;
+        (last.fingerprint == fingerprint && last.not_again_before > now)
+            .then_some(last.not_again_before)
+    }
+
+    pub fn is_paused(&self, lock: &ResourceId) -> bool {
+        self.pauses.contains_key(lock)
+    }
+
+    /// Has plans leave out the steps of the change until that time, or until their owner is edited.
+    pub fn pause(&mut self, change: &Change, until: Timestamp, cluster: &Cluster) {
+        let mut steps = BTreeMap::new();
+        for step in change.steps() {
+            let version = OwnerVersion::of_step(&step, cluster);
+            steps.insert(step, version);
         }
-        let versions = change.steps().into_iter().map(|step| {
-            let version = Version::of_step(&step, &snapshot.cluster);
-            (step, version)
-        });
-        let pause = Pause {
-            until: last.not_again_before,
-            steps: versions.collect(),
-        };
-        let is_news = self.pauses.insert(change.lock(), pause).is_none();
-        if is_news {
+        if self
+            .pauses
+            .insert(change.lock(), Pause { until, steps })
+            .is_none()
+        {
             warn!(
                 "something else keeps undoing a change to {}; backing off",
                 change.target.describe()
             );
         }
-        Some(is_news)
     }
 
     pub fn expire(&mut self, now: Timestamp, cluster: &Cluster) {
@@ -120,7 +126,7 @@ impl WriteConflicts {
         self.pauses.retain(|_, pause| {
             pause
                 .steps
-                .retain(|step, version| Version::of_step(step, cluster) == *version);
+                .retain(|step, version| OwnerVersion::of_step(step, cluster) == *version);
             pause.until > now
         });
     }

@@ -1,4 +1,6 @@
-//! What an error message from Azure points at.
+//! Finds the Service, Node or resource that an error message from Azure names.
+//!
+//! Azure gives this in prose only, so it is used as a hint: it orders trial writes and causes reads, and blames no step.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +25,7 @@ pub(super) fn named_in(
                         Pin::Prefix(_) => false,
                     })
             }
-            // The leftovers of a Service go by their prefix.
+            // For a Service that is gone, the key is the prefix of its rules' names.
             None => is_word(key.to_string()),
         },
         Subject::Node(name) => {

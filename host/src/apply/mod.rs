@@ -28,7 +28,7 @@ use self::{
 use crate::{
     azure::{
         Arm, ArmError, Written,
-        inventory::{Clock, Reader},
+        inventory::{Clock, Expected, Reader},
     },
     model::{
         Action, Activity, Change, Cluster, Intent, Kind, Notice, Part, PoolEdit, Read, ResourceId,
@@ -44,10 +44,10 @@ pub struct Executor {
     arm: Arm,
     clock: Clock,
     random: fastrand::Rng,
-    tasks: JoinSet<Ended>,
-    /// By lock.
+    tasks: JoinSet<EndedWrite>,
+    /// By the resource that each write locks.
     in_flight: BTreeMap<ResourceId, PendingWrite>,
-    /// By lock: writes that have ended, until a read of their resource is believed.
+    /// By lock, the writes that have ended and whose result no read has shown yet. They keep their lock until one does.
     unread: BTreeMap<ResourceId, PendingWrite>,
     /// Since when an operation has been seen running on a network resource.
     busy_since: BTreeMap<ResourceId, Timestamp>,
@@ -62,7 +62,7 @@ pub struct Executor {
 struct Candidate {
     change: Change,
     lock: ResourceId,
-    /// Those that the plan was free to ask for.
+    /// The steps of the change, without those that the executor told the plan to leave out.
     steps: BTreeSet<StepKey>,
     /// It withdraws access or deletes, so it goes first in the queues for locks and quota.
     is_urgent: bool,
@@ -93,7 +93,7 @@ impl Candidate {
 /// A write that has been started, without its body.
 struct PendingWrite {
     target: ResourceId,
-    effect: Effect,
+    kind: WriteKind,
     parts: Arc<[Part]>,
     steps: BTreeSet<StepKey>,
     subjects: BTreeSet<Subject>,
@@ -101,31 +101,32 @@ struct PendingWrite {
     began: Timestamp,
     is_urgent: bool,
     creates_resource: bool,
-    /// Those that it attaches (true) or detaches, which changes them too.
-    affected_public_ips: Vec<(ResourceId, bool)>,
+    /// The public IPs that the write attaches or detaches, each with what a read of it must then show.
+    affected_public_ips: Vec<(ResourceId, Expected)>,
     drops_pools: bool,
-    /// Azure applied none of it, so the inventory is no worse than it was.
+    /// Azure applied none of the write, so plans need not allow for its parts.
     was_turned_down: bool,
 }
 
 impl PendingWrite {
     fn pool_edits(&self) -> &[PoolEdit] {
-        match &self.effect {
-            Effect::EditPools(edits) => edits,
+        match &self.kind {
+            WriteKind::EditPools(edits) => edits,
             _ => &[],
         }
     }
 
-    fn describe(&self, lock: &ResourceId, activity: &mut Activity) {
+    /// The parts that Azure may have applied, or may yet apply.
+    fn possible_parts(&self) -> Arc<[Part]> {
         if self.was_turned_down {
-            activity.pending.insert(lock.clone(), Arc::default());
-            return;
+            Arc::default()
+        } else {
+            self.parts.clone()
         }
-        activity.pending.insert(lock.clone(), self.parts.clone());
     }
 }
 
-enum Effect {
+enum WriteKind {
     Create,
     Update,
     Delete,
@@ -134,19 +135,19 @@ enum Effect {
 }
 
 /// A write that has ended, for [`Executor::finish`].
-pub struct Ended {
+pub struct EndedWrite {
     lock: ResourceId,
     result: Result<Written, ArmError>,
 }
 
-/// Changes when the user asks for something else, which is worth a fresh try.
+/// Changes when a user edits or deletes a Service or replaces a Node. Its refused steps are then retried at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Version {
+struct OwnerVersion {
     arrived: Timestamp,
     is_wanted: bool,
 }
 
-impl Version {
+impl OwnerVersion {
     fn of_step(step: &StepKey, cluster: &Cluster) -> Option<Self> {
         Some(Self::of(step.owner.as_ref()?, cluster))
     }
@@ -192,11 +193,11 @@ impl Executor {
     }
 
     /// Waits for a write to end; for ever, if none is under way.
-    pub async fn next(&mut self) -> Ended {
+    pub async fn next(&mut self) -> EndedWrite {
         next_ended(&mut self.tasks).await
     }
 
-    pub fn try_next(&mut self) -> Option<Ended> {
+    pub fn try_next(&mut self) -> Option<EndedWrite> {
         self.tasks.try_join_next().map(joined)
     }
 
@@ -211,7 +212,9 @@ impl Executor {
             reader.is_rereading(lock) && !(write.was_turned_down && read_error(lock).is_some())
         });
         for (lock, write) in self.in_flight.iter().chain(&self.unread) {
-            write.describe(lock, &mut activity);
+            activity
+                .pending
+                .insert(lock.clone(), write.possible_parts());
         }
         self.retries
             .describe(&snapshot.cluster, snapshot.now, &mut activity);
@@ -220,7 +223,7 @@ impl Executor {
             let exclusions = activity.exclusions.entry(lock.clone()).or_default();
             exclusions.insert(step.clone(), until);
         }
-        for id in self.stuck(snapshot) {
+        for id in self.find_stuck_resources(snapshot) {
             activity
                 .failing
                 .entry(id)
@@ -229,17 +232,17 @@ impl Executor {
         snapshot.activity = activity;
     }
 
-    /// Planners wait for a running operation, since a write would cancel it. For one that never ends, that is the cure.
-    fn stuck(&mut self, Snapshot { azure, now, .. }: &Snapshot) -> Vec<ResourceId> {
+    /// The resources whose operation has run for too long. Planners wait for a running operation, since a write would
+    /// cancel it, but they write to these, because cancelling is the only way to end such an operation.
+    fn find_stuck_resources(&mut self, Snapshot { azure, now, .. }: &Snapshot) -> Vec<ResourceId> {
         let documents = azure.documents.values().map(Arc::as_ref);
         let documents = documents.chain(azure.load_balancers.values().map(|found| &found.document));
         let busy = documents
             .filter(|document| document.provisioning().is_transient())
             .map(|document| &document.id);
-        let nics = azure
-            .profiles
-            .values()
-            .filter(|held| held.provisioning.is_transient() && held.id.kind() == Kind::Nic);
+        let nics = azure.profiles.values().filter(|profile| {
+            profile.provisioning.is_transient() && profile.id.kind() == Kind::Nic
+        });
         let busy: BTreeSet<&ResourceId> = busy.chain(nics.map(|nic| &nic.id)).collect();
         self.busy_since
             .retain(|id, _| busy.contains(id) || self.unread.contains_key(id));
@@ -257,7 +260,7 @@ impl Executor {
     pub fn notices(&self, snapshot: &Snapshot) -> Vec<Notice> {
         let failed = |subject: &Subject, target: &ResourceId, message: String| {
             let reason = match subject {
-                Subject::Service(_) if Version::of(subject, &snapshot.cluster).is_wanted => {
+                Subject::Service(_) if OwnerVersion::of(subject, &snapshot.cluster).is_wanted => {
                     "SyncLoadBalancerFailed"
                 }
                 Subject::Service(_) => "DeleteLoadBalancerFailed",

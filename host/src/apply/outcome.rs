@@ -1,10 +1,10 @@
-//! What follows when a write ends.
+//! Takes in a write that has ended. Its resource stays locked until the inventory shows what the write did.
 
 use std::{sync::Arc, time::Duration};
 
 use tracing::{info, warn};
 
-use super::{Effect, Ended, Executor, PendingWrite, culprit, retry::Failure};
+use super::{EndedWrite, Executor, PendingWrite, WriteKind, culprit, retry::FailedWrite};
 use crate::{
     azure::{
         ArmError, Class, Written,
@@ -13,20 +13,27 @@ use crate::{
     model::{Inventory, Part, Provisioning, Resource, ResourceId, Snapshot},
 };
 
-/// How long a read waits for like writes to end, so that one list can serve them all.
-const GATHER: Duration = Duration::from_millis(250);
-const FEWEST_TO_GATHER: usize = 3;
+/// How long a re-read waits for other writes of its kind of resource to end, so that one list can serve them all.
+const REREAD_DELAY: Duration = Duration::from_millis(250);
+const FEWEST_TO_DELAY_REREAD: usize = 3;
 const REASONS_IN_LOG: usize = 3;
+
+/// What the inventory knows of a resource after a write.
+#[derive(PartialEq)]
+enum Knowledge {
+    Current,
+    NeedsRead,
+}
 
 impl Executor {
     /// Updates the inventory, and returns the parts of the write if it landed.
     pub fn finish(
         &mut self,
-        ended: Ended,
+        ended: EndedWrite,
         snapshot: &mut Snapshot,
         reader: &mut Reader,
     ) -> Option<Arc<[Part]>> {
-        let Ended { lock, result } = ended;
+        let EndedWrite { lock, result } = ended;
         let mut write = self.in_flight.remove(&lock)?;
         let error = result.as_ref().err();
         reader.write_ended(
@@ -34,7 +41,7 @@ impl Executor {
             expected_after(&write, &lock, error),
             &mut snapshot.azure,
         );
-        self.concurrency.leave(
+        self.concurrency.write_ended(
             &lock,
             write.began,
             self.clock.now(),
@@ -42,23 +49,21 @@ impl Executor {
             snapshot,
         );
         let landed = result.is_ok().then(|| write.parts.clone());
-        let is_known = match result {
+        let knowledge = match result {
             Ok(written) => self.land(&lock, &write, written, &mut snapshot.azure, reader),
             Err(error) => {
                 self.fail(&lock, &write, &error, snapshot, reader);
                 write.was_turned_down = !error.may_have_applied();
-                // A refusal may mean that the resource has changed, unless there was none.
-                let is_refusal = matches!(error.class, Class::Refused | Class::Forbidden);
-                write.was_turned_down && (error.unsent || (write.creates_resource && is_refusal))
+                knowledge_after_failure(&write, &error)
             }
         };
-        if !is_known {
+        if knowledge == Knowledge::NeedsRead {
             let alike = self
                 .in_flight
                 .keys()
                 .filter(|other| other.kind() == lock.kind());
-            let pause = if alike.count() >= FEWEST_TO_GATHER {
-                GATHER
+            let pause = if alike.count() >= FEWEST_TO_DELAY_REREAD {
+                REREAD_DELAY
             } else {
                 Duration::ZERO
             };
@@ -68,7 +73,6 @@ impl Executor {
         landed
     }
 
-    /// Returns whether the inventory now shows the result.
     fn land(
         &mut self,
         lock: &ResourceId,
@@ -76,11 +80,11 @@ impl Executor {
         written: Written,
         inventory: &mut Inventory,
         reader: &mut Reader,
-    ) -> bool {
-        let verb = match write.effect {
-            Effect::Create => "created",
-            Effect::Delete => "deleted",
-            Effect::Update | Effect::EditPools(_) | Effect::MigratePools => "updated",
+    ) -> Knowledge {
+        let verb = match write.kind {
+            WriteKind::Create => "created",
+            WriteKind::Delete => "deleted",
+            WriteKind::Update | WriteKind::EditPools(_) | WriteKind::MigratePools => "updated",
         };
         info!(
             "{verb} {}: {}",
@@ -90,44 +94,48 @@ impl Executor {
         let now = self.clock.now();
         self.retries.landed(&write.target, &write.steps, now);
         self.conflicts.landed(write, now, &mut self.random);
-        for (public_ip, is_attached) in &write.affected_public_ips {
-            reader.await_side_effect(public_ip, Expected::Attached(*is_attached));
+        for (public_ip, expected) in &write.affected_public_ips {
+            reader.await_side_effect(public_ip, *expected);
         }
-        match &write.effect {
-            _ if write.target != *lock => false,
-            Effect::Delete => {
+        match &write.kind {
+            _ if write.target != *lock => Knowledge::NeedsRead,
+            WriteKind::Delete => {
                 reader.store_result(lock, None, inventory);
-                true
+                Knowledge::Current
             }
-            Effect::EditPools(edits) => {
+            WriteKind::EditPools(edits) => {
                 for load_balancer in edits.iter().filter_map(|edit| edit.pool().parent()) {
                     reader.distrust_lists(&load_balancer);
                     if !self.is_editing_pools_of(&load_balancer)
                         && inventory.contains(&load_balancer)
                     {
-                        reader.read_again(&load_balancer, GATHER);
+                        reader.read_again(&load_balancer, REREAD_DELAY);
                     }
                 }
-                // This saves a read for each of thousands of members. A write to one that was not healthy may have
-                // done more than the edits.
+                // Applying the edits to the inventory saves a read for each of thousands of members. A member that
+                // had failed is read all the same, because the write may have repaired it.
                 let profile = inventory.profiles.get(lock);
                 let was_healthy =
                     profile.is_some_and(|profile| profile.provisioning == Provisioning::Succeeded);
                 inventory.edit_pools(lock, edits);
-                was_healthy
+                if was_healthy {
+                    Knowledge::Current
+                } else {
+                    Knowledge::NeedsRead
+                }
             }
-            Effect::Create | Effect::Update => {
+            WriteKind::Create | WriteKind::Update => {
                 let result = written
                     .resource
                     .filter(|_| written.is_final)
                     .and_then(Resource::from_arm);
                 let Some(result) = result.filter(|resource| resource.id() == lock) else {
-                    return false;
+                    return Knowledge::NeedsRead;
                 };
                 reader.store_result(lock, Some(result), inventory);
-                true
+                Knowledge::Current
             }
-            Effect::MigratePools => false,
+            WriteKind::MigratePools => Knowledge::NeedsRead,
         }
     }
 
@@ -154,7 +162,7 @@ impl Executor {
             }
             _ => warn!("cannot write {what} ({}): {error}", summary(&write.parts)),
         }
-        // The plan may have relied on something that is no longer so.
+        // A resource that the error names may have changed since the plan read it.
         for id in culprit::resources_in(&error.message).filter(|id| *id != write.target) {
             if snapshot.azure.contains(&id) {
                 reader.read_again(&id, Duration::ZERO);
@@ -165,7 +173,7 @@ impl Executor {
             .steps
             .iter()
             .filter(|step| owner.is_some() && step.owner == owner);
-        let failure = Failure {
+        let failure = FailedWrite {
             error,
             steps: &write.steps,
             named: named.cloned().collect(),
@@ -178,13 +186,24 @@ impl Executor {
     }
 }
 
+/// A refusal may mean that the resource has changed since it was read, unless the write was to create it.
+fn knowledge_after_failure(write: &PendingWrite, error: &ArmError) -> Knowledge {
+    let is_refused_creation =
+        write.creates_resource && matches!(error.class, Class::Refused | Class::Forbidden);
+    if write.was_turned_down && (error.unsent || is_refused_creation) {
+        Knowledge::Current
+    } else {
+        Knowledge::NeedsRead
+    }
+}
+
 /// What reads of the lock show once they have caught up. `None` if nothing says that it has changed.
 fn expected_after(
     write: &PendingWrite,
     lock: &ResourceId,
     error: Option<&ArmError>,
 ) -> Option<Expected> {
-    let deletes = matches!(write.effect, Effect::Delete) && write.target == *lock;
+    let deletes = matches!(write.kind, WriteKind::Delete) && write.target == *lock;
     match error {
         None if deletes => Some(Expected::Absent),
         None => Some(Expected::Present),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Candidate;
 use crate::model::ResourceId;
 
-/// By lock, for those that several changes wait for.
+/// A queue for each lock that several changes wait for.
 #[derive(Default)]
 pub(super) struct LockQueues(BTreeMap<ResourceId, Queue>);
 

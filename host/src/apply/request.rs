@@ -1,4 +1,4 @@
-//! From a change to the request that makes it.
+//! Turns a planned change into the request that makes it, guarded by the ETag that the plan saw.
 
 use std::collections::BTreeSet;
 
@@ -6,13 +6,13 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Candidate, Effect, PendingWrite};
+use super::{Candidate, PendingWrite, WriteKind};
 use crate::{
-    azure::{Condition, Write},
+    azure::{Condition, Write, inventory::Expected},
     model::{Action, ArmJson, Change, FRONTENDS, Inventory, Kind, POOLS, ResourceId},
 };
 
-/// `None` if the holder to edit is not in the inventory.
+/// `None` if the network profile to edit is not in the inventory.
 pub(super) fn prepare(
     candidate: Candidate,
     inventory: &Inventory,
@@ -27,10 +27,8 @@ pub(super) fn prepare(
         ..
     } = candidate;
     let subjects = change.subjects();
-    let (affected_public_ips, drops_pools) = (
-        affected_public_ips(&change, inventory),
-        drops_pools(&change, inventory),
-    );
+    let affected_public_ips = affected_public_ips(&change, inventory);
+    let drops_pools = drops_pools(&change, inventory);
     let Change {
         target,
         action,
@@ -43,39 +41,35 @@ pub(super) fn prepare(
         body: None,
         condition: etag.map_or(Condition::None, Condition::Matches),
     };
-    let effect = match action {
+    let kind = match action {
         Action::Create(body) => {
             write.body = Some(body);
             // A new pool is guarded by its load balancer's ETag instead.
             if matches!(write.condition, Condition::None) {
                 write.condition = Condition::Absent;
             }
-            Effect::Create
+            WriteKind::Create
         }
         Action::Update(body) => {
             write.body = Some(body);
-            Effect::Update
+            WriteKind::Update
         }
         Action::Delete => {
             write.method = Method::DELETE;
-            Effect::Delete
+            WriteKind::Delete
         }
         Action::EditPools(edits) => {
             write.body = Some(inventory.profiles.get(&target)?.edited(&edits).body());
-            Effect::EditPools(edits)
+            WriteKind::EditPools(edits)
         }
         Action::MigratePools(pools) => {
-            let (path, body) = (
-                format!("{target}/migrateToIpBased"),
-                Some(json!({"pools": pools})),
-            );
             write = Write {
                 method: Method::POST,
-                path,
-                body,
+                path: format!("{target}/migrateToIpBased"),
+                body: Some(json!({"pools": pools})),
                 condition: Condition::None,
             };
-            Effect::MigratePools
+            WriteKind::MigratePools
         }
     };
     Some((
@@ -85,7 +79,7 @@ pub(super) fn prepare(
             creates_resource,
             was_turned_down: false,
             target,
-            effect,
+            kind,
             parts: parts.into(),
             steps,
             subjects,
@@ -104,18 +98,18 @@ fn body(change: &Change) -> &Value {
     }
 }
 
-fn affected_public_ips(change: &Change, inventory: &Inventory) -> Vec<(ResourceId, bool)> {
+fn affected_public_ips(change: &Change, inventory: &Inventory) -> Vec<(ResourceId, Expected)> {
     if change.target.kind() != Kind::LoadBalancer
         || matches!(change.action, Action::MigratePools(_))
     {
         return Vec::new();
     }
-    let held = inventory
+    let present = inventory
         .load_balancers
         .get(&change.target)
         .into_iter()
         .flat_map(|found| &found.frontends);
-    let before: BTreeSet<_> = held
+    let before: BTreeSet<_> = present
         .filter_map(|frontend| frontend.public_ip.clone())
         .collect();
     let wanted = body(change).property(FRONTENDS).items().iter();
@@ -125,7 +119,7 @@ fn affected_public_ips(change: &Change, inventory: &Inventory) -> Vec<(ResourceI
     before
         .symmetric_difference(&after)
         .filter(|id| inventory.contains(id))
-        .map(|id| (id.clone(), after.contains(id)))
+        .map(|id| (id.clone(), Expected::Attached(after.contains(id))))
         .collect()
 }
 

@@ -13,15 +13,15 @@ use tokio::{sync::Notify, time::Instant};
 use crate::config::Rate;
 
 /// How many requests may be out before a reply has said what is left. An earlier process may have spent the rest.
-const BLIND_REQUESTS: usize = 8;
-const MAX_WAIT: f64 = 60.0;
+const REQUESTS_BEFORE_LEVEL_IS_KNOWN: usize = 8;
+const MAX_WAIT_SECONDS: f64 = 60.0;
 /// While someone else draws on the bucket too, this many seconds' refill is left alone, as room for error.
 const RESERVE_SECONDS: f64 = 3.0;
 const SHARING_MEMORY: Duration = Duration::from_secs(60);
 
 pub struct Bucket {
     /// Waiting requests pass one by one, in the order of their arrival.
-    turnstile: tokio::sync::Mutex<()>,
+    queue: tokio::sync::Mutex<()>,
     /// Requests that are not urgent queue here first, so an urgent one has at most one of them ahead of it.
     ordinary_queue: tokio::sync::Mutex<()>,
     changed: Notify,
@@ -33,10 +33,11 @@ struct State {
     level: f64,
     filled: Instant,
     closed_until: Instant,
+    /// Until then, another client is taken to draw on the bucket too.
     shared_until: Instant,
-    informed: bool,
-    /// How many tickets are out, and how many have come back.
-    out: usize,
+    is_level_known: bool,
+    /// How many reservations are open, and how many have been settled.
+    reserved: usize,
     returned: u64,
 }
 
@@ -59,21 +60,23 @@ impl State {
         } else {
             0.0
         };
-        let lacking = (self.out + 1) as f64 + reserve.min(self.rate.burst / 2.0) - self.level;
+        let lacking = (self.reserved + 1) as f64 + reserve.min(self.rate.burst / 2.0) - self.level;
         if now < self.closed_until {
             Some(self.closed_until - now)
-        } else if !self.informed && self.out >= BLIND_REQUESTS {
-            Some(Duration::from_secs_f64(MAX_WAIT))
+        } else if !self.is_level_known && self.reserved >= REQUESTS_BEFORE_LEVEL_IS_KNOWN {
+            Some(Duration::from_secs_f64(MAX_WAIT_SECONDS))
         } else {
             (lacking > 0.0).then(|| {
-                Duration::from_secs_f64((lacking / self.rate.per_second).clamp(0.001, MAX_WAIT))
+                Duration::from_secs_f64(
+                    (lacking / self.rate.per_second).clamp(0.001, MAX_WAIT_SECONDS),
+                )
             })
         }
     }
 }
 
 impl Bucket {
-    pub fn new(rate: Rate, informed: bool) -> Self {
+    pub fn new(rate: Rate, is_level_known: bool) -> Self {
         let now = Instant::now();
         let state = State {
             rate,
@@ -81,12 +84,12 @@ impl Bucket {
             filled: now,
             closed_until: now,
             shared_until: now,
-            informed,
-            out: 0,
+            is_level_known,
+            reserved: 0,
             returned: 0,
         };
         Self {
-            turnstile: Default::default(),
+            queue: Default::default(),
             ordinary_queue: Default::default(),
             changed: Notify::new(),
             state: Mutex::new(state),
@@ -104,18 +107,18 @@ impl Bucket {
         } else {
             Some(self.ordinary_queue.lock().await)
         };
-        (self.turnstile.lock().await, ordinary)
+        (self.queue.lock().await, ordinary)
     }
 
     /// Waits for a token. The caller has the turn.
-    pub async fn take(self: &Arc<Self>) -> Ticket {
+    pub async fn take(self: &Arc<Self>) -> Reservation {
         loop {
             let wait = {
                 let mut state = self.state();
                 let Some(wait) = state.wait() else {
-                    state.out += 1;
+                    state.reserved += 1;
                     let (issued, returned_before) = (state.filled, state.returned);
-                    return Ticket {
+                    return Reservation {
                         bucket: self.clone(),
                         issued,
                         returned_before,
@@ -136,8 +139,8 @@ impl Bucket {
     }
 }
 
-/// One request's hold on a token. Dropping it settles the account.
-pub struct Ticket {
+/// One request's hold on a token. Dropping it takes the token if it was spent, and corrects the estimate.
+pub struct Reservation {
     bucket: Arc<Bucket>,
     issued: Instant,
     returned_before: u64,
@@ -146,7 +149,7 @@ pub struct Ticket {
     pub remaining: Option<u32>,
 }
 
-impl Ticket {
+impl Reservation {
     pub fn close_for(&self, wait: Duration) {
         let mut state = self.bucket.state();
         state.closed_until = state.closed_until.max(state.refill() + wait);
@@ -160,17 +163,17 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Reservation {
     fn drop(&mut self) {
         let mut state = self.bucket.state();
         let now = state.refill();
-        state.out -= 1;
+        state.reserved -= 1;
         state.level -= f64::from(u8::from(self.spent));
         if let Some(remaining) = self.remaining.map(f64::from) {
-            // Azure's figure may already count requests that are still out, and may miss those answered meanwhile.
+            // Azure's figure may already count requests that are still unanswered, and may miss those answered meanwhile.
             let at_most = remaining
                 + 1.0
-                + state.out as f64
+                + state.reserved as f64
                 + (now - self.issued).as_secs_f64() * state.rate.per_second;
             let at_least = remaining - (state.returned - self.returned_before) as f64;
             if state.level > at_most {
@@ -180,7 +183,7 @@ impl Drop for Ticket {
             }
         }
         state.returned += 1;
-        state.informed = true;
+        state.is_level_known = true;
         self.bucket.changed.notify_one();
     }
 }

@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{
     ArmError,
-    bucket::{Bucket, Ticket},
+    bucket::{Bucket, Reservation},
     route::{Route, Verb},
 };
 use crate::{
@@ -31,7 +31,7 @@ const UNLIMITED: Rate = Rate {
     burst: 1e9,
     per_second: 1e9,
 };
-/// How many buckets are made between two sweeps for those at rest.
+/// How many buckets are made between two sweeps.
 const SWEEP_EVERY: usize = 512;
 
 /// The layers that a request passes, in order.
@@ -55,8 +55,31 @@ pub struct Budget {
     metered: AtomicBool,
     /// For reads and for writes.
     connections: [Semaphore; 2],
-    /// With the size at which the next sweep is due.
-    buckets: Mutex<(BTreeMap<Key, Arc<Bucket>>, usize)>,
+    buckets: Mutex<Buckets>,
+}
+
+struct Buckets {
+    by_key: BTreeMap<Key, Arc<Bucket>>,
+    /// At this size, the full buckets of single resources are dropped.
+    sweep_at: usize,
+}
+
+impl Buckets {
+    fn get(&mut self, key: Key, rate: Rate) -> Arc<Bucket> {
+        // Only the subscription's bucket is likely to have been spent by an earlier process.
+        let is_level_known = key.0 != Layer::Subscription;
+        let new = || Arc::new(Bucket::new(rate, is_level_known));
+        self.by_key.entry(key).or_insert_with(new).clone()
+    }
+
+    fn sweep_if_due(&mut self) {
+        if self.by_key.len() >= self.sweep_at {
+            self.by_key.retain(|(layer, ..), bucket| {
+                *layer != Layer::Resource || Arc::strong_count(bucket) > 1 || !bucket.is_at_rest()
+            });
+            self.sweep_at = self.by_key.len() + SWEEP_EVERY;
+        }
+    }
 }
 
 fn rate(burst: u32, refill: u32, seconds: u32) -> Rate {
@@ -110,7 +133,10 @@ impl Budget {
             configured,
             connections,
             metered: false.into(),
-            buckets: Mutex::new((BTreeMap::new(), SWEEP_EVERY)),
+            buckets: Mutex::new(Buckets {
+                by_key: BTreeMap::new(),
+                sweep_at: SWEEP_EVERY,
+            }),
         }
     }
 
@@ -149,31 +175,20 @@ impl Budget {
                     self.subscription_rate(verb),
                 ),
             ]);
-        let (buckets, sweep_at) = &mut *self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
-        if buckets.len() >= *sweep_at {
-            buckets.retain(|key, bucket| {
-                key.0 != Layer::Resource || Arc::strong_count(bucket) > 1 || !bucket.is_at_rest()
-            });
-            *sweep_at = buckets.len() + SWEEP_EVERY;
+        let mut buckets = self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
+        buckets.sweep_if_due();
+        let mut found = Vec::new();
+        for (layer, scope, calls, rate) in wanted {
+            found.push((layer, buckets.get((layer, scope.into(), calls), rate)));
         }
-        let find = |(layer, scope, calls, rate): (Layer, &str, &'static str, Rate)| {
-            let new = || Arc::new(Bucket::new(rate, layer != Layer::Subscription));
-            (
-                layer,
-                buckets
-                    .entry((layer, scope.into(), calls))
-                    .or_insert_with(new)
-                    .clone(),
-            )
-        };
-        wanted.map(find).collect()
+        found
     }
 
     /// Waits until every bucket that the call draws on has a token.
-    pub async fn admit(&self, route: &Route, verb: Verb, is_urgent: bool) -> Pass<'_> {
+    pub async fn admit(&self, route: &Route, verb: Verb, is_urgent: bool) -> Permit<'_> {
         let (began, buckets) = (Instant::now(), self.buckets_for(route, verb));
-        let (mut turns, mut tickets, mut connection) = (Vec::new(), Vec::new(), None);
-        // Holding the earlier turnstiles lets one request of each resource type queue at the later ones, so that
+        let (mut turns, mut reservations, mut connection) = (Vec::new(), Vec::new(), None);
+        // A request stays at the front of the earlier queues, so only one of each resource type waits in the later ones, and
         // a load balancer's write does not wait behind those of a thousand instances.
         for (layer, bucket) in &buckets {
             // The last token is taken just before sending, so that it reflects the newest replies.
@@ -184,33 +199,33 @@ impl Budget {
                     .ok();
             }
             turns.push(bucket.turn(is_urgent).await);
-            tickets.push((*layer, bucket.take().await));
+            reservations.push((*layer, bucket.take().await));
         }
         metrics().arm_waited(quota(verb), began.elapsed());
-        Pass {
+        Permit {
             budget: self,
             quota: quota(verb),
-            tickets,
+            reservations,
             _connection: connection,
         }
     }
 }
 
 /// The right to send one request.
-pub struct Pass<'a> {
+pub struct Permit<'a> {
     budget: &'a Budget,
     quota: &'static str,
-    tickets: Vec<(Layer, Ticket)>,
+    reservations: Vec<(Layer, Reservation)>,
     _connection: Option<SemaphorePermit<'a>>,
 }
 
-impl Pass<'_> {
-    /// Waits out a `Retry-After` that came since the pass was given.
-    pub async fn still_open(&self) {
+impl Permit<'_> {
+    /// Waits out a `Retry-After` that came since the permit was given.
+    pub async fn wait_while_throttled(&self) {
         while let Some(until) = self
-            .tickets
+            .reservations
             .iter()
-            .filter_map(|(_, ticket)| ticket.closed_until())
+            .filter_map(|(_, reservation)| reservation.closed_until())
             .max()
         {
             tokio::time::sleep_until(until).await;
@@ -219,9 +234,9 @@ impl Pass<'_> {
 
     pub fn sent(&mut self) {
         let metered = self.budget.metered.load(Ordering::Relaxed);
-        self.tickets
-            .iter_mut()
-            .for_each(|(layer, ticket)| ticket.spent = metered || *layer == Layer::Configured);
+        for (layer, reservation) in &mut self.reservations {
+            reservation.spent = metered || *layer == Layer::Configured;
+        }
     }
 
     /// Learns from a reply's remaining-quota headers.
@@ -262,8 +277,8 @@ impl Pass<'_> {
             self.budget.metered.store(true, Ordering::Relaxed);
             self.sent();
         }
-        for (layer, ticket) in &mut self.tickets {
-            ticket.remaining = match layer {
+        for (layer, reservation) in &mut self.reservations {
+            reservation.remaining = match layer {
                 Layer::Resource => least(true),
                 Layer::Configured => None,
                 Layer::Provider => least(false),
@@ -277,21 +292,23 @@ impl Pass<'_> {
         self.budget.metered.store(true, Ordering::Relaxed);
         metrics().arm_throttled(self.quota);
         let is_empty = |wanted| {
-            self.tickets
+            self.reservations
                 .iter()
-                .any(|(layer, ticket)| *layer == wanted && ticket.remaining == Some(0))
+                .any(|(layer, reservation)| *layer == wanted && reservation.remaining == Some(0))
         };
-        let narrowest = match () {
-            () if error.code.ends_with("RequestsThrottled") => Layer::Subscription,
-            () if is_empty(Layer::Provider) => Layer::Provider,
-            () => Layer::Resource,
+        let narrowest = if error.code.ends_with("RequestsThrottled") {
+            Layer::Subscription
+        } else if is_empty(Layer::Provider) {
+            Layer::Provider
+        } else {
+            Layer::Resource
         };
         let mut candidates = self
-            .tickets
+            .reservations
             .iter()
             .filter(|(layer, _)| *layer >= narrowest && *layer != Layer::Configured);
-        if let Some((_, ticket)) = candidates.next() {
-            ticket.close_for(wait);
+        if let Some((_, reservation)) = candidates.next() {
+            reservation.close_for(wait);
         }
     }
 }

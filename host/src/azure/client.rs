@@ -17,7 +17,7 @@ use super::{
     outage::CircuitBreaker,
     route::{self, Route, Verb},
     sign_in::SignIn,
-    transport::Network,
+    transport::HttpTransport,
 };
 use crate::{config::Config, fence::Fence};
 
@@ -59,11 +59,12 @@ pub enum Condition {
     Absent,
 }
 
-/// ARM's last word on a resource that was written.
+/// The result of a write that has succeeded.
 #[derive(Clone, Debug)]
 pub struct Written {
     pub resource: Option<Value>,
-    /// Otherwise `resource` is from the reply that accepted the write, and its etag may be stale.
+    /// Whether `resource` shows the end of the operation. If not, it is from the reply that accepted the write, and its
+    /// ETag may be stale.
     pub is_final: bool,
 }
 
@@ -79,7 +80,7 @@ struct Page<'a> {
 impl Arm {
     /// Finds the cloud's endpoints. The first call signs in.
     pub async fn connect(config: &Config) -> anyhow::Result<Self> {
-        Self::with_transport(config, Arc::new(Network::new()?), fastrand::u64(..)).await
+        Self::with_transport(config, Arc::new(HttpTransport::new()?), fastrand::u64(..)).await
     }
 
     /// Like `connect`, but every request, those for tokens too, goes to `transport`.
@@ -142,8 +143,8 @@ impl Arm {
         &self.shared.breakers[usize::from(route.is_compute)]
     }
 
-    /// Passes on what was made of a 2xx reply. One that cannot be used counts towards an outage.
-    pub(super) fn parsed<T>(
+    /// Tells the circuit breaker whether a 2xx reply could be parsed, and returns `result` unchanged.
+    pub(super) fn record_parsing<T>(
         &self,
         route: &Route,
         result: Result<T, ArmError>,
@@ -169,18 +170,13 @@ impl Arm {
     pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Value, ArmError> {
         let (route, url) = self.locate(path, query)?;
         let reply = self.exchange(&Call::read(&route, Verb::Get, url)).await?;
-        let object = serde_json::from_slice(reply.body())
-            .map(Value::Object)
-            .map_err(ArmError::unreadable);
-        // A path without a resource type asks for the provider's description.
-        let resource =
-            object.and_then(
-                |object| match object["id"].is_string() || route.depth == 0 {
-                    true => Ok(object),
-                    false => Err(ArmError::unreadable("it names no resource")),
-                },
-            );
-        self.parsed(&route, resource)
+        let resource = match serde_json::from_slice(reply.body()).map(Value::Object) {
+            Err(error) => Err(ArmError::unreadable(error)),
+            // A path without a resource type asks for the provider's description, which needs no id.
+            Ok(object) if object["id"].is_string() || route.depth == 0 => Ok(object),
+            Ok(_) => Err(ArmError::unreadable("it names no resource")),
+        };
+        self.record_parsing(&route, resource)
     }
 
     /// Gives each item to `each`. The list is complete only if this returns `Ok`.
@@ -201,7 +197,7 @@ impl Arm {
                 }
             })?;
             let page = serde_json::from_slice(reply.body()).map_err(ArmError::unreadable);
-            let page: Page = self.parsed(&route, page)?;
+            let page: Page = self.record_parsing(&route, page)?;
             for item in page.value {
                 each(serde_json::from_str(item.get()).map_err(ArmError::unreadable)?);
             }
@@ -238,6 +234,6 @@ impl Arm {
         };
         let reply = self.exchange(&call).await?;
         call.body = Bytes::new();
-        self.finish(call, reply).await
+        self.await_operation(call, reply).await
     }
 }

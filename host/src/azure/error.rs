@@ -1,4 +1,4 @@
-//! What ARM's refusals mean for the caller.
+//! Sorts ARM's errors into classes, by status and code. Only a known code ever means that a resource does not exist.
 
 use std::{fmt, time::Duration};
 
@@ -99,7 +99,7 @@ impl ArmError {
             {
                 Class::NotFound
             }
-            // A 404 without a code comes from something in between.
+            // A 404 without a code comes from a proxy or a gateway.
             404 if code.is_empty() || code == "SubscriptionNotFound" => Class::Unavailable,
             412 => Class::Precondition,
             401 | 403 => Class::Forbidden,
@@ -154,7 +154,7 @@ impl ArmError {
         }
     }
 
-    /// For a 404 that speaks of a later page or an operation, not of the resource.
+    /// A 404 for a later page of a list, or for an operation, does not mean that the resource is absent.
     pub(super) fn without_absence(self) -> Self {
         Self {
             class: if self.class == Class::NotFound {

@@ -18,7 +18,7 @@ const RETRIES: u32 = 3;
 const AFTER_FAILURE: Backoff = Backoff::millis(700, 30_000);
 /// For a 429 that does not say how long to wait.
 const AFTER_THROTTLING: Backoff = Backoff::seconds(3, 90);
-/// A longer `Retry-After` on a failure is the caller's to wait out.
+/// A failure with a longer `Retry-After` is returned to the caller, which waits it out.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub(super) struct Call<'a> {
@@ -64,13 +64,8 @@ impl Arm {
                 Err(AttemptError::Repeatable(error))
                     if failures < RETRIES && error.retry_after <= Some(LONGEST_PAUSE) =>
                 {
-                    sleep(
-                        error
-                            .retry_after
-                            .unwrap_or_default()
-                            .max(self.pause(AFTER_FAILURE, failures + 1)),
-                    )
-                    .await;
+                    let pause = self.backoff_pause(AFTER_FAILURE, failures + 1);
+                    sleep(pause.max(error.retry_after.unwrap_or_default())).await;
                     (failures, renewed) = (failures + 1, false);
                 }
                 Err(
@@ -91,13 +86,13 @@ impl Arm {
     ) -> Result<Response<Bytes>, AttemptError> {
         let (shared, is_write) = (&*self.shared, call.verb.is_write());
         self.check_fence(is_write)?;
-        let mut pass = shared
+        let mut permit = shared
             .budget
             .admit(call.route, call.verb, self.is_urgent)
             .await;
         let breaker = self.breaker(call.route);
         breaker.admit().await.map_err(AttemptError::Final)?;
-        pass.still_open().await;
+        permit.wait_while_throttled().await;
         let tokens = shared
             .sign_in
             .tokens(&call.route.subscription)
@@ -108,7 +103,7 @@ impl Arm {
             .map_err(AttemptError::Final)?;
         // Nothing waits between this look at the fence and the sending.
         self.check_fence(is_write)?;
-        pass.sent();
+        permit.sent();
         let began = Instant::now();
         let outcome = send_in_time(&*shared.transport, request).await;
         let status = outcome.as_ref().map_or(0, |reply| reply.status().as_u16());
@@ -131,7 +126,7 @@ impl Arm {
                 AttemptError::Repeatable(error)
             }
         })?;
-        pass.answered(reply.headers());
+        permit.answered(reply.headers());
         if reply.status().is_success() {
             return Ok(reply);
         }
@@ -146,7 +141,7 @@ impl Arm {
                 AttemptError::TokenRefused(error)
             }
             429 if error.class != Class::Busy => {
-                let guess = || self.pause(AFTER_THROTTLING, throttles + 1);
+                let guess = || self.backoff_pause(AFTER_THROTTLING, throttles + 1);
                 let wait = error
                     .retry_after
                     .filter(|wait| !wait.is_zero())
@@ -157,7 +152,7 @@ impl Arm {
                     ?wait,
                     "ARM's quota is spent; waiting"
                 );
-                pass.throttled(&error, wait);
+                permit.throttled(&error, wait);
                 AttemptError::Throttled
             }
             408 | 429 | 500.. if !is_write => AttemptError::Repeatable(error),
@@ -211,7 +206,7 @@ impl Arm {
         .then_some(url)
     }
 
-    pub(super) fn pause(&self, backoff: Backoff, failures: u32) -> Duration {
+    pub(super) fn backoff_pause(&self, backoff: Backoff, failures: u32) -> Duration {
         let mut random = self
             .shared
             .random

@@ -1,4 +1,4 @@
-//! Azure Resource Manager: sign-in, requests, operations and quota.
+//! Azure Resource Manager (ARM): sign-in, requests, operations and quota. Every call to Azure is made here.
 
 mod bucket;
 mod budget;

@@ -18,7 +18,7 @@ use crate::{
 
 const TIME_TO_START: Duration = Duration::from_secs(30);
 const TIME_TO_READ: Duration = Duration::from_secs(5);
-/// Where the controllers are split among processes, the one for Services has more to tell.
+/// Where the controllers are split among processes, one without Services answers late, so that the one with them goes first.
 const DELAY_WITHOUT_SERVICES: Duration = Duration::from_secs(1);
 
 pub(super) struct Answers {
@@ -54,7 +54,7 @@ impl Answers {
         let mut snapshot = self.engine.snapshot().await.context("it is stopping")?;
         let state = state(&self.engine.progress.borrow(), &snapshot.activity, &chain);
         let arm = self.azure.borrow().1.read_only();
-        // What a preview then lacks, it names.
+        // If the time runs out, the preview itself names what it lacks.
         let _ = timeout(TIME_TO_READ, read_for_previews(&arm, &mut snapshot)).await;
         spawn_blocking(move || answer::pack(snapshot, &chain, state)).await?
     }

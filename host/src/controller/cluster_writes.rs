@@ -24,20 +24,32 @@ use crate::{
 const MOST_IN_FLIGHT: usize = 128;
 const RETRY: Backoff = Backoff::seconds(1, 60);
 /// Time for the watch to bring the result of a write.
-const ECHO: Duration = Duration::from_millis(250);
+const WATCH_DELAY: Duration = Duration::from_millis(250);
 
 pub(super) struct ClusterWrites {
     sink: Arc<dyn Sink>,
     random: fastrand::Rng,
-    tasks: JoinSet<Written>,
-    /// With whether the watch has brought news of the object since the write began.
-    flights: BTreeMap<Subject, bool>,
+    tasks: JoinSet<EndedClusterWrite>,
+    in_flight: BTreeMap<Subject, InFlight>,
     pauses: BTreeMap<Subject, Pause>,
 }
 
-pub(super) struct Written {
+pub(super) struct EndedClusterWrite {
     pub change: ClusterChange,
     pub result: Result<(), WriteError>,
+}
+
+#[derive(Default)]
+struct InFlight {
+    /// The watch has brought a version of the object since the write began.
+    was_observed: bool,
+}
+
+/// What the end of a write did to the controller's copy of the cluster.
+#[derive(PartialEq)]
+pub(super) enum ClusterView {
+    Updated,
+    Unchanged,
 }
 
 struct Pause {
@@ -53,7 +65,7 @@ impl ClusterWrites {
             sink,
             random,
             tasks: JoinSet::new(),
-            flights: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             pauses: BTreeMap::new(),
         }
     }
@@ -62,32 +74,31 @@ impl ClusterWrites {
     pub fn start(&mut self, changes: Vec<ClusterChange>, now: Timestamp) -> Vec<Subject> {
         let planned: BTreeSet<&Subject> = changes.iter().map(|change| &change.subject).collect();
         self.pauses.retain(|subject, _| planned.contains(subject));
-        let is_node = |subject: &Subject| usize::from(matches!(subject, Subject::Node(_)));
-        let mut in_flight = [0, 0];
-        self.flights
-            .keys()
-            .for_each(|subject| in_flight[is_node(subject)] += 1);
+        let is_node = |subject: &&Subject| matches!(subject, Subject::Node(_));
+        let mut to_nodes = self.in_flight.keys().filter(is_node).count();
+        let mut to_services = self.in_flight.len() - to_nodes;
         let mut started = Vec::new();
         for change in changes {
             let subject = &change.subject;
+            let alike = match subject {
+                Subject::Node(_) => &mut to_nodes,
+                Subject::Service(_) => &mut to_services,
+            };
             let is_pausing = self
                 .pauses
                 .get(subject)
                 .is_some_and(|pause| pause.until > now);
-            if is_pausing
-                || self.flights.contains_key(subject)
-                || in_flight[is_node(subject)] >= MOST_IN_FLIGHT
-            {
+            if is_pausing || self.in_flight.contains_key(subject) || *alike >= MOST_IN_FLIGHT {
                 continue;
             }
-            in_flight[is_node(subject)] += 1;
-            self.flights.insert(subject.clone(), false);
+            *alike += 1;
+            self.in_flight.insert(subject.clone(), InFlight::default());
             if !change.edit.is_report() {
                 started.push(subject.clone());
             }
             let sink = self.sink.clone();
             self.tasks.spawn(async move {
-                Written {
+                EndedClusterWrite {
                     result: sink.write(&change).await,
                     change,
                 }
@@ -97,7 +108,7 @@ impl ClusterWrites {
     }
 
     /// Waits for a write to end; for ever, if none is under way.
-    pub async fn next(&mut self) -> Written {
+    pub async fn next(&mut self) -> EndedClusterWrite {
         next_ended(&mut self.tasks).await
     }
 
@@ -109,20 +120,20 @@ impl ClusterWrites {
             Observed::ServiceGone(key) => Subject::Service(key.clone()),
             _ => return,
         };
-        self.flights
-            .entry(subject)
-            .and_modify(|has_news| *has_news = true);
+        if let Some(write) = self.in_flight.get_mut(&subject) {
+            write.was_observed = true;
+        }
     }
 
-    /// Returns whether `cluster` changed.
+    /// Applies a write that has succeeded to `cluster`, so that the next plan need not wait for the watch.
     pub fn finish(
         &mut self,
-        Written { change, result }: Written,
+        EndedClusterWrite { change, result }: EndedClusterWrite,
         cluster: &mut Cluster,
         now: Timestamp,
-    ) -> bool {
+    ) -> ClusterView {
         let subject = &change.subject;
-        let has_news = self.flights.remove(subject).unwrap_or_default();
+        let InFlight { was_observed } = self.in_flight.remove(subject).unwrap_or_default();
         let failures = self
             .pauses
             .remove(subject)
@@ -130,19 +141,19 @@ impl ClusterWrites {
         let notice = match result {
             Ok(()) => {
                 info!("updated {subject}: {}", change.reason);
-                // What the watch brought may be newer than this write, so then it has the last word.
-                if !has_news && change.apply(cluster, now) {
-                    return true;
+                // What the watch brought may be newer than this write, so it is not overwritten.
+                if !was_observed && change.apply(cluster, now) {
+                    return ClusterView::Updated;
                 }
                 self.pauses.insert(
                     subject.clone(),
                     Pause {
-                        until: later(now, ECHO),
+                        until: later(now, WATCH_DELAY),
                         failures: 0,
                         notice: None,
                     },
                 );
-                return false;
+                return ClusterView::Unchanged;
             }
             Err(WriteError::Failed(error)) => {
                 warn!("cannot update {subject}: {error}");
@@ -170,7 +181,7 @@ impl ClusterWrites {
                 notice,
             },
         );
-        false
+        ClusterView::Unchanged
     }
 
     pub fn notices(&self) -> impl Iterator<Item = Notice> {
@@ -184,6 +195,6 @@ impl ClusterWrites {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.flights.is_empty()
+        self.in_flight.is_empty()
     }
 }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// How long a plan waits for policies that last time were faster than this.
-const PATIENCE: Duration = Duration::from_millis(500);
+const POLICY_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Decider {
@@ -56,22 +56,23 @@ impl Decider {
         if !std::mem::take(&mut self.must_decide) && last.as_ref().is_some_and(is_current) {
             return last;
         }
-        // The default policy is known to be fast, and a single thread is for runs that must repeat exactly.
+        // Policies run in place if all are the default, which is fast, or if the runtime has one thread, as in tests
+        // that must repeat exactly.
         let runtime = Handle::current();
         let mut enforced = chain.entries().iter().filter(|entry| entry.is_enforced());
         if enforced.all(ChainEntry::is_default)
             || runtime.runtime_flavor() != RuntimeFlavor::MultiThread
         {
-            return Some(self.take(decide(chain, topology)));
+            return Some(self.publish(decide(chain, topology)));
         }
         let snapshot = topology.snapshot.clone();
         self.running
             .spawn_blocking(move || decide(chain, &Topology::new(&snapshot)));
-        if last.is_some_and(|last| last.took > PATIENCE) {
+        if last.is_some_and(|last| last.took > POLICY_WAIT) {
             return None;
         }
-        let ended = runtime.block_on(timeout(PATIENCE, self.running.join_next()));
-        Some(self.take(joined(ended.ok()??)))
+        let ended = runtime.block_on(timeout(POLICY_WAIT, self.running.join_next()));
+        Some(self.publish(joined(ended.ok()??)))
     }
 
     /// What still holds of the last answer, if there has been one.
@@ -91,7 +92,7 @@ impl Decider {
     /// Ends when policies that no plan waited for have answered.
     pub async fn answered(&mut self) {
         let decided = next_ended(&mut self.running).await;
-        self.take(decided);
+        self.publish(decided);
     }
 
     /// Whether the last plan had the policies' answer.
@@ -99,7 +100,7 @@ impl Decider {
         !self.is_waiting
     }
 
-    fn take(&mut self, decided: Decided) -> Arc<Decided> {
+    fn publish(&mut self, decided: Decided) -> Arc<Decided> {
         let decided = Arc::new(decided);
         self.runs += 1;
         self.latest.send_replace(Some(decided.clone()));
@@ -115,7 +116,7 @@ fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
     for report in reports.iter().filter(|one| one.mode == Mode::Enforce) {
         count_run(report);
     }
-    measure(&decision, topology.node_machines.len());
+    update_gauges(&decision, topology.node_machines.len());
     Decided {
         chain,
         decision,
@@ -131,7 +132,8 @@ pub(super) fn count_run(report: &Report) {
     metrics().policy_run(&report.name, report.time, report.fuel, has_failed);
 }
 
-/// Policies see this, and it changes when a read finds nothing, which changes no resource.
+/// Policies see which machines are unread. A read that finds nothing changes that without changing any resource, so the
+/// count is compared to notice it.
 fn unread_machines(topology: &Topology) -> usize {
     let node_machines = topology.node_machines.iter();
     node_machines
@@ -139,7 +141,7 @@ fn unread_machines(topology: &Topology) -> usize {
         .count()
 }
 
-fn measure(decision: &Decision, node_count: usize) {
+fn update_gauges(decision: &Decision, node_count: usize) {
     let pools = decision.pools.values().map(|decided| &decided.pool);
     let sizes: Vec<_> = pools
         .map(|pool| {
@@ -151,18 +153,16 @@ fn measure(decision: &Decision, node_count: usize) {
         })
         .collect();
     metrics().set_pools(&sizes);
-    let held = decision.pools.values().map(|pool| {
-        let listed = pool
+    let mut held = 0;
+    for pool in decision.pools.values() {
+        held += pool
             .listed
             .iter()
             .filter(|(_, verdict)| verdict.held.is_some())
             .count();
-        listed
-            + if pool.rest.held.is_some() {
-                node_count.saturating_sub(pool.listed.len())
-            } else {
-                0
-            }
-    });
-    metrics().set_held_changes(held.sum());
+        if pool.rest.held.is_some() {
+            held += node_count.saturating_sub(pool.listed.len());
+        }
+    }
+    metrics().set_held_changes(held);
 }

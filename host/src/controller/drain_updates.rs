@@ -31,8 +31,8 @@ impl DrainUpdates {
         }
     }
 
-    /// To be called when the watch has brought this Node, or its deletion.
-    pub fn lay_over(&mut self, name: &InternedStr, cluster: &mut Cluster) {
+    /// To be called when the watch has brought this Node, or its deletion. Applies again the updates that it lacks.
+    pub fn reapply(&mut self, name: &InternedStr, cluster: &mut Cluster) {
         let (Some((uid, mut updates)), Some(node)) =
             (self.0.remove(name), cluster.nodes.get_mut(name))
         else {

@@ -1,4 +1,4 @@
-//! Takes in whatever happens, and says when it is time for a new plan.
+//! Takes in whatever happens, and says when it is time for a new plan. It never waits for Azure or Kubernetes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,18 +8,18 @@ use tracing::info;
 
 use super::{
     Handle, Progress,
-    cluster_writes::{ClusterWrites, Written},
+    cluster_writes::{ClusterView, ClusterWrites, EndedClusterWrite},
     decider::Decider,
     drain_updates::DrainUpdates,
     events::Events,
-    round::{Conditions, Stop},
-    waits::Waits,
+    round::{Conditions, WriteStop},
+    waits::HeldSteps,
 };
 use crate::{
-    apply::{Ended, Executor},
+    apply::{EndedWrite, Executor},
     azure::{
         Arm,
-        inventory::{Answer, Clock, Reader},
+        inventory::{Clock, EndedRead, Reader},
     },
     cluster::{Observed, Sink},
     model::{Activity, Inventory, Settings, Snapshot, Wants, time::later},
@@ -56,13 +56,13 @@ pub struct Engine {
     pub(super) executor: Executor,
     pub(super) cluster_writes: ClusterWrites,
     pub(super) events: Events,
-    pub(super) waits: Waits,
+    pub(super) waits: HeldSteps,
     pub(super) conditions: Conditions,
-    pub(super) stop: Stop,
+    pub(super) stop: WriteStop,
 
     drain_updates: DrainUpdates,
     is_synced: bool,
-    /// Those of the last plan.
+    /// The reads that the last plan asked for.
     pub(super) wants: Wants,
     /// Since when a plan has been put off for reads that it needs.
     pub(super) put_off_since: Option<Timestamp>,
@@ -83,7 +83,7 @@ impl Engine {
             seed,
         } = inputs;
         let (settings, arm) = azure.borrow_and_update().clone();
-        let stop = Stop::new(shadow);
+        let stop = WriteStop::new(shadow);
         let (arm, sink) = (stop.guard_azure(&arm), stop.guard_cluster(sink));
         let mut random = fastrand::Rng::with_seed(seed);
         let (snapshots, snapshot_requests) = mpsc::channel(1);
@@ -113,7 +113,7 @@ impl Engine {
             cluster_writes: ClusterWrites::new(sink.clone(), random.u64(..)),
             events: Events::new(sink, clock.now()),
             clock,
-            waits: Waits::default(),
+            waits: HeldSteps::default(),
             conditions: Conditions::default(),
             stop,
             drain_updates: DrainUpdates::default(),
@@ -198,7 +198,7 @@ impl Engine {
         }
         if let Some(name) = node {
             self.drain_updates
-                .lay_over(&name, &mut self.snapshot.cluster);
+                .reapply(&name, &mut self.snapshot.cluster);
         }
         if self.stop.is_outdated(&self.snapshot.cluster) {
             self.stop.follow(&self.snapshot.cluster);
@@ -206,12 +206,13 @@ impl Engine {
         }
     }
 
-    fn on_read(&mut self, answer: Answer) {
-        let changed = self.reader.absorb(answer, &mut self.snapshot.azure);
-        self.plan_soon(changed);
+    fn on_read(&mut self, answer: EndedRead) {
+        let before = self.reader.changes();
+        self.reader.absorb(answer, &mut self.snapshot.azure);
+        self.plan_soon(self.reader.changes() > before);
     }
 
-    fn on_write(&mut self, ended: Ended) {
+    fn on_write(&mut self, ended: EndedWrite) {
         let landed = self
             .executor
             .finish(ended, &mut self.snapshot, &mut self.reader);
@@ -223,7 +224,7 @@ impl Engine {
         self.plan_soon(landed.is_some());
     }
 
-    fn on_cluster_write(&mut self, written: Written) {
+    fn on_cluster_write(&mut self, written: EndedClusterWrite) {
         let now = self.clock.now();
         if written.result.is_ok() {
             self.drain_updates
@@ -232,10 +233,10 @@ impl Engine {
                 .cluster_changed(&written.change, &self.snapshot.cluster, now);
         }
         let is_report = written.change.edit.is_report();
-        let changed = self
+        let view = self
             .cluster_writes
             .finish(written, &mut self.snapshot.cluster, now);
-        self.plan_soon(changed && !is_report);
+        self.plan_soon(view == ClusterView::Updated && !is_report);
     }
 
     fn reconfigure(&mut self) {
@@ -252,6 +253,7 @@ impl Engine {
         self.plan_soon(true);
     }
 
+    /// With `must_decide`, the policies run again first, because something that they can see has changed.
     pub(super) fn plan_soon(&mut self, must_decide: bool) {
         self.decider.must_decide |= must_decide;
         if self.is_synced {
@@ -267,7 +269,7 @@ impl Engine {
     }
 }
 
-/// Otherwise the inventory holds resources that are no longer the cluster's.
+/// If the places differ, the inventory holds resources that are no longer the cluster's.
 fn reads_the_same_places(old: &Settings, new: &Settings) -> bool {
     let places = |settings: &Settings| {
         let lists = [

@@ -114,7 +114,7 @@ pub async fn survey(arm: &Arm, snapshot: &mut Snapshot, chain: &Chain) {
     .await;
     read_until_settled(arm, snapshot, |snapshot| {
         let topology = Topology::new(snapshot);
-        round::computing(|| plan::plan(&topology, &chain.decide(&topology)).wants)
+        round::run_blocking(|| plan::plan(&topology, &chain.decide(&topology)).wants)
     })
     .await;
 }

@@ -15,19 +15,19 @@ use crate::{
 
 const PERIOD: Duration = Duration::from_secs(10);
 /// Far longer than any round. The engine never waits for Azure or Kubernetes, so their outages do not count.
-const PATIENCE: Duration = Duration::from_secs(180);
+const STALL_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Returns once the engine has stopped answering. Until then it keeps the gauges of the engine's inputs current.
 pub async fn run(handle: &Handle) -> anyhow::Error {
     let started = Timestamp::now();
     loop {
         let rounds = handle.progress().borrow().rounds;
-        match timeout(PATIENCE, handle.snapshot()).await {
-            Ok(Some(snapshot)) => measure(&snapshot, started),
+        match timeout(STALL_TIMEOUT, handle.snapshot()).await {
+            Ok(Some(snapshot)) => update_gauges(&snapshot, started),
             Err(_) if handle.progress().borrow().rounds == rounds => {
                 return anyhow!(
                     "the control loop has not run for {} s, so this process ends and another can lead",
-                    PATIENCE.as_secs()
+                    STALL_TIMEOUT.as_secs()
                 );
             }
             // It is busy, or it has ended, which its own task reports.
@@ -37,7 +37,7 @@ pub async fn run(handle: &Handle) -> anyhow::Error {
     }
 }
 
-fn measure(snapshot: &Snapshot, started: Timestamp) {
+fn update_gauges(snapshot: &Snapshot, started: Timestamp) {
     let readings = || snapshot.azure.readings.values();
     let failing = readings().filter(|reading| reading.error.is_some()).count();
     let last_answer = readings()
@@ -77,7 +77,7 @@ mod tests {
         };
         let plan = async {
             loop {
-                sleep(PATIENCE / 2).await;
+                sleep(STALL_TIMEOUT / 2).await;
                 progress.send_modify(|progress| progress.rounds += 1);
             }
         };

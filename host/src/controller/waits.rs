@@ -13,14 +13,14 @@ use crate::model::{
 };
 
 /// Longer than most of Azure's operations take.
-const PATIENCE: Duration = Duration::from_secs(120);
+const WARN_AFTER: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
-pub(super) struct Waits {
+pub(super) struct HeldSteps {
     since: BTreeMap<Held, Timestamp>,
 }
 
-impl Waits {
+impl HeldSteps {
     /// Adds one notice for each object that has waited long and has none yet. Returns when the next will be due.
     pub fn report(
         &mut self,
@@ -37,15 +37,15 @@ impl Waits {
             .iter()
             .map(|notice| notice.subject.clone())
             .collect();
-        // What a Service as a whole waits for follows from its steps, which say more.
-        let (steps, wholes): (Vec<_>, Vec<_>) = self
+        // A held step names its resource, so it makes a better Warning than the wait of its Service as a whole.
+        let (steps, without_target): (Vec<_>, Vec<_>) = self
             .since
             .iter()
             .partition(|(held, _)| held.target.is_some());
         for (held, _) in steps
             .into_iter()
-            .chain(wholes)
-            .filter(|(_, since)| later(**since, PATIENCE) <= now)
+            .chain(without_target)
+            .filter(|(_, since)| later(**since, WARN_AFTER) <= now)
         {
             if let Some(subject) = held
                 .subject
@@ -61,7 +61,7 @@ impl Waits {
         }
         soonest(
             now,
-            self.since.values().map(|since| later(*since, PATIENCE)),
+            self.since.values().map(|since| later(*since, WARN_AFTER)),
         )
     }
 }

@@ -1,8 +1,9 @@
-//! Checking what a policy answered. Nothing in it is trusted.
+//! Turns a policy's answer into the host's types. Every position is checked against the input, and every text is
+//! shortened and made printable.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{ChainEntry, PoolVerdicts, verdicts::overlay, wire};
+use super::{ChainEntry, PoolVerdicts, verdicts::sort_keeping_last, wire};
 use crate::model::{
     AdminStateChoice, Drain, InternedStr, Membership, Placement, PoolChoice, Target, Verdict, Why,
     is_resource_name, names,
@@ -24,7 +25,7 @@ fn position(index: u32, count: usize, noun: &str) -> Result<usize, String> {
     known.ok_or_else(|| format!("its answer names an unknown {noun}: number {index}, of {count}"))
 }
 
-/// By the position of each Service.
+/// What the policy said about each Service, by the Service's position.
 pub fn placements(
     policy: &InternedStr,
     output: wire::PlaceOutput,
@@ -39,14 +40,14 @@ pub fn placements(
         };
         placements.insert(position(placement.service, services, "Service")?, placed);
     }
-    for (at, why) in remarks(policy, &output.extensions, "close", services, "Service")? {
+    for (at, why) in extension_values(policy, &output.extensions, "close", services, "Service")? {
         placements.insert(at, Placement::Closed(why));
     }
     Ok(placements)
 }
 
 /// The extensions with this key, whose values are `POSITION:REASON`. An object's last one counts.
-pub fn remarks(
+pub fn extension_values(
     policy: &InternedStr,
     extensions: &[(String, String)],
     key: &str,
@@ -54,7 +55,7 @@ pub fn remarks(
     noun: &str,
 ) -> Result<BTreeMap<usize, Why>, String> {
     let values = extensions.iter().filter(|(found, _)| found == key);
-    let remarks = values.map(|(_, value)| {
+    let parsed = values.map(|(_, value)| {
         let (index, reason) = value
             .split_once(':')
             .and_then(|(index, reason)| Some((index.parse().ok()?, reason)))
@@ -63,7 +64,7 @@ pub fn remarks(
             })?;
         Ok((position(index, count, noun)?, why(policy, reason)))
     });
-    remarks.collect()
+    parsed.collect()
 }
 
 fn why(policy: &InternedStr, reason: &str) -> Why {
@@ -112,15 +113,15 @@ fn target(
     })
 }
 
-/// By the position of each pool.
-pub fn opinions(
+/// What the policy said about each pool, by the pool's position.
+pub fn pool_verdicts(
     entry: &ChainEntry,
     output: &wire::SelectOutput,
     pools: usize,
     nodes: usize,
 ) -> Result<BTreeMap<usize, PoolVerdicts>, String> {
     let (policy, count) = (&entry.name, output.verdicts.len());
-    let down = remarks(policy, &output.extensions, "down", count, "verdict")?;
+    let down = extension_values(policy, &output.extensions, "down", count, "verdict")?;
     let verdicts = output.verdicts.iter().enumerate().map(|(at, verdict)| {
         let (membership, admin_state) = match verdict.membership {
             _ if down.contains_key(&at) => (Membership::Keep, AdminStateChoice::Down),
@@ -142,7 +143,7 @@ pub fn opinions(
     let verdicts: Vec<_> = verdicts.collect();
     let verdict =
         |index: u32| position(index, verdicts.len(), "verdict").map(|at| verdicts[at].clone());
-    let mut opinions = BTreeMap::new();
+    let mut by_pool = BTreeMap::new();
     for answer in &output.pools {
         if answer
             .rest
@@ -150,42 +151,42 @@ pub fn opinions(
         {
             return Err("its answer sets all the rest of a pool down; name each node".into());
         }
-        let listed = answer.nodes.iter().map(|one| {
-            position(one.node, nodes, "node").and(Ok((one.node, verdict(one.verdict)?)))
-        });
-        let mut opinion = PoolVerdicts {
-            listed: listed.collect::<Result<_, String>>()?,
-            rest: answer.rest.map(verdict).transpose()?,
-        };
-        overlay(&mut opinion.listed, []);
-        if opinions
-            .insert(position(answer.pool, pools, "pool")?, opinion)
+        let mut listed = Vec::with_capacity(answer.nodes.len());
+        for one in &answer.nodes {
+            position(one.node, nodes, "node")?;
+            listed.push((one.node, verdict(one.verdict)?));
+        }
+        sort_keeping_last(&mut listed);
+        let rest = answer.rest.map(verdict).transpose()?;
+        let pool = position(answer.pool, pools, "pool")?;
+        if by_pool
+            .insert(pool, PoolVerdicts { listed, rest })
             .is_some()
         {
-            return Err(format!(
-                "its answer names pool number {} twice",
-                answer.pool
-            ));
+            return Err(format!("its answer names pool number {pool} twice"));
         }
     }
-    Ok(opinions)
+    Ok(by_pool)
 }
 
-/// By position, the nodes that the policy drains: those that it says so of, and those that it sets down.
+/// The nodes that the policy drains, by position: those that it sets down, and those of its `drain` extensions.
 pub fn drains(
     policy: &InternedStr,
     output: &wire::SelectOutput,
-    opinions: &BTreeMap<usize, PoolVerdicts>,
+    by_pool: &BTreeMap<usize, PoolVerdicts>,
     nodes: usize,
 ) -> Result<BTreeMap<usize, Drain>, String> {
     let mut drains = BTreeMap::new();
-    for (node, verdict) in opinions.values().flat_map(|opinion| &opinion.listed) {
+    for (node, verdict) in by_pool
+        .values()
+        .flat_map(|pool_verdicts| &pool_verdicts.listed)
+    {
         if verdict.admin_state == AdminStateChoice::Down {
             let (why, wait) = (verdict.why.clone(), Duration::ZERO);
             drains.insert(*node as usize, Drain { why, wait });
         }
     }
-    for (node, remark) in remarks(policy, &output.extensions, "drain", nodes, "node")? {
+    for (node, remark) in extension_values(policy, &output.extensions, "drain", nodes, "node")? {
         let (seconds, reason) = (remark.reason.split_once(':'))
             .and_then(|(seconds, reason)| Some((seconds.parse::<u32>().ok()?, reason)))
             .ok_or("its answer has an extension `drain` that is not POSITION:SECONDS:REASON")?;

@@ -1,5 +1,5 @@
 //! Keeps the machine code of compiled components between commands. That code runs outside the sandbox, so it is read
-//! only from a folder and a file that nobody but this user can write. Any trouble means compiling again.
+//! only from a folder and a file that nobody but this user can write. Any error means compiling again.
 
 use std::{
     env,
@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 
 /// Past this, the entries that were used longest ago are deleted.
-const MOST_BYTES: u64 = 512 << 20;
+const MAX_BYTES: u64 = 512 << 20;
 
 pub(super) struct Cache {
     folder: PathBuf,
@@ -38,7 +38,7 @@ impl Cache {
             .mode(0o700)
             .create(&folder)
             .ok()?;
-        // A new file shows who this process is.
+        // The owner of a new file is this process's user, which the standard library has no call for.
         let user = tempfile::tempfile_in(&folder).ok()?.metadata().ok()?.uid();
         let cache = Self { folder, user };
         cache
@@ -60,7 +60,7 @@ impl Cache {
     pub fn get(&self, key: &str) -> Option<Vec<u8>> {
         let mut file = File::open(self.folder.join(key)).ok()?;
         let metadata = file.metadata().ok()?;
-        if !self.is_private(&metadata) || metadata.len() > MOST_BYTES {
+        if !self.is_private(&metadata) || metadata.len() > MAX_BYTES {
             return None;
         }
         let (mut stored_sum, mut code) = ([0; 32], Vec::new());
@@ -75,10 +75,10 @@ impl Cache {
         file.write_all(&checksum(key, code))?;
         file.write_all(code)?;
         file.persist(self.folder.join(key))?;
-        self.trim(MOST_BYTES)
+        self.trim(MAX_BYTES)
     }
 
-    fn trim(&self, most_bytes: u64) -> io::Result<()> {
+    fn trim(&self, max_bytes: u64) -> io::Result<()> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
@@ -89,20 +89,21 @@ impl Cache {
         let mut total = 0;
         for (_, size, path) in entries.into_iter().rev() {
             total += size;
-            if total > most_bytes {
+            if total > max_bytes {
                 fs::remove_file(path)?;
             }
         }
         Ok(())
     }
 
-    /// Even a right to read counts against it, since that is how a checkout or an archive would have left it.
+    /// A file that others may even read is not private. The cache never writes such a file, so it came from elsewhere,
+    /// such as a checkout or an archive.
     fn is_private(&self, metadata: &Metadata) -> bool {
         metadata.uid() == self.user && metadata.mode() & 0o077 == 0
     }
 }
 
-/// Finds a file that is damaged, or has another's name.
+/// Covers the key too, so that an entry that was renamed fails the check as a damaged one does.
 fn checksum(key: &str, code: &[u8]) -> [u8; 32] {
     Sha256::new()
         .chain_update(key)

@@ -25,7 +25,7 @@ impl Judged {
         }
     }
 
-    /// Its finalizers and status do not count, since serving it changes them.
+    /// Whether the Service is as it was. Its finalizers and status do not count, since serving it changes them.
     fn includes(&self, service: &Service, cluster: &Cluster) -> bool {
         let (now, namespace) = (&service.manifest, service.metadata.namespace.as_ref());
         self.services.get(&service.key).is_some_and(|then| {
@@ -75,7 +75,7 @@ impl Judged {
             overlay(&mut now.listed, judged.chain(unjudged));
             now
         });
-        // Azure has moved on since the rails last looked.
+        // Members and machines may have changed in Azure since the guard rails checked these verdicts.
         let pools = rails::guard_members(topology, chain.entries(), pools.collect()).into_iter();
         Decision {
             pools: pools.map(|one| (one.pool.id.clone(), one)).collect(),

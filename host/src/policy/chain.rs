@@ -1,6 +1,6 @@
-//! Policies in the order that they run.
+//! A chain is the policies in the order that they run. Only its enforced entries affect the decision.
 
-use std::sync::Arc;
+use std::{str::FromStr, sync::Arc};
 
 use anyhow::Context;
 use schemars::JsonSchema;
@@ -15,10 +15,11 @@ pub struct Chain {
     entries: Vec<ChainEntry>,
 }
 
+/// One policy in a chain, with all that its flags or its PoolPolicy say of it.
 #[derive(Clone, Debug)]
 pub struct ChainEntry {
     pub name: InternedStr,
-    /// Or why it cannot be loaded, which counts as a failure in every run.
+    /// The error says why the policy cannot be loaded, which counts as a failure in every run.
     pub program: Result<Arc<Program>, String>,
     pub settings: Value,
     pub mode: Mode,
@@ -26,7 +27,7 @@ pub struct ChainEntry {
     pub scope: Scope,
     /// A PoolPolicy's `spec.order`. `None` for the default policy and those of flags, which run first.
     pub order: Option<i32>,
-    /// The entry that a monitored one is judged in place of.
+    /// For a monitored entry: the enforced entry that is left out of the chain when this one is tried.
     pub replaces: Option<InternedStr>,
 }
 
@@ -56,19 +57,60 @@ pub struct Allowances {
     pub close_majority: bool,
 }
 
+/// One of the [`Allowances`].
+#[derive(Clone, Copy, Debug)]
+pub enum Allowance {
+    CutEgress,
+    ExcludeMajority,
+    EmptyPool,
+    CloseMajority,
+}
+
+impl Allowance {
+    /// Its name on the command line.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::CutEgress => "cut-egress",
+            Self::ExcludeMajority => "exclude-majority",
+            Self::EmptyPool => "empty-pool",
+            Self::CloseMajority => "close-majority",
+        }
+    }
+
+    /// Its key in a PoolPolicy's `spec.allow`.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::CutEgress => "cutEgress",
+            Self::ExcludeMajority => "excludeMajority",
+            Self::EmptyPool => "emptyPool",
+            Self::CloseMajority => "closeMajority",
+        }
+    }
+}
+
+impl FromStr for Allowance {
+    type Err = anyhow::Error;
+
+    fn from_str(flag: &str) -> anyhow::Result<Self> {
+        let all = [
+            Self::CutEgress,
+            Self::ExcludeMajority,
+            Self::EmptyPool,
+            Self::CloseMajority,
+        ];
+        let found = all.into_iter().find(|one| one.flag() == flag.trim());
+        found.with_context(|| format!("{flag:?} is not one of {}", all.map(Self::flag).join(", ")))
+    }
+}
+
 impl Allowances {
-    /// Adds one by its name in a flag or in a PoolPolicy.
-    pub fn grant(&mut self, name: &str) -> anyhow::Result<()> {
-        *match name.trim() {
-            "cut-egress" | "cutEgress" => &mut self.cut_egress,
-            "exclude-majority" | "excludeMajority" => &mut self.exclude_majority,
-            "empty-pool" | "emptyPool" => &mut self.empty_pool,
-            "close-majority" | "closeMajority" => &mut self.close_majority,
-            other => anyhow::bail!(
-                "{other:?} is not one of cut-egress, exclude-majority, empty-pool and close-majority"
-            ),
-        } = true;
-        Ok(())
+    pub fn grant(&mut self, allowance: Allowance) {
+        match allowance {
+            Allowance::CutEgress => self.cut_egress = true,
+            Allowance::ExcludeMajority => self.exclude_majority = true,
+            Allowance::EmptyPool => self.empty_pool = true,
+            Allowance::CloseMajority => self.close_majority = true,
+        }
     }
 
     /// What either of the two allows.
@@ -85,14 +127,13 @@ impl Allowances {
 impl ChainEntry {
     /// Enforced everywhere, with no settings and no allowance.
     pub fn new(name: impl Into<InternedStr>, program: Arc<Program>) -> Self {
-        let (mode, allow, scope) = Default::default();
         Self {
             name: name.into(),
             program: Ok(program),
             settings: Value::Null,
-            mode,
-            allow,
-            scope,
+            mode: Mode::Enforce,
+            allow: Allowances::default(),
+            scope: Scope::default(),
             order: None,
             replaces: None,
         }
@@ -109,12 +150,12 @@ impl ChainEntry {
         self.mode == Mode::Enforce
     }
 
-    /// Entries run by this. One that would replace another runs where it would under that name.
+    /// Entries run in ascending order of this. An entry that would replace another is sorted under the other's name.
     pub fn rank(&self) -> (Option<i32>, &str) {
         (self.order, self.replaces.as_ref().unwrap_or(&self.name))
     }
 
-    /// By its bytes, so that no other policy can pass for it.
+    /// Judged by the component's bytes, so that no other policy can pass for the default one by taking its name.
     pub fn is_default(&self) -> bool {
         self.program
             .as_ref()

@@ -42,7 +42,7 @@ impl Compiler {
         let name = arguments.next().unwrap_or_default();
         if arguments.next().is_some_and(|first| first == CHILD) {
             let mut limit = || arguments.next()?.to_str()?.parse().ok();
-            return Some(serve(limit()?, limit()?).unwrap_or_else(|error| {
+            return Some(run_as_child(limit()?, limit()?).unwrap_or_else(|error| {
                 let _ = writeln!(io::stderr(), "{error}");
                 ExitCode::FAILURE
             }));
@@ -60,7 +60,7 @@ impl Compiler {
 
     /// Machine code for the sandbox's engine, or the cause in words for the policy's author.
     pub fn compile(&self, component: &[u8]) -> Result<Vec<u8>, String> {
-        let _turn = Turn::wait();
+        let _permit = ChildPermit::wait();
         let broken = |error: io::Error| format!("the compiler cannot run: {error}");
         let mut child = Command::new(&self.program)
             .arg(CHILD)
@@ -76,28 +76,28 @@ impl Compiler {
         let (input, output, errors) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (sender, ended) = mpsc::channel();
-        let (code, complaint) = thread::scope(|scope| {
+        let (code, stderr) = thread::scope(|scope| {
             scope.spawn(move || {
                 // A child that has stopped reading says why by its exit.
                 let _ = input.map(|mut input| input.write_all(component));
                 let _ = sender.send(read_all(output));
             });
-            let complaint = scope.spawn(|| read_all(errors).unwrap_or_default());
+            let stderr = scope.spawn(|| read_all(errors).unwrap_or_default());
             let code = ended.recv_timeout(self.time).ok();
             if code.is_none() {
                 let _ = child.kill();
             }
-            (code, complaint.join().unwrap_or_default())
+            (code, stderr.join().unwrap_or_default())
         });
         let status = child.wait().map_err(broken)?;
-        let complaint = printable(String::from_utf8_lossy(&complaint).trim());
+        let stderr = printable(String::from_utf8_lossy(&stderr).trim());
         const FIX: &str = "make the policy smaller, and split its longest functions";
         match code {
             None => Err(format!("it took more than {:?}; {FIX}", self.time)),
             Some(code) if status.success() => code.map_err(broken),
-            Some(_) if status.code() == Some(REFUSED.into()) => Err(complaint),
+            Some(_) if status.code() == Some(REFUSED.into()) => Err(stderr),
             Some(_) => Err(format!(
-                "the compiler stopped ({status}), as it does when it needs more than {} of memory; {FIX}. It said: {complaint:?}",
+                "the compiler stopped ({status}), as it does when it needs more than {} of memory; {FIX}. It said: {stderr:?}",
                 size(self.memory)
             )),
         }
@@ -107,7 +107,8 @@ impl Compiler {
 /// Only the `poolkeeper` program keeps a cache, so a program that links the library writes nothing to the home.
 pub(super) fn machine_code(
     engine: &Engine,
-    (component, digest): (&[u8], &str),
+    component: &[u8],
+    digest: &str,
     is_built_in: bool,
 ) -> Result<Vec<u8>, String> {
     let Some(compiler) = INSTALLED.get() else {
@@ -128,7 +129,7 @@ pub(super) fn machine_code(
     Ok(code)
 }
 
-/// With an engine of its own, since an engine keeps its compiler's working memory for good.
+/// Compiles in this process. It uses an engine of its own, since an engine keeps its compiler's working memory for good.
 fn compile_here(component: &[u8]) -> Result<Vec<u8>, String> {
     // Each compiling thread costs memory, which only a large component repays in time.
     Engine::new(config().parallel_compilation(component.len() > 1 << 20))
@@ -136,7 +137,8 @@ fn compile_here(component: &[u8]) -> Result<Vec<u8>, String> {
         .map_err(|error| printable(&format!("{error:#}")))
 }
 
-fn serve(memory: u64, seconds: u64) -> io::Result<ExitCode> {
+/// The whole life of a child: a component on standard input, its machine code on standard output.
+fn run_as_child(memory: u64, seconds: u64) -> io::Result<ExitCode> {
     limit_this_process(memory, seconds)?;
     match compile_here(&read_all(Some(io::stdin()))?) {
         Ok(code) => {
@@ -177,11 +179,11 @@ fn read_all(pipe: Option<impl Read>) -> io::Result<Vec<u8>> {
 }
 
 /// The right to run one child.
-struct Turn;
+struct ChildPermit;
 
 static CHILDREN: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
 
-impl Turn {
+impl ChildPermit {
     fn wait() -> Self {
         let running = CHILDREN.0.lock().unwrap_or_else(PoisonError::into_inner);
         let running = CHILDREN.1.wait_while(running, |now| *now == MAX_CHILDREN);
@@ -190,7 +192,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for ChildPermit {
     fn drop(&mut self) {
         *CHILDREN.0.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
         CHILDREN.1.notify_one();

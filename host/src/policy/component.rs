@@ -74,18 +74,18 @@ pub fn componentize(module: &[u8]) -> anyhow::Result<Vec<u8>> {
 
 #[expect(unsafe_code)]
 pub(super) fn compile(bytes: &[u8], digest: &str, is_built_in: bool) -> Result<Sandbox, LoadError> {
-    check_outline(bytes)?;
+    check_without_compiling(bytes)?;
     let engine = engine().map_err(LoadError::Compile)?;
-    let words = |error: wasmtime::Error| printable(&format!("{error:#}"));
-    let code = machine_code(engine, (bytes, digest), is_built_in).map_err(LoadError::Compile)?;
+    let describe = |error: wasmtime::Error| printable(&format!("{error:#}"));
+    let code = machine_code(engine, bytes, digest, is_built_in).map_err(LoadError::Compile)?;
     // SAFETY: this version of wasmtime made it with the same configuration, just now or for this user's private cache.
     let component = unsafe { Component::deserialize(engine, code) };
-    let component = component.map_err(|error| LoadError::Compile(words(error)))?;
-    Sandbox::new(&component).map_err(|error| LoadError::Mismatch(words(error)))
+    let component = component.map_err(|error| LoadError::Compile(describe(error)))?;
+    Sandbox::new(&component).map_err(|error| LoadError::Mismatch(describe(error)))
 }
 
 /// Finds the usual mistakes without compiling, which for a large component takes long.
-fn check_outline(bytes: &[u8]) -> Result<(), LoadError> {
+fn check_without_compiling(bytes: &[u8]) -> Result<(), LoadError> {
     match bytes {
         _ if bytes.len() > MAX_COMPONENT_SIZE => return Err(LoadError::TooLarge),
         [] => return Err(LoadError::Damaged("it is empty".into())),
@@ -116,7 +116,7 @@ fn check_outline(bytes: &[u8]) -> Result<(), LoadError> {
 }
 
 /// The outermost component's imports and exports.
-pub(super) fn imports_and_exports(bytes: &[u8]) -> wasmparser::Result<(Vec<&str>, Vec<&str>)> {
+pub fn imports_and_exports(bytes: &[u8]) -> wasmparser::Result<(Vec<&str>, Vec<&str>)> {
     let (mut imports, mut exports, mut depth) = (Vec::new(), Vec::new(), 0);
     for payload in Parser::new(0).parse_all(bytes) {
         match payload? {

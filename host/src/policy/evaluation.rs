@@ -1,4 +1,5 @@
-//! One run of some entries, all of which count as enforced: every entry places, then every entry selects.
+//! One run of some entries, all of which count as enforced: every entry places, then every entry selects. The
+//! decision that comes out has passed every guard rail.
 
 use std::collections::BTreeMap;
 
@@ -11,11 +12,14 @@ use super::{
     input::{PlaceInput, SelectInput},
     program::settings_text,
     rails::{self, Removals},
-    verdicts::{keep, unchanged},
+    verdicts::{compact, keep, unchanged},
 };
 use crate::model::{
     Decision, Drain, InternedStr, Placement, Pool, PoolDecision, Target, Topology, Why,
 };
+
+/// The error with which the `place` hook asks to be called again with the nodes, as `wit/policy.wit` lays down.
+const PLACE_NEEDS_NODES: &str = "place needs nodes";
 
 struct Run<'a> {
     topology: &'a Topology<'a>,
@@ -42,7 +46,7 @@ pub fn evaluate(entries: &[ChainEntry], topology: &Topology, explain: bool) -> E
     for (scope, why) in failures(entries, &reports) {
         rails::refuse_governed(topology, scope, &mut proposed, &why);
     }
-    let unplaced = nobody("no policy placed it; add the default policy to the chain");
+    let unplaced = by_no_policy("no policy placed it; add the default policy to the chain");
     let mut placements = run.placements(proposed, &unplaced);
     rails::guard_placements(topology, &mut placements);
 
@@ -78,7 +82,7 @@ pub fn evaluate(entries: &[ChainEntry], topology: &Topology, explain: bool) -> E
         &mut placements,
         &mut decisions,
     );
-    rails::rest_abandoned_pools(&placements, &mut decisions);
+    rails::keep_abandoned_pools_unchanged(&placements, &mut decisions);
     rails::warn_of_empty_pools(topology, &mut decisions);
     let pools = decisions
         .into_iter()
@@ -100,7 +104,8 @@ pub fn evaluate(entries: &[ChainEntry], topology: &Topology, explain: bool) -> E
     }
 }
 
-/// The entries that have failed, last first, so that the first has the last word.
+/// The scope and error of each entry that has failed. They come last first, so that where scopes overlap the first
+/// entry's error is the one that stays.
 fn failures<'a>(
     entries: &'a [ChainEntry],
     reports: &[Report],
@@ -113,7 +118,7 @@ fn failures<'a>(
     })
 }
 
-/// The longest wait for a node counts.
+/// If several policies drain a node, the longest wait counts.
 fn drains(reports: &[Report]) -> BTreeMap<InternedStr, Drain> {
     let mut drains = BTreeMap::<InternedStr, Drain>::new();
     for (node, drain) in reports.iter().flat_map(|report| &report.drains) {
@@ -124,7 +129,7 @@ fn drains(reports: &[Report]) -> BTreeMap<InternedStr, Drain> {
     drains
 }
 
-fn nobody(reason: &str) -> Why {
+fn by_no_policy(reason: &str) -> Why {
     Why {
         policy: "(none)".into(),
         reason: reason.into(),
@@ -142,13 +147,18 @@ impl Run<'_> {
         let mut proposed: Vec<Option<Placement>> = vec![None; services.len()];
         for (entry, report) in entries.iter().zip(reports) {
             input.propose(&proposed);
-            let answer = call_place(self.topology, entry, report, input);
-            let mut answer =
-                (answer.map_err(|error| report.error = Some(error))).unwrap_or_default();
+            let mut answer = match call_place(self.topology, entry, report, input) {
+                Ok(answer) => answer,
+                Err(error) => {
+                    report.error = Some(error);
+                    continue;
+                }
+            };
+            // No later policy can open a Service that an earlier one has closed.
             answer.retain(|at, _| !proposed[*at].as_ref().is_some_and(Placement::is_closed));
             report.held_closures =
                 rails::guard_closures(entries, entry, &self.current, &proposed, &mut answer);
-            report.has_spoken = !answer.is_empty();
+            report.has_verdicts = !answer.is_empty();
             for (at, placement) in answer {
                 let service = services[at].key.clone();
                 report.placements.insert(service, placement.clone());
@@ -164,26 +174,16 @@ impl Run<'_> {
         proposed: Vec<Option<Placement>>,
         unplaced: &Why,
     ) -> BTreeMap<InternedStr, Placement> {
-        let all = self
-            .topology
-            .services
-            .iter()
-            .zip(proposed)
-            .zip(&self.current)
-            .map(|((service, proposed), current)| {
-                let stays = || {
-                    current
-                        .clone()
-                        .map(|target| Placement::Placed(target, unplaced.clone()))
-                };
-                (
-                    service.key.clone(),
-                    proposed
-                        .or_else(stays)
-                        .unwrap_or_else(|| Placement::Refused(unplaced.clone())),
-                )
-            });
-        all.collect()
+        let mut placements = BTreeMap::new();
+        for (at, proposed) in proposed.into_iter().enumerate() {
+            let placement = match (proposed, &self.current[at]) {
+                (Some(proposed), _) => proposed,
+                (None, Some(current)) => Placement::Placed(current.clone(), unplaced.clone()),
+                (None, None) => Placement::Refused(unplaced.clone()),
+            };
+            placements.insert(self.topology.services[at].key.clone(), placement);
+        }
+        placements
     }
 
     /// Entries after a failed one still run, so that their reports are of use.
@@ -194,7 +194,7 @@ impl Run<'_> {
         input: &mut SelectInput,
         pools: Vec<Pool>,
     ) -> Vec<PoolDecision> {
-        let undecided = keep(nobody("no policy decided about it"), None);
+        let undecided = keep(by_no_policy("no policy decided about it"), None);
         let mut proposed: Vec<_> = pools
             .into_iter()
             .map(|pool| unchanged(pool, &undecided))
@@ -205,22 +205,25 @@ impl Run<'_> {
             .zip(reports)
             .filter(|(_, report)| report.error.is_none())
         {
-            let answer = call_select(self.topology, entry, report, input, &proposed)
-                .map_err(|error| report.error = Some(error));
-            let Ok((opinions, ask_again_at)) = answer else {
-                continue;
+            let answer = call_select(self.topology, entry, report, input, &proposed);
+            let (by_pool, ask_again_at) = match answer {
+                Ok(answer) => answer,
+                Err(error) => {
+                    report.error = Some(error);
+                    continue;
+                }
             };
             report.ask_again_at = ask_again_at.and_then(|at| self.not_too_soon(at));
-            report.has_spoken |= !opinions.is_empty();
+            report.has_verdicts |= !by_pool.is_empty();
             if self.explain {
-                report.verdicts = opinions
+                report.verdicts = by_pool
                     .iter()
                     .map(|(at, one)| (proposed[*at].pool.id.clone(), one.clone()))
                     .collect();
             }
             let mut next = proposed.clone();
-            for (at, opinion) in opinions {
-                opinion.apply(&mut next[at]);
+            for (at, verdicts) in by_pool {
+                verdicts.apply(&mut next[at]);
                 if !entry.is_default() {
                     let removals = removals.get_or_insert_with(|| {
                         let default = default
@@ -230,6 +233,7 @@ impl Run<'_> {
                     });
                     removals.guard(entry, at, &proposed[at], &mut next[at]);
                 }
+                compact(&mut next[at], self.topology.node_machines.len());
             }
             if entry.is_default() && entries.len() > 1 {
                 default = Some(next.clone());
@@ -239,7 +243,7 @@ impl Run<'_> {
         proposed
     }
 
-    /// Never sooner than the next second, which is the first that a policy can tell from this one.
+    /// Policies see the time in whole seconds, so asking again before the next one would give the same answer.
     fn not_too_soon(&self, second: i64) -> Option<Timestamp> {
         let soonest = self.topology.snapshot.now.as_second() + 1;
         Timestamp::from_second(second.max(soonest)).ok()
@@ -256,8 +260,8 @@ fn default_verdicts(
     let answer = ChainEntry::default_policy().ok().and_then(|entry| {
         call_select(topology, &entry, &mut Report::default(), input, proposed).ok()
     });
-    for (at, opinion) in answer.into_iter().flat_map(|(opinions, _)| opinions) {
-        opinion.apply(&mut decisions[at]);
+    for (at, verdicts) in answer.into_iter().flat_map(|(by_pool, _)| by_pool) {
+        verdicts.apply(&mut decisions[at]);
     }
     decisions
 }
@@ -274,16 +278,12 @@ fn call_place(
         hooks.call_place(store, &settings, &input.wire)
     });
     report.add(usage);
-    if let Ok(Err(error)) = &answer
-        && let Some(input) = input.as_asked(error, topology)
-    {
-        return call_place(topology, entry, report, &input);
+    if matches!(&answer, Ok(Err(error)) if error == PLACE_NEEDS_NODES) && !input.has_nodes() {
+        return call_place(topology, entry, report, &input.with_nodes(topology));
     }
-    let (output, services) = (
-        answer?.map_err(|error| printable(&error))?,
-        &topology.services,
-    );
-    let mut warnings = answers::remarks(
+    let output = answer?.map_err(|error| printable(&error))?;
+    let services = &topology.services;
+    let mut warnings = answers::extension_values(
         &entry.name,
         &output.extensions,
         "warn",
@@ -313,16 +313,16 @@ fn call_select(
     report.add(usage);
     let output = answer?.map_err(|error| printable(&error))?;
     let node_machines = &topology.node_machines;
-    let warnings = answers::remarks(
+    let warnings = answers::extension_values(
         &entry.name,
         &output.extensions,
         "warn",
         node_machines.len(),
         "node",
     )?;
-    let mut opinions = answers::opinions(entry, &output, proposed.len(), node_machines.len())?;
-    opinions.retain(|at, _| entry.scope.has_pool(&proposed[*at].pool));
-    let drains = answers::drains(&entry.name, &output, &opinions, node_machines.len())?;
+    let mut by_pool = answers::pool_verdicts(entry, &output, proposed.len(), node_machines.len())?;
+    by_pool.retain(|at, _| entry.scope.has_pool(&proposed[*at].pool));
+    let drains = answers::drains(&entry.name, &output, &by_pool, node_machines.len())?;
     if entry.scope.has_pools() {
         let named = drains
             .into_iter()
@@ -330,5 +330,5 @@ fn call_select(
         report.drains = named.collect();
         report.warn(warnings, |at| node_machines[at].node.subject());
     }
-    Ok((opinions, output.ask_again_at))
+    Ok((by_pool, output.ask_again_at))
 }

@@ -4,8 +4,8 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
-    ChainEntry, Effect, Evaluation, Mode, PoolVerdicts, Report, evaluation::evaluate, rails,
-    verdicts::without,
+    ChainEntry, Effect, Evaluation, Mode, PoolVerdicts, Report, evaluation::evaluate,
+    node_set::NodeSet, rails,
 };
 use crate::{
     model::{
@@ -22,11 +22,13 @@ pub(super) fn run(
     topology: &Topology,
     explain: bool,
 ) -> Evaluation {
-    let all = entries.iter().enumerate();
-    let (positions, chosen): (Vec<usize>, Vec<ChainEntry>) = all
-        .filter(|(at, entry)| is_chosen(*at, entry))
-        .map(|(at, entry)| (at, entry.clone()))
-        .unzip();
+    let (mut positions, mut chosen) = (Vec::new(), Vec::new());
+    for (at, entry) in entries.iter().enumerate() {
+        if is_chosen(at, entry) {
+            positions.push(at);
+            chosen.push(entry.clone());
+        }
+    }
     let mut evaluation = evaluate(&chosen, topology, explain);
     let mut reports: Vec<_> = entries.iter().map(Report::new).collect();
     for (at, report) in positions.into_iter().zip(evaluation.reports) {
@@ -48,7 +50,7 @@ pub(super) fn report_on(
     match entry.mode {
         Mode::Enforce => {
             let mut report = enforced.reports[position].clone();
-            if report.error.is_none() && report.has_spoken {
+            if report.error.is_none() && report.has_verdicts {
                 let is_other = |at, other: &ChainEntry| at != position && other.is_enforced();
                 let before = run(entries, is_other, topology, false);
                 compare(&mut report, topology, &before, enforced);
@@ -114,9 +116,13 @@ pub(super) fn deferred_verdicts(
         asked.pool.members.sort_unstable();
         asked.pool.members.dedup();
         let then = rails::guard_members(topology, entries, vec![asked]).remove(0);
-        let freed = held.into_iter().map(|node| (*node, then.verdict(*node)));
-        let freed = freed.filter(|(_, verdict)| verdict.held.is_none());
-        let listed = Vec::from_iter(freed.map(|(node, verdict)| (node, verdict.clone().into())));
+        let mut listed = Vec::new();
+        for &node in held {
+            let verdict = then.verdict(node);
+            if verdict.held.is_none() {
+                listed.push((node, verdict.clone().into()));
+            }
+        }
         if !listed.is_empty() {
             deferred.insert(now.pool.id.clone(), PoolVerdicts { listed, rest: None });
         }
@@ -125,7 +131,7 @@ pub(super) fn deferred_verdicts(
 }
 
 /// The decision without the holds that end by themselves.
-fn once_joined(evaluation: &Evaluation) -> Cow<'_, Decision> {
+fn after_joins(evaluation: &Evaluation) -> Cow<'_, Decision> {
     let mut decision = Cow::Borrowed(&evaluation.decision);
     for (pool, verdicts) in &evaluation.deferred {
         let decided = decision.to_mut().pools.get_mut(pool);
@@ -137,8 +143,20 @@ fn once_joined(evaluation: &Evaluation) -> Cow<'_, Decision> {
     decision
 }
 
+/// Fills the report with how the chain's decision differs without the policy (`before`) and with it (`after`).
 fn compare(report: &mut Report, topology: &Topology, before: &Evaluation, after: &Evaluation) {
-    let (before, after) = (&*once_joined(before), &*once_joined(after));
+    let (before, after) = (&*after_joins(before), &*after_joins(after));
+    let placements = compare_placements(report, topology, before, after);
+    compare_members(report, topology, before, after, &placements);
+}
+
+/// Returns the placements of `after`, with the moves that pass a limit of Azure turned into refusals.
+fn compare_placements(
+    report: &mut Report,
+    topology: &Topology,
+    before: &Decision,
+    after: &Decision,
+) -> BTreeMap<InternedStr, Placement> {
     let moves_some = after.placements.iter().any(|(service, placement)| {
         placement.target().is_some() && !is_alike(placement, &before.placements[service])
     });
@@ -170,37 +188,47 @@ fn compare(report: &mut Report, topology: &Topology, before: &Evaluation, after:
             _ => {}
         }
     }
+    placements
+}
 
-    let names = |nodes: Vec<u32>| {
-        let node_machines = nodes
-            .into_iter()
-            .map(|at| &topology.node_machines[at as usize]);
-        node_machines
-            .map(|node_machine| node_machine.node.name().clone())
-            .collect()
+fn compare_members(
+    report: &mut Report,
+    topology: &Topology,
+    before: &Decision,
+    after: &Decision,
+    placements: &BTreeMap<InternedStr, Placement>,
+) {
+    let names = |nodes: &NodeSet| {
+        let nodes = nodes
+            .iter()
+            .map(|at| topology.node_machines[at as usize].node);
+        nodes.map(|node| node.name().clone()).collect()
     };
     let mut pools = BTreeMap::new();
     for (id, decided) in before.pools.iter().chain(&after.pools) {
         pools.insert(id, &decided.pool);
     }
     for (id, pool) in pools {
-        let old = Members::at_last(topology, pool, before, &before.placements);
-        let new = Members::at_last(topology, pool, after, &placements);
+        let old = Members::after_moves(topology, pool, before, &before.placements);
+        let new = Members::after_moves(topology, pool, after, placements);
         let used =
-            (after.pools.get(id)).filter(|one| stays_in_use(topology, &one.pool, &placements));
+            (after.pools.get(id)).filter(|one| stays_in_use(topology, &one.pool, placements));
         let verdicts = used.into_iter().flat_map(|one| &one.listed);
         let own = verdicts.filter(|(_, verdict)| verdict.why.policy == report.name);
         let holds = Vec::from_iter(own.filter_map(|(_, verdict)| verdict.held.as_ref()));
-        if old != new || !holds.is_empty() {
+        let (joins, leaves) = (new.all.without(&old.all), old.all.without(&new.all));
+        let downs = new.down.without(&old.down);
+        let ups = old.down.without(&new.down).without(&leaves);
+        let is_changed = [&joins, &leaves, &downs, &ups]
+            .iter()
+            .any(|nodes| !nodes.is_empty());
+        if is_changed || !holds.is_empty() {
             report.effects.push(Effect {
                 pool: id.clone(),
-                joins: names(without(&new.all, &old.all)),
-                leaves: names(without(&old.all, &new.all)),
-                downs: names(without(&new.down, &old.down)),
-                ups: names(without(
-                    &without(&old.down, &new.down),
-                    &without(&old.all, &new.all),
-                )),
+                joins: names(&joins),
+                leaves: names(&leaves),
+                downs: names(&downs),
+                ups: names(&ups),
                 held: holds.len(),
                 held_because: holds.first().copied().cloned(),
             });
@@ -226,15 +254,15 @@ fn is_in_place(topology: &Topology, key: &InternedStr, placement: &Placement) ->
         && placement.target() == topology.current_target(service).as_ref()
 }
 
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 struct Members {
-    all: Vec<u32>,
-    down: Vec<u32>,
+    all: NodeSet,
+    down: NodeSet,
 }
 
 impl Members {
     /// Who is in a pool once every Service has moved.
-    fn at_last(
+    fn after_moves(
         topology: &Topology,
         pool: &Pool,
         decision: &Decision,
@@ -245,19 +273,21 @@ impl Members {
         match decided {
             _ if !is_used && !outlives_its_services(pool, placements) => Self::default(),
             Some(decided) => {
-                let all = decided.members_after(&topology.node_machines);
-                let down = without(&all, &decided.serving_members(topology.node_machines.len()));
+                let all = NodeSet::of(&decided.members_after(&topology.node_machines));
+                let serving = decided.serving_members(topology.node_machines.len());
+                let down = all.without(&NodeSet::of(&serving));
                 Self { all, down }
             }
             None => Self {
-                all: pool.members.clone(),
-                down: pool.down.clone(),
+                all: NodeSet::of(&pool.members),
+                down: NodeSet::of(&pool.down),
             },
         }
     }
 }
 
-/// The planner empties no pool that gives egress, and a shared one only as a Service leaves its load balancer.
+/// Whether a pool that no Service uses keeps its members. The planner never empties a pool that gives egress, and
+/// empties a shared one only when a Service leaves its load balancer.
 fn outlives_its_services(pool: &Pool, placements: &BTreeMap<InternedStr, Placement>) -> bool {
     let load_balancer = names::base_name(pool.load_balancer.name());
     let stays = |key: &InternedStr| {

@@ -1,4 +1,6 @@
-//! Policies: loading them, running them in a sandbox as a chain, and the guard rails around what they decide.
+//! Policies: compiling them, running them in a sandbox as a chain, and the guard rails around what they decide.
+//!
+//! A run depends on the topology and the chain alone. A policy that fails or answers nonsense loosens nothing.
 
 mod answers;
 mod cache;
@@ -7,10 +9,9 @@ mod chain;
 mod compiler;
 mod component;
 mod evaluation;
-mod flags;
 mod impact;
 mod input;
-pub mod oci;
+mod node_set;
 mod program;
 mod rails;
 mod report;
@@ -21,18 +22,19 @@ mod sdk;
 mod tests;
 mod verdicts;
 
+pub(crate) use self::{answers::printable, component::imports_and_exports};
 pub use self::{
     carry_over::Judged,
-    chain::{Allowances, Chain, ChainEntry, Mode},
+    chain::{Allowance, Allowances, Chain, ChainEntry, Mode},
     compiler::Compiler,
     component::{INTERFACE, LoadError, MAX_COMPONENT_SIZE, componentize},
-    flags::{PolicyFlags, read_settings},
-    program::{BUILT_IN, Program, digest},
+    program::{BUILT_IN, DEFAULT, Program, digest},
     report::{Effect, Evaluation, Report},
     scope::Scope,
     sdk::sdk_files,
     verdicts::PoolVerdicts,
 };
+pub(crate) use crate::{oci, policy_flags::PolicyFlags};
 
 mod bindings {
     wasmtime::component::bindgen!({ path: "wit", world: "policy", imports: { default: trappable } });

@@ -1,4 +1,4 @@
-//! A compiled policy.
+//! A compiled policy. A process compiles each component once, however many entries and threads ask for it.
 
 use std::{
     fmt,
@@ -11,7 +11,10 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
-    LoadError, MAX_COMPONENT_SIZE, answers::printable, component::compile, sandbox::Sandbox,
+    LoadError, MAX_COMPONENT_SIZE,
+    answers::printable,
+    component::compile,
+    sandbox::{CallError, Sandbox},
 };
 
 macro_rules! built_in {
@@ -21,7 +24,7 @@ macro_rules! built_in {
 /// `cargo xtask policies` builds these from `policies/`.
 pub static BUILT_IN: [(&str, &[u8]); 5] =
     built_in!["default", "drain", "rules", "selector", "spread"];
-pub(super) const DEFAULT: &str = "default";
+pub const DEFAULT: &str = "default";
 
 /// How many programs that nothing uses stay compiled, for a retry or a roll-back.
 const SPARE: usize = 4;
@@ -48,6 +51,15 @@ fn loaded() -> MutexGuard<'static, Vec<(String, Arc<Slot>)>> {
     LOADED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Drops the oldest programs that nothing else refers to, until [`SPARE`] of them are left.
+fn forget_unused(loaded: &mut Vec<(String, Arc<Slot>)>) {
+    let is_unused =
+        |slot: &Slot| matches!(slot.get(), Some(Ok(program)) if Arc::strong_count(program) == 1);
+    let unused = loaded.iter().filter(|(_, slot)| is_unused(slot)).count();
+    let oldest = loaded.extract_if(.., |(_, slot)| is_unused(slot));
+    oldest.take(unused.saturating_sub(SPARE)).for_each(drop);
+}
+
 pub fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
@@ -62,18 +74,15 @@ impl Program {
         // A failure may have a passing cause, so it is not remembered.
         loaded.retain(|(_, slot)| !matches!(slot.get(), Some(Err(_))));
         let known = loaded.iter().find(|(known, _)| *known == digest);
-        let slot = known.map(|(_, slot)| slot.clone()).unwrap_or_else(|| {
-            let is_spare =
-                |slot: &Slot| matches!(slot.get(), Some(Ok(program)) if Arc::strong_count(program) == 1);
-            let spare = loaded.iter().filter(|(_, slot)| is_spare(slot)).count();
-            loaded
-                .extract_if(.., |(_, slot)| is_spare(slot))
-                .take(spare.saturating_sub(SPARE))
-                .for_each(drop);
-            let slot = Arc::<Slot>::default();
-            loaded.push((digest, slot.clone()));
-            slot
-        });
+        let slot = match known {
+            Some((_, slot)) => slot.clone(),
+            None => {
+                forget_unused(&mut loaded);
+                let slot = Arc::<Slot>::default();
+                loaded.push((digest, slot.clone()));
+                slot
+            }
+        };
         drop(loaded);
         slot.get_or_init(|| Self::compile(bytes, None)).clone()
     }
@@ -111,12 +120,9 @@ impl Program {
         let digest = digest(bytes);
         let sandbox = compile(bytes, &digest, built_in.is_some())?;
         let (description, _) = sandbox.call(0, |hooks, store| hooks.call_describe(store));
-        // Wasmtime compares the hooks' types only once there is an instance.
-        let description = description.map_err(|cause| match cause.split_once(": ") {
-            Some(("failed to convert function to given type", detail)) => {
-                LoadError::Mismatch(detail.into())
-            }
-            _ => LoadError::Describe(cause),
+        let description = description.map_err(|error| match error {
+            CallError::Mismatch(cause) => LoadError::Mismatch(cause),
+            CallError::Failed(cause) => LoadError::Describe(cause),
         })?;
         let settings_schema =
             serde_json::from_str(&description.settings_schema).map_err(|error| {

@@ -24,13 +24,13 @@ pub struct Report {
     /// Why it failed. If it is enforced, what it governs is then frozen.
     pub error: Option<String>,
     pub fuel: u64,
-    /// The most bytes that one call had.
+    /// The most memory that one call used, in bytes.
     pub memory: usize,
     pub time: Duration,
     pub log: Vec<String>,
     pub ask_again_at: Option<Timestamp>,
-    /// It said something about a Service or a pool.
-    pub(super) has_spoken: bool,
+    /// Whether the policy said anything about a Service or a pool.
+    pub(super) has_verdicts: bool,
     /// A policy whose failure freezes some of what this one governs.
     pub frozen_by: Option<InternedStr>,
     /// How the whole chain's members differ with this entry and without it, after the guard rails.
@@ -51,6 +51,7 @@ pub struct Report {
     pub verdicts: BTreeMap<ResourceId, PoolVerdicts>,
 }
 
+/// What one policy changes in one pool, by node name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Effect {
     pub pool: ResourceId,

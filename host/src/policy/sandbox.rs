@@ -1,4 +1,5 @@
-//! One call into a policy, in a fresh store and within every limit.
+//! One call into a policy. Each has a fresh store, so nothing carries over, and ends within the limits below on fuel,
+//! time, memory and output.
 
 use std::{
     sync::LazyLock,
@@ -23,7 +24,7 @@ use crate::input::size;
 /// About one unit per instruction. The base is enough to start an interpreter.
 const BASE_FUEL: u64 = 200_000_000;
 const FUEL_PER_INPUT_BYTE: u64 = 500;
-/// Fuel ends a runaway policy, and at the same point on every machine. This is for what fuel undercounts.
+/// Fuel ends a runaway policy, and at the same point on every machine. The deadline is for work that fuel undercounts.
 const DEADLINE: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(500);
 const MAX_MEMORY: usize = 256 << 20;
@@ -36,6 +37,8 @@ const MAX_TABLE_ELEMENTS: usize = 100_000;
 const MAX_INSTANCES: usize = 128;
 const MAX_LOG_LINES: usize = 1000;
 const MAX_LOG_BYTES: usize = 256 << 10;
+/// How the SDK's panic hook begins its line in the log.
+const PANIC_PREFIX: &str = "panicked";
 
 pub fn config() -> Config {
     let mut config = Config::new();
@@ -94,10 +97,10 @@ pub struct Usage {
     pub log: Vec<String>,
 }
 
-pub struct Sandbox(PolicyPre<State>);
+pub struct Sandbox(PolicyPre<CallState>);
 
 #[derive(Default)]
-pub struct State {
+pub struct CallState {
     memory: usize,
     log: Vec<String>,
     logged_bytes: usize,
@@ -116,6 +119,26 @@ enum Overrun {
     Log,
 }
 
+/// Why a call has no answer, in words for the policy's author.
+pub enum CallError {
+    /// The hooks' types are not those of the interface. Wasmtime compares them only once there is an instance.
+    Mismatch(String),
+    Failed(String),
+}
+
+impl From<CallError> for String {
+    fn from((CallError::Mismatch(cause) | CallError::Failed(cause)): CallError) -> Self {
+        cause
+    }
+}
+
+/// How far a call has come. Several of wasmtime's errors have no public type, and only this tells them apart.
+enum Stage {
+    Instantiating,
+    FindingHooks,
+    InHook,
+}
+
 impl Sandbox {
     pub fn new(component: &Component) -> wasmtime::Result<Self> {
         let mut linker = Linker::new(component.engine());
@@ -123,28 +146,41 @@ impl Sandbox {
         PolicyPre::new(linker.instantiate_pre(component)?).map(Self)
     }
 
-    /// The error is the cause, in words for the policy's author.
     pub fn call<T>(
         &self,
         input_bytes: usize,
-        hook: impl FnOnce(&Guest, &mut Store<State>) -> wasmtime::Result<T>,
-    ) -> (Result<T, String>, Usage) {
-        let (started, fuel) = (
-            Instant::now(),
-            BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64,
-        );
-        let mut store = Store::new(self.0.engine(), State::default());
+        hook: impl FnOnce(&Guest, &mut Store<CallState>) -> wasmtime::Result<T>,
+    ) -> (Result<T, CallError>, Usage) {
+        let started = Instant::now();
+        let fuel = BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64;
+        let mut store = Store::new(self.0.engine(), CallState::default());
         store.limiter(|state| state);
         store.set_hostcall_fuel(MAX_OUTPUT);
         store.set_epoch_deadline((DEADLINE.as_millis() / TICK.as_millis()) as u64 + 1);
-        let instance = store
-            .set_fuel(fuel)
-            .and_then(|()| self.0.instantiate(&mut store));
-        let result =
-            instance.and_then(|instance| hook(instance.poolkeeper_policy_hooks(), &mut store));
+        let mut stage = Stage::Instantiating;
+        let run = || {
+            store.set_fuel(fuel)?;
+            let instance = self.0.instance_pre().instantiate(&mut store)?;
+            stage = Stage::FindingHooks;
+            let policy = Policy::new(&mut store, &instance)?;
+            stage = Stage::InHook;
+            hook(policy.poolkeeper_policy_hooks(), &mut store)
+        };
+        let result = run();
         let used = fuel - store.get_fuel().unwrap_or(0);
-        let State { memory, log, .. } = store.into_data();
-        let result = result.map_err(|error| cause(&error, fuel, &log));
+        let CallState { memory, log, .. } = store.into_data();
+        let result = result.map_err(|error| {
+            let text = printable(&format!("{error:#}"));
+            match (known_cause(&error, fuel, &log), stage) {
+                (Some(cause), _) => CallError::Failed(cause),
+                (None, Stage::Instantiating) => CallError::Failed(text),
+                (None, Stage::FindingHooks) => CallError::Mismatch(text),
+                (None, Stage::InHook) => CallError::Failed(format!(
+                    "its answer is malformed, or larger than the limit of {} ({text})",
+                    size(MAX_OUTPUT)
+                )),
+            }
+        });
         (
             result,
             Usage {
@@ -157,42 +193,36 @@ impl Sandbox {
     }
 }
 
-fn cause(error: &wasmtime::Error, fuel: u64, log: &[String]) -> String {
+/// `None` unless the policy trapped or passed a limit.
+fn known_cause(error: &wasmtime::Error, fuel: u64, log: &[String]) -> Option<String> {
     if let Some(overrun) = error.downcast_ref::<Overrun>() {
-        return overrun.to_string();
+        return Some(overrun.to_string());
     }
-    match (error.downcast_ref::<Trap>(), log.last()) {
-        (Some(Trap::OutOfFuel), _) => {
+    Some(match (error.downcast_ref::<Trap>()?, log.last()) {
+        (Trap::OutOfFuel, _) => {
             format!(
                 "it ran out of fuel after {fuel} units; look for a loop that never ends, or one over all nodes for each \
                  pool, where `proposed_members` would do"
             )
         }
-        (Some(Trap::Interrupt), _) => {
+        (Trap::Interrupt, _) => {
             format!("it ran past the deadline of {} s", DEADLINE.as_secs())
         }
-        (Some(Trap::StackOverflow), _) => {
+        (Trap::StackOverflow, _) => {
             "it overflowed its stack; look for recursion that never ends".into()
         }
-        (Some(Trap::MemoryOutOfBounds), _) => {
+        (Trap::MemoryOutOfBounds, _) => {
             "it reached outside its memory, as after a stack overflow".into()
         }
-        (Some(_), Some(line)) if line.starts_with("panicked") => format!("it {line}"),
-        (Some(trap), Some(line)) => format!("it stopped on a {trap}, after logging: {line}"),
-        (Some(trap), None) => format!("it stopped on a {trap}"),
-        (None, _) => match format!("{error:#}") {
-            text if text.contains("fuel") => format!(
-                "its answer is larger than the limit of {}",
-                size(MAX_OUTPUT)
-            ),
-            text => printable(&text),
-        },
-    }
+        (_, Some(line)) if line.starts_with(PANIC_PREFIX) => format!("it {line}"),
+        (trap, Some(line)) => format!("it stopped on a {trap}, after logging: {line}"),
+        (trap, None) => format!("it stopped on a {trap}"),
+    })
 }
 
-impl wire::Host for State {}
+impl wire::Host for CallState {}
 
-impl host::Host for State {
+impl host::Host for CallState {
     fn log(&mut self, message: String) -> wasmtime::Result<()> {
         self.logged_bytes += message.len();
         if self.log.len() == MAX_LOG_LINES || self.logged_bytes > MAX_LOG_BYTES {
@@ -203,7 +233,7 @@ impl host::Host for State {
     }
 }
 
-impl ResourceLimiter for State {
+impl ResourceLimiter for CallState {
     /// The cap is on all memories together.
     fn memory_growing(
         &mut self,

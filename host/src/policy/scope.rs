@@ -110,7 +110,7 @@ impl Scope {
     }
 }
 
-/// A list that is left out has every name.
+/// Whether the list has one of the names. A list that is left out has every name.
 fn lists_any(list: &Option<Vec<String>>, names: &[&str]) -> bool {
     let is_one = |listed: &String| names.iter().any(|name| name.eq_ignore_ascii_case(listed));
     list.as_ref().is_none_or(|list| list.iter().any(is_one))

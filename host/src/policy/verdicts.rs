@@ -1,9 +1,13 @@
-//! Working with a pool's sparse verdicts.
+//! A pool's verdicts are sparse: a list of nodes sorted by position, and one verdict for all the rest. Everything here
+//! keeps the list sorted, with each node at most once.
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::model::{
-    AdminStateChoice, InternedStr, Membership, Pool, PoolDecision, Topology, Verdict, Why,
+    AdminStateChoice, InternedStr, Membership, Pool, PoolChoice, PoolDecision, Topology, Verdict,
+    Why,
 };
 
 /// How many nodes a warning names.
@@ -62,6 +66,10 @@ pub(super) fn overlay(
     changes: impl IntoIterator<Item = (u32, Arc<Verdict>)>,
 ) {
     listed.extend(changes);
+    sort_keeping_last(listed);
+}
+
+pub(super) fn sort_keeping_last(listed: &mut Vec<(u32, Arc<Verdict>)>) {
     listed.sort_by_key(|(node, _)| *node);
     listed.dedup_by(|later, earlier| {
         let repeats = later.0 == earlier.0;
@@ -72,30 +80,59 @@ pub(super) fn overlay(
     });
 }
 
-/// Leaves these nodes as they are, whatever their verdict was.
-pub(super) fn hold(decision: &mut PoolDecision, nodes: &[u32], because: &str) {
-    let (because, mut last) = (InternedStr::from(because), None::<Arc<Verdict>>);
-    let held = nodes.iter().map(|node| {
-        let why = &decision.verdict(*node).why;
-        last.take_if(|last| last.why != *why);
-        (
-            *node,
-            last.get_or_insert_with(|| keep(why.clone(), Some(because.clone())))
-                .clone(),
-        )
-    });
-    let held: Vec<_> = held.collect();
-    overlay(&mut decision.listed, held);
+/// Makes a verdict that most nodes have the one for the rest. No node's verdict changes.
+///
+/// A policy lists each node that it keeps out, so a hundred small pools would otherwise cost a hundred times the
+/// cluster's nodes in every later step of every plan.
+pub(super) fn compact(decision: &mut PoolDecision, node_count: usize) {
+    // The fuel for a Service's own pool grows with its list, so a shorter list could starve a later policy.
+    if 2 * decision.listed.len() <= node_count || decision.pool.choice == PoolChoice::PerService {
+        return;
+    }
+    // The verdict of a majority is the median of any order.
+    let mut verdicts = decision
+        .listed
+        .iter()
+        .map(|(_, verdict)| verdict)
+        .collect_vec();
+    let middle = verdicts.len() / 2;
+    let (_, &mut median, _) = verdicts.select_nth_unstable_by_key(middle, |one| Arc::as_ptr(one));
+    let count = verdicts
+        .iter()
+        .filter(|one| Arc::ptr_eq(one, median))
+        .count();
+    // Held nodes and those that are set down are looked for in the list alone.
+    if 2 * count <= node_count
+        || median.held.is_some()
+        || median.admin_state == AdminStateChoice::Down
+    {
+        return;
+    }
+    let (majority, mut others) = (median.clone(), Vec::with_capacity(node_count - count));
+    let mut listed = decision.listed.iter().peekable();
+    for node in 0..node_count as u32 {
+        let own = listed.next_if(|(listed, _)| *listed == node);
+        let verdict = own.map_or(&decision.rest, |(_, verdict)| verdict);
+        if !Arc::ptr_eq(verdict, &majority) {
+            others.push((node, verdict.clone()));
+        }
+    }
+    (decision.listed, decision.rest) = (others, majority);
 }
 
-/// The entries of one ascending list that another lacks.
-pub(super) fn without(all: &[u32], excluded: &[u32]) -> Vec<u32> {
-    let mut excluded = excluded.iter().peekable();
-    let is_kept = |node: &u32| {
-        while excluded.next_if(|other| *other < node).is_some() {}
-        excluded.peek() != Some(&node)
-    };
-    all.iter().copied().filter(is_kept).collect()
+/// Overrides the verdicts on these nodes so that they stay as they are. Each still names the policy that gave it.
+pub(super) fn hold(decision: &mut PoolDecision, nodes: &[u32], because: &str) {
+    let because = InternedStr::from(because);
+    let mut held = Vec::<(u32, Arc<Verdict>)>::with_capacity(nodes.len());
+    for &node in nodes {
+        let why = &decision.verdict(node).why;
+        let verdict = match held.last() {
+            Some((_, previous)) if previous.why == *why => previous.clone(),
+            _ => keep(why.clone(), Some(because.clone())),
+        };
+        held.push((node, verdict));
+    }
+    overlay(&mut decision.listed, held);
 }
 
 /// Such as `nodes a, b, c and 4 more`.

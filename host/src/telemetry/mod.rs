@@ -1,4 +1,4 @@
-//! Logs, metrics and the https server that probes and Prometheus call.
+//! Metrics, and the https server that probes and Prometheus call.
 
 mod metrics;
 pub mod server;

@@ -11,7 +11,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(4);
 
 /// Why Azure refused a write.
 #[derive(Clone, Debug)]
-pub struct Cause {
+pub struct RefusalCause {
     pub code: String,
     pub answer: Arc<str>,
     /// The subscription may have no more resources of this kind.
@@ -20,7 +20,7 @@ pub struct Cause {
     pub is_presumed: bool,
 }
 
-impl Cause {
+impl RefusalCause {
     pub fn new(error: &ArmError, creates_resource: bool) -> Arc<Self> {
         // Such as `QuotaExceeded` and `PublicIPCountLimitReached`.
         let is_about_quota = ["Quota", "CountLimit"]
@@ -56,7 +56,7 @@ impl Cause {
 pub struct RetryBudgets(BTreeMap<String, RetryBudget>);
 
 impl RetryBudgets {
-    pub fn of(&mut self, cause: &Cause, now: Timestamp) -> &mut RetryBudget {
+    pub fn of(&mut self, cause: &RefusalCause, now: Timestamp) -> &mut RetryBudget {
         self.0
             .entry(cause.code.clone())
             .or_insert_with(|| RetryBudget::one_every(RETRY_INTERVAL, now))

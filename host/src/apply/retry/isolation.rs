@@ -11,9 +11,9 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::causes::{Cause, RetryBudgets};
+use super::causes::{RefusalCause, RetryBudgets};
 use crate::{
-    apply::Version,
+    apply::OwnerVersion,
     backoff::Backoff,
     model::{Cluster, Intent, StepKey, time::later},
 };
@@ -29,6 +29,13 @@ const WRITES_BEFORE_A_RETRY: u32 = 8;
 
 pub(super) type Steps = BTreeSet<StepKey>;
 
+/// Whether the steps that plans must leave out are still those that the last plan was told. If not, its change is not sent.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Exclusions {
+    Changed,
+    Unchanged,
+}
+
 #[derive(Default)]
 pub(super) struct Isolation {
     suspects: Vec<Group>,
@@ -37,7 +44,7 @@ pub(super) struct Isolation {
     trial: Option<Trial>,
     /// The healthy writes that have landed while a trial was ready.
     passed_over: u32,
-    /// In this search, since a trial last landed.
+    /// The refused writes of this search since a trial last landed.
     refusals: u32,
     paused_until: Option<Timestamp>,
 }
@@ -53,22 +60,22 @@ struct Trial {
     /// Healthy steps that wait for the trial to end.
     postponed: Steps,
     /// Set if this is the scheduled retry of a blamed step, which draws on that cause's budget.
-    cause: Option<Arc<Cause>>,
+    cause: Option<Arc<RefusalCause>>,
 }
 
 struct Blame {
-    cause: Arc<Cause>,
+    cause: Arc<RefusalCause>,
     times: u32,
     retry_at: Timestamp,
-    version: Option<Version>,
+    version: Option<OwnerVersion>,
 }
 
 /// A write that Azure refused.
 pub(super) struct Refused<'a> {
     pub steps: &'a Steps,
-    /// Those of them whose owner the error names.
+    /// The steps whose owner the error names.
     pub named: &'a Steps,
-    pub cause: Arc<Cause>,
+    pub cause: Arc<RefusalCause>,
     pub cluster: &'a Cluster,
     pub now: Timestamp,
 }
@@ -96,7 +103,7 @@ impl Isolation {
                 AFTER_REFUSAL
             };
             let retry_at = later(now, backoff.after(times, random));
-            let version = Version::of_step(step, cluster);
+            let version = OwnerVersion::of_step(step, cluster);
             self.blamed.insert(
                 step.clone(),
                 Blame {
@@ -121,7 +128,7 @@ impl Isolation {
         }
     }
 
-    /// The likelier to land, and the rest. Neither is empty.
+    /// Splits the steps into those that are likelier to land, and the rest. Neither group is empty.
     fn split(&self, steps: &Steps, named: &Steps, random: &mut fastrand::Rng) -> [Steps; 2] {
         let tests: [&dyn Fn(&StepKey) -> bool; 3] = [
             &|step| !named.contains(step),
@@ -135,7 +142,7 @@ impl Isolation {
                 return [first, second];
             }
         }
-        // At random, in case some cannot be written without each other.
+        // The split is random, so steps that Azure accepts only together end up in one group sooner or later.
         let mut first: Vec<StepKey> = steps.iter().cloned().collect();
         random.shuffle(&mut first);
         let second = first.split_off(first.len() / 2);
@@ -146,12 +153,12 @@ impl Isolation {
     pub fn presume_refused(
         &mut self,
         steps: &Steps,
-        cause: &Arc<Cause>,
+        cause: &Arc<RefusalCause>,
         cluster: &Cluster,
         now: Timestamp,
     ) {
         for step in steps {
-            let version = Version::of_step(step, cluster);
+            let version = OwnerVersion::of_step(step, cluster);
             let blame = Blame {
                 cause: cause.clone(),
                 times: 0,
@@ -180,7 +187,7 @@ impl Isolation {
     /// A user who edits or deletes the object need not wait out the pause.
     pub fn notice_new_versions(&mut self, cluster: &Cluster) {
         self.try_again(|step, blame| {
-            let version = Version::of_step(step, cluster);
+            let version = OwnerVersion::of_step(step, cluster);
             let is_new = std::mem::replace(&mut blame.version, version) != version;
             if is_new {
                 blame.times = 0;
@@ -209,13 +216,13 @@ impl Isolation {
     }
 
     /// To be called with the steps of each plan that was free to write the resource. Begins the next trial if it is
-    /// time. Returns whether the steps to leave out have changed, so that the plan's change must not be sent.
+    /// time.
     pub fn take_turn(
         &mut self,
         planned: &Steps,
         budgets: &mut RetryBudgets,
         now: Timestamp,
-    ) -> bool {
+    ) -> Exclusions {
         let Some(mut trial) = self.trial.take() else {
             return self.begin_trial(planned, budgets, now);
         };
@@ -225,18 +232,24 @@ impl Isolation {
         trial.group.steps.retain(|step| planned.contains(step));
         if !trial.group.steps.is_empty() {
             self.trial = Some(trial);
-            return false;
+            return Exclusions::Unchanged;
         }
         if let Some(cause) = &trial.cause {
             budgets.of(cause, now).give_back();
         }
-        true
+        Exclusions::Changed
     }
 
-    fn begin_trial(&mut self, healthy: &Steps, budgets: &mut RetryBudgets, now: Timestamp) -> bool {
+    fn begin_trial(
+        &mut self,
+        healthy: &Steps,
+        budgets: &mut RetryBudgets,
+        now: Timestamp,
+    ) -> Exclusions {
         if self.paused_until > Some(now) {
-            return false;
+            return Exclusions::Unchanged;
         }
+        // A tightening among the trial's steps goes one write sooner, and one among the healthy steps one write later.
         let has_waited = |writes: u32, steps: &Steps| {
             healthy.is_empty()
                 || self.passed_over + u32::from(tightens(steps))
@@ -246,19 +259,19 @@ impl Isolation {
         let next = groups.min_by_key(|(_, group)| (!tightens(&group.steps), group.refusals));
         let (group, cause) = if let Some((position, group)) = next {
             if !has_waited(WRITES_BEFORE_SUSPECTS, &group.steps) {
-                return false;
+                return Exclusions::Unchanged;
             }
             (self.suspects.remove(position), None)
         } else if let Some((step, blame)) = self.next_retry(now) {
             let steps = Steps::from([step.clone()]);
             if !has_waited(WRITES_BEFORE_A_RETRY, &steps)
-                || !budgets.of(&blame.cause, now).take(now)
+                || budgets.of(&blame.cause, now).try_take(now).is_err()
             {
-                return false;
+                return Exclusions::Unchanged;
             }
             (Group { steps, refusals: 0 }, Some(blame.cause.clone()))
         } else {
-            return false;
+            return Exclusions::Unchanged;
         };
         self.trial = Some(Trial {
             group,
@@ -266,7 +279,7 @@ impl Isolation {
             cause,
         });
         self.passed_over = 0;
-        true
+        Exclusions::Changed
     }
 
     fn next_retry(&self, now: Timestamp) -> Option<(&StepKey, &Blame)> {
@@ -310,7 +323,7 @@ impl Isolation {
         suspects.chain(self.trial.iter().flat_map(|trial| &trial.postponed))
     }
 
-    pub fn blamed(&self) -> impl Iterator<Item = (&StepKey, &Arc<Cause>)> {
+    pub fn blamed(&self) -> impl Iterator<Item = (&StepKey, &Arc<RefusalCause>)> {
         self.blamed.iter().map(|(step, blame)| (step, &blame.cause))
     }
 

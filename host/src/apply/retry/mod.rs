@@ -1,4 +1,5 @@
-//! Failed writes: when to try again, and with which steps.
+//! Decides when a failed write is tried again, and with which steps. One refused step never keeps the others from
+//! landing, and retries stay within a budget however many writes fail.
 
 mod causes;
 mod isolation;
@@ -13,10 +14,10 @@ use std::{
 
 use jiff::Timestamp;
 
-pub(super) use self::state::Failure;
+pub(super) use self::state::FailedWrite;
 use self::{
-    causes::{Cause, RetryBudgets},
-    isolation::Steps,
+    causes::{RefusalCause, RetryBudgets},
+    isolation::{Exclusions, Steps},
     state::RetryState,
 };
 use super::Candidate;
@@ -36,7 +37,7 @@ impl Retries {
         &mut self,
         target: &ResourceId,
         lock: &ResourceId,
-        failure: &Failure,
+        failure: &FailedWrite,
         random: &mut fastrand::Rng,
     ) {
         self.by_target
@@ -63,15 +64,15 @@ impl Retries {
         }
     }
 
-    /// Drops those of a plan's changes that must not be sent now, and chooses the steps to try next. Returns whether
-    /// the next plan may differ for that.
+    /// Drops those of a plan's changes that must not be sent now, and chooses the steps to try next. Returns the targets
+    /// whose excluded steps have changed, which need a new plan.
     pub fn admit(
         &mut self,
         candidates: &mut Vec<Candidate>,
         is_busy: impl Fn(&ResourceId) -> bool,
         cluster: &Cluster,
         now: Timestamp,
-    ) -> bool {
+    ) -> BTreeSet<ResourceId> {
         let mut held = self.hold_for_spent_quotas(candidates, cluster, now);
         let planned: BTreeMap<&ResourceId, &Steps> = candidates
             .iter()
@@ -89,7 +90,7 @@ impl Retries {
         let none = Steps::new();
         for (target, state) in ready {
             let steps = planned.get(target).copied().unwrap_or(&none);
-            if state.take_turn(steps, &mut self.budgets, now) {
+            if state.take_turn(steps, &mut self.budgets, now) == Exclusions::Changed {
                 held.insert(target.clone());
             }
         }
@@ -108,7 +109,7 @@ impl Retries {
             .flat_map(|state| state.isolation.blamed());
         let codes: BTreeSet<&str> = causes.map(|(_, cause)| cause.code.as_str()).collect();
         self.budgets.retain(|code| codes.contains(code));
-        !held.is_empty()
+        held
     }
 
     /// Returns the new resources that are now taken to be refused.
@@ -118,7 +119,7 @@ impl Retries {
         cluster: &Cluster,
         now: Timestamp,
     ) -> BTreeSet<ResourceId> {
-        let mut quotas = BTreeMap::<Kind, (Arc<Cause>, usize)>::new();
+        let mut quotas = BTreeMap::<Kind, (Arc<RefusalCause>, usize)>::new();
         for (target, state) in &self.by_target {
             if let Some((_, cause)) = state
                 .isolation
@@ -162,7 +163,7 @@ impl Retries {
         conflicting.map(|state| state.lock.clone()).collect()
     }
 
-    /// Each with the target that it is about.
+    /// For each owner of a step that does not land: the write's target, and what to tell the owner.
     pub fn warnings(&self) -> impl Iterator<Item = (&Subject, &ResourceId, String)> {
         self.by_target.iter().flat_map(|(target, state)| {
             let warnings = state.warnings(target).into_iter();

@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 
 use super::{
-    causes::{Cause, RetryBudgets},
-    isolation::{Isolation, Refused, Steps},
+    causes::{RefusalCause, RetryBudgets},
+    isolation::{Exclusions, Isolation, Refused, Steps},
 };
 use crate::{
     azure::{ArmError, Class},
     backoff::Backoff,
-    model::{Activity, Cluster, ResourceId, StepKey, Subject, time::later},
+    model::{Activity, Cluster, ResourceId, Subject, time::later},
 };
 
 const AFTER_CONFLICT: Backoff = Backoff::seconds(1, 30);
@@ -22,10 +22,10 @@ const OUTAGES_BEFORE_WARNING: u32 = 2;
 /// A passing error that comes this often in a row may be caused by one step after all.
 const REPEATS_BEFORE_ISOLATION: u32 = 3;
 
-pub struct Failure<'a> {
+pub struct FailedWrite<'a> {
     pub error: &'a ArmError,
     pub steps: &'a Steps,
-    /// Those of them whose owner the error names.
+    /// The steps whose owner the error names.
     pub named: Steps,
     /// The write would have made a new top-level resource.
     pub creates_resource: bool,
@@ -47,7 +47,7 @@ struct Streak {
     paused_until: Option<Timestamp>,
     /// Azure's last answer, once it is clear that the write is not about to land.
     failing: Option<String>,
-    /// Whose owners are told of that, unless they have a refusal of their own.
+    /// The steps whose owners are told that answer, unless a step has a refusal of its own.
     affected: Steps,
 }
 
@@ -60,8 +60,8 @@ impl RetryState {
         }
     }
 
-    pub fn failed(&mut self, failure: &Failure, random: &mut fastrand::Rng) {
-        let Failure {
+    pub fn failed(&mut self, failure: &FailedWrite, random: &mut fastrand::Rng) {
+        let FailedWrite {
             error,
             steps,
             named,
@@ -76,27 +76,27 @@ impl RetryState {
         let lacks_access = error.status == 401 || error.code == "AuthorizationFailed";
         match error.class {
             Class::Busy if !named.is_empty() && is_repeated(self.streak.conflicts, named) => {
-                self.refusal(failure, random);
+                self.isolate(failure, random);
             }
-            Class::Precondition | Class::Busy => self.conflict(failure, random),
+            Class::Precondition | Class::Busy => self.count_conflict(failure, random),
             // The read that follows will most likely find it gone, and end the matter.
-            Class::NotFound if self.streak.conflicts == 0 => self.conflict(failure, random),
+            Class::NotFound if self.streak.conflicts == 0 => self.count_conflict(failure, random),
             Class::Unavailable
                 if may_be_one_step && !error.unsent && is_repeated(self.streak.outages, steps) =>
             {
-                self.refusal(failure, random);
+                self.isolate(failure, random);
             }
-            Class::Unavailable => self.outage(failure, random),
+            Class::Unavailable => self.count_outage(failure, random),
             Class::Forbidden if lacks_access && (steps.len() > 1 || error.status == 401) => {
-                self.outage(failure, random)
+                self.count_outage(failure, random)
             }
-            Class::Forbidden | Class::Refused | Class::NotFound => self.refusal(failure, random),
+            Class::Forbidden | Class::Refused | Class::NotFound => self.isolate(failure, random),
         }
         let asked = error.retry_after.map(|pause| later(failure.now, pause));
         self.streak.paused_until = self.streak.paused_until.max(asked);
     }
 
-    fn conflict(&mut self, failure: &Failure, random: &mut fastrand::Rng) {
+    fn count_conflict(&mut self, failure: &FailedWrite, random: &mut fastrand::Rng) {
         let streak = &mut self.streak;
         streak.conflicts += 1;
         let free = if failure.error.class == Class::Busy {
@@ -113,7 +113,7 @@ impl RetryState {
         }
     }
 
-    fn outage(&mut self, failure: &Failure, random: &mut fastrand::Rng) {
+    fn count_outage(&mut self, failure: &FailedWrite, random: &mut fastrand::Rng) {
         let streak = &mut self.streak;
         streak.outages += 1;
         streak.paused_until = Some(later(
@@ -125,12 +125,12 @@ impl RetryState {
         }
     }
 
-    fn refusal(&mut self, failure: &Failure, random: &mut fastrand::Rng) {
+    fn isolate(&mut self, failure: &FailedWrite, random: &mut fastrand::Rng) {
         self.streak.conflicts = self.streak.conflicts.min(1);
         let refused = Refused {
             steps: failure.steps,
             named: &failure.named,
-            cause: Cause::new(failure.error, failure.creates_resource),
+            cause: RefusalCause::new(failure.error, failure.creates_resource),
             cluster: failure.cluster,
             now: failure.now,
         };
@@ -140,7 +140,7 @@ impl RetryState {
         }
     }
 
-    fn report(&mut self, failure: &Failure) {
+    fn report(&mut self, failure: &FailedWrite) {
         self.streak.failing = Some(failure.error.to_string());
         let affected = failure.steps.iter().chain(self.isolation.waiting());
         self.streak.affected = affected.cloned().collect();
@@ -162,18 +162,19 @@ impl RetryState {
         planned: &Steps,
         budgets: &mut RetryBudgets,
         now: Timestamp,
-    ) -> bool {
-        let has_changed = self.isolation.take_turn(planned, budgets, now);
-        if has_changed || !planned.is_empty() || self.isolation.is_searching() {
-            return has_changed;
+    ) -> Exclusions {
+        let exclusions = self.isolation.take_turn(planned, budgets, now);
+        if exclusions == Exclusions::Changed || !planned.is_empty() || self.isolation.is_searching()
+        {
+            return exclusions;
         }
         // Nothing that failed is wanted any more, except for blamed steps, which have their own schedule.
         let failing = std::mem::take(&mut self.streak).failing;
-        if self.isolation.is_empty() {
-            return failing.is_some();
+        if self.isolation.is_empty() && failing.is_some() {
+            return Exclusions::Changed;
         }
         self.streak.failing = failing;
-        false
+        Exclusions::Unchanged
     }
 
     pub fn is_over(&self) -> bool {
@@ -215,25 +216,26 @@ impl RetryState {
 
     /// What to tell the owners of the steps that do not land.
     pub fn warnings(&self, target: &ResourceId) -> Vec<(&Subject, String)> {
-        let refused = self
-            .isolation
-            .blamed()
-            .map(|(step, cause)| (step, cause.warning(target)));
-        let affected = self
-            .streak
-            .affected
-            .iter()
-            .filter(|step| !self.isolation.is_blamed(step));
-        let affected = affected.filter_map(|step| {
-            let (what, answer) = (target.describe(), self.streak.failing.as_ref()?);
-            Some((
-                step,
-                format!("Cannot write {what}, and trying again. {answer}"),
-            ))
-        });
-        refused
-            .chain(affected)
-            .filter_map(|(StepKey { owner, .. }, message)| Some((owner.as_ref()?, message)))
-            .collect()
+        let mut warnings = Vec::new();
+        for (step, cause) in self.isolation.blamed() {
+            if let Some(owner) = &step.owner {
+                warnings.push((owner, cause.warning(target)));
+            }
+        }
+        let Some(answer) = &self.streak.failing else {
+            return warnings;
+        };
+        for step in &self.streak.affected {
+            if let Some(owner) = &step.owner
+                && !self.isolation.is_blamed(step)
+            {
+                let what = target.describe();
+                warnings.push((
+                    owner,
+                    format!("Cannot write {what}, and trying again. {answer}"),
+                ));
+            }
+        }
+        warnings
     }
 }

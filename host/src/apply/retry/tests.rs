@@ -95,10 +95,10 @@ impl Run {
         let mut candidates = changes
             .map(|change| Candidate::new(change, &activity))
             .collect();
-        let plan_again = self
+        let held = self
             .retries
             .admit(&mut candidates, |_| false, &cluster, self.now);
-        (candidates, plan_again)
+        (candidates, !held.is_empty())
     }
 
     fn tick(&mut self) {
@@ -125,7 +125,7 @@ impl Run {
             self.pending.retain(|step| !steps.contains(step));
             return self.retries.landed(&lock, &steps, self.now);
         }
-        let failure = Failure {
+        let failure = FailedWrite {
             error: &self.error,
             steps: &steps,
             named: Steps::new(),

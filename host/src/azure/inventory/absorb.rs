@@ -1,4 +1,5 @@
-//! What an answer means for the inventory.
+//! Puts the results of reads into the inventory. No stale copy replaces a newer one, and neither an error nor a list that
+//! leaves a resource out is taken for its absence.
 
 use std::time::Duration;
 
@@ -7,9 +8,9 @@ use rustc_hash::FxHashSet;
 use tracing::{debug, warn};
 
 use super::{
-    Answer, Reader, Retry,
-    fetch::{Failure, Found},
-    versions::{Sighting, Source, Verdict},
+    EndedRead, Reader, Retry,
+    fetch::{Found, ReadFailure},
+    versions::{Observation, ReadVerdict, Source},
 };
 use crate::{
     backoff::Backoff,
@@ -19,9 +20,8 @@ use crate::{
 const RETRY: Backoff = Backoff::seconds(1, 30);
 
 impl Reader {
-    /// Returns whether any resource changed.
-    pub fn absorb(&mut self, answer: Answer, inventory: &mut Inventory) -> bool {
-        let Answer {
+    pub fn absorb(&mut self, answer: EndedRead, inventory: &mut Inventory) {
+        let EndedRead {
             read,
             began,
             result,
@@ -29,50 +29,41 @@ impl Reader {
         self.in_flight.remove(&read);
         match result {
             Ok(found) => {
-                let changed = self.take(&read, began, found, inventory);
-                debug!(?read, changed, "read");
-                changed
+                let before = self.changes;
+                self.take(&read, began, found, inventory);
+                debug!(?read, changed = self.changes > before, "read");
             }
-            Err(failure) => {
-                self.note_failure(read, failure, inventory);
-                false
-            }
+            Err(failure) => self.note_failure(read, failure, inventory),
         }
     }
 
-    fn take(
-        &mut self,
-        read: &Read,
-        began: Timestamp,
-        found: Found,
-        inventory: &mut Inventory,
-    ) -> bool {
+    fn take(&mut self, read: &Read, began: Timestamp, found: Found, inventory: &mut Inventory) {
         let group_missing = matches!(
             found,
             Found::Absent {
                 group_missing: true
             }
         );
-        if self.clear_failure(read, inventory) && !group_missing {
+        if self.retries.contains_key(read) && !group_missing {
             self.retry_budget.succeeded();
         }
-        let changed = match (read, found) {
+        self.clear_failure(read, inventory);
+        match (read, found) {
             (_, Found::Zones(zones)) => {
-                std::mem::replace(&mut inventory.zones, zones) != inventory.zones
+                self.changes += u64::from(zones != inventory.zones);
+                inventory.zones = zones;
             }
-            (_, Found::Addresses(set, new)) => {
-                inventory
+            (_, Found::Addresses(set, addresses)) => {
+                let old = inventory
                     .instance_addresses
-                    .insert(set.clone(), new.into())
-                    .as_ref()
-                    != inventory.instance_addresses.get(&set)
+                    .insert(set.clone(), addresses.into());
+                self.changes += u64::from(old.as_ref() != inventory.instance_addresses.get(&set));
             }
             (Read::List(collection), Found::Resources(listed)) => {
                 self.take_list(collection, began, listed, inventory)
             }
             (Read::List(collection), Found::Absent { .. }) => {
-                self.take_missing_list(collection, began, inventory);
-                false
+                self.take_missing_list(collection, began, inventory)
             }
             (Read::Get(id) | Read::Direct(id), found) => {
                 let shown = match found {
@@ -80,9 +71,9 @@ impl Reader {
                     _ => None,
                 };
                 let absent = shown.is_none();
-                let Some(changed) = self.take_one(id, began, shown, inventory) else {
-                    return false;
-                };
+                if self.take_one(id, began, shown, inventory) != ReadVerdict::Take {
+                    return;
+                }
                 let get = Read::Get(id.clone());
                 self.clear_failure(&get, inventory);
                 for read in [get, read.clone()] {
@@ -90,44 +81,44 @@ impl Reader {
                     (reading.answered, reading.absent) = (Some(began), absent);
                     reading.group_missing = group_missing;
                 }
-                return changed;
+                return;
             }
-            (Read::Addresses(_) | Read::Zones, _) => false,
-        };
+            (Read::Addresses(_) | Read::Zones, _) => {}
+        }
         let reading = Reading {
             answered: Some(began),
             group_missing,
             ..Reading::default()
         };
         inventory.readings.insert(read.clone(), reading);
-        changed
     }
 
-    /// The answer to a resource's own GET. `None` if it is not believed.
+    /// Judges the answer to a resource's own GET, and acts on the verdict.
     fn take_one(
         &mut self,
         id: &ResourceId,
         began: Timestamp,
         shown: Option<Resource>,
         inventory: &mut Inventory,
-    ) -> Option<bool> {
+    ) -> ReadVerdict {
         let now = self.clock.now();
-        let sighting = Sighting {
+        let observation = Observation {
             id,
             shown: shown.as_ref(),
             source: Source::Direct,
             began,
         };
-        match self.judge(sighting, inventory) {
-            Verdict::Take => return Some(self.store(id, began, shown, Source::Direct, inventory)),
-            Verdict::Ignore => {}
-            Verdict::Stale => {
+        let verdict = self.judge(observation, inventory);
+        match verdict {
+            ReadVerdict::Take => self.store(id, began, shown, Source::Direct, inventory),
+            ReadVerdict::Ignore => {}
+            ReadVerdict::Stale => {
                 self.versions.distrust_lists(id, now);
                 self.versions.pause(id, now);
             }
-            Verdict::Unsure => self.confirm(id),
+            ReadVerdict::Unsure => self.confirm(id),
         }
-        None
+        verdict
     }
 
     fn take_list(
@@ -136,28 +127,28 @@ impl Reader {
         began: Timestamp,
         listed: Vec<Resource>,
         inventory: &mut Inventory,
-    ) -> bool {
+    ) {
         let mut ids = FxHashSet::default();
-        let mut changed = false;
+
         for resource in listed {
             let id = resource.id().clone();
-            let sighting = Sighting {
+            let observation = Observation {
                 id: &id,
                 shown: Some(&resource),
                 source: Source::List,
                 began,
             };
-            let verdict = self.judge(sighting, inventory);
+            let verdict = self.judge(observation, inventory);
             match verdict {
-                Verdict::Take => {
-                    changed |= self.store(&id, began, Some(resource), Source::List, inventory);
+                ReadVerdict::Take => {
+                    self.store(&id, began, Some(resource), Source::List, inventory);
                     self.clear_failure(&Read::Get(id.clone()), inventory);
                 }
-                Verdict::Ignore => {}
-                Verdict::Stale => self.versions.distrust_lists(&id, self.clock.now()),
-                Verdict::Unsure => self.confirm(&id),
+                ReadVerdict::Ignore => {}
+                ReadVerdict::Stale => self.versions.distrust_lists(&id, self.clock.now()),
+                ReadVerdict::Unsure => self.confirm(&id),
             }
-            inventory.set_listed(&id, verdict == Verdict::Take);
+            inventory.set_listed(&id, verdict == ReadVerdict::Take);
             ids.insert(id);
         }
         let mut expected = inventory.members(collection);
@@ -180,7 +171,6 @@ impl Reader {
                 }
             }
         }
-        changed
     }
 
     /// The list's resource group or scale set is not found. One GET of a scale set answers for all of its instances.
@@ -201,22 +191,24 @@ impl Reader {
                 }
                 self.confirm(&parent);
             }
-            None => _ = self.take_list(collection, began, Vec::new(), inventory),
+            None => self.take_list(collection, began, Vec::new(), inventory),
         }
     }
 
-    fn judge(&self, sighting: Sighting, inventory: &Inventory) -> Verdict {
-        let held = inventory.etag(sighting.id);
-        let verdict = self.versions.judge(sighting, held);
-        if verdict != Verdict::Take || last_seen(sighting.id, inventory) < Some(sighting.began) {
+    fn judge(&self, observation: Observation, inventory: &Inventory) -> ReadVerdict {
+        let stored = inventory.etag(observation.id);
+        let verdict = self.versions.judge(observation, stored);
+        if verdict != ReadVerdict::Take
+            || last_seen(observation.id, inventory) < Some(observation.began)
+        {
             return verdict;
         }
-        // A later read came in first. If that was a list, it may yet have been the staler of the two.
-        let differs = sighting.shown.and_then(Resource::etag) != held;
-        if differs && sighting.source == Source::Direct {
-            Verdict::Unsure
+        // A read that began later has already been taken. If it was a list, it may have lagged behind this GET.
+        let differs = observation.shown.and_then(Resource::etag) != stored;
+        if differs && observation.source == Source::Direct {
+            ReadVerdict::Unsure
         } else {
-            Verdict::Ignore
+            ReadVerdict::Ignore
         }
     }
 
@@ -228,7 +220,7 @@ impl Reader {
         }
     }
 
-    /// Puts a resource, or its absence, in the inventory. Returns whether that is a change.
+    /// Puts a resource, or its absence, in the inventory.
     pub(super) fn store(
         &mut self,
         id: &ResourceId,
@@ -236,7 +228,7 @@ impl Reader {
         shown: Option<Resource>,
         source: Source,
         inventory: &mut Inventory,
-    ) -> bool {
+    ) {
         let etag = shown.as_ref().and_then(Resource::etag);
         self.versions
             .taken(id, inventory.etag(id), etag, source, self.clock.now());
@@ -247,7 +239,7 @@ impl Reader {
         {
             self.rereads.remove(id);
         }
-        match shown {
+        let has_changed = match shown {
             Some(resource) => inventory.insert(resource),
             None => {
                 if id.kind() == Kind::ScaleSet {
@@ -255,20 +247,19 @@ impl Reader {
                 }
                 inventory.mark_absent(id)
             }
-        }
+        };
+        self.changes += u64::from(has_changed);
     }
 
-    /// Returns whether the read had been failing.
-    fn clear_failure(&mut self, read: &Read, inventory: &mut Inventory) -> bool {
-        let was_failing = self.retries.remove(read).is_some();
+    fn clear_failure(&mut self, read: &Read, inventory: &mut Inventory) {
+        self.retries.remove(read);
         if let Some(reading) = inventory.readings.get_mut(read) {
             (reading.error, reading.is_refused) = (None, false);
         }
-        was_failing
     }
 
-    fn note_failure(&mut self, read: Read, failure: Failure, inventory: &mut Inventory) {
-        let Failure {
+    fn note_failure(&mut self, read: Read, failure: ReadFailure, inventory: &mut Inventory) {
+        let ReadFailure {
             message,
             retry_after,
             is_refusal,

@@ -21,14 +21,14 @@ pub(super) enum Found {
     Addresses(ResourceId, InstanceAddresses),
 }
 
-pub(super) struct Failure {
+pub(super) struct ReadFailure {
     pub message: String,
     pub retry_after: Option<Duration>,
     /// Azure would answer the same again.
     pub is_refusal: bool,
 }
 
-impl From<ArmError> for Failure {
+impl From<ArmError> for ReadFailure {
     fn from(error: ArmError) -> Self {
         Self {
             message: error.to_string(),
@@ -38,7 +38,7 @@ impl From<ArmError> for Failure {
     }
 }
 
-impl Failure {
+impl ReadFailure {
     fn unreadable(what: &str) -> Self {
         Self {
             message: format!("Azure's reply for {what} does not describe the resource asked for"),
@@ -48,7 +48,11 @@ impl Failure {
     }
 }
 
-pub(super) async fn fetch(arm: &Arm, settings: &Settings, read: &Read) -> Result<Found, Failure> {
+pub(super) async fn fetch(
+    arm: &Arm,
+    settings: &Settings,
+    read: &Read,
+) -> Result<Found, ReadFailure> {
     match read {
         Read::Get(id) | Read::Direct(id) => get(arm, id).await,
         Read::List(collection) => list(arm, settings, collection).await,
@@ -57,7 +61,7 @@ pub(super) async fn fetch(arm: &Arm, settings: &Settings, read: &Read) -> Result
     }
 }
 
-async fn get(arm: &Arm, id: &ResourceId) -> Result<Found, Failure> {
+async fn get(arm: &Arm, id: &ResourceId) -> Result<Found, ReadFailure> {
     let query = if matches!(id.kind(), Kind::Vm | Kind::Instance) {
         INSTANCE_VIEW
     } else {
@@ -65,12 +69,16 @@ async fn get(arm: &Arm, id: &ResourceId) -> Result<Found, Failure> {
     };
     match arm.get(id.as_str(), query).await.map(Resource::from_arm) {
         Ok(Some(resource)) if resource.id() == id => Ok(Found::Resources(vec![resource])),
-        Ok(_) => Err(Failure::unreadable(&id.describe())),
+        Ok(_) => Err(ReadFailure::unreadable(&id.describe())),
         Err(error) => absence(error),
     }
 }
 
-async fn list(arm: &Arm, settings: &Settings, collection: &Collection) -> Result<Found, Failure> {
+async fn list(
+    arm: &Arm,
+    settings: &Settings,
+    collection: &Collection,
+) -> Result<Found, ReadFailure> {
     let with_view =
         collection.kind() == Kind::Instance && !settings.list_instances_without_power_state;
     let (mut resources, mut complete) = (Vec::new(), true);
@@ -87,12 +95,12 @@ async fn list(arm: &Arm, settings: &Settings, collection: &Collection) -> Result
         .await
     {
         Ok(()) if complete => Ok(Found::Resources(resources)),
-        Ok(()) => Err(Failure::unreadable(collection.as_str())),
+        Ok(()) => Err(ReadFailure::unreadable(collection.as_str())),
         Err(error) => absence(error),
     }
 }
 
-fn absence(error: ArmError) -> Result<Found, Failure> {
+fn absence(error: ArmError) -> Result<Found, ReadFailure> {
     match error.class {
         Class::NotFound => Ok(Found::Absent {
             group_missing: error.code.eq_ignore_ascii_case("ResourceGroupNotFound"),
@@ -101,7 +109,7 @@ fn absence(error: ArmError) -> Result<Found, Failure> {
     }
 }
 
-async fn instance_addresses(arm: &Arm, set: &ResourceId) -> Result<Found, Failure> {
+async fn instance_addresses(arm: &Arm, set: &ResourceId) -> Result<Found, ReadFailure> {
     let mut addresses = InstanceAddresses::default();
     let nics = arm
         .list(set.children("networkInterfaces").as_str(), &[], |nic| {
@@ -118,7 +126,7 @@ async fn instance_addresses(arm: &Arm, set: &ResourceId) -> Result<Found, Failur
     Ok(Found::Addresses(set.clone(), addresses))
 }
 
-async fn zones(arm: &Arm, settings: &Settings) -> Result<Found, Failure> {
+async fn zones(arm: &Arm, settings: &Settings) -> Result<Found, ReadFailure> {
     let path = format!(
         "/subscriptions/{}/providers/Microsoft.Compute",
         settings.subscription

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 pub use self::{clock::Clock, versions::Expected};
 use self::{
-    fetch::{Failure, Found},
+    fetch::{Found, ReadFailure},
     refresh::RefreshSchedule,
     versions::{Source, Versions},
 };
@@ -37,7 +37,7 @@ pub struct Reader {
     clock: Clock,
     random: fastrand::Rng,
     refresh: RefreshSchedule,
-    tasks: JoinSet<Answer>,
+    tasks: JoinSet<EndedRead>,
     /// The reads under way, and when each began.
     in_flight: BTreeMap<Read, Timestamp>,
     retries: BTreeMap<Read, Retry>,
@@ -46,13 +46,15 @@ pub struct Reader {
     rereads: BTreeMap<ResourceId, PendingReread>,
     versions: Versions,
     tidied: Timestamp,
+    /// How often a read or a write has changed a resource in the inventory.
+    changes: u64,
 }
 
 /// A read that has ended, for [`Reader::absorb`].
-pub struct Answer {
+pub struct EndedRead {
     read: Read,
     began: Timestamp,
-    result: Result<Found, Failure>,
+    result: Result<Found, ReadFailure>,
 }
 
 struct Retry {
@@ -66,7 +68,7 @@ struct PendingReread {
     /// Only a read that began after this counts.
     after: Timestamp,
     due: Timestamp,
-    /// Its only cause is that a list left the resource out, so no write waits for it.
+    /// The only reason for the re-read is that a list left the resource out, so no write waits for it.
     missing_from_list: bool,
 }
 
@@ -86,6 +88,7 @@ impl Reader {
             rereads: BTreeMap::new(),
             versions: Versions::default(),
             tidied: now,
+            changes: 0,
         }
     }
 
@@ -102,12 +105,17 @@ impl Reader {
     }
 
     /// Waits for a read to end; for ever, if none is under way.
-    pub async fn next(&mut self) -> Answer {
+    pub async fn next(&mut self) -> EndedRead {
         next_ended(&mut self.tasks).await
     }
 
-    pub fn try_next(&mut self) -> Option<Answer> {
+    pub fn try_next(&mut self) -> Option<EndedRead> {
         self.tasks.try_join_next().map(joined)
+    }
+
+    /// Grows whenever a resource in the inventory changes.
+    pub fn changes(&self) -> u64 {
+        self.changes
     }
 
     pub fn is_idle(&self) -> bool {
@@ -189,7 +197,7 @@ impl Reader {
         self.versions.is_replaced(id, inventory.etag(id))
     }
 
-    /// When the newest of the reads under way began that one of `wants` is waiting for, and has not yet failed.
+    /// Among the reads under way that `wants` waits for and that have not failed before, when the newest began.
     pub fn awaited_since(&self, wants: &Wants, inventory: &Inventory) -> Option<Timestamp> {
         if self.in_flight.is_empty() {
             return None;
@@ -237,10 +245,9 @@ pub async fn read_until_settled(
         snapshot.now = clock.now();
         let mut wants = wanted(snapshot);
         wants.0.retain(|read, _| !tried.contains(read));
-        wants
-            .0
-            .values_mut()
-            .for_each(|freshness| *freshness = Freshness::after(freshness.after));
+        for freshness in wants.0.values_mut() {
+            *freshness = Freshness::after(freshness.after);
+        }
         tried.extend(wants.0.keys().cloned());
         reader.request(&wants, &snapshot.azure);
         if reader.is_idle() {

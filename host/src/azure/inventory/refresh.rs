@@ -43,17 +43,17 @@ impl RefreshSchedule {
         };
         let intervals_per_period =
             u32::try_from(period.as_nanos() / interval.as_nanos()).unwrap_or(u32::MAX);
-        let taken = self.turns.len() as u32;
+        let next_turn = self.turns.len() as u32;
         let turn = if intervals_per_period > 1 {
-            *self.turns.entry(collection).or_insert(taken)
+            *self.turns.entry(collection).or_insert(next_turn)
         } else {
             0
         };
         // An answer from just before a due time serves for that time.
-        let next = ((between(self.origin, answered) + interval / 8).as_nanos()
-            / interval.as_nanos()) as u64
-            + 1;
+        let served_until = between(self.origin, answered) + interval / 8;
+        let next = (served_until.as_nanos() / interval.as_nanos()) as u64 + 1;
         let cycle = u64::from(intervals_per_period);
+        // The first interval from `next` on that is this read's turn.
         let own = next + (u64::from(turn) % cycle + cycle - next % cycle) % cycle;
         later(
             self.origin,

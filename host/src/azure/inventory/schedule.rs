@@ -1,10 +1,11 @@
-//! Which reads to start.
+//! Chooses which reads to start. Reads that a write or a plan waits for go first, and many GETs of one collection become
+//! one list.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Answer, Reader, fetch::fetch};
+use super::{EndedRead, Reader, fetch::fetch};
 use crate::model::{
     Collection, Freshness, Inventory, Kind, Read, ResourceId, Wants,
     time::{later, soonest},
@@ -26,18 +27,18 @@ enum Priority {
     /// A list that has worked before.
     KnownList,
     Single,
-    /// One that a mistyped annotation may have asked for.
+    /// A list that has never worked. A mistyped annotation may have asked for it.
     NewList,
     MissingFromList,
-    /// These share the retry budget, in turn. Reads that Azure has never done anything but refuse come last.
+    /// These share the retry budget, in turn. Reads that Azure has always refused come last.
     Failing {
-        is_hopeless: bool,
+        was_always_refused: bool,
         since: Timestamp,
     },
 }
 
 /// A Get that is to be made, now or a little later.
-struct Need {
+struct WantedGet {
     id: ResourceId,
     after: Timestamp,
     is_due: bool,
@@ -49,7 +50,7 @@ impl Reader {
     pub fn request(&mut self, wants: &Wants, inventory: &Inventory) -> Option<Timestamp> {
         let now = self.clock.now();
         let mut times = vec![later(self.tidied, TIDY_EVERY)];
-        let mut gets = BTreeMap::<Collection, Vec<Need>>::new();
+        let mut gets = BTreeMap::<Collection, Vec<WantedGet>>::new();
         let mut reads = Vec::new();
         for (read, freshness) in &wants.0 {
             let Some((due, after)) = self.due(read, *freshness, inventory) else {
@@ -57,7 +58,7 @@ impl Reader {
             };
             match read {
                 _ if due > now => times.push(due),
-                Read::Get(id) => gets.entry(id.collection()).or_default().push(Need {
+                Read::Get(id) => gets.entry(id.collection()).or_default().push(WantedGet {
                     id: id.clone(),
                     after,
                     is_due: true,
@@ -73,7 +74,7 @@ impl Reader {
         for (id, reread) in &self.rereads {
             let due = reread.due.max(self.retry_at(&Read::Get(id.clone())));
             times.push(due);
-            gets.entry(id.collection()).or_default().push(Need {
+            gets.entry(id.collection()).or_default().push(WantedGet {
                 id: id.clone(),
                 after: reread.after,
                 is_due: due <= now,
@@ -101,7 +102,7 @@ impl Reader {
     /// `None` unless the read failed last time, or found no resource group.
     fn failing_priority(&self, read: &Read, inventory: &Inventory) -> Option<Priority> {
         let reading = inventory.readings.get(read)?;
-        let (is_hopeless, since) = match self.retries.get(read) {
+        let (was_always_refused, since) = match self.retries.get(read) {
             Some(retry) => (
                 retry.is_refusal && inventory.answered(read).is_none(),
                 retry.at,
@@ -109,7 +110,10 @@ impl Reader {
             None if reading.group_missing => (true, reading.answered?),
             None => return None,
         };
-        Some(Priority::Failing { is_hopeless, since })
+        Some(Priority::Failing {
+            was_always_refused,
+            since,
+        })
     }
 
     /// When the read is to be made, and what it must begin after.
@@ -122,7 +126,7 @@ impl Reader {
         // What an earlier GET found has since been dropped or put in doubt.
         let is_unknown =
             matches!(read, Read::Direct(id) if !inventory.contains(id) && !inventory.is_absent(id));
-        // The re-read that follows a write will settle that, and may share a list with others.
+        // The re-read that follows a write will show the resource, and may share a list with others.
         if is_unknown && matches!(read, Read::Direct(id) if self.is_rereading(id)) {
             return None;
         }
@@ -161,7 +165,7 @@ impl Reader {
     fn fold(
         &self,
         collection: Collection,
-        mut needs: Vec<Need>,
+        mut needs: Vec<WantedGet>,
         now: Timestamp,
         inventory: &Inventory,
         reads: &mut Vec<(Priority, Read)>,
@@ -170,7 +174,7 @@ impl Reader {
             !self.versions.is_being_written(&need.id)
                 && !self.in_flight.contains_key(&Read::Get(need.id.clone()))
         });
-        let (mut listable, mut singles): (Vec<Need>, Vec<Need>) =
+        let (mut listable, mut singles): (Vec<WantedGet>, Vec<WantedGet>) =
             needs.into_iter().partition(|need| {
                 need.id.kind() != Kind::Other
                     && need.priority != Priority::MissingFromList
@@ -200,19 +204,21 @@ impl Reader {
     }
 
     fn start(&mut self, read: Read, priority: Priority, now: Timestamp) {
-        let is_pointless =
+        let is_being_written =
             matches!(&read, Read::Get(id) | Read::Direct(id) if self.versions.is_being_written(id));
         let most = match priority {
             Priority::MissingFromList
             | Priority::Failing {
-                is_hopeless: true, ..
+                was_always_refused: true,
+                ..
             } => MOST_IN_FLIGHT_FOR_LOW_PRIORITY,
             _ => MOST_IN_FLIGHT,
         };
-        if is_pointless || self.in_flight.len() >= most || self.in_flight.contains_key(&read) {
+        if is_being_written || self.in_flight.len() >= most || self.in_flight.contains_key(&read) {
             return;
         }
-        if matches!(priority, Priority::Failing { .. }) && !self.retry_budget.take(now) {
+        if matches!(priority, Priority::Failing { .. }) && self.retry_budget.try_take(now).is_err()
+        {
             return;
         }
         let arm = self.arm.with_urgency(priority == Priority::Reread);
@@ -220,7 +226,7 @@ impl Reader {
         self.in_flight.insert(read.clone(), began);
         self.tasks.spawn(async move {
             let result = fetch(&arm, &settings, &read).await;
-            Answer {
+            EndedRead {
                 read,
                 began,
                 result,

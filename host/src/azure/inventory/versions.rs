@@ -51,7 +51,7 @@ pub(super) enum Source {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum ReadVerdict {
     Take,
     /// It adds nothing to what is known.
     Ignore,
@@ -63,7 +63,7 @@ pub(super) enum Verdict {
 
 /// What one read says of one resource.
 #[derive(Clone, Copy)]
-pub(super) struct Sighting<'a> {
+pub(super) struct Observation<'a> {
     pub id: &'a ResourceId,
     /// `None` if its own GET found nothing.
     pub shown: Option<&'a Resource>,
@@ -82,9 +82,9 @@ struct History {
     is_being_written: bool,
     /// When our last write ended. A read that began before then may show any stage of it.
     written: Option<Timestamp>,
-    /// With the end of the write that causes it.
+    /// What reads must show, and when the write that causes it ended.
     expected: Option<(Expected, Timestamp)>,
-    /// When it was first seen. A GET may miss a new resource.
+    /// When the resource was first seen. A GET may miss a new resource for a while.
     appeared: Option<Timestamp>,
     lists_lag_until: Option<Timestamp>,
     paused_until: Option<Timestamp>,
@@ -106,19 +106,19 @@ impl Versions {
         self.0.entry(id.clone()).or_default()
     }
 
-    /// `held` is the ETag in the inventory.
-    pub fn judge(&self, sighting: Sighting, held: Option<&str>) -> Verdict {
-        let Sighting {
+    /// `stored` is the ETag in the inventory.
+    pub fn judge(&self, observation: Observation, stored: Option<&str>) -> ReadVerdict {
+        let Observation {
             id,
             shown,
             source,
             began,
-        } = sighting;
+        } = observation;
         let Some(history) = self.0.get(id) else {
-            return Verdict::Take;
+            return ReadVerdict::Take;
         };
         if history.is_being_written || history.written >= Some(began) {
-            return Verdict::Ignore;
+            return ReadVerdict::Ignore;
         }
         let may_lag_behind = |time: Timestamp| began < later(time, LAG_BOUND);
         let etag = shown.and_then(Resource::etag);
@@ -128,40 +128,39 @@ impl Versions {
             .is_some_and(|(expected, since)| may_lag_behind(since) && !expected.is_met_by(shown));
         let is_missed = shown.is_none() && history.appeared.is_some_and(may_lag_behind);
         if is_unexpected || is_missed || replaced_at.is_some_and(may_lag_behind) {
-            return Verdict::Stale;
+            return ReadVerdict::Stale;
         }
         match source {
-            Source::Direct => Verdict::Take,
-            Source::List if replaced_at.is_some() => Verdict::Unsure,
-            Source::List if history.lists_lag_until <= Some(began) => Verdict::Take,
-            Source::List if etag == held => Verdict::Ignore,
-            Source::List => Verdict::Unsure,
+            Source::Direct => ReadVerdict::Take,
+            Source::List if replaced_at.is_some() => ReadVerdict::Unsure,
+            Source::List if history.lists_lag_until <= Some(began) => ReadVerdict::Take,
+            Source::List if etag == stored => ReadVerdict::Ignore,
+            Source::List => ReadVerdict::Unsure,
         }
     }
 
-    /// Notes that the inventory's copy with the ETag `held` gives way to one with the ETag `new`.
+    /// Notes that the inventory's copy with the ETag `stored` gives way to one with the ETag `new`.
     pub fn taken(
         &mut self,
         id: &ResourceId,
-        held: Option<&str>,
+        stored: Option<&str>,
         new: Option<&str>,
         source: Source,
         now: Timestamp,
     ) {
-        if held != new {
-            self.replace(id, held, now);
+        if stored != new {
+            self.replace(id, stored, now);
             if source == Source::Direct {
                 self.distrust_lists(id, now);
                 let history = self.entry(id);
-                history.appeared = new.and(
-                    history
-                        .appeared
-                        .filter(|_| held.is_some())
-                        .or(held.is_none().then_some(now)),
-                );
+                history.appeared = match (stored, new) {
+                    (_, None) => None,
+                    (None, Some(_)) => Some(now),
+                    (Some(_), Some(_)) => history.appeared,
+                };
             }
         }
-        // A write that was thought to replace this version did not.
+        // If a write was thought to have replaced this version, it has not.
         if let Some(history) = self.0.get_mut(id) {
             history.forget_replaced(new);
         }
@@ -232,12 +231,12 @@ impl Versions {
     }
 
     /// Forgets what is too old to matter, but not that the ETag in the inventory has been replaced.
-    pub fn tidy<'a>(&mut self, now: Timestamp, held: impl Fn(&ResourceId) -> Option<&'a str>) {
+    pub fn tidy<'a>(&mut self, now: Timestamp, stored: impl Fn(&ResourceId) -> Option<&'a str>) {
         let is_recent = |time: Timestamp| later(time, MEMORY) > now;
         self.0.retain(|id, history| {
             history
                 .replaced
-                .retain(|(etag, at)| is_recent(*at) || held(id) == Some(etag));
+                .retain(|(etag, at)| is_recent(*at) || stored(id) == Some(etag));
             let expected_since = history.expected.map(|(_, since)| since);
             let last_used = history
                 .written
@@ -254,7 +253,7 @@ impl Versions {
 mod tests {
     use serde_json::json;
 
-    use super::{Source::*, Verdict::*, *};
+    use super::{ReadVerdict::*, Source::*, *};
     use crate::model::Kind;
 
     fn at(second: i64) -> Timestamp {
@@ -266,7 +265,7 @@ mod tests {
     }
 
     /// Judges a copy with that ETag, or a 404, while the inventory holds version `b`.
-    fn judge(versions: &Versions, source: Source, etag: Option<&str>, second: i64) -> Verdict {
+    fn judge(versions: &Versions, source: Source, etag: Option<&str>, second: i64) -> ReadVerdict {
         let shown = etag.and_then(|etag| {
             let state = if etag == "updating" {
                 "Updating"
@@ -277,13 +276,13 @@ mod tests {
                 json!({"id": id(), "etag": etag, "properties": {"provisioningState": state}}),
             )
         });
-        let sighting = Sighting {
+        let observation = Observation {
             id: &id(),
             shown: shown.as_ref(),
             source,
             began: at(second),
         };
-        versions.judge(sighting, Some("b"))
+        versions.judge(observation, Some("b"))
     }
 
     /// Our write over version `b` ended at second 100.

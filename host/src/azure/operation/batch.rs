@@ -18,7 +18,7 @@ use crate::{azure::Arm, model::ArmJson};
 const POLLS_PER_PAGE: usize = 4;
 const LIKELY_PAGE_SIZE: usize = 100;
 
-/// Each operation holds a clone of its `Arc`.
+/// Each operation holds an `Arc` of its batch, so the count of those is the number of running operations.
 pub struct Batch {
     collection: String,
     state: Mutex<State>,
@@ -26,7 +26,7 @@ pub struct Batch {
 
 #[derive(Default)]
 pub struct State {
-    /// `None` until the first poll has been answered.
+    /// Whether polls find their operation still running. `None` until the first poll has been answered.
     pub are_polls_early: Option<bool>,
     /// The identity may have rights to single resources only.
     has_list_failed: bool,
@@ -42,23 +42,24 @@ struct Listed {
 }
 
 /// One operation of a batch.
-pub struct Member<'a> {
+pub struct BatchedOperation<'a> {
     pub name: &'a str,
-    /// `Some` for a creation: the `resourceGuid` of the new resource, which a deleted one of its name did not have.
+    /// For a creation, the `resourceGuid` of the new resource. It tells that resource from a deleted one of the same name.
     pub created: Option<&'a str>,
-    /// Only a list that began after this is news.
+    /// Only a list that began after this time is used.
     pub last_look: Instant,
     /// An older list is made again.
     pub max_list_age: Duration,
-    /// Of the whole batch.
+    /// How many operations the batch has.
     pub running: usize,
 }
 
-pub enum Look<'a> {
+/// What a list says of one operation.
+pub enum ListResult<'a> {
     Created,
-    /// With when the list began.
+    /// It was running when the list began, at this time.
     Running(Instant),
-    /// The first poll of a batch holds the lock, since its answer tells the others whether to poll.
+    /// Only a poll can tell. The first poll of a batch holds the lock, since its answer tells the others whether to poll.
     Poll(Option<MutexGuard<'a, State>>),
 }
 
@@ -68,35 +69,38 @@ impl Batch {
         Self { collection, state }
     }
 
-    pub async fn look(&self, arm: &Arm, member: Member<'_>) -> Look<'_> {
-        if member.running < POLLS_PER_PAGE {
-            return Look::Poll(None);
+    pub async fn look(&self, arm: &Arm, operation: BatchedOperation<'_>) -> ListResult<'_> {
+        if operation.running < POLLS_PER_PAGE {
+            return ListResult::Poll(None);
         }
         let mut state = self.state.lock().await;
-        if member.created.is_none() {
+        if operation.created.is_none() {
             match state.are_polls_early {
-                None => return Look::Poll(Some(state)),
-                Some(false) => return Look::Poll(None),
+                None => return ListResult::Poll(Some(state)),
+                Some(false) => return ListResult::Poll(None),
                 Some(true) => {}
             }
         }
-        let is_news = |at: &Instant| *at > member.last_look && at.elapsed() < member.max_list_age;
-        if state.listed_at.filter(is_news).is_none() {
+        let is_usable =
+            |at: &Instant| *at > operation.last_look && at.elapsed() < operation.max_list_age;
+        if state.listed_at.filter(is_usable).is_none() {
             let pages = state.listed.len().div_ceil(LIKELY_PAGE_SIZE);
-            if state.has_list_failed || member.running < POLLS_PER_PAGE * pages {
-                return Look::Poll(None);
+            if state.has_list_failed || operation.running < POLLS_PER_PAGE * pages {
+                return ListResult::Poll(None);
             }
             self.list(arm, &mut state).await;
         }
         match (
-            state.listed.get(&member.name.to_lowercase()),
+            state.listed.get(&operation.name.to_lowercase()),
             state.listed_at,
         ) {
-            (Some(listed), _) if listed.has_succeeded && member.created == Some(&listed.guid) => {
-                Look::Created
+            (Some(listed), _)
+                if listed.has_succeeded && operation.created == Some(&listed.guid) =>
+            {
+                ListResult::Created
             }
-            (Some(listed), Some(at)) if listed.is_running => Look::Running(at),
-            _ => Look::Poll(None),
+            (Some(listed), Some(at)) if listed.is_running => ListResult::Running(at),
+            _ => ListResult::Poll(None),
         }
     }
 

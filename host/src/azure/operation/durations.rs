@@ -6,7 +6,7 @@ use std::{
 };
 
 const REMEMBERED: usize = 16;
-/// Fewer operations than this say too little.
+/// No estimate is made from fewer operations than this.
 const FEWEST: usize = 3;
 const LONGEST_FIRST_PAUSE: Duration = Duration::from_secs(30);
 

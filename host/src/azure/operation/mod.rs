@@ -1,4 +1,5 @@
-//! Follows an accepted write to its end, with few polls.
+//! Follows an accepted write to its end, with few polls. No poll is sent sooner than Azure's `Retry-After` asks, and a
+//! write whose end cannot be learnt fails as one that may have been applied.
 
 mod batch;
 mod durations;
@@ -16,10 +17,10 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::{
-    batch::{Batch, Look, Member},
+    batch::{Batch, BatchedOperation, ListResult},
     durations::Durations,
     progress::{
-        Monitor, Progress, predates, progress_at_once, read_poll, resource_in, resource_url,
+        Monitor, OperationState, predates, progress_at_once, read_poll, resource_in, resource_url,
     },
 };
 use super::{
@@ -30,14 +31,14 @@ use crate::{
     model::{ArmJson, LAG_BOUND},
 };
 
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Operations share the read quota, so unprompted polls are spaced by this much for each that is running.
 const PAUSE_PER_OPERATION: Duration = Duration::from_millis(20);
 const SHORTEST_LIST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_OWN_PAUSE: Duration = Duration::from_secs(15);
+const LONGEST_UNASKED_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(120);
-/// A failed poll says nothing about the operation, so a few in a row are borne.
+/// A failed poll says nothing about the operation, so a few in a row are retried.
 const FAILED_POLLS: u32 = 3;
 const AFTER_FAILED_POLL: Backoff = Backoff::millis(1500, 6000);
 
@@ -60,12 +61,13 @@ struct Polls<'a> {
 }
 
 impl Arm {
-    pub(super) async fn finish(
+    pub(super) async fn await_operation(
         &self,
         write: Call<'_>,
         reply: Response<Bytes>,
     ) -> Result<Written, ArmError> {
-        // A link to another host is not followed: the resource tells the same, without the cause of a failure.
+        // A link to another host is not followed, since that would send it the token. GETs of the resource then show the
+        // end of the operation, though not the cause of a failure.
         let link = |name| {
             reply
                 .headers()
@@ -79,15 +81,15 @@ impl Arm {
             (None, Some(url)) => Monitor::Location(url),
             (None, None) if is_pending => Monitor::Resource,
             (None, None) => {
-                match self.parsed(write.route, progress_at_once(&reply, &write.method))? {
-                    Progress::Running => Monitor::Resource,
-                    Progress::Done(resource) => {
+                match self.record_parsing(write.route, progress_at_once(&reply, &write.method))? {
+                    OperationState::Running => Monitor::Resource,
+                    OperationState::Done(resource) => {
                         return Ok(Written {
                             resource,
                             is_final: true,
                         });
                     }
-                    Progress::Failed(error) => return Err(error),
+                    OperationState::Failed(error) => return Err(error),
                 }
             }
         };
@@ -106,7 +108,7 @@ impl Arm {
             hint,
             failures: 0,
         };
-        let ending = timeout(PATIENCE, self.follow(polls, guid.as_deref())).await;
+        let ending = timeout(OPERATION_TIMEOUT, self.follow(polls, guid.as_deref())).await;
         let late = |_| {
             ArmError::unavailable(
                 "OperationTimedOut",
@@ -156,14 +158,16 @@ impl Arm {
         let batch = self.batch(collection);
         let write_type = (route.resource_type, polls.write.verb == Verb::Delete);
         let running = || Arc::strong_count(&batch);
-        let first = pause(polls.hint, Duration::ZERO, running());
+        let first = poll_pause(polls.hint, Duration::ZERO, running());
         let mut next_poll = began + first.max(self.operations().durations.shortest(write_type));
-        // A list that lags may show an operation as running long after its end.
+        // A list that lags may show an operation as running long after its end, so past this time it is polled.
         let mut poll_by = next_poll + LAG_BOUND;
-        let (mut next_look, mut last_look, mut last_seen_running) = (next_poll, began, None);
+        let mut next_look = next_poll;
+        let mut last_look = began;
+        let mut last_seen_running = None;
         let resource = loop {
             sleep_until(next_look).await;
-            let member = Member {
+            let operation = BatchedOperation {
                 name,
                 created,
                 last_look,
@@ -171,31 +175,31 @@ impl Arm {
                 running: running(),
             };
             let look = match Instant::now() < poll_by {
-                true => batch.look(self, member).await,
-                false => Look::Poll(None),
+                true => batch.look(self, operation).await,
+                false => ListResult::Poll(None),
             };
             match look {
-                Look::Created => break None,
-                Look::Running(listed_at) => {
+                ListResult::Created => break None,
+                ListResult::Running(listed_at) => {
                     last_look = listed_at;
                     next_look = listed_at + list_pause(listed_at - began);
                 }
-                Look::Poll(first_of_batch) => {
+                ListResult::Poll(first_of_batch) => {
                     sleep_until(next_poll).await;
                     last_look = Instant::now();
                     let progress = self.poll(&mut polls).await;
-                    let is_running = matches!(progress, Progress::Running);
+                    let is_running = matches!(progress, OperationState::Running);
                     match first_of_batch {
                         Some(mut state) => state.are_polls_early = Some(is_running),
                         None if is_running => batch.found_running().await,
                         None => {}
                     }
                     match progress {
-                        Progress::Running => {}
-                        Progress::Done(resource) => break resource,
-                        Progress::Failed(error) => return Err(error),
+                        OperationState::Running => {}
+                        OperationState::Done(resource) => break resource,
+                        OperationState::Failed(error) => return Err(error),
                     }
-                    next_poll = Instant::now() + pause(polls.hint, began.elapsed(), running());
+                    next_poll = Instant::now() + poll_pause(polls.hint, began.elapsed(), running());
                     (next_look, poll_by) = (next_poll, next_poll + LAG_BOUND);
                 }
             }
@@ -207,7 +211,7 @@ impl Arm {
         Ok(resource)
     }
 
-    async fn poll(&self, polls: &mut Polls<'_>) -> Progress {
+    async fn poll(&self, polls: &mut Polls<'_>) -> OperationState {
         let (write, monitor) = (polls.write, &polls.monitor);
         let (route, method) = (write.route, &write.method);
         let poll = match monitor {
@@ -219,10 +223,10 @@ impl Arm {
         let may_lag = matches!(monitor, Monitor::Resource) && polls.began.elapsed() < LAG_BOUND;
         let answer = self.exchange(&poll).await;
         if may_lag && predates(&answer, write) {
-            return Progress::Running;
+            return OperationState::Running;
         }
         let polled = answer.and_then(|reply| {
-            let progress = self.parsed(route, read_poll(monitor, &reply, method))?;
+            let progress = self.record_parsing(route, read_poll(monitor, &reply, method))?;
             Ok((progress, retry_after(reply.headers())))
         });
         match (polled, monitor) {
@@ -233,15 +237,15 @@ impl Arm {
             (Err(error), Monitor::Resource)
                 if method == Method::DELETE && error.class == Class::NotFound =>
             {
-                Progress::Done(None)
+                OperationState::Done(None)
             }
             // A Location answers for a failed operation with that failure.
             (Err(error), Monitor::Location(_) | Monitor::Resource)
                 if error.class != Class::Unavailable =>
             {
-                Progress::Failed(error)
+                OperationState::Failed(error)
             }
-            (Err(error), _) if polls.failures >= FAILED_POLLS => Progress::Failed(ArmError {
+            (Err(error), _) if polls.failures >= FAILED_POLLS => OperationState::Failed(ArmError {
                 class: Class::Unavailable,
                 message: format!("the operation's end is unknown: {}", error.message),
                 ..error
@@ -250,31 +254,31 @@ impl Arm {
                 polls.failures += 1;
                 polls.hint = error
                     .retry_after
-                    .max(Some(self.pause(AFTER_FAILED_POLL, polls.failures)));
-                Progress::Running
+                    .max(Some(self.backoff_pause(AFTER_FAILED_POLL, polls.failures)));
+                OperationState::Running
             }
         }
     }
 }
 
-/// The longer an operation has run, the less a late look costs.
-fn own_pause(age: Duration) -> Duration {
-    (age / 8).min(LONGEST_OWN_PAUSE)
+/// Grows with the age of the operation, so its end is noticed at most an eighth late.
+fn pause_for_age(age: Duration) -> Duration {
+    (age / 8).min(LONGEST_UNASKED_PAUSE)
 }
 
 fn list_pause(age: Duration) -> Duration {
-    own_pause(age).max(SHORTEST_LIST_PAUSE)
+    pause_for_age(age).max(SHORTEST_LIST_PAUSE)
 }
 
-/// Azure's hint is obeyed.
-fn pause(hint: Option<Duration>, age: Duration, running: usize) -> Duration {
+/// The pause before the next poll: Azure's `Retry-After` if it gave one, and longer for an old operation.
+fn poll_pause(hint: Option<Duration>, age: Duration, running: usize) -> Duration {
     match hint.filter(|hint| !hint.is_zero()) {
-        Some(hint) => hint.min(LONGEST_ASKED_PAUSE).max(own_pause(age)),
+        Some(hint) => hint.min(LONGEST_ASKED_PAUSE).max(pause_for_age(age)),
         None => {
             let alone = FIRST_PAUSE + age.min(Duration::from_secs(1)).max(age / 2);
             alone
                 .max(PAUSE_PER_OPERATION * running as u32)
-                .min(LONGEST_OWN_PAUSE)
+                .min(LONGEST_UNASKED_PAUSE)
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a reply says of an operation's progress.
+//! Reads the state of an operation from a reply. A reply that cannot be understood never counts as a success.
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode};
@@ -15,7 +15,7 @@ pub enum Monitor {
     Resource,
 }
 
-pub enum Progress {
+pub enum OperationState {
     Running,
     /// With the resource, if the poll showed it.
     Done(Option<Value>),
@@ -43,7 +43,10 @@ pub fn predates(answer: &Result<Response<Bytes>, ArmError>, write: &Call) -> boo
 }
 
 /// A reply to a write that names no operation to follow.
-pub fn progress_at_once(reply: &Response<Bytes>, method: &Method) -> Result<Progress, ArmError> {
+pub fn progress_at_once(
+    reply: &Response<Bytes>,
+    method: &Method,
+) -> Result<OperationState, ArmError> {
     let resource = result_in(reply.body(), method)?;
     if resource.is_none() && method == Method::PUT {
         return Err(ArmError::unreadable("it names no resource"));
@@ -55,7 +58,7 @@ pub fn read_poll(
     monitor: &Monitor,
     reply: &Response<Bytes>,
     method: &Method,
-) -> Result<Progress, ArmError> {
+) -> Result<OperationState, ArmError> {
     let deletes = method == Method::DELETE;
     Ok(match monitor {
         Monitor::Status(_) => {
@@ -63,15 +66,15 @@ pub fn read_poll(
             let status = body["status"]
                 .as_str()
                 .ok_or_else(|| ArmError::unreadable("it gives no status"))?;
-            ending(status, &body)
+            state_named(status, &body)
         }
-        Monitor::Location(_) if reply.status() == StatusCode::ACCEPTED => Progress::Running,
+        Monitor::Location(_) if reply.status() == StatusCode::ACCEPTED => OperationState::Running,
         Monitor::Location(_) => progress_of(result_in(reply.body(), method)?.filter(|_| !deletes)),
         Monitor::Resource => {
             let resource = resource_in(reply.body())
                 .ok_or_else(|| ArmError::unreadable("it names no resource"))?;
             match progress_of(Some(resource)) {
-                Progress::Done(_) if deletes => Progress::Running,
+                OperationState::Done(_) if deletes => OperationState::Running,
                 progress => progress,
             }
         }
@@ -102,20 +105,20 @@ pub fn resource_in(body: &[u8]) -> Option<Value> {
         .filter(|resource| resource["id"].is_string())
 }
 
-fn progress_of(resource: Option<Value>) -> Progress {
+fn progress_of(resource: Option<Value>) -> OperationState {
     let state = resource
         .as_ref()
         .and_then(|resource| resource["properties"]["provisioningState"].as_str());
-    match ending(state.unwrap_or("Succeeded"), &Value::Null) {
-        Progress::Done(_) => Progress::Done(resource),
+    match state_named(state.unwrap_or("Succeeded"), &Value::Null) {
+        OperationState::Done(_) => OperationState::Done(resource),
         progress => progress,
     }
 }
 
-fn ending(state: &str, body: &Value) -> Progress {
+fn state_named(state: &str, body: &Value) -> OperationState {
     match state.to_ascii_lowercase().as_str() {
-        "succeeded" => Progress::Done(None),
-        "failed" | "canceled" => Progress::Failed(ArmError::from_operation(state, body)),
-        _ => Progress::Running,
+        "succeeded" => OperationState::Done(None),
+        "failed" | "canceled" => OperationState::Failed(ArmError::from_operation(state, body)),
+        _ => OperationState::Running,
     }
 }

@@ -21,8 +21,8 @@ use serde_json::Value;
 
 use super::{
     bearer,
-    bridge::{Bridge, refusal},
     certificate::Certificate,
+    http_client::{IdentityHttpClient, refusal},
 };
 use crate::{
     azure::{Transport, transport::send_in_time},
@@ -44,20 +44,23 @@ impl Issuer {
             Credential::Vault { vault, secret, .. } => {
                 self.read_vault(credential, vault, secret).await
             }
-            _ => self.ask(credential, &self.endpoints.audience).await,
+            _ => {
+                self.request_token(credential, &self.endpoints.audience)
+                    .await
+            }
         }
     }
 
-    async fn ask(
+    async fn request_token(
         &self,
         credential: &Credential,
         audience: &str,
     ) -> anyhow::Result<(Secret, Duration)> {
-        let bridge = Arc::new(Bridge::new(self.transport.clone()));
+        let http_client = Arc::new(IdentityHttpClient::new(self.transport.clone()));
         let mut cloud = CustomConfiguration::default();
         cloud.authority_host = self.endpoints.authority.to_string();
         let options = ClientOptions {
-            transport: Some(azure_core::http::Transport::new(bridge.clone())),
+            transport: Some(azure_core::http::Transport::new(http_client.clone())),
             retry: RetryOptions::none(),
             cloud: Some(Arc::new(cloud.into())),
             ..ClientOptions::default()
@@ -69,7 +72,7 @@ impl Issuer {
             .await;
         let token = outcome.map_err(|_| {
             anyhow!(
-                bridge
+                http_client
                     .failure()
                     .unwrap_or_else(|| "the reply holds no token".into())
             )
@@ -186,7 +189,9 @@ impl Issuer {
             .vault_domain
             .as_ref()
             .context("this cloud names no Key Vault domain")?;
-        let (token, _) = self.ask(reader, &format!("https://{domain}")).await?;
+        let (token, _) = self
+            .request_token(reader, &format!("https://{domain}"))
+            .await?;
         let request = http::Request::get(format!(
             "https://{vault}.{domain}/secrets/{secret}?api-version=7.4"
         ));

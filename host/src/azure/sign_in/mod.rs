@@ -1,7 +1,7 @@
-//! Keeps the tokens that calls to ARM carry.
+//! Keeps the tokens that calls to ARM carry. A token is renewed at half its lifetime, and stays in use while renewals fail.
 
-mod bridge;
 mod certificate;
+mod http_client;
 mod issuer;
 
 use std::{sync::Arc, time::Duration};
@@ -15,18 +15,19 @@ use super::{ArmError, Transport};
 use crate::config::{Config, Credential, Endpoints};
 
 /// The least time between two sign-ins, unless ARM refuses the token. Calls that fail together share one failure.
-const PAUSE: Duration = Duration::from_secs(2);
-/// The same, when ARM refuses the token.
+const PAUSE_BETWEEN_SIGN_INS: Duration = Duration::from_secs(2);
+/// The least time between two sign-ins when ARM refuses the token.
 const PAUSE_AFTER_A_REFUSAL: Duration = Duration::from_secs(1);
+/// Between failed renewals, while the old token is still valid.
 const PAUSE_WITH_A_VALID_TOKEN: Duration = Duration::from_secs(30);
 /// Calls wait for a renewal, so one that hangs is given up early while the old token still serves.
-const PATIENCE_WITH_A_VALID_TOKEN: Duration = Duration::from_secs(5);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct SignIn {
     issuer: Issuer,
-    home: Keeper,
+    home: TokenCache,
     /// The subscription that is in another tenant, and that tenant's token.
-    network: Option<(String, Keeper)>,
+    network: Option<(String, TokenCache)>,
 }
 
 pub struct Tokens {
@@ -50,9 +51,9 @@ impl Tokens {
 
 impl SignIn {
     pub fn new(config: &Config, endpoints: Endpoints, transport: Arc<dyn Transport>) -> Self {
-        let keeper = |credential: &Credential| Keeper {
+        let cache = |credential: &Credential| TokenCache {
             credential: credential.clone(),
-            held: Mutex::default(),
+            cached: Mutex::default(),
         };
         let subscription = config.settings.network_subscription.to_lowercase();
         Self {
@@ -60,25 +61,25 @@ impl SignIn {
                 endpoints,
                 transport,
             },
-            home: keeper(&config.access.credential),
+            home: cache(&config.access.credential),
             network: config
                 .access
                 .network_credential
                 .as_ref()
-                .map(|credential| (subscription, keeper(credential))),
+                .map(|credential| (subscription, cache(credential))),
         }
     }
 
     /// The tokens for a call to this subscription, whose id is in lower case.
     pub async fn tokens(&self, subscription: &str) -> Result<Tokens, ArmError> {
         let home = self.home.token(&self.issuer).await?;
-        let Some((network_subscription, keeper)) = &self.network else {
+        let Some((network_subscription, cache)) = &self.network else {
             return Ok(Tokens {
                 own: home,
                 auxiliary: None,
             });
         };
-        let network = keeper.token(&self.issuer).await?;
+        let network = cache.token(&self.issuer).await?;
         let (own, auxiliary) = if subscription == network_subscription {
             (network, home)
         } else {
@@ -92,50 +93,53 @@ impl SignIn {
 
     /// Forgets tokens that ARM refused, unless another call has already replaced them.
     pub async fn discard(&self, refused: &Tokens) {
-        for keeper in [&self.home]
+        for cache in [&self.home]
             .into_iter()
-            .chain(self.network.as_ref().map(|(_, keeper)| keeper))
+            .chain(self.network.as_ref().map(|(_, cache)| cache))
         {
             let was_sent = |token: &HeaderValue| {
                 *token == refused.own || refused.auxiliary.as_ref() == Some(token)
             };
-            let mut held = keeper.held.lock().await;
-            if let Some(held) = held
+            let mut cached = cache.cached.lock().await;
+            if let Some(cached) = cached
                 .as_mut()
-                .filter(|held| held.token.as_ref().is_ok_and(was_sent))
+                .filter(|cached| cached.token.as_ref().is_ok_and(was_sent))
             {
-                (held.renew_at, held.expires_at) = (held.obtained_at, held.obtained_at);
+                (cached.renew_at, cached.expires_at) = (cached.obtained_at, cached.obtained_at);
             }
         }
     }
 }
 
-struct Keeper {
+struct TokenCache {
     credential: Credential,
-    held: Mutex<Option<Held>>,
+    cached: Mutex<Option<CachedToken>>,
 }
 
-struct Held {
+struct CachedToken {
     token: Result<HeaderValue, ArmError>,
     obtained_at: Instant,
     renew_at: Instant,
     expires_at: Instant,
 }
 
-impl Keeper {
+impl TokenCache {
     async fn token(&self, issuer: &Issuer) -> Result<HeaderValue, ArmError> {
-        let mut held = self.held.lock().await;
-        if let Some(held) = held.as_ref().filter(|held| Instant::now() < held.renew_at) {
-            return held.token.clone();
+        let mut cached = self.cached.lock().await;
+        if let Some(cached) = cached
+            .as_ref()
+            .filter(|cached| Instant::now() < cached.renew_at)
+        {
+            return cached.token.clone();
         }
-        if let Some(old) = held.as_ref() {
+        if let Some(old) = cached.as_ref() {
             tokio::time::sleep_until(old.obtained_at + PAUSE_AFTER_A_REFUSAL).await;
         }
         // Boxed, because every call's future would otherwise be as large as a sign-in's.
         let signing_in = Box::pin(self.sign_in(issuer));
-        let outcome = if held
+        let outcome = if cached
             .as_ref()
-            .is_some_and(|old| Instant::now() + PATIENCE_WITH_A_VALID_TOKEN < old.expires_at)
+            .is_some_and(|old| Instant::now() + RENEWAL_TIMEOUT < old.expires_at)
         {
             let late = |_| {
                 ArmError::unsent(
@@ -143,7 +147,7 @@ impl Keeper {
                     "the renewal of the token is taking too long",
                 )
             };
-            tokio::time::timeout(PATIENCE_WITH_A_VALID_TOKEN, signing_in)
+            tokio::time::timeout(RENEWAL_TIMEOUT, signing_in)
                 .await
                 .map_err(late)
                 .flatten()
@@ -151,28 +155,28 @@ impl Keeper {
             signing_in.await
         };
         let now = Instant::now();
-        let new = match (outcome, held.take().filter(|old| now < old.expires_at)) {
-            (Ok((token, lifetime)), _) => Held {
+        let new = match (outcome, cached.take().filter(|old| now < old.expires_at)) {
+            (Ok((token, lifetime)), _) => CachedToken {
                 token: Ok(token),
                 obtained_at: now,
-                renew_at: now + PAUSE.max(lifetime / 2),
+                renew_at: now + PAUSE_BETWEEN_SIGN_INS.max(lifetime / 2),
                 expires_at: now + lifetime,
             },
             (Err(error), Some(old)) => {
                 tracing::warn!("{error}; the old token is still valid");
-                Held {
+                CachedToken {
                     renew_at: old.expires_at.min(now + PAUSE_WITH_A_VALID_TOKEN),
                     ..old
                 }
             }
-            (Err(error), None) => Held {
+            (Err(error), None) => CachedToken {
                 token: Err(error),
                 obtained_at: now,
-                renew_at: now + PAUSE,
+                renew_at: now + PAUSE_BETWEEN_SIGN_INS,
                 expires_at: now,
             },
         };
-        held.insert(new).token.clone()
+        cached.insert(new).token.clone()
     }
 
     async fn sign_in(&self, issuer: &Issuer) -> Result<(HeaderValue, Duration), ArmError> {

@@ -15,7 +15,8 @@ use crate::{
         Source,
     },
     input,
-    policy::{Allowances, MAX_COMPONENT_SIZE, Mode, Program, read_settings},
+    policy::{Allowances, MAX_COMPONENT_SIZE, Mode, Program},
+    policy_flags::read_settings,
 };
 
 const CONFIG_MAP_LIMIT: usize = 1 << 20;
@@ -96,7 +97,7 @@ impl PolicyArgs {
         );
         let mut allow = Allowances::default();
         for name in &self.allow {
-            allow.grant(name).context("--allow")?;
+            allow.grant(name.parse().context("--allow")?);
         }
         let spec = PoolPolicySpec {
             source: Source::default(),

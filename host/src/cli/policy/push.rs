@@ -6,7 +6,7 @@ use super::manifest::{PolicyArgs, object_name};
 use crate::{
     cli::{Outcome, print},
     cluster::pool_policy::{DEFAULT_NAMESPACE, ObjectName, OciSource, Source},
-    policy::oci::Artifact,
+    oci::Artifact,
 };
 
 #[derive(clap::Args)]

@@ -18,7 +18,8 @@ use crate::{
     cluster::Reviewer,
     controller::{self, Context},
     fence::Fence,
-    policy::{Chain, PolicyFlags},
+    policy::Chain,
+    policy_flags::PolicyFlags,
     telemetry::{
         metrics,
         server::{self, Readiness},

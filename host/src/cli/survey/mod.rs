@@ -17,7 +17,8 @@ use crate::{
     controller,
     model::{Freshness, NodeMachine, Notice, ProviderId, Read, Snapshot, Wants},
     plan::forecast::Forecast,
-    policy::{Chain, ChainEntry, PolicyFlags},
+    policy::{Chain, ChainEntry},
+    policy_flags::PolicyFlags,
     snapshot_file::{self, ControllerState, answer},
 };
 

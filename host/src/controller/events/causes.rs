@@ -1,5 +1,7 @@
-//! Why nodes and Services move. A plan knows only what the policies say now, and when one stops speaking that is the
-//! default's reason. So each decision is compared with the one before it.
+//! Finds why Nodes and Services move, so that an event credits the right policy.
+//!
+//! A plan knows only what the policies say now. When a policy stops overriding the default, the plan gives the default's
+//! reason, which is not the cause of the move. So each decision is compared with the one before it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +17,7 @@ use crate::{
     policy::Chain,
 };
 
-pub enum Cause {
+pub enum MoveCause {
     /// The verdict has not changed. Somebody else changed the pool.
     Drift,
     /// A policy has stopped overriding another. The text credits it.
@@ -23,19 +25,19 @@ pub enum Cause {
 }
 
 #[derive(Default)]
-pub struct Causes {
+pub struct MoveCauses {
     last: Option<Arc<Decided>>,
     /// The Nodes of `last`, each with whether its NIC had been read.
     nodes: Vec<(Arc<Node>, bool)>,
     /// What this controller may have written for since `last` was decided.
     written: BTreeSet<Subject>,
     /// For the joins and leaves that have yet to land.
-    of_nodes: BTreeMap<(Subject, ResourceId), (Movement, Cause)>,
+    of_nodes: BTreeMap<(Subject, ResourceId), (Movement, MoveCause)>,
     /// By UID, the pool that each Service last settled in, and why.
     places: BTreeMap<String, (ResourceId, Why)>,
 }
 
-impl Causes {
+impl MoveCauses {
     /// Returns the Services that have ended a move, each with a message.
     pub fn planned(
         &mut self,
@@ -66,7 +68,7 @@ impl Causes {
     }
 
     /// For a join or a leave that has landed: its pool, and its cause if the part's own reason does not tell it.
-    pub fn take(&mut self, part: &Part) -> Option<(ResourceId, Cause)> {
+    pub fn take(&mut self, part: &Part) -> Option<(ResourceId, MoveCause)> {
         let pool = part.edits.iter().find_map(|edit| match edit {
             Edit::Pools(PoolEdit::Join { pool, .. } | PoolEdit::Leave { pool })
             | Edit::AddAddress { pool, .. }
@@ -112,7 +114,7 @@ impl Causes {
         now: &PoolDecision,
         (node, position): (&Node, u32),
         movement: Movement,
-    ) -> Option<Cause> {
+    ) -> Option<MoveCause> {
         let last = self.last.as_ref()?;
         let then = last.decision.pools.get(&now.pool.id)?;
         let at = self
@@ -122,7 +124,7 @@ impl Causes {
         let (old_node, was_read) = &self.nodes[at];
         let verdict = then.verdict(at as u32);
         let was_member = then.pool.members.binary_search(&(at as u32)).is_ok();
-        let (was_there, opposite, deed) = match movement {
+        let (was_there, opposite, action) = match movement {
             Movement::Joins => (was_member, Membership::Leave, "keeps it out"),
             Movement::Leaves => (!was_member, Membership::Join, "keeps it in"),
         };
@@ -133,10 +135,10 @@ impl Causes {
                 && old_node.metadata.uid == node.metadata.uid
                 && old_node.internal_ips().eq(node.internal_ips())
                 && !self.written.contains(&node.subject());
-            return is_comparable.then_some(Cause::Drift);
+            return is_comparable.then_some(MoveCause::Drift);
         }
         let why = &now.verdict(position).why;
-        withdrawal((&last.chain, &verdict.why), (chain, why), deed).map(Cause::Withdrawn)
+        withdrawal((&last.chain, &verdict.why), (chain, why), action).map(MoveCause::Withdrawn)
     }
 
     fn follow_services(&mut self, topology: &Topology, now: &Decided) -> Vec<(Subject, String)> {
@@ -187,7 +189,7 @@ fn settled_place(
 fn withdrawal(
     (old_chain, then): (&Chain, &Why),
     (chain, now): (&Chain, &Why),
-    deed: &str,
+    action: &str,
 ) -> Option<String> {
     let position = |chain: &Chain, name: &InternedStr| {
         let mut entries = chain.entries().iter();
@@ -203,7 +205,7 @@ fn withdrawal(
     }
     let change = match (position(chain, policy), position(chain, &now.policy)) {
         (None, _) => "it is no longer enforced".into(),
-        (Some(earlier), Some(current)) if current < earlier => format!("it no longer {deed}"),
+        (Some(earlier), Some(current)) if current < earlier => format!("it no longer {action}"),
         _ => return None,
     };
     Some(format!("policy {policy}: {change}. It said: {reason}"))

@@ -1,7 +1,7 @@
 //! Tells users, through events on their objects, what is being done and what is wrong.
 
-mod allowance;
 mod causes;
+mod rate_limit;
 mod repairs;
 mod warnings;
 
@@ -14,8 +14,8 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use self::{
-    allowance::Allowance,
-    causes::{Cause, Causes},
+    causes::{MoveCause, MoveCauses},
+    rate_limit::RateLimit,
     repairs::Repairs,
     warnings::Warnings,
 };
@@ -35,14 +35,19 @@ const DRIFT_REPAIRED: &str = "DriftRepaired";
 
 pub(super) struct Events {
     sink: Arc<dyn Sink>,
-    /// The Services being worked on, with their UID and whether they are being taken down.
-    working_on: BTreeMap<InternedStr, (String, bool)>,
+    /// The Services that have had an event for the start of their work, and none yet for its end.
+    working_on: BTreeMap<InternedStr, Work>,
     warnings: Warnings,
-    causes: Causes,
+    causes: MoveCauses,
     repairs: Repairs,
-    /// For moves and repairs. Each kind has its own, so that a thousand nodes hide no Service's.
-    of_nodes: Allowance,
-    of_services: Allowance,
+    /// Limits on the events for moves and repairs. There are two, so that a thousand Nodes crowd out no Service's event.
+    of_nodes: RateLimit,
+    of_services: RateLimit,
+}
+
+struct Work {
+    uid: String,
+    is_deleting: bool,
 }
 
 impl Events {
@@ -51,10 +56,10 @@ impl Events {
             sink,
             working_on: BTreeMap::new(),
             warnings: Warnings::new(now),
-            causes: Causes::default(),
+            causes: MoveCauses::default(),
             repairs: Repairs::default(),
-            of_nodes: Allowance::new(BURST, PER_SECOND, now),
-            of_services: Allowance::new(BURST, PER_SECOND, now),
+            of_nodes: RateLimit::new(BURST, PER_SECOND, now),
+            of_services: RateLimit::new(BURST, PER_SECOND, now),
         }
     }
 
@@ -66,18 +71,19 @@ impl Events {
         snapshot: &Snapshot,
     ) {
         let services = &snapshot.cluster.services;
-        for (key, (uid, is_deleting)) in std::mem::take(&mut self.working_on) {
+        for (key, Work { uid, is_deleting }) in std::mem::take(&mut self.working_on) {
             let Some(service) = services
                 .get(&key)
                 .filter(|service| service.metadata.uid == uid)
             else {
                 continue;
             };
+            // The Service was deleted or wanted again meanwhile, so the work that began will not end.
             if service.is_served(&snapshot.settings) == is_deleting {
                 continue;
             }
             if is_deleting || unfinished.contains(&key) || started.contains(&service.subject()) {
-                self.working_on.insert(key, (uid, is_deleting));
+                self.working_on.insert(key, Work { uid, is_deleting });
             } else {
                 self.normal(
                     service.subject(),
@@ -98,22 +104,18 @@ impl Events {
                 continue;
             };
             let (uid, is_served) = (&service.metadata.uid, service.is_served(&snapshot.settings));
-            match is_served {
-                true => self.normal(
-                    subject.clone(),
-                    uid,
-                    "EnsuringLoadBalancer",
-                    "Ensuring load balancer",
-                ),
-                false => self.normal(
-                    subject.clone(),
-                    uid,
-                    "DeletingLoadBalancer",
-                    "Deleting load balancer",
-                ),
-            }
-            self.working_on
-                .insert(key.clone(), (uid.clone(), !is_served));
+            let (reason, message) = match is_served {
+                true => ("EnsuringLoadBalancer", "Ensuring load balancer"),
+                false => ("DeletingLoadBalancer", "Deleting load balancer"),
+            };
+            self.normal(subject.clone(), uid, reason, message);
+            self.working_on.insert(
+                key.clone(),
+                Work {
+                    uid: uid.clone(),
+                    is_deleting: !is_served,
+                },
+            );
         }
     }
 
@@ -123,7 +125,7 @@ impl Events {
         self.repairs.planned(snapshot, plan);
         for (service, message) in self.causes.planned(topology, decided, plan) {
             info!("{service}: {message}");
-            self.within_allowance(&service, "Moved", &message, &snapshot.cluster, snapshot.now);
+            self.normal_within_limit(&service, "Moved", &message, &snapshot.cluster, snapshot.now);
         }
     }
 
@@ -170,7 +172,7 @@ impl Events {
                 if message != part.reason {
                     info!("{subject}: {message}");
                 }
-                self.within_allowance(subject, reason, &message, cluster, now);
+                self.normal_within_limit(subject, reason, &message, cluster, now);
             }
         }
     }
@@ -183,10 +185,10 @@ impl Events {
         };
         Some(match self.causes.take(part) {
             None => (reason, part.reason.clone()),
-            Some((pool, Cause::Withdrawn(credit))) => {
+            Some((pool, MoveCause::Withdrawn(credit))) => {
                 (reason, format!("{verb} {} ({credit})", pool.describe()))
             }
-            Some((_, Cause::Drift)) => {
+            Some((_, MoveCause::Drift)) => {
                 let message = format!(
                     "Something else had {undone} the pool, so it {}",
                     part.reason
@@ -196,8 +198,8 @@ impl Events {
         })
     }
 
-    /// Past the allowance, the log alone has it.
-    fn within_allowance(
+    /// Sends a Normal event unless the rate limit is reached. Callers log the message either way.
+    fn normal_within_limit(
         &mut self,
         subject: &Subject,
         reason: &'static str,
@@ -205,12 +207,12 @@ impl Events {
         cluster: &Cluster,
         now: Timestamp,
     ) {
-        let allowance = match subject {
+        let limit = match subject {
             Subject::Node(_) => &mut self.of_nodes,
             Subject::Service(_) => &mut self.of_services,
         };
         if let Some(uid) = uid_of(subject, cluster)
-            && allowance.take(now)
+            && limit.try_take(now).is_ok()
         {
             self.normal(subject.clone(), uid, reason, message);
         }

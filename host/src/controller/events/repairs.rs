@@ -16,12 +16,12 @@ use crate::model::{
 /// How many differences an event names.
 const NAMED: usize = 5;
 
-enum Version {
+enum StoredResource {
     LoadBalancer(Arc<LoadBalancer>),
     Other(Arc<Document>),
 }
 
-impl Version {
+impl StoredResource {
     fn of(azure: &Inventory, id: &ResourceId) -> Option<Self> {
         let load_balancer = azure
             .load_balancers
@@ -50,7 +50,7 @@ struct Repair {
 #[derive(Default)]
 pub struct Repairs {
     /// Each resource as this controller left or first found it.
-    known: BTreeMap<ResourceId, Version>,
+    known: BTreeMap<ResourceId, StoredResource>,
     /// The messages to send when a part lands, by its subject and its reason.
     planned: BTreeMap<(Subject, String), String>,
 }
@@ -75,11 +75,12 @@ impl Repairs {
                 && !snapshot.activity.pending.contains_key(id)
             {
                 self.known
-                    .extend(Version::of(azure, id).map(|found| (id.clone(), found)));
+                    .extend(StoredResource::of(azure, id).map(|found| (id.clone(), found)));
             }
         }
         if plan.unfinished.is_empty() {
-            self.known.retain(|id, _| Version::of(azure, id).is_some());
+            self.known
+                .retain(|id, _| StoredResource::of(azure, id).is_some());
         }
     }
 
@@ -92,7 +93,8 @@ impl Repairs {
             .remove(&(part.subject.clone()?, part.reason.clone()))
     }
 
-    /// An entry that bears a Service's prefix is told to it alone, and any other to each Service of the write.
+    /// Prepares the messages. A repair of an entry with a Service's prefix is reported to that Service alone, and any other
+    /// repair to each Service of the write.
     fn note(&mut self, snapshot: &Snapshot, change: &Change, repairs: &[Repair]) {
         let mut services = BTreeMap::new();
         for part in change.parts.iter().filter(|_| !repairs.is_empty()) {
@@ -129,12 +131,13 @@ impl Repairs {
     }
 }
 
+/// Compares three versions: the one that this controller knew, the one that it found, and the one that it writes.
 fn repairs(azure: &Inventory, known: &Value, change: &Change) -> Vec<Repair> {
     let of_resource = |what| Repair {
         entry: String::new(),
         what,
     };
-    let (written, found) = match (&change.action, Version::of(azure, &change.target)) {
+    let (written, found) = match (&change.action, StoredResource::of(azure, &change.target)) {
         (Action::Create(_), _) => {
             return vec![of_resource("it was deleted, and is made again".into())];
         }
@@ -168,7 +171,9 @@ fn repairs(azure: &Inventory, known: &Value, change: &Change) -> Vec<Repair> {
                 [Some(known), Some(found), Some(written)] => {
                     for property in property_names([known, found, written]) {
                         let values = [known, found, written].map(|one| one.property(property));
-                        restored(property, values).inspect(|what| note(known, what));
+                        if let Some(what) = restored(property, values) {
+                            note(known, &what);
+                        }
                     }
                 }
                 _ => {}
@@ -187,6 +192,7 @@ fn property_names(versions: [&Value; 3]) -> BTreeSet<&String> {
         .collect()
 }
 
+/// Describes a value that something else changed and that the write sets back.
 fn restored(name: &str, [known, found, written]: [&Value; 3]) -> Option<String> {
     if known == found {
         return None;

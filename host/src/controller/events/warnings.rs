@@ -1,4 +1,4 @@
-//! Which of the standing notices become Warning events now. Each object has its own share of the allowance, and
+//! Which of the standing notices become Warning events now. Each object has its own share of the rate limit, and
 //! objects take turns, so that one object's Warnings never hide another's.
 
 use std::{
@@ -8,17 +8,20 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::Allowance;
-use crate::model::{
-    Notice, Subject,
-    time::{later, soonest},
+use super::RateLimit;
+use crate::{
+    backoff::BudgetSpent,
+    model::{
+        Notice, Subject,
+        time::{later, soonest},
+    },
 };
 
 /// Events expire after an hour, so a standing warning is repeated.
 const REPEAT: Duration = Duration::from_secs(600);
 /// A warning that comes and goes is not repeated sooner than this.
 const QUIET: Duration = Duration::from_secs(60);
-/// When a warning that found no allowance is tried again.
+/// When a warning that met a rate limit is tried again.
 const RETRY: Duration = Duration::from_secs(5);
 const BURST: f64 = 200.0;
 const PER_SECOND: f64 = 5.0;
@@ -28,9 +31,9 @@ const PER_SECOND_OF_ONE_OBJECT: f64 = 0.1;
 pub struct Warnings {
     /// When each was last sent, and the UID of the object that got it.
     sent: BTreeMap<Notice, (Timestamp, String)>,
-    total: Allowance,
-    /// Of the objects that have used some of theirs.
-    shares: BTreeMap<Subject, Allowance>,
+    total: RateLimit,
+    /// Each object's own limit, for those that have had a Warning lately.
+    shares: BTreeMap<Subject, RateLimit>,
 }
 
 /// The lowest goes first.
@@ -46,7 +49,7 @@ impl Warnings {
     pub fn new(now: Timestamp) -> Self {
         Self {
             sent: BTreeMap::new(),
-            total: Allowance::new(BURST, PER_SECOND, now),
+            total: RateLimit::new(BURST, PER_SECOND, now),
             shares: BTreeMap::new(),
         }
     }
@@ -88,7 +91,7 @@ impl Warnings {
 
         let mut due = Vec::new();
         for (_, notice) in waiting {
-            if self.take_allowance(&notice.subject, now) {
+            if self.try_take(&notice.subject, now).is_ok() {
                 let uid = uid_of(&notice.subject).into();
                 self.sent.insert(notice.clone(), (now, uid));
                 due.push(notice);
@@ -100,13 +103,14 @@ impl Warnings {
         (due, soonest(now, times))
     }
 
-    fn take_allowance(&mut self, subject: &Subject, now: Timestamp) -> bool {
+    fn try_take(&mut self, subject: &Subject, now: Timestamp) -> Result<(), BudgetSpent> {
         if self.total.is_spent(now) {
-            return false;
+            return Err(BudgetSpent);
         }
-        let unused = || Allowance::new(BURST_OF_ONE_OBJECT, PER_SECOND_OF_ONE_OBJECT, now);
+        let unused = || RateLimit::new(BURST_OF_ONE_OBJECT, PER_SECOND_OF_ONE_OBJECT, now);
         let share = self.shares.entry(subject.clone()).or_insert_with(unused);
-        share.take(now) && self.total.take(now)
+        share.try_take(now)?;
+        self.total.try_take(now)
     }
 }
 

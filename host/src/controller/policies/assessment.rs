@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The pause after an assessment, as a multiple of the time that it took. A new chain ends the pause.
-const REST: u32 = 4;
+const REST_FACTOR: u32 = 4;
 const SHORTEST_REST: Duration = Duration::from_millis(250);
 
 pub(super) struct Assessment {
@@ -92,7 +92,7 @@ pub(super) async fn run(
             let new_chain = later.wait_for(|latest| {
                 (latest.as_ref()).is_some_and(|latest| !Arc::ptr_eq(&latest.chain, &chain))
             });
-            let _ = timeout(SHORTEST_REST.max(began.elapsed() * REST), new_chain).await;
+            let _ = timeout(SHORTEST_REST.max(began.elapsed() * REST_FACTOR), new_chain).await;
         }
         let pause = ask_again_at.map(|time| between(Timestamp::now(), time));
         tokio::select! {

@@ -33,14 +33,16 @@ impl Content {
 #[derive(Clone)]
 pub(super) struct Manifest {
     pub digest: String,
-    /// Once it has been read. Reading it again would count against a pull quota.
+    /// Kept once the manifest has been read, since reading it again would count against a pull quota.
     pub layer: Option<Layer>,
 }
 
 impl Manifest {
     pub fn unread(digest: String) -> Self {
-        let layer = None;
-        Self { digest, layer }
+        Self {
+            digest,
+            layer: None,
+        }
     }
 }
 
@@ -50,7 +52,7 @@ pub(super) struct Fetch {
     /// The program in use, if it came from this same source.
     pub loaded: Option<Arc<Program>>,
     /// A digest that has already been accepted or rejected with this spec.
-    pub judged: Option<String>,
+    pub checked_digest: Option<String>,
     pub manifest: Option<Manifest>,
 }
 
@@ -120,7 +122,7 @@ impl Fetch {
             Some(layer) => layer,
             unread => unread.insert(artifact.layer(&manifest.digest).await?),
         };
-        if self.judged.as_ref() == Some(&layer.digest) {
+        if self.checked_digest.as_ref() == Some(&layer.digest) {
             return Ok(None);
         }
         if let Some(key) = &source.public_key {
@@ -160,7 +162,7 @@ pub(super) async fn last_good(
             ..spec.clone()
         },
         loaded: None,
-        judged: None,
+        checked_digest: None,
         manifest: good.manifest.clone().map(Manifest::unread),
     };
     let content = fetch.run(store).await?;

@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Failure {
+pub(super) struct LoadFailure {
     /// The step that failed, as the reason of the Ready condition.
     pub reason: &'static str,
     pub message: String,
@@ -27,7 +27,7 @@ pub(super) struct Failure {
     pub retry_after: Option<Duration>,
 }
 
-impl Failure {
+impl LoadFailure {
     pub fn of<E: std::fmt::Display>(reason: &'static str) -> impl FnOnce(E) -> Self {
         move |error| Self {
             reason,
@@ -58,17 +58,17 @@ pub(super) struct Attempt {
 }
 
 /// How an attempt ended, and what is then known of the spec's manifest.
-pub(super) type Ended = (Outcome, Option<Manifest>);
+pub(super) type EndedAttempt = (LoadOutcome, Option<Manifest>);
 
-pub(super) enum Outcome {
+pub(super) enum LoadOutcome {
     /// The last good version, and the spec that it had. The source has not been looked at.
     Restored(Box<PoolPolicySpec>, ChainEntry),
-    Unfetched(Failure),
-    /// The source still holds the digest that was judged.
+    Unfetched(LoadFailure),
+    /// The source still holds the digest that was checked_digest.
     Unchanged,
     Rejected {
         digest: String,
-        failure: Failure,
+        failure: LoadFailure,
     },
     Accepted {
         digest: String,
@@ -78,7 +78,7 @@ pub(super) enum Outcome {
 }
 
 /// The cluster and the chain that a candidate is tried in.
-pub(super) struct Trial {
+pub(super) struct TrialSetting {
     pub snapshot: Snapshot,
     pub before: Vec<ChainEntry>,
     pub after: Vec<ChainEntry>,
@@ -86,18 +86,22 @@ pub(super) struct Trial {
 
 impl Attempt {
     /// `trial` is awaited only if there is something new to try.
-    pub async fn run(mut self, store: &Store, trial: impl Future<Output = Option<Trial>>) -> Ended {
+    pub async fn run(
+        mut self,
+        store: &Store,
+        trial: impl Future<Output = Option<TrialSetting>>,
+    ) -> EndedAttempt {
         (self.outcome(store, trial).await, self.fetch.manifest)
     }
 
     async fn outcome(
         &mut self,
         store: &Store,
-        trial: impl Future<Output = Option<Trial>>,
-    ) -> Outcome {
+        trial: impl Future<Output = Option<TrialSetting>>,
+    ) -> LoadOutcome {
         if let Some(good) = &self.restore {
             match restore(store, &self.name, &self.uid, good).await {
-                Ok((spec, chain_entry)) => return Outcome::Restored(spec.into(), chain_entry),
+                Ok((spec, chain_entry)) => return LoadOutcome::Restored(spec.into(), chain_entry),
                 Err(error) => {
                     tracing::warn!(
                         policy = self.name,
@@ -108,20 +112,20 @@ impl Attempt {
         }
         let content = match self.fetch.run(store).await {
             Ok(Some(content)) => content,
-            Ok(None) => return Outcome::Unchanged,
-            Err(error) => return Outcome::Unfetched(Failure::to_fetch(error)),
+            Ok(None) => return LoadOutcome::Unchanged,
+            Err(error) => return LoadOutcome::Unfetched(LoadFailure::to_fetch(error)),
         };
         let digest = content.digest();
-        if self.fetch.judged.as_ref() == Some(&digest) {
-            return Outcome::Unchanged;
+        if self.fetch.checked_digest.as_ref() == Some(&digest) {
+            return LoadOutcome::Unchanged;
         }
         match self.judge(content, &digest, trial).await {
-            Ok((chain_entry, report)) => Outcome::Accepted {
+            Ok((chain_entry, report)) => LoadOutcome::Accepted {
                 digest,
                 chain_entry,
                 report: report.map(Box::new),
             },
-            Err(failure) => Outcome::Rejected { digest, failure },
+            Err(failure) => LoadOutcome::Rejected { digest, failure },
         }
     }
 
@@ -129,11 +133,11 @@ impl Attempt {
         &self,
         content: Content,
         digest: &str,
-        trial: impl Future<Output = Option<Trial>>,
-    ) -> Result<(ChainEntry, Option<Report>), Failure> {
+        trial: impl Future<Output = Option<TrialSetting>>,
+    ) -> Result<(ChainEntry, Option<Report>), LoadFailure> {
         let spec = &self.fetch.spec;
         if let Some(pin) = spec.pinned_digest().filter(|pin| pin != digest) {
-            return Err(Failure::of("DigestMismatch")(format!(
+            return Err(LoadFailure::of("DigestMismatch")(format!(
                 "the source holds {digest}, but spec.sha256 asks for {pin}; correct one of them"
             )));
         }
@@ -144,9 +148,9 @@ impl Attempt {
         let candidate = chain_entry.clone();
         let report = blocking(move || trial.report_on(candidate))
             .await
-            .map_err(Failure::of("TrialFailed"))?;
+            .map_err(LoadFailure::of("TrialFailed"))?;
         match report.error {
-            Some(message) => Err(Failure::of("TrialFailed")(message)),
+            Some(message) => Err(LoadFailure::of("TrialFailed")(message)),
             None => Ok((chain_entry, Some(report))),
         }
     }
@@ -172,23 +176,25 @@ async fn chain_entry(
     name: &str,
     spec: &PoolPolicySpec,
     content: Content,
-) -> Result<ChainEntry, Failure> {
+) -> Result<ChainEntry, LoadFailure> {
     let mut chain_entry = unloaded(name, spec, String::new());
     let chain_entry = blocking(move || {
         let program = match content {
             Content::Compiled(program) => program,
             Content::Bytes(bytes) => {
-                Program::load(&bytes).map_err(Failure::of("InvalidComponent"))?
+                Program::load(&bytes).map_err(LoadFailure::of("InvalidComponent"))?
             }
         };
-        (program.validate(&chain_entry.settings)).map_err(Failure::of("InvalidSettings"))?;
+        (program.validate(&chain_entry.settings)).map_err(LoadFailure::of("InvalidSettings"))?;
         chain_entry.program = Ok(program);
         Ok(chain_entry)
     });
-    chain_entry.await.map_err(Failure::of("InvalidComponent"))?
+    chain_entry
+        .await
+        .map_err(LoadFailure::of("InvalidComponent"))?
 }
 
-impl Trial {
+impl TrialSetting {
     fn report_on(self, candidate: ChainEntry) -> Report {
         let position = self.before.len();
         let chain = Chain::new(

@@ -1,11 +1,11 @@
 //! Keeps the engine's chain in step with the cluster's `PoolPolicy` objects, and their status in step with the chain.
 
 mod assessment;
-mod entry;
+mod events;
 mod fetch;
 mod load;
-mod news;
 mod policy_set;
+mod policy_state;
 mod reporter;
 mod standby;
 mod status;
@@ -28,10 +28,10 @@ use tokio::{
 
 use self::{
     assessment::Assessment,
-    entry::Entry,
     fetch::{Content, Fetch},
-    load::Trial,
-    policy_set::PolicySet,
+    load::TrialSetting,
+    policy_set::{DueAttempt, PolicySet},
+    policy_state::PolicyState,
     reporter::Statuses,
 };
 pub use self::{load::unloaded, standby::stand_by};
@@ -46,7 +46,7 @@ use crate::{
 };
 
 /// How long the first chain waits for enforced policies. Those still loading then freeze what they govern.
-const START_PATIENCE: Duration = Duration::from_secs(20);
+const LOAD_WAIT_AT_START: Duration = Duration::from_secs(20);
 
 /// The chain entries that a controller starting now would add to those of its flags. Writes nothing.
 pub async fn read_once(client: &Client) -> anyhow::Result<Vec<ChainEntry>> {
@@ -54,7 +54,7 @@ pub async fn read_once(client: &Client) -> anyhow::Result<Vec<ChainEntry>> {
     let mut policies = store.list().await?;
     policies.sort_by_key(ResourceExt::name_any);
     let chain_entries = policies.iter().map(async |policy| {
-        let mut entry = Entry::new(policy, true);
+        let mut entry = PolicyState::new(policy, true);
         while entry.is_loading() {
             let ended = entry.begin().run(&store, async { None }).await;
             entry.finish(ended);
@@ -75,7 +75,7 @@ pub async fn fetch_once(client: &Client, spec: &PoolPolicySpec) -> anyhow::Resul
     let mut fetch = Fetch {
         spec: spec.clone(),
         loaded: None,
-        judged: None,
+        checked_digest: None,
         manifest: None,
     };
     let content = fetch.run(&Store::new(client.clone())).await?;
@@ -105,11 +105,12 @@ pub async fn run(
     tokio::select! {
         () = store.watch(listing) => {}
         () = every_write, if !shadow => {}
-        () = keep(&store, PolicySet::new(from_flags), listed, &engine, chains, statuses) => {}
+        () = reconcile(&store, PolicySet::new(from_flags), listed, &engine, chains, statuses) => {}
     }
 }
 
-async fn keep(
+/// Loads policies as they come due, and publishes the chain and the statuses whenever they change.
+async fn reconcile(
     store: &Store,
     mut policy_set: PolicySet,
     mut listed: watch::Receiver<Listing>,
@@ -125,18 +126,24 @@ async fn keep(
         awaits_azure.subscribe(),
         assessments
     ));
-    let patience_ends = Instant::now() + START_PATIENCE;
+    let wait_ends = Instant::now() + LOAD_WAIT_AT_START;
     loop {
         // Until the engine has decided once, it has no picture of the cluster to try a policy on.
         let can_try = decided.borrow().is_some();
-        for (key, attempt, (before, after), registration) in policy_set.begin_due() {
+        for due in policy_set.begin_due() {
+            let DueAttempt {
+                key,
+                attempt,
+                neighbours: (before, after),
+                registration,
+            } = due;
             let trial = async move {
                 let snapshot = if can_try {
                     engine.snapshot().await
                 } else {
                     None
                 };
-                snapshot.map(|snapshot| Trial {
+                snapshot.map(|snapshot| TrialSetting {
                     snapshot,
                     before,
                     after,
@@ -147,9 +154,8 @@ async fn keep(
                 registration,
             ));
         }
-        let is_waiting = chains.borrow().is_none()
-            && Instant::now() < patience_ends
-            && policy_set.awaits_enforced();
+        let is_waiting =
+            chains.borrow().is_none() && Instant::now() < wait_ends && policy_set.awaits_enforced();
         if !is_waiting {
             let awaits = policy_set.awaits_azure();
             awaits_azure.send_if_modified(|old| std::mem::replace(old, awaits) != awaits);
@@ -163,7 +169,7 @@ async fn keep(
         let wake = policy_set
             .next_due()
             .into_iter()
-            .chain(is_waiting.then_some(patience_ends))
+            .chain(is_waiting.then_some(wait_ends))
             .min();
         tokio::select! {
             Ok(()) = listed.changed() => policy_set.take_listing(&listed.borrow_and_update()),
@@ -182,7 +188,7 @@ async fn keep(
                     policy_set.take_assessment(assessment);
                 }
             }
-            () = sleep_until(wake.unwrap_or(patience_ends)), if wake.is_some() => {}
+            () = sleep_until(wake.unwrap_or(wait_ends)), if wake.is_some() => {}
         }
     }
 }

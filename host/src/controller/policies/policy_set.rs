@@ -1,4 +1,4 @@
-//! All entries, and the chain that they make. No I/O.
+//! The state of every `PoolPolicy`, and the chain that they make. No I/O.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,9 +9,9 @@ use tokio::time::Instant;
 
 use super::{
     assessment::Assessment,
-    entry::Entry,
-    load::{Attempt, Ended, unloaded},
-    reporter::{Statuses, Wanted},
+    load::{Attempt, EndedAttempt, unloaded},
+    policy_state::{ChainUpdate, PolicyState},
+    reporter::{Statuses, WantedStatus},
     status::describe,
 };
 use crate::{
@@ -25,14 +25,22 @@ type Key = (String, String);
 /// The chain entries that run before a policy, and those that run after it.
 type Neighbours = (Vec<ChainEntry>, Vec<ChainEntry>);
 
-struct Slot {
-    entry: Entry,
+struct TrackedPolicy {
+    state: PolicyState,
     status: PoolPolicyStatus,
     /// The status that the object had when it was first listed.
     found: Arc<PoolPolicyStatus>,
     /// The field manager that last wrote to the spec.
     manager: Option<String>,
     attempt: Option<Running>,
+}
+
+/// A look at a policy's source that is to be made now.
+pub(super) struct DueAttempt {
+    pub key: Key,
+    pub attempt: Attempt,
+    pub neighbours: Neighbours,
+    pub registration: AbortRegistration,
 }
 
 /// Dropping it cancels the attempt.
@@ -55,7 +63,7 @@ enum Objects {
 
 pub(super) struct PolicySet {
     from_flags: Chain,
-    slots: BTreeMap<Key, Slot>,
+    tracked: BTreeMap<Key, TrackedPolicy>,
     objects: Objects,
     /// `None` once it is out of date.
     chain: Option<Arc<Chain>>,
@@ -65,53 +73,61 @@ impl PolicySet {
     pub fn new(from_flags: Chain) -> Self {
         Self {
             from_flags,
-            slots: BTreeMap::new(),
+            tracked: BTreeMap::new(),
             objects: Objects::Unknown,
             chain: None,
         }
     }
 
     pub fn take_listing(&mut self, listing: &Listing) {
-        let (objects, changed) = match listing {
+        let objects = match listing {
             Listing::Unknown => return,
-            Listing::Unreadable(cause) => (Objects::Unreadable(cause.clone()), false),
-            Listing::Forbidden => (Objects::Forbidden, false),
-            Listing::Known(policies) => (Objects::Listed, self.take_policies(policies)),
+            Listing::Unreadable(cause) => Objects::Unreadable(cause.clone()),
+            Listing::Forbidden => Objects::Forbidden,
+            Listing::Known(policies) => {
+                self.take_policies(policies);
+                Objects::Listed
+            }
         };
-        if changed || objects != self.objects {
+        if objects != self.objects {
             self.chain = None;
         }
         self.objects = objects;
     }
 
-    fn take_policies(&mut self, policies: &[PoolPolicy]) -> bool {
-        let (mut gone, mut changed) = (std::mem::take(&mut self.slots), false);
+    fn take_policies(&mut self, policies: &[PoolPolicy]) {
+        let mut gone = std::mem::take(&mut self.tracked);
         for policy in policies {
             let key = (policy.name_any(), policy.uid().unwrap_or_default());
             let generation = policy.metadata.generation.unwrap_or_default();
-            let mut slot = gone.remove(&key).unwrap_or_else(|| Slot {
-                entry: Entry::new(policy, self.objects != Objects::Listed),
+            let mut tracked = gone.remove(&key).unwrap_or_else(|| TrackedPolicy {
+                state: PolicyState::new(policy, self.objects != Objects::Listed),
                 found: policy.status.clone().unwrap_or_default().into(),
                 manager: None,
                 status: policy.status.clone().unwrap_or_default(),
                 attempt: None,
             });
-            if slot.entry.generation != generation {
-                slot.attempt = None;
-                changed |= slot.entry.respecify(generation, policy.spec.clone());
+            if tracked.state.generation != generation {
+                tracked.attempt = None;
+                if tracked.state.set_spec(generation, policy.spec.clone()) == ChainUpdate::Needed {
+                    self.chain = None;
+                }
             }
-            slot.manager = last_manager(policy);
-            self.slots.insert(key, slot);
+            tracked.manager = last_manager(policy);
+            self.tracked.insert(key, tracked);
         }
-        changed || gone.values().any(|slot| slot.entry.active.is_some())
+        if gone.values().any(|tracked| tracked.state.active.is_some()) {
+            self.chain = None;
+        }
     }
 
     /// The active chain entries in the order in which they run.
     fn active(&self) -> Vec<(&Key, &ChainEntry)> {
         let mut chain_entries = Vec::new();
-        for (key, slot) in &self.slots {
+        for (key, tracked) in &self.tracked {
             chain_entries.extend(
-                slot.entry
+                tracked
+                    .state
                     .active
                     .as_ref()
                     .map(|active| (key, &active.chain_entry)),
@@ -159,26 +175,32 @@ impl PolicySet {
         )
     }
 
-    pub fn begin_due(&mut self) -> Vec<(Key, Attempt, Neighbours, AbortRegistration)> {
+    pub fn begin_due(&mut self) -> Vec<DueAttempt> {
         let now = Instant::now();
-        let due = self
-            .slots
-            .iter()
-            .filter(|(_, slot)| slot.entry.due().is_some_and(|due| due <= now));
-        let due: Vec<_> = due
-            .map(|(key, slot)| (key.clone(), self.neighbours(key, &slot.entry)))
-            .collect();
-        let begin = |(key, neighbours)| {
-            let (slot, (handle, registration)) =
-                (self.slots.get_mut(&key)?, AbortHandle::new_pair());
-            slot.attempt = Some(Running(handle));
-            Some((key, slot.entry.begin(), neighbours, registration))
-        };
-        due.into_iter().filter_map(begin).collect()
+        let mut due = Vec::new();
+        for (key, tracked) in &self.tracked {
+            if tracked.state.due().is_some_and(|due| due <= now) {
+                due.push((key.clone(), self.neighbours(key, &tracked.state)));
+            }
+        }
+        let mut attempts = Vec::new();
+        for (key, neighbours) in due {
+            if let Some(tracked) = self.tracked.get_mut(&key) {
+                let (handle, registration) = AbortHandle::new_pair();
+                tracked.attempt = Some(Running(handle));
+                attempts.push(DueAttempt {
+                    key,
+                    attempt: tracked.state.begin(),
+                    neighbours,
+                    registration,
+                });
+            }
+        }
+        attempts
     }
 
-    fn neighbours(&self, key: &Key, entry: &Entry) -> Neighbours {
-        let candidate = unloaded(&key.0, &entry.spec, String::new());
+    fn neighbours(&self, key: &Key, state: &PolicyState) -> Neighbours {
+        let candidate = unloaded(&key.0, &state.spec, String::new());
         let (mut before, mut after) = (self.from_flags.entries().to_vec(), Vec::new());
         for (_, chain_entry) in self.active().into_iter().filter(|(other, _)| *other != key) {
             match chain_entry.rank() < candidate.rank() {
@@ -189,11 +211,9 @@ impl PolicySet {
         (before, after)
     }
 
-    pub fn finish(&mut self, key: &Key, ended: Ended) {
-        if self
-            .slots
-            .get_mut(key)
-            .is_some_and(|slot| slot.entry.finish(ended))
+    pub fn finish(&mut self, key: &Key, ended: EndedAttempt) {
+        if let Some(tracked) = self.tracked.get_mut(key)
+            && tracked.state.finish(ended) == ChainUpdate::Needed
         {
             self.chain = None;
         }
@@ -203,14 +223,14 @@ impl PolicySet {
     pub fn take_run(&mut self, chain: &Arc<Chain>, reports: &[Report]) {
         let frozen = reports.iter().filter(|report| report.error.is_some());
         metrics().set_frozen_by(frozen.map(|report| &*report.name));
-        self.with_reports(chain, reports, |entry, report| {
-            entry.run_error.clone_from(&report.error);
+        self.with_reports(chain, reports, |state, report| {
+            state.run_error.clone_from(&report.error);
         });
     }
 
     pub fn take_assessment(&mut self, assessment: &Assessment) {
-        self.with_reports(&assessment.chain, &assessment.reports, |entry, report| {
-            entry.take_assessment(report.clone(), assessment.outstanding.as_deref());
+        self.with_reports(&assessment.chain, &assessment.reports, |state, report| {
+            state.take_assessment(report.clone(), assessment.outstanding.as_deref());
         });
     }
 
@@ -219,15 +239,15 @@ impl PolicySet {
         &mut self,
         chain: &Arc<Chain>,
         reports: &[Report],
-        take: impl Fn(&mut Entry, &Report),
+        take: impl Fn(&mut PolicyState, &Report),
     ) {
         if !(self.chain.as_ref()).is_some_and(|current| Arc::ptr_eq(current, chain)) {
             return;
         }
         let keys = Vec::from_iter(self.active().into_iter().map(|(key, _)| key.clone()));
         for (key, report) in keys.iter().zip(&reports[self.from_flags.entries().len()..]) {
-            if let Some(slot) = self.slots.get_mut(key) {
-                take(&mut slot.entry, report);
+            if let Some(tracked) = self.tracked.get_mut(key) {
+                take(&mut tracked.state, report);
             }
         }
     }
@@ -241,44 +261,44 @@ impl PolicySet {
         let chain_entries = self.from_flags.entries().iter().chain(own);
         let enforced = chain_entries.filter(|chain_entry| chain_entry.is_enforced());
         let enforced = Vec::from_iter(enforced.map(|chain_entry| chain_entry.name.clone()));
-        let refresh = |(key, slot): (&Key, &mut Slot)| {
-            slot.status = describe(&slot.entry, &enforced, &slot.status, now);
-            let source = slot.entry.active.as_ref().map(|active| &active.source);
-            let wanted = Wanted {
-                status: slot.status.clone(),
-                found: slot.found.clone(),
-                manager: slot.manager.clone(),
-                program: slot.entry.program().cloned(),
+        let refresh = |(key, tracked): (&Key, &mut TrackedPolicy)| {
+            tracked.status = describe(&tracked.state, &enforced, &tracked.status, now);
+            let source = tracked.state.active.as_ref().map(|active| &active.source);
+            let wanted = WantedStatus {
+                status: tracked.status.clone(),
+                found: tracked.found.clone(),
+                manager: tracked.manager.clone(),
+                program: tracked.state.program().cloned(),
                 is_built_in: source.is_some_and(|source| source.builtin.is_some()),
             };
             (key.clone(), wanted)
         };
-        self.slots.iter_mut().map(refresh).collect()
+        self.tracked.iter_mut().map(refresh).collect()
     }
 
-    fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.slots.values().map(|slot| &slot.entry)
+    fn states(&self) -> impl Iterator<Item = &PolicyState> {
+        self.tracked.values().map(|tracked| &tracked.state)
     }
 
     pub fn awaits_enforced(&self) -> bool {
-        self.entries()
-            .filter(|entry| entry.program().is_none())
-            .any(|entry| entry.is_loading() && entry.spec.mode == Mode::Enforce)
+        self.states()
+            .filter(|state| state.program().is_none())
+            .any(|state| state.is_loading() && state.spec.mode == Mode::Enforce)
     }
 
     pub fn not_loaded(&self) -> usize {
-        let failing = self.entries().filter(|entry| entry.failure().is_some());
+        let failing = self.states().filter(|state| state.failure().is_some());
         failing.count() + usize::from(self.objects == Objects::Forbidden)
     }
 
     /// Whether some policy in use has yet to be applied.
     pub fn awaits_azure(&self) -> bool {
-        self.entries()
-            .any(|entry| entry.version_in_use().is_some() && !entry.is_applied())
+        self.states()
+            .any(|state| state.version_in_use().is_some() && !state.is_applied())
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.entries().filter_map(Entry::due).min()
+        self.states().filter_map(PolicyState::due).min()
     }
 }
 

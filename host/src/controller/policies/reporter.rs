@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use tokio::{sync::watch, time::sleep};
 
-use super::news;
+use super::events::{self, PolicyEvent};
 use crate::{
     cluster::{
         Recorder,
@@ -15,17 +15,17 @@ use crate::{
     policy::Program,
 };
 
-/// Counts change with every node that comes or goes.
+/// The least time between writes, since the counts in a status change with every node that comes or goes.
 const PACE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(5);
 
 /// By the object's name and UID.
-pub(super) type Statuses = BTreeMap<(String, String), Wanted>;
+pub(super) type Statuses = BTreeMap<(String, String), WantedStatus>;
 
 #[derive(Clone)]
-pub(super) struct Wanted {
+pub(super) struct WantedStatus {
     pub status: PoolPolicyStatus,
-    /// The status that an earlier leader left, whose news has been told.
+    /// The status that an earlier leader left, whose events have been sent.
     pub found: Arc<PoolPolicyStatus>,
     /// The field manager that last wrote to the spec.
     pub manager: Option<String>,
@@ -34,7 +34,7 @@ pub(super) struct Wanted {
     pub is_built_in: bool,
 }
 
-impl PartialEq for Wanted {
+impl PartialEq for WantedStatus {
     fn eq(&self, other: &Self) -> bool {
         self.status == other.status
     }
@@ -42,14 +42,14 @@ impl PartialEq for Wanted {
 
 /// What the cluster holds for one policy.
 #[derive(Default)]
-struct Written {
+struct Published {
     status: Option<PoolPolicyStatus>,
     /// The digest of the component that has a copy.
     stored: Option<String>,
-    /// The digest of a component whose copy is the only one.
+    /// The digest of the component for which the copies of all others have been deleted.
     tidied: Option<String>,
     /// Why there is no copy, as last reported.
-    complaint: Option<String>,
+    store_error: Option<String>,
 }
 
 pub(super) async fn report(
@@ -57,27 +57,30 @@ pub(super) async fn report(
     recorder: Recorder,
     mut wanted: watch::Receiver<Statuses>,
 ) {
-    let mut written = BTreeMap::<_, Written>::new();
+    let mut published = BTreeMap::<_, Published>::new();
     loop {
         let statuses = wanted.borrow_and_update().clone();
-        for (object, gone) in written.extract_if(.., |object, _| !statuses.contains_key(object)) {
-            let message = news::of_removal(gone.status.as_ref());
-            tell(&recorder, &object, false, "PolicyRemoved", message);
+        for (object, gone) in published.extract_if(.., |object, _| !statuses.contains_key(object)) {
+            let message = events::of_removal(gone.status.as_ref());
+            record(
+                &recorder,
+                &object,
+                PolicyEvent::normal("PolicyRemoved", message),
+            );
         }
         let mut failed = false;
         for (object, wanted) in statuses {
             let (name, uid) = &object;
-            let written = written.entry(object.clone()).or_default();
-            let tell =
-                |warning, reason, message| tell(&recorder, &object, warning, reason, message);
-            if let Err(error) = written.update(store, (name, uid), wanted, tell).await {
+            let published = published.entry(object.clone()).or_default();
+            let record = |event| record(&recorder, &object, event);
+            if let Err(error) = published.update(store, (name, uid), wanted, record).await {
                 tracing::warn!(
                     policy = name,
                     "cannot write the PoolPolicy's status: {error:#}"
                 );
                 failed = true;
             }
-            failed |= written.complaint.is_some();
+            failed |= published.store_error.is_some();
         }
         sleep(if failed { RETRY } else { PACE }).await;
         if !failed && wanted.changed().await.is_err() {
@@ -86,16 +89,17 @@ pub(super) async fn report(
     }
 }
 
-impl Written {
-    /// The new copy, then the status that names it, then the end of the old copy: a crash leaves one that is whole.
+impl Published {
+    /// Writes the new copy, then the status that names it, and then deletes the old copy. So after a crash the status
+    /// always names a complete copy.
     async fn update(
         &mut self,
         store: &Store,
         (name, policy_uid): (&str, &str),
-        wanted: Wanted,
-        tell: impl Fn(bool, &'static str, String),
+        wanted: WantedStatus,
+        record: impl Fn(PolicyEvent),
     ) -> anyhow::Result<()> {
-        let Wanted {
+        let WantedStatus {
             mut status,
             found,
             manager,
@@ -107,26 +111,29 @@ impl Written {
             policy_uid,
             digest: &program.digest,
         });
-        let mut complaint = None;
+        let mut store_error = None;
         if let (Some(program), Some(copy), Some(good)) = (&program, copy, &mut status.last_good) {
             if !is_built_in && self.stored.as_deref() != Some(copy.digest) {
                 let stored = copy.write(name, &program.bytes).await;
                 self.stored = stored.is_ok().then(|| copy.digest.into());
-                complaint = stored.err().map(|error| {
+                store_error = stored.err().map(|error| {
                     format!("The cluster has no copy of the component, so a restart needs its source: {error:#}")
                 });
             }
-            good.stored = complaint.is_none();
+            good.stored = store_error.is_none();
         }
-        if let Some(new) = complaint.clone().filter(|_| complaint != self.complaint) {
-            tell(true, "PolicyNotStored", new);
+        if let Some(new) = store_error
+            .clone()
+            .filter(|_| store_error != self.store_error)
+        {
+            record(PolicyEvent::warning("PolicyNotStored", new));
         }
-        self.complaint = complaint;
+        self.store_error = store_error;
         if self.status.as_ref() != Some(&status) {
             store.write_status(name, policy_uid, &status).await?;
             let old = self.status.as_ref().unwrap_or(&found);
-            for (warning, reason, message) in news::of_status(old, &status, manager.as_deref()) {
-                tell(warning, reason, message);
+            for event in events::of_status(old, &status, manager.as_deref()) {
+                record(event);
             }
             self.status = Some(status);
         }
@@ -134,7 +141,7 @@ impl Written {
             self.stored.take_if(|stored| stored != copy.digest);
             match copy.delete_others().await {
                 Ok(()) => self.tidied = Some(copy.digest.into()),
-                // They do no harm, and the next change of the status tries again.
+                // Old copies do no harm, and the next change of the status tries again.
                 Err(error) => tracing::debug!(policy = name, "{error:#}"),
             }
         }
@@ -142,19 +149,18 @@ impl Written {
     }
 }
 
-fn tell(
-    recorder: &Recorder,
-    (name, uid): &(String, String),
-    warning: bool,
-    reason: &'static str,
-    message: String,
-) {
-    if warning {
+fn record(recorder: &Recorder, (name, uid): &(String, String), event: PolicyEvent) {
+    let PolicyEvent {
+        is_warning,
+        reason,
+        message,
+    } = event;
+    if is_warning {
         tracing::warn!(policy = name, "{message}");
     } else {
         tracing::info!(policy = name, "{message}");
     }
-    recorder.record(reference(name, uid), warning, reason, message);
+    recorder.record(reference(name, uid), is_warning, reason, message);
 }
 
 fn reference(name: &str, uid: &str) -> ObjectReference {

@@ -1,9 +1,9 @@
-//! An entry as its object's status. No I/O.
+//! Describes what is known about a `PoolPolicy` as the status of its object. No I/O.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::entry::Entry;
+use super::policy_state::PolicyState;
 use crate::{
     cluster::pool_policy::{Changes, LastError, PoolChange, PoolPolicyStatus, Revision},
     model::{InternedStr, Placement},
@@ -16,36 +16,39 @@ const REVISIONS: usize = 10;
 const LONGEST_MESSAGE: usize = 2000;
 
 /// Whether a condition holds, its reason and its message.
-type State = (bool, &'static str, String);
+type ConditionState = (bool, &'static str, String);
 
 /// Times are carried over from `old` for whatever is still so. `enforced` names the chain's enforced chain entries.
 pub(super) fn describe(
-    entry: &Entry,
+    policy: &PolicyState,
     enforced: &[InternedStr],
     old: &PoolPolicyStatus,
     now: Timestamp,
 ) -> PoolPolicyStatus {
-    let (active, program) = (entry.active.as_ref(), entry.program());
-    let report = entry.report.as_ref().filter(|_| program.is_some());
+    let (active, program) = (policy.active.as_ref(), policy.program());
+    let report = policy.report.as_ref().filter(|_| program.is_some());
     let is_enforced = active.is_some_and(|active| active.chain_entry.is_enforced());
     let run_error = match is_enforced {
-        true => entry.run_error.as_ref().filter(|_| program.is_some()),
+        true => policy.run_error.as_ref().filter(|_| program.is_some()),
         false => report.and_then(|report| report.error.as_ref()),
     };
     let is_frozen = is_enforced && (program.is_none() || run_error.is_some());
     let run_problem = run_error
         .map(|error| ("RunFailed", shortened(error)))
-        .or_else(|| nothing_to_replace(entry, enforced));
-    let problem = match entry.failure() {
+        .or_else(|| nothing_to_replace(policy, enforced));
+    let problem = match policy.failure() {
         Some(failure) => Some((failure.reason, shortened(&failure.message))),
         None => run_problem.clone(),
     };
     let report = report.filter(|report| run_problem.is_none() && report.error.is_none());
 
     let ready = match &problem {
-        _ if entry.is_loading() => (false, "Loading", String::new()),
+        _ if policy.is_loading() => (false, "Loading", String::new()),
         Some((reason, message)) => {
-            let (cause, effect) = (message.trim_end_matches('.'), consequence(entry, is_frozen));
+            let (cause, effect) = (
+                message.trim_end_matches('.'),
+                consequence(policy, is_frozen),
+            );
             (false, *reason, format!("{cause}. {effect}."))
         }
         None if is_enforced => (true, "Enforcing", String::new()),
@@ -60,30 +63,30 @@ pub(super) fn describe(
         Some(message) => (true, "GuardRail", shortened(&message)),
         None => (false, "NothingHeld", String::new()),
     };
-    let applied = applied(entry, is_frozen, report.filter(|_| is_enforced));
+    let applied = applied(policy, is_frozen, report.filter(|_| is_enforced));
     let states = [
         ("Ready", ready),
         ("Frozen", frozen),
         ("Held", held),
         ("Applied", applied),
     ];
-    let condition = |(kind, state)| condition(kind, state, entry.generation, old, now);
-    let problem = problem.filter(|_| !entry.is_loading());
+    let condition = |(kind, state)| condition(kind, state, policy.generation, old, now);
+    let problem = problem.filter(|_| !policy.is_loading());
     let mut status = PoolPolicyStatus {
-        observed_generation: Some(entry.generation),
+        observed_generation: Some(policy.generation),
         active_generation: program.and(active).map(|active| active.generation),
         conditions: states.map(condition).into(),
         digest: program.map(|program| program.digest.clone()),
         component: program.map(|program| format!("{} {}", program.name, program.version)),
-        resolved: entry.manifest.as_ref().map(|known| known.digest.clone()),
-        history: history(entry, &old.history, now),
-        last_good: entry.last_good.clone(),
-        last_error: last_error(problem.map(|(_, message)| message), entry, old, now),
+        resolved: policy.manifest.as_ref().map(|known| known.digest.clone()),
+        history: history(policy, &old.history, now),
+        last_good: policy.last_good.clone(),
+        last_error: last_error(problem.map(|(_, message)| message), policy, old, now),
         changes: report.map(changes),
     };
     // After a restart, what the last leader found stands until the first assessment.
     let version = old.observed_generation.zip(old.digest.clone());
-    if entry.report.is_none() && version.is_some() && version == entry.version_in_use() {
+    if policy.report.is_none() && version.is_some() && version == policy.version_in_use() {
         status.changes.clone_from(&old.changes);
         let is_held = |condition: &Condition| condition.type_ == "Held";
         let held = status.conditions.iter_mut().find(|new| is_held(new));
@@ -98,9 +101,12 @@ fn shortened(message: &str) -> String {
     message.chars().take(LONGEST_MESSAGE).collect()
 }
 
-/// With a misspelt name, the report would be about running beside the old version.
-fn nothing_to_replace(entry: &Entry, enforced: &[InternedStr]) -> Option<(&'static str, String)> {
-    let name = entry.active.as_ref()?.chain_entry.replaces.as_ref()?;
+/// A misspelt `spec.replaces` is a fault, since the report would then describe the new version running beside the old.
+fn nothing_to_replace(
+    policy: &PolicyState,
+    enforced: &[InternedStr],
+) -> Option<(&'static str, String)> {
+    let name = policy.active.as_ref()?.chain_entry.replaces.as_ref()?;
     let message = format!(
         "spec.replaces names {name}, which is not an enforced policy; give one of {}, or remove the field",
         enforced.join(", ")
@@ -108,28 +114,28 @@ fn nothing_to_replace(entry: &Entry, enforced: &[InternedStr]) -> Option<(&'stat
     (!enforced.contains(name)).then(|| ("NothingToReplace", shortened(&message)))
 }
 
-fn consequence(entry: &Entry, is_frozen: bool) -> &'static str {
-    match entry.spec.mode {
+fn consequence(policy: &PolicyState, is_frozen: bool) -> &'static str {
+    match policy.spec.mode {
         _ if is_frozen => "What it governs is frozen until it is fixed, deleted or set to monitor",
         Mode::Monitor => "It changes nothing, being in monitor mode",
-        Mode::Enforce if entry.program().is_some() => "The last good version stays in use",
+        Mode::Enforce if policy.program().is_some() => "The last good version stays in use",
         Mode::Enforce => "It is not in use, and would freeze what it governs after a restart",
     }
 }
 
 /// `enforced` is the policy's report, unless it only monitors.
-fn applied(entry: &Entry, is_frozen: bool, enforced: Option<&Report>) -> State {
-    if entry.version_in_use().is_none() || is_frozen {
+fn applied(policy: &PolicyState, is_frozen: bool, enforced: Option<&Report>) -> ConditionState {
+    if policy.version_in_use().is_none() || is_frozen {
         return (false, "NotInUse", "See the condition Ready.".into());
     }
-    if entry.is_applied() {
+    if policy.is_applied() {
         return (true, "Applied", String::new());
     }
     if let Some(other) = enforced.and_then(|report| report.frozen_by.as_ref()) {
         let message = format!("Policy {other} has failed, which freezes what this one governs.");
         return (false, "Frozen", message);
     }
-    match (&entry.waits_for, enforced.and_then(why_held)) {
+    match (&policy.waits_for, enforced.and_then(why_held)) {
         (None, Some(cause)) => (false, "Held", shortened(&cause)),
         (work, _) => (false, "Applying", shortened(work.as_deref().unwrap_or(""))),
     }
@@ -137,7 +143,7 @@ fn applied(entry: &Entry, is_frozen: bool, enforced: Option<&Report>) -> State {
 
 fn condition(
     kind: &str,
-    (holds, reason, message): State,
+    (holds, reason, message): ConditionState,
     generation: i64,
     old: &PoolPolicyStatus,
     now: Timestamp,
@@ -156,11 +162,11 @@ fn condition(
 
 fn last_error(
     problem: Option<String>,
-    entry: &Entry,
+    policy: &PolicyState,
     old: &PoolPolicyStatus,
     now: Timestamp,
 ) -> Option<LastError> {
-    let is_same_spec = old.observed_generation == Some(entry.generation);
+    let is_same_spec = old.observed_generation == Some(policy.generation);
     let earlier = old.last_error.clone().filter(|_| is_same_spec);
     let is_new = |message: &String| earlier.as_ref().is_none_or(|old| old.message != *message);
     let time = Time(now);
@@ -169,9 +175,9 @@ fn last_error(
 }
 
 /// One entry for each component, so that changes of settings push none out.
-fn history(entry: &Entry, old: &[Revision], now: Timestamp) -> Vec<Revision> {
+fn history(policy: &PolicyState, old: &[Revision], now: Timestamp) -> Vec<Revision> {
     let mut history = old.to_vec();
-    if let (Some(active), Some(program)) = (&entry.active, entry.program())
+    if let (Some(active), Some(program)) = (&policy.active, policy.program())
         && old.first().is_none_or(|last| last.digest != program.digest)
     {
         history.retain(|revision| revision.digest != program.digest);

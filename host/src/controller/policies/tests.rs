@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, advance};
 
 use super::{
-    load::{Attempt, Failure, Outcome, unloaded},
-    policy_set::PolicySet,
+    load::{LoadFailure, LoadOutcome, unloaded},
+    policy_set::{DueAttempt, PolicySet},
 };
 use crate::{
     cluster::pool_policy::{Listing, PoolPolicy},
@@ -27,40 +27,40 @@ fn started_with(policies: &[PoolPolicy]) -> PolicySet {
     policy_set
 }
 
-/// Ends every attempt that is due. Returns what each took as already judged.
+/// Ends every attempt that is due. Returns what each took as already checked_digest.
 fn end_attempts(
     policy_set: &mut PolicySet,
-    outcome: impl Fn(ChainEntry) -> Outcome,
+    outcome: impl Fn(ChainEntry) -> LoadOutcome,
 ) -> Vec<Option<String>> {
     let attempts = policy_set.begin_due();
-    let end = |(key, attempt, ..): (_, Attempt, _, _)| {
+    let end = |DueAttempt { key, attempt, .. }| {
         let chain_entry = ChainEntry {
             program: Ok(Program::built_in("default").unwrap()),
             ..unloaded(&attempt.name, &attempt.fetch.spec, String::new())
         };
         policy_set.finish(&key, (outcome(chain_entry), None));
-        attempt.fetch.judged
+        attempt.fetch.checked_digest
     };
     attempts.into_iter().map(end).collect()
 }
 
-fn accepted(chain_entry: ChainEntry) -> Outcome {
-    Outcome::Accepted {
+fn accepted(chain_entry: ChainEntry) -> LoadOutcome {
+    LoadOutcome::Accepted {
         digest: "good".into(),
         chain_entry,
         report: None,
     }
 }
 
-fn rejected(_: ChainEntry) -> Outcome {
-    Outcome::Rejected {
+fn rejected(_: ChainEntry) -> LoadOutcome {
+    LoadOutcome::Rejected {
         digest: "bad".into(),
-        failure: Failure::of("TrialFailed")("trap"),
+        failure: LoadFailure::of("TrialFailed")("trap"),
     }
 }
 
-fn unfetched(_: ChainEntry) -> Outcome {
-    Outcome::Unfetched(Failure::of("FetchFailed")("no answer"))
+fn unfetched(_: ChainEntry) -> LoadOutcome {
+    LoadOutcome::Unfetched(LoadFailure::of("FetchFailed")("no answer"))
 }
 
 /// The new chain's chain entries, each marked if it is not loaded or only monitors.
@@ -158,7 +158,7 @@ fn only_an_inherited_enforced_policy_freezes_and_monitor_mode_lifts_that() {
 #[test]
 fn a_new_spec_cancels_the_attempt_at_the_old_one() {
     let mut policy_set = started_with(&[policy("a", 1, json!({}))]);
-    let (.., registration) = policy_set.begin_due().remove(0);
+    let registration = policy_set.begin_due().remove(0).registration;
     policy_set.take_listing(&Listing::Known(vec![policy("a", 1, json!({}))]));
     assert!(!registration.handle().is_aborted());
     policy_set.take_listing(&Listing::Known(vec![policy("a", 2, json!({}))]));
@@ -200,7 +200,7 @@ async fn a_bad_push_to_a_tag_leaves_the_chain_alone_and_is_tried_again_only_rare
     loop {
         pauses.push(pause(&policy_set).unwrap().as_secs_f64());
         advance(pause(&policy_set).unwrap()).await;
-        if end_attempts(&mut policy_set, |_| Outcome::Unchanged) == [None] {
+        if end_attempts(&mut policy_set, |_| LoadOutcome::Unchanged) == [None] {
             break;
         }
     }
@@ -222,7 +222,7 @@ async fn an_outage_of_the_source_passes_without_a_reload() {
     new_chain(&mut policy_set);
     for (outcome, state) in [
         (unfetched as fn(_) -> _, "FetchFailed"),
-        (|_| Outcome::Unchanged, "Enforcing"),
+        (|_| LoadOutcome::Unchanged, "Enforcing"),
     ] {
         advance(pause(&policy_set).unwrap()).await;
         end_attempts(&mut policy_set, outcome);
@@ -245,9 +245,9 @@ async fn a_registry_gets_the_pause_that_it_asks_for() {
         Some(Duration::from_secs(900)),
     );
     end_attempts(&mut policy_set, |_| {
-        Outcome::Unfetched(Failure {
+        LoadOutcome::Unfetched(LoadFailure {
             retry_after,
-            ..Failure::of("FetchFailed")("HTTP 429")
+            ..LoadFailure::of("FetchFailed")("HTTP 429")
         })
     });
     assert_eq!(pause(&policy_set), retry_after);
@@ -264,7 +264,7 @@ fn a_restored_version_does_not_wait_for_the_source_and_obeys_monitor_mode() {
         changed.status = Some(status.clone());
         let mut policy_set = started_with(&[changed]);
         end_attempts(&mut policy_set, |chain_entry| {
-            Outcome::Restored(
+            LoadOutcome::Restored(
                 good.spec.clone().into(),
                 ChainEntry {
                     mode: Mode::Enforce,

@@ -19,10 +19,10 @@ use crate::model::{
     time::{later, soonest},
 };
 
-/// For work that is under way, and for new words about the same cause.
-const LONG: Duration = Duration::from_secs(60);
-/// For a new fault.
-const SHORT: Duration = Duration::from_secs(5);
+/// How long a condition may stay wrong for work that is under way, or for a new message with the same reason.
+const DELAY_FOR_PROGRESS: Duration = Duration::from_secs(60);
+/// How long a new fault must last before the condition reports it.
+const DELAY_FOR_A_FAULT: Duration = Duration::from_secs(5);
 const MAX_MESSAGE_BYTES: usize = 2048;
 const TRUE: &str = "True";
 const PENDING: &str = "Pending";
@@ -35,7 +35,7 @@ pub struct Conditions {
 }
 
 struct Record {
-    /// Of the version of the manifest that was last seen.
+    /// When the last version of the Service's manifest arrived.
     arrival: Timestamp,
     /// This process has seen the Service's condition to be right.
     is_confirmed: bool,
@@ -113,8 +113,9 @@ impl Conditions {
     }
 }
 
-/// A Service of another class may have the condition from another instance. It is known to be ours only until it is
-/// released, so the removal takes the place of a planned release.
+/// The write that takes the condition off a Service that is not served. A Service of another class may have the
+/// condition from another controller, and only our finalizer shows that it is ours. So where the plan would remove the
+/// finalizer, the condition is removed first.
 fn removal(service: &Service, planned: Option<&mut ClusterChange>) -> Option<ClusterChange> {
     let edit = ClusterEdit::SetProgrammed(None);
     let removal = ClusterChange::of_service(service, edit, "it is no longer served");
@@ -202,17 +203,17 @@ impl Record {
         let has_same_reason = shown.is_some_and(|shown| {
             (&shown.status, &shown.reason) == (&wanted.status, &wanted.reason)
         });
-        let patience = if wanted.status.as_str() == TRUE {
+        let delay = if wanted.status.as_str() == TRUE {
             Duration::ZERO
         } else if is_pending && (shown.is_none() || has_same_reason) {
-            LONG
+            DELAY_FOR_PROGRESS
         } else if self.is_outdated {
             Duration::ZERO
         } else if is_pending || has_same_reason {
-            LONG
+            DELAY_FOR_PROGRESS
         } else {
-            SHORT
+            DELAY_FOR_A_FAULT
         };
-        Some(later(*self.wrong_since.get_or_insert(now), patience))
+        Some(later(*self.wrong_since.get_or_insert(now), delay))
     }
 }

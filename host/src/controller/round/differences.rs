@@ -26,7 +26,7 @@ const LASTING: Duration = Duration::from_secs(300);
 const FIRST_READS: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum DifferenceKind {
     Azure,
     Kubernetes,
     /// Tags that only this controller keeps, so that no other ever removes the difference.
@@ -36,7 +36,7 @@ enum Kind {
     Unread,
 }
 
-impl Kind {
+impl DifferenceKind {
     const ALL: [Self; 5] = [
         Self::Azure,
         Self::Kubernetes,
@@ -58,7 +58,7 @@ impl Kind {
 
 /// A change that the plan asked for.
 pub struct Withheld {
-    kind: Kind,
+    kind: DifferenceKind,
     pub step: Held,
 }
 
@@ -67,9 +67,9 @@ impl Withheld {
         let Change { target, parts, .. } = change;
         parts.into_iter().map(move |part| Self {
             kind: if sets_only_own_tags(&part) {
-                Kind::OwnTags
+                DifferenceKind::OwnTags
             } else {
-                Kind::Azure
+                DifferenceKind::Azure
             },
             step: Held {
                 subject: part.subject,
@@ -82,7 +82,7 @@ impl Withheld {
 
     pub fn in_kubernetes(change: ClusterChange, because: &str) -> Self {
         Self {
-            kind: Kind::Kubernetes,
+            kind: DifferenceKind::Kubernetes,
             step: Held {
                 subject: Some(change.subject),
                 target: None,
@@ -149,7 +149,7 @@ impl Differences {
             (later(first_plan, FIRST_READS), later(first_plan, LASTING));
         if counts_from <= now {
             let counts = lasting.values().counts_by(|kind| kind.label());
-            for kind in Kind::ALL.map(Kind::label) {
+            for kind in DifferenceKind::ALL.map(DifferenceKind::label) {
                 metrics().set_shadow_differences(kind, counts.get(kind).copied().unwrap_or(0));
             }
         }
@@ -171,9 +171,13 @@ impl Differences {
     }
 }
 
-fn present(withheld: &[Withheld], plan: &Plan, snapshot: &Snapshot) -> BTreeMap<Place, Kind> {
+fn present(
+    withheld: &[Withheld],
+    plan: &Plan,
+    snapshot: &Snapshot,
+) -> BTreeMap<Place, DifferenceKind> {
     let changes = withheld.iter().map(|change| (change.kind, &change.step));
-    let held = plan.held.iter().map(|step| (Kind::Held, step));
+    let held = plan.held.iter().map(|step| (DifferenceKind::Held, step));
     let mut present = BTreeMap::new();
     for (kind, step) in changes.chain(held) {
         let place = (step.subject.clone(), step.target.clone());
@@ -182,14 +186,16 @@ fn present(withheld: &[Withheld], plan: &Plan, snapshot: &Snapshot) -> BTreeMap<
     }
     let mut reads = plan.wants.0.keys();
     if reads.any(|read| snapshot.azure.error(read).is_some()) {
-        present.entry((None, None)).or_insert(Kind::Unread);
+        present
+            .entry((None, None))
+            .or_insert(DifferenceKind::Unread);
     }
     present
 }
 
-fn summary(differences: &BTreeMap<Place, Kind>) -> String {
+fn summary(differences: &BTreeMap<Place, DifferenceKind>) -> String {
     let mut kinds = Vec::new();
-    for kind in Kind::ALL {
+    for kind in DifferenceKind::ALL {
         let places = differences.iter().filter(|(_, found)| **found == kind);
         let count = places.clone().count();
         let names = places.map(|((subject, target), _)| match (subject, target) {

@@ -13,11 +13,11 @@ use tokio::{
 use tracing::debug;
 
 use self::conditions::Writes;
-pub(super) use self::{conditions::Conditions, stop::Stop};
+pub(super) use self::{conditions::Conditions, stop::WriteStop};
 use super::Engine;
 use crate::{
     model::{
-        Plan, Snapshot, Topology, Wants,
+        Plan, Snapshot, Topology,
         time::{later, soonest},
     },
     plan,
@@ -25,10 +25,10 @@ use crate::{
 };
 
 /// How long a plan waits for the reads that policies need. One that is slow or throttled must not hold up the rest.
-const PATIENCE: Duration = Duration::from_secs(1);
-const PATIENCE_AT_START: Duration = Duration::from_secs(20);
+const READ_WAIT: Duration = Duration::from_secs(1);
+const READ_WAIT_AT_START: Duration = Duration::from_secs(20);
 /// The pause after a round, as a multiple of the time that it took.
-const REST: u32 = 2;
+const REST_FACTOR: u32 = 2;
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
 impl Engine {
@@ -37,14 +37,17 @@ impl Engine {
         self.plan_at = None;
         self.snapshot.now = self.clock.now();
         self.executor.review(&mut self.snapshot, &self.reader);
-        let Some(plan) = computing(|| self.plan()) else {
+        let Some(plan) = run_blocking(|| self.plan()) else {
             return;
         };
-        self.rest_until = later(self.clock.now(), (began.elapsed() * REST).min(LONGEST_REST));
+        self.rest_until = later(
+            self.clock.now(),
+            (began.elapsed() * REST_FACTOR).min(LONGEST_REST),
+        );
         self.carry_out(plan);
     }
 
-    /// `None` if it is too early.
+    /// `None` while the plan waits for reads that the policies need.
     fn plan(&mut self) -> Option<Plan> {
         let began = Instant::now();
         let now = self.snapshot.now;
@@ -52,21 +55,23 @@ impl Engine {
         let first_reads = plan::first_reads(&topology);
         self.reader.request(&first_reads, &self.snapshot.azure);
 
-        let patience = if self.progress.borrow().rounds == 0 {
-            PATIENCE_AT_START
+        let read_wait = if self.progress.borrow().rounds == 0 {
+            READ_WAIT_AT_START
         } else {
-            PATIENCE
+            READ_WAIT
         };
         let awaited_since = self
             .reader
             .awaited_since(&first_reads, &self.snapshot.azure);
         let put_off_since = *self.put_off_since.get_or_insert(now);
         let wait_until = awaited_since
-            .map(|since| later(since.min(put_off_since), patience))
+            .map(|since| later(since.min(put_off_since), read_wait))
             .filter(|end| *end > now);
         let chain = self.chain.borrow_and_update().clone();
         if wait_until.is_some() {
-            merge(&mut self.wants, first_reads);
+            for (read, freshness) in first_reads.0 {
+                self.wants.add(read, freshness);
+            }
             self.plan_at = wait_until;
             return None;
         }
@@ -150,10 +155,9 @@ impl Engine {
             self.executor.next_retry(now),
             self.cluster_writes.next_retry(now),
         ];
-        times
-            .into_iter()
-            .flatten()
-            .for_each(|time| self.plan_by(time));
+        for time in times.into_iter().flatten() {
+            self.plan_by(time);
+        }
         if started.plan_again {
             self.plan_soon(false);
         }
@@ -167,14 +171,8 @@ fn paused_services(snapshot: &Snapshot) -> usize {
         .count()
 }
 
-fn merge(wants: &mut Wants, more: Wants) {
-    more.0
-        .into_iter()
-        .for_each(|(read, freshness)| wants.add(read, freshness));
-}
-
-/// Lets other tasks move to another thread meanwhile, if there is one.
-pub(super) fn computing<T>(work: impl FnOnce() -> T) -> T {
+/// Runs `work`, and lets the other tasks of this thread move to another meanwhile, if the runtime has one.
+pub(super) fn run_blocking<T>(work: impl FnOnce() -> T) -> T {
     match Handle::current().runtime_flavor() {
         RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
         _ => work(),

@@ -25,7 +25,7 @@ const IN_SHADOW: &str = "nothing is written in shadow mode";
 /// Someone else may make a change that is withheld, and the usual reads could take long to show that.
 const REREAD: Duration = Duration::from_secs(60);
 
-pub struct Stop {
+pub struct WriteStop {
     pub is_shadow: bool,
     /// Closed while the stop holds.
     fence: Fence,
@@ -40,7 +40,7 @@ pub struct Stopped {
     pub revisit_at: Option<Timestamp>,
 }
 
-impl Stop {
+impl WriteStop {
     pub fn new(is_shadow: bool) -> Self {
         Self {
             is_shadow,

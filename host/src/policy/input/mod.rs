@@ -1,4 +1,4 @@
-//! A topology in the form that policies are given.
+//! A topology in the form that policies are given: the types of `wit/policy.wit`, with their strings in one table.
 
 mod facts;
 mod nodes;
@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 use self::strings::{NONE, Strings};
 use super::wire;
 use crate::model::{
-    AdminStateChoice, Family, InternedStr, Membership, Placement, Pool, PoolChoice, PoolDecision,
-    PoolType, Sku, Target, Topology, Verdict, names,
+    AdminStateChoice, Family, InternedStr, Membership, NodeMachine, Placement, Pool, PoolChoice,
+    PoolDecision, PoolType, Sku, Target, Topology, Verdict, names,
 };
 
 /// Roughly what a record takes in the policy's memory.
@@ -63,18 +63,17 @@ impl<'a> PlaceInput<'a> {
         facts_bytes(&self.wire.facts)
     }
 
-    /// A copy with each node's name, labels and readiness, if that is what a policy's error asks for.
-    pub fn as_asked<'t>(&self, error: &str, topology: &Topology<'t>) -> Option<PlaceInput<'t>> {
-        let has_nodes = self.wire.facts.cluster.extensions.count > 0;
-        let mut wire = (error == "place needs nodes" && !has_nodes).then(|| self.wire.clone())?;
-        let (mut strings, mut last) = (Strings::extending(wire.facts.table.clone()), None);
+    pub fn has_nodes(&self) -> bool {
+        self.wire.facts.cluster.extensions.count > 0
+    }
+
+    /// A copy with each node's name, labels and readiness in the cluster's extension `nodes`.
+    pub fn with_nodes<'t>(&self, topology: &Topology<'t>) -> PlaceInput<'t> {
+        let mut wire = self.wire.clone();
+        let (mut strings, mut previous) = (Strings::extending(wire.facts.table.clone()), None);
         let mut nodes = Vec::new();
-        for node in topology
-            .node_machines
-            .iter()
-            .map(|node_machine| node_machine.node)
-        {
-            let labels = strings.pairs_like(&node.metadata.labels, &mut last);
+        for &NodeMachine { node, .. } in &topology.node_machines {
+            let labels = strings.pairs_like(&node.metadata.labels, &mut previous);
             nodes.extend([
                 strings.unique(node.name()),
                 labels.keys,
@@ -93,7 +92,7 @@ impl<'a> PlaceInput<'a> {
             count: 1,
         };
         wire.facts.table = strings.table.clone();
-        Some(PlaceInput { wire, strings })
+        PlaceInput { wire, strings }
     }
 
     /// Adds nodes and pools to the same facts.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
-use super::strings::{Last, NONE, Strings, span};
+use super::strings::{NONE, PreviousList, Strings, span};
 use crate::{
     model::{
         Family, InternedStr, Machine, MachineKind, NetworkProfile, NodeMachine, Provisioning,
@@ -36,15 +36,12 @@ pub fn nodes<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Nodes {
         .items
         .reserve((labels + 10) * node_machines.len());
     let (mut last_labels, mut last_annotations) = Default::default();
-    let [mut last_conditions, mut last_address_kinds] = <[Last; 2]>::default();
+    let [mut last_conditions, mut last_address_kinds] = <[PreviousList; 2]>::default();
     let mut machines = Machines::default();
     let mut unread = None;
     for node_machine in node_machines {
-        let (node, metadata, status) = (
-            node_machine.node,
-            &node_machine.node.metadata,
-            &node_machine.node.status,
-        );
+        let node = node_machine.node;
+        let (metadata, status) = (&node.metadata, &node.status);
         let (first_taint, first_time) = (all.taints.len(), all.times.len());
         all.taints
             .extend(node.spec.taints.iter().map(|taint| wire::Taint {

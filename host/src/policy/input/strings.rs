@@ -1,4 +1,4 @@
-//! Building the string table.
+//! Builds the string table. Records refer to strings by position, so a string that repeats is sent once.
 
 use rustc_hash::FxHashMap;
 
@@ -20,9 +20,9 @@ pub struct Strings<'a> {
     by_content: FxHashMap<&'a str, u32>,
 }
 
-/// A list that is in the table.
+/// The list that [`Strings::list_like`] last put into the table.
 #[derive(Default)]
-pub struct Last<'a> {
+pub struct PreviousList<'a> {
     texts: Vec<&'a InternedStr>,
     start: usize,
 }
@@ -54,6 +54,7 @@ impl<'a> Strings<'a> {
         push(&mut self.table, text)
     }
 
+    /// For a string that may repeat. It is looked up by its content.
     pub fn word(&mut self, text: &'a str) -> u32 {
         *self
             .by_content
@@ -61,6 +62,7 @@ impl<'a> Strings<'a> {
             .or_insert_with(|| push(&mut self.table, text))
     }
 
+    /// For an interned string, which is looked up by its address.
     pub fn text(&mut self, text: &'a InternedStr) -> u32 {
         *self
             .by_identity
@@ -108,38 +110,38 @@ impl<'a> Strings<'a> {
         }
     }
 
-    /// Lists texts like `list`. Neighbouring nodes have mostly the same in the same places: `last` remembers the
+    /// Lists texts like `list`. Neighbouring nodes have mostly the same in the same places: `previous` remembers the
     /// neighbour's, so that only what differs is looked up, and a list that repeats is sent once.
     pub fn list_like(
         &mut self,
         texts: impl Iterator<Item = &'a InternedStr> + Clone,
-        last: &mut Last<'a>,
+        previous: &mut PreviousList<'a>,
     ) -> wire::Span {
-        if !texts.clone().eq(last.texts.iter().copied()) {
+        if !texts.clone().eq(previous.texts.iter().copied()) {
             let start = self.table.items.len();
             for (at, text) in texts.clone().enumerate() {
-                let repeats = last.texts.get(at) == Some(&text);
+                let repeats = previous.texts.get(at) == Some(&text);
                 let position = if repeats {
-                    self.table.items[last.start + at]
+                    self.table.items[previous.start + at]
                 } else {
                     self.text(text)
                 };
                 self.table.items.push(position);
             }
-            last.start = start;
-            last.texts.clear();
-            last.texts.extend(texts);
+            previous.start = start;
+            previous.texts.clear();
+            previous.texts.extend(texts);
         }
-        span(last.start, last.start + last.texts.len())
+        span(previous.start, previous.start + previous.texts.len())
     }
 
-    /// The same for labels.
+    /// As [`Self::list_like`], for labels.
     pub fn pairs_like(
         &mut self,
         labels: &'a Labels,
-        last: &mut Option<(&'a Labels, wire::Pairs)>,
+        previous: &mut Option<(&'a Labels, wire::Pairs)>,
     ) -> wire::Pairs {
-        let pairs = match *last {
+        let pairs = match *previous {
             Some((neighbour, pairs)) if neighbour == labels => pairs,
             Some((neighbour, pairs)) if neighbour.has_the_keys_of(labels) => {
                 let (from, start) = (pairs.values as usize, self.table.items.len());
@@ -160,7 +162,7 @@ impl<'a> Strings<'a> {
             }
             _ => self.pairs(labels.iter()),
         };
-        last.insert((labels, pairs)).1
+        previous.insert((labels, pairs)).1
     }
 }
 

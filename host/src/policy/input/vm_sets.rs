@@ -51,20 +51,20 @@ pub fn vm_sets<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Vec<wi
         .collect::<BTreeMap<_, _>>()
         .into_iter()
         .map(|((name, _), set)| {
-            let mut profiles: Vec<_> = set
+            let mut load_balancers: Vec<_> = set
                 .pools
                 .into_iter()
                 .map(|pool| names::base_name(load_balancer_name(pool)))
                 .collect();
-            profiles.sort_unstable();
-            profiles.dedup();
+            load_balancers.sort_unstable();
+            load_balancers.dedup();
             wire::VmSet {
                 name: strings.word(name),
                 kind: strings.word(machine_kind(set.first.kind)),
                 resource_group: strings.word(set.first.id.group()),
                 node_count: set.node_count,
                 labels: strings.pairs(set.labels.iter()),
-                load_balancers: strings.list(profiles, Strings::word),
+                load_balancers: strings.list(load_balancers, Strings::word),
                 extensions: NONE,
             }
         });

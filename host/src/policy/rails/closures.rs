@@ -6,7 +6,7 @@ use super::{allowances_of, forbidden};
 use crate::{
     model::{InternedStr, Membership, Placement, Pool, PoolDecision, Target, Topology, Why, names},
     plan::{Servers, endpoints, running_nodes},
-    policy::ChainEntry,
+    policy::{Allowance, ChainEntry},
 };
 
 /// Turns an entry's closures into refusals if most Services would be closed. Returns how many, and why.
@@ -38,8 +38,8 @@ pub fn guard_closures(
     if held == 0 || closed == 1 || 2 * closed <= all {
         return None;
     }
-    let deed = "close more than half of the Services";
-    let because = forbidden(entry, deed, "closeMajority", "close-majority");
+    let action = "close more than half of the Services";
+    let because = forbidden(entry, action, Allowance::CloseMajority);
     for (_, placement) in own {
         let reason = format!(
             "{}. It is only refused, since {because}",
@@ -73,7 +73,7 @@ pub fn close_unserved(
             if members.iter().any(serves) {
                 return None;
             }
-            // A former member's reason says most.
+            // Members come first, because the reason why one of them leaves explains the closure best.
             let nodes = decision.pool.members.iter().copied();
             let nodes = nodes
                 .chain(0..topology.node_machines.len() as u32)

@@ -1,4 +1,4 @@
-//! No join that Azure would refuse.
+//! Holds every join that Azure would refuse, counting the joins that were let through earlier in the same decision.
 
 use std::fmt;
 
@@ -12,10 +12,14 @@ use crate::{
     policy::verdicts::{hold, name_nodes},
 };
 
+const MAX_BASIC_MEMBERS: usize = 300;
+const MAX_STANDARD_MEMBERS: usize = 5000;
+
 pub struct Joins<'a> {
     topology: &'a Topology<'a>,
-    /// What is known of each pool that was met, and its position there.
-    known: Vec<Known>,
+    /// Each pool that has been looked at so far.
+    pools: Vec<PoolFacts>,
+    /// Into `pools`.
     positions: FxHashMap<ResourceId, usize>,
     /// Per node, the NIC-based pools that it was let into earlier in this pass.
     admitted: Vec<Admissions>,
@@ -23,10 +27,10 @@ pub struct Joins<'a> {
     served: FxHashMap<ResourceId, Option<&'a ResourceId>>,
 }
 
-/// One pool, as a position in `known`, for each `slot`.
+/// One pool, as a position in `pools`, for each `slot`.
 type Admissions = [Option<usize>; 3];
 
-struct Known {
+struct PoolFacts {
     load_balancer: ResourceId,
     internal: bool,
     /// Unknown for a load balancer in another resource group.
@@ -35,7 +39,7 @@ struct Known {
 }
 
 #[derive(PartialEq)]
-enum Obstacle {
+enum JoinError {
     NoAddress(Family),
     NoIpConfiguration(Family),
     Windows2019,
@@ -64,13 +68,12 @@ fn vm_set<'a>(node_machine: &NodeMachine<'a>) -> Option<&'a ResourceId> {
 
 impl<'a> Joins<'a> {
     pub fn new(topology: &'a Topology<'a>) -> Self {
-        let (known, positions, admitted, served) = Default::default();
         Self {
             topology,
-            known,
-            positions,
-            admitted,
-            served,
+            pools: Vec::new(),
+            positions: FxHashMap::default(),
+            admitted: Vec::new(),
+            served: FxHashMap::default(),
         }
     }
 
@@ -80,7 +83,10 @@ impl<'a> Joins<'a> {
             return;
         }
         let pool = &decision.pool;
-        let limit = if pool.sku == Sku::Basic { 300 } else { 5000 };
+        let limit = match pool.sku {
+            Sku::Basic => MAX_BASIC_MEMBERS,
+            Sku::Standard => MAX_STANDARD_MEMBERS,
+        };
         let listed = self
             .topology
             .snapshot
@@ -92,37 +98,37 @@ impl<'a> Joins<'a> {
             .members
             .len()
             .max(listed.map_or(0, |listed| listed.nic_members.len()));
-        let (mut admitted, mut blocked) = (0, Vec::<(Obstacle, Vec<u32>)>::new());
+        let (mut admitted, mut blocked) = (0, Vec::<(JoinError, Vec<u32>)>::new());
         for node in joiners {
             let node_machine = self.topology.node_machines[*node as usize];
             let outcome = match (pool.pool_type, node_machine.profile) {
-                _ if taken + admitted >= limit => Err(Obstacle::Full(limit)),
+                _ if taken + admitted >= limit => Err(JoinError::Full(limit)),
                 (PoolType::Ip, _) => node_machine
                     .node
                     .internal_ip(pool.family)
                     .map(drop)
-                    .ok_or(Obstacle::NoAddress(pool.family)),
+                    .ok_or(JoinError::NoAddress(pool.family)),
                 (PoolType::Nic, Some(profile)) => self.admit(*node as usize, profile, pool),
                 // The planner looks for it, and reports a machine that is missing.
                 (PoolType::Nic, None) => continue,
             };
             match outcome {
                 Ok(()) => admitted += 1,
-                Err(obstacle) => match blocked.iter_mut().find(|(known, _)| *known == obstacle) {
+                Err(error) => match blocked.iter_mut().find(|(known, _)| *known == error) {
                     Some((_, nodes)) => nodes.push(*node),
-                    None => blocked.push((obstacle, vec![*node])),
+                    None => blocked.push((error, vec![*node])),
                 },
             }
         }
-        for (obstacle, nodes) in blocked {
-            hold(decision, &nodes, &obstacle.to_string());
+        for (error, nodes) in blocked {
+            hold(decision, &nodes, &error.to_string());
             let (nodes, pool) = (
                 name_nodes(self.topology, &nodes),
                 decision.pool.id.describe(),
             );
             decision
                 .warnings
-                .push(format!("{nodes} cannot join {pool}: {obstacle}"));
+                .push(format!("{nodes} cannot join {pool}: {error}"));
         }
     }
 
@@ -131,44 +137,44 @@ impl<'a> Joins<'a> {
         node: usize,
         profile: &NetworkProfile,
         pool: &Pool,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), JoinError> {
         let node_machine = self.topology.node_machines[node];
         profile
             .config_for(pool.family)
-            .ok_or(Obstacle::NoIpConfiguration(pool.family))?;
+            .ok_or(JoinError::NoIpConfiguration(pool.family))?;
         if pool.family == Family::IPv6 && node_machine.scale_set.is_some_and(|set| set.windows_2019)
         {
-            return Err(Obstacle::Windows2019);
+            return Err(JoinError::Windows2019);
         }
         self.admitted
             .resize(self.topology.node_machines.len(), Admissions::default());
-        let (own, own_slot) = (self.learn(&pool.id), slot(pool.internal, pool.family));
-        let mut rules = self.known[own].rules;
+        let (own, own_slot) = (self.remember(&pool.id), slot(pool.internal, pool.family));
+        let mut rules = self.pools[own].rules;
         for config in profile
             .configs
             .iter()
             .filter(|config| config.on_primary_nic)
         {
             for held in &config.pools {
-                let other = self.learn(held);
-                let other = &self.known[other];
+                let other = self.remember(held);
+                let other = &self.pools[other];
                 other.check(pool, slot(other.internal, config.family) == own_slot)?;
                 rules += other.rules;
             }
         }
         for (other_slot, other) in self.admitted[node].iter().enumerate() {
-            if let Some(other) = other.map(|other| &self.known[other]) {
+            if let Some(other) = other.map(|other| &self.pools[other]) {
                 other.check(pool, other_slot == own_slot)?;
                 rules += other.rules;
             }
         }
         if rules > RULES_PER_NIC {
-            return Err(Obstacle::TooManyRules);
+            return Err(JoinError::TooManyRules);
         }
         if pool.sku == Sku::Basic {
             self.admit_to_basic(&node_machine, pool)?;
         }
-        self.known[own].sku = Some(pool.sku);
+        self.pools[own].sku = Some(pool.sku);
         self.admitted[node][own_slot] = Some(own);
         Ok(())
     }
@@ -177,14 +183,14 @@ impl<'a> Joins<'a> {
         &mut self,
         node_machine: &NodeMachine<'a>,
         pool: &Pool,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), JoinError> {
         if node_machine.scale_set.is_some_and(|set| set.large_or_zonal) {
-            return Err(Obstacle::LargeScaleSet);
+            return Err(JoinError::LargeScaleSet);
         }
         let is_behind = |node_machine: &&NodeMachine| {
             node_machine
                 .profile
-                .is_some_and(|h| h.pools().any(|id| id.is_under(&pool.load_balancer)))
+                .is_some_and(|profile| profile.pools().any(|id| id.is_under(&pool.load_balancer)))
         };
         let first = || {
             self.topology
@@ -200,13 +206,14 @@ impl<'a> Joins<'a> {
             .or_insert_with(first)
         {
             Some(served) if Some(served) != vm_set(node_machine) => {
-                Err(Obstacle::OtherSet(served.clone()))
+                Err(JoinError::OtherSet(served.clone()))
             }
             _ => Ok(()),
         }
     }
 
-    fn learn(&mut self, pool: &ResourceId) -> usize {
+    /// Returns the pool's position in `pools`.
+    fn remember(&mut self, pool: &ResourceId) -> usize {
         if let Some(position) = self.positions.get(pool) {
             return *position;
         }
@@ -220,7 +227,7 @@ impl<'a> Joins<'a> {
         let rules = found
             .into_iter()
             .flat_map(|found| found.rules_using_pool(pool.name()));
-        self.known.push(Known {
+        self.pools.push(PoolFacts {
             internal: found.map_or_else(
                 || names::is_internal(load_balancer.name()),
                 |found| found.is_internal(),
@@ -231,25 +238,25 @@ impl<'a> Joins<'a> {
                 .count(),
             load_balancer,
         });
-        self.positions.insert(pool.clone(), self.known.len() - 1);
-        self.known.len() - 1
+        self.positions.insert(pool.clone(), self.pools.len() - 1);
+        self.pools.len() - 1
     }
 }
 
-impl Known {
+impl PoolFacts {
     /// Whether a NIC that is in this pool may also join `pool`.
-    fn check(&self, pool: &Pool, same_slot: bool) -> Result<(), Obstacle> {
+    fn check(&self, pool: &Pool, same_slot: bool) -> Result<(), JoinError> {
         if same_slot && self.load_balancer != pool.load_balancer {
-            Err(Obstacle::SameType(self.load_balancer.clone()))
+            Err(JoinError::SameType(self.load_balancer.clone()))
         } else if self.sku.is_some_and(|sku| sku != pool.sku) {
-            Err(Obstacle::OtherSku(self.load_balancer.clone()))
+            Err(JoinError::OtherSku(self.load_balancer.clone()))
         } else {
             Ok(())
         }
     }
 }
 
-impl fmt::Display for Obstacle {
+impl fmt::Display for JoinError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoAddress(family) => write!(f, "the Node has no {family} InternalIP; give it one"),

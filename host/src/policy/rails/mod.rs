@@ -14,9 +14,10 @@ pub use self::{
     removals::Removals,
 };
 use super::{
-    Allowances, ChainEntry, Scope,
+    Allowance, Allowances, ChainEntry, Scope,
+    node_set::NodeSet,
     program::DEFAULT,
-    verdicts::{hold, keep, name_nodes, unchanged, without},
+    verdicts::{hold, keep, name_nodes, unchanged},
 };
 use crate::{
     model::{
@@ -25,17 +26,17 @@ use crate::{
     plan::{Servers, endpoints, running_nodes},
 };
 
-/// Those of the policy that gave a verdict.
+/// The allowances of the policy that gave a verdict.
 fn allowances_of(entries: &[ChainEntry], why: &Why) -> Allowances {
     let entry = entries.iter().find(|entry| entry.name == why.policy);
     entry.map(|entry| entry.allow).unwrap_or_default()
 }
 
 /// Why a rail holds what a policy asks, and the allowance that would lift it.
-fn forbidden(entry: &ChainEntry, deed: &str, key: &str, flag: &str) -> String {
-    let name = &entry.name;
+fn forbidden(entry: &ChainEntry, action: &str, allowance: Allowance) -> String {
+    let (name, key, flag) = (&entry.name, allowance.key(), allowance.flag());
     format!(
-        "policy {name} may not {deed}; to permit it, allow {key} in its PoolPolicy or pass --policy-allow {name}={flag}"
+        "policy {name} may not {action}; to permit it, allow {key} in its PoolPolicy or pass --policy-allow {name}={flag}"
     )
 }
 
@@ -48,24 +49,20 @@ pub fn guard_members(
     let mut joins = joins::Joins::new(topology);
     let mut running = None;
     for decision in &mut decisions {
-        let wanted = decision.wanted_members(topology.node_machines.len());
-        joins.guard(decision, &without(&wanted, &decision.pool.members));
+        let members = NodeSet::of(&decision.pool.members);
+        let down = NodeSet::of(&decision.pool.down);
+        let wanted = NodeSet::of(&decision.wanted_members(topology.node_machines.len()));
+        joins.guard(decision, &wanted.without(&members).to_vec());
         // A member that is set down stops serving just as one that leaves does.
-        let serving = decision.serving_members(topology.node_machines.len());
-        let mut leavers = without(
-            &without(&decision.pool.members, &decision.pool.down),
-            &serving,
-        );
+        let serving = NodeSet::of(&decision.serving_members(topology.node_machines.len()));
+        let mut leavers = members.without(&down).without(&serving).to_vec();
         leavers.retain(|node| !allowances_of(entries, &decision.verdict(*node).why).empty_pool);
         if leavers.is_empty() {
             continue;
         }
         let running = running.get_or_insert_with(|| running_nodes(topology));
-        let mut successors = without(
-            &decision.members_after(&topology.node_machines),
-            &decision.pool.down,
-        );
-        successors.retain(|node| serving.binary_search(node).is_ok());
+        let members_after = NodeSet::of(&decision.members_after(&topology.node_machines));
+        let successors = members_after.without(&down).intersection(&serving);
         hold_last_members(
             topology,
             decision,
@@ -90,18 +87,19 @@ pub fn guard_members(
     decisions
 }
 
-/// The gate alone would be safe. Saying so in the verdicts shows it in policies' reports and test cases.
+/// Holds the leavers without which a Service would have no server. The planner's gate would hold them too, but only a
+/// hold in the verdicts shows in policies' reports and test cases.
 fn hold_last_members<'s>(
     topology: &Topology,
     decision: &mut PoolDecision,
     leavers: &[u32],
-    successors: &[u32],
+    successors: &NodeSet,
     needed: impl Iterator<Item = Servers<'s>>,
     local_service: Option<&InternedStr>,
 ) {
     for servers in needed {
         let pool = &decision.pool;
-        let is_successor = |node: usize| successors.binary_search(&(node as u32)).is_ok();
+        let is_successor = |node: usize| successors.contains(node as u32);
         // One write swaps the addresses of an IP-based pool.
         let is_in_place = |node: usize| {
             pool.pool_type == PoolType::Ip || pool.members.binary_search(&(node as u32)).is_ok()
@@ -148,26 +146,10 @@ fn why_empty(topology: &Topology, decision: &PoolDecision) -> Option<String> {
     if wanted.iter().any(can_join) {
         return None;
     }
-    // The default policy keeps a few nodes out of every pool, so another policy's verdict tells more.
-    let listed = decision.listed.iter().map(|(node, _)| *node);
-    let unlisted =
-        (0..topology.node_machines.len() as u32).zip(listed.clone().map(Some).chain([None]));
-    let unlisted = unlisted
-        .filter(|(node, listed)| Some(*node) != *listed)
-        .map(|(node, _)| node);
-    let rank = |node: &u32| {
-        let verdict = decision.verdict(*node);
-        (
-            verdict.held.is_none(),
-            verdict.why.policy.as_str() == DEFAULT,
-        )
-    };
-    let example = listed.chain(unlisted.take(1)).min_by_key(rank).unwrap_or(0);
+    let example = example_outsider(decision, topology.node_machines.len());
+    let node = topology.node_machines.get(example as usize);
     let (node, verdict) = (
-        topology
-            .node_machines
-            .get(example as usize)
-            .map(|node_machine| node_machine.node.name()),
+        node.map(|found| found.node.name()),
         decision.verdict(example),
     );
     Some(match (node, &verdict.held) {
@@ -186,8 +168,25 @@ fn why_empty(topology: &Topology, decision: &PoolDecision) -> Option<String> {
     })
 }
 
+/// The node whose verdict best explains an empty pool. A held join says most. The default policy keeps a few nodes out
+/// of every pool, so its verdicts say least.
+fn example_outsider(decision: &PoolDecision, node_count: usize) -> u32 {
+    let mut candidates = Vec::from_iter(decision.listed.iter().map(|(node, _)| *node));
+    let listed = NodeSet::of(&candidates);
+    candidates.extend((0..node_count as u32).find(|node| !listed.contains(*node)));
+    let rank = |node: &u32| {
+        let verdict = decision.verdict(*node);
+        (
+            verdict.held.is_none(),
+            verdict.why.policy.as_str() == DEFAULT,
+            *node,
+        )
+    };
+    candidates.into_iter().min_by_key(rank).unwrap_or(0)
+}
+
 /// Nothing joins a named pool that all its Services are leaving: the policy that narrowed it may be gone.
-pub fn rest_abandoned_pools(
+pub fn keep_abandoned_pools_unchanged(
     placements: &BTreeMap<InternedStr, Placement>,
     decisions: &mut [PoolDecision],
 ) {
@@ -248,7 +247,8 @@ fn may_have_unread_members(topology: &Topology, pool: &Pool) -> bool {
             .any(|node_machine| node_machine.profile.is_none())
 }
 
-/// After a policy has failed to place. It may have refused or closed any of its Services, so none gains anything.
+/// Refuses the Services of a policy that has failed in `place`. It might have refused or closed any of them, so none
+/// may gain anything.
 pub fn refuse_governed(
     topology: &Topology,
     scope: &Scope,

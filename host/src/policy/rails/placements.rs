@@ -1,4 +1,4 @@
-//! No placement that Azure would refuse, and no move that takes a Service off the air.
+//! No placement that Azure would refuse, and no move that leaves a working Service without a backend.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -2,10 +2,11 @@
 
 use super::{allowances_of, forbidden};
 use crate::{
-    model::{Egress, InternedStr, PoolChoice, PoolDecision, Topology},
+    model::{Egress, PoolChoice, PoolDecision, Topology},
     policy::{
-        ChainEntry,
-        verdicts::{hold, name_nodes, without},
+        Allowance, ChainEntry,
+        node_set::NodeSet,
+        verdicts::{hold, name_nodes},
     },
 };
 
@@ -44,29 +45,27 @@ impl<'a> Removals<'a> {
         }
     }
 
-    /// Holds those of an entry's removals from pool `at` that it may not make. Returns why.
+    /// Holds those of an entry's removals from pool `at` that it may not make.
     pub fn guard(
         &self,
         entry: &ChainEntry,
         at: usize,
         before: &PoolDecision,
         after: &mut PoolDecision,
-    ) -> Option<InternedStr> {
-        let (pool, baseline, nodes) = (
-            &before.pool,
-            &self.baselines[at],
-            self.topology.node_machines.len(),
-        );
+    ) {
+        let (pool, baseline) = (&before.pool, &self.baselines[at]);
+        let node_count = self.topology.node_machines.len();
         if !pool.outbound && baseline.is_empty() {
-            return None;
+            return;
         }
-        let members_lost = |of: fn(&PoolDecision, usize) -> Vec<u32>| {
-            let removed = without(&of(before, nodes), &of(after, nodes));
-            // Only a member can be held. An outsider stays out, however many there are.
-            without(&removed, &without(&removed, &pool.members))
+        // Only a member can be held. An outsider stays out, however many there are.
+        let members = NodeSet::of(&pool.members);
+        let members_lost = |nodes_of: fn(&PoolDecision, usize) -> Vec<u32>| {
+            let earlier = NodeSet::of(&nodes_of(before, node_count)).intersection(&members);
+            earlier.without(&NodeSet::of(&nodes_of(after, node_count)))
         };
-        let stopped = without(&members_lost(PoolDecision::serving_members), &pool.down);
-        let mut cut_off = members_lost(PoolDecision::wanted_members);
+        let stopped = members_lost(PoolDecision::serving_members).without(&NodeSet::of(&pool.down));
+        let mut cut_off = members_lost(PoolDecision::wanted_members).to_vec();
         let node_machines = &self.topology.node_machines;
         cut_off.retain(|node| {
             !entry.allow.cut_egress
@@ -76,16 +75,16 @@ impl<'a> Removals<'a> {
         });
         let mut holds = Vec::new();
         if !stopped.is_empty() && !entry.allow.exclude_majority && self.is_majority_out(at, after) {
-            let deed = "take a member out of a shared pool that more than half of the Ready nodes would then be out of";
-            cut_off = without(&cut_off, &stopped);
+            let action = "take a member out of a shared pool that more than half of the Ready nodes would then be out of";
+            cut_off.retain(|node| !stopped.contains(*node));
             holds.push((
-                stopped,
-                forbidden(entry, deed, "excludeMajority", "exclude-majority"),
+                stopped.to_vec(),
+                forbidden(entry, action, Allowance::ExcludeMajority),
             ));
         }
         if !cut_off.is_empty() {
-            let deed = "take a node out of a pool that gives it its way to the internet";
-            let because = forbidden(entry, deed, "cutEgress", "cut-egress")
+            let action = "take a node out of a pool that gives it its way to the internet";
+            let because = forbidden(entry, action, Allowance::CutEgress)
                 + ". A drain with method admin-state keeps that way, and needs no allowance";
             holds.push((cut_off, because));
         }
@@ -96,14 +95,15 @@ impl<'a> Removals<'a> {
                 "the removal of {names} from {pool} is held: {because}"
             ));
         }
-        holds.into_iter().next().map(|(_, because)| because.into())
     }
 
     /// All policies without the allowance count together, so that several cannot do what one may not.
     fn is_majority_out(&self, at: usize, decision: &PoolDecision) -> bool {
         let baseline = &self.baselines[at];
         let serving = decision.serving_members(self.topology.node_machines.len());
-        let mut kept_out = without(baseline, &serving);
+        let mut kept_out = NodeSet::of(baseline)
+            .without(&NodeSet::of(&serving))
+            .to_vec();
         kept_out.retain(|node| {
             !allowances_of(self.entries, &decision.verdict(*node).why).exclude_majority
         });

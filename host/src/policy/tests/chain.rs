@@ -1,13 +1,13 @@
 use serde_json::json;
 
 use super::{
-    built_in, faulty_path,
+    built_in,
     fleet::{Fleet, SHARED},
 };
 use crate::{
     model::{InternedStr, Membership, Topology},
     plan::past_limits,
-    policy::{Chain, ChainEntry, Mode, PolicyFlags},
+    policy::{Chain, ChainEntry, Mode},
 };
 
 #[test]
@@ -111,72 +111,4 @@ fn the_service_that_would_bring_a_301st_rule_to_the_nics_is_refused() {
         Vec::from_iter(refused.iter().map(|(service, _)| service.as_str())),
         ["default/y-too-many"]
     );
-}
-
-fn flags(policies: &[&str], settings: &[&str], allowances: &[&str]) -> anyhow::Result<Chain> {
-    let [policies, settings, allowances] =
-        [policies, settings, allowances].map(|all| all.iter().map(ToString::to_string).collect());
-    Chain::from_flags(&PolicyFlags {
-        policies,
-        settings,
-        allowances,
-        no_default_policy: false,
-    })
-}
-
-#[test]
-fn flags_name_configure_and_allow_each_entry() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("edge.yaml");
-    std::fs::write(&file, "nodes: tier=edge\n").unwrap();
-    let chain = flags(
-        &["edge=selector", faulty_path().to_str().unwrap()],
-        &[&format!("edge={}", file.display()), "faulty={fault: loop}"],
-        &["edge=cut-egress,exclude-majority"],
-    );
-    let entries = chain.unwrap().entries().to_vec();
-    assert_eq!(
-        Vec::from_iter(entries.iter().map(|entry| entry.name.as_str())),
-        ["default", "edge", "faulty"]
-    );
-    assert_eq!(
-        [&entries[1].settings, &entries[2].settings],
-        [&json!({"nodes": "tier=edge"}), &json!({"fault": "loop"})]
-    );
-    assert!(
-        entries[1].allow.cut_egress
-            && entries[1].allow.exclude_majority
-            && !entries[2].allow.cut_egress
-    );
-}
-
-#[test]
-fn mistakes_in_flags_say_the_fix() {
-    for (result, fix) in [
-        (
-            flags(&["drian"], &[], &[]),
-            "there are default, drain, rules, selector, spread",
-        ),
-        (
-            flags(&["missing.wasm"], &[], &[]),
-            "cannot read missing.wasm",
-        ),
-        (flags(&["drain", "drain"], &[], &[]), "--policy NAME=drain"),
-        (
-            flags(&["drain"], &["spread={}"], &[]),
-            "the chain has: default, drain",
-        ),
-        (
-            flags(&["drain"], &["drain={cordon: true}"], &[]),
-            "unknown key `cordon`",
-        ),
-        (flags(&["drain"], &["drain=/dev/null"], &[]), "is empty"),
-        (
-            flags(&["drain"], &[], &["drain=all"]),
-            "is not one of cut-egress",
-        ),
-    ] {
-        let error = format!("{:#}", result.unwrap_err());
-        assert!(error.contains(fix), "{error}");
-    }
 }

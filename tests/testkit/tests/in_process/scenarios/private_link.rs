@@ -124,7 +124,7 @@ async fn a_subnet_that_a_write_left_failed_is_repaired_even_if_the_service_goes(
     const SUBNET: &str = "virtualNetworks/alpha-vnet/subnets/nodes";
     let state = |rig: &Rig| rig.cloud().get(SUBNET).prop("provisioningState").clone();
     for is_deleted in [false, true] {
-        let mut rig = started().await;
+        let (mut rig, _) = Rig::started(1).await;
         let error = Refusal::new(500, "InternalServerError", "An error occurred.");
         let fault = Fault::on("PUT", "/subnets/", Effect::LeaveFailed(error));
         rig.azure(|azure| azure.inject(fault.times(2)));

@@ -87,7 +87,7 @@ async fn signatures(registry: &mut Registry, digest: &str) -> Result<Vec<OciDesc
     Ok(layers)
 }
 
-/// `None` also for one of another kind: anything may refer to an artifact.
+/// `None` if the document is missing or of another kind, since anything may refer to an artifact.
 async fn document<T: DeserializeOwned>(registry: &mut Registry, path: &str) -> Result<Option<T>> {
     let bytes = registry.get(path, MAX_DOCUMENT).await;
     let bytes = bytes.context("cannot read its signatures")?;

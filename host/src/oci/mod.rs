@@ -1,4 +1,5 @@
-//! Policies in OCI registries, in the CNCF Wasm artifact layout.
+//! Pulls and pushes policies in OCI registries, in the CNCF Wasm artifact layout. Whatever is pulled is checked
+//! against its digest, and no error quotes a password, a token or a signed URL.
 
 mod artifact;
 mod credentials;
@@ -15,10 +16,14 @@ use oci_client::{
     manifest::OCI_IMAGE_MEDIA_TYPE,
 };
 
-use self::registry::{MAX_DOCUMENT, PATIENCE, Registry, USER_AGENT, unreachable_because};
+use self::registry::{
+    CONNECT_TIMEOUT, MAX_DOCUMENT, READ_TIMEOUT, Registry, USER_AGENT, unreachable_because,
+};
 pub use self::{registry::Unavailable, signature::Unverified};
-use super::{answers::printable, digest};
-use crate::input;
+use crate::{
+    input,
+    policy::{digest, printable},
+};
 
 const NOT_FOUND: &str = "the registry has no such repository, tag or digest";
 
@@ -121,8 +126,8 @@ impl Artifact {
             } else {
                 ClientProtocol::Https
             },
-            connect_timeout: Some(PATIENCE),
-            read_timeout: Some(6 * PATIENCE),
+            connect_timeout: Some(CONNECT_TIMEOUT),
+            read_timeout: Some(READ_TIMEOUT),
             user_agent: USER_AGENT,
             ..ClientConfig::default()
         })?;
@@ -146,7 +151,7 @@ impl Artifact {
         format!("cannot {verb} {}", self.reference)
     }
 
-    /// Without an upload's address, which may hold a token.
+    /// The library's error in plain words. The upload's URL is left out, because it may hold a token.
     fn explain(&self, error: OciDistributionError) -> anyhow::Error {
         use OciDistributionError as Error;
         use OciErrorCode::{Denied, Unauthorized};

@@ -106,6 +106,14 @@ async fn a_push_that_the_registry_spoils_moves_no_tag() {
     assert!(!requests.iter().any(|line| line.contains("manifests")));
 }
 
+#[tokio::test]
+async fn a_registry_without_tls_is_named_as_such() {
+    let (plain, _) = served_by(|_| "{}".into_response()).await;
+    let mut artifact = Artifact::at(&plain.reference.to_string(), false).unwrap();
+    let error = format!("{:#}", artifact.resolve().await.unwrap_err());
+    assert!(error.contains("set plainHttp"), "{error}");
+}
+
 #[test]
 fn a_reference_must_name_its_registry() {
     for good in [

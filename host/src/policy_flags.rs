@@ -1,12 +1,16 @@
-//! A chain from the command line.
+//! `--policy` and its companion flags. Every policy that they name or configure is compiled and has accepted its
+//! settings before a chain is returned.
 
 use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{BUILT_IN, Chain, ChainEntry, Program, program::DEFAULT};
-use crate::{input, model::InternedStr};
+use crate::{
+    input,
+    model::InternedStr,
+    policy::{BUILT_IN, Chain, ChainEntry, DEFAULT, Program},
+};
 
 const MAX_SETTINGS_SIZE: usize = 1 << 20;
 
@@ -42,7 +46,8 @@ impl PolicyFlags {
         let given = self.add_policies(&mut entries)?;
         let mut configured = BTreeSet::new();
         for flag in &self.settings {
-            let (entry, source) = addressee(&mut entries, flag).context("--policy-settings")?;
+            let (entry, source) =
+                entry_and_value(&mut entries, flag).context("--policy-settings")?;
             ensure!(
                 configured.insert(entry.name.clone()),
                 "--policy-settings is given twice for {}; merge the two",
@@ -52,9 +57,12 @@ impl PolicyFlags {
                 .with_context(|| format!("--policy-settings of {}", entry.name))?;
         }
         for flag in &self.allowances {
-            let (entry, allowances) = addressee(&mut entries, flag).context("--policy-allow")?;
+            let (entry, allowances) =
+                entry_and_value(&mut entries, flag).context("--policy-allow")?;
             for allowance in allowances.split(',') {
-                entry.allow.grant(allowance).context("--policy-allow")?;
+                entry
+                    .allow
+                    .grant(allowance.parse().context("--policy-allow")?);
             }
         }
         for entry in &entries {
@@ -82,7 +90,7 @@ impl PolicyFlags {
         let mut position =
             usize::from(entries.first().is_some_and(|first| *first.name == *DEFAULT));
         for flag in &self.policies {
-            let candidate = entry(flag).with_context(|| format!("--policy {flag}"))?;
+            let candidate = load_entry(flag).with_context(|| format!("--policy {flag}"))?;
             ensure!(
                 given.insert(candidate.name.clone()),
                 "two policies are named {}; name this one with --policy NAME={flag}",
@@ -103,21 +111,22 @@ impl PolicyFlags {
     }
 }
 
-fn entry(flag: &str) -> Result<ChainEntry> {
+/// From the value of one `--policy`.
+fn load_entry(flag: &str) -> Result<ChainEntry> {
     let is_name =
         |name: &str| !name.is_empty() && !name.contains(['/', '\\']) && !Path::new(flag).exists();
     let (name, source) = flag
         .split_once('=')
         .filter(|(name, _)| is_name(name))
         .unzip();
-    let program = program(source.unwrap_or(flag))?;
+    let program = load_program(source.unwrap_or(flag))?;
     Ok(ChainEntry::new(
         name.unwrap_or(&program.name),
         program.clone(),
     ))
 }
 
-fn program(source: &str) -> Result<Arc<Program>> {
+fn load_program(source: &str) -> Result<Arc<Program>> {
     let path = Path::new(source);
     if BUILT_IN.iter().any(|(name, _)| *name == source)
         || (!source.contains(['/', '.']) && !path.exists())
@@ -131,7 +140,7 @@ fn program(source: &str) -> Result<Arc<Program>> {
 }
 
 /// The entry that `NAME=VALUE` is for, and the value.
-fn addressee<'a, 'b>(
+fn entry_and_value<'a, 'b>(
     entries: &'a mut [ChainEntry],
     flag: &'b str,
 ) -> Result<(&'a mut ChainEntry, &'b str)> {
@@ -162,5 +171,82 @@ pub fn read_settings(source: &str) -> Result<Value> {
             bail!("{source} is empty; write {{}} in it if the policy is to have no settings")
         }
         parsed => parsed.with_context(|| format!("cannot read {source}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const FAULTY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/faulty.wasm");
+
+    fn flags(policies: &[&str], settings: &[&str], allowances: &[&str]) -> anyhow::Result<Chain> {
+        let [policies, settings, allowances] = [policies, settings, allowances]
+            .map(|all| all.iter().map(ToString::to_string).collect());
+        Chain::from_flags(&PolicyFlags {
+            policies,
+            settings,
+            allowances,
+            no_default_policy: false,
+        })
+    }
+
+    #[test]
+    fn flags_name_configure_and_allow_each_entry() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("edge.yaml");
+        std::fs::write(&file, "nodes: tier=edge\n").unwrap();
+        let chain = flags(
+            &["edge=selector", FAULTY],
+            &[&format!("edge={}", file.display()), "faulty={fault: loop}"],
+            &["edge=cut-egress,exclude-majority"],
+        );
+        let entries = chain.unwrap().entries().to_vec();
+        assert_eq!(
+            Vec::from_iter(entries.iter().map(|entry| entry.name.as_str())),
+            ["default", "edge", "faulty"]
+        );
+        assert_eq!(
+            [&entries[1].settings, &entries[2].settings],
+            [&json!({"nodes": "tier=edge"}), &json!({"fault": "loop"})]
+        );
+        assert!(
+            entries[1].allow.cut_egress
+                && entries[1].allow.exclude_majority
+                && !entries[2].allow.cut_egress
+        );
+    }
+
+    #[test]
+    fn mistakes_in_flags_say_the_fix() {
+        for (result, fix) in [
+            (
+                flags(&["drian"], &[], &[]),
+                "there are default, drain, rules, selector, spread",
+            ),
+            (
+                flags(&["missing.wasm"], &[], &[]),
+                "cannot read missing.wasm",
+            ),
+            (flags(&["drain", "drain"], &[], &[]), "--policy NAME=drain"),
+            (
+                flags(&["drain"], &["spread={}"], &[]),
+                "the chain has: default, drain",
+            ),
+            (
+                flags(&["drain"], &["drain={cordon: true}"], &[]),
+                "unknown key `cordon`",
+            ),
+            (flags(&["drain"], &["drain=/dev/null"], &[]), "is empty"),
+            (
+                flags(&["drain"], &[], &["drain=all"]),
+                "is not one of cut-egress",
+            ),
+        ] {
+            let error = format!("{:#}", result.unwrap_err());
+            assert!(error.contains(fix), "{error}");
+        }
     }
 }

@@ -3,16 +3,16 @@
 
 use jiff::Timestamp;
 
-use crate::model::time::between;
+use crate::{backoff::BudgetSpent, model::time::between};
 
-pub struct Allowance {
+pub struct RateLimit {
     burst: f64,
     per_second: f64,
     left: f64,
     at: Timestamp,
 }
 
-impl Allowance {
+impl RateLimit {
     pub fn new(burst: f64, per_second: f64, at: Timestamp) -> Self {
         Self {
             burst,
@@ -22,11 +22,13 @@ impl Allowance {
         }
     }
 
-    pub fn take(&mut self, now: Timestamp) -> bool {
-        let is_allowed = !self.is_spent(now);
-        self.left = self.left_at(now) - f64::from(u8::from(is_allowed));
-        self.at = now;
-        is_allowed
+    /// Counts an event, if one may be sent now.
+    pub fn try_take(&mut self, now: Timestamp) -> Result<(), BudgetSpent> {
+        if self.is_spent(now) {
+            return Err(BudgetSpent);
+        }
+        (self.left, self.at) = (self.left_at(now) - 1.0, now);
+        Ok(())
     }
 
     pub fn is_spent(&self, now: Timestamp) -> bool {

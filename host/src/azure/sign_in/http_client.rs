@@ -16,13 +16,13 @@ use serde_json::Value;
 
 use crate::azure::{Transport, transport::send_in_time};
 
-pub struct Bridge {
+pub struct IdentityHttpClient {
     transport: Arc<dyn Transport>,
     /// azure_identity loses the text of a refusal that has a line break in it, as Entra's do.
     failure: Mutex<Option<String>>,
 }
 
-impl Bridge {
+impl IdentityHttpClient {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
         Self {
             transport,
@@ -58,14 +58,14 @@ impl Bridge {
     }
 }
 
-impl fmt::Debug for Bridge {
+impl fmt::Debug for IdentityHttpClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Bridge")
+        f.write_str("IdentityHttpClient")
     }
 }
 
 #[async_trait]
-impl HttpClient for Bridge {
+impl HttpClient for IdentityHttpClient {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         let outcome = self.forward(request).await;
         *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = match &outcome {

@@ -5,7 +5,7 @@ use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciManifest, WASM_LAYER_MEDIA_T
 use serde_json::json;
 
 use super::Layer;
-use crate::policy::{component::imports_and_exports, digest};
+use crate::policy::{digest, imports_and_exports};
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";

@@ -1,7 +1,7 @@
 //! Reads from one repository, and trusts no reply. `oci_client` would buffer manifests, tokens and errors of any size,
 //! send the password to a realm without TLS, and put the signed address of a blob into its errors.
 
-use std::time::Duration;
+use std::{error::Error, io, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::{
@@ -11,12 +11,14 @@ use http::{
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use oci_client::{Reference, secrets::RegistryAuth};
 use reqwest::{Client, RequestBuilder, Response};
+use rustls::{CertificateError, InvalidMessage};
 use serde::Deserialize;
 use url::Url;
 
 use crate::{input, policy::digest};
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) const USER_AGENT: &str = concat!("poolkeeper/", env!("CARGO_PKG_VERSION"));
 /// The OCI distribution specification asks clients to take manifests of this size.
 pub(super) const MAX_DOCUMENT: usize = 4 << 20;
@@ -55,8 +57,8 @@ impl Registry {
     pub fn new(reference: &Reference, plain_http: bool) -> Result<Self> {
         let client = Client::builder()
             .https_only(!plain_http)
-            .connect_timeout(PATIENCE)
-            .read_timeout(6 * PATIENCE)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT)
             .user_agent(USER_AGENT);
         let scheme = if plain_http { "http" } else { "https" };
         Ok(Self {
@@ -102,7 +104,7 @@ impl Registry {
         }
     }
 
-    /// What lets another client push.
+    /// The credentials with which `oci_client` may push.
     pub async fn sign_in_to_push(&self) -> Result<RegistryAuth> {
         let reply = self.client.get(self.root.clone()).send().await;
         match reply.map_err(unreachable_because)? {
@@ -128,7 +130,7 @@ impl Registry {
         }
     }
 
-    /// Storage that the registry redirects to has no claim to the login.
+    /// A 401 from the storage that the registry redirects to does not count, so that it is never sent the login.
     fn is_challenge(&self, reply: &Response) -> bool {
         reply.status() == StatusCode::UNAUTHORIZED && reply.url().origin() == self.root.origin()
     }
@@ -178,7 +180,7 @@ impl Registry {
     }
 }
 
-/// Nothing else may be put into a path.
+/// Digests come from the registry and go into URL paths, so nothing but a SHA-256 is accepted.
 pub(super) fn is_digest(text: &str) -> bool {
     text.strip_prefix("sha256:")
         .is_some_and(|hash| hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
@@ -192,7 +194,7 @@ fn signed(request: RequestBuilder, auth: &RegistryAuth) -> RequestBuilder {
     }
 }
 
-/// Its realm and service.
+/// The realm and service of the reply's Bearer challenge.
 fn bearer_challenge(reply: &Response) -> Option<(String, Option<String>)> {
     let challenge = (reply.headers().get_all(WWW_AUTHENTICATE).iter())
         .filter_map(|header| http_auth::parse_challenges(header.to_str().ok()?).ok())
@@ -229,19 +231,28 @@ async fn body(mut reply: Response, limit: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Without the address, which after a redirect to storage holds a signature.
+/// The URL is left out, because after a redirect to storage it holds a signature.
 pub(super) fn unreachable_because(error: reqwest::Error) -> anyhow::Error {
-    let cause = anyhow::Error::from(error.without_url())
-        .root_cause()
-        .to_string();
-    let advice = match &cause {
-        text if text.contains("InvalidContentType") => {
+    let error = anyhow::Error::from(error.without_url());
+    let advice = match error.chain().find_map(tls_error) {
+        Some(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)) => {
             "; if it has no TLS, set plainHttp (--plain-http)"
         }
-        text if text.contains("UnknownIssuer") => {
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
             "; put its certificate authority in the file that SSL_CERT_FILE names"
         }
         _ => "",
     };
-    anyhow!("the registry cannot be reached: {cause}{advice}")
+    anyhow!(
+        "the registry cannot be reached: {}{advice}",
+        error.root_cause()
+    )
+}
+
+/// A TLS failure arrives wrapped in `io::Error`s, whose `source` skips the error that they wrap.
+fn tls_error<'e>(mut error: &'e (dyn Error + 'static)) -> Option<&'e rustls::Error> {
+    while let Some(wrapper) = error.downcast_ref::<io::Error>() {
+        error = wrapper.get_ref()?;
+    }
+    error.downcast_ref()
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{
     assessment::Outstanding,
     fetch::{Fetch, Manifest},
-    load::{Attempt, Ended, Failure, Outcome, unloaded},
+    load::{Attempt, EndedAttempt, LoadFailure, LoadOutcome, unloaded},
 };
 use crate::{
     backoff::Backoff,
@@ -25,24 +25,32 @@ const REGISTRY_RETRY: Backoff = Backoff::seconds(1, 60);
 const REJECTION_LIFE: Duration = Duration::from_secs(300);
 
 /// The version that is in the chain.
-pub(super) struct Active {
+pub(super) struct ActiveVersion {
     pub chain_entry: ChainEntry,
     pub generation: i64,
     pub source: Source,
     pub since: Timestamp,
 }
 
-struct Judgement {
-    digest: String,
-    rejection: Option<(Failure, Instant)>,
+/// Whether a policy's entry in the chain has changed, so that the chain must be built again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ChainUpdate {
+    Needed,
+    NotNeeded,
 }
 
-pub(super) struct Entry {
+/// The last component that was accepted or rejected with the present spec.
+struct CheckedComponent {
+    digest: String,
+    rejection: Option<(LoadFailure, Instant)>,
+}
+
+pub(super) struct PolicyState {
     name: String,
     uid: String,
     pub generation: i64,
     pub spec: PoolPolicySpec,
-    pub active: Option<Active>,
+    pub active: Option<ActiveVersion>,
     /// The version in use, or else the one that an earlier controller used.
     pub last_good: Option<LastGood>,
     pub manifest: Option<Manifest>,
@@ -56,18 +64,16 @@ pub(super) struct Entry {
     pub waits_for: Option<String>,
     /// When to look at the source next. `None` during a look, and when nothing can change.
     due: Option<Instant>,
-    judgement: Option<Judgement>,
-    unfetched: Option<Failure>,
+    checked: Option<CheckedComponent>,
+    fetch_failure: Option<LoadFailure>,
     failures: u32,
 }
 
-impl Entry {
-    /// One that is `inherited` from before the controller started may have been in force, so it freezes until it loads.
+impl PolicyState {
+    /// An `inherited` policy existed before the controller started. It may have been in force, so it freezes what it
+    /// governs until it has loaded.
     pub fn new(policy: &PoolPolicy, inherited: bool) -> Self {
-        let (due, status) = (
-            Some(Instant::now()),
-            policy.status.clone().unwrap_or_default(),
-        );
+        let status = policy.status.clone().unwrap_or_default();
         let is_current = status.observed_generation == policy.metadata.generation;
         let was_applied = (status.conditions.iter())
             .any(|condition| condition.type_ == "Applied" && condition.status == "True");
@@ -84,9 +90,9 @@ impl Entry {
             manifest: status.resolved.filter(|_| is_current).map(Manifest::unread),
             active: None,
             report: None,
-            due,
-            judgement: None,
-            unfetched: None,
+            due: Some(Instant::now()),
+            checked: None,
+            fetch_failure: None,
             failures: 0,
         };
         if inherited && entry.spec.mode == Mode::Enforce {
@@ -99,33 +105,32 @@ impl Entry {
         entry
     }
 
-    /// Takes up a new spec. Returns whether the chain has changed.
-    pub fn respecify(&mut self, generation: i64, spec: PoolPolicySpec) -> bool {
+    pub fn set_spec(&mut self, generation: i64, spec: PoolPolicySpec) -> ChainUpdate {
         (self.generation, self.spec, self.due) = (generation, spec, Some(Instant::now()));
-        (self.judgement, self.unfetched, self.failures) = (None, None, 0);
+        (self.checked, self.fetch_failure, self.failures) = (None, None, 0);
         self.manifest = None;
+        let mut update = self.obey_monitor_mode();
         // What a policy that is not loaded freezes can be narrowed without loading it.
-        let unloaded = self
-            .active
-            .as_mut()
-            .filter(|active| active.chain_entry.program.is_err());
-        let scope = self.spec.scope.clone().unwrap_or_default();
-        let rescoped = unloaded
-            .map(|active| active.chain_entry.scope = scope)
-            .is_some();
-        self.obey_monitor_mode() || rescoped
+        if let Some(active) = &mut self.active
+            && active.chain_entry.program.is_err()
+        {
+            active.chain_entry.scope = self.spec.scope.clone().unwrap_or_default();
+            update = ChainUpdate::Needed;
+        }
+        update
     }
 
-    /// Switching to monitor is the way out of trouble, so it must work even if nothing loads.
-    fn obey_monitor_mode(&mut self) -> bool {
-        let Some(active) = self
-            .active
-            .as_mut()
-            .filter(|_| self.spec.mode == Mode::Monitor)
-        else {
-            return false;
-        };
-        std::mem::replace(&mut active.chain_entry.mode, Mode::Monitor) == Mode::Enforce
+    /// Switching to monitor is how an admin lifts a freeze, so it must work even if nothing loads.
+    fn obey_monitor_mode(&mut self) -> ChainUpdate {
+        match &mut self.active {
+            Some(active)
+                if self.spec.mode == Mode::Monitor && active.chain_entry.mode == Mode::Enforce =>
+            {
+                active.chain_entry.mode = Mode::Monitor;
+                ChainUpdate::Needed
+            }
+            _ => ChainUpdate::NotNeeded,
+        }
     }
 
     pub fn due(&self) -> Option<Instant> {
@@ -160,25 +165,25 @@ impl Entry {
         self.report = Some(report);
     }
 
-    pub fn failure(&self) -> Option<&Failure> {
+    pub fn failure(&self) -> Option<&LoadFailure> {
         let rejection = self
-            .judgement
+            .checked
             .as_ref()
-            .and_then(|judgement| judgement.rejection.as_ref());
-        self.unfetched
+            .and_then(|checked| checked.rejection.as_ref());
+        self.fetch_failure
             .as_ref()
             .or(rejection.map(|(failure, _)| failure))
     }
 
     /// Whether the first attempt at this spec has yet to end.
     pub fn is_loading(&self) -> bool {
-        self.judgement.is_none() && self.unfetched.is_none()
+        self.checked.is_none() && self.fetch_failure.is_none()
     }
 
     pub fn begin(&mut self) -> Attempt {
         self.due = None;
-        let stands = |judgement: &&Judgement| {
-            judgement
+        let stands = |checked: &&CheckedComponent| {
+            checked
                 .rejection
                 .as_ref()
                 .is_none_or(|(_, since)| since.elapsed() < REJECTION_LIFE)
@@ -191,11 +196,11 @@ impl Entry {
             manifest: self.manifest.clone(),
             spec: self.spec.clone(),
             loaded: same_source.and_then(|active| active.chain_entry.program.clone().ok()),
-            judged: self
-                .judgement
+            checked_digest: self
+                .checked
                 .as_ref()
                 .filter(stands)
-                .map(|judgement| judgement.digest.clone()),
+                .map(|checked| checked.digest.clone()),
         };
         Attempt {
             name: self.name.clone(),
@@ -205,29 +210,28 @@ impl Entry {
         }
     }
 
-    /// Returns whether the chain has changed.
-    pub fn finish(&mut self, (outcome, manifest): Ended) -> bool {
-        (self.unfetched, self.manifest) = (None, manifest);
+    pub fn finish(&mut self, (outcome, manifest): EndedAttempt) -> ChainUpdate {
+        (self.fetch_failure, self.manifest) = (None, manifest);
         let mut changed = false;
         match outcome {
-            Outcome::Restored(spec, chain_entry) => {
+            LoadOutcome::Restored(spec, chain_entry) => {
                 self.restore(*spec, chain_entry);
-                return true;
+                return ChainUpdate::Needed;
             }
-            Outcome::Unchanged => {}
-            Outcome::Unfetched(failure) => self.unfetched = Some(failure),
-            Outcome::Rejected { digest, failure } => {
-                self.judgement = Some(Judgement {
+            LoadOutcome::Unchanged => {}
+            LoadOutcome::Unfetched(failure) => self.fetch_failure = Some(failure),
+            LoadOutcome::Rejected { digest, failure } => {
+                self.checked = Some(CheckedComponent {
                     digest,
                     rejection: Some((failure, Instant::now())),
                 });
             }
-            Outcome::Accepted {
+            LoadOutcome::Accepted {
                 digest,
                 chain_entry,
                 report,
             } => {
-                self.judgement = Some(Judgement {
+                self.checked = Some(CheckedComponent {
                     digest,
                     rejection: None,
                 });
@@ -250,22 +254,19 @@ impl Entry {
         } else {
             0
         };
-        if let (
-            Some(cause),
-            Some(Active {
-                chain_entry:
-                    ChainEntry {
-                        program: Err(told), ..
-                    },
-                ..
-            }),
-        ) = (cause, &mut self.active)
+        // A policy that is not loaded stands in the chain with the cause, which the Warnings of its freeze repeat.
+        if let (Some(cause), Some(active)) = (cause, &mut self.active)
+            && let Err(shown) = &mut active.chain_entry.program
         {
-            changed = *told != cause;
-            *told = cause;
+            changed = *shown != cause;
+            *shown = cause;
         }
         self.due = self.pause().map(|pause| Instant::now() + pause);
-        changed
+        if changed {
+            ChainUpdate::Needed
+        } else {
+            ChainUpdate::NotNeeded
+        }
     }
 
     fn restore(&mut self, spec: PoolPolicySpec, chain_entry: ChainEntry) {
@@ -276,23 +277,25 @@ impl Entry {
             .as_ref()
             .ok()
             .map(|program| program.digest.clone());
-        self.active = Some(Active {
+        self.active = Some(ActiveVersion {
             chain_entry,
             generation,
             source: spec.source,
             since: Timestamp::now(),
         });
         self.obey_monitor_mode();
-        self.judgement = digest.filter(|_| is_current).map(|digest| Judgement {
-            digest,
-            rejection: None,
-        });
+        self.checked = digest
+            .filter(|_| is_current)
+            .map(|digest| CheckedComponent {
+                digest,
+                rejection: None,
+            });
         self.failures = 0;
         self.due = (!is_current || self.spec.follows_source()).then(Instant::now);
     }
 
     fn activate(&mut self, chain_entry: ChainEntry) {
-        self.active = Some(Active {
+        self.active = Some(ActiveVersion {
             chain_entry,
             generation: self.generation,
             source: self.spec.source.clone(),

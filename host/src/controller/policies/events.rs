@@ -10,16 +10,39 @@ use crate::cluster::pool_policy::{LastGood, PoolPolicyStatus};
 const FIELDS: usize = 10;
 const LONGEST_VALUE: usize = 160;
 
-/// For each event: whether it is a Warning, its reason and its message.
+pub(super) struct PolicyEvent {
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl PolicyEvent {
+    pub fn normal(reason: &'static str, message: String) -> Self {
+        Self {
+            is_warning: false,
+            reason,
+            message,
+        }
+    }
+
+    pub fn warning(reason: &'static str, message: String) -> Self {
+        Self {
+            is_warning: true,
+            reason,
+            message,
+        }
+    }
+}
+
 pub(super) fn of_status(
     old: &PoolPolicyStatus,
     new: &PoolPolicyStatus,
     manager: Option<&str>,
-) -> Vec<(bool, &'static str, String)> {
+) -> Vec<PolicyEvent> {
     let mut events = Vec::new();
     if let (Some(old), Some(new)) = (&old.last_good, &new.last_good) {
         let change = of_versions(old, new, manager);
-        events.extend(change.map(|message| (false, "PolicyChanged", message)));
+        events.extend(change.map(|message| PolicyEvent::normal("PolicyChanged", message)));
     }
     let is_same = old.digest == new.digest && old.observed_generation == new.observed_generation;
     let known = if is_same { &old.conditions[..] } else { &[] };
@@ -32,10 +55,12 @@ pub(super) fn of_status(
         match (kind.as_str(), condition.status == "True") {
             ("Ready", true) => {
                 let loaded = version(new).map(|version| format!("{reason} with {version}"));
-                events.extend(loaded.map(|message| (false, "PolicyLoaded", message)));
+                events.extend(loaded.map(|message| PolicyEvent::normal("PolicyLoaded", message)));
             }
-            ("Ready", false) if reason != "Loading" => events.push((true, "PolicyFailed", message)),
-            ("Held", true) => events.push((true, "MembershipHeld", message)),
+            ("Ready", false) if reason != "Loading" => {
+                events.push(PolicyEvent::warning("PolicyFailed", message))
+            }
+            ("Held", true) => events.push(PolicyEvent::warning("MembershipHeld", message)),
             _ => {}
         }
     }
@@ -76,8 +101,11 @@ fn of_versions(old: &LastGood, new: &LastGood, manager: Option<&str>) -> Option<
     }
     let [was, is] = [old, new].map(|version| {
         let mut spec = spec_of(version);
-        if old.digest != new.digest {
-            spec.as_object_mut().map(|spec| spec.remove("sha256"));
+        // The new component has been named above, so its pin is not named again.
+        if let Some(fields) = spec.as_object_mut()
+            && old.digest != new.digest
+        {
+            fields.remove("sha256");
         }
         spec
     });
