@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Candidate, PendingWrite, WriteKind};
 use crate::{
     azure::{Condition, Write, inventory::Expected},
-    model::{Action, ArmJson, Change, FRONTENDS, Inventory, Kind, POOLS, ResourceId},
+    model::{Action, ArmJson, Change, FRONTENDS, Inventory, Kind, POOLS, ResourceId, lower},
 };
 
 /// `None` if the network profile to edit is not in the inventory.
@@ -125,10 +125,8 @@ fn affected_public_ips(change: &Change, inventory: &Inventory) -> Vec<(ResourceI
 
 fn drops_pools(change: &Change, inventory: &Inventory) -> bool {
     let kept = body(change).property(POOLS).items();
-    let is_kept = |name: &str| {
-        kept.iter()
-            .any(|pool| pool["name"].text().eq_ignore_ascii_case(name))
-    };
+    let kept = BTreeSet::from_iter(kept.iter().map(|pool| lower(pool["name"].text())));
+    let is_kept = |name: &str| kept.contains(&lower(name));
     match inventory.load_balancers.get(&change.target) {
         Some(found) => !found.pools.iter().all(|pool| is_kept(pool.id.name())),
         None => change.target.kind() == Kind::Pool && matches!(change.action, Action::Delete),

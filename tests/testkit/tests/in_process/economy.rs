@@ -275,3 +275,28 @@ async fn a_first_service_takes_four_rounds_of_slow_writes_and_under_two_looks_fo
     let looks = count(&rig, Role::Read) + count(&rig, Role::Poll);
     assert!(looks < 2 * 205, "{looks} reads and polls");
 }
+
+#[tokio::test(start_paused = true)]
+async fn new_local_services_get_their_members_with_their_pools_or_else_afterwards() {
+    for (ignores_members, pool_writes) in [(false, 0), (true, 6)] {
+        let mut rig = Rig::default();
+        rig.configure(json!({
+            "loadBalancerBackendPoolConfigurationType": "nodeIP",
+            "multipleStandardLoadBalancerConfigurations": [{"name": "alpha", "primaryVMSet": "pool"}],
+        }));
+        rig.azure(|azure| azure.quirks.ignore_inline_ip_members = ignores_members);
+        let nodes = rig.add(Machines::scale_set("pool", 7));
+        rig.start().await;
+        for number in 0..6 {
+            let name = format!("web-{number}");
+            rig.kubernetes(|store| store.set_endpoints(&name, &nodes[number..number + 2]));
+            rig.submit(Service::new(&name).local());
+        }
+        rig.settle().await;
+        for number in 0..6 {
+            let serving = rig.serving(&format!("web-{number}"));
+            assert_eq!(serving, nodes[number..number + 2]);
+        }
+        assert_eq!(puts(&rig, "backendAddressPools/"), pool_writes);
+    }
+}

@@ -111,7 +111,6 @@ impl<'a> Desired<'a> {
                 continue;
             }
             // A pool is not filled for a Service that cannot be made, since no frontend would prove whose the members are.
-
             if world.traffic.flows_to(&listed.id).is_empty()
                 && pool.members.is_empty()
                 && !wanted.contains(&listed.id)

@@ -232,12 +232,8 @@ fn add_first_members(
         return;
     }
     let mut listed = FxHashSet::default();
-    for node in desired
-        .members
-        .get(pool)
-        .into_iter()
-        .flat_map(MemberSet::ones)
-    {
+    let serving = desired.serving.get(pool);
+    for node in serving.into_iter().flat_map(MemberSet::ones) {
         let address = world
             .traffic
             .member_addresses(pool, frontend.spec.family, node)

@@ -1,5 +1,5 @@
-//! The write to a backend pool. Members change only by a write of the pool itself, because reports differ on what a load
-//! balancer's PUT does to them.
+//! The write to a backend pool. The members of a pool that exists change only by a write of the pool itself, because
+//! reports differ on what a load balancer's PUT does to them.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
