@@ -1,4 +1,5 @@
-//! How long to wait after a failure, and how many retries may fail.
+//! Exponential back-off with jitter, and a budget that bounds the total rate of retries. Neither reads a clock: the
+//! caller gives the time.
 
 use std::time::Duration;
 
@@ -40,23 +41,23 @@ impl Backoff {
 pub struct RetryBudget {
     /// The time that earns one retry.
     interval: Duration,
-    /// The retries in hand, times `interval`. Counting in time keeps the arithmetic exact.
+    /// The retries that are available, times `interval`. Counting in time keeps the arithmetic exact.
     saved: Duration,
     updated: Timestamp,
 }
 
-/// Nothing more may be taken until time has passed.
+/// No retry is available until [`RetryBudget::available_at`].
 pub struct BudgetSpent;
 
 impl RetryBudget {
-    const MOST_EARNED_BY_TIME: u32 = 10;
-    const MOST_EARNED_BY_SUCCESS: u32 = 256;
+    const MAX_EARNED_BY_TIME: u32 = 10;
+    const MAX_EARNED_BY_SUCCESS: u32 = 256;
     const EARNED_BY_A_SUCCESS: u32 = 4;
 
     pub fn one_every(interval: Duration, now: Timestamp) -> Self {
         Self {
             interval,
-            saved: interval * Self::MOST_EARNED_BY_TIME,
+            saved: interval * Self::MAX_EARNED_BY_TIME,
             updated: now,
         }
     }
@@ -64,7 +65,7 @@ impl RetryBudget {
     /// Counts a retry, if one may be made now.
     pub fn try_take(&mut self, now: Timestamp) -> Result<(), BudgetSpent> {
         let earned = self.saved.saturating_add(between(self.updated, now));
-        let most = self.interval * Self::MOST_EARNED_BY_TIME;
+        let most = self.interval * Self::MAX_EARNED_BY_TIME;
         self.saved = self.saved.max(earned.min(most));
         self.updated = now;
         self.saved = self.saved.checked_sub(self.interval).ok_or(BudgetSpent)?;
@@ -78,7 +79,7 @@ impl RetryBudget {
 
     pub fn succeeded(&mut self) {
         let earned = self.saved + self.interval * Self::EARNED_BY_A_SUCCESS;
-        self.saved = earned.min(self.interval * Self::MOST_EARNED_BY_SUCCESS);
+        self.saved = earned.min(self.interval * Self::MAX_EARNED_BY_SUCCESS);
     }
 
     /// When [`Self::try_take`] will next succeed.

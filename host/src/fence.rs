@@ -1,4 +1,5 @@
-//! The right to write. It runs out by itself, so a leader that stalls stops writing before its Lease can pass on.
+//! Whether this process may write. The permission expires unless it is renewed, so a leader that stalls stops writing
+//! before another process can take its Lease.
 
 use std::sync::Arc;
 

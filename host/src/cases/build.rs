@@ -1,4 +1,5 @@
-//! Builds the snapshot that a case describes.
+//! Builds the snapshot that a case describes, and applies its steps. Times and addresses have fixed defaults, so a case
+//! gives the same snapshot on every run.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -132,7 +133,7 @@ fn settings(case: &Case) -> Result<Settings> {
         "securityGroupName": "cluster",
         "loadBalancerSku": "standard",
     });
-    let nothing = config::Document::default();
+    let nothing = config::AzureJson::default();
     config::for_case(
         case.cloud_config.as_ref().unwrap_or(&nothing),
         serde_json::from_value(defaults)?,

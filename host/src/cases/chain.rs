@@ -1,4 +1,5 @@
-//! The policies that a case runs.
+//! Builds the chain of policies that a case runs. The policy under test is always last, and no two entries have the
+//! same name.
 
 use std::{path::Path, sync::Arc};
 
@@ -35,20 +36,20 @@ pub fn chain_entries(
         None if program.name == *default.name => Vec::new(),
         None => vec![default],
     };
-    let own = ChainEntry {
+    let under_test = ChainEntry {
         settings: case.settings.clone().unwrap_or_default(),
         allow: case.allow,
         ..ChainEntry::new(program.name.as_str(), program.clone())
     };
     // Guard rails find a verdict's allowances by the policy's name, so the names must differ.
-    let mut names = vec![own.name.clone()];
+    let mut names = vec![under_test.name.clone()];
     for (chain_entry, number) in earlier.iter_mut().zip(1..) {
         if names.contains(&chain_entry.name) {
             chain_entry.name = format!("{}#{number}", chain_entry.name).into();
         }
         names.push(chain_entry.name.clone());
     }
-    Ok((earlier, own))
+    Ok((earlier, under_test))
 }
 
 fn chain_entry(entry: &Value, folder: &Path) -> Result<ChainEntry> {

@@ -310,13 +310,15 @@ impl Actual<'_> {
             Subject::Service(key) => *key == service_key(name),
         };
         let actual = &self.decision.warnings;
-        let missing = expected.iter().filter(|(name, text)| {
-            !(actual.iter())
-                .any(|(subject, why)| is_about(name, subject) && why.reason.contains(*text))
-        });
-        let missing: Vec<_> = missing
-            .map(|(name, text)| format!("\n  - {name}: {text}"))
-            .collect();
+        let mut missing = Vec::new();
+        for (name, text) in expected {
+            if !actual
+                .iter()
+                .any(|(subject, why)| is_about(name, subject) && why.reason.contains(text))
+            {
+                missing.push(format!("\n  - {name}: {text}"));
+            }
+        }
         let is_named = |subject| expected.keys().any(|name| is_about(name, subject));
         if missing.is_empty() && actual.iter().all(|(subject, _)| is_named(subject)) {
             return Ok(());

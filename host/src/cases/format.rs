@@ -1,4 +1,4 @@
-//! Version 1 of the case file, as docs/policy-reference.md describes it.
+//! Version 1 of the case file. An unknown key is an error, so a misspelt one cannot be ignored.
 
 use std::{collections::BTreeMap, fmt, marker::PhantomData, path::Path, time::Duration};
 
@@ -53,7 +53,7 @@ pub struct Case {
     pub after: Option<Vec<Value>>,
     #[serde(default)]
     pub allow: Allowances,
-    pub cloud_config: Option<config::Document>,
+    pub cloud_config: Option<config::AzureJson>,
     pub now: Option<Timestamp>,
     #[serde(default)]
     pub nodes: OrderedMap<CaseNode>,

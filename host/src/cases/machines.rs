@@ -1,4 +1,4 @@
-//! The machine behind a case's node.
+//! Makes up the VM or scale-set instance behind a case's node, and marks the reads that would find it as answered.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 

@@ -1,4 +1,4 @@
-//! The Kubernetes objects of a case.
+//! Adds the Kubernetes objects of a case's `manifests`. A kind that policies cannot see is an error.
 
 use std::{path::Path, sync::Arc};
 

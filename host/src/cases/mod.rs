@@ -4,11 +4,12 @@ mod build;
 mod chain;
 mod compare;
 mod format;
+mod invariants;
 mod machines;
 mod manifests;
-mod play;
 mod pools;
 mod report;
+mod simulate;
 #[cfg(test)]
 mod tests;
 mod verdicts;
@@ -24,7 +25,7 @@ use anyhow::{Context, Result, ensure};
 pub use self::report::{CaseResult, Report};
 use self::{
     format::{Case, Expectations},
-    play::InvariantCheck,
+    invariants::InvariantCheck,
 };
 use crate::{
     model::{Placement, Snapshot, Topology, Why},
@@ -119,33 +120,34 @@ fn run_case(program: &Arc<Program>, case: &Case, file: &Path) -> Result<CaseResu
     );
     let folder = file.parent().unwrap_or(Path::new("."));
     let mut snapshot = build::snapshot(case, folder)?;
-    let (earlier, mut own) = chain::chain_entries(program, case, folder)?;
-    let chain = |own: &ChainEntry| Chain::new(earlier.iter().chain([own]).cloned().collect());
+    let (earlier, mut under_test) = chain::chain_entries(program, case, folder)?;
+    let chain =
+        |under_test: &ChainEntry| Chain::new(earlier.iter().chain([under_test]).cloned().collect());
     let mut result = CaseResult::new(file, &case.name);
-    result.failures = check(&snapshot, &chain(&own), &case.expect, &mut result)?;
+    result.failures = check(&snapshot, &chain(&under_test), &case.expect, &mut result)?;
 
     let mut whole_case = InvariantCheck::new(&case.expect);
     if !result.failures.is_empty() || (case.steps.is_empty() && !whole_case.is_needed()) {
         return Ok(result);
     }
-    play::prepare(&mut snapshot);
-    play::settle(
+    simulate::prepare(&mut snapshot);
+    simulate::settle(
         &mut snapshot,
-        &chain(&own),
+        &chain(&under_test),
         std::slice::from_mut(&mut whole_case),
     )?;
     for (step, number) in case.steps.iter().zip(1..) {
         let name = step.name.as_ref().map(|name| format!(" ({name})"));
         let name = format!("step {number}{}", name.unwrap_or_default());
         build::apply_step(&mut snapshot, step).context(name.clone())?;
-        own.settings = step.settings.clone().unwrap_or(own.settings);
-        own.allow = step.allow.unwrap_or(own.allow);
-        own.mode = step.mode.unwrap_or(own.mode);
+        under_test.settings = step.settings.clone().unwrap_or(under_test.settings);
+        under_test.allow = step.allow.unwrap_or(under_test.allow);
+        under_test.mode = step.mode.unwrap_or(under_test.mode);
         let mut checks = [whole_case, InvariantCheck::new(&step.expect)];
-        play::settle(&mut snapshot, &chain(&own), &mut checks).context(name.clone())?;
+        simulate::settle(&mut snapshot, &chain(&under_test), &mut checks).context(name.clone())?;
         let this_step;
         [whole_case, this_step] = checks;
-        let failures = check(&snapshot, &chain(&own), &step.expect, &mut result)?;
+        let failures = check(&snapshot, &chain(&under_test), &step.expect, &mut result)?;
         let failures = failures.into_iter().chain(this_step.failures());
         result.failures = failures
             .map(|failure| format!("{name}: {failure}"))
@@ -177,12 +179,15 @@ fn check(
             .placements
             .insert(service, Placement::Refused(why));
     }
-    let own = evaluation
+    let under_test = evaluation
         .reports
         .last()
         .context("the policy did not run")?;
-    (result.fuel, result.memory) = (result.fuel.max(own.fuel), result.memory.max(own.memory));
-    result.log.clone_from(&own.log);
+    (result.fuel, result.memory) = (
+        result.fuel.max(under_test.fuel),
+        result.memory.max(under_test.memory),
+    );
+    result.log.clone_from(&under_test.log);
     result.verdicts = verdicts::describe(&topology, &evaluation);
     Ok(compare::failures(expect, &topology, &evaluation))
 }

@@ -1,4 +1,4 @@
-//! What a run of cases found.
+//! The results of a run of cases, as text, JSON or JUnit XML.
 
 use std::{
     fmt,

@@ -47,37 +47,34 @@ fn describe_pools(topology: &Topology, evaluation: &Evaluation) -> Vec<String> {
         // Nodes with the same outcome and the same verdicts are shown together.
         let mut groups = BTreeMap::<(bool, Vec<String>), Vec<&str>>::new();
         for (node_machine, node) in topology.node_machines.iter().zip(0..) {
-            let said = reports.iter().filter_map(|report| {
-                let verdict = report.verdicts.get(id)?.verdict(node)?;
-                let word = verdict.word();
-                Some(format!(
-                    "    {}: {word} ({})",
-                    report.name, verdict.why.reason
-                ))
-            });
-            let held = decided
-                .verdict(node)
-                .held
-                .iter()
-                .map(|held| format!("    guard rail: {held}"));
-            let group = (
-                members.binary_search(&node).is_ok(),
-                said.chain(held).collect(),
-            );
+            let mut verdicts = Vec::new();
+            for report in reports {
+                if let Some(of_pool) = report.verdicts.get(id)
+                    && let Some(verdict) = of_pool.verdict(node)
+                {
+                    let (policy, word, reason) =
+                        (&report.name, verdict.word(), &verdict.why.reason);
+                    verdicts.push(format!("    {policy}: {word} ({reason})"));
+                }
+            }
+            if let Some(held) = &decided.verdict(node).held {
+                verdicts.push(format!("    guard rail: {held}"));
+            }
+            let group = (members.binary_search(&node).is_ok(), verdicts);
             groups
                 .entry(group)
                 .or_default()
                 .push(node_machine.node.name());
         }
         lines.push(format!("pool {}", id.short_name()));
-        for ((is_member, said), names) in groups.into_iter().take(MAX_SHOWN) {
+        for ((is_member, verdicts), names) in groups.into_iter().take(MAX_SHOWN) {
             let more = if names.len() > MAX_SHOWN { ", ..." } else { "" };
             let names = names[..names.len().min(MAX_SHOWN)].join(", ");
             lines.push(format!(
                 "  {}: {names}{more}",
                 if is_member { "in" } else { "out" }
             ));
-            lines.extend(said);
+            lines.extend(verdicts);
         }
     }
     lines

@@ -1,4 +1,5 @@
-//! The connection to the API server, and its errors in plain words.
+//! The connection to the API server, a time limit for calls, and errors in one plain line. No error quotes a kubeconfig
+//! that fails to parse, since it may hold a token.
 
 use std::{path::PathBuf, time::Duration};
 

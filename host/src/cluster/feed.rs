@@ -2,7 +2,7 @@
 //! never reported as deleted. Objects are reported while a page of the list is parsed, so a list takes the memory of one
 //! page's bytes; kube's own watcher keeps several copies of each page.
 
-use std::{borrow::Cow, marker::PhantomData, pin::pin, time::Duration};
+use std::{marker::PhantomData, pin::pin, time::Duration};
 
 use futures::AsyncBufReadExt;
 use kube::{
@@ -23,7 +23,7 @@ use crate::model::{InternedStr, Metadata};
 const PAGE_SIZE: u32 = 250;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
 /// The server sends a bookmark every minute, so a longer silence may be a dead connection.
-const SILENCE: Duration = Duration::from_secs(75);
+const MAX_SILENCE: Duration = Duration::from_secs(75);
 
 pub struct Feed<K> {
     client: Client,
@@ -50,10 +50,22 @@ struct PageMetadata {
 }
 
 #[derive(Deserialize)]
-struct Line<'a, T> {
-    #[serde(rename = "type", borrow)]
-    kind: Cow<'a, str>,
+struct WatchEvent<T> {
+    #[serde(rename = "type")]
+    kind: EventKind,
     object: T,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum EventKind {
+    Added,
+    Modified,
+    Deleted,
+    Error,
+    /// A bookmark, or a type that is unknown here. Either only advances the resource version.
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Deserialize)]
@@ -150,25 +162,27 @@ impl<K: Watched> Feed<K> {
         let mut line = Vec::new();
         loop {
             line.clear();
-            let Ok(read) = timeout(SILENCE, body.read_until(b'\n', &mut line)).await else {
+            let Ok(read) = timeout(MAX_SILENCE, body.read_until(b'\n', &mut line)).await else {
                 return Ok(());
             };
             read.map_err(kube::Error::ReadEvents)?;
             if !line.ends_with(b"\n") {
                 return Ok(());
             }
-            self.take_event(&line).await?;
+            self.handle_event(&line).await?;
         }
     }
 
-    async fn take_event(&mut self, line: &[u8]) -> kube::Result<()> {
-        // One pass over the line serves all but errors and objects that cannot be parsed.
-        let (kind, parsed) = match serde_json::from_slice::<Line<K>>(line) {
-            Ok(Line { kind, object }) if kind != "ERROR" => (kind, parsed_from(object)),
+    async fn handle_event(&mut self, line: &[u8]) -> kube::Result<()> {
+        // Most lines are parsed once. An error event, or an object that cannot be parsed, takes a second pass.
+        let (kind, parsed) = match serde_json::from_slice::<WatchEvent<K>>(line) {
+            Ok(WatchEvent { kind, object }) if kind != EventKind::Error => {
+                (kind, parsed_from(object))
+            }
             _ => {
-                let Line::<&RawValue> { kind, object } =
+                let WatchEvent::<&RawValue> { kind, object } =
                     serde_json::from_slice(line).map_err(kube::Error::SerdeError)?;
-                if kind == "ERROR" {
+                if kind == EventKind::Error {
                     let status: Status =
                         serde_json::from_str(object.get()).map_err(kube::Error::SerdeError)?;
                     return Err(kube::Error::Api(status.boxed()));
@@ -181,12 +195,12 @@ impl<K: Watched> Feed<K> {
             version,
             report,
         } = parsed;
-        match &*kind {
-            "DELETED" => {
+        match kind {
+            EventKind::Deleted => {
                 let last = self.known.remove(&key).unwrap_or(report);
                 self.send(last.into_gone()).await;
             }
-            "ADDED" | "MODIFIED" if self.known.get(&key) != Some(&report) => {
+            EventKind::Added | EventKind::Modified if self.known.get(&key) != Some(&report) => {
                 self.report(key, report).await
             }
             _ => {}
@@ -232,7 +246,7 @@ impl<K: Watched> Feed<K> {
     }
 
     async fn send(&self, report: Observed) {
-        // Whoever runs this feed stops it once nobody listens.
+        // Sending fails only once the receiver is dropped, and `watch` then stops this feed.
         let _ = self.reports.send(report).await;
     }
 }
@@ -261,7 +275,7 @@ mod tests {
         let (sender, mut receiver) = mpsc::channel(16);
         let mut feed = Feed::<K>::new(client, sender);
         for (kind, object) in events {
-            feed.take_event(
+            feed.handle_event(
                 json!({"type": kind, "object": object})
                     .to_string()
                     .as_bytes(),

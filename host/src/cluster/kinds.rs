@@ -1,4 +1,5 @@
-//! The watched kinds. Each is parsed straight into the few fields that matter, and the rest is never built.
+//! The watched kinds. Each is parsed straight into the few fields that matter, and has a placeholder for an object that
+//! cannot be parsed, so that such an object is not taken for deleted.
 
 use std::collections::BTreeMap;
 

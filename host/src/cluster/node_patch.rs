@@ -1,4 +1,5 @@
-//! The patch that turns one version of a Node into another.
+//! Builds the patch that turns one version of a Node into another. Every patch names the old resource version, so it
+//! cannot overwrite a concurrent change.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

@@ -1,4 +1,5 @@
-//! What the watches report, and how each report changes the controller's view.
+//! What the watches report, and how each report changes the [`Cluster`]. A report that cannot affect a plan, such as an
+//! edit of a ClusterIP Service without finalizers, asks for no new plan.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -6,8 +7,8 @@ use jiff::Timestamp;
 
 use crate::model::{Cluster, InternedStr, Labels, Node, Service, Subject, time::later};
 
-/// Time enough to take the machine of a deleted Node out of its pools, retries included.
-const DEPARTED_MEMORY: Duration = Duration::from_secs(600);
+/// How long a deleted Node is remembered: long enough to take its machine out of its pools, retries included.
+const DELETED_NODE_RETENTION: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Observed {
@@ -49,7 +50,7 @@ impl Observed {
                 if let Some((node, now)) = node.clone().zip(arrived) {
                     cluster
                         .departed
-                        .retain(|_, (_, deleted)| later(*deleted, DEPARTED_MEMORY) > now);
+                        .retain(|_, (_, deleted)| later(*deleted, DELETED_NODE_RETENTION) > now);
                     cluster.departed.insert(name, (node, now));
                 }
                 node.is_some()
@@ -129,17 +130,18 @@ fn apply_service(cluster: &mut Cluster, service: Arc<Service>, arrived: Option<T
     if arrived.is_none() && !service.metadata.finalizers.is_empty() {
         cluster.inherited.insert(service.key.clone());
     }
-    let asks_the_same = |old: &Arc<Service>| {
+    let is_same_request = |old: &Arc<Service>| {
         old.metadata.uid == service.metadata.uid
             && old.spec == service.spec
             && old.metadata.annotations == service.metadata.annotations
     };
-    if let Some(arrived) = arrived.filter(|_| !old.as_ref().is_some_and(asks_the_same)) {
+    if let Some(arrived) = arrived.filter(|_| !old.as_ref().is_some_and(is_same_request)) {
         cluster.arrivals.insert(service.subject(), arrived);
     }
     (concerns_azure(&service) || old.as_deref().is_some_and(concerns_azure)) && old != Some(service)
 }
 
+/// Whether the Service wants something in Azure, or may still have something there.
 fn concerns_azure(service: &Service) -> bool {
     service.is_load_balancer() || !service.metadata.finalizers.is_empty()
 }

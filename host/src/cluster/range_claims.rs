@@ -1,5 +1,5 @@
-//! The pod ranges that this process handed out lately. A plan made before the watch shows a write may offer the same
-//! range to a second Node, and a range can never be taken back.
+//! Keeps this process from giving one podCIDR to two Nodes. A plan made before the watch shows a write may offer the
+//! same range again, and Kubernetes never lets a Node's podCIDR change.
 
 use std::{
     collections::BTreeMap,
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use crate::model::{InternedStr, Node};
 
 /// Longer than the API server works on a request.
-const IN_FLIGHT: Duration = Duration::from_secs(90);
+const MAX_WRITE_TIME: Duration = Duration::from_secs(90);
 
 #[derive(Clone, PartialEq)]
 pub struct RangeClaim {
@@ -27,8 +27,8 @@ impl RangeClaim {
     pub fn is_valid(&self, range: &IpNet, node: Option<&Node>) -> bool {
         node.filter(|node| node.metadata.uid == self.uid)
             .is_some_and(|node| match node.spec.pod_ranges.as_slice() {
-                [] => self.made.elapsed() < IN_FLIGHT,
-                held => held.contains(range),
+                [] => self.made.elapsed() < MAX_WRITE_TIME,
+                existing => existing.contains(range),
             })
     }
 }
@@ -41,14 +41,14 @@ impl RangeClaims {
     /// Claims all of the ranges, or returns another Node's claim that is in the way.
     pub fn claim(&self, node: &Node, ranges: &[IpNet]) -> Result<(), (IpNet, RangeClaim)> {
         let mut claims = self.lock();
-        let overlaps = |held: &IpNet| {
+        let overlaps = |existing: &IpNet| {
             ranges
                 .iter()
-                .any(|range| range.contains(held) || held.contains(range))
+                .any(|range| range.contains(existing) || existing.contains(range))
         };
         if let Some((range, other)) = claims
             .iter()
-            .find(|(held, claim)| overlaps(held) && claim.uid != node.metadata.uid)
+            .find(|(existing, claim)| overlaps(existing) && claim.uid != node.metadata.uid)
         {
             return Err((*range, other.clone()));
         }

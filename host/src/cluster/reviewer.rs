@@ -1,4 +1,5 @@
-//! Asks the API server who a caller is and whether it may read a path, as Kubernetes' own components do.
+//! Authenticates and authorises callers of `/metrics` with a TokenReview and a SubjectAccessReview, as Kubernetes' own
+//! components do. A review that fails never grants access.
 
 use std::{
     collections::HashMap,
@@ -17,7 +18,7 @@ use tokio::{sync::Semaphore, time::Instant};
 use tracing::warn;
 
 use super::api::{describe, within};
-use crate::telemetry::server::{Access, Gate};
+use crate::telemetry::server::{AccessDecision, Authorizer};
 
 const CACHE_TIME: Duration = Duration::from_secs(10);
 const CACHE_SIZE: usize = 256;
@@ -26,7 +27,7 @@ const CONCURRENCY: usize = 2;
 const TIMEOUT: Duration = Duration::from_secs(8);
 
 /// By the token's digest and the path.
-type Answers = HashMap<(Vec<u8>, String), (Access, Instant)>;
+type Answers = HashMap<(Vec<u8>, String), (AccessDecision, Instant)>;
 
 pub struct Reviewer {
     client: Client,
@@ -35,8 +36,8 @@ pub struct Reviewer {
 }
 
 #[async_trait]
-impl Gate for Reviewer {
-    async fn review(&self, token: Option<&str>, path: &str) -> Access {
+impl Authorizer for Reviewer {
+    async fn review(&self, token: Option<&str>, path: &str) -> AccessDecision {
         let key = (
             Sha256::digest(token.unwrap_or_default()).to_vec(),
             path.to_owned(),
@@ -54,7 +55,7 @@ impl Gate for Reviewer {
             }
             Err(error) => {
                 warn!("cannot check who may read {path}: {}", describe(&error));
-                Access::Undecided
+                AccessDecision::Undecided
             }
         }
     }
@@ -75,10 +76,10 @@ impl Reviewer {
         answers
     }
 
-    async fn ask(&self, token: Option<&str>, path: &str) -> kube::Result<Access> {
+    async fn ask(&self, token: Option<&str>, path: &str) -> kube::Result<AccessDecision> {
         let _slot = self.slots.acquire().await;
         let Some(user) = self.identify(token).await? else {
-            return Ok(Access::UnknownCaller);
+            return Ok(AccessDecision::UnknownCaller);
         };
         let spec = SubjectAccessReviewSpec {
             user: user.username,
@@ -99,9 +100,9 @@ impl Reviewer {
             .create(&PostParams::default(), &review)
             .await?;
         Ok(if answer.status.is_some_and(|status| status.allowed) {
-            Access::Allowed
+            AccessDecision::Allowed
         } else {
-            Access::Forbidden
+            AccessDecision::Forbidden
         })
     }
 

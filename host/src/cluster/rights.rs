@@ -1,4 +1,5 @@
-//! The rights that the controller uses in Kubernetes, and which of them an account lacks. Asking stores nothing.
+//! The RBAC rights that the controller uses, and which of them an account lacks. The checks are access reviews, so they
+//! change nothing in the cluster.
 
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -59,10 +60,10 @@ impl Rights {
                 endpoints = Need::Required;
             }
             let policies = Need::OnlyFor("PoolPolicies");
-            let follow = &["list", "watch"];
-            rights.add(namespaces, follow, "namespaces");
-            rights.add(endpoints, follow, "endpointslices.discovery.k8s.io");
-            rights.add(policies, follow, "poolpolicies.poolkeeper.io");
+            let list_and_watch = &["list", "watch"];
+            rights.add(namespaces, list_and_watch, "namespaces");
+            rights.add(endpoints, list_and_watch, "endpointslices.discovery.k8s.io");
+            rights.add(policies, list_and_watch, "poolpolicies.poolkeeper.io");
             rights.add(policies, &["get"], "poolpolicyparts.poolkeeper.io");
         }
         let server = Need::OnlyFor("/metrics");
@@ -80,14 +81,14 @@ impl Rights {
         let patches_nodes = on.node_initialisation || on.node_lifecycle || on.pod_ranges;
         let policies = Need::OnlyFor("PoolPolicies");
         rights.add(Need::OnlyFor("events"), &["create", "patch"], "events");
-        let questions = Need::OnlyFor("answering explain and plan");
+        let snapshot_requests = Need::OnlyFor("answering explain and plan");
         rights.add(
-            questions,
+            snapshot_requests,
             &["list", "watch", "delete"],
             "snapshotrequests.poolkeeper.io",
         );
         rights.add(
-            questions,
+            snapshot_requests,
             &["patch"],
             "snapshotrequests.poolkeeper.io/status",
         );

@@ -1,4 +1,5 @@
-//! What the cluster shows of the controller manager that it has now. Only reads.
+//! Finds which controller manager a cluster has now, from its Lease and from the field managers of its Nodes. Nothing
+//! here writes.
 
 use std::time::Duration;
 

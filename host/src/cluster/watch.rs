@@ -1,4 +1,5 @@
-//! Keeps a feed of each kind running, and says when all of them have been listed.
+//! Keeps a feed of each kind running, and retries every failure. `Synced` is reported only after each kind has been
+//! listed in full, or is optional and forbidden by RBAC.
 
 use std::time::Duration;
 
@@ -37,7 +38,7 @@ const FORBIDDEN_PAUSE: Duration = Duration::from_secs(300);
 #[derive(Clone, Copy, PartialEq)]
 enum Necessity {
     Required,
-    /// Roles written for upstream may not allow the watch, and the default policy does not necessity the kind.
+    /// Roles written for upstream may not allow the watch, and the default policy does not need the kind.
     IfAllowed,
 }
 
@@ -51,7 +52,7 @@ impl Necessity {
     }
 
     /// Whether the controller may go on without the kind after this error.
-    fn excuses(self, error: &kube::Error) -> bool {
+    fn tolerates(self, error: &kube::Error) -> bool {
         self == Self::IfAllowed && status_code(error) == Some(403)
     }
 }
@@ -79,14 +80,12 @@ pub fn watch(client: Client, settings: &Settings) -> mpsc::Receiver<Observed> {
     receiver
 }
 
-/// Whether the API server lets this account list the kinds that every controller needs.
+/// Fails unless the API server lets this account list the kinds that every controller needs.
 pub async fn check_lists(client: &Client) -> anyhow::Result<()> {
     async fn check<K: Watched>(client: &Client) -> anyhow::Result<()> {
         let request = Request::new(K::PATH).list(&ListParams::default().limit(1))?;
         let listed = within(CHECK_TIMEOUT, client.request::<IgnoredAny>(request)).await;
-        listed
-            .map(drop)
-            .map_err(|error| anyhow!("cannot list {}: {}", plural::<K>(), describe(&error)))
+        listed.map(drop).map_err(|error| list_error::<K>(&error))
     }
     check::<Node>(client).await?;
     check::<ServiceManifest>(client).await
@@ -147,14 +146,8 @@ impl<K: Watched> AnyFeed for (Feed<K>, Necessity) {
         let (mut feed, necessity) = *self;
         Box::pin(async move {
             match feed.list().await {
-                Err(error) if necessity.excuses(&error) => warn_of_forbidden::<K>(&error),
-                Err(error) => {
-                    return Err(anyhow!(
-                        "cannot list {}: {}",
-                        plural::<K>(),
-                        describe(&error)
-                    ));
-                }
+                Err(error) if necessity.tolerates(&error) => warn_of_forbidden::<K>(&error),
+                Err(error) => return Err(list_error::<K>(&error)),
                 Ok(()) => {}
             }
             Ok(())
@@ -182,7 +175,7 @@ async fn keep_current<K: Watched>(
         };
         let is_answered = match &outcome {
             Ok(()) => true,
-            Err(error) => necessity.excuses(error),
+            Err(error) => necessity.tolerates(error),
         };
         if is_answered && let Some(listed) = listed.take() {
             let _ = listed.send(());
@@ -193,7 +186,7 @@ async fn keep_current<K: Watched>(
         match outcome {
             Ok(()) if is_watch => sleep_until(began + WATCH_SPACING).await,
             Ok(()) => {}
-            Err(error) if necessity.excuses(&error) => {
+            Err(error) if necessity.tolerates(&error) => {
                 warn_of_forbidden::<K>(&error);
                 sleep(FORBIDDEN_PAUSE).await;
             }
@@ -216,6 +209,10 @@ async fn keep_current<K: Watched>(
             }
         }
     }
+}
+
+fn list_error<K: Watched>(error: &kube::Error) -> anyhow::Error {
+    anyhow!("cannot list {}: {}", plural::<K>(), describe(error))
 }
 
 fn warn_of_forbidden<K: Watched>(error: &kube::Error) {

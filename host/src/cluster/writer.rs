@@ -229,6 +229,7 @@ impl Writer {
         }
     }
 
+    /// Reserves the podCIDRs for this Node. Fails if another Node has one of them, or may be about to get it.
     async fn claim(&self, node: &Node, ranges: &[IpNet]) -> Result<(), WriteError> {
         while let Err((range, other)) = self.claims.claim(node, ranges) {
             if other.is_valid(&range, self.node(&other.node).await?.as_ref()) {

@@ -1,5 +1,5 @@
 //! Reads azure.json against the table of keys. Keys match in any letter case, and `null`, `""` and 0 mean "default".
-//! Every value in a [`Document`] has the shape that the table gives its key, so the accessors need no type errors.
+//! Every value in an [`AzureJson`] has the shape that the table gives its key, so the accessors need no type errors.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -18,7 +18,7 @@ const MAX_SHOWN_KEY: usize = 80;
 
 /// The known keys, spelt as the table spells them.
 #[derive(Default)]
-pub struct Document {
+pub struct AzureJson {
     values: Value,
     pub ignored: Vec<&'static str>,
     pub unknown: Vec<UnknownKey>,
@@ -39,7 +39,7 @@ impl fmt::Display for UnknownKey {
     }
 }
 
-impl Document {
+impl AzureJson {
     /// This document's values, and those of `defaults` for the keys that this document lacks.
     pub fn with_defaults(&self, mut defaults: Self) -> Self {
         for (key, value) in self.values.as_object().into_iter().flatten() {
@@ -53,7 +53,7 @@ impl Document {
     }
 }
 
-impl<'de> Deserialize<'de> for Document {
+impl<'de> Deserialize<'de> for AzureJson {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut document = Self::default();
         document.values = Reader {
@@ -65,7 +65,7 @@ impl<'de> Deserialize<'de> for Document {
     }
 }
 
-/// One object of a [`Document`].
+/// One object of an [`AzureJson`].
 #[derive(Clone, Copy)]
 pub struct Section<'a>(&'a Value);
 
@@ -150,7 +150,7 @@ impl<'a> Section<'a> {
 /// Reads one value of the given shape, and notes the ignored and unknown keys within it in `document`.
 struct Reader<'a> {
     shape: Shape,
-    document: &'a mut Document,
+    document: &'a mut AzureJson,
 }
 
 impl<'de> DeserializeSeed<'de> for Reader<'_> {

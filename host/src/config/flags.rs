@@ -1,4 +1,5 @@
-//! The flags that shape the wanted state, under upstream's names.
+//! The flags that shape the wanted state. Those that upstream has keep its names and Go's syntax for booleans, so a
+//! manifest for upstream can pass them unchanged.
 
 use std::{path::PathBuf, time::Duration};
 

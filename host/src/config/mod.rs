@@ -17,7 +17,7 @@ use anyhow::{bail, ensure};
 
 pub use self::{
     cloud::{Cloud, Endpoints, Location, https_url},
-    document::Document,
+    document::AzureJson,
     flags::{Flags, Switch, path, period},
     identity::{Credential, Proof, Secret},
     keys::{KEYS, Keys, Shape},
@@ -34,7 +34,7 @@ pub const MAX_FILE: usize = 1 << 20;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub settings: Settings,
-    pub access: Access,
+    pub access: ArmAccess,
     /// Keys of upstream's that are accepted but have no effect.
     pub ignored: Vec<String>,
     /// What looks like a mistake but does not stop the controller.
@@ -43,7 +43,7 @@ pub struct Config {
 
 /// How to reach ARM.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Access {
+pub struct ArmAccess {
     pub cloud: Cloud,
     pub credential: Credential,
     /// Set if the network's subscription is in another tenant.
@@ -82,7 +82,7 @@ pub fn parse(text: &str, flags: &Flags, environment: &Environment) -> anyhow::Re
         "it is larger than the limit of {}",
         input::size(MAX_FILE)
     );
-    let document: Document = input::parse_allowing_repeats(text)?;
+    let document: AzureJson = input::parse_allowing_repeats(text)?;
     // A required key that seems to be missing is often only misspelt.
     let misspelt = document.unknown.iter().find(|key| key.suggestion.is_some());
     let (settings, access) =
@@ -103,7 +103,7 @@ pub fn parse(text: &str, flags: &Flags, environment: &Environment) -> anyhow::Re
     })
 }
 
-fn warnings(document: &Document, flags: &Flags, settings: &Settings) -> Vec<String> {
+fn warnings(document: &AzureJson, flags: &Flags, settings: &Settings) -> Vec<String> {
     let mut warnings: Vec<String> = document.unknown.iter().map(ToString::to_string).collect();
     warnings.extend(flags.unused_mask_size_warning(&settings.nodes));
     if settings::has_malformed_tags(document.root()) {
@@ -131,7 +131,7 @@ fn comma_separated(list: Option<&str>) -> impl Iterator<Item = &str> {
 }
 
 /// The settings of a test case, which gives only some keys. Every key must be known.
-pub fn for_case(given: &Document, defaults: Document) -> anyhow::Result<Settings> {
+pub fn for_case(given: &AzureJson, defaults: AzureJson) -> anyhow::Result<Settings> {
     if let Some(unknown) = given.unknown.first() {
         bail!("{unknown}");
     }
@@ -140,10 +140,10 @@ pub fn for_case(given: &Document, defaults: Document) -> anyhow::Result<Settings
 }
 
 fn interpret(
-    document: &Document,
+    document: &AzureJson,
     flags: &Flags,
     environment: &Environment,
-) -> anyhow::Result<(Settings, Access)> {
+) -> anyhow::Result<(Settings, ArmAccess)> {
     let file = document.root();
     let cloud = Cloud::read(file, environment)?;
     let settings = settings::read(file, flags, cloud.is_stack)?;
@@ -161,7 +161,7 @@ fn interpret(
     } else {
         RateLimits::default()
     };
-    let access = Access {
+    let access = ArmAccess {
         cloud,
         network_credential: credential.for_network(file, environment)?,
         credential,

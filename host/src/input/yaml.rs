@@ -99,13 +99,13 @@ fn json_comments(text: &str) -> Vec<Range<usize>> {
     comments
 }
 
-struct Document<'a> {
+struct YamlDocument<'a> {
     text: &'a str,
     first_line: usize,
 }
 
-/// Splits the text into its documents, and leaves out the empty ones. Syntax errors are left to `Document::parse`.
-fn documents(text: &str) -> Result<Vec<Document<'_>>, ParseError> {
+/// Splits the text into its documents, and leaves out the empty ones. Syntax errors are left to `YamlDocument::parse`.
+fn documents(text: &str) -> Result<Vec<YamlDocument<'_>>, ParseError> {
     let (mut documents, mut start, mut first_line) = (Vec::new(), 0, 1);
     let (mut has_content, mut has_ended) = (false, false);
     for step in Parser::new_from_str(text) {
@@ -116,7 +116,7 @@ fn documents(text: &str) -> Result<Vec<Document<'_>>, ParseError> {
                 documents.pop();
             }
             let text = &text[start..];
-            documents.push(Document { text, first_line });
+            documents.push(YamlDocument { text, first_line });
             break;
         };
         refuse_unquoted(&event, span)?;
@@ -131,7 +131,7 @@ fn documents(text: &str) -> Result<Vec<Document<'_>>, ParseError> {
                 has_ended = true;
                 if has_content {
                     let text = &text[start..place.end];
-                    documents.push(Document { text, first_line });
+                    documents.push(YamlDocument { text, first_line });
                 }
             }
             _ => has_content |= event.is_node() && !is_implicit_null(&event, span),
@@ -155,7 +155,7 @@ fn refuse_unquoted(event: &Event, span: Span) -> Result<(), ParseError> {
     Ok(())
 }
 
-impl Document<'_> {
+impl YamlDocument<'_> {
     fn parse<T: DeserializeOwned>(&self, repeats: DuplicateKeyPolicy) -> Result<T, ParseError> {
         let text = self.text;
         // No text without aliases holds more values than twice its length.

@@ -1,4 +1,5 @@
-//! What the executor is in the middle of, as far as planners must know. Empty after a restart, which is safe.
+//! The writes that are in flight or have failed, so that a plan can allow for them. It is never saved: after a restart,
+//! reads show an earlier leader's writes within [`LAG_BOUND`].
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -12,7 +13,7 @@ pub const LAG_BOUND: Duration = Duration::from_secs(10);
 /// Every map is keyed by the locked resource: see [`ResourceId::lock`].
 #[derive(Clone, Debug)]
 pub struct Activity {
-    /// When this engine began. An earlier leader's writes may show up until [`LAG_BOUND`] after it.
+    /// When this controller began. An earlier leader's writes may show up until [`LAG_BOUND`] after it.
     pub started: Timestamp,
     /// The parts of each write that is in flight, or whose result the inventory does not show yet. The list is empty
     /// if Azure rejected the write without applying it, and only a new read of the resource is awaited.
@@ -21,7 +22,7 @@ pub struct Activity {
     pub exclusions: BTreeMap<ResourceId, BTreeMap<StepKey, Timestamp>>,
     /// See [`Self::refusal`].
     pub refusals: BTreeMap<ResourceId, BTreeMap<StepKey, Arc<str>>>,
-    /// Resources whose last write failed, with Azure's answer. Nothing that can do without them waits for them.
+    /// Resources whose last write failed, with Azure's answer. A step waits for one of these only if it must.
     pub failing: BTreeMap<ResourceId, String>,
 }
 
@@ -38,7 +39,7 @@ impl Default for Activity {
 }
 
 impl Activity {
-    /// Whether an engine runs. In a forecast none does, so time stands still and nothing is read again.
+    /// Whether a controller is running. False in a forecast, where time stands still and nothing is read again.
     pub fn is_live(&self) -> bool {
         self.started > Timestamp::MIN
     }
@@ -61,13 +62,15 @@ impl Activity {
 
     /// The load balancer that is being written for this subject.
     pub fn load_balancer_written_for(&self, subject: &Subject) -> Option<&ResourceId> {
-        let mut writes = self
-            .pending
-            .iter()
-            .filter(|(id, _)| id.kind() == Kind::LoadBalancer);
-        let is_for_it = |part: &Part| part.subject.as_ref() == Some(subject);
-        writes
-            .find(|(_, parts)| parts.iter().any(is_for_it))
-            .map(|(id, _)| id)
+        for (id, parts) in &self.pending {
+            if id.kind() == Kind::LoadBalancer
+                && parts
+                    .iter()
+                    .any(|part| part.subject.as_ref() == Some(subject))
+            {
+                return Some(id);
+            }
+        }
+        None
     }
 }

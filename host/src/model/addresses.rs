@@ -1,4 +1,5 @@
-//! A machine's addresses. A VM's are on its NIC; those of scale-set instances take a read of their own.
+//! The private and public addresses of a machine's primary NIC. A VM's come with its NIC; those of scale-set instances
+//! need [`Read::Addresses`](super::Read::Addresses).
 
 use std::net::IpAddr;
 
@@ -25,7 +26,7 @@ pub struct InstanceAddresses {
 }
 
 impl InstanceAddresses {
-    /// Takes one entry of the set's `networkInterfaces`.
+    /// Takes one entry of the scale set's `networkInterfaces`. An instance keeps its primary NIC, or else its first.
     pub fn add_nic(&mut self, nic: Value) {
         let Some((id, instance)) = nic
             .reference()
@@ -33,10 +34,11 @@ impl InstanceAddresses {
         else {
             return;
         };
-        if nic.property("primary") == true || !self.instances.contains_key(&instance) {
-            self.instances.extend(
-                NetworkProfile::from_arm(id, nic).map(|nic| (instance, addresses_of(&nic).into())),
-            );
+        let is_preferred =
+            nic.property("primary") == true || !self.instances.contains_key(&instance);
+        if is_preferred && let Some(profile) = NetworkProfile::from_arm(id, nic) {
+            self.instances
+                .insert(instance, addresses_of(&profile).into());
         }
     }
 
@@ -48,7 +50,7 @@ impl InstanceAddresses {
             .any(|address| address.public_ip.is_some())
     }
 
-    /// Takes one entry of that list.
+    /// Takes one entry of the scale set's `publicIPAddresses`.
     pub fn add_public_ip(&mut self, public_ip: &Value) {
         self.public_ips
             .extend(public_ip.reference().zip(public_ip.ip_address()));
@@ -56,17 +58,18 @@ impl InstanceAddresses {
 }
 
 fn addresses_of(nic: &NetworkProfile) -> Vec<NicAddress> {
-    let configs = [Family::IPv4, Family::IPv6]
-        .into_iter()
-        .filter_map(|family| nic.config_for(family));
-    configs
-        .filter_map(|(_, config)| {
-            Some(NicAddress {
-                private: config.address?,
+    let mut addresses = Vec::new();
+    for family in [Family::IPv4, Family::IPv6] {
+        if let Some((_, config)) = nic.config_for(family)
+            && let Some(private) = config.address
+        {
+            addresses.push(NicAddress {
+                private,
                 public_ip: config.public_ip.clone(),
-            })
-        })
-        .collect()
+            });
+        }
+    }
+    addresses
 }
 
 impl Inventory {

@@ -41,14 +41,15 @@ pub enum AdminState {
     Down,
 }
 
-/// A write of a NIC-based pool must repeat each of these. They are kept small, since there may be thousands.
+/// A NIC member in a pool's `loadBalancerBackendAddresses`. A write of the pool must repeat every entry, so each is
+/// kept, in a compact form since there may be thousands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NicEntry {
     name: Box<str>,
     #[serde(rename = "holder")]
     pub profile: ResourceId,
-    /// The rest of the IP configuration's id.
+    /// What follows `profile` in the id of the IP configuration.
     configuration: InternedStr,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     admin_state: Option<AdminState>,
@@ -67,9 +68,9 @@ impl BackendPool {
         for entry in json.property(POOL_ADDRESSES).items() {
             if let Some(address) = entry.ip_address().filter(|_| !is_synchronised) {
                 ip_members.push(address);
-                admin_states.extend(
-                    AdminState::of(entry).map(|state| (PoolMember::Address(address), state)),
-                );
+                if let Some(state) = AdminState::of(entry) {
+                    admin_states.insert(PoolMember::Address(address), state);
+                }
             }
         }
         for entry in &nic_entries {

@@ -1,4 +1,5 @@
-//! The Kubernetes half of a snapshot.
+//! The Kubernetes half of a snapshot. Fields that serde skips hold what only this process has seen, so they are empty
+//! after a restart and in a snapshot file.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -110,6 +111,7 @@ impl Cluster {
         set_slice(&mut self.unready_endpoints, service, slice, unready);
     }
 
+    /// The subject's entry in `arrivals`, or the earliest time if it was there before any read of Azure.
     pub fn arrival(&self, subject: &Subject) -> Timestamp {
         self.arrivals
             .get(subject)

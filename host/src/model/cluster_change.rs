@@ -1,4 +1,5 @@
-//! Writes to Kubernetes, and what each does to its object.
+//! Writes to Kubernetes, and what each does to its object. The writer and the forecast both edit a Node with
+//! [`ClusterEdit::edited_node`], so a preview shows what will be written.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
@@ -34,7 +35,7 @@ pub enum ClusterEdit {
     SetIngress(Vec<IpAddr>),
     /// Clears the status and removes the finalizer.
     Release(String),
-    /// `None` removes it. Other conditions stay.
+    /// Sets the Service's `Programmed` condition, or with `None` removes it. Other conditions stay.
     SetProgrammed(Option<ServiceCondition>),
 
     /// Sets the labels and, if it is empty, the provider ID, and removes the `uninitialized` taint.
@@ -47,9 +48,9 @@ pub enum ClusterEdit {
     AddTaints(Vec<Taint>),
     /// Only taints with the same key and value go.
     RemoveTaints(Vec<Taint>),
-    /// For a Node that has none: they can be set only once.
+    /// For a Node without podCIDRs, since Kubernetes lets them be set only once.
     SetPodRanges(Vec<IpNet>),
-    /// The `NetworkUnavailable` condition, which says the opposite.
+    /// Sets the `NetworkUnavailable` condition: False for a Node that is routed, and True for one that is not.
     SetRouted(bool),
     SetDrainStatus(Box<DrainUpdate>),
     /// For a Node that is not Ready.
@@ -110,6 +111,7 @@ impl ClusterChange {
     }
 }
 
+/// Stores `new`, or with `None` removes the object. Returns whether the map changed.
 fn replace<T: PartialEq>(
     objects: &mut BTreeMap<InternedStr, Arc<T>>,
     key: &InternedStr,
@@ -153,7 +155,7 @@ impl ClusterEdit {
         }
     }
 
-    /// Whether it only tells people how things stand. Such an edit is made while writes are paused, and does not count
+    /// Whether the edit only reports a status. Such an edit is made even while writes are paused, and does not count
     /// when a plan is compared with what another controller has done.
     pub fn is_report(&self) -> bool {
         matches!(self, Self::SetProgrammed(_) | Self::SetDrainStatus(..))
@@ -200,7 +202,7 @@ impl ClusterEdit {
                 manifest
                     .metadata
                     .finalizers
-                    .retain(|held| held.as_str() != name);
+                    .retain(|existing| existing.as_str() != name);
             }
             Self::SetProgrammed(condition) => {
                 manifest.status.conditions = condition.iter().cloned().collect();
@@ -210,7 +212,7 @@ impl ClusterEdit {
         edited
     }
 
-    /// The Node after this edit, or `None` if the Node has changed so that the edit no longer holds.
+    /// The Node after this edit, or `None` if the Node has changed so that the edit no longer applies.
     pub fn edited_node(&self, node: &Node, now: Timestamp) -> Option<Node> {
         let mut edited = node.clone();
         let Node {
@@ -241,10 +243,10 @@ impl ClusterEdit {
                 }));
             }
             Self::RemoveTaints(taints) => {
-                spec.taints.retain(|held| {
+                spec.taints.retain(|existing| {
                     !taints
                         .iter()
-                        .any(|ours| (&ours.key, &ours.value) == (&held.key, &held.value))
+                        .any(|ours| (&ours.key, &ours.value) == (&existing.key, &existing.value))
                 });
             }
             Self::SetPodRanges(ranges)
@@ -253,7 +255,7 @@ impl ClusterEdit {
                 spec.pod_ranges.clone_from(ranges);
             }
             Self::SetRouted(routed) => set_routed(&mut status.conditions, *routed, now),
-            Self::SetDrainStatus(update) if update.holds_for(node) => {
+            Self::SetDrainStatus(update) if update.applies_to(node) => {
                 update.to.write_to(&mut edited, &update.keys)
             }
             Self::DeleteNode if !node.is_ready() => {
@@ -282,8 +284,8 @@ fn set_routed(conditions: &mut Vec<Condition>, routed: bool, now: Timestamp) {
         .iter_mut()
         .find(|condition| condition.kind == wanted.kind)
     {
-        Some(held) if held.status == wanted.status => held.reason = wanted.reason,
-        Some(held) => *held = wanted,
+        Some(existing) if existing.status == wanted.status => existing.reason = wanted.reason,
+        Some(existing) => *existing = wanted,
         None => conditions.push(wanted),
     }
 }

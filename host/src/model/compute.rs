@@ -1,4 +1,5 @@
-//! Machines and scale sets, reduced to what decisions need.
+//! VMs, scale-set instances and scale sets, reduced to the fields that decisions need. Parsing never fails: a field
+//! that ARM leaves out takes its default.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -142,11 +143,13 @@ impl ScaleSet {
         let image = profile["storageProfile"]["imageReference"]["id"]
             .text()
             .to_lowercase();
-        let tags = json["tags"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, value)| (key.to_lowercase(), value.text()));
+        let mut tags = Vec::new();
+        for (key, value) in json["tags"].as_object().into_iter().flatten() {
+            let key = key.to_lowercase();
+            if key == COORDINATION_TAG || key.starts_with(NODE_CIDR_MASK_TAG_PREFIX) {
+                tags.push((key, value.text()));
+            }
+        }
         Self {
             flexible: is_flexible(json),
             computer_name_prefix: profile["osProfile"]["computerNamePrefix"]
@@ -168,11 +171,7 @@ impl ScaleSet {
                 _ => UpgradeMode::Manual,
             },
             windows_2019: image.contains("/galleries/") && image.contains("windows-2019"),
-            tags: tags
-                .filter(|(key, _)| {
-                    key == COORDINATION_TAG || key.starts_with("kubernetesnodecidrmask")
-                })
-                .collect(),
+            tags: Labels::from_iter(tags),
             provisioning: Provisioning::of(json),
             id,
         }
@@ -185,6 +184,7 @@ impl ScaleSet {
 }
 
 const COORDINATION_TAG: &str = "aks-managed-coordination";
+const NODE_CIDR_MASK_TAG_PREFIX: &str = "kubernetesnodecidrmask";
 
 pub(super) fn is_flexible(scale_set: &Value) -> bool {
     scale_set

@@ -1,4 +1,5 @@
-//! What the policy chain decided, after the guard rails.
+//! What the policy chain decided, after the guard rails: a placement for every served Service, and a verdict for every
+//! node in every pool. A node is named by its position in `Topology::node_machines`.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -17,7 +18,7 @@ pub struct Decision {
     pub warnings: Vec<(Subject, Why)>,
     /// When a policy wants to be asked again although nothing has changed.
     pub ask_again_at: Option<Timestamp>,
-    /// By name, the Nodes whose condition is to say when they get no new connection.
+    /// By name, the Nodes that policies drain. Each gets a condition that says when it takes no new connection.
     pub drains: BTreeMap<InternedStr, Drain>,
     /// A policy has failed or has yet to answer, so a drain that is missing may not have ended.
     pub is_provisional: bool,
@@ -78,6 +79,7 @@ pub enum PoolChoice {
     Named(String),
 }
 
+/// The policy that decided something, and the reason that it gave.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Why {
     pub policy: InternedStr,
@@ -103,6 +105,7 @@ pub enum AdminStateChoice {
     Clear,
 }
 
+/// What is to happen to one node in one pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Verdict {
@@ -152,18 +155,23 @@ impl PoolDecision {
             Membership::Keep => self.pool.members.clone(),
             Membership::Leave => Vec::new(),
         };
+        // A node with a verdict of its own does not follow `rest`. Both lists ascend, so one pass removes those nodes.
         let mut listed = self.listed.iter().map(|(node, _)| *node).peekable();
         wanted.retain(|node| {
             while listed.next_if(|other| other < node).is_some() {}
             listed.peek() != Some(node)
         });
-        let is_wanted = |(node, verdict): &&(u32, Arc<Verdict>)| match verdict.membership {
-            Membership::Join => true,
-            Membership::Leave => false,
-            Membership::Keep => self.pool.members.binary_search(node).is_ok(),
-        };
-        wanted.extend(self.listed.iter().filter(is_wanted).map(|(node, _)| *node));
-        // Two ascending runs, which this sort merges.
+        for (node, verdict) in &self.listed {
+            let is_wanted = match verdict.membership {
+                Membership::Join => true,
+                Membership::Leave => false,
+                Membership::Keep => self.pool.members.binary_search(node).is_ok(),
+            };
+            if is_wanted {
+                wanted.push(*node);
+            }
+        }
+        // The list is now two ascending runs, which the stable sort merges in linear time.
         wanted.sort();
         wanted
     }

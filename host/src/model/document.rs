@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BadResourceId, Family, InternedStr, ResourceId, Sku, lower};
+use super::{BadResourceId, Family, InternedStr, Kind, ResourceId, Sku, lower};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
@@ -88,9 +88,8 @@ impl Document {
 }
 
 /// Removes the fields that Azure derives, from a resource and the sub-resources that it embeds.
-pub fn strip_read_only(resource: &mut Value, kind: super::Kind) {
-    use super::Kind;
-    let (own, of_children): (&[&str], &[&str]) = match kind {
+pub fn strip_read_only(resource: &mut Value, kind: Kind) {
+    let (resource_fields, child_fields): (&[&str], &[&str]) = match kind {
         Kind::LoadBalancer => (
             &[],
             &[
@@ -136,14 +135,14 @@ pub fn strip_read_only(resource: &mut Value, kind: super::Kind) {
         ),
         _ => (&[], &[]),
     };
-    strip(resource, own);
+    strip(resource, resource_fields);
     let lists = resource
         .get_mut("properties")
         .and_then(Value::as_object_mut)
         .into_iter()
         .flat_map(|p| p.values_mut());
     for child in lists.filter_map(Value::as_array_mut).flatten() {
-        strip(child, of_children);
+        strip(child, child_fields);
     }
 }
 
@@ -170,6 +169,7 @@ pub enum Provisioning {
 }
 
 impl Provisioning {
+    /// A resource without a `provisioningState` counts as Succeeded, and one with an unknown state as Updating.
     pub fn of(resource: &Value) -> Self {
         let text = resource.property("provisioningState").text();
         let states = [

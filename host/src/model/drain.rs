@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{Condition, InternedStr, Node, ResourceId, Settings};
 
-/// A controller for a `loadBalancerClass` appends the class to both names.
+/// A controller for a `loadBalancerClass` appends the class to this name and to that of the annotation.
 pub const DRAINED_CONDITION: &str = "poolkeeper.io/LoadBalancerDrained";
 const DOWN_ANNOTATION: &str = "poolkeeper.io/admin-state-down";
 
@@ -38,7 +38,7 @@ pub struct DrainStatus {
     pub message: InternedStr,
     /// When the drain, its wait or its end began.
     pub since: Timestamp,
-    /// Each is `LOAD-BALANCER/POOL` in lower case.
+    /// The pools in which the controller has set the node's admin state, each as `LOAD-BALANCER/POOL` in lower case.
     pub down_in: BTreeSet<String>,
 }
 
@@ -51,7 +51,7 @@ pub struct DrainUpdate {
 }
 
 impl DrainUpdate {
-    pub fn holds_for(&self, node: &Node) -> bool {
+    pub fn applies_to(&self, node: &Node) -> bool {
         let present = DrainStatus::of(node, &self.keys);
         present == self.from || present.as_ref() == Some(&self.to)
     }
@@ -76,7 +76,7 @@ impl DrainState {
         }
     }
 
-    /// The condition is True, or a write that makes it so may be on its way.
+    /// Whether the condition is True, or a write that makes it True may be in flight.
     pub fn may_report_drained(self) -> bool {
         !matches!(self, Self::NotDraining | Self::DrainHeld)
     }
@@ -128,9 +128,9 @@ impl DrainStatus {
         let conditions = &mut node.status.conditions;
         match conditions
             .iter_mut()
-            .find(|held| held.kind == keys.condition)
+            .find(|existing| existing.kind == keys.condition)
         {
-            Some(held) => *held = condition,
+            Some(existing) => *existing = condition,
             None => conditions.push(condition),
         }
         let mut annotations = BTreeMap::from(node.metadata.annotations.clone());

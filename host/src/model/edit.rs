@@ -35,7 +35,7 @@ pub enum Edit {
         address: IpAddr,
     },
 
-    /// Of either type of pool. It sets `Down`, or else `None`.
+    /// Of either type of pool. Sets the member's admin state to `Down`, or else to `None`.
     SetAdminState {
         pool: ResourceId,
         member: PoolMember,
@@ -55,18 +55,19 @@ pub enum Edit {
         sku: Sku,
         prefix: Option<ResourceId>,
     },
-    /// An empty one is removed.
+    /// An empty label removes the public IP's DNS label.
     SetDnsLabel(String),
     SetIpTags(Vec<(String, String)>),
 
     // Of a private link service, and of its subnet.
     PutPrivateLink(Box<PrivateLinkSpec>),
+    /// Disables the subnet's `privateLinkServiceNetworkPolicies`, as Azure requires for a private link service.
     DisableLinkPolicies,
 
     // Of any resource.
     /// A tag without a value is removed.
     SetTags(Vec<(String, Option<String>)>),
-    /// Writes it back unchanged, which ends a Failed state.
+    /// Writes the resource back unchanged, which ends a Failed provisioning state.
     Repair,
     Delete,
 }
@@ -122,6 +123,6 @@ pub struct PrivateLinkSpec {
     pub frontend: ResourceId,
     pub subnet: ResourceId,
     pub asked: PrivateLink,
-    /// Otherwise the link keeps the addresses that it has.
+    /// If false, the private link service keeps the IP configurations that it has.
     pub replaces_addresses: bool,
 }

@@ -1,12 +1,13 @@
-//! The ways to the internet that a node has, some of which pool membership gives and takes.
+//! Finds the nodes that would lose outbound access to the internet by leaving or joining a pool. A subnet that has not
+//! been read counts as having no default outbound access, so a node in it is taken to need its pool's SNAT.
 
 use std::net::IpAddr;
 
 use rustc_hash::FxHashSet;
 
 use super::{
-    Document, Family, IpConfig, NodeMachine, POOLS, Pool, PoolType, ResourceId, Rule, RuleKind,
-    Sku, Snapshot,
+    Document, Family, InternedStr, IpConfig, NodeMachine, POOLS, Pool, PoolType, ResourceId,
+    RuleKind, Sku, Snapshot,
 };
 
 pub struct Egress<'a> {
@@ -23,28 +24,31 @@ impl<'a> Egress<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let (mut outbound, mut snat) = (FxHashSet::default(), FxHashSet::default());
         let mut outbound_addresses = FxHashSet::default();
-        for (id, found) in &snapshot.azure.load_balancers {
-            let pools = |is_chosen: fn(&Rule) -> bool| {
-                let rules = found
-                    .rules
-                    .iter()
-                    .filter(|rule| is_chosen(rule) && !found.is_internal());
-                rules.flat_map(|rule| &rule.pools).collect::<FxHashSet<_>>()
-            };
-            for name in pools(|rule| rule.kind == RuleKind::Outbound) {
-                outbound.insert(id.child(POOLS, name));
-                outbound_addresses.extend(
-                    found
-                        .pool(name)
-                        .iter()
-                        .flat_map(|pool| pool.ip_members.iter().copied()),
-                );
+        for (id, load_balancer) in &snapshot.azure.load_balancers {
+            if load_balancer.is_internal() {
+                continue;
             }
-            snat.extend(
-                pools(|rule| rule.has_snat)
-                    .into_iter()
-                    .map(|name| id.child(POOLS, name)),
+            let (mut outbound_pools, mut snat_pools) = (
+                FxHashSet::<&InternedStr>::default(),
+                FxHashSet::<&InternedStr>::default(),
             );
+            for rule in &load_balancer.rules {
+                if rule.kind == RuleKind::Outbound {
+                    outbound_pools.extend(&rule.pools);
+                }
+                if rule.has_snat {
+                    snat_pools.extend(&rule.pools);
+                }
+            }
+            for name in outbound_pools {
+                outbound.insert(id.child(POOLS, name));
+                if let Some(pool) = load_balancer.pool(name) {
+                    outbound_addresses.extend(pool.ip_members.iter().copied());
+                }
+            }
+            for name in snat_pools {
+                snat.insert(id.child(POOLS, name));
+            }
         }
         Self {
             snapshot,
@@ -54,8 +58,8 @@ impl<'a> Egress<'a> {
         }
     }
 
-    /// Whether some member that leaves the pool may be cut off.
-    pub fn depends_on(&self, pool: &Pool, node_machines: &[NodeMachine]) -> bool {
+    /// Whether some member may lose outbound access if it leaves the pool.
+    pub fn may_be_lost_by_any_member(&self, pool: &Pool, node_machines: &[NodeMachine]) -> bool {
         let mut members = pool
             .members
             .iter()
@@ -65,7 +69,7 @@ impl<'a> Egress<'a> {
                 && members.any(|node_machine| self.needs_snat(node_machine)))
     }
 
-    /// Whether this member may be cut off if it leaves the pool.
+    /// Whether this member may lose outbound access if it leaves the pool.
     pub fn is_given_by(&self, pool: &Pool, node_machine: &NodeMachine) -> bool {
         self.outbound.contains(&pool.id)
             || (self.snat.contains(&pool.id) && self.needs_snat(node_machine))
@@ -81,8 +85,8 @@ impl<'a> Egress<'a> {
             && !self.has_explicit_outbound(node_machine)
     }
 
-    /// Whether joining the pool ends the only way that the node has: Azure gives no default outbound access to a
-    /// machine that is behind an internal Standard load balancer alone.
+    /// Whether the node loses outbound access by joining the pool. Azure gives no default outbound access to a machine
+    /// that is behind an internal Standard load balancer alone.
     pub fn is_ended_by(&self, pool: &Pool, node_machine: &NodeMachine) -> bool {
         if !pool.internal || (pool.sku, pool.pool_type) != (Sku::Standard, PoolType::Nic) {
             return false;
@@ -122,7 +126,7 @@ fn has_default_access(subnet: &Document) -> bool {
 }
 
 impl<'a> NodeMachine<'a> {
-    /// The IP configuration by which it reaches the internet.
+    /// The IP configuration by which the node reaches the internet.
     pub fn primary_config(&self) -> Option<&'a IpConfig> {
         Some(self.profile?.config_for(Family::IPv4)?.1)
     }

@@ -1,4 +1,5 @@
-//! The Azure half of a snapshot: what was read, and how each read ended.
+//! The Azure half of a snapshot: what was read, and how each read ended. A resource that is missing here may only be
+//! unread; [`Inventory::is_absent`] alone says that it does not exist.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -62,7 +63,7 @@ impl Read {
     }
 }
 
-/// How a read last went. An error is never an absence: what an earlier read found still stands.
+/// The outcome of the latest attempts at one read. An error never means absence: what an earlier read found is kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Reading {
@@ -70,14 +71,15 @@ pub struct Reading {
     pub answered: Option<Timestamp>,
     /// Why the last attempt failed, if it did.
     pub error: Option<String>,
-    /// That failure was a refusal, which Azure would repeat.
+    /// Azure refused the last attempt, and would refuse the same request again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_refused: bool,
     /// Azure answered that the resource group does not exist.
     pub group_missing: bool,
     /// The resource's own GET found no such resource, or its deletion landed, and nothing has shown it since.
     pub absent: bool,
-    /// The newest list left the resource out or showed a copy that was not believed, so it does not answer this Get.
+    /// The newest list left the resource out or showed an outdated copy, so that list does not count as an answer to
+    /// this Get.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unlisted: bool,
 }
@@ -161,7 +163,7 @@ fn without_back_references(mut json: Value) -> Value {
 }
 
 impl Inventory {
-    /// Returns whether anything changed.
+    /// Stores a resource that was read, which ends any proof of its absence. Returns whether the inventory changed.
     pub fn insert(&mut self, resource: Resource) -> bool {
         let id = resource.id().clone();
         if !self.contains(&id) {
@@ -207,7 +209,7 @@ impl Inventory {
         old != new
     }
 
-    /// Returns whether it was there. A scale set takes its instances with it.
+    /// Removes a resource, and with a scale set its instances too. Returns whether the resource was known.
     pub fn remove(&mut self, id: &ResourceId) -> bool {
         if self.scale_sets.remove(id).is_some() {
             self.instance_addresses.remove(id);
@@ -368,7 +370,7 @@ mod pairs {
     #[serde(untagged)]
     enum Stored {
         Read(Read),
-        Survey {
+        SubscriptionList {
             #[serde(rename = "survey")]
             _kind: serde::de::IgnoredAny,
         },
@@ -388,7 +390,7 @@ mod pairs {
         Ok(pairs
             .filter_map(|(stored, reading)| match stored {
                 Stored::Read(read) => Some((read, reading)),
-                Stored::Survey { .. } => None,
+                Stored::SubscriptionList { .. } => None,
             })
             .collect())
     }

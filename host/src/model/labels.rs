@@ -1,4 +1,4 @@
-//! Labels and annotations.
+//! An immutable map for labels and annotations, which stores each distinct key list and value once.
 
 use std::collections::BTreeMap;
 
@@ -39,6 +39,7 @@ impl Labels {
         &self.values
     }
 
+    /// Compares one pointer, since equal key lists are stored once.
     pub fn has_the_keys_of(&self, other: &Self) -> bool {
         self.keys == other.keys
     }

@@ -19,7 +19,7 @@ pub const POOLS: &str = "backendAddressPools";
 pub const RULES: &str = "loadBalancingRules";
 pub const PROBES: &str = "probes";
 pub const POOL_ADDRESSES: &str = "loadBalancerBackendAddresses";
-/// Of a subnet.
+/// The subnet property that must be `Disabled` before a private link service can use the subnet.
 pub const LINK_POLICIES: &str = "privateLinkServiceNetworkPolicies";
 /// Azure's limit on the rules that reach one NIC.
 pub const RULES_PER_NIC: usize = 300;
@@ -27,7 +27,7 @@ pub const RULES_PER_NIC: usize = 300;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredLoadBalancer", into = "StoredLoadBalancer")]
 pub struct LoadBalancer {
-    /// Without the pools' NIC members, which must never be sent back.
+    /// Without the pools' `backendIPConfigurations` and NIC entries, which `pools` holds in a compact form.
     pub document: Document,
     pub frontends: Vec<Frontend>,
     pub pools: Vec<BackendPool>,
@@ -66,7 +66,7 @@ pub struct Rule {
     pub probe: Option<InternedStr>,
     /// `tcp`, `udp` or `all`.
     pub protocol: InternedStr,
-    /// A NAT rule may take a range.
+    /// One port, or for a NAT rule possibly a range.
     pub frontend_ports: std::ops::RangeInclusive<u16>,
     pub backend_port: u16,
     pub floating_ip: bool,

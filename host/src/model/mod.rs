@@ -1,4 +1,5 @@
-//! What the controller knows and decides, as plain data. Imports no sibling module.
+//! What the controller knows and decides, as plain data. Nothing here does I/O, reads a clock or imports a sibling
+//! module.
 
 mod activity;
 mod addresses;

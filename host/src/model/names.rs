@@ -16,11 +16,12 @@ pub const LEGACY_TAGS: [(&str, &str); 3] = [
     ("kubernetes-cluster-name", CLUSTER_TAG),
     ("kubernetes-dns-label-service", DNS_LABEL_TAG),
 ];
-/// On a public IP or a load balancer: which cluster's it is, where the name alone could be another cluster's too.
+/// On a public IP or a load balancer: the ID of the cluster that owns it, since two clusters can have one name.
 pub const CLUSTER_ID_TAG: &str = "poolkeeper-cluster-id";
 /// On someone else's load balancer: the cluster pools that were added to it.
 pub const MADE_POOLS_TAG: &str = "poolkeeper-made-pools";
-/// On a load balancer: a digest of its Services, from when they were all that cluster's.
+/// On a load balancer: a digest of the Services on it, written when all of them belonged to the cluster in
+/// [`CLUSTER_ID_TAG`]. While the digest matches, no other cluster has added a Service.
 pub const SERVICES_DIGEST_TAG: &str = "poolkeeper-services";
 /// On a load balancer: the other resource groups that hold its private link services.
 pub const LINK_GROUPS_TAG: &str = "poolkeeper-private-link-groups";
@@ -39,7 +40,7 @@ const STEM_LENGTH: usize = 75;
 
 /// What the names of a Service's frontends, rules and probes begin with.
 pub fn service_prefix(uid: &str) -> InternedStr {
-    cut(&format!("a{}", uid.replace('-', "")), PREFIX_LENGTH)
+    truncated(&format!("a{}", uid.replace('-', "")), PREFIX_LENGTH)
         .to_lowercase()
         .into()
 }
@@ -55,7 +56,7 @@ pub fn is_internal(load_balancer: &str) -> bool {
     without_suffix(load_balancer, INTERNAL).is_some()
 }
 
-/// The name that a public load balancer shares with its internal twin.
+/// The load balancer's name without `-internal`.
 pub fn base_name(load_balancer: &str) -> &str {
     without_suffix(load_balancer, INTERNAL).unwrap_or(load_balancer)
 }
@@ -66,7 +67,7 @@ pub fn frontend(service: &Service, family: Family) -> String {
         name = format!("{name}-{subnet}");
     }
     if name.len() > STEM_LENGTH {
-        name = cut(&name, STEM_LENGTH).into();
+        name = truncated(&name, STEM_LENGTH).into();
         if !name.ends_with(char::is_alphabetic) {
             name.pop();
             name.push('_');
@@ -81,7 +82,7 @@ pub fn rule(service: &Service, protocol: &str, port: u16, family: Family) -> Str
     let room = STEM_LENGTH.saturating_sub(prefix.len() + tail.len() + 2);
     let subnet = service
         .named_subnet()
-        .map(|subnet| format!("{}-", cut(subnet, room)))
+        .map(|subnet| format!("{}-", truncated(subnet, room)))
         .unwrap_or_default();
     format!("{prefix}-{subnet}{tail}{}", family_suffix(service, family))
 }
@@ -90,7 +91,8 @@ fn pool_suffix(family: Family) -> &'static str {
     if family == Family::IPv6 { IPV6 } else { "" }
 }
 
-/// The two names that a Service's own pool can have, in lower case: upstream's, and one that nothing else can have.
+/// The two names that a Service's own pool can have, in lower case: upstream's `NAMESPACE-NAME`, which two Services can
+/// share, and the Service's prefix, which is unique.
 pub fn own_pools(service: &Service, family: Family) -> [String; 2] {
     [service.key.replace('/', "-"), service.prefix.to_string()]
         .map(|stem| (stem + pool_suffix(family)).to_lowercase())
@@ -116,13 +118,13 @@ fn family_suffix(service: &Service, family: Family) -> &'static str {
     }
 }
 
-fn cut(text: &str, length: usize) -> &str {
+fn truncated(text: &str, length: usize) -> &str {
     &text[..text.floor_char_boundary(length)]
 }
 
 /// Cuts a name so that, with its suffix, it ends in a letter, a digit or `_`, as Azure demands.
 fn valid_stem<'a>(name: &'a str, suffix: &str) -> &'a str {
-    let stem = cut(name, STEM_LENGTH);
+    let stem = truncated(name, STEM_LENGTH);
     match suffix {
         "" => stem.trim_end_matches(['-', '.']),
         _ => stem,
@@ -158,6 +160,7 @@ impl Settings {
         Some(shortened(&class, 24))
     }
 
+    /// `name`, followed by the class if this controller serves one.
     pub fn with_class(&self, name: &str) -> String {
         self.class_label()
             .map_or_else(|| name.into(), |class| format!("{name}-{class}"))
@@ -194,7 +197,7 @@ impl Settings {
         shortened(&(self.named_pool_prefix() + label), STEM_LENGTH) + pool_suffix(family)
     }
 
-    /// Whether an admin has said that what bears this name in Azure is this cluster's.
+    /// Whether `--adopt` lists this name, so that Azure resources named after it count as this cluster's.
     pub fn adopts(&self, name: &str) -> bool {
         self.adopted
             .iter()
@@ -282,6 +285,6 @@ fn shortened(name: &str, length: usize) -> String {
     if name.len() <= length {
         name.into()
     } else {
-        format!("{}-{}", cut(name, length - 9), &md5_hex(name)[..8])
+        format!("{}-{}", truncated(name, length - 9), &md5_hex(name)[..8])
     }
 }

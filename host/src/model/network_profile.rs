@@ -1,4 +1,5 @@
-//! Membership of a NIC-based pool is written on the member: a NIC, a scale-set instance or a scale set's model.
+//! The resources that record membership of a NIC-based pool: a NIC, a scale-set instance or a scale set's model. An
+//! edit changes their lists of pools, and keeps every other field of the network profile as it was read.
 
 use std::net::IpAddr;
 
@@ -37,9 +38,26 @@ pub struct IpConfig {
     /// Only a NIC resource shows its addresses.
     pub address: Option<IpAddr>,
     pub public_ip: Option<ResourceId>,
-    /// An instance shows only that it has one.
+    /// Set for a scale-set instance too, whose profile does not name the public IP.
     pub has_public_ip: bool,
     pub subnet: Option<ResourceId>,
+}
+
+impl IpConfig {
+    fn from_arm(config: &Value, on_primary_nic: bool) -> Self {
+        let pools = config.property(POOLS).items();
+        Self {
+            family: Family::from_arm(config.property("privateIPAddressVersion").text()),
+            on_primary_nic,
+            primary: config.property("primary") == true,
+            pools: pools.iter().filter_map(Value::reference).collect(),
+            address: config.property("privateIPAddress").text().parse().ok(),
+            public_ip: config.property("publicIPAddress").reference(),
+            has_public_ip: !config.property("publicIPAddress").is_null()
+                || !config.property("publicIPAddressConfiguration").is_null(),
+            subnet: config.property("subnet").reference(),
+        }
+    }
 }
 
 /// A NIC, an instance or a model joins or leaves one pool.
@@ -108,7 +126,7 @@ impl NetworkProfile {
     }
 
     pub fn is_in(&self, pool: &ResourceId) -> bool {
-        self.pools().any(|held| held == pool)
+        self.pools().any(|existing| existing == pool)
     }
 
     /// The IP configuration that joins a pool of this family, with its position in `configs`.
@@ -128,12 +146,11 @@ impl NetworkProfile {
     /// This profile as it will be once the edits are written.
     pub fn edited(&self, edits: &[PoolEdit]) -> Self {
         let mut body = self.body();
-        let nics = body
-            .pointer_mut(nics_pointer(self.id.kind()))
-            .map_or(&mut [][..], |nics| match nics {
-                Value::Array(nics) => nics.as_mut_slice(),
-                nic => std::slice::from_mut(nic),
-            });
+        let nics = match body.pointer_mut(nics_pointer(self.id.kind())) {
+            Some(Value::Array(nics)) => nics.as_mut_slice(),
+            Some(nic) => std::slice::from_mut(nic),
+            None => &mut [],
+        };
         for (position, config) in nics
             .iter_mut()
             .flat_map(|nic| nic.list_mut("ipConfigurations"))
@@ -151,7 +168,7 @@ impl NetworkProfile {
                     PoolEdit::Leave { pool } if self.configs[position].pools.contains(pool) => {
                         config
                             .list_mut(POOLS)
-                            .retain(|held| held.reference().as_ref() != Some(pool));
+                            .retain(|existing| existing.reference().as_ref() != Some(pool));
                     }
                     _ => {}
                 }
@@ -167,6 +184,7 @@ impl NetworkProfile {
     }
 }
 
+/// The JSON pointer to a profile's list of NICs. A NIC resource has no list: its whole body is the one NIC.
 fn nics_pointer(kind: Kind) -> &'static str {
     match kind {
         Kind::Instance => "/properties/networkProfileConfiguration/networkInterfaceConfigurations",
@@ -195,36 +213,18 @@ impl From<StoredProfile> for NetworkProfile {
             body,
         }: StoredProfile,
     ) -> Self {
-        let nics = body
-            .pointer(nics_pointer(id.kind()))
-            .map_or(&[][..], |nics| match nics {
-                Value::Array(nics) => nics.as_slice(),
-                nic => std::slice::from_ref(nic),
-            });
+        let nics = match body.pointer(nics_pointer(id.kind())) {
+            Some(Value::Array(nics)) => nics.as_slice(),
+            Some(nic) => std::slice::from_ref(nic),
+            None => &[],
+        };
         let primary_nic = primary(nics).map(|(position, _)| position);
-        let configs = nics.iter().enumerate().flat_map(|(position, nic)| {
-            nic.property("ipConfigurations")
-                .items()
-                .iter()
-                .map(move |config| IpConfig {
-                    family: Family::from_arm(config.property("privateIPAddressVersion").text()),
-                    on_primary_nic: Some(position) == primary_nic,
-                    primary: config.property("primary") == true,
-                    pools: config
-                        .property(POOLS)
-                        .items()
-                        .iter()
-                        .filter_map(Value::reference)
-                        .collect(),
-                    address: config.property("privateIPAddress").text().parse().ok(),
-                    public_ip: config.property("publicIPAddress").reference(),
-                    has_public_ip: ["publicIPAddress", "publicIPAddressConfiguration"]
-                        .iter()
-                        .any(|field| !config.property(field).is_null()),
-                    subnet: config.property("subnet").reference(),
-                })
-        });
-        let mut configs: Vec<_> = configs.collect();
+        let mut configs = Vec::new();
+        for (position, nic) in nics.iter().enumerate() {
+            for config in nic.property("ipConfigurations").items() {
+                configs.push(IpConfig::from_arm(config, Some(position) == primary_nic));
+            }
+        }
         configs.shrink_to_fit();
         Self {
             id,

@@ -1,4 +1,5 @@
-//! A Node, in the shape of its manifest but without the fields that churn or weigh: heartbeats, images, capacity.
+//! A Node in the shape of its manifest, without heartbeats, images and capacity. Two versions that differ only in those
+//! are equal here, so they cause no new plan.
 
 use std::net::IpAddr;
 

@@ -25,7 +25,8 @@ pub struct Plan {
     pub wants: Wants,
     /// The Services that are not yet as they should be.
     pub unfinished: BTreeSet<InternedStr>,
-    /// By `namespace/name`, once `cluster_changes` are made. A served Service that is missing is being written.
+    /// By `namespace/name`, the state of each Service once `cluster_changes` are made. A served Service has no entry
+    /// while Azure is being written for it.
     pub states: BTreeMap<InternedStr, ServiceState>,
     /// When time alone will change the plan.
     pub revisit_at: Option<Timestamp>,
@@ -38,7 +39,7 @@ pub enum ServiceState {
     Programmed(String),
     /// Azure matches, and no member can.
     NoMember(String),
-    /// It waits for something that comes by itself.
+    /// The Service waits for something that needs nobody's action.
     Pending(String),
     /// Nothing will change until someone acts.
     Blocked(String),
@@ -174,6 +175,7 @@ impl Change {
     }
 }
 
+/// A problem to report as an event on a Service or a Node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Notice {
     pub subject: Subject,
@@ -187,7 +189,7 @@ pub struct Notice {
 pub struct Freshness {
     /// The read must have begun after this.
     pub after: Timestamp,
-    /// And it is repeated this often.
+    /// If set, the read is repeated this often.
     pub every: Option<Duration>,
 }
 

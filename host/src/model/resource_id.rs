@@ -1,4 +1,5 @@
-//! ARM resource ids, which compare without letter case.
+//! ARM resource ids. They keep their spelling and compare without letter case, as in Azure. A name that is put into an
+//! id always stays one path segment, so it cannot address another resource.
 
 use std::{
     cmp::Ordering,
@@ -89,21 +90,22 @@ impl Kind {
         }
     }
 
+    /// The kind that a path names, from its namespace and type segments.
     fn of(path: &str) -> Self {
         let mut segments = path.split('/').skip(6);
         let namespace = segments.next();
         let types = namespace.into_iter().chain(segments.step_by(2));
         let mut names = [""; 4];
-        names
-            .iter_mut()
-            .zip(types)
-            .for_each(|(name, segment)| *name = segment);
+        for (name, segment) in names.iter_mut().zip(types) {
+            *name = segment;
+        }
+        // Comparing lengths first rules out most types cheaply.
         let length = names
             .iter()
             .filter(|name| !name.is_empty())
             .map(|name| name.len() + 1)
             .sum::<usize>();
-        let is_it = |arm_type: &str| {
+        let matches_path = |arm_type: &str| {
             let expected = arm_type.split('/').chain([""]);
             expected
                 .zip(names)
@@ -111,7 +113,7 @@ impl Kind {
         };
         TYPES
             .iter()
-            .find(|(_, name)| name.len() + 1 == length && is_it(name))
+            .find(|(_, name)| name.len() + 1 == length && matches_path(name))
             .map_or(Self::Other, |(kind, _)| *kind)
     }
 }
@@ -197,9 +199,11 @@ impl ResourceId {
         if !matches!(self.kind(), Kind::Pool | Kind::Other) {
             return self.clone();
         }
-        let holds =
+        let is_locked_with_children =
             |parent: &Self| matches!(parent.kind(), Kind::LoadBalancer | Kind::PrivateLinkService);
-        self.parent().filter(holds).unwrap_or_else(|| self.clone())
+        self.parent()
+            .filter(is_locked_with_children)
+            .unwrap_or_else(|| self.clone())
     }
 
     /// The list that holds this resource.

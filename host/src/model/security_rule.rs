@@ -1,4 +1,5 @@
-//! A security rule of the controller's is a filter, which gives the rule its name, and a list of destinations.
+//! The controller's NSG rules. Each is a [`Filter`] and a list of destination addresses. The filter alone gives the
+//! rule its name, so Services that allow the same traffic share one rule.
 
 use std::{
     collections::BTreeSet,
@@ -7,9 +8,10 @@ use std::{
     ops::RangeInclusive,
 };
 
+use itertools::Itertools;
 use serde_json::Value;
 
-use super::{ANY, ArmJson, Family, Settings, Sources, names};
+use super::{ANY, ArmJson, Family, Settings, Sources, names, text::abbreviated_list};
 
 pub const SECURITY_RULES: &str = "securityRules";
 pub const SECURITY_PRIORITIES: RangeInclusive<u64> = 500..=4096;
@@ -48,7 +50,7 @@ pub struct Filter {
     pub source_entries: BTreeSet<String>,
     pub port_entries: BTreeSet<String>,
     pub sources: Sources,
-    /// The rule does not say what its name stands for: someone changed it, or the in-tree provider named it.
+    /// The rule's name is not the one that its fields give: someone edited it, or the in-tree provider named it.
     pub is_irregular: bool,
     ports: Vec<RangeInclusive<u16>>,
 }
@@ -185,15 +187,11 @@ fn port_range(entry: &str) -> Option<RangeInclusive<u16>> {
 }
 
 fn joined(entries: &BTreeSet<String>) -> String {
-    Vec::from_iter(entries.iter().map(String::as_str)).join(",")
+    entries.iter().join(",")
 }
 
 /// A rule can list thousands of sources, and a reason goes into logs and events.
 fn first_entries(entries: &BTreeSet<String>) -> String {
     const SHOWN: usize = 5;
-    let shown = Vec::from_iter(entries.iter().take(SHOWN).map(String::as_str)).join(",");
-    match entries.len().saturating_sub(SHOWN) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+    abbreviated_list(entries, SHOWN, ",")
 }

@@ -1,4 +1,5 @@
-//! The sources of a security rule, as a set of clients.
+//! The source ranges and service tags of an NSG rule, as a set, so that the planner can tell whether one rule admits
+//! every client that another does.
 
 use std::{
     collections::BTreeSet,

@@ -1,4 +1,4 @@
-//! Strings that thousands of objects repeat, stored once.
+//! Interned strings, which store once what thousands of objects repeat, and helpers for comparing and listing text.
 
 use std::{borrow::Borrow, cmp::Ordering, fmt, hash::Hash, ops::Deref};
 
@@ -114,10 +114,19 @@ pub fn starts_with_ignoring_case(text: &str, prefix: &str) -> bool {
 /// A list for a message: the first few, and how many more there are.
 pub fn some_of(items: impl IntoIterator<Item: fmt::Display>) -> String {
     const SHOWN: usize = 8;
+    let list = abbreviated_list(items, SHOWN, ", ");
+    if list.is_empty() { "none".into() } else { list }
+}
+
+/// The first `limit` items with `separator` between them, and how many more there are.
+pub(super) fn abbreviated_list(
+    items: impl IntoIterator<Item: fmt::Display>,
+    limit: usize,
+    separator: &str,
+) -> String {
     let mut items = items.into_iter();
-    let shown = items.by_ref().take(SHOWN).join(", ");
+    let shown = items.by_ref().take(limit).join(separator);
     match items.count() {
-        0 if shown.is_empty() => "none".into(),
         0 => shown,
         more => format!("{shown} and {more} more"),
     }

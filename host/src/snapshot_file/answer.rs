@@ -25,7 +25,7 @@ pub fn pack(snapshot: Snapshot, chain: &Chain, state: ControllerState) -> Result
     Ok(text.into_inner()?.finish()?)
 }
 
-/// Compiles the components.
+/// Reads an answer, and compiles the components in it.
 pub fn unpack(answer: &[u8]) -> Result<(Snapshot, Vec<ChainEntry>, Option<ControllerState>)> {
     let mut text = String::new();
     let mut reader = GzDecoder::new(answer).take(MAX_BYTES as u64 + 1);

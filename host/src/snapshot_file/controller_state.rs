@@ -14,7 +14,7 @@ use crate::{
 pub struct ControllerState {
     pub host: String,
     pub version: String,
-    /// A command's own chain may have candidates in their place.
+    /// The policies that the controller runs. The command may plan with candidate policies in their place.
     pub policies: Vec<PolicyInUse>,
     pub writing: Vec<Remark>,
     pub waiting: Vec<Remark>,
@@ -39,13 +39,14 @@ impl From<&ChainEntry> for PolicyInUse {
     }
 }
 
+/// One write, wait or refusal, with the object and the Azure resource that it concerns.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Remark {
     #[serde(flatten)]
     pub subject: Option<Subject>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource: Option<ResourceId>,
-    /// That of the Warning event which says the same.
+    /// The reason of the Warning event that reports the same thing, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     pub message: String,

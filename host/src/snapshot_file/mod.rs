@@ -80,7 +80,7 @@ impl Saved {
     }
 }
 
-/// `None` if none of them may hold a secret.
+/// The annotations with each possible secret replaced, or `None` if there is nothing to replace.
 fn redacted(annotations: &Labels) -> Option<Labels> {
     let mut replaced = Vec::new();
     for key in annotations.keys() {

@@ -17,46 +17,47 @@ const MAX_POLICIES: usize = 64;
 /// The label of whatever is past a bound.
 const OTHER: &str = "(other)";
 
-const COMPUTING: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
-const CALLING: [f64; 9] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
-const CONVERGING: [f64; 11] = [
+const COMPUTATION_BUCKETS: [f64; 10] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
+const REQUEST_BUCKETS: [f64; 9] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
+const CONVERGENCE_BUCKETS: [f64; 11] = [
     1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0,
 ];
 
-type Fixed<const N: usize> = [(&'static str, &'static str); N];
-type Named<const N: usize> = [(&'static str, String); N];
+type StaticLabels<const N: usize> = [(&'static str, &'static str); N];
+type DynamicLabels<const N: usize> = [(&'static str, String); N];
 type Histograms<L> = Family<L, Histogram, fn() -> Histogram>;
 
 pub struct Metrics {
     registry: Registry,
     leader: Gauge,
-    reloads: Family<Fixed<1>, Counter>,
+    reloads: Family<StaticLabels<1>, Counter>,
     configuration_stale: Gauge,
     time_to_address: Histogram,
-    pool_members: Family<Named<2>, Gauge>,
+    pool_members: Family<DynamicLabels<2>, Gauge>,
     held_changes: Gauge,
     unfinished_services: Gauge,
     paused: Gauge,
     paused_services: Gauge,
     shadow: Gauge,
-    shadow_differences: Family<Fixed<1>, Gauge>,
+    shadow_differences: Family<StaticLabels<1>, Gauge>,
     failing_resources: Gauge,
     failing_reads: Gauge,
     last_read_age: Gauge,
     waiting_nodes: Gauge,
-    watch_failures: Family<Fixed<1>, Counter>,
+    watch_failures: Family<StaticLabels<1>, Counter>,
     plan_duration: Histogram,
     policy_names: Mutex<BTreeSet<String>>,
-    policy_duration: Histograms<Named<1>>,
-    policy_fuel: Family<Named<1>, Counter>,
-    policy_failures: Family<Named<1>, Counter>,
-    policy_frozen: Family<Named<1>, Gauge>,
+    policy_duration: Histograms<DynamicLabels<1>>,
+    policy_fuel: Family<DynamicLabels<1>, Counter>,
+    policy_failures: Family<DynamicLabels<1>, Counter>,
+    policy_frozen: Family<DynamicLabels<1>, Gauge>,
     policies_not_loaded: Gauge,
-    arm_requests: Family<Fixed<3>, Counter>,
-    arm_duration: Histograms<Fixed<1>>,
-    arm_throttled: Family<Fixed<1>, Counter>,
-    arm_wait: Family<Fixed<1>, Counter<f64>>,
-    arm_remaining: Family<Fixed<1>, Gauge>,
+    arm_requests: Family<StaticLabels<3>, Counter>,
+    arm_duration: Histograms<StaticLabels<1>>,
+    arm_throttled: Family<StaticLabels<1>, Counter>,
+    arm_wait: Family<StaticLabels<1>, Counter<f64>>,
+    arm_remaining: Family<StaticLabels<1>, Gauge>,
 }
 
 pub fn metrics() -> &'static Metrics {
@@ -96,7 +97,7 @@ impl Metrics {
                 r,
                 "time_to_address_seconds",
                 "How long a Service waited for its address",
-                Histogram::new(CONVERGING),
+                Histogram::new(CONVERGENCE_BUCKETS),
             ),
             pool_members: new(r, "pool_members", "Members of each backend pool"),
             held_changes: new(
@@ -146,14 +147,14 @@ impl Metrics {
                 r,
                 "plan_duration_seconds",
                 "Time to make one plan",
-                Histogram::new(COMPUTING),
+                Histogram::new(COMPUTATION_BUCKETS),
             ),
             policy_names: Mutex::default(),
             policy_duration: add(
                 r,
                 "policy_duration_seconds",
                 "Time of one policy call",
-                Histograms::new_with_constructor(|| Histogram::new(COMPUTING)),
+                Histograms::new_with_constructor(|| Histogram::new(COMPUTATION_BUCKETS)),
             ),
             policy_fuel: new(r, "policy_fuel", "Fuel that policies used"),
             policy_failures: new(
@@ -176,7 +177,7 @@ impl Metrics {
                 r,
                 "arm_request_duration_seconds",
                 "Time until ARM's reply",
-                Histograms::new_with_constructor(|| Histogram::new(CALLING)),
+                Histograms::new_with_constructor(|| Histogram::new(REQUEST_BUCKETS)),
             ),
             arm_throttled: new(
                 r,

@@ -17,7 +17,7 @@ use crate::{
 
 const NAME: &str = "poolkeeper-policies";
 const ENFORCED: &str = "poolkeeper.io/enforced";
-const MOST_NAMES: usize = 20;
+const MAX_NAMES: usize = 20;
 
 impl Store {
     fn leases(&self) -> Api<Lease> {
@@ -27,7 +27,7 @@ impl Store {
     /// Sets the listing for a controller that may not list, and returns what to log.
     pub(super) async fn fall_back_to_lease(
         &self,
-        complaint: String,
+        problem: String,
         listing: &watch::Sender<Listing>,
     ) -> String {
         let record = format!("Lease {DEFAULT_NAMESPACE}/{NAME}");
@@ -36,7 +36,7 @@ impl Store {
                 "" => {
                     listing.send_replace(Listing::Forbidden);
                     return format!(
-                        "{complaint}. None has been enforced, so the controller runs on its flags and ignores any \
+                        "{problem}. None has been enforced, so the controller runs on its flags and ignores any \
                          PoolPolicy until its role allows list and watch on poolpolicies"
                     );
                 }
@@ -45,24 +45,24 @@ impl Store {
             Err(error) if status_code(&error) == Some(403) => {
                 format!("{record}, which says whether one is enforced, may not be read either")
             }
-            Err(error) => return format!("{complaint}, nor read {record}: {}", describe(&error)),
+            Err(error) => return format!("{problem}, nor read {record}: {}", describe(&error)),
         };
-        let complaint = format!(
-            "{complaint}. {risk}. Allow list and watch on poolpolicies in the controller's role"
+        let problem = format!(
+            "{problem}. {risk}. Allow list and watch on poolpolicies in the controller's role"
         );
-        listing.send_replace(Listing::Unreadable(complaint.clone()));
-        complaint
+        listing.send_replace(Listing::Unreadable(problem.clone()));
+        problem
     }
 
     /// Keeps the record in step with the listing. A cluster that has never enforced a policy gets no Lease.
     pub async fn keep_record(&self, mut listed: watch::Receiver<Listing>) {
-        let (mut recorded, mut has_complained) = (None, false);
+        let (mut recorded, mut has_warned) = (None, false);
         loop {
             let names = enforced_names(&listed.borrow_and_update());
             if let Some(names) = names.filter(|names| recorded.as_ref() != Some(names)) {
                 if let Err(error) = self.write_record(&names).await {
-                    if !has_complained {
-                        has_complained = true;
+                    if !has_warned {
+                        has_warned = true;
                         tracing::warn!(
                             "cannot record the enforced policies in Lease {DEFAULT_NAMESPACE}/{NAME}: {}",
                             describe(&error)
@@ -71,7 +71,7 @@ impl Store {
                     sleep(RETRY).await;
                     continue;
                 }
-                (recorded, has_complained) = (Some(names), false);
+                (recorded, has_warned) = (Some(names), false);
             }
             if listed.changed().await.is_err() {
                 return;
@@ -110,6 +110,6 @@ fn enforced_names(listing: &Listing) -> Option<String> {
     let enforced = policies.iter().filter(|one| one.spec.mode == Mode::Enforce);
     let mut names = Vec::from_iter(enforced.map(ResourceExt::name_any));
     names.sort();
-    names.truncate(MOST_NAMES);
+    names.truncate(MAX_NAMES);
     Some(names.join(", "))
 }

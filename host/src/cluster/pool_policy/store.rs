@@ -77,13 +77,13 @@ impl Store {
 
     /// Keeps `listing` current for ever, while the CRD comes and goes. No error replaces a known list.
     pub async fn watch(&self, listing: watch::Sender<Listing>) {
-        let (mut last_installed, mut last_complaint) = (Instant::now(), None);
+        let (mut last_installed, mut last_problem) = (Instant::now(), None);
         loop {
-            let complaint = match self.is_installed().await {
+            let problem = match self.is_installed().await {
                 Ok(true) => {
-                    let complaint = self.follow(&listing).await;
+                    let problem = self.follow(&listing).await;
                     last_installed = Instant::now();
-                    complaint
+                    problem
                 }
                 Ok(false) => {
                     let had_some = matches!(&*listing.borrow(), Listing::Known(policies) if !policies.is_empty());
@@ -100,12 +100,12 @@ impl Store {
                     ))
                 }
             };
-            if let Some(message) = &complaint
-                && complaint != last_complaint
+            if let Some(message) = &problem
+                && problem != last_problem
             {
                 tracing::warn!("{message}");
             }
-            last_complaint = complaint;
+            last_problem = problem;
             sleep(RETRY).await;
         }
     }
@@ -141,19 +141,19 @@ impl Store {
             }
             other => describe(other),
         };
-        let complaint = format!("cannot list PoolPolicy objects: {cause}");
+        let problem = format!("cannot list PoolPolicy objects: {cause}");
         if matches!(*listing.borrow(), Listing::Known(_)) {
-            return Some(complaint);
+            return Some(problem);
         }
         Some(match error {
             kube::Error::SerdeError(_) => {
-                listing.send_replace(Listing::Unreadable(complaint.clone()));
-                complaint
+                listing.send_replace(Listing::Unreadable(problem.clone()));
+                problem
             }
             _ if status_code(&error) == Some(403) => {
-                self.fall_back_to_lease(complaint, listing).await
+                self.fall_back_to_lease(problem, listing).await
             }
-            _ => complaint,
+            _ => problem,
         })
     }
 

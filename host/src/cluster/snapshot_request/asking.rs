@@ -21,9 +21,10 @@ use crate::cluster::{
 };
 
 /// A leader takes a request at once, even if it cannot answer yet.
-const TIME_TO_TAKE: Duration = Duration::from_secs(10);
-const TIME_FOR_A_PART: Duration = Duration::from_secs(90);
-const INSTEAD: &str = "To read Azure directly, give --cloud-config and the controller's flags";
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
+const PART_TIMEOUT: Duration = Duration::from_secs(90);
+const DIRECT_READ_ADVICE: &str =
+    "To read Azure directly, give --cloud-config and the controller's flags";
 
 /// The answer of the leader that serves this class.
 pub async fn ask(client: &Client, class: Option<&str>) -> Result<Vec<u8>> {
@@ -47,7 +48,10 @@ pub async fn ask(client: &Client, class: Option<&str>) -> Result<Vec<u8>> {
     }
     match received? {
         Some(answer) => Ok(answer),
-        None => bail!("{}. {INSTEAD}", why_unanswered(client, class).await),
+        None => bail!(
+            "{}. {DIRECT_READ_ADVICE}",
+            why_unanswered(client, class).await
+        ),
     }
 }
 
@@ -62,11 +66,11 @@ async fn receive(
     let mut events = pin!(watch.map_err(cannot_ask)?);
     let (mut controller, mut answer, mut parts) = (None, Vec::new(), 0);
     loop {
-        let patience = match controller {
-            None => TIME_TO_TAKE,
-            Some(_) => TIME_FOR_A_PART,
+        let limit = match controller {
+            None => ACCEPT_TIMEOUT,
+            Some(_) => PART_TIMEOUT,
         };
-        let Ok(event) = timeout(patience, events.try_next()).await else {
+        let Ok(event) = timeout(limit, events.try_next()).await else {
             return match controller {
                 None => Ok(None),
                 Some(name) => bail!("the controller on {name} has stopped answering; ask again"),
@@ -100,7 +104,7 @@ async fn receive(
 fn cannot_ask(error: kube::Error) -> anyhow::Error {
     let cause = match status_code(&error) {
         Some(404) => format!(
-            "the cluster lacks the CRD snapshotrequests.poolkeeper.io, which is among the chart's. {INSTEAD}"
+            "the cluster lacks the CRD snapshotrequests.poolkeeper.io, which is among the chart's. {DIRECT_READ_ADVICE}"
         ),
         Some(403) => "you need the rights to create, watch and delete \
                       snapshotrequests.poolkeeper.io, which an administrator can grant"

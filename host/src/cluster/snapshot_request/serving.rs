@@ -27,15 +27,15 @@ use crate::{
 };
 
 const QUEUE: usize = 16;
-const LOOK_FOR_CRD: Duration = Duration::from_secs(3);
+const CRD_POLL_INTERVAL: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(5);
 /// No command waits this long, so an older request is deleted.
 const ABANDONED_SECONDS: i64 = 600;
-/// etcd keeps what is deleted until its next compaction, some minutes later.
+/// The sustained rate of answers. It is low because etcd keeps a deleted object until its next compaction.
 const BYTES_PER_SECOND: f64 = (128 << 10) as f64;
 const BURST: Duration = Duration::from_secs(240);
-/// Even a small answer costs some calls.
-const LEAST_COST: Duration = Duration::from_secs(1);
+/// The least that one answer takes from the budget, since even a small one needs several API calls.
+const MIN_COST: Duration = Duration::from_secs(1);
 
 pub struct Server {
     pub client: Client,
@@ -72,20 +72,20 @@ impl Server {
     }
 
     async fn take_requests(&self, queue: mpsc::Sender<String>) -> Infallible {
-        let mut last_complaint = String::new();
+        let mut last_problem = String::new();
         loop {
             while !is_installed::<SnapshotRequest>(&self.client, TIMEOUT)
                 .await
                 .unwrap_or(false)
             {
-                sleep(LOOK_FOR_CRD).await;
+                sleep(CRD_POLL_INTERVAL).await;
             }
             if let Err(error) = self.follow(&queue).await {
-                let complaint = error.to_string();
-                if complaint != last_complaint {
-                    warn!("cannot watch SnapshotRequests, so commands get no answer: {complaint}");
+                let problem = error.to_string();
+                if problem != last_problem {
+                    warn!("cannot watch SnapshotRequests, so commands get no answer: {problem}");
                 }
-                last_complaint = complaint;
+                last_problem = problem;
             }
             sleep(RETRY).await;
         }
@@ -205,7 +205,7 @@ impl AnswerBudget {
 
     fn spend(&mut self, bytes: usize) {
         let cost = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
-        self.0 = self.0.max(Instant::now()) + cost.max(LEAST_COST);
+        self.0 = self.0.max(Instant::now()) + cost.max(MIN_COST);
     }
 }
 

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::{
     ServiceSpec,
-    annotations::{Annotations, complaint, is_comma, place},
+    annotations::{Annotations, field_name, invalid_values_message, is_comma},
     limits::MAX_RANGES,
 };
 use crate::model::{Family, Sources};
@@ -15,9 +15,9 @@ const RANGE_KEYS: [&str; 2] = ["azure-allowed-ip-ranges", "load-balancer-source-
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Access {
-    /// The Service's owner looks after the security group.
+    /// The Service has `azure-disable-load-balancer-nsg-rule`: its owner writes the NSG rules.
     pub unmanaged: bool,
-    /// It names its sources, so the default of `Internet` does not apply.
+    /// The Service names its sources, so the default of `Internet` does not apply.
     pub restricted: bool,
     /// Merged, so that none overlaps another.
     pub ranges: Vec<IpNet>,
@@ -41,7 +41,8 @@ impl Access {
     }
 
     pub(super) fn parse(spec: &ServiceSpec, annotations: &mut Annotations) -> Self {
-        let mut given = Vec::from(RANGE_KEYS.map(|key| (place(key), entries(annotations, key))));
+        let mut given =
+            Vec::from(RANGE_KEYS.map(|key| (field_name(key), entries(annotations, key))));
         given.retain(|(_, texts)| !texts.is_empty());
         if !spec.load_balancer_source_ranges.is_empty() {
             if let Some((other, _)) = given.first() {
@@ -56,7 +57,7 @@ impl Access {
         let given_count: usize = given.iter().map(|(_, texts)| texts.len()).sum();
         let ranges: Vec<_> = given
             .iter()
-            .flat_map(|(place, texts)| valid_ranges(place, texts, annotations))
+            .flat_map(|(field, texts)| valid_ranges(field, texts, annotations))
             .collect();
 
         let tags_key = "azure-allowed-service-tags";
@@ -103,7 +104,7 @@ impl Access {
     }
 }
 
-fn valid_ranges(place: &str, texts: &[&str], annotations: &mut Annotations) -> Vec<IpNet> {
+fn valid_ranges(field: &str, texts: &[&str], annotations: &mut Annotations) -> Vec<IpNet> {
     let (mut ranges, mut bad) = (Vec::new(), Vec::new());
     for text in texts {
         match text.parse::<IpNet>() {
@@ -117,8 +118,8 @@ fn valid_ranges(place: &str, texts: &[&str], annotations: &mut Annotations) -> V
         "CIDR ranges without host bits, such as {example}, so each such entry is skipped and all sources but the \
          valid ones are denied"
     );
-    if let Some(complaint) = complaint(place, &bad, &accepted) {
-        annotations.hint(complaint);
+    if let Some(message) = invalid_values_message(field, &bad, &accepted) {
+        annotations.hint(message);
     }
     ranges
 }

@@ -1,4 +1,5 @@
-//! Reads annotation values and collects what is wrong with them.
+//! Reads annotation values and collects what is wrong with them. A *problem* stops the Service from being changed in
+//! Azure; a *hint* does not. Both are bounded in number and length, whatever the Service holds.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +8,7 @@ use std::{
 };
 
 use super::limits;
-use crate::model::{Labels, is_resource_name};
+use crate::model::{Labels, is_resource_name, text::abbreviated_list};
 
 pub const ANNOTATION_PREFIX: &str = "service.beta.kubernetes.io/";
 pub const PAUSED_ANNOTATION: &str = "poolkeeper.io/paused";
@@ -127,21 +128,25 @@ impl<'a> Annotations<'a> {
             .split(separator)
             .map(str::trim)
             .filter(|item| !item.is_empty());
-        self.at_most(limits::max_entries(key).unwrap_or(1), &place(key), entries)
+        self.at_most(
+            limits::max_entries(key).unwrap_or(1),
+            &field_name(key),
+            entries,
+        )
     }
 
     /// The entries within the limit. If there are more, that is a problem.
     pub fn at_most<T>(
         &mut self,
         limit: usize,
-        place: &str,
+        field: &str,
         mut entries: impl Iterator<Item = T>,
     ) -> Vec<T> {
         let kept = entries.by_ref().take(limit).collect();
         let surplus = entries.count();
         if surplus > 0 {
             self.problem(format!(
-                "{place} has {} entries, and the limit is {limit}; remove some",
+                "{field} has {} entries, and the limit is {limit}; remove some",
                 limit + surplus
             ));
         }
@@ -156,14 +161,17 @@ impl<'a> Annotations<'a> {
         self.hints.insert(message);
     }
 
+    /// Records a problem that names the `bad` values, if there are any.
     pub fn refuse(&mut self, key: &str, bad: &[&str], accepted: &str) {
-        self.problems.extend(complaint(&place(key), bad, accepted));
+        self.problems
+            .extend(invalid_values_message(&field_name(key), bad, accepted));
     }
 
+    /// Records a hint that names the `bad` values, if there are any, and the `outcome` that they have.
     pub fn tolerate(&mut self, key: &str, bad: &[&str], accepted: &str, outcome: &str) {
-        let complaint = complaint(&place(key), bad, accepted);
+        let message = invalid_values_message(&field_name(key), bad, accepted);
         self.hints
-            .extend(complaint.map(|complaint| format!("{complaint}, so {outcome}")));
+            .extend(message.map(|message| format!("{message}, so {outcome}")));
     }
 
     /// `Err` holds a value that is neither true nor false.
@@ -173,6 +181,7 @@ impl<'a> Annotations<'a> {
         })
     }
 
+    /// The value of a switch. One that is neither true nor false counts as false, and gets a hint.
     pub fn flag(&mut self, key: &str) -> bool {
         self.strict_flag(key).unwrap_or_else(|value| {
             self.tolerate(key, &[value], "\"true\" or \"false\"", "it counts as false");
@@ -180,6 +189,7 @@ impl<'a> Annotations<'a> {
         })
     }
 
+    /// The value as `check` parses it. A value that `check` rejects is recorded as a problem.
     pub fn checked<T>(
         &mut self,
         key: &str,
@@ -241,8 +251,9 @@ impl<'a> Annotations<'a> {
     }
 }
 
-/// A value that cannot be read pauses too, since whoever set it wanted something to stop.
-pub fn is_paused(all: &Labels, annotations: &mut Annotations) -> bool {
+/// Parses [`PAUSED_ANNOTATION`]. A value that is neither true nor false pauses too, and gets a hint, since whoever set
+/// it wanted something to stop.
+pub fn parse_paused(all: &Labels, annotations: &mut Annotations) -> bool {
     let Some(value) = all.get(PAUSED_ANNOTATION).map(str::trim) else {
         return false;
     };
@@ -250,11 +261,11 @@ pub fn is_paused(all: &Labels, annotations: &mut Annotations) -> bool {
         return false;
     }
     if !value.eq_ignore_ascii_case("true") {
-        let place = format!("annotation {PAUSED_ANNOTATION}");
-        let complaint = complaint(&place, &[value], "\"true\" or \"false\"");
+        let field = format!("annotation {PAUSED_ANNOTATION}");
+        let message = invalid_values_message(&field, &[value], "\"true\" or \"false\"");
         annotations
             .hints
-            .extend(complaint.map(|complaint| format!("{complaint}, so it counts as true")));
+            .extend(message.map(|message| format!("{message}, so it counts as true")));
     }
     true
 }
@@ -264,12 +275,12 @@ pub fn is_comma(c: char) -> bool {
 }
 
 /// How a message names the annotation.
-pub fn place(key: &str) -> String {
+pub fn field_name(key: &str) -> String {
     format!("annotation {ANNOTATION_PREFIX}{key}")
 }
 
-/// One message for all the bad values of one place.
-pub fn complaint(place: &str, bad: &[&str], accepted: &str) -> Option<String> {
+/// One message for all the invalid values of one field or annotation. `None` if there are none.
+pub fn invalid_values_message(field: &str, bad: &[&str], accepted: &str) -> Option<String> {
     if bad.is_empty() {
         return None;
     }
@@ -279,15 +290,8 @@ pub fn complaint(place: &str, bad: &[&str], accepted: &str) -> Option<String> {
             &value[..value.floor_char_boundary(MAX_QUOTED_BYTES)]
         )
     };
-    let named: Vec<_> = bad.iter().take(NAMED_ENTRIES).map(quote).collect();
-    let rest = match bad.len() - named.len() {
-        0 => String::new(),
-        more => format!(" and {more} more"),
-    };
-    Some(format!(
-        "{place} has {}{rest}; it takes {accepted}",
-        named.join(", ")
-    ))
+    let values = abbreviated_list(bad.iter().map(quote), NAMED_ENTRIES, ", ");
+    Some(format!("{field} has {values}; it takes {accepted}"))
 }
 
 fn first_messages(all: BTreeSet<String>) -> Vec<String> {

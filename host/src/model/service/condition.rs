@@ -1,4 +1,5 @@
-//! The condition that says whether Azure matches a Service.
+//! The condition that says whether Azure matches a Service. Other controllers' conditions are dropped on arrival, so
+//! they cause no new plan.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -20,7 +21,7 @@ pub struct ServiceCondition {
     pub last_transition_time: Option<Timestamp>,
 }
 
-/// Other controllers' conditions are no reason for a new plan.
+/// Deserialises a Service's conditions, and keeps only [`PROGRAMMED`].
 pub(super) fn only_programmed<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Vec<ServiceCondition>, D::Error> {

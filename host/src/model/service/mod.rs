@@ -1,4 +1,5 @@
-//! A Service, with its annotations parsed once on arrival.
+//! A Service, with its annotations parsed once on arrival. An invalid annotation never fails the parse: it is listed in
+//! `problems` or `hints`, so one Service's mistake affects no other.
 
 mod access;
 mod annotations;
@@ -133,7 +134,7 @@ impl From<ServiceManifest> for Service {
         let mut annotations = annotations::Annotations::new(&manifest.metadata.annotations);
         let options = Options::parse(&manifest.spec, &mut annotations);
         let access = Access::parse(&manifest.spec, &mut annotations);
-        let is_paused = annotations::is_paused(&manifest.metadata.annotations, &mut annotations);
+        let is_paused = annotations::parse_paused(&manifest.metadata.annotations, &mut annotations);
         let spelling = spelling::Spelling::check(&manifest.metadata.annotations);
         for hint in spelling.hints {
             annotations.hint(hint);
@@ -179,11 +180,12 @@ impl Service {
         self.spec.kind.as_str() == "LoadBalancer"
     }
 
-    /// Whether it wants a load balancer, from this controller or another.
+    /// Whether it has type LoadBalancer and is not being deleted, whichever controller serves it.
     pub fn wants_load_balancer(&self) -> bool {
         self.is_load_balancer() && self.metadata.deletion_timestamp.is_none()
     }
 
+    /// Whether it wants a load balancer and has this controller's class.
     pub fn is_served(&self, settings: &Settings) -> bool {
         self.wants_load_balancer() && self.spec.load_balancer_class == settings.load_balancer_class
     }
@@ -192,7 +194,7 @@ impl Service {
         self.metadata
             .finalizers
             .iter()
-            .any(|held| held.as_str() == finalizer)
+            .any(|existing| existing.as_str() == finalizer)
     }
 
     pub fn families(&self) -> &[Family] {

@@ -1,10 +1,11 @@
-//! What a Service asks of its frontends, addresses and rules.
+//! What a Service asks of its frontends, addresses and rules. A mistake in the annotation that makes a Service internal
+//! never makes it public.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
 use super::{
     PortOptions, PrivateLink, ProbeTiming, ServiceSpec,
-    annotations::{Annotations, complaint, is_comma},
+    annotations::{Annotations, invalid_values_message, is_comma},
     limits::MAX_PORTS,
 };
 use crate::model::{Family, ResourceId, is_resource_name};
@@ -44,7 +45,7 @@ pub enum Pin {
 }
 
 impl Pin {
-    /// Whether it means this address, which may be that of a public IP.
+    /// Whether the pin refers to this address, or to this public IP by name.
     pub fn names(&self, address: Option<IpAddr>, public_ip: Option<&ResourceId>) -> bool {
         match self {
             Self::Address(pinned) => address == Some(*pinned),
@@ -132,6 +133,8 @@ fn prefix_id(text: &str) -> Option<ResourceId> {
     (is_prefix && is_resource_name(id.name())).then_some(id)
 }
 
+/// The address that the Service chooses for one family. A public IP's name comes first, then a public IP prefix, then
+/// the address annotation, then `spec.loadBalancerIP`.
 fn pin(
     spec: &ServiceSpec,
     family: Family,
@@ -163,15 +166,22 @@ fn pin(
     let annotated = annotations.checked(&key, &format!("one {family} address"), |text| {
         text.parse().ok().filter(of_family)
     });
-    let in_spec = || {
-        let text = Some(spec.load_balancer_ip.trim()).filter(|text| !text.is_empty())?;
-        let address = text.parse().ok();
-        if address.is_none()
-            && let Some(complaint) = complaint("spec.loadBalancerIP", &[text], "one IP address")
-        {
-            annotations.problem(complaint);
-        }
-        address.filter(of_family)
-    };
-    annotated.or_else(in_spec).map(Pin::Address)
+    let address = annotated.or_else(|| load_balancer_ip(spec, annotations).filter(of_family))?;
+    Some(Pin::Address(address))
+}
+
+/// `spec.loadBalancerIP`. A value that is not an address is recorded as a problem.
+fn load_balancer_ip(spec: &ServiceSpec, annotations: &mut Annotations) -> Option<IpAddr> {
+    let text = spec.load_balancer_ip.trim();
+    if text.is_empty() {
+        return None;
+    }
+    let address = text.parse().ok();
+    if address.is_none()
+        && let Some(message) =
+            invalid_values_message("spec.loadBalancerIP", &[text], "one IP address")
+    {
+        annotations.problem(message);
+    }
+    address
 }

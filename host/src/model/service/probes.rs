@@ -1,4 +1,5 @@
-//! What a Service asks of the rule and probe of one port.
+//! What a Service asks of the rule and health probe of one port. An annotation for that port overrides the one for all
+//! ports.
 
 use super::{Port, Protocol, ServiceSpec, annotations::Annotations};
 use crate::model::InternedStr;

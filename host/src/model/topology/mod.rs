@@ -1,5 +1,7 @@
-//! The two halves of a snapshot, joined: which machine each node is, where each Service is, who is in each pool.
+//! Joins the two halves of a snapshot: each Node to its machine, each Service to its frontends, and each pool to its
+//! members. A [`Topology`] borrows its snapshot, so the two cannot disagree.
 
+mod machines;
 mod pools;
 
 use std::{net::IpAddr, sync::OnceLock};
@@ -7,11 +9,14 @@ use std::{net::IpAddr, sync::OnceLock};
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
-pub use self::pools::Pool;
+use self::machines::node_machines;
+pub use self::{
+    machines::{NodeMachine, flexible_vm_id},
+    pools::Pool,
+};
 use super::{
-    Family, Frontend, InternedStr, Kind, LoadBalancer, Machine, MachineKind, NetworkProfile, Node,
-    PoolChoice, ProviderId, ResourceId, Rule, ScaleSet, Service, Snapshot, Target, names,
-    service::Pin,
+    Family, Frontend, InternedStr, Kind, LoadBalancer, PoolChoice, ResourceId, Rule, Service,
+    Snapshot, Target, names, service::Pin,
 };
 
 pub struct Topology<'a> {
@@ -27,8 +32,8 @@ pub struct Topology<'a> {
     /// The keys of the map above, sorted.
     prefixes: Vec<InternedStr>,
     public_ips: FxHashMap<&'a ResourceId, (Option<IpAddr>, Family)>,
-    /// By name in lower case, the prefix of the Service that may use it for a pool of its own. Empty if none may.
-    own_pool_names: OnceLock<FxHashMap<String, InternedStr>>,
+    /// By name in lower case, the prefix of the Service that may use it for a pool of its own, if any may.
+    own_pool_names: OnceLock<FxHashMap<String, Option<InternedStr>>>,
     frontend_addresses: OnceLock<FrontendAddresses>,
 }
 
@@ -38,17 +43,6 @@ struct FrontendAddresses {
     by_address: FxHashMap<IpAddr, ResourceId>,
     /// By the public IP's name in lower case.
     by_name: FxHashMap<String, ResourceId>,
-}
-
-/// A Node and what Azure knows of it.
-#[derive(Clone, Copy)]
-pub struct NodeMachine<'a> {
-    pub node: &'a Node,
-    pub machine: Option<&'a Machine>,
-    pub profile: Option<&'a NetworkProfile>,
-    pub scale_set: Option<&'a ScaleSet>,
-    /// The Node has no provider ID, and several machines bear its name.
-    pub ambiguous: bool,
 }
 
 /// A frontend that a Service made or has rules on.
@@ -76,7 +70,7 @@ impl<'a> Topology<'a> {
         let public_ips = public_ips
             .map(|found| (&found.id, (found.ip_address(), found.family())))
             .collect();
-        let attachments = attachments(snapshot);
+        let attachments = frontends_by_prefix(snapshot);
         let mut prefixes: Vec<InternedStr> = attachments.keys().cloned().collect();
         prefixes.sort_unstable();
         let departed = snapshot.cluster.departed.values();
@@ -180,19 +174,18 @@ impl<'a> Topology<'a> {
         index
     }
 
+    /// By internal IP, the position of each Node in `node_machines`.
     pub fn nodes_by_address(&self) -> FxHashMap<IpAddr, u32> {
-        self.node_machines
-            .iter()
-            .zip(0..)
-            .flat_map(|(node_machine, at)| {
-                node_machine
-                    .node
-                    .internal_ips()
-                    .map(move |address| (address, at))
-            })
-            .collect()
+        let mut positions = FxHashMap::default();
+        for (node_machine, position) in self.node_machines.iter().zip(0..) {
+            for address in node_machine.node.internal_ips() {
+                positions.insert(address, position);
+            }
+        }
+        positions
     }
 
+    /// The position of the Node in `node_machines`.
     pub fn host_position(&self, node_name: &str) -> Option<u32> {
         self.node_machines
             .binary_search_by(|node_machine| node_machine.node.name().as_str().cmp(node_name))
@@ -201,92 +194,8 @@ impl<'a> Topology<'a> {
     }
 }
 
-fn node_machines<'a>(
-    snapshot: &'a Snapshot,
-    nodes: impl Iterator<Item = &'a std::sync::Arc<Node>>,
-) -> Vec<NodeMachine<'a>> {
-    let azure = &snapshot.azure;
-    let mut by_name = None;
-    let node_machines = nodes.map(|node| {
-        let (machine, ambiguous) = match &node.spec.provider_id {
-            ProviderId::Azure(id) => (machine_by_id(snapshot, id), false),
-            _ if !node.is_matched_by_name() => (None, false),
-            _ => machine_by_name(
-                by_name.get_or_insert_with(|| machines_by_name(snapshot)),
-                node.name(),
-            ),
-        };
-        NodeMachine {
-            node,
-            machine,
-            profile: machine
-                .and_then(|machine| azure.profiles.get(machine.profile.as_ref()?))
-                .map(AsRef::as_ref),
-            scale_set: machine
-                .and_then(|machine| azure.scale_sets.get(machine.vm_set.as_ref()?))
-                .map(AsRef::as_ref),
-            ambiguous,
-        }
-    });
-    node_machines.collect()
-}
-
-fn machine_by_id<'a>(snapshot: &'a Snapshot, id: &ResourceId) -> Option<&'a Machine> {
-    let machines = &snapshot.azure.machines;
-    machines
-        .get(id)
-        .or_else(|| machines.get(&flexible_vm_id(snapshot, id)?))
-        .map(AsRef::as_ref)
-}
-
-/// The VM behind a provider ID that names a member of a flexible scale set as if it were an instance.
-pub fn flexible_vm_id(snapshot: &Snapshot, id: &ResourceId) -> Option<ResourceId> {
-    let set = snapshot
-        .azure
-        .scale_sets
-        .get(&id.parent()?)
-        .filter(|set| set.flexible)?;
-    Some(ResourceId::new(
-        id.subscription(),
-        id.group(),
-        Kind::Vm,
-        &format!("{}_{}", set.id.name(), id.name()),
-    ))
-}
-
-/// By computer name, and for plain VMs by resource name too: Windows cuts a computer name to 15 characters.
-fn machines_by_name(snapshot: &Snapshot) -> FxHashMap<String, Vec<&Machine>> {
-    let mut by_name = FxHashMap::<_, Vec<&Machine>>::default();
-    for machine in snapshot.azure.machines.values() {
-        let (computer_name, name) = (&machine.computer_name, machine.id.name());
-        by_name
-            .entry(computer_name.to_string())
-            .or_default()
-            .push(machine);
-        if machine.kind != MachineKind::UniformScaleSet && !name.eq_ignore_ascii_case(computer_name)
-        {
-            by_name
-                .entry(name.to_lowercase())
-                .or_default()
-                .push(machine);
-        }
-    }
-    by_name
-}
-
-/// The only machine of this name, if any, and whether there are several.
-fn machine_by_name<'a>(
-    by_name: &FxHashMap<String, Vec<&'a Machine>>,
-    name: &str,
-) -> (Option<&'a Machine>, bool) {
-    let without_domain = || by_name.get(name.split_once('.')?.0);
-    match by_name.get(name).or_else(without_domain).map(Vec::as_slice) {
-        Some([only]) => (Some(only), false),
-        found => (None, found.is_some()),
-    }
-}
-
-fn attachments(snapshot: &Snapshot) -> FxHashMap<InternedStr, Vec<Attachment<'_>>> {
+/// By Service prefix, the frontends that the Service made or has rules on.
+fn frontends_by_prefix<'a>(snapshot: &'a Snapshot) -> FxHashMap<InternedStr, Vec<Attachment<'a>>> {
     let mut all = FxHashMap::<InternedStr, Vec<Attachment>>::default();
     for load_balancer in snapshot.azure.load_balancers.values() {
         let frontends: FxHashMap<&InternedStr, &Frontend> = load_balancer
@@ -294,30 +203,31 @@ fn attachments(snapshot: &Snapshot) -> FxHashMap<InternedStr, Vec<Attachment<'_>
             .iter()
             .map(|f| (&f.name, f))
             .collect();
-        let made = load_balancer
-            .frontends
-            .iter()
-            .filter_map(|frontend| Some((frontend.owner.as_ref()?, frontend, None)));
-        let used = load_balancer.rules.iter();
-        let used = used.filter_map(|rule| {
-            Some((
-                rule.owner.as_ref()?,
-                *frontends.get(rule.frontends.first()?)?,
-                Some(rule),
-            ))
-        });
-        for (owner, frontend, rule) in made.chain(used) {
+        let mut add = |owner: &InternedStr, frontend: &'a Frontend, rule: Option<&'a Rule>| {
             let known = all.entry(owner.clone()).or_default();
             match known
                 .iter_mut()
-                .find(|attachment| std::ptr::eq(attachment.frontend, frontend))
+                .find(|other| std::ptr::eq(other.frontend, frontend))
             {
-                Some(attachment) => attachment.rules.extend(rule),
+                Some(other) => other.rules.extend(rule),
                 None => known.push(Attachment {
                     load_balancer,
                     frontend,
-                    rules: rule.into_iter().collect(),
+                    rules: Vec::from_iter(rule),
                 }),
+            }
+        };
+        for frontend in &load_balancer.frontends {
+            if let Some(owner) = &frontend.owner {
+                add(owner, frontend, None);
+            }
+        }
+        for rule in &load_balancer.rules {
+            if let Some(owner) = &rule.owner
+                && let Some(name) = rule.frontends.first()
+                && let Some(frontend) = frontends.get(name)
+            {
+                add(owner, frontend, Some(rule));
             }
         }
     }

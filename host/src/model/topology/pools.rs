@@ -1,4 +1,5 @@
-//! The pools that Services use or are about to: their names, types and members.
+//! The backend pools that Services use or are about to, with their names, types and members. No two Services get the
+//! same name for a pool of their own.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::Topology;
 use crate::model::{
-    AdminState, Egress, Family, InternedStr, Kind, NetworkProfile, POOLS, Placement, PoolChoice,
-    PoolType, ResourceId, Service, Sku, names,
+    AdminState, Egress, Family, InternedStr, Kind, POOLS, Placement, PoolChoice, PoolType,
+    ResourceId, Service, Sku, names,
 };
 
 /// A pool that a Service uses or is about to.
@@ -22,7 +23,7 @@ pub struct Pool {
     pub sku: Sku,
     pub pool_type: PoolType,
     pub exists: bool,
-    /// A node that leaves may lose its way to the internet.
+    /// A node that leaves may lose outbound access to the internet.
     pub outbound: bool,
     /// By `namespace/name`, oldest first.
     pub services: Vec<InternedStr>,
@@ -57,12 +58,20 @@ impl Topology<'_> {
             PoolChoice::Named(label) => return settings.named_pool(label, family),
             PoolChoice::PerService => {}
         }
-        let [usual, unique] = names::own_pools(service, family);
-        let may_use_usual = names::fits(&usual)
-            && settings.pool_choice(&usual).is_none()
-            && !self.uses_pool(service, &unique)
-            && self.own_pool_names().get(&usual) == Some(&service.prefix);
-        if may_use_usual { usual } else { unique }
+        let [upstream_name, unique_name] = names::own_pools(service, family);
+        let may_use_upstream_name = names::fits(&upstream_name)
+            && settings.pool_choice(&upstream_name).is_none()
+            && !self.uses_pool(service, &unique_name)
+            && self
+                .own_pool_names()
+                .get(&upstream_name)
+                .and_then(Option::as_ref)
+                == Some(&service.prefix);
+        if may_use_upstream_name {
+            upstream_name
+        } else {
+            unique_name
+        }
     }
 
     fn uses_pool(&self, service: &Service, name: &str) -> bool {
@@ -75,53 +84,51 @@ impl Topology<'_> {
             .any(|pool| pool.as_str() == name)
     }
 
-    /// Two Services can have the same usual pool name. It belongs to whoever uses the pool now, and else to the oldest.
-    fn own_pool_names(&self) -> &FxHashMap<String, InternedStr> {
-        self.own_pool_names.get_or_init(|| {
-            let mut usual = Vec::new();
-            for service in &self.services {
-                for family in [Family::IPv4, Family::IPv6] {
-                    let [name, _] = names::own_pools(service, family);
-                    usual.push((self.uses_pool(service, &name), name, service.prefix.clone()));
+    /// Two Services can have the same upstream pool name, as `a-b/c` and `a/b-c` do. The name belongs to the Service
+    /// that uses the pool now. If something else uses the pool, no Service may; otherwise the oldest Service may.
+    fn own_pool_names(&self) -> &FxHashMap<String, Option<InternedStr>> {
+        self.own_pool_names
+            .get_or_init(|| self.assign_own_pool_names())
+    }
+
+    fn assign_own_pool_names(&self) -> FxHashMap<String, Option<InternedStr>> {
+        let mut owners = FxHashMap::default();
+        let mut unused = Vec::new();
+        for service in &self.services {
+            for family in [Family::IPv4, Family::IPv6] {
+                let [name, _] = names::own_pools(service, family);
+                let owner = Some(service.prefix.clone());
+                if self.uses_pool(service, &name) {
+                    owners.entry(name).or_insert(owner);
+                } else {
+                    unused.push((name, owner));
                 }
             }
-            let mut owners = FxHashMap::default();
-            for (_, name, prefix) in usual.iter().filter(|(is_in_use, ..)| *is_in_use) {
-                owners.entry(name.clone()).or_insert_with(|| prefix.clone());
-            }
-            for found in self.snapshot.azure.load_balancers.values() {
-                let with_nics = found
-                    .pools
-                    .iter()
-                    .filter(|pool| !pool.nic_members.is_empty())
-                    .map(|pool| pool.id.name());
-                let with_rules = found
-                    .rules
-                    .iter()
-                    .flat_map(|rule| &rule.pools)
-                    .map(InternedStr::as_str);
-                for name in with_nics.chain(with_rules) {
-                    owners.entry(name.to_lowercase()).or_default();
+        }
+        for load_balancer in self.snapshot.azure.load_balancers.values() {
+            for pool in &load_balancer.pools {
+                if !pool.nic_members.is_empty() {
+                    owners.entry(pool.id.name().to_lowercase()).or_insert(None);
                 }
             }
-            for (_, name, prefix) in usual {
-                owners.entry(name).or_insert(prefix);
+            for name in load_balancer.rules.iter().flat_map(|rule| &rule.pools) {
+                owners.entry(name.to_lowercase()).or_insert(None);
             }
-            owners
-        })
+        }
+        for (name, owner) in unused {
+            owners.entry(name).or_insert(owner);
+        }
+        owners
     }
 
     /// The pools that these placements need, and those that served Services use now, sorted by id.
     pub fn pools(&self, placements: &BTreeMap<InternedStr, Placement>) -> Vec<Pool> {
-        let mut pools = BTreeMap::<(String, String), Pool>::new();
+        let mut pools = BTreeMap::<(String, bool, String), Pool>::new();
         for service in &self.services {
-            let mut uses =
+            let mut add_use =
                 |base_name: &str, internal: bool, choice: &PoolChoice, family: Family| {
                     let name = self.pool_name(choice, service, family);
-                    let key = (
-                        format!("{}/{internal}", base_name.to_lowercase()),
-                        name.clone(),
-                    );
+                    let key = (base_name.to_lowercase(), internal, name.clone());
                     let pool = pools
                         .entry(key)
                         .or_insert_with(|| self.pool(base_name, internal, &name, choice, family));
@@ -131,7 +138,7 @@ impl Topology<'_> {
                 };
             if let Some(Placement::Placed(target, _)) = placements.get(&service.key) {
                 for family in service.families() {
-                    uses(
+                    add_use(
                         &target.load_balancer,
                         service.options.internal,
                         &target.pool,
@@ -146,7 +153,7 @@ impl Topology<'_> {
                     .dedup()
                     .filter_map(|pool| self.pool_choice(service, pool))
                 {
-                    uses(
+                    add_use(
                         names::base_name(name),
                         names::is_internal(name),
                         &choice,
@@ -160,7 +167,7 @@ impl Topology<'_> {
         self.fill_members(&mut pools);
         let egress = Egress::new(self.snapshot);
         for pool in &mut pools {
-            pool.outbound = egress.depends_on(pool, &self.node_machines);
+            pool.outbound = egress.may_be_lost_by_any_member(pool, &self.node_machines);
         }
         pools
     }
@@ -215,35 +222,28 @@ impl Topology<'_> {
     fn fill_members(&self, pools: &mut [Pool]) {
         let positions: FxHashMap<ResourceId, usize> =
             pools.iter().map(|pool| pool.id.clone()).zip(0..).collect();
-        for (node_machine, position) in self.node_machines.iter().zip(0..) {
-            for pool in node_machine
-                .profile
-                .into_iter()
-                .flat_map(NetworkProfile::pools)
-                .filter_map(|id| positions.get(id))
-            {
-                pools[*pool].members.push(position);
+        for (node_machine, node) in self.node_machines.iter().zip(0..) {
+            let Some(profile) = node_machine.profile else {
+                continue;
+            };
+            for id in profile.pools() {
+                if let Some(position) = positions.get(id) {
+                    pools[*position].members.push(node);
+                }
             }
         }
+        // A cluster with only NIC-based pools never needs this index.
         let mut by_address = None;
-        for listed in self
-            .snapshot
-            .azure
-            .load_balancers
-            .values()
-            .flat_map(|found| &found.pools)
-        {
-            if let Some(pool) = positions
-                .get(&listed.id)
-                .filter(|_| !listed.ip_members.is_empty())
-            {
-                let by_address = by_address.get_or_insert_with(|| self.nodes_by_address());
-                pools[*pool].members.extend(
-                    listed
-                        .ip_members
-                        .iter()
-                        .filter_map(|address| by_address.get(address)),
-                );
+        for load_balancer in self.snapshot.azure.load_balancers.values() {
+            for listed in &load_balancer.pools {
+                if !listed.ip_members.is_empty()
+                    && let Some(position) = positions.get(&listed.id)
+                {
+                    let by_address = by_address.get_or_insert_with(|| self.nodes_by_address());
+                    for address in &listed.ip_members {
+                        pools[*position].members.extend(by_address.get(address));
+                    }
+                }
             }
         }
         for pool in pools {

@@ -27,9 +27,9 @@ use tokio::{
 use tracing::warn;
 
 const MAX_CONNECTIONS: usize = 128;
-/// Then a connection is asked to end, whether it is idle, slow or in use. Prometheus opens another.
+/// After this long a connection is shut down gracefully, whether it is idle, slow or in use. Prometheus opens another.
 const LIFETIME: Duration = Duration::from_secs(60);
-const TIME_TO_END: Duration = Duration::from_secs(10);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKLOG: i32 = 1024;
 
 /// `0.0.0.0` and `::` both mean every address of both families, as in Go. The kubelet probes a pod on the host's
@@ -88,7 +88,7 @@ async fn answer(stream: TcpStream, tls: RustlsConfig, routes: Router) {
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
     if timeout(LIFETIME, connection.as_mut()).await.is_err() {
         connection.as_mut().graceful_shutdown();
-        let _ = timeout(TIME_TO_END, connection).await;
+        let _ = timeout(SHUTDOWN_TIMEOUT, connection).await;
     }
 }
 
@@ -161,7 +161,7 @@ mod tests {
     async fn an_idle_connection_is_ended() {
         let idle = used(&start().await).await;
         tokio::time::pause();
-        sleep(LIFETIME + TIME_TO_END).await;
+        sleep(LIFETIME + SHUTDOWN_TIMEOUT).await;
         tokio::time::resume();
         assert!(ends_within(LIFETIME / 2, idle).await);
     }

@@ -1,4 +1,5 @@
-//! The https server that the kubelet probes and Prometheus scrapes.
+//! The https server that the kubelet probes and Prometheus scrapes. Apart from the probes and the configured open
+//! paths, it serves a path only to callers that the [`Authorizer`] allows.
 
 mod connections;
 
@@ -43,15 +44,16 @@ pub struct Options {
 
 /// Decides who may read a protected path.
 #[async_trait]
-pub trait Gate: Send + Sync {
-    async fn review(&self, token: Option<&str>, path: &str) -> Access;
+pub trait Authorizer: Send + Sync {
+    async fn review(&self, token: Option<&str>, path: &str) -> AccessDecision;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum AccessDecision {
     Allowed,
     UnknownCaller,
     Forbidden,
+    /// The review failed, so the caller is refused for now.
     Undecided,
 }
 
@@ -73,7 +75,7 @@ pub struct Server {
 
 pub async fn start(
     options: Options,
-    gate: Arc<dyn Gate>,
+    authorizer: Arc<dyn Authorizer>,
     readiness: Readiness,
 ) -> anyhow::Result<Server> {
     let Options {
@@ -94,8 +96,11 @@ pub async fn start(
         .route("/metrics", render.clone())
         .route("/metrics/v2", render)
         .route_layer(middleware::from_fn_with_state(
-            Arc::new(Protection { gate, open_paths }),
-            protect,
+            Arc::new(AccessControl {
+                authorizer,
+                open_paths,
+            }),
+            authorize,
         ));
     let mut tasks = JoinSet::new();
     tasks.spawn(connections::serve(listener, tls.clone(), routes));
@@ -149,13 +154,13 @@ async fn ready(State(readiness): State<Readiness>) -> (StatusCode, &'static str)
     }
 }
 
-struct Protection {
-    gate: Arc<dyn Gate>,
+struct AccessControl {
+    authorizer: Arc<dyn Authorizer>,
     open_paths: Vec<String>,
 }
 
-async fn protect(
-    State(protection): State<Arc<Protection>>,
+async fn authorize(
+    State(control): State<Arc<AccessControl>>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -165,7 +170,7 @@ async fn protect(
             .strip_suffix('*')
             .map_or(pattern == path, |start| path.starts_with(start))
     };
-    if PROBE_PATHS.contains(&path) || protection.open_paths.iter().any(opens) {
+    if PROBE_PATHS.contains(&path) || control.open_paths.iter().any(opens) {
         return next.run(request).await;
     }
     let credentials = request
@@ -177,17 +182,17 @@ async fn protect(
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
         .map(|(_, token)| token.trim())
         .filter(|token| !token.is_empty());
-    let refusal = match protection.gate.review(token, path).await {
-        Access::Allowed => return next.run(request).await,
-        Access::UnknownCaller => (
+    let refusal = match control.authorizer.review(token, path).await {
+        AccessDecision::Allowed => return next.run(request).await,
+        AccessDecision::UnknownCaller => (
             StatusCode::UNAUTHORIZED,
             "the cluster does not know this token\n",
         ),
-        Access::Forbidden => (
+        AccessDecision::Forbidden => (
             StatusCode::FORBIDDEN,
             "send the token of an account whose role may get this non-resource URL\n",
         ),
-        Access::Undecided => (
+        AccessDecision::Undecided => (
             StatusCode::SERVICE_UNAVAILABLE,
             "cannot check access; the controller's log says why\n",
         ),
