@@ -50,7 +50,7 @@ impl Fence {
     }
 
     /// Waits until writes are no longer allowed.
-    pub async fn closing(&self) {
+    pub async fn wait_until_closed(&self) {
         let mut states = self.0.subscribe();
         while self.is_open() {
             let state = *states.borrow_and_update();

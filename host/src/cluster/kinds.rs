@@ -1,13 +1,11 @@
 //! The watched kinds. Each is parsed straight into the few fields that matter, and has a placeholder for an object that
 //! cannot be parsed, so that such an object is not taken for deleted.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Observed;
 use crate::model::{
-    DRAINED_CONDITION, InternedStr, Labels, Metadata, Node, ProviderId, Service,
+    DRAINED_CONDITION, InternedStr, Labels, Metadata, Node, ProviderId, Service, readiness_by_node,
     service::{ServiceManifest, ServiceSpec},
 };
 
@@ -134,7 +132,6 @@ struct Endpoint {
 
 #[derive(Deserialize)]
 struct EndpointConditions {
-    /// Kubernetes says to read its absence as true.
     ready: Option<bool>,
 }
 
@@ -155,13 +152,11 @@ impl Watched for EndpointSlice {
             .labels
             .get(SERVICE_NAME_LABEL)
             .unwrap_or_default();
-        let mut nodes = BTreeMap::new();
-        for endpoint in self.endpoints.into_iter().flatten() {
+        let endpoints = self.endpoints.into_iter().flatten();
+        let nodes = readiness_by_node(endpoints.filter_map(|endpoint| {
             let ready = endpoint.conditions.and_then(|conditions| conditions.ready);
-            if let Some(node) = endpoint.node_name {
-                *nodes.entry(node).or_default() |= ready != Some(false);
-            }
-        }
+            Some((endpoint.node_name?, ready))
+        }));
         Observed::Endpoints {
             service: format!("{namespace}/{service}").into(),
             slice: self.metadata.name,

@@ -89,7 +89,7 @@ impl Sink for Writer {
         };
         tokio::select! {
             biased;
-            () = self.fence.closing() => Err(WriteError::Fenced),
+            () = self.fence.wait_until_closed() => Err(WriteError::Fenced),
             outcome = write => outcome,
         }
     }

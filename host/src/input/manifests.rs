@@ -1,14 +1,14 @@
 //! Reads Kubernetes objects as `kubectl get -o yaml` prints them, or as people write them. A misspelt key or a file
 //! without objects is an error, so that a mistake never counts as an absent field.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{closest, for_each_document, read_file};
-use crate::model::{ArmJson, Cluster, InternedStr, Metadata};
+use crate::model::{ArmJson, Cluster, Metadata, readiness_by_node};
 
 const MAX_BYTES: usize = 128 << 20;
 const OBJECT_KEYS: [&str; 8] = [
@@ -145,11 +145,9 @@ pub fn set_endpoint_slice(cluster: &mut Cluster, object: &Value) {
         metadata["namespace"].as_str().unwrap_or("default"),
         metadata["labels"]["kubernetes.io/service-name"].text()
     );
-    let mut nodes = BTreeMap::<InternedStr, bool>::new();
-    for endpoint in object["endpoints"].items() {
-        if let Some(node) = endpoint["nodeName"].as_str() {
-            *nodes.entry(node.into()).or_default() |= endpoint["conditions"]["ready"] != false;
-        }
-    }
+    let nodes = readiness_by_node(object["endpoints"].items().iter().filter_map(|endpoint| {
+        let ready = endpoint["conditions"]["ready"].as_bool();
+        Some((endpoint["nodeName"].as_str()?.into(), ready))
+    }));
     cluster.set_endpoints(&service.into(), &metadata["name"].text().into(), &nodes);
 }

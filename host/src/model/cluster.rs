@@ -120,6 +120,18 @@ impl Cluster {
     }
 }
 
+/// By node name, whether the node has a ready endpoint, given the node and the `ready` condition of each endpoint in a
+/// slice. An endpoint without that condition counts as ready, as Kubernetes specifies.
+pub fn readiness_by_node(
+    endpoints: impl IntoIterator<Item = (InternedStr, Option<bool>)>,
+) -> BTreeMap<InternedStr, bool> {
+    let mut nodes = BTreeMap::new();
+    for (node, ready) in endpoints {
+        *nodes.entry(node).or_default() |= ready != Some(false);
+    }
+    nodes
+}
+
 /// Keeps no empty slice, and no Service without a slice.
 fn set_slice(
     services: &mut BTreeMap<InternedStr, NodesBySlice>,

@@ -20,6 +20,7 @@ pub mod names;
 mod network_profile;
 mod node;
 mod plan;
+mod read;
 mod resource_id;
 mod security_rule;
 pub mod service;
@@ -38,7 +39,7 @@ pub use self::{
     activity::{Activity, LAG_BOUND},
     addresses::{InstanceAddresses, NicAddress},
     backend_pool::{AdminState, BackendPool, NicEntry, PoolMember},
-    cluster::{Cluster, PAUSE_SERVICE, Subject},
+    cluster::{Cluster, PAUSE_SERVICE, Subject, readiness_by_node},
     cluster_change::{ClusterChange, ClusterEdit},
     compute::{Machine, MachineKind, ScaleSet, UpgradeMode},
     decision::{
@@ -49,7 +50,7 @@ pub use self::{
     drain::{DRAINED_CONDITION, DrainKeys, DrainState, DrainStatus, DrainUpdate},
     edit::{Edit, FrontendAddress, FrontendSpec, PrivateLinkSpec, ProbeSpec, RuleSpec},
     egress::Egress,
-    inventory::{Inventory, Read, Reading, Resource},
+    inventory::{Inventory, Resource},
     labels::Labels,
     load_balancer::{
         FRONTENDS, Frontend, LINK_POLICIES, LoadBalancer, POOL_ADDRESSES, POOLS, PROBES, RULES,
@@ -65,6 +66,7 @@ pub use self::{
         Action, CHANGE_HELD, Change, Freshness, Held, Intent, Movement, Notice,
         OUTBOUND_ACCESS_LOST, Part, Plan, ServiceState, StepKey, Wants,
     },
+    read::{Read, Reading},
     resource_id::{BadResourceId, Collection, Kind, ResourceId, is_resource_name},
     security_rule::{Filter, SECURITY_PRIORITIES, SECURITY_RULES, SecurityField},
     service::Service,

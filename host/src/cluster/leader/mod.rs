@@ -94,7 +94,7 @@ impl Election {
             renewal.spawn(self.clone().renew(candidate, fence.clone()));
             tokio::select! {
                 biased;
-                () = fence.closing() => Err(anyhow!("lost the Lease {}/{}, and stopped writing", self.namespace, self.name)),
+                () = fence.wait_until_closed() => Err(anyhow!("lost the Lease {}/{}, and stopped writing", self.namespace, self.name)),
                 output = work => Ok(Some(output)),
             }
         };
