@@ -1,4 +1,4 @@
-//! `poolkeeper completions`
+//! `poolkeeper completions`: a shell script made from the argument parser, so that it has this build's flags.
 
 use clap::CommandFactory;
 use clap_complete::Shell;

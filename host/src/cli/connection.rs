@@ -48,39 +48,39 @@ impl Connection {
         source.parse(&source.read().await?)
     }
 
-    pub async fn source(&self) -> anyhow::Result<Source> {
+    pub async fn source(&self) -> anyhow::Result<ConfigSource> {
         self.flags.check()?;
-        let place = match self.flags.secret_name() {
-            Some(name) => Place::Secret(self.client().await?, name.into()),
-            None => Place::File(self.flags.cloud_config.clone().unwrap_or_default()),
+        let location = match self.flags.secret_name() {
+            Some(name) => ConfigLocation::Secret(self.client().await?, name.into()),
+            None => ConfigLocation::File(self.flags.cloud_config.clone().unwrap_or_default()),
         };
-        Ok(Source {
-            place,
+        Ok(ConfigSource {
+            location,
             flags: self.flags.clone(),
         })
     }
 }
 
 /// Where azure.json is kept.
-pub struct Source {
-    place: Place,
+pub struct ConfigSource {
+    location: ConfigLocation,
     flags: Flags,
 }
 
-enum Place {
+enum ConfigLocation {
     File(PathBuf),
     Secret(cluster::Client, String),
 }
 
-impl Source {
+impl ConfigSource {
     pub fn is_file(&self) -> bool {
-        matches!(self.place, Place::File(_))
+        matches!(self.location, ConfigLocation::File(_))
     }
 
     pub async fn read(&self) -> anyhow::Result<String> {
-        match &self.place {
-            Place::File(path) => input::read_file(path, config::MAX_FILE),
-            Place::Secret(client, name) => {
+        match &self.location {
+            ConfigLocation::File(path) => input::read_file(path, config::MAX_FILE),
+            ConfigLocation::Secret(client, name) => {
                 let Flags {
                     cloud_config_secret_namespace: namespace,
                     cloud_config_key: key,
@@ -99,9 +99,9 @@ impl Source {
     }
 
     fn name(&self) -> String {
-        match &self.place {
-            Place::File(path) => path.display().to_string(),
-            Place::Secret(_, name) => {
+        match &self.location {
+            ConfigLocation::File(path) => path.display().to_string(),
+            ConfigLocation::Secret(_, name) => {
                 format!("Secret {}/{name}", self.flags.cloud_config_secret_namespace)
             }
         }

@@ -30,17 +30,18 @@ pub(super) fn parse() -> Cli {
 
 pub(super) fn command() -> Command {
     Cli::command().mut_subcommands(|command| match command.get_name() {
-        "plan" | "pools" | "snapshot" => asking_by_default(command),
-        "explain" => command.mut_subcommands(asking_by_default),
+        "plan" | "pools" | "snapshot" => hide_controller_flags(command),
+        "explain" => command.mut_subcommands(hide_controller_flags),
         _ => command,
     })
 }
 
-/// The controller's flags matter only where Azure is read directly. Elsewhere they are refused, not ignored.
-fn asking_by_default(command: Command) -> Command {
+/// For a command that asks the running controller unless it is given azure.json. The controller's flags matter only
+/// with that file, so they are hidden from the help, and refused without it.
+fn hide_controller_flags(command: Command) -> Command {
     let flags = Flags::augment_args(Command::new("flags"));
-    let is_controllers = |arg: &Arg| flags.get_arguments().any(|flag| flag == arg);
-    let places = ["cloud_config", "cloud_config_secret_name"];
+    let is_controller_flag = |arg: &Arg| flags.get_arguments().any(|flag| flag == arg);
+    let config_flags = ["cloud_config", "cloud_config_secret_name"];
     let command = command.mut_args(|arg| match arg.get_id().as_str() {
         "cloud_config" => arg
             .help("Read Azure with this azure.json, and do not ask the controller. Add the flags that `run` has")
@@ -49,10 +50,10 @@ fn asking_by_default(command: Command) -> Command {
             .help("Ask the controller that serves this class")
             .help_heading("Cluster"),
         "cloud_config_secret_name" | "master" => arg.hide(true),
-        _ if is_controllers(&arg) => arg.hide(true).requires(AZURE_JSON),
+        _ if is_controller_flag(&arg) => arg.hide(true).requires(AZURE_JSON),
         _ => arg,
     });
-    command.group(ArgGroup::new(AZURE_JSON).args(places).multiple(true))
+    command.group(ArgGroup::new(AZURE_JSON).args(config_flags).multiple(true))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Logs, on standard error.
+//! Sets up logging. Logs go to standard error, so that they never mix with a command's result.
 
 use anstream::{AutoStream, ColorChoice};
 use tracing_subscriber::EnvFilter;

@@ -1,4 +1,5 @@
-//! The command line: a file for each subcommand.
+//! The command line, with a module for each subcommand. Only `run` changes Azure or the objects that it manages.
+//! Results go to standard output, and logs and errors to standard error.
 
 mod allocator;
 mod check;
@@ -7,6 +8,7 @@ mod connection;
 mod explain;
 mod invocation;
 mod logging;
+mod names;
 mod output;
 mod page;
 mod plan;
@@ -79,6 +81,12 @@ pub enum Outcome {
     /// The command has already said what is wrong.
     Failed = 1,
     ChangesFound = 3,
+}
+
+impl Outcome {
+    fn done_if(succeeded: bool) -> Self {
+        if succeeded { Self::Done } else { Self::Failed }
+    }
 }
 
 async fn dispatch(command: Command) -> anyhow::Result<Outcome> {

@@ -37,9 +37,8 @@ pub fn print(text: impl Display) {
         "{}",
         text.strip_suffix('\n').unwrap_or(&text)
     );
-    if let Some(error) = written
-        .err()
-        .filter(|error| error.kind() != ErrorKind::BrokenPipe)
+    if let Err(error) = written
+        && error.kind() != ErrorKind::BrokenPipe
     {
         eprintln!("error: cannot write the output: {error}");
         std::process::exit(Outcome::Failed as i32);

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Write};
 use anstyle::{AnsiColor, Style};
 
 pub use crate::model::some_of;
+use crate::policy::Mode;
 
 pub const PLAIN: Style = Style::new();
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -67,6 +68,14 @@ fn escaped(text: impl Display) -> String {
         }
     }
     safe
+}
+
+/// What follows a policy's name or digest to show its mode.
+pub fn mode_suffix(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Enforce => "",
+        Mode::Monitor => " (monitor)",
+    }
 }
 
 /// `1 node`, `2 nodes`.

@@ -12,7 +12,7 @@ use super::{
     page::{Page, count, some_of},
     plan::report,
     print, print_json,
-    survey::Source,
+    survey::SurveySource,
 };
 use crate::model::{
     BackendPool, Decision, InternedStr, PoolDecision, PoolType, ResourceId, Topology,
@@ -27,7 +27,7 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    source: Source,
+    source: SurveySource,
 }
 
 #[derive(Serialize)]
@@ -89,10 +89,7 @@ pub async fn run(Args { output, source }: Args) -> Result<Outcome> {
         page.list("This may be incomplete", &problems);
         print(page);
     }
-    Ok(match problems.is_empty() {
-        true => Outcome::Done,
-        false => Outcome::Failed,
-    })
+    Ok(Outcome::done_if(problems.is_empty()))
 }
 
 /// The pools that Services use or are about to, and those with the cluster's name that none uses. Sorted by id.
@@ -103,10 +100,10 @@ pub fn overviews(topology: &Topology, decision: &Decision) -> Vec<Overview> {
         .flat_map(|found| &found.pools)
         .map(|pool| (&pool.id, pool))
         .collect();
-    let nodes = Nodes::new(topology);
+    let nodes = NodeNames::new(topology);
     let mut pools = Vec::new();
     for (id, decided) in &decision.pools {
-        pools.push(Overview::new(id, listed.remove(id), &nodes).decided(topology, decided));
+        pools.push(Overview::new(id, listed.remove(id), &nodes).with_decision(topology, decided));
     }
     for (id, pool) in listed {
         if snapshot.settings.pool_choice(id.name()).is_some() {
@@ -117,13 +114,13 @@ pub fn overviews(topology: &Topology, decision: &Decision) -> Vec<Overview> {
     pools
 }
 
-/// Node names by what a pool lists.
-struct Nodes<'a> {
+/// Node names by network profile and by address, the two ways in which a pool lists a member.
+struct NodeNames<'a> {
     by_id: FxHashMap<&'a ResourceId, &'a InternedStr>,
     by_address: FxHashMap<IpAddr, &'a InternedStr>,
 }
 
-impl<'a> Nodes<'a> {
+impl<'a> NodeNames<'a> {
     fn new(topology: &Topology<'a>) -> Self {
         let (mut by_id, mut by_address) = (FxHashMap::default(), FxHashMap::default());
         for node_machine in &topology.node_machines {
@@ -144,7 +141,7 @@ impl<'a> Nodes<'a> {
 }
 
 impl Overview {
-    fn new(id: &ResourceId, listed: Option<&BackendPool>, known: &Nodes) -> Self {
+    fn new(id: &ResourceId, listed: Option<&BackendPool>, known: &NodeNames) -> Self {
         let (mut nodes, mut other_members) = (Vec::new(), Vec::new());
         for member in listed.iter().flat_map(|pool| &pool.nic_members) {
             match known.by_id.get(member) {
@@ -175,7 +172,7 @@ impl Overview {
         }
     }
 
-    fn decided(self, topology: &Topology, decided: &PoolDecision) -> Self {
+    fn with_decision(self, topology: &Topology, decided: &PoolDecision) -> Self {
         let (pool, after) = (
             &decided.pool,
             decided.members_after(&topology.node_machines),

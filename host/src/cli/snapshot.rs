@@ -1,4 +1,5 @@
-//! `poolkeeper snapshot`.
+//! `poolkeeper snapshot`: saves what the read-only commands need to work offline. An incomplete snapshot is saved
+//! too, but the command then fails and lists what is missing.
 
 use std::{
     io::Write,
@@ -12,7 +13,7 @@ use super::{
     Outcome,
     page::{Page, count},
     print,
-    survey::Live,
+    survey::LiveSource,
 };
 use crate::snapshot_file::Saved;
 
@@ -26,7 +27,7 @@ pub struct Args {
     #[arg(default_value = "-")]
     file: PathBuf,
     #[command(flatten)]
-    live: Live,
+    live: LiveSource,
 }
 
 pub async fn run(Args { file, live }: Args) -> Result<Outcome> {
@@ -51,11 +52,7 @@ pub async fn run(Args { file, live }: Args) -> Result<Outcome> {
     let gaps = survey.gaps();
     page.list("The snapshot is incomplete", &gaps);
     anstream::eprint!("{page}");
-    Ok(if gaps.is_empty() {
-        Outcome::Done
-    } else {
-        Outcome::Failed
-    })
+    Ok(Outcome::done_if(gaps.is_empty()))
 }
 
 /// Writes a file in one step and for its owner alone, so that a failure leaves the old one whole.
@@ -67,7 +64,6 @@ fn replace(path: &Path, text: &str) -> std::io::Result<()> {
     let path = std::path::absolute(path)?;
     let mut file = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     file.write_all(text.as_bytes())?;
-    file.persist(&path)
-        .map(drop)
-        .map_err(|failure| failure.error)
+    file.persist(&path)?;
+    Ok(())
 }

@@ -1,4 +1,5 @@
-//! The layout: <https://tag-runtime.cncf.io/wgs/wasm/deliverables/wasm-oci-artifact/>.
+//! Packs a component as an OCI artifact, and finds the component in a manifest. The layout is that of
+//! <https://tag-runtime.cncf.io/wgs/wasm/deliverables/wasm-oci-artifact/>.
 
 use anyhow::{Result, bail};
 use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciManifest, WASM_LAYER_MEDIA_TYPE};

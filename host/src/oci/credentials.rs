@@ -1,4 +1,5 @@
-//! Registry credentials in Docker's format.
+//! Reads a registry login from Docker's configuration or from a pull secret. A pull secret is never quoted in an
+//! error, and cannot make this process run a credential helper.
 
 use std::collections::BTreeMap;
 
@@ -61,20 +62,21 @@ pub(super) fn from_pull_secret(docker_config: &[u8], registry: &str) -> Result<R
         .into_iter()
         .find(|(server, _)| host(server).eq_ignore_ascii_case(registry));
     let (_, login) = login.with_context(|| format!("it has no login for {registry}; {FIX}"))?;
-    let encoded = login.auth.and_then(|auth| {
-        let text = String::from_utf8(
-            STANDARD_NO_PAD
-                .decode(auth.trim().trim_end_matches('='))
-                .ok()?,
-        )
-        .ok()?;
-        text.split_once(':')
-            .map(|(user, password)| (user.into(), password.into()))
-    });
+    let encoded = login.auth.as_deref().and_then(decode_login);
     let (user, password) = (encoded.or(login.username.zip(login.password))).with_context(|| {
         format!("its login for {registry} has no user name and password; {FIX}")
     })?;
     Ok(RegistryAuth::Basic(user, password))
+}
+
+/// From `USER:PASSWORD` in base64, with or without padding.
+fn decode_login(auth: &str) -> Option<(String, String)> {
+    let bytes = STANDARD_NO_PAD
+        .decode(auth.trim().trim_end_matches('='))
+        .ok()?;
+    let text = String::from_utf8(bytes).ok()?;
+    let (user, password) = text.split_once(':')?;
+    Some((user.into(), password.into()))
 }
 
 fn host(server: &str) -> &str {

@@ -18,7 +18,8 @@ const APPROVAL: &str = "https://sigstore.dev/cosign/sign/v1";
 const SIGNATURE: &str = "dev.cosignproject.cosign/signature";
 const MAX_SIGNATURES: usize = 32;
 
-/// The registry has answered, and holds no signature that will do.
+/// The registry has answered, and holds no signature that will do. Of several failures, the one that is declared
+/// last is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Unverified {
     #[error("it has no signature; sign it with `cosign sign --key`")]
@@ -42,15 +43,14 @@ pub(super) async fn verify(registry: &mut Registry, digest: &str, public_key: &s
     for layer in signatures(registry, digest).await? {
         let payload = registry.content("blobs", &layer.digest, MAX_DOCUMENT);
         let payload = payload.await?;
-        let approves = match detached(&layer) {
-            Some(signature) => payload_approves(&key, &payload, signature, digest),
-            None => bundle_approves(&key, &payload, digest),
+        let checked = match detached(&layer) {
+            Some(signature) => check_payload(&key, &payload, signature, digest),
+            None => check_bundle(&key, &payload, digest),
         };
-        closest = closest.max(match approves {
-            Some(true) => return Ok(()),
-            Some(false) => Unverified::OtherContent,
-            None => Unverified::OtherKey,
-        });
+        match checked {
+            Ok(()) => return Ok(()),
+            Err(failure) => closest = closest.max(failure),
+        }
     }
     bail!(closest)
 }
@@ -98,29 +98,44 @@ fn detached(layer: &OciDescriptor) -> Option<&str> {
     Some(layer.annotations.as_ref()?.get(SIGNATURE)?)
 }
 
-/// `None` unless the key made the signature.
-fn bundle_approves(key: &VerificationKey, bundle: &[u8], digest: &str) -> Option<bool> {
+/// Checks a signature in the form of cosign 3.
+fn check_bundle(key: &VerificationKey, bundle: &[u8], digest: &str) -> Result<(), Unverified> {
+    let envelope = signed_envelope(key, bundle).ok_or(Unverified::OtherKey)?;
+    let hash = digest
+        .strip_prefix("sha256:")
+        .and_then(|hash| Sha256Hash::from_hex(hash).ok());
+    if let Some(hash) = hash
+        && let Ok(statement) = serde_json::from_slice::<Statement>(envelope.payload.as_bytes())
+        && envelope.payload_type == STATEMENT
+        && statement.predicate_type == APPROVAL
+        && statement.matches_sha256(&hash)
+    {
+        return Ok(());
+    }
+    Err(Unverified::OtherContent)
+}
+
+/// The bundle's envelope, if the key signed it.
+fn signed_envelope(key: &VerificationKey, bundle: &[u8]) -> Option<DsseEnvelope> {
     let bundle: Value = serde_json::from_slice(bundle).ok()?;
     let envelope: DsseEnvelope = serde_json::from_value(bundle["dsseEnvelope"].clone()).ok()?;
     key.verify(envelope.pae(), &envelope.signature.sig).ok()?;
-    let hash = Sha256Hash::from_hex(digest.strip_prefix("sha256:")?).ok()?;
-    let statement = serde_json::from_slice::<Statement>(envelope.payload.as_bytes());
-    Some(statement.is_ok_and(|statement| {
-        envelope.payload_type == STATEMENT
-            && statement.predicate_type == APPROVAL
-            && statement.matches_sha256(&hash)
-    }))
+    Some(envelope)
 }
 
-/// `None` unless the key made the signature.
-fn payload_approves(
+/// Checks a signature in the form of cosign 2.
+fn check_payload(
     key: &VerificationKey,
     payload: &[u8],
     signature: &str,
     digest: &str,
-) -> Option<bool> {
-    key.verify(payload, &SignatureBytes::from_base64(signature).ok()?)
-        .ok()?;
+) -> Result<(), Unverified> {
+    let signature = SignatureBytes::from_base64(signature).map_err(|_| Unverified::OtherKey)?;
+    key.verify(payload, &signature)
+        .map_err(|_| Unverified::OtherKey)?;
     let payload: Value = serde_json::from_slice(payload).unwrap_or_default();
-    Some(payload["critical"]["image"]["docker-manifest-digest"] == digest)
+    if payload["critical"]["image"]["docker-manifest-digest"] != digest {
+        return Err(Unverified::OtherContent);
+    }
+    Ok(())
 }

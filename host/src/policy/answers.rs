@@ -186,8 +186,8 @@ pub fn drains(
             drains.insert(*node as usize, Drain { why, wait });
         }
     }
-    for (node, remark) in extension_values(policy, &output.extensions, "drain", nodes, "node")? {
-        let (seconds, reason) = (remark.reason.split_once(':'))
+    for (node, value) in extension_values(policy, &output.extensions, "drain", nodes, "node")? {
+        let (seconds, reason) = (value.reason.split_once(':'))
             .and_then(|(seconds, reason)| Some((seconds.parse::<u32>().ok()?, reason)))
             .ok_or("its answer has an extension `drain` that is not POSITION:SECONDS:REASON")?;
         let (why, wait) = (why(policy, reason), Duration::from_secs(seconds.into()));

@@ -1,12 +1,13 @@
-//! What may be done while policies have yet to answer: what they last decided, for the objects that are as they were.
+//! While policies have yet to answer, their last decision holds for the objects that have not changed. Nothing is
+//! loosened for the others.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Chain, rails,
-    verdicts::{keep, overlay, unchanged},
+    verdicts::{by_no_policy, keep, overlay, unchanged},
 };
-use crate::model::{Cluster, Decision, InternedStr, Labels, Node, Service, Topology, Why};
+use crate::model::{Cluster, Decision, InternedStr, Labels, Node, Service, Topology};
 
 /// The objects that a decision was about.
 #[derive(Default)]
@@ -38,7 +39,8 @@ impl Judged {
         })
     }
 
-    /// A node that is new or has changed stays as it is. Such a Service has no placement, so it can only be tightened.
+    /// The earlier decision, fitted to the present topology. A node that is new or has changed keeps its membership. A
+    /// Service that is new or has changed gets no placement, so its access can only be tightened.
     pub fn carry_over(&self, chain: &Chain, earlier: &Decision, topology: &Topology) -> Decision {
         let cluster = &topology.snapshot.cluster;
         let mut placements = earlier.placements.clone();
@@ -58,11 +60,7 @@ impl Judged {
                 _ => unjudged.push(now),
             }
         }
-        let why = Why {
-            policy: "(none)".into(),
-            reason: "the policies have yet to answer".into(),
-        };
-        let waiting = keep(why, None);
+        let waiting = keep(by_no_policy("the policies have yet to answer"), None);
         let pools = topology.pools(&placements).into_iter().map(|pool| {
             let Some(then) = earlier.pools.get(&pool.id) else {
                 return unchanged(pool, &waiting);

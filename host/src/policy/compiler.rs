@@ -79,7 +79,9 @@ impl Compiler {
         let (code, stderr) = thread::scope(|scope| {
             scope.spawn(move || {
                 // A child that has stopped reading says why by its exit.
-                let _ = input.map(|mut input| input.write_all(component));
+                if let Some(mut input) = input {
+                    let _ = input.write_all(component);
+                }
                 let _ = sender.send(read_all(output));
             });
             let stderr = scope.spawn(|| read_all(errors).unwrap_or_default());

@@ -109,10 +109,10 @@ fn check_without_compiling(bytes: &[u8]) -> Result<(), LoadError> {
         }
         Some(_) => {}
     }
-    imports
-        .iter()
-        .find(|name| !name.starts_with(PACKAGE))
-        .map_or(Ok(()), |name| Err(LoadError::Import(printable(name))))
+    if let Some(import) = imports.iter().find(|name| !name.starts_with(PACKAGE)) {
+        return Err(LoadError::Import(printable(import)));
+    }
+    Ok(())
 }
 
 /// The outermost component's imports and exports.
@@ -123,14 +123,14 @@ pub fn imports_and_exports(bytes: &[u8]) -> wasmparser::Result<(Vec<&str>, Vec<&
             Payload::Version { .. } => depth += 1,
             Payload::End(_) => depth -= 1,
             Payload::ComponentImportSection(section) if depth == 1 => {
-                section
-                    .into_iter()
-                    .try_for_each(|import| import.map(|import| imports.push(import.name.name)))?;
+                for import in section {
+                    imports.push(import?.name.name);
+                }
             }
             Payload::ComponentExportSection(section) if depth == 1 => {
-                section
-                    .into_iter()
-                    .try_for_each(|export| export.map(|export| exports.push(export.name.name)))?;
+                for export in section {
+                    exports.push(export?.name.name);
+                }
             }
             _ => {}
         }

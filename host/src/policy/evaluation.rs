@@ -12,7 +12,7 @@ use super::{
     input::{PlaceInput, SelectInput},
     program::settings_text,
     rails::{self, Removals},
-    verdicts::{compact, keep, unchanged},
+    verdicts::{by_no_policy, compact, keep, unchanged},
 };
 use crate::model::{
     Decision, Drain, InternedStr, Placement, Pool, PoolDecision, Target, Topology, Why,
@@ -127,13 +127,6 @@ fn drains(reports: &[Report]) -> BTreeMap<InternedStr, Drain> {
         }
     }
     drains
-}
-
-fn by_no_policy(reason: &str) -> Why {
-    Why {
-        policy: "(none)".into(),
-        reason: reason.into(),
-    }
 }
 
 impl Run<'_> {

@@ -4,7 +4,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
-    ChainEntry, Effect, Evaluation, Mode, PoolVerdicts, Report, evaluation::evaluate,
+    ChainEntry, Evaluation, Mode, PoolEffect, PoolVerdicts, Report, evaluation::evaluate,
     node_set::NodeSet, rails,
 };
 use crate::{
@@ -223,7 +223,7 @@ fn compare_members(
             .iter()
             .any(|nodes| !nodes.is_empty());
         if is_changed || !holds.is_empty() {
-            report.effects.push(Effect {
+            report.effects.push(PoolEffect {
                 pool: id.clone(),
                 joins: names(&joins),
                 leaves: names(&leaves),
@@ -307,10 +307,7 @@ fn stays_in_use(
         let service = &topology.snapshot.cluster.services[key];
         match &placements[key] {
             Placement::Placed(target, _) => {
-                let load_balancer = names::base_name(pool.load_balancer.name());
-                target.pool == pool.choice
-                    && target.load_balancer.eq_ignore_ascii_case(load_balancer)
-                    && service.options.internal == pool.internal
+                rails::names_pool(target, pool) && service.options.internal == pool.internal
             }
             Placement::Refused(_) => topology.attachments(&service.prefix).iter().any(|at| {
                 let mut used = at.rules.iter().flat_map(|rule| &rule.pools);

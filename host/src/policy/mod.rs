@@ -2,6 +2,7 @@
 //!
 //! A run depends on the topology and the chain alone. A policy that fails or answers nonsense loosens nothing.
 
+mod allowances;
 mod answers;
 mod cache;
 mod carry_over;
@@ -22,18 +23,19 @@ mod sdk;
 mod tests;
 mod verdicts;
 
-pub(crate) use self::{answers::printable, component::imports_and_exports};
 pub use self::{
+    allowances::{Allowance, Allowances},
     carry_over::Judged,
-    chain::{Allowance, Allowances, Chain, ChainEntry, Mode},
+    chain::{Chain, ChainEntry, Mode},
     compiler::Compiler,
     component::{INTERFACE, LoadError, MAX_COMPONENT_SIZE, componentize},
     program::{BUILT_IN, DEFAULT, Program, digest},
-    report::{Effect, Evaluation, Report},
+    report::{Evaluation, PoolEffect, Report},
     scope::Scope,
     sdk::sdk_files,
     verdicts::PoolVerdicts,
 };
+pub(crate) use self::{answers::printable, component::imports_and_exports};
 pub(crate) use crate::{oci, policy_flags::PolicyFlags};
 
 mod bindings {

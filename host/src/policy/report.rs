@@ -34,7 +34,7 @@ pub struct Report {
     /// A policy whose failure freezes some of what this one governs.
     pub frozen_by: Option<InternedStr>,
     /// How the whole chain's members differ with this entry and without it, after the guard rails.
-    pub effects: Vec<Effect>,
+    pub effects: Vec<PoolEffect>,
     /// The Services, by `namespace/name`, that it places elsewhere, refuses or closes.
     pub moves: Vec<(InternedStr, Placement)>,
     /// The Services that a guard rail or a limit of Azure keeps it from moving, and why.
@@ -53,7 +53,7 @@ pub struct Report {
 
 /// What one policy changes in one pool, by node name.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Effect {
+pub struct PoolEffect {
     pub pool: ResourceId,
     pub joins: Vec<InternedStr>,
     pub leaves: Vec<InternedStr>,

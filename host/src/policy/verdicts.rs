@@ -51,6 +51,14 @@ pub(super) fn unchanged(pool: Pool, rest: &Arc<Verdict>) -> PoolDecision {
     }
 }
 
+/// The reason for a verdict or placement that the host gives in place of a policy.
+pub(super) fn by_no_policy(reason: &str) -> Why {
+    Why {
+        policy: "(none)".into(),
+        reason: reason.into(),
+    }
+}
+
 pub(super) fn keep(why: Why, held: Option<InternedStr>) -> Arc<Verdict> {
     Arc::new(Verdict {
         membership: Membership::Keep,

@@ -1,4 +1,5 @@
-//! What `check` looks for in a survey.
+//! The findings of `check` that follow from a survey alone. They need no further read, so a snapshot file gives them
+//! too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,6 +11,7 @@ use crate::{
             report::{self, Verb},
             text,
         },
+        run::configured_load_balancers,
         survey::{Survey, named_resources, why_no_machine},
     },
     model::{Decision, InternedStr, Membership, NetworkProfile, Read, ResourceId, Topology},
@@ -54,7 +56,9 @@ fn policies(evaluation: &Evaluation) -> Finding {
 }
 
 fn resources(survey: &Survey) -> Finding {
-    let (azure, mut faults, mut present) = (&survey.snapshot.azure, BTreeSet::new(), Vec::new());
+    let azure = &survey.snapshot.azure;
+    let mut faults = BTreeSet::new();
+    let mut present = Vec::new();
     for (key, id) in named_resources(&survey.snapshot.settings) {
         if azure.contains(&id) {
             present.push(id.describe());
@@ -108,19 +112,13 @@ fn cluster_name(topology: &Topology, decision: &Decision) -> Finding {
 }
 
 fn machines(topology: &Topology) -> Finding {
-    let lacking = topology
-        .node_machines
-        .iter()
-        .filter(|node_machine| node_machine.machine.is_none());
-    let lacking: Vec<String> = lacking
-        .map(|node_machine| {
-            format!(
-                "{}: {}",
-                node_machine.node.name(),
-                why_no_machine(node_machine)
-            )
-        })
-        .collect();
+    let mut lacking = Vec::new();
+    for node_machine in &topology.node_machines {
+        if node_machine.machine.is_none() {
+            let name = node_machine.node.name();
+            lacking.push(format!("{name}: {}", why_no_machine(node_machine)));
+        }
+    }
     let summary = format!("{} without a machine", count(lacking.len(), "node"));
     Finding::ok(
         "machines",
@@ -132,42 +130,36 @@ fn machines(topology: &Topology) -> Finding {
     .unless(lacking, Level::Warning, summary)
 }
 
-/// A NIC can be behind only one public and one internal load balancer, so another's hold may keep it out of ours.
+/// A NIC can be behind only one public and one internal load balancer, so membership of someone else's pool may keep
+/// it out of the cluster's.
 fn other_load_balancers(topology: &Topology, decision: &Decision) -> Finding {
-    let (settings, mut held) = (
-        &topology.snapshot.settings,
-        BTreeMap::<&ResourceId, Vec<&InternedStr>>::new(),
-    );
-    let mut ours: BTreeSet<ResourceId> = decision
-        .pools
-        .values()
-        .map(|decided| decided.pool.load_balancer.clone())
-        .collect();
-    let names = settings
-        .load_balancer_profiles
-        .iter()
-        .map(|profile| profile.name.clone())
-        .chain([settings.default_load_balancer()]);
-    ours.extend(
-        names.flat_map(|name| {
-            [false, true].map(|internal| settings.load_balancer_id(&name, internal))
-        }),
-    );
+    let mut ours = BTreeSet::from_iter(configured_load_balancers(&topology.snapshot.settings));
+    for decided in decision.pools.values() {
+        ours.insert(decided.pool.load_balancer.clone());
+    }
+    let is_wanted = |position: u32| {
+        let mut verdicts = decision.pools.values().map(|pool| pool.verdict(position));
+        decision.pools.is_empty()
+            || verdicts
+                .any(|verdict| verdict.membership == Membership::Join || verdict.held.is_some())
+    };
+    let mut nodes_by_pool = BTreeMap::<&ResourceId, Vec<&InternedStr>>::new();
     for (node_machine, position) in topology.node_machines.iter().zip(0..) {
-        let verdicts = || decision.pools.values().map(|pool| pool.verdict(position));
-        let is_wanted = decision.pools.is_empty()
-            || verdicts()
-                .any(|verdict| verdict.membership == Membership::Join || verdict.held.is_some());
-        let others = node_machine
+        for pool in node_machine
             .profile
             .into_iter()
             .flat_map(NetworkProfile::pools)
-            .filter(|pool| pool.parent().is_none_or(|parent| !ours.contains(&parent)));
-        others
-            .filter(|_| is_wanted)
-            .for_each(|pool| held.entry(pool).or_default().push(node_machine.node.name()));
+        {
+            let is_foreign = pool.parent().is_none_or(|parent| !ours.contains(&parent));
+            if is_foreign && is_wanted(position) {
+                nodes_by_pool
+                    .entry(pool)
+                    .or_default()
+                    .push(node_machine.node.name());
+            }
+        }
     }
-    let details = held.iter().map(|(pool, nodes)| {
+    let details = nodes_by_pool.iter().map(|(pool, nodes)| {
         format!(
             "{} in resource group {} holds {}",
             pool.describe(),

@@ -1,20 +1,21 @@
-//! `poolkeeper check`: a read-only pre-flight.
+//! `poolkeeper check`: tests whether the controller could run, and changes nothing. A step that fails becomes a
+//! finding, so that the findings before it are still shown.
 
 mod findings;
-mod swap;
+mod takeover;
 
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use self::swap::{Swap, SwapFlags};
+use self::takeover::{Takeover, TakeoverFlags};
 use super::{
     Outcome, Output,
     page::{BAD, GOOD, NOTABLE, Page, count},
     plan::{FailOn, report::VERSION},
     print, print_json,
     run::ProcessFlags,
-    survey::{Reached, Source},
+    survey::{CompletedStep, SurveySource},
 };
 
 /// The most details of one finding that the text shows.
@@ -31,11 +32,11 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    source: Source,
+    source: SurveySource,
     #[command(flatten)]
     fail_on: FailOn,
     #[command(flatten)]
-    swap: Box<SwapFlags>,
+    takeover: Box<TakeoverFlags>,
     #[command(flatten)]
     process: Box<ProcessFlags>,
 }
@@ -94,40 +95,48 @@ async fn examine(args: &Args) -> Result<Vec<Finding>> {
             format!("{error:#}"),
         )]);
     }
-    let (source, mut found, mut has_reached_cluster) = (&args.source, Vec::new(), false);
-    let mut under_way = if source.is_live() {
+    let source = &args.source;
+    let mut found = Vec::new();
+    let mut has_reached_cluster = false;
+    // The check that has failed if the survey ends in an error.
+    let mut current_check = if source.is_live() {
         "configuration"
     } else {
         "snapshot"
     };
-    let survey = source.survey_directly(|reached| {
-        has_reached_cluster |= matches!(reached, Reached::Kubernetes);
+    let survey = source.survey_directly(|step| {
+        has_reached_cluster |= matches!(step, CompletedStep::Kubernetes);
         let finding;
-        (finding, under_way) = match reached {
-            Reached::Configuration(notes) => {
+        (finding, current_check) = match step {
+            CompletedStep::Configuration(notes) => {
                 let valid = Finding::ok("configuration", "valid");
                 (
                     valid.unless(notes.to_vec(), Level::Warning, "valid, but look at these"),
                     "kubernetes",
                 )
             }
-            Reached::Kubernetes => (
+            CompletedStep::Kubernetes => (
                 Finding::ok("kubernetes", "Nodes and Services can be listed"),
                 "sign-in",
             ),
-            Reached::SignIn => (Finding::ok("sign-in", "Azure gave a token"), "policies"),
+            CompletedStep::SignIn => (Finding::ok("sign-in", "Azure gave a token"), "policies"),
         };
         found.push(finding);
     });
     let survey = survey.await;
     match &survey {
         Ok(survey) => found.extend(findings::of(survey)),
-        Err(error) => found.push(Finding::new(under_way, Level::Failed, format!("{error:#}"))),
+        Err(error) => found.push(Finding::new(
+            current_check,
+            Level::Failed,
+            format!("{error:#}"),
+        )),
     }
     if has_reached_cluster {
-        let swap = Swap::new(&args.swap, &args.process, &source.live.connection).await?;
+        let takeover =
+            Takeover::new(&args.takeover, &args.process, &source.live.connection).await?;
         let cluster = survey.as_ref().ok().map(|survey| &survey.snapshot.cluster);
-        found.extend(swap.findings(cluster).await);
+        found.extend(takeover.findings(cluster).await);
     }
     if let Ok(survey) = &survey {
         let details = args.fail_on.failures_in(survey);
@@ -145,7 +154,7 @@ async fn examine(args: &Args) -> Result<Vec<Finding>> {
 pub async fn run(args: Args) -> Result<Outcome> {
     let found = examine(&args).await?;
     let has = |level| found.iter().any(|finding| finding.level == level);
-    let fails_on_warning = args.fail_on.has_warnings() && has(Level::Warning);
+    let fails_on_warning = args.fail_on.includes_warning() && has(Level::Warning);
     if fails_on_warning {
         eprintln!("error: --fail-on warning: the check has warnings");
     }
@@ -155,11 +164,7 @@ pub async fn run(args: Args) -> Result<Outcome> {
     } else {
         print(page(&found));
     }
-    Ok(if passed {
-        Outcome::Done
-    } else {
-        Outcome::Failed
-    })
+    Ok(Outcome::done_if(passed))
 }
 
 fn page(found: &[Finding]) -> Page {
@@ -177,17 +182,15 @@ fn page(found: &[Finding]) -> Page {
             Level::Failed => (BAD, "FAILED   "),
         };
         page.marked(style, mark, format_args!("{check}: {summary}"));
-        let more = (details.len() > MAX_DETAILS).then(|| {
-            format!(
-                "and {} more; -o json lists all",
-                details.len() - MAX_DETAILS
-            )
-        });
-        details
-            .iter()
-            .take(MAX_DETAILS)
-            .chain(&more)
-            .for_each(|detail| page.line(format_args!("           {detail}")));
+        for detail in details.iter().take(MAX_DETAILS) {
+            page.line(format_args!("           {detail}"));
+        }
+        if details.len() > MAX_DETAILS {
+            let more = details.len() - MAX_DETAILS;
+            page.line(format_args!(
+                "           and {more} more; -o json lists all"
+            ));
+        }
     }
     let total = |level| {
         found

@@ -2,10 +2,12 @@
 
 use serde::Serialize;
 
-use super::Scope;
+use super::RelatedObjects;
 use crate::{
-    cli::{page::Page, survey::Survey},
-    policy::Mode,
+    cli::{
+        page::{Page, mode_suffix},
+        survey::Survey,
+    },
     snapshot_file::{ControllerState, PolicyInUse, Remark},
 };
 
@@ -19,12 +21,12 @@ pub struct ControllerFacts {
 }
 
 impl ControllerFacts {
-    pub fn new(survey: &Survey, scope: &Scope) -> Option<Self> {
+    pub fn new(survey: &Survey, related: &RelatedObjects) -> Option<Self> {
         let mut state = survey.controller.clone()?;
         for remarks in [&mut state.writing, &mut state.waiting, &mut state.refused] {
             remarks.retain(|remark| match (&remark.subject, &remark.resource) {
-                (Some(subject), _) => scope.subjects.contains(subject),
-                (None, Some(resource)) => scope.resources.contains(&resource.lock()),
+                (Some(subject), _) => related.subjects.contains(subject),
+                (None, Some(resource)) => related.resources.contains(&resource.lock()),
                 (None, None) => false,
             });
         }
@@ -36,9 +38,9 @@ impl ControllerFacts {
         })
     }
 
-    pub fn show_remarks(&self, page: &mut Page, scope: &Scope) {
+    pub fn show_remarks(&self, page: &mut Page, related: &RelatedObjects) {
         let line = |remark: &Remark| match &remark.subject {
-            Some(subject) if scope.subjects.len() > 1 => format!("{subject}: {remark}"),
+            Some(subject) if related.subjects.len() > 1 => format!("{subject}: {remark}"),
             _ => remark.to_string(),
         };
         for (heading, remarks) in [
@@ -58,10 +60,7 @@ impl ControllerFacts {
             page.field("class", class);
         }
         for PolicyInUse { name, mode, digest } in &self.state.policies {
-            let mode = match mode {
-                Mode::Enforce => "",
-                Mode::Monitor => " (monitor)",
-            };
+            let mode = mode_suffix(*mode);
             let digest = digest.as_deref().unwrap_or("not loaded");
             page.field(&format!("policy {name}"), format_args!("{digest}{mode}"));
         }

@@ -1,4 +1,5 @@
-//! `poolkeeper explain`.
+//! `poolkeeper explain`: the facts about one node, Service or pool, and the part of the plan that concerns it. The
+//! text and the JSON are made from one value.
 
 mod controller;
 mod node;
@@ -7,19 +8,20 @@ mod service;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use self::controller::ControllerFacts;
 use super::{
     Outcome, Output,
-    page::Page,
+    names::no_such,
+    page::{Page, mode_suffix},
     plan::{
         report::{self, Warning, Write},
         text,
     },
     print, print_json,
-    survey::{Source, Survey},
+    survey::{Survey, SurveySource},
 };
 use crate::{
     input,
@@ -80,18 +82,18 @@ pub struct Common {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    source: Source,
+    source: SurveySource,
 }
 
 /// What is particular to one kind of object.
-trait Facts: Serialize {
-    fn scope(&self) -> Scope;
+trait Explainable: Serialize {
+    fn related(&self) -> RelatedObjects;
     fn show(&self, page: &mut Page);
 }
 
-/// Whose changes, warnings and refusals belong to an explanation.
+/// The Services, Nodes and Azure resources whose changes, warnings and failed writes an explanation shows.
 #[derive(Clone)]
-struct Scope {
+struct RelatedObjects {
     subjects: BTreeSet<Subject>,
     resources: BTreeSet<ResourceId>,
 }
@@ -120,7 +122,7 @@ struct Explanation<F> {
 
 /// What one policy of the chain said.
 #[derive(Serialize)]
-struct Said {
+struct PolicyAnswer {
     policy: InternedStr,
     mode: Mode,
     /// Absent if it said nothing, or failed.
@@ -128,8 +130,8 @@ struct Said {
     error: Option<String>,
 }
 
-impl Said {
-    fn by_each(
+impl PolicyAnswer {
+    fn of_each_policy(
         evaluation: &Evaluation,
         says: impl Fn(&crate::policy::Report) -> Option<String>,
     ) -> Vec<Self> {
@@ -143,20 +145,12 @@ impl Said {
     }
 
     fn show(&self, page: &mut Page) {
-        let mode = if self.mode == Mode::Monitor {
-            " (monitor)"
-        } else {
-            ""
-        };
-        let says = self
-            .error
-            .as_ref()
-            .map(|error| format!("fails: {error}"))
-            .or(self.says.clone());
-        page.field(
-            &format!("policy {}{mode}", self.policy),
-            says.as_deref().unwrap_or("says nothing"),
-        );
+        let name = format!("policy {}{}", self.policy, mode_suffix(self.mode));
+        match (&self.error, &self.says) {
+            (Some(error), _) => page.field(&name, format_args!("fails: {error}")),
+            (None, Some(says)) => page.field(&name, says),
+            (None, None) => page.field(&name, "says nothing"),
+        }
     }
 }
 
@@ -214,27 +208,23 @@ fn not_found<'a>(
     mut known: impl Iterator<Item = &'a str> + Clone,
 ) -> anyhow::Error {
     let close = input::closest(name, known.clone());
-    match known
-        .find(|other| other.rsplit('/').next() == name.rsplit('/').next())
-        .or(close)
-    {
-        Some(meant) => anyhow!("there is no {kind} {name}; did you mean {meant}?"),
-        None => anyhow!("there is no {kind} {name}"),
-    }
+    // The same name in another namespace or load balancer is a better guess than a similar spelling.
+    let namesake = known.find(|other| other.rsplit('/').next() == name.rsplit('/').next());
+    no_such(kind, name, namesake.or(close))
 }
 
-impl<F: Facts> Explanation<F> {
+impl<F: Explainable> Explanation<F> {
     fn new(survey: &Survey, evaluation: &Evaluation, title: Title, facts: F) -> Self {
-        let scope = facts.scope();
+        let related = facts.related();
         let concerns =
-            |subject: &Option<Subject>| subject.iter().any(|it| scope.subjects.contains(it));
+            |subject: &Option<Subject>| subject.iter().any(|it| related.subjects.contains(it));
         let mut changes = report::writes(&survey.forecast);
         for write in &mut changes {
             write.reasons.retain(|reason| concerns(&reason.subject));
         }
         changes.retain(|write| !write.reasons.is_empty());
         let mut warnings = report::warnings(&survey.forecast);
-        warnings.retain(|warning| scope.subjects.contains(&warning.subject));
+        warnings.retain(|warning| related.subjects.contains(&warning.subject));
         let mut waiting = report::waiting(&survey.forecast);
         waiting.retain(|held| concerns(&held.subject));
         Self {
@@ -245,7 +235,7 @@ impl<F: Facts> Explanation<F> {
             waiting: waiting.into_iter().map(|held| held.reason).collect(),
             warnings,
             problems: report::problems(survey, evaluation),
-            controller: ControllerFacts::new(survey, &scope),
+            controller: ControllerFacts::new(survey, &related),
         }
     }
 
@@ -255,10 +245,7 @@ impl<F: Facts> Explanation<F> {
         } else {
             print(self.page())
         }
-        Ok(match self.problems.is_empty() {
-            true => Outcome::Done,
-            false => Outcome::Failed,
-        })
+        Ok(Outcome::done_if(self.problems.is_empty()))
     }
 
     fn page(&self) -> Page {
@@ -286,7 +273,7 @@ impl<F: Facts> Explanation<F> {
         let warnings = (self.warnings.iter()).filter(|it| !refused.contains(&*it.message));
         page.list("Warnings", warnings.map(text::warning_line));
         if let Some(controller) = &self.controller {
-            controller.show_remarks(&mut page, &self.facts.scope());
+            controller.show_remarks(&mut page, &self.facts.related());
         }
         page.list("This may be incomplete", &self.problems);
         page

@@ -1,8 +1,8 @@
-//! A node's machine, and its standing in each pool.
+//! A node's machine, and for each pool whether it is a member, what each policy said and what will happen.
 
 use serde::Serialize;
 
-use super::{Facts, Said, Scope};
+use super::{Explainable, PolicyAnswer, RelatedObjects};
 use crate::{
     cli::{
         page::{Page, some_of},
@@ -19,7 +19,7 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct NodeFacts {
     #[serde(skip)]
-    scope: Scope,
+    related: RelatedObjects,
     ready: bool,
     cordoned: bool,
     /// `poolkeeper.io/LoadBalancerDrained`, as in its status.
@@ -54,8 +54,8 @@ struct NodeInPool {
     name: String,
     services: Vec<InternedStr>,
     #[serde(flatten)]
-    outcome: Outcome,
-    policies: Vec<Said>,
+    outcome: MemberState,
+    policies: Vec<PolicyAnswer>,
     /// Why a guard rail overrides the policies.
     held: Option<InternedStr>,
 }
@@ -63,15 +63,15 @@ struct NodeInPool {
 /// What a node is in one pool, and what it is to become.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outcome {
+pub struct MemberState {
     member_now: bool,
     member_after: bool,
     down_now: bool,
     down_after: bool,
 }
 
-impl Outcome {
-    /// Gives that of each node, by its position.
+impl MemberState {
+    /// Returns a function from a node's position to its state in this pool.
     pub fn in_pool(topology: &Topology, decided: &PoolDecision) -> impl Fn(u32) -> Self {
         let after = decided.members_after(&topology.node_machines);
         let serving = decided.serving_members(topology.node_machines.len());
@@ -104,8 +104,8 @@ impl NodeFacts {
         let pools = decided.iter().map(|(id, pool)| NodeInPool {
             name: id.short_name(),
             services: pool.pool.services.clone(),
-            outcome: Outcome::in_pool(topology, pool)(position),
-            policies: Said::by_each(evaluation, |report| {
+            outcome: MemberState::in_pool(topology, pool)(position),
+            policies: PolicyAnswer::of_each_policy(evaluation, |report| {
                 report.verdicts.get(id)?.verdict(position).map(describe)
             }),
             held: pool.verdict(position).held.clone(),
@@ -116,7 +116,7 @@ impl NodeFacts {
             .flat_map(NetworkProfile::pools)
             .filter(|id| !decided.contains_key(id));
         Self {
-            scope: Scope {
+            related: RelatedObjects {
                 subjects: [node.subject()].into(),
                 resources: node_machine
                     .profile
@@ -204,9 +204,9 @@ fn describe(verdict: &Verdict) -> String {
     format!("{word}: {}", verdict.why.reason)
 }
 
-impl Facts for NodeFacts {
-    fn scope(&self) -> Scope {
-        self.scope.clone()
+impl Explainable for NodeFacts {
+    fn related(&self) -> RelatedObjects {
+        self.related.clone()
     }
 
     fn show(&self, page: &mut Page) {
@@ -223,10 +223,12 @@ impl Facts for NodeFacts {
         page.field("addresses", some_of(&self.addresses));
         page.field("pod ranges", some_of(&self.pod_ranges));
         page.heading("Machine");
-        self.machine.iter().for_each(|machine| machine.show(page));
-        self.no_machine
-            .iter()
-            .for_each(|why| page.line(format_args!("  none: {why}")));
+        if let Some(machine) = &self.machine {
+            machine.show(page);
+        }
+        if let Some(why) = &self.no_machine {
+            page.line(format_args!("  none: {why}"));
+        }
         for pool in &self.pools {
             page.heading(format_args!("Pool {}", pool.name));
             page.field("serves", some_of(&pool.services));
@@ -236,10 +238,12 @@ impl Facts for NodeFacts {
                 (false, _) => "not a member",
             };
             page.field("in Azure now", now);
-            pool.policies.iter().for_each(|said| said.show(page));
-            pool.held
-                .iter()
-                .for_each(|why| page.field("guard rail", why));
+            for answer in &pool.policies {
+                answer.show(page);
+            }
+            if let Some(why) = &pool.held {
+                page.field("guard rail", why);
+            }
             page.field("outcome", pool.outcome.describe());
         }
         page.list("Other pools that hold its NIC", &self.other_pools);

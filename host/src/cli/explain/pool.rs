@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Facts, Scope, node::Outcome, not_found};
+use super::{Explainable, RelatedObjects, node::MemberState, not_found};
 use crate::{
     cli::{
         page::{Page, count, some_of},
@@ -15,18 +15,17 @@ use crate::{
     model::{Decision, InternedStr, PoolDecision, Subject, Topology},
 };
 
-/// Names on one line.
-const ROW: usize = 6;
+const NAMES_PER_LINE: usize = 6;
 
 #[derive(Serialize)]
 pub struct PoolFacts {
     #[serde(flatten)]
     pub overview: Overview,
-    verdicts: Vec<Group>,
+    verdicts: Vec<NodeGroup>,
 }
 
 #[derive(Serialize)]
-struct Group {
+struct NodeGroup {
     #[serde(flatten)]
     cause: Cause,
     nodes: Vec<InternedStr>,
@@ -36,7 +35,7 @@ struct Group {
 #[serde(rename_all = "camelCase")]
 struct Cause {
     #[serde(flatten)]
-    outcome: Outcome,
+    outcome: MemberState,
     policy: InternedStr,
     reason: InternedStr,
     /// Why a guard rail overrides the policy.
@@ -68,8 +67,8 @@ impl PoolFacts {
     }
 }
 
-fn groups(topology: &Topology, decided: &PoolDecision) -> Vec<Group> {
-    let outcome_of = Outcome::in_pool(topology, decided);
+fn groups(topology: &Topology, decided: &PoolDecision) -> Vec<NodeGroup> {
+    let outcome_of = MemberState::in_pool(topology, decided);
     let mut groups = BTreeMap::<Cause, Vec<InternedStr>>::new();
     for (node_machine, position) in topology.node_machines.iter().zip(0..) {
         let verdict = decided.verdict(position);
@@ -84,16 +83,16 @@ fn groups(topology: &Topology, decided: &PoolDecision) -> Vec<Group> {
     }
     let members_first = groups.into_iter().rev();
     members_first
-        .map(|(cause, nodes)| Group { cause, nodes })
+        .map(|(cause, nodes)| NodeGroup { cause, nodes })
         .collect()
 }
 
-impl Facts for PoolFacts {
-    fn scope(&self) -> Scope {
+impl Explainable for PoolFacts {
+    fn related(&self) -> RelatedObjects {
         let pool = &self.overview;
         let services = pool.services.iter().cloned().map(Subject::Service);
         let moving = pool.joins.iter().chain(&pool.leaves).cloned();
-        Scope {
+        RelatedObjects {
             subjects: services.chain(moving.map(Subject::Node)).collect(),
             resources: [pool.id.lock()].into(),
         }
@@ -101,14 +100,14 @@ impl Facts for PoolFacts {
 
     fn show(&self, page: &mut Page) {
         self.overview.show(page);
-        for Group { cause, nodes } in &self.verdicts {
+        for NodeGroup { cause, nodes } in &self.verdicts {
             page.heading(count(nodes.len(), "node"));
             page.field("outcome", cause.outcome.describe());
             page.field(&format!("policy {}", cause.policy), &cause.reason);
             if let Some(why) = &cause.held {
                 page.field("guard rail", why);
             }
-            for (row, names) in nodes.chunks(ROW).enumerate() {
+            for (row, names) in nodes.chunks(NAMES_PER_LINE).enumerate() {
                 page.field(if row == 0 { "nodes" } else { "" }, names.iter().join(" "));
             }
         }

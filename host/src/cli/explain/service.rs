@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use serde::Serialize;
 
-use super::{Facts, Said, Scope};
+use super::{Explainable, PolicyAnswer, RelatedObjects};
 use crate::{
     cli::{
         page::{Page, count, some_of},
@@ -13,14 +13,14 @@ use crate::{
     model::{
         ArmJson, Attachment, InternedStr, Placement, Service, Topology, service::ServiceCondition,
     },
-    policy::Evaluation,
+    policy::{Evaluation, Report},
 };
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceFacts {
     #[serde(skip)]
-    scope: Scope,
+    related: RelatedObjects,
     /// Why this controller does not serve it.
     not_served: Option<String>,
     internal: bool,
@@ -28,11 +28,11 @@ pub struct ServiceFacts {
     addresses: Vec<IpAddr>,
     /// `poolkeeper.io/Programmed`, as in its status.
     condition: Option<ServiceCondition>,
-    policies: Vec<Said>,
+    policies: Vec<PolicyAnswer>,
     /// After the guard rails.
     placement: Option<String>,
     frontends: Vec<FrontendFacts>,
-    pools: Vec<PoolFacts>,
+    pools: Vec<ServicePool>,
     /// Only with the Local traffic policy, where other nodes fail the probe.
     endpoints: Option<Vec<EndpointNode>>,
 }
@@ -40,7 +40,7 @@ pub struct ServiceFacts {
 #[derive(Serialize)]
 struct EndpointNode {
     node: InternedStr,
-    /// Whether any endpoint on it is.
+    /// Whether any endpoint on the node is ready.
     ready: bool,
     /// Whether one of the Service's pools has it now.
     member: bool,
@@ -56,13 +56,13 @@ struct FrontendFacts {
     address: Option<IpAddr>,
     public_ip: Option<String>,
     rules: Vec<String>,
-    /// Those that name its address.
+    /// The NSG rules that have the frontend's address as a destination.
     security_rules: Vec<String>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct PoolFacts {
+struct ServicePool {
     name: String,
     members_now: Vec<InternedStr>,
     members_after: Vec<InternedStr>,
@@ -87,26 +87,21 @@ impl ServiceFacts {
             .filter(|decided| decided.pool.services.contains(&service.key));
         let load_balancers = used.clone().map(|it| it.pool.load_balancer.clone());
         let security_group = topology.snapshot.settings.security_group.clone();
-        let pools = used.map(|decided| PoolFacts {
+        let pools = used.map(|decided| ServicePool {
             name: decided.pool.id.short_name(),
             members_now: names(&decided.pool.members),
             members_after: names(&decided.members_after(&topology.node_machines)),
             down: names(&decided.pool.down),
             warnings: decided.warnings.clone(),
         });
-        let pools: Vec<PoolFacts> = pools.collect();
+        let pools: Vec<ServicePool> = pools.collect();
         let placement = evaluation.decision.placements.get(&service.key);
-        let describe =
-            |placement: &Placement| describe_placement(topology, &service.key, placement);
         let decided = |placement: &Placement| {
-            format!(
-                "{} (policy {})",
-                describe(placement),
-                placement.why().policy
-            )
+            let text = describe_placement(topology, &service.key, placement);
+            format!("{text} (policy {})", placement.why().policy)
         };
         Self {
-            scope: Scope {
+            related: RelatedObjects {
                 subjects: [service.subject()].into(),
                 resources: load_balancers.chain(security_group).collect(),
             },
@@ -116,18 +111,8 @@ impl ServiceFacts {
             internal: service.options.internal,
             addresses: service.ingress().collect(),
             condition: service.condition().cloned(),
-            policies: Said::by_each(evaluation, |report| {
-                let mut moves = report.moves.iter();
-                let moved = moves.find(|(key, _)| *key == service.key);
-                let placed = moved.map(|(_, placement)| placement);
-                let placed = placed.or(report.placements.get(&service.key)).map(describe);
-                let mut warnings = report.warnings.iter();
-                let warning = warnings.find(|(subject, _)| *subject == service.subject());
-                let warning = warning.map(|(_, why)| format!("warns: {}", why.reason));
-                placed
-                    .into_iter()
-                    .chain(warning)
-                    .reduce(|a, b| format!("{a}; {b}"))
+            policies: PolicyAnswer::of_each_policy(evaluation, |report| {
+                describe_answer(topology, report, service)
             }),
             placement: placement.map(decided),
             frontends: topology
@@ -141,7 +126,24 @@ impl ServiceFacts {
     }
 }
 
-fn endpoints(topology: &Topology, service: &Service, pools: &[PoolFacts]) -> Vec<EndpointNode> {
+/// Where one policy places the Service and what it warns of. `None` if it said neither.
+fn describe_answer(topology: &Topology, report: &Report, service: &Service) -> Option<String> {
+    let placement = match report.moves.iter().find(|(key, _)| *key == service.key) {
+        Some((_, moved)) => Some(moved),
+        None => report.placements.get(&service.key),
+    };
+    let mut parts = Vec::new();
+    if let Some(placement) = placement {
+        parts.push(describe_placement(topology, &service.key, placement));
+    }
+    let subject = service.subject();
+    if let Some((_, why)) = report.warnings.iter().find(|(about, _)| *about == subject) {
+        parts.push(format!("warns: {}", why.reason));
+    }
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+fn endpoints(topology: &Topology, service: &Service, pools: &[ServicePool]) -> Vec<EndpointNode> {
     let cluster = &topology.snapshot.cluster;
     let unready = cluster.unready_endpoint_nodes(&service.key);
     let members: BTreeSet<&InternedStr> = pools.iter().flat_map(|pool| &pool.members_now).collect();
@@ -243,7 +245,8 @@ fn security_rules(topology: &Topology, address: IpAddr) -> Vec<String> {
     let rules = group
         .into_iter()
         .flat_map(|group| group.property("securityRules").items());
-    let described = rules.filter_map(|rule| {
+    let mut described = Vec::new();
+    for rule in rules {
         let values = |one: &str, many: &str| -> Vec<&str> {
             std::iter::once(rule.property(one))
                 .chain(rule.property(many).items())
@@ -251,26 +254,26 @@ fn security_rules(topology: &Topology, address: IpAddr) -> Vec<String> {
                 .collect()
         };
         let destinations = values("destinationAddressPrefix", "destinationAddressPrefixes");
-        destinations
+        if destinations
             .iter()
             .any(|destination| destination.parse() == Ok(address))
-            .then(|| {
-                format!(
-                    "{} {} {} from {} (priority {})",
-                    rule.property("access").text(),
-                    rule.property("protocol").text().to_uppercase(),
-                    some_of(&values("destinationPortRange", "destinationPortRanges")),
-                    some_of(&values("sourceAddressPrefix", "sourceAddressPrefixes")),
-                    rule.property("priority"),
-                )
-            })
-    });
-    described.collect()
+        {
+            described.push(format!(
+                "{} {} {} from {} (priority {})",
+                rule.property("access").text(),
+                rule.property("protocol").text().to_uppercase(),
+                some_of(&values("destinationPortRange", "destinationPortRanges")),
+                some_of(&values("sourceAddressPrefix", "sourceAddressPrefixes")),
+                rule.property("priority"),
+            ));
+        }
+    }
+    described
 }
 
-impl Facts for ServiceFacts {
-    fn scope(&self) -> Scope {
-        self.scope.clone()
+impl Explainable for ServiceFacts {
+    fn related(&self) -> RelatedObjects {
+        self.related.clone()
     }
 
     fn show(&self, page: &mut Page) {
@@ -285,7 +288,9 @@ impl Facts for ServiceFacts {
         }
         if let Some(placement) = &self.placement {
             page.heading("Placement");
-            self.policies.iter().for_each(|said| said.show(page));
+            for answer in &self.policies {
+                answer.show(page);
+            }
             page.field("outcome", placement);
         }
         for frontend in &self.frontends {
@@ -299,18 +304,15 @@ impl Facts for ServiceFacts {
                     .address
                     .map_or("none yet".into(), |address| address.to_string()),
             );
-            frontend
-                .public_ip
-                .iter()
-                .for_each(|name| page.field("public IP", name));
-            frontend
-                .rules
-                .iter()
-                .for_each(|rule| page.field("rule", rule));
-            frontend
-                .security_rules
-                .iter()
-                .for_each(|rule| page.field("security rule", rule));
+            if let Some(name) = &frontend.public_ip {
+                page.field("public IP", name);
+            }
+            for rule in &frontend.rules {
+                page.field("rule", rule);
+            }
+            for rule in &frontend.security_rules {
+                page.field("security rule", rule);
+            }
         }
         page.list(
             "In Azure now",
@@ -328,9 +330,9 @@ impl Facts for ServiceFacts {
             if !pool.down.is_empty() {
                 page.field("down", some_of(&pool.down));
             }
-            pool.warnings
-                .iter()
-                .for_each(|warning| page.field("guard rail", warning));
+            for warning in &pool.warnings {
+                page.field("guard rail", warning);
+            }
         }
         if let Some(endpoints) = &self.endpoints {
             show_endpoints(page, endpoints);

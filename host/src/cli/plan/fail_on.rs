@@ -1,4 +1,4 @@
-//! `--fail-on`: what in a plan is to fail a pull request.
+//! `--fail-on`: turns dangers, held changes or warnings in a plan into a failing exit status, for use in CI.
 
 use std::collections::BTreeSet;
 
@@ -13,19 +13,19 @@ use crate::{
 pub struct FailOn {
     /// Exit with status 1 if the plan would destroy a resource or endanger a Service, or has held changes or warnings
     #[arg(long, value_name = "WHAT,...", value_delimiter = ',', help_heading = None::<&str>)]
-    fail_on: Vec<Condition>,
+    fail_on: Vec<FailCondition>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-enum Condition {
+enum FailCondition {
     Destroy,
     Held,
     Warning,
 }
 
 impl FailOn {
-    pub fn has_warnings(&self) -> bool {
-        self.fail_on.contains(&Condition::Warning)
+    pub fn includes_warning(&self) -> bool {
+        self.fail_on.contains(&FailCondition::Warning)
     }
 
     /// A line for each condition that the survey's plan meets.
@@ -48,13 +48,15 @@ impl FailOn {
     pub(super) fn failures(&self, report: &Report) -> Vec<String> {
         let mut failures = Vec::new();
         for condition in BTreeSet::from_iter(&self.fail_on) {
-            let (name, mut found) = condition.counts(report);
-            found.retain(|(number, ..)| *number > 0);
-            let found = found
-                .iter()
-                .map(|(number, noun, state)| format!("{}{state}", count(*number, noun)));
-            let found = Vec::from_iter(found).join(", ");
+            let (name, counts) = condition.counts(report);
+            let mut found = Vec::new();
+            for (number, noun, state) in counts {
+                if number > 0 {
+                    found.push(format!("{}{state}", count(number, noun)));
+                }
+            }
             if !found.is_empty() {
+                let found = found.join(", ");
                 failures.push(format!("--fail-on {name}: the plan has {found}"));
             }
         }
@@ -62,8 +64,8 @@ impl FailOn {
     }
 }
 
-impl Condition {
-    /// Its name, and how many there are of each thing that meets it.
+impl FailCondition {
+    /// The condition's name, and each thing that meets it as a number, a noun and the words after the noun.
     fn counts(self, report: &Report) -> (&'static str, Vec<(usize, &'static str, &'static str)>) {
         match self {
             Self::Destroy => {

@@ -25,7 +25,7 @@ struct Data<'a> {
 /// Nodes and verdicts are given once, and pools refer to them by position.
 #[derive(Serialize)]
 struct Grid<'a> {
-    /// Each with its VM set.
+    /// Each node's name and VM set.
     nodes: Vec<(&'a str, &'a str)>,
     pools: Vec<Column<'a>>,
     verdicts: Vec<&'a Verdict>,
@@ -39,7 +39,7 @@ struct Column<'a> {
     members: &'a [u32],
     joins: Vec<u32>,
     leaves: Vec<u32>,
-    /// At the end.
+    /// The members that are down once the plan is done.
     down: Vec<u32>,
     /// The nodes whose verdict is not `rest`, each with its own.
     listed: Vec<(u32, usize)>,
@@ -75,10 +75,8 @@ pub fn render(report: &Report, topology: &Topology, decision: &Decision) -> Stri
 }
 
 fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision) -> Grid<'a> {
-    let (mut verdicts, mut by_reason) = (
-        Vec::<&Verdict>::new(),
-        FxHashMap::<_, Vec<usize>>::default(),
-    );
+    let mut verdicts = Vec::<&Verdict>::new();
+    let mut by_reason = FxHashMap::<_, Vec<usize>>::default();
     let mut position = |verdict: &'a Verdict| {
         let alike = by_reason.entry(verdict.why.reason.identity()).or_default();
         let known = alike.iter().copied().find(|at| verdicts[*at] == verdict);
@@ -88,7 +86,7 @@ fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision)
             verdicts.len() - 1
         })
     };
-    let places = |names: &[InternedStr]| {
+    let node_positions = |names: &[InternedStr]| {
         Vec::from_iter(names.iter().filter_map(|name| topology.host_position(name)))
     };
     let mut pools = Vec::new();
@@ -107,9 +105,9 @@ fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision)
             services: &summary.services,
             removed: summary.removed,
             members: &decided.pool.members,
-            joins: places(&summary.joins),
-            leaves: places(&summary.leaves),
-            down: places(&summary.down_after),
+            joins: node_positions(&summary.joins),
+            leaves: node_positions(&summary.leaves),
+            down: node_positions(&summary.down_after),
             listed,
             rest,
         });

@@ -1,4 +1,5 @@
-//! `poolkeeper plan`.
+//! `poolkeeper plan`: every change that the controller would make, as text, JSON or HTML. It makes none of them, and
+//! exits with a failure if the plan is incomplete.
 
 mod fail_on;
 mod html;
@@ -16,7 +17,7 @@ use anyhow::Result;
 
 pub use self::fail_on::FailOn;
 use self::{overlay::Overlay, report::Report};
-use super::{Outcome, print, print_json, survey::Source};
+use super::{Outcome, print, print_json, survey::SurveySource};
 use crate::model::Topology;
 
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub struct Args {
     #[command(flatten)]
     overlay: Overlay,
     #[command(flatten)]
-    source: Source,
+    source: SurveySource,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -62,9 +63,9 @@ pub async fn run(args: Args) -> Result<Outcome> {
         Format::Html => print(html::render(&report, &topology, &evaluation.decision)),
     }
     let failures = args.fail_on.failures(&report);
-    failures
-        .iter()
-        .for_each(|failure| eprintln!("error: {failure}"));
+    for failure in &failures {
+        eprintln!("error: {failure}");
+    }
     Ok(if !report.problems.is_empty() {
         if !matches!(args.output, Format::Text) {
             eprintln!("error: the plan is incomplete; its list of problems says why");

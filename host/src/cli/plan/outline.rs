@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -14,14 +15,13 @@ use super::{
     values,
 };
 use crate::{
-    cli::page::{count, some_of},
+    cli::page::{count, mode_suffix, some_of},
     model::Subject,
     plan::forecast::{Danger, Loss, Obstacle},
-    policy::Mode,
 };
 
 /// With more pools than this that stay as they are, they share a line.
-const MOST_UNCHANGED_POOLS: usize = 8;
+const MAX_UNCHANGED_POOLS: usize = 8;
 
 #[derive(Serialize)]
 pub struct Outline {
@@ -127,7 +127,7 @@ impl Writes {
     }
 }
 
-/// In the order in which the keys first come.
+/// The values of each key, in the order in which the keys first appear.
 fn grouped<K: Clone + Eq + Hash, V>(items: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
     let (mut groups, mut positions) = (Vec::new(), FxHashMap::default());
     for (key, value) in items {
@@ -142,10 +142,7 @@ fn grouped<K: Clone + Eq + Hash, V>(items: impl IntoIterator<Item = (K, V)>) -> 
 
 /// `node a`, or `2 nodes (a, b)`.
 fn named(noun: &str, names: Vec<String>) -> Line {
-    let names: Vec<String> = grouped(names.into_iter().map(|name| (name, ())))
-        .into_iter()
-        .map(|(name, _)| name)
-        .collect();
+    let names: Vec<String> = names.into_iter().unique().collect();
     let text = match &names[..] {
         [only] => format!("{noun} {only}"),
         _ => format!("{} ({})", count(names.len(), noun), some_of(&names)),
@@ -153,6 +150,7 @@ fn named(noun: &str, names: Vec<String>) -> Line {
     Line { text, names }
 }
 
+/// One line for each cause and kind of subject, such as `2 nodes (a, b): cause`.
 fn by_cause<'a>(said: impl IntoIterator<Item = (Option<&'a Subject>, String)>) -> Vec<Line> {
     let keyed = said.into_iter().map(|(subject, cause)| match subject {
         Some(Subject::Service(key)) => ((Some("service"), cause), key.to_string()),
@@ -160,14 +158,14 @@ fn by_cause<'a>(said: impl IntoIterator<Item = (Option<&'a Subject>, String)>) -
         None => ((None, cause), String::new()),
     });
     let line = |((noun, cause), names)| match noun {
-        Some(noun) => named(noun, names).within("", &format!(": {cause}")),
+        Some(noun) => named(noun, names).wrapped("", &format!(": {cause}")),
         None => Line::from(cause),
     };
     grouped(keyed).into_iter().map(line).collect()
 }
 
 impl Line {
-    fn within(self, before: &str, after: &str) -> Self {
+    fn wrapped(self, before: &str, after: &str) -> Self {
         let text = format!("{before}{}{after}", self.text);
         Self { text, ..self }
     }
@@ -223,7 +221,7 @@ fn preview(preview: &Preview) -> Vec<Line> {
     groups.sort_by_key(|((action, _), _)| *action == Applied::Unchanged);
     let mut lines = Vec::new();
     for ((action, kind), names) in groups {
-        lines.push(named(kind, names).within("", &format!(": {}", action.word())));
+        lines.push(named(kind, names).wrapped("", &format!(": {}", action.word())));
     }
     if !preview.ignored.is_empty() {
         lines.push(format!("ignored: {}", some_of(&Vec::from_iter(&preview.ignored))).into());
@@ -241,11 +239,11 @@ fn pools(pools: &[PoolSummary]) -> Vec<Line> {
     };
     let (unchanged, changed): (Vec<_>, Vec<_>) = pools.iter().partition(stays);
     let mut lines: Vec<Line> = changed.into_iter().map(pool).collect();
-    if unchanged.len() <= MOST_UNCHANGED_POOLS {
+    if unchanged.len() <= MAX_UNCHANGED_POOLS {
         lines.extend(unchanged.into_iter().map(pool));
     } else {
         let names = unchanged.iter().map(|pool| pool.name.clone());
-        lines.push(named("pool", names.collect()).within("", " stay as they are"));
+        lines.push(named("pool", names.collect()).wrapped("", " stay as they are"));
     }
     lines
 }
@@ -276,30 +274,23 @@ fn pool(pool: &PoolSummary) -> Line {
 }
 
 fn policy(policy: &PolicySummary) -> Vec<Line> {
-    let mut lines = Vec::from_iter(
-        policy
-            .error
-            .iter()
-            .map(|error| Line::from(format!("fails: {error}"))),
-    );
+    let mut lines = Vec::new();
+    if let Some(error) = &policy.error {
+        lines.push(Line::from(format!("fails: {error}")));
+    }
+    // Keyed by the words before and after the pool's name, so that pools with the same effect share a line.
     let mut effects = Vec::new();
     for pool in &policy.pools {
         let mut add =
             |effect: String, detail: String| effects.push(((effect, detail), pool.name.clone()));
-        if !pool.adds.is_empty() {
-            add("adds to ".into(), format!(": {}", some_of(&pool.adds)));
-        }
-        if !pool.removes.is_empty() {
-            add(
-                "removes from ".into(),
-                format!(": {}", some_of(&pool.removes)),
-            );
-        }
-        if !pool.sets_down.is_empty() {
-            add(
-                "sets down in ".into(),
-                format!(": {}", some_of(&pool.sets_down)),
-            );
+        for (effect, nodes) in [
+            ("adds to ", &pool.adds),
+            ("removes from ", &pool.removes),
+            ("sets down in ", &pool.sets_down),
+        ] {
+            if !nodes.is_empty() {
+                add(effect.into(), format!(": {}", some_of(nodes)));
+            }
         }
         if pool.keeps_out > 0 {
             add(
@@ -315,7 +306,7 @@ fn policy(policy: &PolicySummary) -> Vec<Line> {
         }
     }
     for ((effect, detail), names) in grouped(effects) {
-        lines.push(named("pool", names).within(&effect, &detail));
+        lines.push(named("pool", names).wrapped(&effect, &detail));
     }
     let placements = (policy.placements.iter()).map(|one| {
         (
@@ -329,11 +320,11 @@ fn policy(policy: &PolicySummary) -> Vec<Line> {
             PlacementOutcome::Refused => ("refuses ", format!(": {because}")),
             PlacementOutcome::Closed => ("closes ", format!(": {because}")),
         };
-        lines.push(named("service", names).within(verb, &detail));
+        lines.push(named("service", names).wrapped(verb, &detail));
     }
     let held = (policy.held_moves.iter()).map(|one| (one.subject.as_ref(), one.reason.clone()));
     for line in by_cause(held) {
-        lines.push(line.within("is kept from moving ", ""));
+        lines.push(line.wrapped("is kept from moving ", ""));
     }
     if let Some(why) = &policy.held_closures_because {
         lines.push(
@@ -348,24 +339,20 @@ fn policy(policy: &PolicySummary) -> Vec<Line> {
     lines.extend(
         by_cause(warnings)
             .into_iter()
-            .map(|line| line.within("warns of ", "")),
+            .map(|line| line.wrapped("warns of ", "")),
     );
     if lines.is_empty() {
         lines.push(String::from("changes nothing").into());
     }
-    let mode = if policy.mode == Mode::Monitor {
-        " (monitor)"
-    } else {
-        ""
-    };
+    let mode = mode_suffix(policy.mode);
     let name = format!("{}{mode} ", policy.name);
     lines
         .into_iter()
-        .map(|line| line.within(&name, ""))
+        .map(|line| line.wrapped(&name, ""))
         .collect()
 }
 
-/// The dangers are recalled, since a long plan has scrolled them out of view.
+/// The last lines. They name the Services in danger again, since a long plan has scrolled them away.
 fn totals(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     if !report.dangers.is_empty() {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::report::Reason;
 use crate::{
     model::{Decision, InternedStr, Placement, PoolChoice, ResourceId, Subject, Target, Topology},
-    policy::{self, Effect, Mode},
+    policy::{self, Mode, PoolEffect},
 };
 
 /// What one policy changes, against the chain before it.
@@ -32,11 +32,11 @@ pub struct PolicySummary {
 pub struct PolicyEffect {
     pub name: String,
     pub adds: Vec<InternedStr>,
-    /// Those that are members now.
+    /// The present members that it takes out.
     pub removes: Vec<InternedStr>,
-    /// How many others would join without it.
+    /// How many nodes that are not members would join without the policy.
     pub keeps_out: usize,
-    /// By admin state.
+    /// The members whose admin state it sets to Down.
     pub sets_down: Vec<InternedStr>,
     pub held: usize,
     pub held_because: Option<InternedStr>,
@@ -95,7 +95,7 @@ impl PolicySummary {
 }
 
 impl PolicyEffect {
-    fn new(topology: &Topology, decision: &Decision, effect: &Effect) -> Self {
+    fn new(topology: &Topology, decision: &Decision, effect: &PoolEffect) -> Self {
         let decided = decision.pools.get(&effect.pool);
         let members = decided.iter().flat_map(|decided| &decided.pool.members);
         let names = members.map(|node| topology.node_machines[*node as usize].node.name());

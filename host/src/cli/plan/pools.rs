@@ -39,7 +39,8 @@ impl PoolSummary {
         let (will_exist, none) = (after.is_some(), Members::default());
         let Members { all: after, down } = after.unwrap_or(&none);
         let now: Vec<InternedStr> = pool.members.iter().map(name).collect();
-        // A pool that is frozen holds every node of the cluster. Its members are named, and not all the others.
+        // In a frozen pool every node of the cluster is held. Only members and listed nodes are named, so that the
+        // report does not grow with nodes times pools.
         let listed = decided.listed.iter().map(|(node, _)| node);
         let mut held: Vec<&u32> = listed.chain(&pool.members).collect();
         held.retain(|node| decided.verdict(**node).held.is_some());

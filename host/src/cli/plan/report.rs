@@ -17,7 +17,7 @@ use crate::{
     policy::{Evaluation, Mode},
 };
 
-/// Of the JSON that the read-only commands print.
+/// The version of the JSON that the read-only commands print.
 pub const VERSION: u32 = 1;
 
 #[derive(Serialize)]
@@ -173,18 +173,19 @@ impl Summary {
 }
 
 pub fn problems(survey: &Survey, evaluation: &Evaluation) -> Vec<String> {
-    let enforced = evaluation
-        .reports
-        .iter()
-        .filter(|report| report.mode == Mode::Enforce);
-    let failed = enforced.filter_map(|report| {
-        Some(format!(
-            "policy {} fails, so what it governs stays as it is: {}",
-            report.name,
-            report.error.as_ref()?
-        ))
-    });
-    failed.chain(survey.gaps()).collect()
+    let mut problems = Vec::new();
+    for report in &evaluation.reports {
+        if report.mode == Mode::Enforce
+            && let Some(error) = &report.error
+        {
+            let name = &report.name;
+            problems.push(format!(
+                "policy {name} fails, so what it governs stays as it is: {error}"
+            ));
+        }
+    }
+    problems.extend(survey.gaps());
+    problems
 }
 
 pub fn writes(forecast: &Forecast) -> Vec<Write> {

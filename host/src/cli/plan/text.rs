@@ -18,7 +18,9 @@ pub fn render(report: &Report) -> Page {
     list(&mut page, "Planned as if applied", &outline.preview);
     for step in outline.changes.chunk_by(|a, b| a.step == b.step) {
         page.heading(format_args!("Step {}", step[0].step));
-        step.iter().for_each(|writes| show(&mut page, writes));
+        for writes in step {
+            show(&mut page, writes);
+        }
     }
     list(&mut page, "Waiting", &outline.waiting);
     list(&mut page, "Pools", &outline.pools);
@@ -30,7 +32,9 @@ pub fn render(report: &Report) -> Page {
     list(&mut page, "Warnings", &outline.warnings);
     list(&mut page, "The plan is incomplete", &outline.problems);
     page.gap();
-    outline.totals.iter().for_each(|line| page.line(line));
+    for line in &outline.totals {
+        page.line(line);
+    }
     page
 }
 
@@ -39,9 +43,9 @@ fn list(page: &mut Page, heading: &str, lines: &[Line]) {
 }
 
 pub fn show_write(page: &mut Page, write: &Write) {
-    Writes::grouped([write])
-        .iter()
-        .for_each(|writes| show(page, writes));
+    for writes in Writes::grouped([write]) {
+        show(page, &writes);
+    }
 }
 
 fn show(page: &mut Page, writes: &Writes) {

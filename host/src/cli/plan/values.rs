@@ -13,20 +13,20 @@ use crate::{
 
 /// Of a longer list, only what comes and goes is shown.
 const SHORT_LIST: usize = 4;
-/// The controller's record of what it owns.
+/// The path of the tags in which the controller records what it owns.
 const OWN_TAGS: &str = "tags.poolkeeper-";
 
-/// Leaves out that record, and what the reasons say already: whole resources and entries that come or go.
+/// Leaves out the ownership tags, and what the write's reasons say already: whole resources and entries that come or go.
 pub fn lines(write: &Write) -> Vec<String> {
     let mut lines = Vec::new();
     for difference in write.fields.iter().filter(|_| write.action == Verb::Update) {
         let Difference { path, old, new } = difference;
-        let is_told = match write.id {
+        let is_left_out = match write.id {
             Some(_) => path.ends_with(']') || path.starts_with(OWN_TAGS),
             None if path.starts_with("status.conditions") => !path.ends_with("].status"),
             None => is_empty(old) || is_empty(new),
         };
-        if !is_told {
+        if !is_left_out {
             lines.push(format!("{path}: {}", change(old, new)));
         }
     }

@@ -100,18 +100,15 @@ fn compile(dir: &Path, manifest: &Path) -> Result<PathBuf> {
         .context("cannot run cargo; install Rust from https://rustup.rs")?;
     ensure!(output.status.success(), "the policy does not compile");
     let messages = String::from_utf8_lossy(&output.stdout);
-    for message in messages
-        .lines()
-        .filter_map(|line| line.parse::<Value>().ok())
-    {
-        let module = message["filenames"]
-            .items()
-            .iter()
-            .map(Value::text)
-            .find(|name| name.ends_with(".wasm"));
-        if let Some(module) =
-            module.filter(|_| Path::new(message["manifest_path"].text()) == manifest)
-        {
+    for line in messages.lines() {
+        let Ok(message) = line.parse::<Value>() else {
+            continue;
+        };
+        if Path::new(message["manifest_path"].text()) != manifest {
+            continue;
+        }
+        let mut files = message["filenames"].items().iter().map(Value::text);
+        if let Some(module) = files.find(|name| name.ends_with(".wasm")) {
             return Ok(module.into());
         }
     }

@@ -1,4 +1,4 @@
-//! `poolkeeper policy inspect`.
+//! `poolkeeper policy inspect`: loads a component as the controller would, and prints how it describes itself.
 
 use std::{
     path::{Path, PathBuf},

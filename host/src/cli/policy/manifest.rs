@@ -1,4 +1,5 @@
-//! `poolkeeper policy manifest`, and the `PoolPolicy` that it shares with `policy push`.
+//! `poolkeeper policy manifest`, and the PoolPolicy that it shares with `policy push`. A PoolPolicy is printed only
+//! for a component that loads and accepts its settings, and is pinned to that component's digest.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::component_at;
 use crate::{
-    cli::{Outcome, print},
+    cli::{Outcome, names::is_dns_subdomain, print},
     cluster::pool_policy::{
         ConfigMapKey, DEFAULT_KEY, DEFAULT_NAMESPACE, ObjectName, PoolPolicy, PoolPolicySpec,
         Source,
@@ -63,8 +64,8 @@ pub(super) struct PolicyArgs {
     order: i32,
 }
 
-/// A component that loads and accepts its settings, and its object but for the source.
-pub(super) struct Checked {
+/// A component that loads and accepts its settings, with its PoolPolicy, which still lacks a source.
+pub(super) struct CheckedPolicy {
     pub component: Vec<u8>,
     pub program: Arc<Program>,
     name: String,
@@ -72,7 +73,7 @@ pub(super) struct Checked {
 }
 
 impl PolicyArgs {
-    pub fn check(self) -> Result<Checked> {
+    pub fn check(self) -> Result<CheckedPolicy> {
         let path = component_at(&self.path)?;
         let component = input::read_bytes(&path, MAX_COMPONENT_SIZE)?;
         let settings = self.settings.as_deref().map(read_settings).transpose();
@@ -113,7 +114,7 @@ impl PolicyArgs {
             allow,
             scope: None,
         };
-        Ok(Checked {
+        Ok(CheckedPolicy {
             component,
             program,
             name,
@@ -122,7 +123,7 @@ impl PolicyArgs {
     }
 }
 
-impl Checked {
+impl CheckedPolicy {
     /// The `PoolPolicy` as YAML. It leaves out what is not allowed, so that applying it keeps what an admin has allowed.
     pub fn object(&self, source: Source) -> Result<String> {
         let mut spec = serde_json::to_value(PoolPolicySpec {
@@ -130,7 +131,9 @@ impl Checked {
             ..self.spec.clone()
         })?;
         if self.spec.allow == Allowances::default() {
-            spec.as_object_mut().map(|spec| spec.remove("allow"));
+            if let Some(spec) = spec.as_object_mut() {
+                spec.remove("allow");
+            }
         } else if let Some(allow) = spec["allow"].as_object_mut() {
             allow.retain(|_, is_allowed| *is_allowed == true);
         }
@@ -147,7 +150,7 @@ pub fn run(
         namespace,
     }: Args,
 ) -> Result<Outcome> {
-    // Before the check, which compiles.
+    // The size is checked first, because compiling a large component takes long.
     policy.path = component_at(&policy.path)?;
     let size = input::read_bytes(&policy.path, MAX_COMPONENT_SIZE)?.len();
     ensure!(
@@ -195,12 +198,10 @@ fn yaml(object: &Value) -> Result<String> {
 }
 
 pub(super) fn object_name(text: &str) -> Result<String, String> {
-    let is_label = |label: &str| {
-        let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        !label.is_empty() && label.bytes().all(allowed) && label.trim_matches('-') == label
-    };
-    let is_name = text.len() <= 200 && text.split('.').all(is_label);
-    is_name
-        .then(|| text.into())
-        .ok_or_else(|| format!("{text:?} is not a Kubernetes name of a-z, 0-9, - and ."))
+    if text.len() > 200 || !is_dns_subdomain(text) {
+        return Err(format!(
+            "{text:?} is not a Kubernetes name of a-z, 0-9, - and ."
+        ));
+    }
+    Ok(text.into())
 }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    cli::{Outcome, print},
+    cli::{Outcome, names::is_dns_label, print},
     policy,
 };
 
@@ -78,10 +78,7 @@ fn name_from(dir: &Path) -> String {
 fn check_name(name: &str) -> Result<()> {
     let is_label = name.len() <= 63
         && name.starts_with(|c: char| c.is_ascii_lowercase())
-        && !name.ends_with('-')
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+        && is_dns_label(name);
     ensure!(
         is_label,
         "{name:?} cannot be a policy's name; give --name a letter, then up to 62 of a-z, 0-9 and hyphens"

@@ -1,4 +1,5 @@
-//! `poolkeeper policy push`.
+//! `poolkeeper policy push`: uploads a component once it has loaded and accepted its settings, and prints a
+//! PoolPolicy that names it by digest.
 
 use anyhow::Result;
 

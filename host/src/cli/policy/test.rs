@@ -1,4 +1,4 @@
-//! `poolkeeper policy test`.
+//! `poolkeeper policy test`: runs test cases with the controller's sandbox and guard rails, and needs no cluster.
 
 use std::{fs, path::PathBuf};
 
@@ -62,9 +62,5 @@ pub fn run(
     } else {
         print(format!("{report:#}"))
     }
-    Ok(if report.passed() {
-        Outcome::Done
-    } else {
-        Outcome::Failed
-    })
+    Ok(Outcome::done_if(report.passed()))
 }

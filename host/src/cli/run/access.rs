@@ -45,7 +45,7 @@ pub async fn confirm(
 async fn check_rights(client: &Client, rights: Rights) -> Result<()> {
     let lacking = match rights.lacking(client, None).await {
         Ok(lacking) => lacking,
-        // The rights may be there all the same.
+        // A failed access review does not show that a right is missing.
         Err(error) => {
             warn!("cannot ask Kubernetes what this account may do: {error:#}");
             return Ok(());

@@ -49,7 +49,7 @@ impl ProcessFlags {
         self.election.leader_elect
     }
 
-    /// The election that the flags describe, although a shadow does not stand in it.
+    /// The election that the flags describe, even in shadow mode, where the controller takes no part in it.
     pub fn election(&self, settings: &Settings) -> Option<Election> {
         Some(self.election.election()?.for_class(settings))
     }

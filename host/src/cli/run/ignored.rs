@@ -24,7 +24,7 @@ const WITH_VALUES: &str = "\
     route-reconciliation-period show-hidden-metrics-for-version stderrthreshold tls-cipher-suites \
     tls-curve-preferences tls-min-version tls-sni-cert-key vmodule";
 
-/// Those that were given.
+/// The ignored flags that are on the command line.
 pub struct IgnoredFlags(Vec<&'static str>);
 
 impl IgnoredFlags {
@@ -49,7 +49,8 @@ impl FromArgMatches for IgnoredFlags {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|given| *self = given)
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
     }
 }
 

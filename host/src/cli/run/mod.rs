@@ -1,18 +1,19 @@
-//! `poolkeeper run`: the controller.
+//! `poolkeeper run`: starts the controller and stops it on a signal. With leader election it writes only while it
+//! holds the Lease, and in shadow mode never.
 
 mod access;
 mod flags;
 mod ignored;
-mod names;
 mod reload;
+mod renames;
 
 use std::sync::Arc;
 
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-pub use self::flags::ProcessFlags;
 use self::reload::Reloader;
+pub use self::{flags::ProcessFlags, renames::configured_load_balancers};
 use super::{Connection, Outcome};
 use crate::{
     cluster::Reviewer,
@@ -86,7 +87,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     }
     let election = flags.election(&azure.borrow().0).filter(|_| !flags.shadow);
     let confirm_access = access::confirm(&client, &azure, election.as_ref(), flags.shadow);
-    // A standby shows now, not at the failover, that its policies load.
+    // A policy that does not load must stop a standby now, and not when it becomes the leader.
     let _compiled = election
         .as_ref()
         .map(|_| Chain::from_flags(&args.policies))
@@ -124,7 +125,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
                 info!("running in shadow mode: nothing is written to Azure or Kubernetes");
             }
             metrics().set_leader(!flags.shadow);
-            // With no other replica to leave the work to, it does what it can meanwhile.
+            // No other replica can take over, so the controller runs even before its access is confirmed.
             let become_ready = async {
                 confirm_access.await;
                 let has_planned = has_planned.wait_for(|planned| *planned).await.is_ok();

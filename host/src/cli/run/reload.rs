@@ -13,23 +13,23 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::names;
+use super::renames;
 use crate::{
-    azure::Arm, cli::connection::Source, config::Config, fence::Fence, model::Settings,
+    azure::Arm, cli::connection::ConfigSource, config::Config, fence::Fence, model::Settings,
     telemetry::metrics,
 };
 
 const FILE_PERIOD: Duration = Duration::from_secs(1);
 const SECRET_PERIOD: Duration = Duration::from_secs(5);
 /// An editor may write a file in several steps, and half of a YAML file can be valid.
-const SETTLING: Duration = Duration::from_millis(300);
-/// A new client secret takes a while to be known everywhere.
+const REREAD_DELAY: Duration = Duration::from_millis(300);
+/// A rejected version is tried again, because a new client secret takes a while to become valid in Entra ID.
 const RETRY: Duration = Duration::from_secs(30);
 
 type Azure = (Arc<Settings>, Arm);
 
 pub struct Reloader {
-    source: Source,
+    source: ConfigSource,
     fence: Fence,
     /// `None` while only a part of the last version is in force.
     text: Option<String>,
@@ -37,14 +37,22 @@ pub struct Reloader {
     published: watch::Sender<Azure>,
 }
 
+/// The last version of azure.json that could not be put in force.
+struct RejectedVersion {
+    /// `None` if it could not be read.
+    text: Option<String>,
+    cause: String,
+    at: Instant,
+}
+
 impl Reloader {
     pub async fn start(
-        source: Source,
+        source: ConfigSource,
         fence: Fence,
     ) -> anyhow::Result<(Self, watch::Receiver<Azure>)> {
         let text = source.read().await?;
         let config = source.parse(&text)?;
-        log_remarks(&config, None);
+        log_new_warnings(&config, None);
         let arm = Arm::connect(&config).await?.fenced(fence.clone());
         info!(endpoint = %arm.endpoint(), "signing in to Azure with {}", config.access.credential.method());
         let (published, receiver) = watch::channel((Arc::new(config.settings.clone()), arm));
@@ -61,20 +69,19 @@ impl Reloader {
     }
 
     pub async fn run(mut self, file: Option<PathBuf>) {
-        // The last version refused (none if it was unreadable), why, and when.
-        let mut refused: Option<(Option<String>, String, Instant)> = None;
+        let period = if self.source.is_file() {
+            FILE_PERIOD
+        } else {
+            SECRET_PERIOD
+        };
+        let mut rejected: Option<RejectedVersion> = None;
         loop {
-            sleep(if self.source.is_file() {
-                FILE_PERIOD
-            } else {
-                SECRET_PERIOD
-            })
-            .await;
+            sleep(period).await;
             let read = self.source.read().await;
             let text = read.as_ref().ok().cloned();
-            if refused
-                .as_ref()
-                .is_some_and(|(old, _, when)| *old == text && when.elapsed() < RETRY)
+            if let Some(last) = &rejected
+                && last.text == text
+                && last.at.elapsed() < RETRY
             {
                 continue;
             }
@@ -82,31 +89,33 @@ impl Reloader {
                 Ok(text) if self.text.as_ref() == Some(&text) => {
                     file.as_deref().map_or(Ok(()), check_still_linked)
                 }
-                Ok(text) if !self.has_settled(&text).await => continue,
-                Ok(text) => self.take_up(text).await,
+                Ok(text) => {
+                    sleep(REREAD_DELAY).await;
+                    if !self.source.read().await.is_ok_and(|again| again == text) {
+                        continue;
+                    }
+                    self.load(text).await
+                }
                 Err(error) => Err(error),
             };
-            let old_cause = refused.take().map(|(_, cause, _)| cause);
-            refused = outcome
-                .err()
-                .map(|error| (text, format!("{error:#}"), Instant::now()));
-            if let Some((_, cause, _)) = refused
-                .as_ref()
-                .filter(|(_, cause, _)| old_cause.as_ref() != Some(cause))
-            {
-                error!("keeping the previous configuration: {cause}");
-                metrics().config_reloaded(false);
+            let previous = rejected.take();
+            if let Err(error) = outcome {
+                let cause = format!("{error:#}");
+                if previous.is_none_or(|previous| previous.cause != cause) {
+                    error!("keeping the previous configuration: {cause}");
+                    metrics().config_reloaded(false);
+                }
+                rejected = Some(RejectedVersion {
+                    text,
+                    cause,
+                    at: Instant::now(),
+                });
             }
-            metrics().set_config_stale(refused.is_some());
+            metrics().set_config_stale(rejected.is_some());
         }
     }
 
-    async fn has_settled(&self, text: &str) -> bool {
-        sleep(SETTLING).await;
-        self.source.read().await.is_ok_and(|again| again == text)
-    }
-
-    async fn take_up(&mut self, text: String) -> anyhow::Result<()> {
+    async fn load(&mut self, text: String) -> anyhow::Result<()> {
         let (mut new, old) = (self.source.parse(&text)?, &self.config);
         // The old client is kept where it can be, with its token and what it knows of the quota.
         let mut arm = self.published.borrow().1.clone();
@@ -117,15 +126,15 @@ impl Reloader {
             };
             arm = self.sign_in(&with_old_names).await?;
         }
-        let verdict = names::check_change(&arm, &old.settings, &new.settings).await;
-        if verdict.is_err() {
+        let name_check = renames::check_change(&arm, &old.settings, &new.settings).await;
+        if name_check.is_err() {
             new.settings = Settings {
                 tags: new.settings.tags,
                 system_tags: new.settings.system_tags,
                 ..old.settings.clone()
             };
         }
-        // The client chooses each call's token by that subscription.
+        // The ARM client chooses each call's token by the network subscription, so a new one needs a new client.
         if new.settings.network_subscription != old.settings.network_subscription {
             arm = self.sign_in(&new).await?;
         }
@@ -133,9 +142,9 @@ impl Reloader {
             self.published
                 .send_replace((Arc::new(new.settings.clone()), arm));
         }
-        log_remarks(&new, Some(old));
-        (self.text, self.config) = (verdict.is_ok().then_some(text), new);
-        verdict?;
+        log_new_warnings(&new, Some(old));
+        (self.text, self.config) = (name_check.is_ok().then_some(text), new);
+        name_check?;
         info!("took up the changed configuration");
         metrics().config_reloaded(true);
         Ok(())
@@ -148,7 +157,8 @@ impl Reloader {
     }
 }
 
-/// A container that mounts a single file goes on seeing it after the node has replaced it. Then it has no name left.
+/// A container that mounts a single file goes on seeing the old one after the node has replaced it. The old file then
+/// has no hard link left.
 #[cfg(unix)]
 fn check_still_linked(file: &Path) -> anyhow::Result<()> {
     use std::os::unix::fs::MetadataExt;
@@ -166,8 +176,8 @@ fn check_still_linked(_: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Says each thing once.
-fn log_remarks(config: &Config, old: Option<&Config>) {
+/// Logs the ignored keys and the warnings that `old` did not have.
+fn log_new_warnings(config: &Config, old: Option<&Config>) {
     let is_new = |key: &&String| old.is_none_or(|old| !old.ignored.contains(key));
     let ignored: Vec<&str> = config
         .ignored

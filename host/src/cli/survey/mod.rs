@@ -23,16 +23,16 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Source {
+pub struct SurveySource {
     /// Work offline, on a file from `poolkeeper snapshot`
     #[arg(long, value_name = "FILE", help_heading = None::<&str>, conflicts_with_all = ["kubeconfig", "context", "master", "Flags"])]
     snapshot: Option<PathBuf>,
     #[command(flatten)]
-    pub live: Live,
+    pub live: LiveSource,
 }
 
 #[derive(clap::Args)]
-pub struct Live {
+pub struct LiveSource {
     #[command(flatten)]
     pub connection: Connection,
     #[command(flatten)]
@@ -42,7 +42,7 @@ pub struct Live {
 pub struct Survey {
     pub snapshot: Snapshot,
     pub chain: Chain,
-    /// Its notices include the writes that the controller is being refused.
+    /// Its notices include the controller's writes that are failing.
     pub forecast: Forecast,
     /// `None` if the snapshot did not come from a controller.
     pub controller: Option<ControllerState>,
@@ -53,30 +53,30 @@ pub struct Survey {
 }
 
 /// A step of a direct survey that has succeeded.
-pub enum Reached<'a> {
-    /// With what looks like a mistake in it.
+pub enum CompletedStep<'a> {
+    /// With the warnings about azure.json.
     Configuration(&'a [String]),
     Kubernetes,
     SignIn,
 }
 
-impl Source {
+impl SurveySource {
     pub fn is_live(&self) -> bool {
         self.snapshot.is_none()
     }
 
-    pub async fn survey(&self, reached: impl FnMut(Reached)) -> Result<Survey> {
+    pub async fn survey(&self, on_step: impl FnMut(CompletedStep)) -> Result<Survey> {
         match &self.snapshot {
             Some(path) => from_file(path, &self.live.policies).await,
-            None => self.live.survey(reached).await,
+            None => self.live.survey(on_step).await,
         }
     }
 
     /// Like `survey`, but never asks the controller.
-    pub async fn survey_directly(&self, reached: impl FnMut(Reached)) -> Result<Survey> {
+    pub async fn survey_directly(&self, on_step: impl FnMut(CompletedStep)) -> Result<Survey> {
         match &self.snapshot {
             Some(path) => from_file(path, &self.live.policies).await,
-            None => self.live.read_azure(reached).await,
+            None => self.live.read_azure(on_step).await,
         }
     }
 }
@@ -93,12 +93,12 @@ async fn from_file(path: &Path, flags: &PolicyFlags) -> Result<Survey> {
     Ok(survey)
 }
 
-impl Live {
+impl LiveSource {
     /// Asks the controller, unless the flags say where azure.json is.
-    pub async fn survey(&self, reached: impl FnMut(Reached)) -> Result<Survey> {
+    pub async fn survey(&self, on_step: impl FnMut(CompletedStep)) -> Result<Survey> {
         let flags = &self.connection.flags;
         if flags.cloud_config.is_some() || flags.cloud_config_secret_name.is_some() {
-            self.read_azure(reached).await
+            self.read_azure(on_step).await
         } else {
             self.ask_controller().await
         }
@@ -130,19 +130,19 @@ impl Live {
         Ok(survey)
     }
 
-    async fn read_azure(&self, mut reached: impl FnMut(Reached)) -> Result<Survey> {
+    async fn read_azure(&self, mut on_step: impl FnMut(CompletedStep)) -> Result<Survey> {
         let config = self.connection.config().await?;
-        reached(Reached::Configuration(&config.warnings));
+        on_step(CompletedStep::Configuration(&config.warnings));
 
         let progress = Progress::start("Reading Nodes and Services");
         let client = self.connection.client().await?;
         let cluster = cluster::read_once(client.clone(), &config.settings).await?;
-        reached(Reached::Kubernetes);
+        on_step(CompletedStep::Kubernetes);
 
         progress.set("Signing in to Azure");
         let arm = Arm::connect(&config).await?.read_only();
         arm.sign_in().await.context("cannot sign in to Azure")?;
-        reached(Reached::SignIn);
+        on_step(CompletedStep::SignIn);
 
         progress.set("Loading policies");
         let mut in_force = vec![ChainEntry::default_policy()?];
@@ -200,7 +200,7 @@ impl Survey {
             if let (Some(subject), Some(reason)) = (&refusal.subject, &refusal.reason) {
                 self.forecast.notices.insert(Notice {
                     subject: subject.clone(),
-                    // The controller may know reasons that this version does not, and a command is short-lived.
+                    // A newer controller may give a reason that has no constant here. The leak ends with the command.
                     reason: reason.clone().leak(),
                     message: refusal.message.clone(),
                 });
@@ -210,24 +210,24 @@ impl Survey {
 
     /// Why the forecast cannot be trusted to be whole, apart from policies that fail.
     pub fn gaps(&self) -> Vec<String> {
-        let readings = self.snapshot.azure.readings.iter();
-        let failed = readings.filter_map(|(read, reading)| {
-            Some(format!(
-                "cannot read {}: {}",
-                read.describe(),
-                reading.error.as_ref()?
-            ))
-        });
-        let unread = self.forecast.unread.iter().map(|read| {
-            format!(
+        let mut gaps = Vec::new();
+        for (read, reading) in &self.snapshot.azure.readings {
+            if let Some(error) = &reading.error {
+                gaps.push(format!("cannot read {}: {error}", read.describe()));
+            }
+        }
+        for read in &self.forecast.unread {
+            gaps.push(format!(
                 "the snapshot lacks {}; run against the live cluster",
                 read.describe()
-            )
-        });
-        let endless = (!self.forecast.settles).then(|| {
-            "the changes never come to an end; does a policy keep changing its answer?".into()
-        });
-        failed.chain(unread).chain(endless).collect()
+            ));
+        }
+        if !self.forecast.settles {
+            gaps.push(
+                "the changes never come to an end; does a policy keep changing its answer?".into(),
+            );
+        }
+        gaps
     }
 }
 

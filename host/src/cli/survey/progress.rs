@@ -17,7 +17,9 @@ pub struct Progress(Option<(Sender<String>, JoinHandle<()>)>);
 
 impl Progress {
     pub fn start(stage: impl Into<String>) -> Self {
-        let (mut stage, began, (sender, stages)) = (stage.into(), Instant::now(), mpsc::channel());
+        let mut stage = stage.into();
+        let began = Instant::now();
+        let (sender, stages) = mpsc::channel();
         let in_place = std::io::stderr().is_terminal()
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         let (period, start, end) = if in_place {

@@ -1,4 +1,4 @@
-//! The part of the input that both hooks get.
+//! The part of the input that both hooks get: the cluster, its Services, load balancers and VM sets.
 
 use rustc_hash::FxHashMap;
 
@@ -132,102 +132,102 @@ fn services<'a>(
             .entry(std::ptr::from_ref(attachment.frontend))
             .or_default() += usize::from(!attachment.rules.is_empty());
     }
-    let services = topology
-        .services
-        .iter()
-        .zip(current)
-        .map(|(&service, current)| {
-            let namespace = service.metadata.namespace.as_deref().unwrap_or("default");
-            let ports = service.spec.ports.iter().map(|port| wire::Port {
-                name: strings.text(&port.name),
-                protocol: strings.unique(&port.protocol.to_string()),
-                port: port.port,
-                node_port: port.node_port,
-            });
-            let pins = service.options.pins.values().filter_map(|pin| match pin {
-                Pin::Address(address) => Some(address.to_string()),
-                Pin::Name(name) => Some(name.clone()),
-                Pin::Prefix(_) => None,
-            });
-            let annotations = service.metadata.annotations.iter();
-            let annotations = annotations.map(|(key, value)| (key.as_str(), bounded(key, value)));
-            let endpoint_nodes = cluster.endpoint_nodes(&service.key).into_iter();
-            let shares_frontend = topology
-                .attachments(&service.prefix)
-                .iter()
-                // A Service that turns internal or public gives up its address in any case.
-                .filter(|attachment| {
-                    attachment.load_balancer.is_internal() == service.options.internal
-                })
-                .any(|attachment| {
-                    frontend_users[&std::ptr::from_ref(attachment.frontend)]
-                        > usize::from(!attachment.rules.is_empty())
-                });
-            wire::Service {
-                ports: ports.collect(),
-                namespace: strings.word(namespace),
-                name: strings.unique(&service.metadata.name),
-                labels: strings.pairs(service.metadata.labels.iter()),
-                annotations: strings.word_pairs(annotations),
-                namespace_labels: strings.pairs(
-                    cluster
-                        .namespace_labels
-                        .get(namespace)
-                        .into_iter()
-                        .flat_map(Labels::iter),
-                ),
-                families: strings.list(
-                    service.families().iter().copied().map(super::family),
-                    |strings, name| strings.word(name),
-                ),
-                internal: service.options.internal,
-                traffic_policy: strings.word(if service.has_local_traffic() {
-                    "Local"
-                } else {
-                    "Cluster"
-                }),
-                endpoint_nodes: endpoint_nodes
-                    .filter_map(|name| topology.host_position(name))
-                    .collect(),
-                rule_count: service.rule_count(topology.snapshot.settings.sku) as u32,
-                pins: strings.list(pins, |strings, pin| strings.unique(&pin)),
-                pinned_load_balancer: strings
-                    .word(topology.pinned_load_balancer(service).unwrap_or_default()),
-                shares_frontend,
-                current: current
-                    .clone()
-                    .or_else(|| being_written(topology, service))
-                    .as_ref()
-                    .map(super::target),
-                extensions: extensions(topology, service, strings),
-            }
+    let mut records = Vec::with_capacity(current.len());
+    for (&service, current) in topology.services.iter().zip(current) {
+        let namespace = service.metadata.namespace.as_deref().unwrap_or("default");
+        let ports = service.spec.ports.iter().map(|port| wire::Port {
+            name: strings.text(&port.name),
+            protocol: strings.unique(&port.protocol.to_string()),
+            port: port.port,
+            node_port: port.node_port,
         });
-    services.collect()
+        let pins = service.options.pins.values().filter_map(|pin| match pin {
+            Pin::Address(address) => Some(address.to_string()),
+            Pin::Name(name) => Some(name.clone()),
+            Pin::Prefix(_) => None,
+        });
+        let annotations = service.metadata.annotations.iter();
+        let annotations = annotations.map(|(key, value)| (key.as_str(), bounded(key, value)));
+        let endpoint_nodes = cluster.endpoint_nodes(&service.key).into_iter();
+        let shares_frontend = topology
+            .attachments(&service.prefix)
+            .iter()
+            // A Service that turns internal or public gives up its address in any case.
+            .filter(|attachment| attachment.load_balancer.is_internal() == service.options.internal)
+            .any(|attachment| {
+                frontend_users[&std::ptr::from_ref(attachment.frontend)]
+                    > usize::from(!attachment.rules.is_empty())
+            });
+        records.push(wire::Service {
+            ports: ports.collect(),
+            namespace: strings.word(namespace),
+            name: strings.unique(&service.metadata.name),
+            labels: strings.pairs(service.metadata.labels.iter()),
+            annotations: strings.word_pairs(annotations),
+            namespace_labels: strings.pairs(
+                cluster
+                    .namespace_labels
+                    .get(namespace)
+                    .into_iter()
+                    .flat_map(Labels::iter),
+            ),
+            families: strings.list(
+                service.families().iter().copied().map(super::family),
+                |strings, name| strings.word(name),
+            ),
+            internal: service.options.internal,
+            traffic_policy: strings.word(if service.has_local_traffic() {
+                "Local"
+            } else {
+                "Cluster"
+            }),
+            endpoint_nodes: endpoint_nodes
+                .filter_map(|name| topology.host_position(name))
+                .collect(),
+            rule_count: service.rule_count(topology.snapshot.settings.sku) as u32,
+            pins: strings.list(pins, |strings, pin| strings.unique(&pin)),
+            pinned_load_balancer: strings
+                .word(topology.pinned_load_balancer(service).unwrap_or_default()),
+            shares_frontend,
+            current: current
+                .clone()
+                .or_else(|| being_written(topology, service))
+                .as_ref()
+                .map(super::target),
+            extensions: extensions(topology, service, strings),
+        });
+    }
+    records
 }
 
 /// A key repeats for each entry of a list, and is absent for `false`.
 fn extensions(topology: &Topology, service: &Service, strings: &mut Strings) -> wire::Pairs {
     let access = &service.access;
-    let unready = topology
-        .snapshot
-        .cluster
-        .unready_endpoint_nodes(&service.key);
-    let unready = unready
-        .into_iter()
-        .filter_map(|name| topology.host_position(name));
-    let flags = [
+    let mut entries: Vec<(&str, String)> = Vec::new();
+    for (key, is_set) in [
         ("restricted", access.restricted),
         ("denies-other-sources", access.deny_rest),
         ("no-security-rules", access.unmanaged),
-    ];
-    let flags = flags.into_iter().filter(|(_, is_set)| *is_set);
-    let ranges = access.ranges.iter();
-    let tags = access.service_tags.iter();
-    let entries: Vec<_> = (flags.map(|(key, _)| (key, "true".into())))
-        .chain(ranges.map(|range| ("source-range", range.to_string())))
-        .chain(tags.map(|tag| ("service-tag", tag.clone())))
-        .chain(unready.map(|node| ("unready-endpoint-node", node.to_string())))
-        .collect();
+    ] {
+        if is_set {
+            entries.push((key, "true".into()));
+        }
+    }
+    for range in &access.ranges {
+        entries.push(("source-range", range.to_string()));
+    }
+    for tag in &access.service_tags {
+        entries.push(("service-tag", tag.clone()));
+    }
+    for name in topology
+        .snapshot
+        .cluster
+        .unready_endpoint_nodes(&service.key)
+    {
+        if let Some(node) = topology.host_position(name) {
+            entries.push(("unready-endpoint-node", node.to_string()));
+        }
+    }
     let keys = strings.list(entries.iter().map(|(key, _)| *key), Strings::word);
     let values = strings.list(&entries, |strings, (_, value)| strings.unique(value));
     wire::Pairs {
@@ -237,7 +237,8 @@ fn extensions(topology: &Topology, service: &Service, strings: &mut Strings) -> 
     }
 }
 
-/// Without this, a Service could be sent elsewhere while its first write is still in flight.
+/// Where a write in flight is putting the Service. Policies see that as its current place, or they could send it
+/// elsewhere before its first write has landed.
 fn being_written(topology: &Topology, service: &Service) -> Option<Target> {
     let id = topology
         .snapshot

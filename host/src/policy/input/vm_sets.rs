@@ -22,11 +22,10 @@ struct VmSet<'a> {
 
 pub fn vm_sets<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Vec<wire::VmSet> {
     let mut sets = FxHashMap::default();
-    for (node_machine, first) in topology
-        .node_machines
-        .iter()
-        .filter_map(|node_machine| Some((node_machine, node_machine.machine?)))
-    {
+    for node_machine in &topology.node_machines {
+        let Some(first) = node_machine.machine else {
+            continue;
+        };
         let labels = &node_machine.node.metadata.labels;
         let new = || VmSet {
             first,
@@ -44,31 +43,30 @@ pub fn vm_sets<'a>(topology: &Topology<'a>, strings: &mut Strings<'a>) -> Vec<wi
         );
         set.labels.narrow(labels);
     }
-    let by_name = sets
-        .into_iter()
-        .map(|(id, set)| ((id.as_ref().map_or("", ResourceId::name), id), set));
-    let sets = by_name
-        .collect::<BTreeMap<_, _>>()
-        .into_iter()
-        .map(|((name, _), set)| {
-            let mut load_balancers: Vec<_> = set
-                .pools
-                .into_iter()
-                .map(|pool| names::base_name(load_balancer_name(pool)))
-                .collect();
-            load_balancers.sort_unstable();
-            load_balancers.dedup();
-            wire::VmSet {
-                name: strings.word(name),
-                kind: strings.word(machine_kind(set.first.kind)),
-                resource_group: strings.word(set.first.id.group()),
-                node_count: set.node_count,
-                labels: strings.pairs(set.labels.iter()),
-                load_balancers: strings.list(load_balancers, Strings::word),
-                extensions: NONE,
-            }
+    let mut by_name = BTreeMap::new();
+    for (id, set) in sets {
+        by_name.insert((id.as_ref().map_or("", ResourceId::name), id), set);
+    }
+    let mut records = Vec::new();
+    for ((name, _), set) in by_name {
+        let mut load_balancers: Vec<_> = set
+            .pools
+            .into_iter()
+            .map(|pool| names::base_name(load_balancer_name(pool)))
+            .collect();
+        load_balancers.sort_unstable();
+        load_balancers.dedup();
+        records.push(wire::VmSet {
+            name: strings.word(name),
+            kind: strings.word(machine_kind(set.first.kind)),
+            resource_group: strings.word(set.first.id.group()),
+            node_count: set.node_count,
+            labels: strings.pairs(set.labels.iter()),
+            load_balancers: strings.list(load_balancers, Strings::word),
+            extensions: NONE,
         });
-    sets.collect()
+    }
+    records
 }
 
 /// The labels of the first node that all others have too.

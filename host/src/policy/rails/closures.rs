@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{allowances_of, forbidden};
+use super::{allowances_of, forbidden, names_pool};
 use crate::{
-    model::{InternedStr, Membership, Placement, Pool, PoolDecision, Target, Topology, Why, names},
+    model::{InternedStr, Membership, Placement, Pool, PoolDecision, Target, Topology, Why},
     plan::{Servers, endpoints, running_nodes},
     policy::{Allowance, ChainEntry},
 };
@@ -109,10 +109,7 @@ pub fn close_unserved(
 /// Whether one of the pool's Services is to go on using it.
 fn stays_in(placement: &Placement, pool: &Pool) -> bool {
     match placement {
-        Placement::Placed(target, _) => {
-            let load_balancer = names::base_name(pool.load_balancer.name());
-            target.pool == pool.choice && target.load_balancer.eq_ignore_ascii_case(load_balancer)
-        }
+        Placement::Placed(target, _) => names_pool(target, pool),
         Placement::Refused(_) => true,
         Placement::Closed(_) => false,
     }

@@ -22,6 +22,7 @@ use super::{
 use crate::{
     model::{
         InternedStr, Placement, Pool, PoolChoice, PoolDecision, PoolType, Target, Topology, Why,
+        names,
     },
     plan::{Servers, endpoints, running_nodes},
 };
@@ -30,6 +31,12 @@ use crate::{
 fn allowances_of(entries: &[ChainEntry], why: &Why) -> Allowances {
     let entry = entries.iter().find(|entry| entry.name == why.policy);
     entry.map(|entry| entry.allow).unwrap_or_default()
+}
+
+/// Whether the target has the pool's kind and name, and its load balancer's name without `-internal`.
+pub fn names_pool(target: &Target, pool: &Pool) -> bool {
+    let load_balancer = names::base_name(pool.load_balancer.name());
+    target.pool == pool.choice && target.load_balancer.eq_ignore_ascii_case(load_balancer)
 }
 
 /// Why a rail holds what a policy asks, and the allowance that would lift it.

@@ -59,7 +59,7 @@ fn a_member_that_is_set_down_is_no_leave() {
 }
 
 #[test]
-fn an_explanation_has_what_each_link_said() {
+fn an_explanation_has_what_each_policy_said() {
     let fleet = Fleet::new(3).service("web").label(1, "spot");
     let chain = Chain::new(vec![
         ChainEntry::default_policy().unwrap(),

@@ -48,7 +48,7 @@ fn a_selector_past_a_limit_refuses_its_service_alone() {
 }
 
 #[test]
-fn the_dearest_selector_within_the_limits_is_served() {
+fn the_costliest_selector_within_the_limits_is_served() {
     let values: Vec<_> = (0..500)
         .map(|n| format!("{:04x}", n * 7919 % 4096))
         .collect();

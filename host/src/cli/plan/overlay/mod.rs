@@ -13,9 +13,13 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
-use self::{policies::Policies, services::Services};
+use self::{policies::PolicyManifests, services::ServiceApplier};
 use crate::{
-    cli::{page::some_of, survey::Survey},
+    cli::{
+        names::{is_dns_label, is_dns_subdomain},
+        page::some_of,
+        survey::Survey,
+    },
     input::manifests,
     model::{ArmJson, Snapshot},
 };
@@ -135,38 +139,38 @@ impl Overlay {
         snapshot: &mut Snapshot,
         namespace: &str,
         preview: &mut Preview,
-    ) -> Result<Policies> {
-        let mut target = Target {
-            services: Services::new(&snapshot.cluster),
-            policies: Policies::default(),
+    ) -> Result<PolicyManifests> {
+        let mut applier = ManifestApplier {
+            services: ServiceApplier::new(&snapshot.cluster),
+            policies: PolicyManifests::default(),
             snapshot,
             preview,
             namespace,
         };
         for given in &self.files {
             for file in files(given)? {
-                manifests::read(&file, |kind, object| target.take(kind, object))?;
+                manifests::read(&file, |kind, object| applier.apply(kind, object))?;
             }
         }
         for name in &self.cordon {
-            nodes::cordon(target.snapshot, name).context("--cordon")?;
-            target.preview.add("Node", name, Applied::Cordoned);
+            nodes::cordon(applier.snapshot, name).context("--cordon")?;
+            applier.preview.add("Node", name, Applied::Cordoned);
         }
-        Ok(target.policies)
+        Ok(applier.policies)
     }
 }
 
-/// Where the objects of the manifests go.
-struct Target<'a> {
+/// Applies each object of the manifests to the snapshot, and records it in the preview.
+struct ManifestApplier<'a> {
     snapshot: &'a mut Snapshot,
-    services: Services,
-    policies: Policies,
+    services: ServiceApplier,
+    policies: PolicyManifests,
     preview: &'a mut Preview,
     namespace: &'a str,
 }
 
-impl Target<'_> {
-    fn take(&mut self, kind: &str, mut object: Value) -> Result<()> {
+impl ManifestApplier<'_> {
+    fn apply(&mut self, kind: &str, mut object: Value) -> Result<()> {
         // Other groups have kinds of the same names, such as Knative's Service.
         let group = object["apiVersion"].text().split_once('/');
         let group = group.map_or("", |(group, _)| group).to_owned();
@@ -186,12 +190,12 @@ impl Target<'_> {
         };
         let (snapshot, preview) = (&mut *self.snapshot, &mut *self.preview);
         let action = match (group.as_str(), kind) {
-            ("", "Service") => checked(kind, object, || {
+            ("", "Service") => read_checked(kind, object, || {
                 self.services.apply(snapshot, object, &mut preview.warnings)
             })?,
-            ("", "Node") => checked(kind, object, || nodes::apply(snapshot, object))?,
-            ("", "Namespace") => checked(kind, object, || apply_namespace(snapshot, object))?,
-            ("" | "discovery.k8s.io", "EndpointSlice") => checked(kind, object, || {
+            ("", "Node") => read_checked(kind, object, || nodes::apply(snapshot, object))?,
+            ("", "Namespace") => read_checked(kind, object, || apply_namespace(snapshot, object))?,
+            ("" | "discovery.k8s.io", "EndpointSlice") => read_checked(kind, object, || {
                 manifests::set_endpoint_slice(&mut snapshot.cluster, object);
                 Ok(Applied::Configured)
             })?,
@@ -200,7 +204,7 @@ impl Target<'_> {
                 return Ok(());
             }
             ("" | "poolkeeper.io", "PoolPolicy") => {
-                return checked(kind, object, || self.policies.add(object));
+                return read_checked(kind, object, || self.policies.add(object));
             }
             _ => {
                 ensure!(
@@ -224,25 +228,22 @@ impl Target<'_> {
     }
 }
 
-/// A name that the API server would refuse would otherwise pass for a new object.
-fn checked<T>(kind: &str, object: &Value, read: impl FnOnce() -> Result<T>) -> Result<T> {
-    let is_label = |text: &str| {
-        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        !text.is_empty() && text.chars().all(is_allowed) && text.trim_matches('-') == text
-    };
+/// Checks the object's name and namespace, then calls `read`. A name that the API server would refuse would otherwise
+/// be planned as a new object.
+fn read_checked<T>(kind: &str, object: &Value, read: impl FnOnce() -> Result<T>) -> Result<T> {
     manifests::checked(kind, object, || {
         let metadata = &object["metadata"];
         let name = metadata["name"].text();
         let is_valid = match kind {
-            "Service" | "Namespace" => is_label(name),
-            _ => name.split('.').all(is_label),
+            "Service" | "Namespace" => is_dns_label(name),
+            _ => is_dns_subdomain(name),
         };
         let rule = "lower-case letters and digits, with `-` only between them";
         ensure!(is_valid, "metadata.name must be {rule}");
         ensure!(
             metadata["namespace"]
                 .as_str()
-                .is_none_or(|namespace| namespace.is_empty() || is_label(namespace)),
+                .is_none_or(|namespace| namespace.is_empty() || is_dns_label(namespace)),
             "metadata.namespace must be {rule}"
         );
         read()

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::Value;
 
 use super::Applied;
 use crate::{
+    cli::names::no_such,
     input::{
         closest,
         manifests::{check_keys, convert, remove_nulls},
@@ -61,10 +62,8 @@ pub fn apply(snapshot: &mut Snapshot, object: &Value) -> Result<Applied> {
 pub fn cordon(snapshot: &mut Snapshot, name: &str) -> Result<()> {
     let nodes = &snapshot.cluster.nodes;
     let Some(old) = nodes.get(name) else {
-        match closest(name, nodes.keys().map(InternedStr::as_str)) {
-            Some(meant) => bail!("there is no node {name}; did you mean {meant}?"),
-            None => bail!("there is no node {name}"),
-        }
+        let suggestion = closest(name, nodes.keys().map(InternedStr::as_str));
+        return Err(no_such("node", name, suggestion));
     };
     let mut node = Node::clone(old);
     node.spec.unschedulable = true;
@@ -73,7 +72,7 @@ pub fn cordon(snapshot: &mut Snapshot, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// As kube-controller-manager does.
+/// Adds or removes the taint of a cordon, as kube-controller-manager would.
 fn match_taint_to_cordon(node: &mut Node, snapshot: &Snapshot) {
     if !node.spec.unschedulable {
         node.spec.taints.retain(|taint| *taint.key != *CORDON_TAINT);

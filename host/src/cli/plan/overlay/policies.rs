@@ -22,13 +22,13 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Policies {
+pub struct PolicyManifests {
     specs: BTreeMap<String, PoolPolicySpec>,
     /// The `binaryData` of each ConfigMap, by `namespace/name`.
     config_maps: BTreeMap<String, Value>,
 }
 
-impl Policies {
+impl PolicyManifests {
     pub fn add(&mut self, object: &Value) -> Result<()> {
         let mut given = object["spec"].clone();
         remove_nulls(&mut given);
@@ -163,7 +163,8 @@ impl Policies {
         }
     }
 
-    /// A policy that follows such a ConfigMap would change, and a chain does not say which one does.
+    /// Warns of a ConfigMap with a component that none of the manifests' PoolPolicies names. A policy in force may load
+    /// from it, but a chain does not record its entries' sources, so the change cannot be planned.
     fn warn_of_unused_components(&self, preview: &mut Preview) {
         for (name, data) in &self.config_maps {
             let mut sources = (self.specs.values()).flat_map(|spec| &spec.source.config_map);

@@ -49,15 +49,15 @@ const SPEC_KEYS: [&str; 20] = [
     "type",
 ];
 
-/// What the API server would assign.
-pub struct Services {
+/// Stores Services with the node ports and IP families that the API server would assign.
+pub struct ServiceApplier {
     /// Descending. The API server chooses at random, so these are stand-ins.
     free_node_ports: Vec<u16>,
     primary_family: Family,
     is_dual_stack: bool,
 }
 
-impl Services {
+impl ServiceApplier {
     pub fn new(cluster: &Cluster) -> Self {
         let (mut taken, mut is_dual_stack) = (BTreeSet::new(), false);
         for service in cluster.services.values() {
@@ -212,13 +212,14 @@ fn check(spec: &ServiceSpec, given: &Value) -> Result<()> {
     Ok(())
 }
 
-/// Whether kubectl removes them depends on who set them, which a snapshot does not record.
+/// A warning if the manifest lacks annotations that the Service has. Whether kubectl removes them depends on who set
+/// them, which a snapshot does not record.
 fn dropped_annotations(key: &str, old: &ServiceManifest, new: &ServiceManifest) -> Option<String> {
-    let steers = |name: &str| {
+    let is_read_by_controller = |name: &str| {
         name.starts_with("service.beta.kubernetes.io/") || name.starts_with("poolkeeper.io/")
     };
     let dropped: Vec<&InternedStr> = (old.metadata.annotations.keys().iter())
-        .filter(|name| steers(name) && new.metadata.annotations.get(name).is_none())
+        .filter(|name| is_read_by_controller(name) && new.metadata.annotations.get(name).is_none())
         .collect();
     (!dropped.is_empty()).then(|| {
         format!(

@@ -17,12 +17,12 @@ use crate::{
     model::{ArmJson, Cluster},
 };
 
-/// The chart's and upstream's.
+/// The ServiceAccounts of poolkeeper's chart and of upstream's manifests.
 const USUAL_ACCOUNTS: [&str; 2] = ["poolkeeper", "cloud-controller-manager"];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The swap")]
-pub struct SwapFlags {
+pub struct TakeoverFlags {
     /// The controller's account [default: the caller if it is one, or else poolkeeper or cloud-controller-manager]
     #[arg(long, value_name = "NAMESPACE/NAME")]
     service_account: Option<ServiceAccount>,
@@ -31,8 +31,8 @@ pub struct SwapFlags {
     allow_dropped_controllers: bool,
 }
 
-pub struct Swap<'a> {
-    flags: &'a SwapFlags,
+pub struct Takeover<'a> {
+    flags: &'a TakeoverFlags,
     process: &'a ProcessFlags,
     connection: &'a Connection,
     client: Client,
@@ -40,9 +40,9 @@ pub struct Swap<'a> {
     election: Option<Election>,
 }
 
-impl<'a> Swap<'a> {
+impl<'a> Takeover<'a> {
     pub async fn new(
-        flags: &'a SwapFlags,
+        flags: &'a TakeoverFlags,
         process: &'a ProcessFlags,
         connection: &'a Connection,
     ) -> Result<Self> {
@@ -139,14 +139,17 @@ impl<'a> Swap<'a> {
         if let Some(election) = &self.election
             && let Some(held) = takeover::held_lease(&self.client, election).await?
         {
-            let summary = format!("{}, and the controller would wait for it", holding(&held));
+            let summary = format!(
+                "{}, and the controller would wait for it",
+                describe_holder(&held)
+            );
             return Ok(Finding::ok("lease", summary));
         }
         if let Some(held) = takeover::upstreams_lease(&self.client).await? {
             let summary = format!(
                 "{}, and the controller would write beside it; pass --leader-elect=true \
                  --leader-elect-resource-namespace={} --leader-elect-resource-name={}",
-                holding(&held),
+                describe_holder(&held),
                 held.namespace,
                 held.name
             );
@@ -202,7 +205,7 @@ impl<'a> Swap<'a> {
         Ok(finding.unless(dropped, level, summary))
     }
 
-    /// The table is asked, since a CNI overwrites what the Nodes' conditions say of routes.
+    /// Reads the route table itself, since a CNI overwrites what the Nodes' conditions say of routes.
     async fn routes_in_use(&self, cluster: &Cluster) -> Result<Option<String>> {
         let nodes = cluster.nodes.values();
         let ranges: FxHashSet<_> = nodes.flat_map(|node| &node.spec.pod_ranges).collect();
@@ -233,6 +236,6 @@ impl<'a> Swap<'a> {
     }
 }
 
-fn holding(lease: &HeldLease) -> String {
+fn describe_holder(lease: &HeldLease) -> String {
     format!("{} holds {}/{}", lease.holder, lease.namespace, lease.name)
 }

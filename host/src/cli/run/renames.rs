@@ -1,5 +1,5 @@
-//! The names in azure.json that a reload may not change: those of resources that exist, which Services and routes
-//! would have to leave. A name that names nothing is a mistake, and its correction is taken up.
+//! Keeps a reload of azure.json from moving Services and routes away from resources that exist. If the old name names
+//! nothing in Azure it was a mistake, and its correction is accepted.
 
 use anyhow::{Result, bail};
 
@@ -25,7 +25,7 @@ pub async fn check_change(arm: &Arm, old: &Settings, new: &Settings) -> Result<(
     Ok(())
 }
 
-/// Each resource that `old` uses and `new` would not use alike, with the keys that say so.
+/// Each resource that `new` would stop using or use differently, with the key of azure.json that causes this.
 fn left_behind(old: &Settings, new: &Settings) -> Vec<(&'static str, ResourceId)> {
     let differs = |name: fn(&Settings) -> Option<&str>| {
         name(old).map(str::to_lowercase) != name(new).map(str::to_lowercase)
@@ -49,8 +49,8 @@ fn left_behind(old: &Settings, new: &Settings) -> Vec<(&'static str, ResourceId)
         ),
     ];
     let changed = of_every_service.iter().find(|(_, differs)| *differs);
-    let (mut left, kept) = (Vec::new(), load_balancers(new));
-    for id in load_balancers(old) {
+    let (mut left, kept) = (Vec::new(), configured_load_balancers(new));
+    for id in configured_load_balancers(old) {
         match changed {
             Some((key, _)) => left.push((*key, id)),
             None if kept.contains(&id) => {}
@@ -72,7 +72,8 @@ fn left_behind(old: &Settings, new: &Settings) -> Vec<(&'static str, ResourceId)
     left
 }
 
-fn load_balancers(settings: &Settings) -> Vec<ResourceId> {
+/// The public and the internal load balancer of the default name and of each profile.
+pub fn configured_load_balancers(settings: &Settings) -> Vec<ResourceId> {
     let mut names = vec![settings.default_load_balancer()];
     let profiles = settings.load_balancer_profiles.iter();
     names.extend(profiles.map(|profile| profile.name.clone()));
