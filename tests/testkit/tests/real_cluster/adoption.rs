@@ -116,6 +116,7 @@ async fn roll_over(world: &World, old: Controller, image: &str) -> Controller {
 /// Waits until the hosts serve `web` and each has a route.
 async fn expect_served_and_routed(world: &World, hosts: &[String]) {
     world.expect_serving("web", hosts).await;
+    world.expect_programmed("web", "True", "Programmed").await;
     let routes = || {
         world
             .cloud()
@@ -167,6 +168,7 @@ async fn the_manual_leads_from_shadow_through_the_swap_and_back() {
     follow(&world, "2. Check").await;
     let upstream = start_upstreams_pod(&world, UPSTREAM_IMAGE).await;
     world.expect_serving("late", &hosts).await;
+    world.expect_programmed("late", "True", "Programmed").await;
     world.quiet().await;
     let jobs = world.kubernetes.list("/apis/batch/v1/jobs").await;
     let mut job = world.command(poolkeeper_binary());

@@ -1,7 +1,5 @@
 //! Leader election between real processes, and losing touch with the API server.
 
-use std::time::Duration;
-
 use nix::sys::signal::Signal;
 use testkit::prelude::*;
 use tokio::{
@@ -45,7 +43,7 @@ async fn nothing_is_written_while_upstream_holds_the_lease_and_a_stopped_leader_
         .flag("--leader-elect-renew-deadline=1m");
     let leader = world.start_with(launch.clone());
     world.expect_log(&leader, "standing by").await;
-    tokio::time::sleep(Duration::from_secs(1)).await;
+    world.quiet().await;
     world.assert_no_writes();
     assert!(world.service("first").await["metadata"]["finalizers"].is_null());
 
@@ -153,6 +151,10 @@ async fn changes_that_a_restarted_api_server_cannot_replay_are_found_by_listing(
     let address = world.expose(Service::new("kept")).await;
     world.expose(Service::new("deleted")).await;
     world.expect_serving("kept", &hosts).await;
+    world.expect_programmed("kept", "True", "Programmed").await;
+    world
+        .expect_programmed("deleted", "True", "Programmed")
+        .await;
     world.quiet().await;
 
     switch.send_replace(false);
@@ -173,5 +175,7 @@ async fn changes_that_a_restarted_api_server_cannot_replay_are_found_by_listing(
         })
         .await;
     assert_eq!(world.address("kept").await, address);
-    assert!(controller.log().contains("the watch of nodes expired"));
+    world
+        .expect_log(&controller, "the watch of nodes expired")
+        .await;
 }

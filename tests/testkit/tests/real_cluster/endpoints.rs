@@ -139,8 +139,9 @@ async fn a_replica_is_ready_and_leads_only_once_it_can_list_and_stays_so_through
     let endpoints = Endpoints::start(&world, launch, client.build().unwrap());
     let not_ready = "not ready, and will try again: cannot list in Azure";
     world.expect_log(&world.controller(), not_ready).await;
+    let is_live = async || endpoints.get("/healthz", None).await.0 == 200;
+    world.until("it is live", is_live).await;
     assert_eq!(endpoints.get("/readyz", None).await.0, 503);
-    assert_eq!(endpoints.get("/healthz", None).await.0, 200);
     assert!(world.kubernetes.find(lease).await.is_none());
 
     world.azure(|azure| azure.clear_faults());

@@ -20,6 +20,7 @@ async fn settled(world: &World) -> (Vec<String>, Value) {
     world.start();
     world.expose(Service::new("web")).await;
     world.expect_serving("web", &hosts).await;
+    world.expect_programmed("web", "True", "Programmed").await;
     world.quiet().await;
     world.forget_calls();
     let component = std::fs::read(checkout("tests/fixtures/faulty.wasm")).unwrap();
@@ -173,7 +174,7 @@ async fn a_policy_that_fails_freezes_only_the_pools_in_its_scope() {
 async fn access_is_tightened_and_nodes_are_initialised_while_policies_run() {
     let world = World::new().await;
     let hosts = world.add(Machines::scale_set("pool", 1)).await;
-    // Once set off, each burns all its fuel, and together they outlast the test.
+    // Once a Node has the label, each policy loops until its fuel runs out. Together they run for longer than the test.
     let (path, settings) = (
         checkout("tests/fixtures/faulty.wasm"),
         json!({"fault": "loop", "whenLabel": TRIGGER}),

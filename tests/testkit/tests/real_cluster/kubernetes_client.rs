@@ -234,12 +234,13 @@ async fn a_repeated_event_is_counted_and_a_new_cause_is_shown() {
         });
     }
     world.expect_warning("web", &["no rights"]).await;
-    let events = world
-        .kubernetes
-        .list("/api/v1/namespaces/default/events?fieldSelector=reason=Failed")
-        .await;
+    let path = "/api/v1/namespaces/default/events?fieldSelector=reason=Failed";
     let count = |event: &Value| (event["message"].text().to_owned(), event["count"].clone());
-    let counts = Value::Object(events.iter().map(count).collect());
-    assert_eq!(events.len(), 2);
-    assert_eq!(counts, json!({"no quota": 2, "no rights": 1}));
+    let counted = async || {
+        let events = world.kubernetes.list(path).await;
+        let counts = Value::Object(events.iter().map(count).collect());
+        ensure!(counts == json!({"no quota": 2, "no rights": 1}), "{counts}");
+        Ok(events)
+    };
+    assert_eq!(world.eventually(counted).await.len(), 2);
 }

@@ -154,7 +154,8 @@ async fn routes_follow_their_nodes_across_a_restart_and_spare_foreign_ones() {
     world.configure(json!({"tags": "team=web"}));
     world.start_with(routing("10.244.0.0/23"));
     expect_routed(&world, 2, &foreign).await;
-    assert_eq!(world.cloud().get(TABLE)["tags"]["team"], "web");
+    let is_tagged = async || world.cloud().get(TABLE)["tags"]["team"] == "web";
+    world.until("the route table is tagged", is_tagged).await;
 
     world.restart();
     let late = world.scale_out("worker", 1).await;
@@ -244,6 +245,8 @@ async fn only_a_failed_node_whose_machine_is_known_to_be_gone_is_deleted() {
     world.start_with(all_controllers());
     for host in [&gone, &gone_vm] {
         world.expect_event(host, "DeletingNode").await;
+        let is_gone = async || world.node(host).await.is_none();
+        world.until("the Node is deleted", is_gone).await;
     }
     world.quiet().await;
     let nodes = world.kubernetes.list("/api/v1/nodes").await;

@@ -85,7 +85,7 @@ async fn wait_until_applied(world: &World, name: &str) {
     let arguments = [
         "wait",
         "--for=condition=Applied",
-        "--timeout=50s",
+        "--timeout=120s",
         "pp",
         name,
     ];
@@ -163,12 +163,15 @@ async fn a_next_version_stands_in_for_the_one_that_it_replaces() {
     let flags = ["--name=own", "--settings={nodes: '!spot'}"];
     apply(&world, &manifest(&world, "selector", &flags).await).await;
     wait_until_applied(&world, "own").await;
+    // Nodes and policies have separate watches, so the policy may have been applied before the label was seen.
+    world.expect_serving("web", &hosts[1..]).await;
 
     let flags = ["--replaces=own", "--settings={nodes: '!other'}"];
     apply(&world, &manifest(&world, "selector", &flags).await).await;
-    let next = world.expect_policy("own-next", "Monitoring", "").await;
+    world.expect_policy("own-next", "Monitoring", "").await;
     let pools = json!([{"name": "alpha/alpha", "joins": [hosts[0]]}]);
-    assert_eq!(next["changes"]["pools"], pools);
+    let would_join = |status: &Value| status["changes"]["pools"] == pools;
+    world.expect_policy_status("own-next", would_join).await;
     world.expect_serving("web", &hosts[1..]).await;
 
     let flags = ["--name=own", "--settings={nodes: '!other'}"];

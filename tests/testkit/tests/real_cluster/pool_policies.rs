@@ -64,12 +64,12 @@ async fn a_policy_is_monitored_enforced_and_removed_with_a_crd_that_came_late() 
         kubeconfig: Some(world.kubeconfig_file()),
         ..Connection::default()
     };
-    let links = read_once(&connect(&connection).await.unwrap())
+    let entries = read_once(&connect(&connection).await.unwrap())
         .await
         .unwrap();
-    let digests: Vec<_> = links
+    let digests: Vec<_> = entries
         .iter()
-        .map(|link| &link.program.as_ref().unwrap().digest)
+        .map(|entry| &entry.program.as_ref().unwrap().digest)
         .collect();
     assert_eq!(digests, [&digest(built_in("drain"))]);
 
@@ -172,6 +172,17 @@ async fn a_missing_right_to_list_freezes_only_a_cluster_that_enforces_a_policy()
         let mut rules = world.kubernetes.get(role).await["rules"].items().to_vec();
         rules.retain(|rule| rule["resources"][0] != "poolpolicies");
         world.kubernetes.patch(role, &json!({"rules": rules})).await;
+        // The API server authorises from a cache, which learns of the change a little later.
+        let account = "--as=system:serviceaccount:kube-system:tests-poolkeeper";
+        let question = [
+            "auth",
+            "can-i",
+            "list",
+            "poolpolicies.poolkeeper.io",
+            account,
+        ];
+        let is_denied = async || world.kubectl(&question).await.stdout.starts_with("no");
+        world.until("the right is gone", is_denied).await;
         world.restart();
     };
     let restore_the_right = async || {
@@ -186,7 +197,9 @@ async fn a_missing_right_to_list_freezes_only_a_cluster_that_enforces_a_policy()
             let lease = world.kubernetes.find(record).await.unwrap_or_default();
             lease["metadata"]["annotations"]["poolkeeper.io/enforced"] == names
         };
-        world.until("the record to change", is_recorded).await;
+        world
+            .until("the Lease records the enforced policies", is_recorded)
+            .await;
     };
     let exclusion = "node.kubernetes.io/exclude-from-external-load-balancers";
 
@@ -194,7 +207,9 @@ async fn a_missing_right_to_list_freezes_only_a_cluster_that_enforces_a_policy()
     world.label_node(&hosts[0], exclusion, Some("true")).await;
     world.expose(Service::new("new")).await;
     world.expect_serving("new", &hosts[1..]).await;
-    assert!(world.controller().log().contains("runs on its flags"));
+    world
+        .expect_log(&world.controller(), "runs on its flags")
+        .await;
     assert_eq!(world.kubernetes.find(record).await, None);
 
     restore_the_right().await;

@@ -81,6 +81,7 @@ async fn a_policy_changes_pools_as_its_preview_said() {
     let hosts = world.add(Machines::scale_set("web", 4)).await;
     world.start();
     world.expose(Service::new("shop")).await;
+    world.expect_programmed("shop", "True", "Programmed").await;
     world.expect_serving("shop", &hosts).await;
 
     let component = testkit::checkout("host/built-in/spread.wasm");

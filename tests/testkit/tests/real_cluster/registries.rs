@@ -91,7 +91,7 @@ async fn a_policy_stays_enforced_when_the_registry_stops_and_the_leader_is_kille
         .await;
     let restarted = world.restart();
     world.expect_policy("own", "FetchFailed", "frozen").await;
-    assert!(restarted.log().contains("do not have the digest"));
+    world.expect_log(&restarted, "do not have the digest").await;
 }
 
 #[tokio::test]

@@ -19,6 +19,7 @@ pub async fn serving(world: &World) -> Vec<String> {
     world.start();
     world.expose(Service::new("web")).await;
     world.expect_serving("web", &hosts).await;
+    world.expect_programmed("web", "True", "Programmed").await;
     hosts
 }
 

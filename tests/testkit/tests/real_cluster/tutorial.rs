@@ -68,7 +68,7 @@ async fn the_tutorial_takes_a_policy_from_nothing_to_live() {
 
     run(five_commands).await;
     world.expect_serving("web", &hosts).await;
-    let table = run(label).await;
+    run(label).await;
     let without_age = |text: &str| -> Vec<String> {
         let row = text
             .lines()
@@ -76,7 +76,14 @@ async fn the_tutorial_takes_a_policy_from_nothing_to_live() {
             .unwrap();
         row.split_whitespace().take(11).map(Into::into).collect()
     };
-    assert_eq!(without_age(&table), without_age(&page));
+    // The status names the leaving node before Azure has removed it, so the table may not say `Applied` yet.
+    let print_table = label.lines().last().unwrap();
+    let matches_the_page = async || {
+        let table = run(print_table).await;
+        ensure!(without_age(&table) == without_age(&page), "{table}");
+        Ok(())
+    };
+    world.eventually(matches_the_page).await;
     world.expect_serving("web", &hosts[1..]).await;
     let address = world.address("web").await;
     let rejoins = format!(r#""joins":["{}"]"#, hosts[0]);

@@ -1,4 +1,4 @@
-//! `World` itself.
+//! What other tests rely on in `World`: an empty cluster, real authorisation, and a simulator behind https.
 
 use arm_simulator::certificates::Certificates;
 use testkit::prelude::*;

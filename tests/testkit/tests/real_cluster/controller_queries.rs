@@ -15,13 +15,13 @@ use crate::support::{
 
 const REQUESTS: &str = "/apis/poolkeeper.io/v1alpha1/snapshotrequests";
 
-/// Someone with the role that the manual gives for asking, and no other right or credential.
-struct Asker<'a> {
+/// Someone with the role that the manual gives for these commands, and no other right or credential.
+struct QueryUser<'a> {
     world: &'a World,
     kubeconfig: PathBuf,
 }
 
-impl<'a> Asker<'a> {
+impl<'a> QueryUser<'a> {
     /// Also installs the CRDs.
     async fn of(world: &'a World) -> Self {
         world.install_crds().await;
@@ -90,7 +90,7 @@ fn spend_the_quota_of_public_ips(world: &World) {
 async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_secret() {
     let world = World::new().await;
     let hosts = world.add(Machines::scale_set("web", 4)).await;
-    let asker = Asker::of(&world).await;
+    let user = QueryUser::of(&world).await;
     world.create_namespace("shop", json!({})).await;
     world.set_cordon(&hosts[3], true).await;
     // Large enough for an answer in several parts.
@@ -105,7 +105,7 @@ async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_
     world.expose(web).await;
     world.label_node(&hosts[0], "pci", Some("true")).await;
     world.expect_serving("shop/web", &hosts[1..3]).await;
-    // Neither a standby nor a version that failed to load has a say.
+    // The answer must reflect neither a standby's flags nor a version that failed to load.
     let standby = world.start_with(
         electing()
             .flag("--policy=spread")
@@ -117,28 +117,28 @@ async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_
     world.expect_policy("drain", "InvalidSettings", "").await;
     // The drain is reported some seconds after the last write to Azure, and is a planned change until then.
     world.expect_event(&hosts[3], "LoadBalancerDrained").await;
-    world.quiet().await;
+    expect_empty_plan(&world, async || user.json("plan").await).await;
 
-    let pool = asker.json("explain pool alpha").await;
+    let pool = user.json("explain pool alpha").await;
     let controller = &pool["controller"];
     assert_eq!(controller["clusterName"], "alpha");
     let policies = controller["policies"].items().iter();
     let policies: Vec<_> = policies.map(|policy| policy["name"].text()).collect();
     assert_eq!(policies, ["default", "own", "drain"]);
     assert_holds(
-        &asker.text("explain pool alpha/alpha").await,
+        &user.text("explain pool alpha/alpha").await,
         &["2 nodes", "stays in", "policy own", "policy drain"],
     );
-    asker.text("plan --exit-code").await;
-    asker.text("snapshot saved.json").await;
+    user.text("plan --exit-code").await;
+    user.text("snapshot saved.json").await;
     let saved = std::fs::read_to_string(world.folder().join("saved.json")).unwrap();
     let token = world.calls().pop().and_then(|call| call.token).unwrap();
     for secret in [CLIENT_SECRET, &token, "hunter2"] {
         assert!(!saved.contains(secret), "the snapshot holds {secret}");
     }
     let offline = "explain pool alpha --snapshot=saved.json --policy=own=own.wasm";
-    assert_eq!(asker.json(offline).await["verdicts"], pool["verdicts"]);
-    let at_once = futures::future::join_all([(); 4].map(|()| asker.json("pools"))).await;
+    assert_eq!(user.json(offline).await["verdicts"], pool["verdicts"]);
+    let at_once = futures::future::join_all([(); 4].map(|()| user.json("pools"))).await;
     assert!(
         at_once
             .iter()
@@ -152,7 +152,7 @@ async fn the_leader_answers_with_its_flags_and_the_policies_that_it_runs_and_no_
 async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_kubectl() {
     let world = World::new().await;
     let hosts = world.add(Machines::scale_set("web", 3)).await;
-    let asker = Asker::of(&world).await;
+    let user = QueryUser::of(&world).await;
     world.create_namespace("shop", json!({})).await;
     let excluded = "node.kubernetes.io/exclude-from-external-load-balancers";
     world.label_node(&hosts[2], excluded, Some("true")).await;
@@ -168,34 +168,38 @@ async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_
     world.restart();
     world.quiet().await;
 
-    let pools = asker.json("pools").await["pools"].take();
+    let has_read_the_pool = async || user.json("pools").await.to_string().contains("stranger-0");
+    world
+        .until("the new controller has read the pool", has_read_the_pool)
+        .await;
+    let pools = user.json("pools").await["pools"].take();
     let public = pools.items().iter().find(|it| it["name"] == "alpha/alpha");
     let public = public.unwrap();
     assert_eq!(public["services"], json!(["shop/web"]));
     assert_eq!(public["nodes"], json!(hosts[..2]));
     assert_holds(public["otherMembers"][0]["id"].text(), &["stranger-0"]);
     assert_holds(
-        &asker.text("pools").await,
+        &user.text("pools").await,
         &["3 members", "not Nodes", "alpha-internal/alpha"],
     );
     assert_holds(
-        &asker.error("explain pool alpha").await,
+        &user.error("explain pool alpha").await,
         &["alpha/alpha", "alpha-internal/alpha"],
     );
 
     assert_eq!(
-        asker.json("explain svc web").await["endpoints"],
+        user.json("explain svc web").await["endpoints"],
         json!([
             {"node": hosts[1], "ready": true, "member": true, "down": false},
             {"node": hosts[2], "ready": true, "member": false, "down": false},
         ])
     );
     assert_holds(
-        &asker.text("explain svc web").await,
+        &user.text("explain svc web").await,
         &["taking traffic   web000001", "not members      web000002"],
     );
     assert_holds(
-        &asker.error("explain svc admin").await,
+        &user.error("explain svc admin").await,
         &["did you mean default/admin?"],
     );
 
@@ -204,7 +208,7 @@ async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_
     let kubectl = async |line: &str| {
         let mut command = world.command(KUBECTL.path().unwrap());
         command.env("PATH", world.folder());
-        command.env("KUBECONFIG", &asker.kubeconfig);
+        command.env("KUBECONFIG", &user.kubeconfig);
         command.args(line.split(' '));
         Output::of(command).await.success()
     };
@@ -222,7 +226,7 @@ async fn pools_show_every_member_and_a_local_service_its_endpoints_also_through_
 async fn a_drained_member_and_a_pause_show() {
     let world = World::new().await;
     let hosts = world.add(Machines::scale_set("web", 3)).await;
-    let asker = Asker::of(&world).await;
+    let user = QueryUser::of(&world).await;
     let settings = "--policy-settings=drain={method: admin-state}";
     world.start_with(Launch::default().flag("--policy=drain").flag(settings));
     world.expose(Service::new("web").local()).await;
@@ -231,11 +235,11 @@ async fn a_drained_member_and_a_pause_show() {
     world.kubectl(&["cordon", &hosts[0]]).await.success();
     world.expect_event(&hosts[0], "LoadBalancerDrained").await;
     assert_eq!(
-        asker.json("pools").await["pools"][0]["down"],
+        user.json("pools").await["pools"][0]["down"],
         json!([hosts[0]])
     );
     assert_holds(
-        &asker.text("explain node web000000").await,
+        &user.text("explain node web000000").await,
         &[
             "drained          True",
             "admin state Down",
@@ -251,7 +255,7 @@ async fn a_drained_member_and_a_pause_show() {
         .await;
     world.expect_programmed("web", "False", "Paused").await;
     assert_holds(
-        &asker.text("explain svc default/web").await,
+        &user.text("explain svc default/web").await,
         &[
             "(Paused)",
             "taking traffic   web000001\n",
@@ -269,21 +273,21 @@ async fn a_question_without_an_answer_says_why() {
     admin.arg("plan").env("KUBECONFIG", world.kubeconfig_file());
     assert_holds(&Output::of(admin).await.stderr, &["lacks the CRD"]);
 
-    let asker = Asker::of(&world).await;
-    let outsider = Asker::without_rights(&world, "outsider").await;
+    let user = QueryUser::of(&world).await;
+    let outsider = QueryUser::without_rights(&world, "outsider").await;
     assert_holds(&outsider.error("pools").await, &["you need the rights"]);
 
     world.start_with(Launch::default().flag("--shadow=true"));
     world.start_with(Launch::default().flag("--load-balancer-class=example.com/trial"));
     world.quiet().await;
     let (usual, other) = tokio::join!(
-        asker.error("plan"),
-        asker.error("plan --load-balancer-class=example.com/other"),
+        user.error("plan"),
+        user.error("plan --load-balancer-class=example.com/other"),
     );
     assert_holds(&usual, &["no controller is running", "--cloud-config"]);
     assert_holds(&other, &["no controller for class example.com/other"]);
     let trial = "explain node web000000 --load-balancer-class=example.com/trial";
-    assert_holds(&asker.text(trial).await, &["example.com/trial"]);
+    assert_holds(&user.text(trial).await, &["example.com/trial"]);
     let is_clean = async || world.kubernetes.list(REQUESTS).await.is_empty();
     world.until("no request is left", is_clean).await;
 
@@ -305,7 +309,7 @@ async fn a_question_without_an_answer_says_why() {
 async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_made_and_undone() {
     let world = World::new().await;
     let hosts = world.add(Machines::scale_set("web", 4)).await;
-    let asker = Asker::of(&world).await;
+    let user = QueryUser::of(&world).await;
     world.create_namespace("shop", json!({})).await;
     world.label_node(&hosts[0], "pci", Some("true")).await;
     world.kubectl(&["cordon", &hosts[3]]).await.success();
@@ -320,7 +324,7 @@ async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_ma
     ] {
         world.write_file(&format!("{version}.wasm"), padded(policy, 0));
         let line = format!("policy manifest {version}.wasm --name=edge{flags}");
-        world.write_file(&format!("{version}.yaml"), asker.run(&line).await.success());
+        world.write_file(&format!("{version}.yaml"), user.run(&line).await.success());
     }
     let web = Service::new("shop/web");
     world.write_file("public.json", web.0.to_string());
@@ -331,7 +335,7 @@ async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_ma
     world.expect_serving("shop/web", &hosts[..3]).await;
     let public_address = world.address("shop/web").await;
     let digest_in_use = async || {
-        let mut node = asker.json(&format!("explain node {}", hosts[0])).await;
+        let mut node = user.json(&format!("explain node {}", hosts[0])).await;
         node["controller"]["policies"][1]["digest"].take()
     };
     let first_digest = digest_in_use().await;
@@ -342,19 +346,19 @@ async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_ma
     let quota = "PublicIPCountLimitReached";
     world.expect_warning("new", &[quota]).await;
     assert_holds(
-        &asker.text("explain svc new").await,
+        &user.text("explain svc new").await,
         &[quota, "it waits for its public IP"],
     );
-    assert_holds(&asker.text("plan").await, &[quota]);
-    asker.text("snapshot saved.json").await;
-    let offline = asker
+    assert_holds(&user.text("plan").await, &[quota]);
+    user.text("snapshot saved.json").await;
+    let offline = user
         .json("explain svc shop/new --snapshot=saved.json --policy=edge=v1.wasm")
         .await;
     assert_holds(
         offline["controller"]["refused"][0]["message"].text(),
         &[quota],
     );
-    assert_eq!(asker.json("explain svc web").await["warnings"], json!([]));
+    assert_eq!(user.json("explain svc web").await["warnings"], json!([]));
     world.azure(|azure| azure.clear_faults());
     world.expect_serving("shop/new", &hosts[..3]).await;
     world
@@ -364,7 +368,7 @@ async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_ma
 
     world.forget_calls();
     let preview = "plan -f v2.yaml -f internal.json";
-    let plan = asker.json(preview).await;
+    let plan = user.json(preview).await;
     let danger = &plan["dangers"][0];
     assert_eq!(danger["service"], "shop/web");
     assert_eq!(danger["loses"], "address");
@@ -387,8 +391,8 @@ async fn with_a_kubeconfig_alone_a_refusal_is_found_and_changes_are_previewed_ma
     world.until("the Service is internal", has_moved).await;
     world.expect_serving("shop/web", &hosts[1..]).await;
     expect_written_as_planned(&world, &plan).await;
-    expect_empty_plan(&world, async || asker.json(preview).await).await;
-    let now = asker.json("pools").await;
+    expect_empty_plan(&world, async || user.json(preview).await).await;
+    let now = user.json("pools").await;
     assert_eq!(pool(&now, internal)["nodes"], json!(hosts[1..]));
     assert_eq!(pool(&now, internal)["services"], json!(["shop/web"]));
 
