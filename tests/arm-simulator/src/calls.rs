@@ -13,7 +13,7 @@ pub enum Role {
     Read,
     /// PUT, PATCH, POST or DELETE.
     Write,
-    /// A look at a running operation.
+    /// A GET of an operation's status.
     Poll,
 }
 

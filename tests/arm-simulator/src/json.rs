@@ -1,9 +1,9 @@
-//! Short ways into the JSON of Azure and Kubernetes objects.
+//! Accessors for the JSON of Azure and Kubernetes objects.
 
 pub use json_patch::merge;
 use serde_json::{Value, json};
 
-/// Reading a value that may be absent, without a ladder of `Option`s.
+/// Accessors that treat an absent value as an empty one.
 pub trait Json {
     /// The string, or `""`.
     fn text(&self) -> &str;

@@ -1,4 +1,4 @@
-//! The network side of a fleet.
+//! Builds a fleet's virtual network, security group, public IPs and load balancers.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;

@@ -69,9 +69,11 @@ pub(super) fn linked_actions(path: &str, body: &Value) -> Vec<(&'static str, Str
             (Value::Object(_), Some(action)) => {
                 found.extend(value["id"].as_str().map(|id| (action, id.to_owned())))
             }
-            (Value::Object(fields), None) => fields
-                .iter()
-                .for_each(|(name, value)| walk(name, value, found)),
+            (Value::Object(fields), None) => {
+                for (name, value) in fields {
+                    walk(name, value, found);
+                }
+            }
             _ => {}
         }
     }

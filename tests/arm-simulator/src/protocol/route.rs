@@ -1,4 +1,4 @@
-//! What a URL names.
+//! Parses the URL of an ARM request into the resource, list or action that it names.
 
 use std::collections::BTreeMap;
 

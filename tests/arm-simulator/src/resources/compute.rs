@@ -1,4 +1,4 @@
-//! VMs, scale sets and their instances.
+//! Checks writes to VMs, scale sets and instances, and carries a scale set's model and capacity to its instances.
 
 use serde_json::{Value, json};
 
@@ -67,12 +67,13 @@ pub(super) fn admit_vm(cloud: &Cloud, body: &Value) -> ArmResult {
         .items()
         .iter()
         .map(|nic| nic["id"].text());
-    let mut targets = nics
+    let targets = nics
         .chain(body.link("availabilitySet"))
         .chain(body.link("virtualMachineScaleSet"));
-    targets
-        .find(|target| cloud.body(target).is_none())
-        .map_or(Ok(()), |target| Err(Refusal::missing(target)))
+    for target in targets {
+        cloud.body(target).ok_or_else(|| Refusal::missing(target))?;
+    }
+    Ok(())
 }
 
 pub(super) fn admit_network_profile(

@@ -117,11 +117,10 @@ pub(super) fn admit_pools(cloud: &Cloud, body: &mut Value) -> ArmResult {
         let (id, own_rules) = (pool["id"].text(), rules_reaching(body, pool["id"].text()));
         // Members of one VM set are in the same pools, so checking one member of each set is enough.
         let mut seen = BTreeSet::new();
-        for member in cloud
-            .links
-            .users(id)
-            .filter(|member| seen.insert(vm_set_of(cloud, member)))
-        {
+        for member in cloud.links.users(id) {
+            if !seen.insert(vm_set_of(cloud, member)) {
+                continue;
+            }
             let Some(entry) = cloud.entry(member) else {
                 continue;
             };
@@ -204,7 +203,9 @@ fn check_ip_members(
             "BackendAddressMissingVirtualNetwork",
             "{address} in {id} has no virtual network."
         );
-        if let Some(network) = network.filter(|network| networks.insert(key(network))) {
+        if let Some(network) = network
+            && networks.insert(key(network))
+        {
             cloud
                 .body(network)
                 .ok_or_else(|| Refusal::bad_reference(network, id))?;
@@ -439,9 +440,9 @@ pub(crate) fn migrate_to_addresses(
             .collect();
         detach_all(cloud, pool);
         cloud.edit(pool, |pool| {
-            members
-                .into_iter()
-                .for_each(|member| pool.prop_mut(ADDRESSES).push(member))
+            for member in members {
+                pool.prop_mut(ADDRESSES).push(member);
+            }
         });
     }
     Ok(json!({"migratedPools": pools.iter().map(|pool| name_of(pool)).collect::<Vec<_>>()}))

@@ -1,4 +1,4 @@
-//! NICs, virtual networks and route tables.
+//! Checks writes to NICs, virtual networks and route tables, and fills in their defaults.
 
 use std::{collections::BTreeSet, net::IpAddr};
 

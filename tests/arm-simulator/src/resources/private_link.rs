@@ -1,4 +1,4 @@
-//! Private link services.
+//! Checks writes to private link services, and fills in their defaults.
 
 use serde_json::{Value, json};
 

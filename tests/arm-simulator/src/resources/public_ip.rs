@@ -1,4 +1,4 @@
-//! Public IP addresses and prefixes.
+//! Checks writes to public IP addresses and prefixes, and allocates their addresses.
 
 use ipnet::IpNet;
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Network security groups.
+//! Checks the rules of a network security group as Azure does, and supplies the default rules.
 
 use std::{collections::BTreeSet, net::IpAddr, ops::RangeInclusive};
 
@@ -24,7 +24,7 @@ fn plural(field: &str) -> &'static str {
     }
 }
 
-/// What a rule holds in a field and in its plural twin.
+/// What a rule holds in a field and in the plural form of that field.
 pub(crate) fn values<'a>(rule: &'a Value, field: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     rule.list(plural(field))
         .iter()
@@ -101,10 +101,9 @@ pub(super) fn admit(body: &mut Value) -> ArmResult {
         body.unset(field);
     }
     for rule in body.list_mut("securityRules") {
-        ADDRESS_FIELDS
-            .iter()
-            .chain(&PORT_FIELDS)
-            .for_each(|field| rule.fill(plural(field), json!([])));
+        for field in ADDRESS_FIELDS.into_iter().chain(PORT_FIELDS) {
+            rule.fill(plural(field), json!([]));
+        }
     }
     let (id, rules) = (body["id"].text(), body.list("securityRules"));
     require!(

@@ -1,11 +1,12 @@
-//! The checks of drains: what a Node says is true, every drain comes to an answer, and each ends.
+//! The checks of drains: a Node that says that it is drained gets no connection, no drain stays under way, and no
+//! member stays down once the drain policy is gone.
 
 use arm_simulator::{Kind, json::Json};
 use poolkeeper::model::{Cluster, DRAINED_CONDITION};
 
-use super::{Finding, check, driver::Driver, judge::Judge, paths::Paths};
+use super::{CheckResult, check, checker::Checker, driver::Driver, paths::Paths};
 
-impl Judge {
+impl Checker {
     /// Takes note of which Nodes say that they are drained.
     pub fn after_node_change(&mut self, cluster: &Cluster) {
         let drained = cluster.nodes.values().filter(|node| {
@@ -19,12 +20,16 @@ impl Judge {
         }
     }
 
-    pub fn check_drained(&self) -> Finding {
-        if self.drained.is_empty() || self.excuses.lost_members {
+    pub fn check_drained(&self) -> CheckResult {
+        if self.drained.is_empty() || self.exceptions.lost_members {
             return Ok(());
         }
-        for (path, reach) in &self.paths {
-            for member in reach.members.iter().filter(|member| member.is_chosen) {
+        for (path, state) in &self.paths {
+            for member in state
+                .members
+                .iter()
+                .filter(|member| member.gets_new_connections)
+            {
                 check!(
                     DrainedGetsNothing,
                     !self.drained.contains(&member.name),
@@ -39,7 +44,7 @@ impl Judge {
 
 impl Driver {
     /// Each Node's condition has one of these reasons, if it has the condition.
-    pub fn check_drain_reasons(&self, reasons: &[&str]) -> Finding {
+    pub fn check_drain_reasons(&self, reasons: &[&str]) -> CheckResult {
         let cluster = self.rig.kubernetes(|store| store.cluster.clone());
         for (name, node) in &cluster.nodes {
             let condition = node.condition(DRAINED_CONDITION);
@@ -52,15 +57,15 @@ impl Driver {
         Ok(())
     }
 
-    pub fn check_no_drain_is_left(&self, paths: &Paths) -> Finding {
-        for (path, reach) in paths {
-            for member in &reach.members {
+    pub fn check_no_drain_is_left(&self, paths: &Paths) -> CheckResult {
+        for (path, state) in paths {
+            for member in &state.members {
                 let is_node = self
                     .rig
                     .kubernetes(|store| store.node(&member.name).is_some());
                 check!(
                     DrainEnds,
-                    member.is_chosen || !is_node,
+                    member.gets_new_connections || !is_node,
                     "{} is still down at {path}",
                     member.name
                 );
@@ -69,7 +74,7 @@ impl Driver {
         self.check_drain_reasons(&["NotDraining"])
     }
 
-    /// The record of an admin state goes with its Node, so an admin may have to clear it.
+    /// Clears every admin state, as an admin must once a Node that recorded one has been deleted.
     pub fn clear_admin_states(&self) {
         self.outside(|cloud| {
             let pools = cloud.stored(Kind::LoadBalancer);

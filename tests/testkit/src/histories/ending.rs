@@ -1,45 +1,50 @@
-//! The checks once faults have stopped.
+//! The end of every history: stop the faults, restart the controller, delete every Service and create each again.
+//! Checks follow each of these.
 
 use std::collections::BTreeSet;
 
 use arm_simulator::{Cloud, Kind, Power, json::Json, name_of};
-use poolkeeper::model::{Family, Node};
-use serde_json::{Value, json};
+use poolkeeper::model::Node;
+use serde_json::Value;
 
 use super::{
-    Finding, check,
+    CheckResult, check,
     driver::{DRIFT_PERIOD, Driver},
-    foreign::{self, ROUTE_TABLE, is_foreign},
+    foreign::is_foreign,
     nodes::EXCLUSION_LABEL,
-    paths::{Path, Paths, paths, rules},
+    paths::{Path, paths, rules},
     setup::Layout,
-    sources::Source,
-    spec::{Feature, Pin, Spec, Tweak, service_name},
+    spec::{Feature, Pin, SpecChange, service_name},
 };
 
 impl Driver {
-    /// Deleting every Service leaves Azure as it was at first, so creating them again is a fresh run.
-    pub async fn end(&mut self) -> Finding {
+    pub async fn end(&mut self) -> CheckResult {
         tracing::info!("END: faults stop");
-        self.heal();
-        self.calm().await?;
+        self.normalise_for_comparison();
+        self.quiet_period().await?;
         if self.has_lost_a_drain_record {
             self.clear_admin_states();
-            self.calm().await?;
+            self.quiet_period().await?;
         }
         let cloud = self.rig.cloud();
         let paths = paths(&cloud);
-        self.services
-            .keys()
-            .try_for_each(|slot| self.check_served(&cloud, &paths, *slot))?;
+        for slot in self.services.keys() {
+            self.check_served(&cloud, &paths, *slot)?;
+        }
         self.check_nodes(&cloud, &paths)?;
         self.check_no_drain_is_left(&paths)?;
 
+        self.check_restart_writes_nothing().await?;
+        self.check_equals_fresh_run().await
+    }
+
+    async fn check_restart_writes_nothing(&mut self) -> CheckResult {
         tracing::info!("END: restart");
         let writes = self.tally().writes;
         self.rig.start().await;
         self.settle().await?;
-        // A deleted Node's machine stays in an outbound pool, and keeps its deny rule while the Node is remembered.
+        // A deleted Node's VM stays in an outbound pool, and a deny rule names it for as long as the controller
+        // remembers the Node. A restart forgets the Node, which takes one write.
         let forgets_a_deny_rule = self.has_lost_a_node
             && self.setup.layout == Layout::Provisioned
             && self
@@ -52,67 +57,83 @@ impl Driver {
             "a restart made {} writes",
             self.tally().writes - writes
         );
+        Ok(())
+    }
 
-        // A Service that gives up its pin keeps its address, even one that it shares.
-        let shares_unpinned = self.services.iter().any(|(slot, live)| {
-            let ingress = |slot: &usize| {
-                self.rig
-                    .kubernetes(|store| store.ingress(&service_name(*slot)))
-            };
-            let is_shared = |address: &String| {
-                self.services
-                    .keys()
-                    .any(|other| other != slot && ingress(other).contains(address))
-            };
-            live.spec.pin == Pin::None
-                && live.spec.has(Feature::Internal)
-                && ingress(slot).iter().any(is_shared)
-        });
+    /// Whether an internal Service shares an address that it no longer pins. It keeps that address, where a fresh run
+    /// would give it one of its own.
+    fn shares_an_unpinned_address(&self) -> bool {
+        for (&slot, live) in &self.services {
+            if live.spec.pin != Pin::None || !live.spec.has(Feature::Internal) {
+                continue;
+            }
+            let own = self.ingress(slot);
+            for &other in self.services.keys() {
+                if other != slot
+                    && self
+                        .ingress(other)
+                        .iter()
+                        .any(|address| own.contains(address))
+                {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// Deleting every Service leaves Azure as it was at first, so creating them again is a fresh run.
+    async fn check_equals_fresh_run(&mut self) -> CheckResult {
+        let shares_unpinned = self.shares_an_unpinned_address();
 
         tracing::info!("END: delete all Services");
-        let (facts, services) = (self.facts(), self.services.clone());
-        services.keys().for_each(|slot| self.delete_service(*slot));
+        let state = self.comparable_state();
+        let services = self.services.clone();
+        for slot in services.keys() {
+            self.delete_service(*slot);
+        }
         self.settle().await?;
         self.check_nothing_leaks()?;
 
         tracing::info!("END: fresh run");
-        services
-            .into_iter()
-            .for_each(|(slot, live)| self.create_service(slot, live.spec, live.serial));
+        for (slot, live) in services {
+            self.create_service(slot, live.spec, live.serial);
+        }
         self.rig.start().await;
         self.settle().await?;
-        if self.facts() != facts {
+        if self.comparable_state() != state {
             // A scale set that upgrades its instances by itself is an outside writer too.
             self.rig.run_for(DRIFT_PERIOD).await;
             self.settle().await?;
         }
-        let fresh = self.facts();
-        let (extra, missing): (Vec<_>, Vec<_>) = (
-            facts.difference(&fresh).collect(),
-            fresh.difference(&facts).collect(),
-        );
+        let fresh = self.comparable_state();
+        let extra: Vec<_> = state.difference(&fresh).collect();
+        let missing: Vec<_> = fresh.difference(&state).collect();
         check!(
             EqualsFreshRun,
-            facts == fresh || shares_unpinned,
+            state == fresh || shares_unpinned,
             "the history left {extra:#?}; a fresh run has {missing:#?}"
         );
         Ok(())
     }
 
-    /// Undoes whatever rightly keeps a result from equalling a fresh one: mistakes, held changes and allocated pins.
-    fn heal(&mut self) {
+    /// Removes what would rightly make the result differ from a fresh run: policies, invalid annotations, pins of
+    /// allocated addresses, stopped VMs, Nodes without a VM, and groups without an eligible Node.
+    fn normalise_for_comparison(&mut self) {
         self.rig.set_policies(Vec::new());
         let unready = self.nodes().into_iter().filter(|node| !node.is_ready());
         let unready: BTreeSet<String> = unready.map(|node| node.name().to_string()).collect();
-        self.judge().excuses.unnoticed_starts = unready;
-        self.is_frozen = false;
+        self.checker().exceptions.unnoticed_starts = unready;
+        self.has_unloadable_policy = false;
         for (slot, live) in self.services.clone() {
-            let mistake = live
-                .spec
-                .has(Feature::BadAnnotation)
-                .then_some(Tweak::Toggle(Feature::BadAnnotation));
-            let pin = matches!(live.spec.pin, Pin::Allocated(_)).then_some(Tweak::Unpin);
-            self.change_service(slot, &Vec::from_iter(mistake.into_iter().chain(pin)));
+            let mut changes = Vec::new();
+            if live.spec.has(Feature::BadAnnotation) {
+                changes.push(SpecChange::Toggle(Feature::BadAnnotation));
+            }
+            if matches!(live.spec.pin, Pin::Allocated(_)) {
+                changes.push(SpecChange::Unpin);
+            }
+            self.change_service(slot, &changes);
             // An excluded node stays for as long as it has a Service's only endpoints.
             if self.setup.layout != Layout::SeveralLoadBalancers {
                 self.rig
@@ -120,9 +141,9 @@ impl Driver {
             }
         }
         self.outside(|cloud| {
-            self.hosts
-                .iter()
-                .for_each(|host| cloud.set_power(&host.name, Power::Running))
+            for host in &self.hosts {
+                cloud.set_power(&host.name, Power::Running);
+            }
         });
         for node in self.nodes() {
             let has_machine = self
@@ -146,7 +167,7 @@ impl Driver {
         }
     }
 
-    fn nodes(&self) -> Vec<Node> {
+    pub fn nodes(&self) -> Vec<Node> {
         self.rig.kubernetes(|store| {
             store
                 .cluster
@@ -157,7 +178,8 @@ impl Driver {
         })
     }
 
-    fn eligible_nodes(&self) -> Vec<String> {
+    /// The Nodes that the default policy puts into pools.
+    pub fn eligible_nodes(&self) -> Vec<String> {
         let nodes = self
             .nodes()
             .into_iter()
@@ -168,169 +190,25 @@ impl Driver {
             .collect()
     }
 
-    /// Compares Azure and a Service's status with its spec.
-    pub fn check_served(&self, cloud: &Cloud, paths: &Paths, slot: usize) -> Finding {
-        let (name, live) = (service_name(slot), &self.services[&slot]);
-        let (spec, ingress) = (
-            &live.spec,
-            self.rig.kubernetes(|store| store.ingress(&name)),
-        );
-        let families = if spec.has(Feature::ClusterIp) {
-            0
-        } else {
-            1 + usize::from(spec.has(Feature::DualStack))
-        };
-        check!(
-            ServedAsAsked,
-            ingress.len() == families,
-            "{name} has the addresses {ingress:?}"
-        );
-        if let Some(address) = ingress.iter().find(|address| !address.contains(':')) {
-            let start = wanted_address(cloud, spec);
-            let fits = if spec.pin == Pin::None {
-                address.starts_with(&start)
-            } else {
-                *address == start
-            };
-            check!(ServedAsAsked, fits, "{name} has {address}, not {start}");
-            let frontend = cloud
-                .frontend_at(address)
-                .unwrap_or_default()
-                .to_lowercase();
-            let is_elsewhere = ["/loadbalancers/db", "/loadbalancers/second"]
-                .iter()
-                .any(|at| frontend.contains(at));
-            let may_choose =
-                self.setup.layout == Layout::SeveralLoadBalancers && !spec.has(Feature::Elsewhere);
-            check!(
-                ServedAsAsked,
-                may_choose || is_elsewhere == spec.has(Feature::Elsewhere),
-                "{name} is on {frontend}"
-            );
-        }
-        let own: Vec<_> = paths
-            .iter()
-            .filter(|(path, _)| path.prefix == live.prefix)
-            .collect();
-        let found: BTreeSet<_> = own
-            .iter()
-            .map(|(p, _)| (&p.address, p.protocol.to_uppercase(), p.port))
-            .collect();
-        let wanted = ingress.iter().flat_map(|at| {
-            spec.ports()
-                .map(move |(protocol, port)| (at, protocol.into(), port))
-        });
-        check!(
-            ServedAsAsked,
-            found == wanted.collect(),
-            "{name} at {ingress:?} has the rules {found:?}"
-        );
-        let has_own_pool =
-            self.setup.layout == Layout::SeveralLoadBalancers && spec.has(Feature::Local);
-        let judge = self.judge();
-        for (path, reach) in own {
-            let open_to = judge.open_to(path, reach);
-            check!(
-                ServedAsAsked,
-                !path.is_filtered() || open_to.iter().all(|source| spec.permits(source)),
-                "{name} at {path} is open to {open_to:?}"
-            );
-            let must_reach = |source: &Source| match source {
-                Source::Neighbour => path.is_internal() && spec.permits(*source),
-                _ => path.is_filtered() && spec.permits(*source),
-            };
-            for member in judge.serving(reach) {
-                for source in Source::ALL.into_iter().filter(must_reach) {
-                    check!(
-                        ServedAsAsked,
-                        member.admits.contains(source),
-                        "{name} at {path} is shut to {source:?} on {}",
-                        member.name
-                    );
-                }
-                check!(
-                    ServedAsAsked,
-                    member.admits_probes,
-                    "{name} at {path} is shut to Azure's probes on {}",
-                    member.name
-                );
-            }
-            check!(
-                ServedAsAsked,
-                has_own_pool || !reach.members.is_empty(),
-                "{name} has no backend at {path}"
-            );
-        }
-        Ok(())
-    }
-
-    fn check_nodes(&self, cloud: &Cloud, paths: &Paths) -> Finding {
-        let (eligible, nodes) = (self.eligible_nodes(), self.nodes());
-        for (path, reach) in paths.iter().filter(|_| self.setup.has_one_pair()) {
-            let members = self.workers_among(&reach.names());
-            check!(
-                ServedAsAsked,
-                members == eligible,
-                "{path} is served by {members:?}, not {eligible:?}"
-            );
-        }
-        if !self.setup.node_controllers {
-            return Ok(());
-        }
-        let mut wanted = BTreeSet::new();
-        for node in &nodes {
-            let (ranges, hop) = (&node.spec.pod_ranges, node.internal_ip(Family::IPv4));
-            check!(
-                ServedAsAsked,
-                node.spec.taints.is_empty() && ranges.len() == 1,
-                "{} has {:?}",
-                node.name(),
-                node.spec
-            );
-            wanted.insert(json!([ranges[0], hop]).to_string());
-        }
-        let table = cloud.get(ROUTE_TABLE);
-        let ours = table
-            .list("routes")
-            .iter()
-            .filter(|route| !is_foreign(route));
-        let found = ours.map(|route| {
-            json!([route.prop("addressPrefix"), route.prop("nextHopIpAddress")]).to_string()
-        });
-        let found: BTreeSet<String> = found.collect();
-        check!(
-            ServedAsAsked,
-            found == wanted,
-            "the routes are {found:?}, not {wanted:?}"
-        );
-        Ok(())
-    }
-
-    /// The default policy leaves control-plane nodes where they are, and so does the host with machines that are no Node.
-    fn workers_among(&self, machines: &[String]) -> Vec<String> {
-        let is_worker = |name: &&String| {
-            !name.starts_with("control") && self.rig.kubernetes(|k| k.node(name).is_some())
-        };
-        machines.iter().filter(is_worker).cloned().collect()
-    }
-
-    /// All that must not depend on history.
-    fn facts(&self) -> BTreeSet<String> {
+    /// One line for each part of Azure that must not depend on history.
+    fn comparable_state(&self) -> BTreeSet<String> {
         let cloud = self.rig.cloud();
-        let (paths, mut facts) = (paths(&cloud), BTreeSet::new());
+        let paths = paths(&cloud);
+        let mut state = BTreeSet::new();
         for (path, rule) in rules(&cloud) {
-            facts.insert(format!(
+            state.insert(format!(
                 "rule {} {}",
                 rule["name"],
                 self.describe_rule(&cloud, &path, rule)
             ));
+            // With several load balancers, a Service stays on the one that it got first, so its members may differ.
             let is_sticky = self.setup.layout == Layout::SeveralLoadBalancers;
             let members = if is_sticky {
                 Vec::new()
             } else {
                 self.workers_among(&paths[&path].names())
             };
-            facts.insert(format!("rule {} is served by {members:?}", rule["name"]));
+            state.insert(format!("rule {} is served by {members:?}", rule["name"]));
         }
         let ours = |kind, list| {
             cloud
@@ -338,23 +216,24 @@ impl Driver {
                 .flat_map(move |body| body.list(list))
                 .filter(|c| !is_foreign(c))
         };
-        facts.extend(
+        state.extend(
             ours(Kind::LoadBalancer, "probes").map(|probe| format!("probe {}", probe["name"])),
         );
-        facts.extend(
+        state.extend(
             ours(Kind::SecurityGroup, "securityRules")
                 .map(|rule| format!("security rule {}", rule["name"])),
         );
-        facts.insert(format!(
+        state.insert(format!(
             "{} frontends",
             ours(Kind::LoadBalancer, "frontendIPConfigurations").count()
         ));
         for kind in [Kind::PublicIp, Kind::PrivateLinkService] {
-            facts.insert(format!("{} of {kind:?}", cloud.stored(kind).count()));
+            state.insert(format!("{} of {kind:?}", cloud.stored(kind).count()));
         }
-        facts
+        state
     }
 
+    /// A rule's properties, with each resource id replaced by what it stands for.
     fn describe_rule(&self, cloud: &Cloud, path: &Path, rule: &Value) -> Value {
         let mut properties = rule["properties"].clone();
         properties["probe"] = cloud
@@ -365,75 +244,5 @@ impl Driver {
         properties["backendAddressPools"] = rule.list("backendAddressPools").len().into();
         properties["frontendIPConfiguration"] = cloud.public_ip_at(&path.address).is_some().into();
         properties
-    }
-
-    fn check_nothing_leaks(&self) -> Finding {
-        let cloud = self.rig.cloud();
-        let mut left: Vec<String> = self.rig.kubernetes(|k| {
-            k.cluster
-                .services
-                .keys()
-                .map(|key| key.to_string())
-                .collect()
-        });
-        let ours = |kind| cloud.stored(kind).filter(|body| !is_foreign(body));
-        left.extend(
-            ours(Kind::PublicIp)
-                .chain(ours(Kind::PrivateLinkService))
-                .map(|body| body["name"].to_string()),
-        );
-        for balancer in ours(Kind::LoadBalancer) {
-            let children = Kind::LoadBalancer
-                .children()
-                .iter()
-                .flat_map(|list| balancer.list(list));
-            // Beside someone else's frontend, a pool of the cluster's name may be the provisioner's. Only Nodes
-            // leave it, and a machine or model that had none at the time may have one now.
-            let may_stay = |pool: &Value| {
-                let has_egress =
-                    !balancer.list("outboundRules").is_empty() && pool["name"] == "alpha";
-                ["alpha", "alpha-IPv6"].contains(&pool["name"].text())
-                    && (has_egress
-                        || self.has_lost_a_node
-                        || self
-                            .workers_among(&cloud.members(pool["id"].text()))
-                            .is_empty())
-            };
-            let leaked = children.filter(|child| !is_foreign(child) && !may_stay(child));
-            left.extend(leaked.map(|child| format!("{} on {}", child["name"], balancer["name"])));
-            if !balancer
-                .list("frontendIPConfigurations")
-                .iter()
-                .any(is_foreign)
-            {
-                left.push(balancer["name"].to_string());
-            }
-        }
-        let neighbour = foreign::other_cluster(&cloud);
-        let rules = cloud
-            .stored(Kind::SecurityGroup)
-            .flat_map(|group| group.list("securityRules"));
-        let leaked = rules.filter(|rule| {
-            !is_foreign(rule) && *rule.prop("destinationAddressPrefix") != *neighbour
-        });
-        left.extend(leaked.map(|rule| rule["name"].to_string()));
-        check!(NothingLeaks, left.is_empty(), "{} is left", left.join(", "));
-        Ok(())
-    }
-}
-
-/// The IPv4 address that a Service pins, or else the start of the one that it should be given.
-fn wanted_address(cloud: &Cloud, spec: &Spec) -> String {
-    match (&spec.pin, spec.has(Feature::Internal)) {
-        (Pin::Allocated(address), _) => address.clone(),
-        (Pin::Chosen(number), true) => Spec::chosen_private_address(*number),
-        (Pin::Chosen(number), false) => cloud
-            .get(&format!("publicIPAddresses/{}", foreign::address(*number)))
-            .prop("ipAddress")
-            .text()
-            .into(),
-        (Pin::None, true) if spec.has(Feature::SpareSubnet) => "10.225.".into(),
-        (Pin::None, true) => "10.224.".into(),
-        (Pin::None, false) => "198.18.".into(),
     }
 }

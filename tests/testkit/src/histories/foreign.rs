@@ -1,10 +1,11 @@
-//! What belongs to someone else, which the controller must leave as it is. Its name starts with `foreign`.
+//! Creates the resources that belong to someone else, and checks that the controller leaves them as they are. Their
+//! names start with `foreign`.
 
 use arm_simulator::{Cloud, Kind, Machines, Part, json::Json};
 use poolkeeper::model::names::md5_hex;
 use serde_json::{Value, json};
 
-use super::{Finding, check};
+use super::{CheckResult, check};
 
 pub const ROUTE_TABLE: &str = "routeTables/alpha-routes";
 pub const SECURITY_GROUP: &str = "networkSecurityGroups/alpha-nsg";
@@ -42,7 +43,7 @@ pub fn route(number: usize) -> Value {
     json!({"name": format!("foreign-{number}"), "properties": properties})
 }
 
-/// Adds the neighbours that every history starts with.
+/// Adds the foreign security rules, route and VM that every history starts with.
 pub fn add_resources(cloud: &mut Cloud) {
     let shared = format!("k8s-azure-lb_allow_IPv4_{}", md5_hex("Tcp_Internet_80"));
     let rules = [
@@ -66,7 +67,7 @@ pub fn add_resources(cloud: &mut Cloud) {
 }
 
 /// Checks what one write did to resources that are not, or not only, the controller's.
-pub fn check_unchanged(before: &Cloud, after: &Cloud) -> Finding {
+pub fn check_unchanged(before: &Cloud, after: &Cloud) -> CheckResult {
     for (kind, old, new) in after.changed_since(before) {
         let name = old.or(new).map_or("", |body| body["name"].text());
         let capacity = |body: Option<&Value>| body.map(|body| body["sku"]["capacity"].clone());
@@ -104,6 +105,7 @@ pub fn check_unchanged(before: &Cloud, after: &Cloud) -> Finding {
     Ok(())
 }
 
+/// The part of a resource that no write of the controller may change.
 fn foreign_part(kind: Kind, body: &Value) -> Value {
     let is_shared = matches!(
         kind,
@@ -133,19 +135,19 @@ fn foreign_part(kind: Kind, body: &Value) -> Value {
     marked.chain(children.cloned()).collect()
 }
 
-/// Removes what Azure derives, and with `ours` what the controller may set on a machine or subnet.
-fn strip(value: &mut Value, ours: bool) {
+/// Removes the fields that Azure derives. If the controller may write the resource, also removes those that it may set.
+fn strip(value: &mut Value, is_writable: bool) {
     const SETTABLE: [&str; 2] = [
         "loadBalancerBackendAddressPools",
         "privateLinkServiceNetworkPolicies",
     ];
     match value {
         Value::Object(fields) => fields.retain(|name, field| {
-            strip(field, ours);
+            strip(field, is_writable);
             !(["provisioningState", "latestModelApplied"].contains(&&**name)
-                || (ours && SETTABLE.contains(&&**name)))
+                || (is_writable && SETTABLE.contains(&&**name)))
         }),
-        Value::Array(items) => items.iter_mut().for_each(|item| strip(item, ours)),
+        Value::Array(items) => items.iter_mut().for_each(|item| strip(item, is_writable)),
         _ => {}
     }
 }

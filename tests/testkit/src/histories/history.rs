@@ -1,4 +1,4 @@
-//! What happens to a cluster, drawn from a seed before anything runs.
+//! Draws the steps of a history from a seed. All are drawn before any runs, so the controller cannot influence them.
 
 use std::time::Duration;
 
@@ -6,10 +6,10 @@ use arm_simulator::{Effect, Kind, Refusal};
 use fastrand::Rng;
 
 use super::{
-    outsider::Edit,
+    outside_edits::Edit,
     pick,
     setup::{Consistency, Setup},
-    spec::{Access, Feature, Tweak},
+    spec::{Access, Feature, SpecChange},
 };
 
 /// The most Services at one time.
@@ -26,7 +26,7 @@ pub struct History {
 #[derive(Clone, Debug)]
 pub(super) enum Step {
     /// Creates the Service if its slot is free.
-    Service(usize, Vec<Tweak>),
+    Service(usize, Vec<SpecChange>),
     DeleteService(usize),
     /// Deletes it and takes its finalizer off, as an impatient admin does.
     ForceDelete(usize),
@@ -36,7 +36,7 @@ pub(super) enum Step {
     Node(usize, NodeEvent),
     Policies(Policies),
     Outside(usize, Edit),
-    /// Another writer gets in just before the controller's next writes, on the same resources.
+    /// Before each of this many next writes of the controller, another writer changes the same resource.
     Race(usize),
     Fault {
         writes: bool,
@@ -45,7 +45,7 @@ pub(super) enum Step {
         times: usize,
     },
     /// Azure refuses every write that names this Service.
-    Poison(usize),
+    RefuseWritesNaming(usize),
     /// The nth Service is restricted, and must close although Azure refuses something else.
     RestrictDespite(usize, Refused),
     ExpireTokens,
@@ -55,7 +55,7 @@ pub(super) enum Step {
     SwitchPoolType,
     Wait(Duration),
     /// Faults stop, and the controller settles.
-    Calm,
+    QuietPeriod,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -141,7 +141,7 @@ fn service(random: &mut Rng, slot: usize) -> Step {
     Step::Service(
         slot,
         (0..random.usize(1..4))
-            .map(|_| Tweak::random(random))
+            .map(|_| SpecChange::random(random))
             .collect(),
     )
 }
@@ -180,12 +180,12 @@ fn step(random: &mut Rng) -> Step {
         61..69 => Step::Outside(number, pick(random, &Edit::ALL)),
         69..72 => Step::Race(random.usize(1..4)),
         72..83 => fault(random),
-        83 => Step::Poison(slot),
+        83 => Step::RefuseWritesNaming(slot),
         84 => Step::ExpireTokens,
         85 => Step::FailKubernetesWrites(random.usize(1..4)),
         86..94 => Step::CrashAfter(random.usize(1..8)),
         94 => Step::SwitchPoolType,
-        _ => Step::Calm,
+        _ => Step::QuietPeriod,
     }
 }
 
@@ -204,8 +204,8 @@ fn episode(random: &mut Rng) -> Vec<Step> {
         }
         // A Service moves to another pool.
         1 => vec![
-            Step::Service(slot, vec![Tweak::Toggle(Feature::OwnPool)]),
-            Step::Calm,
+            Step::Service(slot, vec![SpecChange::Toggle(Feature::OwnPool)]),
+            Step::QuietPeriod,
             Step::Policies(Policies::OwnPools),
         ],
         // A new controller meets a Node that is not Ready, and cannot read its machine.
@@ -216,7 +216,7 @@ fn episode(random: &mut Rng) -> Vec<Step> {
                 "The role was taken away.",
             ));
             let kind = Some(pick(random, &[Kind::Vm, Kind::Instance, Kind::ScaleSet]));
-            let blind = Step::Fault {
+            let failing_reads = Step::Fault {
                 writes: false,
                 kind,
                 effect,
@@ -224,15 +224,15 @@ fn episode(random: &mut Rng) -> Vec<Step> {
             };
             vec![
                 Step::Node(node, NodeEvent::ToggleReady),
-                blind,
+                failing_reads,
                 Step::Restart,
                 wait,
             ]
         }
-        // A working Service gets a mistake.
+        // A working Service gets an invalid annotation.
         _ => vec![
             wait,
-            Step::Service(slot, vec![Tweak::Toggle(Feature::BadAnnotation)]),
+            Step::Service(slot, vec![SpecChange::Toggle(Feature::BadAnnotation)]),
         ],
     }
 }
@@ -245,37 +245,37 @@ fn access_episode(random: &mut Rng) -> Vec<Step> {
         // The controller has time to see that one worker has stopped. Then the other two are excluded.
         0 => vec![
             Step::Node(number % 3, NodeEvent::Deallocate),
-            Step::Calm,
+            Step::QuietPeriod,
             Step::Node((number + 1) % 3, NodeEvent::ToggleExclusion),
             Step::Node((number + 2) % 3, NodeEvent::ToggleExclusion),
-            Step::Calm,
+            Step::QuietPeriod,
         ],
-        // A node arrives while a Service whose rules name the nodes has a mistake.
+        // A node arrives while a Service whose rules name the nodes has an invalid annotation.
         1 => vec![
-            Step::Service(slot, vec![Tweak::Toggle(NoFloatingIp)]),
-            Step::Calm,
-            Step::Service(slot, vec![Tweak::Toggle(BadAnnotation)]),
+            Step::Service(slot, vec![SpecChange::Toggle(NoFloatingIp)]),
+            Step::QuietPeriod,
+            Step::Service(slot, vec![SpecChange::Toggle(BadAnnotation)]),
             Step::ScaleOut(number),
-            Step::Calm,
+            Step::QuietPeriod,
         ],
         // Two Services share a private address. One denies the virtual network, and then changes.
         2 => {
             let shared = |access| {
                 vec![
-                    Tweak::Toggle(Internal),
-                    Tweak::PinChosen(0),
-                    Tweak::Access(access),
+                    SpecChange::Toggle(Internal),
+                    SpecChange::PinChosen(0),
+                    SpecChange::Access(access),
                 ]
             };
             let change = [
-                Step::Service(2, vec![Tweak::Toggle(BadAnnotation)]),
-                Step::Service(2, vec![Tweak::Access(Access::Open)]),
+                Step::Service(2, vec![SpecChange::Toggle(BadAnnotation)]),
+                Step::Service(2, vec![SpecChange::Access(Access::Open)]),
                 Step::DeleteService(2),
             ];
             vec![
                 Step::Service(2, shared(Access::OfficeAlone)),
                 Step::Service(3, shared(Access::Open)),
-                Step::Calm,
+                Step::QuietPeriod,
                 pick(random, &change),
             ]
         }
@@ -316,7 +316,7 @@ fn fault(random: &mut Rng) -> Step {
         )),
         Effect::Hang,
         Effect::ResetBeforeApplying,
-        // Only writes meet those that follow.
+        // The first five effects suit reads too. The rest are for writes alone.
         Effect::Refuse(Refusal::busy(2)),
         Effect::Refuse(Refusal::new(400, "BadRequest", "The request is invalid.")),
         Effect::RefuseAfterApplying(Refusal::new(

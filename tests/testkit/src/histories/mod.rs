@@ -1,15 +1,23 @@
-//! Deterministic simulation: random histories on the [`crate::in_process`], checked after every write and at their end.
+//! Deterministic simulation: random histories played on a [`Rig`](crate::in_process::Rig), and checked after every
+//! write and at their end.
+//!
+//! A seed always gives the same history. The tests replay seeds that have found faults, so a change to the order or
+//! number of random draws makes those seeds test something else. docs/testing.md lists the checks.
 
 mod access;
+mod checker;
 mod drains;
 mod driver;
 mod ending;
 mod foreign;
 mod history;
-mod judge;
+mod leaks;
 mod nodes;
-mod outsider;
+mod outside_edits;
 mod paths;
+mod policies;
+mod served;
+mod services;
 mod setup;
 mod sources;
 mod spec;
@@ -20,7 +28,7 @@ use self::driver::Driver;
 pub use self::history::History;
 use crate::in_process::Tamper;
 
-/// A promise that a run can show to be broken.
+/// A guarantee of the controller that a history checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Check {
     ForeignUnchanged,
@@ -56,7 +64,7 @@ impl fmt::Display for Failure {
     }
 }
 
-type Finding<T = ()> = Result<T, Failure>;
+type CheckResult<T = ()> = Result<T, Failure>;
 
 /// Returns a failure of that check unless the condition holds.
 macro_rules! check {
@@ -89,12 +97,12 @@ impl AddAssign for Tally {
 
 impl History {
     /// Plays the history on a clock of its own, so not from inside a runtime.
-    pub fn run(&self) -> Finding<Tally> {
+    pub fn run(&self) -> CheckResult<Tally> {
         self.run_tampered(None)
     }
 
     /// Plays it with the controller's requests altered on their way to Azure.
-    pub fn run_tampered(&self, tamper: Option<Tamper>) -> Finding<Tally> {
+    pub fn run_tampered(&self, tamper: Option<Tamper>) -> CheckResult<Tally> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_time()
             .start_paused(true)
@@ -145,7 +153,8 @@ fn pick<T: Clone>(random: &mut fastrand::Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())].clone()
 }
 
-/// Steps name things by a number, which stays meaningful when earlier steps are dropped.
+/// The item at `number`, wrapping around. Steps name things this way so that they stay valid when shrinking drops
+/// earlier steps.
 fn nth<T>(items: impl IntoIterator<Item = T>, number: usize) -> Option<T> {
     let items: Vec<T> = items.into_iter().collect();
     let at = number.checked_rem(items.len())?;

@@ -1,4 +1,4 @@
-//! What happens to nodes and their machines.
+//! Applies a history's events to Nodes and their VMs, and suspends the checks that each event would upset.
 
 use arm_simulator::{Host, Power};
 use serde_json::json;
@@ -14,7 +14,10 @@ impl Driver {
             .unwrap_or_default()
         {
             self.hosts.push(host.clone());
-            self.judge().excuses.new_machines.insert(host.name.clone());
+            self.checker()
+                .exceptions
+                .new_machines
+                .insert(host.name.clone());
             self.apply_node_event(host, NodeEvent::Register);
         }
     }
@@ -35,7 +38,10 @@ impl Driver {
             event,
             NodeEvent::ToggleReady | NodeEvent::Deallocate | NodeEvent::Register
         ) {
-            self.judge().excuses.unnoticed_stops.insert(name.into());
+            self.checker()
+                .exceptions
+                .unnoticed_stops
+                .insert(name.into());
         }
         self.has_lost_a_drain_record |= node.records_admin_state()
             && matches!(
@@ -59,9 +65,10 @@ impl Driver {
                 self.rig.kubernetes(|store| store.set_ready(name, false));
             }
             NodeEvent::Register => {
-                let mut judge = self.judge();
-                judge.excuses.lost_members |= !judge.nodes.insert(name.into());
-                drop(judge);
+                let mut checker = self.checker();
+                let replaces_a_node = !checker.nodes.insert(name.into());
+                checker.exceptions.lost_members |= replaces_a_node;
+                drop(checker);
                 self.rig.kubernetes(|store| {
                     store.delete_node(name);
                     store.create_node(host.node);
@@ -69,8 +76,8 @@ impl Driver {
             }
             NodeEvent::Unregister | NodeEvent::LoseMachine | NodeEvent::ScaleIn => {
                 self.has_lost_a_node = true;
-                self.judge().nodes.remove(name);
-                self.judge().excuses.lost_members = true;
+                self.checker().nodes.remove(name);
+                self.checker().exceptions.lost_members = true;
                 if !matches!(event, NodeEvent::Unregister) {
                     self.outside(|cloud| cloud.remove_machine(name));
                     self.hosts.retain(|other| other.name != name);

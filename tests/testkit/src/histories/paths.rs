@@ -1,4 +1,4 @@
-//! The ways in which traffic can reach a Service, as Azure has them.
+//! Works out from Azure's resources which sources each load-balancing rule lets through to which VMs.
 
 use std::collections::BTreeMap;
 
@@ -17,8 +17,9 @@ pub struct Path {
     pub port: u16,
 }
 
+/// The members behind one [`Path`], and the sources that get through to them.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Reach {
+pub struct PathState {
     /// Sorted by name.
     pub members: Vec<Member>,
     /// With a floating IP, the sources that are admitted at the frontend's address.
@@ -30,14 +31,14 @@ pub struct Member {
     pub name: String,
     pub is_running: bool,
     /// Its admin state does not keep the rule from sending it a new connection.
-    pub is_chosen: bool,
+    pub gets_new_connections: bool,
     /// The sources whose traffic the security group lets through to this member.
     pub admits: Sources,
     /// Azure's health probes are let through, or the rule has no probe.
     pub admits_probes: bool,
 }
 
-impl Reach {
+impl PathState {
     pub fn names(&self) -> Vec<String> {
         self.members
             .iter()
@@ -71,7 +72,7 @@ impl Member {
     }
 }
 
-pub type Paths = BTreeMap<Path, Reach>;
+pub type Paths = BTreeMap<Path, PathState>;
 
 impl Path {
     pub fn is_ipv6(&self) -> bool {
@@ -82,7 +83,8 @@ impl Path {
         self.address.starts_with("10.") || self.address.starts_with("fd")
     }
 
-    /// Internal IPv6 rules lead to the nodes, while the security rules name the frontend, as upstream's do.
+    /// Whether the security rules apply to this path. They do not for an internal IPv6 frontend: its traffic is
+    /// addressed to the nodes, while the security rules name the frontend, as upstream's do.
     pub fn is_filtered(&self) -> bool {
         !self.address.starts_with("fd")
     }
@@ -126,19 +128,19 @@ pub fn paths(cloud: &Cloud) -> Paths {
             backends.sort_by(|a, b| a.host.cmp(&b.host));
             backends
         });
-        let reach = reach(&firewall, &path, rule, cloud.probe_port(rule), backends);
-        paths.insert(path, reach);
+        let state = path_state(&firewall, &path, rule, cloud.probe_port(rule), backends);
+        paths.insert(path, state);
     }
     paths
 }
 
-fn reach(
+fn path_state(
     firewall: &Firewall,
     path: &Path,
     rule: &Value,
     probe_port: Option<u16>,
     backends: &[Backend],
-) -> Reach {
+) -> PathState {
     let port = backend_port(rule, path.port);
     let admitted_at = |destination: &str| -> Sources {
         Source::ALL
@@ -159,12 +161,12 @@ fn reach(
     let member = |backend: &Backend| Member {
         name: backend.host.clone(),
         is_running: backend.is_running,
-        is_chosen: backend.is_chosen_by(rule),
+        gets_new_connections: backend.is_chosen_by(rule),
         admits: at_frontend.unwrap_or_else(|| admitted_at(&backend.address)),
         admits_probes: probe_port
             .is_none_or(|port| firewall.admits(PROBE_SOURCE, &backend.address, "Tcp", port)),
     };
-    Reach {
+    PathState {
         members: backends.iter().map(member).collect(),
         at_frontend,
     }

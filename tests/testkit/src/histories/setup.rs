@@ -13,7 +13,7 @@ use crate::in_process::Rig;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
-    /// One Standard pair with NIC-based pools, on which Services may have private links.
+    /// One public and one internal Standard load balancer with NIC-based pools, on which Services may have private links.
     Plain,
     /// The cluster's provisioner made the public load balancer, and its pool has an outbound rule.
     Provisioned,
@@ -118,21 +118,23 @@ impl Setup {
     }
 
     /// Whether every Service of a type is on one load balancer, so that any two can share an address.
-    pub fn has_one_pair(&self) -> bool {
+    pub fn has_one_load_balancer_per_type(&self) -> bool {
         !matches!(self.layout, Layout::Basic | Layout::SeveralLoadBalancers)
     }
 
-    /// Returns the machines too. Their Nodes are registered.
+    /// Builds the rig, and returns it with its machines. Their Nodes are registered.
     pub fn build(&self, seed: u64) -> (Rig, Vec<Host>) {
         let mut rig = Rig::of(&self.network(), seed);
         let hosts = rig.azure(|azure| {
             let settings = &mut azure.settings;
             settings.latency =
                 Latency::between(Duration::ZERO, Duration::from_secs(self.longest_write));
-            (settings.polling, settings.throttling) = (self.polling, self.throttling);
-            (settings.page_size, settings.empty_pages) = (self.page_size, self.empty_pages);
-            (settings.refuse_overlapping_writes, settings.log_bodies) =
-                (self.refuse_overlapping_writes, false);
+            settings.polling = self.polling;
+            settings.throttling = self.throttling;
+            settings.page_size = self.page_size;
+            settings.empty_pages = self.empty_pages;
+            settings.refuse_overlapping_writes = self.refuse_overlapping_writes;
+            settings.log_bodies = false;
             settings.list_lag = self.consistency.list_lag;
             settings.get_lag = self.consistency.get_lag;
             settings.land_at_end = self.consistency.land_at_end;
@@ -153,15 +155,7 @@ impl Setup {
         });
         rig.configure(self.config());
         if self.node_controllers {
-            let flags = [
-                "--controllers=*",
-                "--configure-cloud-routes=true",
-                "--allocate-node-cidrs=true",
-            ];
-            flags
-                .into_iter()
-                .chain(["--cluster-cidr=10.244.0.0/16"])
-                .for_each(|flag| rig.flag(flag));
+            rig.enable_routes();
         }
         (rig, hosts)
     }

@@ -1,4 +1,5 @@
-//! What a Service asks for, and who may reach it: stated here apart from the controller's own reading.
+//! What a Service asks for, and who may reach it. This uses none of the controller's parsing, so that a mistake there
+//! cannot also hide in the checks.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -53,7 +54,7 @@ pub enum Feature {
 }
 
 #[derive(Clone, Debug)]
-pub enum Tweak {
+pub enum SpecChange {
     Toggle(Feature),
     Ports(&'static [(&'static str, u16)]),
     Access(Access),
@@ -63,7 +64,7 @@ pub enum Tweak {
     PinAllocated(usize),
 }
 
-impl Tweak {
+impl SpecChange {
     pub fn random(random: &mut Rng) -> Self {
         use Feature::*;
         const PORTS: [&[(&str, u16)]; 4] = [
@@ -116,6 +117,12 @@ pub struct Spec {
     pub pin: Pin,
 }
 
+/// An address that Azure gave to a Service.
+pub struct AllocatedAddress {
+    pub address: String,
+    pub is_private: bool,
+}
+
 pub fn service_name(slot: usize) -> String {
     format!("service-{slot}")
 }
@@ -135,22 +142,31 @@ impl Spec {
         self.features.contains(&feature)
     }
 
-    pub fn gains_only_a_mistake(&self, next: &Self) -> bool {
-        let mut mistaken = self.clone();
-        mistaken.features.insert(Feature::BadAnnotation);
-        mistaken == *next
+    pub fn gains_only_a_bad_annotation(&self, next: &Self) -> bool {
+        let mut invalid = self.clone();
+        invalid.features.insert(Feature::BadAnnotation);
+        invalid == *next
     }
 
-    /// Makes a change, then drops what cannot be had together. `allocated` gives a slot's address and if it is private.
-    pub fn tweak(
+    /// Makes a change, then drops the features that cannot be combined. `allocated` gives the address of a slot.
+    pub fn apply(
         &mut self,
-        tweak: &Tweak,
+        change: &SpecChange,
         setup: &Setup,
-        allocated: impl Fn(usize) -> Option<(String, bool)>,
+        allocated: impl Fn(usize) -> Option<AllocatedAddress>,
     ) {
         use Feature::*;
-        match *tweak {
-            Tweak::Toggle(feature) => {
+        // Services that may be on different load balancers cannot share an address, so each pins only its own slot's.
+        let own_slot = self.slot;
+        let slot_to_pin = |asked| {
+            if setup.has_one_load_balancer_per_type() {
+                asked
+            } else {
+                own_slot
+            }
+        };
+        match *change {
+            SpecChange::Toggle(feature) => {
                 if !self.features.remove(&feature) {
                     self.features.insert(feature);
                 }
@@ -158,26 +174,15 @@ impl Spec {
                     self.pin = Pin::None;
                 }
             }
-            Tweak::Ports(ports) => self.ports = ports,
-            Tweak::Access(access) => self.access = access,
-            Tweak::Unpin => self.pin = Pin::None,
-            Tweak::PinChosen(number) => {
-                self.pin = Pin::Chosen(if setup.has_one_pair() {
-                    number
-                } else {
-                    self.slot
-                })
-            }
-            Tweak::PinAllocated(slot) => {
-                let found = allocated(if setup.has_one_pair() {
-                    slot
-                } else {
-                    self.slot
-                });
-                if let Some((address, _)) =
-                    found.filter(|(_, private)| *private == self.has(Internal))
+            SpecChange::Ports(ports) => self.ports = ports,
+            SpecChange::Access(access) => self.access = access,
+            SpecChange::Unpin => self.pin = Pin::None,
+            SpecChange::PinChosen(number) => self.pin = Pin::Chosen(slot_to_pin(number)),
+            SpecChange::PinAllocated(slot) => {
+                if let Some(found) = allocated(slot_to_pin(slot))
+                    && found.is_private == self.has(Internal)
                 {
-                    self.pin = Pin::Allocated(address);
+                    self.pin = Pin::Allocated(found.address);
                 }
             }
         }
@@ -187,7 +192,7 @@ impl Spec {
             SpareSubnet => internal && !pinned,
             DnsLabel => !internal && !pinned,
             PrivateLink => internal && !pinned && setup.layout == Layout::Plain,
-            Elsewhere => !pinned && !setup.has_one_pair(),
+            Elsewhere => !pinned && !setup.has_one_load_balancer_per_type(),
             _ => true,
         });
     }
@@ -204,6 +209,7 @@ impl Spec {
             .map(move |&(protocol, port)| (protocol, port + offset))
     }
 
+    /// Whether the source may reach the Service once this spec is fully applied.
     pub fn permits(&self, source: Source) -> bool {
         match (self.access, source) {
             (Access::OfficeAlone | Access::Mistyped, source) => source == Source::Office,
@@ -230,8 +236,11 @@ impl Spec {
 
     /// `serial` tells this Service from earlier ones in its slot.
     pub fn manifest(&self, serial: usize, setup: &Setup) -> Value {
-        let port = |(at, (protocol, port))| json!({"name": format!("port-{at}"), "protocol": protocol, "port": port, "nodePort": 31_000 + 10 * serial + at});
-        let ports: Value = self.ports().enumerate().map(port).collect();
+        let mut ports = Vec::new();
+        for (at, (protocol, port)) in self.ports().enumerate() {
+            let node_port = 31_000 + 10 * serial + at;
+            ports.push(json!({"name": format!("port-{at}"), "protocol": protocol, "port": port, "nodePort": node_port}));
+        }
         let mut service = Service::new(&service_name(self.slot))
             .spec(json!({"ports": ports, "ipFamilies": ["IPv4"]}));
         for feature in &self.features {

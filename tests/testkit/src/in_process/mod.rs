@@ -34,7 +34,8 @@ use crate::CLUSTER_NAME;
 
 /// How long after a crash the controller is started again.
 const DOWNTIME: Duration = Duration::from_secs(2);
-/// Longer than any watch lags. Only after so long without a write does the engine's "settled" cover every change.
+/// Longer than any watch lags. The engine may call itself settled before a watch has reported its last write, so the
+/// rig also waits this long after that write.
 const QUIET: Duration = Duration::from_secs(6);
 
 /// One cluster and its Azure, both in memory, with at most one controller running against them.

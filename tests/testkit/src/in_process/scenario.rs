@@ -1,6 +1,7 @@
 //! The steps and checks that scenario tests are written in. They panic where a test should fail.
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -228,13 +229,17 @@ impl Rig {
 
     /// Each distinct Warning so far, oldest first.
     pub fn warnings(&self) -> Vec<String> {
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
+        let mut lines = Vec::new();
         self.kubernetes(|store| {
-            let warnings = store.events.iter().filter(|event| event.warning);
-            let lines = warnings
-                .map(|event| format!("{}: {}: {}", event.subject, event.reason, event.message));
-            lines.filter(|line| seen.insert(line.clone())).collect()
-        })
+            for event in store.events.iter().filter(|event| event.warning) {
+                let line = format!("{}: {}: {}", event.subject, event.reason, event.message);
+                if seen.insert(line.clone()) {
+                    lines.push(line);
+                }
+            }
+        });
+        lines
     }
 
     /// Empties the log of calls to ARM, and returns them.

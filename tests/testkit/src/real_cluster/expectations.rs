@@ -69,7 +69,7 @@ impl World {
         .await;
     }
 
-    /// Like [`World::eventually`], for a look at Azure alone.
+    /// Like [`World::eventually`], for a probe that reads only Azure.
     pub async fn eventually_in_azure<T>(&self, mut probe: impl FnMut(&Cloud) -> Result<T>) -> T {
         self.eventually(async || probe(&self.cloud())).await
     }

@@ -1,4 +1,4 @@
-//! Changes that others make in Azure, and replies that are not the whole truth.
+//! Changes that others make in Azure are repaired, and an incomplete or failed read removes nothing.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ async fn an_outside_change_is_repaired_within_a_minute_whenever_it_is_made() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_tug_of_war_is_reported_and_backed_off_and_won_once_the_rival_stops() {
+async fn repeated_outside_changes_are_reported_and_backed_off_and_repaired_once_they_stop() {
     let (mut rig, _) = serving().await;
     for _ in 0..120 {
         if is_open(&rig) {
@@ -61,7 +61,7 @@ async fn a_tug_of_war_is_reported_and_backed_off_and_won_once_the_rival_stops() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_user_who_keeps_changing_their_mind_is_no_rival() {
+async fn repeated_changes_to_a_service_are_not_taken_for_another_writer() {
     let (mut rig, _) = serving().await;
     rig.add(Machines::standalone("solo", 1));
     for _ in 0..4 {

@@ -10,7 +10,7 @@ use testkit::{
 };
 
 #[test]
-fn the_fixed_seeds_keep_every_promise() {
+fn the_fixed_seeds_pass_every_check() {
     // Each has found a fault.
     const PLAIN: [u64; 20] = [
         150, 194, 222, 272, 285, 302, 352, 405, 510, 792, 1034, 1367, 1548, 1692, 1889, 1927, 3064,

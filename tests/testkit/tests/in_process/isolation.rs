@@ -31,7 +31,7 @@ async fn one_bad_among_twenty() -> Rig {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unnamed_culprit_is_found_and_warned_and_lands_once_azure_relents() {
+async fn a_service_that_azure_refuses_without_naming_it_is_warned_and_is_served_once_accepted() {
     let mut rig = one_bad_among_twenty().await;
     (1..20).for_each(|number| assert_eq!(rig.serving(&format!("web-{number}")).len(), 2));
     rig.assert_warned("bad", &["Unlucky", "No hint here"]);
@@ -47,7 +47,7 @@ async fn an_unnamed_culprit_is_found_and_warned_and_lands_once_azure_relents() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_mended_service_does_not_wait_out_its_back_off() {
+async fn a_corrected_service_does_not_wait_out_its_back_off() {
     let mut rig = one_bad_among_twenty().await;
     rig.run_for(20 * MINUTE).await;
     rig.kubernetes(|store| {
@@ -76,7 +76,7 @@ async fn a_refused_node_is_warned_and_the_rest_join() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn every_way_for_a_write_to_fail_is_outlived() {
+async fn the_controller_recovers_from_every_way_for_a_write_to_fail() {
     let error = || Refusal::new(500, "InternalServerError", "An error occurred.");
     let effects = [
         Effect::Refuse(error()),

@@ -172,7 +172,7 @@ async fn a_paste_of_250_kb_into_any_annotation_troubles_only_its_own_service() {
 }
 
 /// Services are created and one is deleted during a minute of some outage.
-async fn assert_outlived(begin: impl FnOnce(&mut arm_simulator::Simulator)) {
+async fn assert_recovers_from(begin: impl FnOnce(&mut arm_simulator::Simulator)) {
     let (mut rig, _) = serving(3).await;
     rig.azure(|azure| {
         azure.entra.sign_ins.clear();
@@ -203,19 +203,19 @@ async fn assert_outlived(begin: impl FnOnce(&mut arm_simulator::Simulator)) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_minute_of_errors_from_arm_is_outlived() {
+async fn the_controller_recovers_from_a_minute_of_errors_from_arm() {
     let error = Effect::Refuse(Refusal::new(503, "ServiceUnavailable", "Try again later."));
-    assert_outlived(|azure| azure.inject(Fault::on("*", "/", error).always())).await;
+    assert_recovers_from(|azure| azure.inject(Fault::on("*", "/", error).always())).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_minute_of_garbage_from_arm_is_outlived() {
-    assert_outlived(|azure| azure.inject(Fault::on("*", "/", Effect::Garbage).always())).await;
+async fn the_controller_recovers_from_a_minute_of_garbage_from_arm() {
+    assert_recovers_from(|azure| azure.inject(Fault::on("*", "/", Effect::Garbage).always())).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_minute_of_errors_from_sign_in_is_outlived() {
-    assert_outlived(|azure| {
+async fn the_controller_recovers_from_a_minute_of_errors_from_sign_in() {
+    assert_recovers_from(|azure| {
         azure.entra.expire_tokens();
         azure.entra.outage = Some(Outage::Unavailable);
     })
@@ -223,8 +223,8 @@ async fn a_minute_of_errors_from_sign_in_is_outlived() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_minute_of_garbage_from_sign_in_is_outlived() {
-    assert_outlived(|azure| {
+async fn the_controller_recovers_from_a_minute_of_garbage_from_sign_in() {
+    assert_recovers_from(|azure| {
         azure.entra.expire_tokens();
         azure.entra.outage = Some(Outage::Garbage);
     })

@@ -2,13 +2,13 @@
 
 mod arm;
 mod azure_role;
+mod call_counts;
 mod drift;
-mod economy;
 mod events;
-mod fair_shares;
 mod histories;
 mod isolation;
 mod lagging_reads;
 mod load;
 mod monitor_mode;
 mod scenarios;
+mod widespread_failures;

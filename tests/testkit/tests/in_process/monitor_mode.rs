@@ -148,12 +148,14 @@ async fn enforcing_a_policy_does_what_monitoring_it_reported() {
         let (mut expected, pools_before) = (memberships(&rig), pools(&rig));
         for effect in &reported.effects {
             let pair = |node: &_| (effect.pool.short_name(), ToString::to_string(node));
-            let are_new = effect.joins.iter().all(|node| expected.insert(pair(node)));
-            let were_in = effect
-                .leaves
-                .iter()
-                .all(|node| expected.remove(&pair(node)));
-            assert!(are_new && were_in, "seed {seed}: {effect:?}");
+            for node in &effect.joins {
+                let is_new = expected.insert(pair(node));
+                assert!(is_new, "seed {seed}: {effect:?}");
+            }
+            for node in &effect.leaves {
+                let was_in = expected.remove(&pair(node));
+                assert!(was_in, "seed {seed}: {effect:?}");
+            }
         }
         rig.set_policies(enforced.clone());
         rig.run_for(std::time::Duration::from_secs(120)).await;

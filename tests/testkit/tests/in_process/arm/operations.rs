@@ -1,4 +1,4 @@
-//! Long-running operations.
+//! The client follows a long-running operation to its end, with few polls.
 
 use arm_simulator::Polling;
 
@@ -162,8 +162,8 @@ async fn one_list_stands_in_for_the_polls_of_many_operations_and_hides_no_failur
     assert_eq!(results.pop().unwrap().unwrap_err().code, "DnsRecordInUse");
     assert!(results.iter().all(Result::is_ok));
     assert_eq!(wire.azure().busy_until(), None);
-    let looks = wire.count(Role::Poll) + wire.count(Role::Read);
-    assert!(looks < 60, "{looks} polls and reads");
+    let reads = wire.count(Role::Poll) + wire.count(Role::Read);
+    assert!(reads < 60, "{reads} polls and reads");
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-//! Pacing.
+//! The client paces its calls to stay within Azure's quotas and the configured limits.
 
 use arm_simulator::Throttling;
 use futures::future::{join_all, try_join_all};

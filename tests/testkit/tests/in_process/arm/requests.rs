@@ -24,16 +24,11 @@ async fn a_list_that_breaks_off_is_neither_complete_nor_absent() {
     let wire = Wire::new();
     let arm = wire.client().await;
     wire.azure().settings.page_size = 2;
+    let list_error = async || arm.list(&wire.instances(), &[], drop).await.unwrap_err();
     let gone = Effect::Refuse(Refusal::new(404, "NotFound", "The skip token has expired."));
     wire.azure()
         .inject(Fault::on("GET", "/virtualMachines", gone).after(1));
-    assert_eq!(
-        arm.list(&wire.instances(), &[], drop)
-            .await
-            .unwrap_err()
-            .class,
-        Class::Unavailable
-    );
+    assert_eq!(list_error().await.class, Class::Unavailable);
 
     let deep = format!(
         "{{\"value\": [{}{}]}}",
@@ -56,13 +51,7 @@ async fn a_list_that_breaks_off_is_neither_complete_nor_absent() {
                 .body(body.clone())
                 .unwrap()
         });
-        assert_eq!(
-            arm.list(&wire.instances(), &[], drop)
-                .await
-                .unwrap_err()
-                .class,
-            Class::Unavailable
-        );
+        assert_eq!(list_error().await.class, Class::Unavailable);
     }
 }
 

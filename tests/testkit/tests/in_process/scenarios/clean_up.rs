@@ -9,7 +9,7 @@ async fn serving_web() -> Rig {
 }
 
 #[tokio::test(start_paused = true)]
-async fn instances_and_models_that_no_node_stands_for_let_go_too() {
+async fn instances_and_models_without_a_node_leave_the_pool_too() {
     let mut rig = serving_web().await;
     rig.add(
         Machines::scale_set("joining", 2)

@@ -1,4 +1,4 @@
-//! The failures, reported against upstream and its relatives, that this project was started to end.
+//! Failures that users have reported against upstream and its relatives do not occur here.
 
 use std::time::Duration;
 

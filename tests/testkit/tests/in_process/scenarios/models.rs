@@ -1,4 +1,4 @@
-//! A write of a scale set's model can do more than it says.
+//! A write of a scale set's model can start an upgrade of its instances, so the controller avoids it or warns.
 
 use testkit::prelude::*;
 

@@ -1,4 +1,4 @@
-//! Before any policy has loaded.
+//! Until the policies have loaded, the controller still sets up Nodes and tightens access, but loosens nothing.
 
 use std::time::Duration;
 

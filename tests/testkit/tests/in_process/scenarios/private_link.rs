@@ -1,4 +1,4 @@
-//! Private link services.
+//! A private link service follows its annotations, and one that is in use or is someone else's is kept.
 
 use testkit::prelude::*;
 

@@ -1,4 +1,4 @@
-//! What other people and programs do to Azure behind the controller's back.
+//! Edits that other people and programs make in Azure. The controller must keep their additions and repair their damage.
 
 use arm_simulator::{Cloud, Kind, PublicIp, json::Json};
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ pub enum Edit {
     AddSecurityRule,
     AddRoute,
     /// A tag, and a property that the controller has never heard of.
-    Mark,
+    AddTagAndProperty,
     DropRule,
     ChangeProbe,
     DropSecurityRule,
@@ -32,7 +32,7 @@ impl Edit {
         Self::AddFrontend,
         Self::AddSecurityRule,
         Self::AddRoute,
-        Self::Mark,
+        Self::AddTagAndProperty,
         Self::DropRule,
         Self::ChangeProbe,
         Self::DropSecurityRule,
@@ -42,7 +42,7 @@ impl Edit {
         Self::Fail,
     ];
 
-    /// Does nothing if there is nothing to do it to, or if Azure refuses.
+    /// Returns `None`, having changed nothing of the controller's, if no resource suits the edit or Azure refuses it.
     pub fn apply(self, cloud: &mut Cloud, number: usize) -> Option<()> {
         let name = format!("foreign-{number}");
         let balancer = one_of(cloud, &[Kind::LoadBalancer], number);
@@ -105,8 +105,9 @@ impl Edit {
                 ];
                 cloud.rewrite(&one_of(cloud, &kinds, number)?, empty_pools)
             }
-            Self::Mark => {
-                return one_of(cloud, &WRITTEN, number).map(|id| mark(cloud, &id, number));
+            Self::AddTagAndProperty => {
+                return one_of(cloud, &WRITTEN, number)
+                    .map(|id| add_tag_and_property(cloud, &id, number));
             }
             Self::Fail => {
                 return one_of(cloud, &WRITTEN, number).map(|id| cloud.set_state(&id, "Failed"));
@@ -120,6 +121,7 @@ impl Edit {
     }
 }
 
+/// The kinds of resource that the controller writes.
 const WRITTEN: [Kind; 7] = [
     Kind::LoadBalancer,
     Kind::PublicIp,
@@ -130,22 +132,22 @@ const WRITTEN: [Kind; 7] = [
     Kind::Instance,
 ];
 
-pub fn mark(cloud: &mut Cloud, id: &str, number: usize) {
+pub fn add_tag_and_property(cloud: &mut Cloud, id: &str, number: usize) {
     cloud.edit(id, |body| {
         body["tags"][format!("foreign-{number}")] = "kept".into();
         *body.prop_mut("foreignSetting") = number.into();
     });
 }
 
-/// The id of a resource that the controller writes to, and that is at rest.
+/// The id of a resource that is not foreign and whose state is `Succeeded`.
 fn one_of(cloud: &Cloud, kinds: &[Kind], number: usize) -> Option<String> {
     let all = kinds.iter().flat_map(|&kind| cloud.stored(kind));
-    let at_rest =
+    let succeeded =
         all.filter(|body| !is_foreign(body) && body.prop("provisioningState") == "Succeeded");
-    Some(nth(at_rest, number)?["id"].text().into())
+    Some(nth(succeeded, number)?["id"].text().into())
 }
 
-/// The first rule holds the other cluster's address.
+/// Whether this is the security rule that holds the other cluster's address.
 fn is_shared_rule(child: &Value) -> bool {
     child.prop("priority") == 500
 }
@@ -155,26 +157,27 @@ fn frontend_for(cloud: &mut Cloud, balancer: &str, name: &str) -> Option<Value> 
         return Some(json!({"subnet": {"id": cloud.id(&cloud.site.subnet_path())}}));
     }
     let is_basic = cloud.get(balancer)["sku"]["name"] == "Basic";
-    if is_basic {
+    let address = if is_basic {
         PublicIp::new(name).basic()
     } else {
         PublicIp::new(name)
-    }
-    .create(cloud)
-    .ok()?;
+    };
+    address.create(cloud).ok()?;
     Some(json!({"publicIPAddress": {"id": cloud.id(&format!("publicIPAddresses/{name}"))}}))
 }
 
 fn empty_pools(value: &mut Value) {
     match value {
-        Value::Object(fields) => fields
-            .iter_mut()
-            .for_each(|(name, field)| match name.as_str() {
-                "loadBalancerBackendAddressPools" | "loadBalancerBackendAddresses" => {
-                    *field = json!([])
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match name.as_str() {
+                    "loadBalancerBackendAddressPools" | "loadBalancerBackendAddresses" => {
+                        *field = json!([])
+                    }
+                    _ => empty_pools(field),
                 }
-                _ => empty_pools(field),
-            }),
+            }
+        }
         Value::Array(items) => items.iter_mut().for_each(empty_pools),
         _ => {}
     }

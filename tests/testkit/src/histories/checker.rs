@@ -1,4 +1,5 @@
-//! The checks that follow every write to Azure.
+//! The checks that follow every write to Azure. The [`Checker`] compares the state before a write with the state after
+//! it, and keeps the first failure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,25 +8,28 @@ use http::Method;
 use poolkeeper::model::Cluster;
 
 use super::{
-    Failure, Finding, check, foreign,
-    paths::{Member, Path, Paths, Reach, paths},
+    CheckResult, Failure, check, foreign,
+    paths::{Member, Path, PathState, Paths, paths},
     sources::{Source, Sources},
     spec::Spec,
 };
 
-/// What the judge knows of a Service, which may have been deleted.
-pub struct Record {
+/// What the checker knows of a Service, which may have been deleted.
+pub struct ServiceRecord {
     pub name: String,
     /// Each spec that it has had since it was last seen served, since the controller may be acting on any.
     pub versions: Vec<Spec>,
+    /// It was changed or deleted since it was last seen served, so its address and backends may change.
     pub touched: bool,
     /// The addresses in its status, once it has any and until it is touched.
     pub published: Vec<String>,
 }
 
-/// What has happened since the last calm that the controller cannot know of at once.
+/// Outside changes since the last quiet period. The controller cannot know of them at once, so the checks that they
+/// would upset are suspended.
 #[derive(Default)]
-pub struct Excuses {
+pub struct Exceptions {
+    /// A pool has lost or gained a member, or is changing its type.
     pub lost_members: bool,
     pub lost_security_rules: bool,
     /// Machines that may have taken their pools from a scale set's model.
@@ -38,55 +42,55 @@ pub struct Excuses {
     pub unnoticed_starts: BTreeSet<String>,
 }
 
-pub struct Judge {
+pub struct Checker {
     /// By the prefix of their names in Azure.
-    pub services: BTreeMap<String, Record>,
+    pub services: BTreeMap<String, ServiceRecord>,
+    /// The Nodes that are registered and have a VM.
     pub nodes: BTreeSet<String>,
-    /// Those that say that they are drained.
+    /// The Nodes whose condition says that they are drained.
     pub drained: BTreeSet<String>,
-    pub excuses: Excuses,
+    pub exceptions: Exceptions,
     pub failure: Option<Failure>,
-    /// So many of the next writes meet another writer's.
-    pub races: usize,
-    /// A write is being looked at, as opposed to its operation ending.
-    pub accepting: bool,
+    /// Before each of this many next writes, another writer changes the same resource.
+    pub pending_races: usize,
+    /// The next call of `after_write` is for the acceptance of a write, and not for the end of its operation.
+    pub is_accepting_write: bool,
     cloud: Cloud,
     pub paths: Paths,
 }
 
-impl Judge {
+impl Checker {
     pub fn new(cloud: Cloud) -> Self {
         Self {
             services: BTreeMap::new(),
             nodes: BTreeSet::new(),
             drained: BTreeSet::new(),
-            excuses: Excuses::default(),
+            exceptions: Exceptions::default(),
             failure: None,
-            races: 0,
-            accepting: false,
+            pending_races: 0,
+            is_accepting_write: false,
             paths: paths(&cloud),
             cloud,
         }
     }
 
     /// Takes note of a change that was not the controller's.
-    pub fn rebase(&mut self, cloud: &Cloud) {
-        (self.cloud, self.paths) = (cloud.clone(), paths(cloud));
+    pub fn note_outside_change(&mut self, cloud: &Cloud) {
+        self.cloud = cloud.clone();
+        self.paths = paths(cloud);
     }
 
     pub fn after_write(&mut self, cloud: &Cloud, call: &Call) {
         // When its operation ends, a write does something only if it has not landed before.
         let may_land = call.method == Method::DELETE || self.cloud.has_unlanded_writes();
-        if !std::mem::take(&mut self.accepting) && !may_land {
+        let is_acceptance = std::mem::take(&mut self.is_accepting_write);
+        if !is_acceptance && !may_land {
             return;
         }
-        let (cloud_before, before) = (
-            std::mem::replace(&mut self.cloud, cloud.clone()),
-            std::mem::take(&mut self.paths),
-        );
-        self.paths = paths(cloud);
+        let cloud_before = std::mem::replace(&mut self.cloud, cloud.clone());
+        let before = std::mem::replace(&mut self.paths, paths(cloud));
         if call.kind() == Some(Kind::ScaleSet) {
-            self.excuse_upgrades(&before);
+            self.note_automatic_upgrades(&before);
         }
         tracing::info!(
             "{} {}{}",
@@ -94,14 +98,8 @@ impl Judge {
             call.short_path(),
             self.describe_changes(&before)
         );
-        let finding = foreign::check_unchanged(&cloud_before, cloud)
-            .and_then(|()| self.check_paths(&before))
-            .and_then(|()| self.check_drained())
-            .and_then(|()| match call.kind() {
-                Some(Kind::SecurityGroup) => check_node_to_node(&cloud.in_effect()),
-                _ => Ok(()),
-            });
-        if let (None, Err(failure)) = (&self.failure, finding) {
+        let result = self.check_write(&cloud_before, &before, call);
+        if let (None, Err(failure)) = (&self.failure, result) {
             let detail = format!(
                 "after {} {}, {}",
                 call.method,
@@ -113,21 +111,33 @@ impl Judge {
         }
     }
 
-    /// A scale set that upgrades its instances by itself is an outside writer.
-    fn excuse_upgrades(&mut self, before: &Paths) {
+    fn check_write(&self, cloud_before: &Cloud, paths_before: &Paths, call: &Call) -> CheckResult {
+        foreign::check_unchanged(cloud_before, &self.cloud)?;
+        self.check_paths(paths_before)?;
+        self.check_drained()?;
+        if call.kind() == Some(Kind::SecurityGroup) {
+            check_node_to_node(&self.cloud.in_effect())?;
+        }
+        Ok(())
+    }
+
+    /// Records the instances that joined a pool with a write of their scale set's model. Azure's automatic upgrade put
+    /// them there, so the controller had no chance to prepare the security group.
+    fn note_automatic_upgrades(&mut self, before: &Paths) {
         for (path, new) in &self.paths {
-            let has_joined = |name: &String| {
-                before
-                    .get(path)
-                    .is_some_and(|old| old.member(name).is_none())
+            let Some(old) = before.get(path) else {
+                continue;
             };
-            self.excuses
-                .upgraded
-                .extend(new.names().into_iter().filter(has_joined));
+            for name in new.names() {
+                if old.member(&name).is_none() {
+                    self.exceptions.upgraded.insert(name);
+                }
+            }
         }
     }
 
-    pub fn check_cluster(&mut self, cluster: &Cluster) -> Finding {
+    /// No Node with a VM has been deleted, and no untouched Service's status has changed its addresses.
+    pub fn check_cluster(&mut self, cluster: &Cluster) -> CheckResult {
         for node in &self.nodes {
             let exists = cluster.nodes.contains_key(node.as_str());
             check!(
@@ -161,7 +171,7 @@ impl Judge {
         Ok(())
     }
 
-    fn check_paths(&self, before: &Paths) -> Finding {
+    fn check_paths(&self, before: &Paths) -> CheckResult {
         for (path, old) in before {
             if let Some(service) = self
                 .services
@@ -171,11 +181,10 @@ impl Judge {
                 self.check_kept(service, path, old)?;
             }
         }
-        for (path, new) in self
-            .paths
-            .iter()
-            .filter(|_| !self.excuses.lost_security_rules)
-        {
+        if self.exceptions.lost_security_rules {
+            return Ok(());
+        }
+        for (path, new) in &self.paths {
             let Some(service) = self.services.get(&path.prefix) else {
                 continue;
             };
@@ -197,59 +206,60 @@ impl Judge {
     }
 
     /// The sources that get in, among those that the controller could have kept out.
-    pub fn open_to(&self, path: &Path, reach: &Reach) -> Sources {
-        reach.open_to(|name| {
+    pub fn open_to(&self, path: &Path, state: &PathState) -> Sources {
+        state.open_to(|name| {
             path.is_filtered()
                 && self.nodes.contains(name)
-                && !self.excuses.lost_members
-                && !self.excuses.new_machines.contains(name)
-                && !self.excuses.upgraded.contains(name)
+                && !self.exceptions.lost_members
+                && !self.exceptions.new_machines.contains(name)
+                && !self.exceptions.upgraded.contains(name)
         })
     }
 
     /// The members that are running Nodes.
-    pub fn serving<'a>(&'a self, reach: &'a Reach) -> impl Iterator<Item = &'a Member> {
-        reach.members.iter().filter(|member| {
-            member.is_running && member.is_chosen && self.nodes.contains(&member.name)
+    pub fn serving<'a>(&'a self, state: &'a PathState) -> impl Iterator<Item = &'a Member> {
+        state.members.iter().filter(|member| {
+            member.is_running && member.gets_new_connections && self.nodes.contains(&member.name)
         })
     }
 
-    /// Those, and the ones whose stop the controller may not have seen.
-    fn thought_serving<'a>(&'a self, reach: &'a Reach) -> impl Iterator<Item = &'a Member> {
-        reach.members.iter().filter(|member| {
+    /// The members that are running Nodes, or stopped ones that the controller may still take to be running.
+    fn believed_serving<'a>(&'a self, state: &'a PathState) -> impl Iterator<Item = &'a Member> {
+        state.members.iter().filter(|member| {
             self.nodes.contains(&member.name)
-                && member.is_chosen
-                && (member.is_running || self.excuses.unnoticed_stops.contains(&member.name))
+                && member.gets_new_connections
+                && (member.is_running || self.exceptions.unnoticed_stops.contains(&member.name))
         })
     }
 
-    fn check_kept(&self, service: &Record, path: &Path, old: &Reach) -> Finding {
+    /// An untouched Service keeps this rule, a running backend, and its members' access.
+    fn check_kept(&self, service: &ServiceRecord, path: &Path, old: &PathState) -> CheckResult {
         let (name, new) = (&service.name, self.paths.get(path));
         check!(AddressKept, new.is_some(), "{name} has lost {path}");
-        let Some(new) = new.filter(|_| !self.excuses.lost_members) else {
+        let Some(new) = new.filter(|_| !self.exceptions.lost_members) else {
             return Ok(());
         };
         if self
             .serving(old)
-            .all(|member| self.excuses.unnoticed_starts.contains(&member.name))
+            .all(|member| self.exceptions.unnoticed_starts.contains(&member.name))
         {
             return Ok(());
         }
         check!(
             BackendsKept,
-            self.thought_serving(new).next().is_some(),
+            self.believed_serving(new).next().is_some(),
             "{name} has no running backend left: {:?} became {:?}",
             old.names(),
             new.names()
         );
-        if self.excuses.lost_security_rules {
+        if self.exceptions.lost_security_rules {
             return Ok(());
         }
         let is_wanted = |source: &Source| service.versions.iter().all(|spec| spec.permits(*source));
         for was in self.serving(old) {
             let stayed = new
                 .member(&was.name)
-                .filter(|_| !self.excuses.upgraded.contains(&was.name));
+                .filter(|_| !self.exceptions.upgraded.contains(&was.name));
             check!(
                 ProbesKept,
                 !was.admits_probes || stayed.is_none_or(|now| now.admits_probes),
@@ -266,7 +276,7 @@ impl Judge {
                 check!(
                     AccessKept,
                     !was.answers(source)
-                        || self.thought_serving(new).any(|now| now.answers(source)),
+                        || self.believed_serving(new).any(|now| now.answers(source)),
                     "no member of {name} answers {source:?} at {path}"
                 );
             }
@@ -274,37 +284,41 @@ impl Judge {
         Ok(())
     }
 
+    /// One line of the log for each path that a write has changed.
     fn describe_changes(&self, before: &Paths) -> String {
-        let changed = before
-            .keys()
-            .chain(self.paths.keys())
-            .filter(|path| before.get(path) != self.paths.get(path));
-        let line = |path: &Path| {
+        let mut lines = String::new();
+        for path in BTreeSet::from_iter(before.keys().chain(self.paths.keys())) {
+            let now = self.paths.get(path);
+            if before.get(path) == now {
+                continue;
+            }
             let name = self
                 .services
                 .get(&path.prefix)
                 .map_or(&path.prefix, |service| &service.name);
-            let now = self.paths.get(path).map(|now| {
-                let down = now.members.iter().filter(|member| !member.is_chosen);
-                let down = Vec::from_iter(down.map(|member| &member.name));
-                format!(
-                    "{:?}, down {down:?}, open to {:?}",
-                    now.names(),
-                    now.open_to(|_| true)
-                )
-            });
-            format!("\n    {name} {path}: {}", now.as_deref().unwrap_or("gone"))
-        };
-        changed
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(line)
-            .collect()
+            let state = match now {
+                None => "gone".to_owned(),
+                Some(now) => {
+                    let down = now
+                        .members
+                        .iter()
+                        .filter(|member| !member.gets_new_connections);
+                    let down = Vec::from_iter(down.map(|member| &member.name));
+                    format!(
+                        "{:?}, down {down:?}, open to {:?}",
+                        now.names(),
+                        now.open_to(|_| true)
+                    )
+                }
+            };
+            lines += &format!("\n    {name} {path}: {state}");
+        }
+        lines
     }
 }
 
-/// No Service may come between the nodes, or between the control plane and a kubelet.
-fn check_node_to_node(cloud: &Cloud) -> Finding {
+/// The security group lets the virtual network reach every VM's kubelet and overlay ports.
+fn check_node_to_node(cloud: &Cloud) -> CheckResult {
     const KUBELET: (&str, u16) = ("Tcp", 10250);
     const VXLAN: (&str, u16) = ("Udp", 4789);
     let firewall = cloud.firewall();

@@ -215,8 +215,8 @@ async fn a_burst_of_services_takes_two_rounds_of_slow_writes_to_come_and_two_to_
     assert!(rig.settles_within(35 * SECOND).await);
     (0..60).for_each(|number| assert_eq!(rig.serving(&format!("web-{number}")).len(), 2));
     assert_eq!(shared_writes(&rig), [1, 1]);
-    let looks = count(&rig, Role::Read) + count(&rig, Role::Poll);
-    assert!(looks < 150, "{looks} reads and polls");
+    let reads = count(&rig, Role::Read) + count(&rig, Role::Poll);
+    assert!(reads < 150, "{reads} reads and polls");
 
     rig.take_writes();
     one_by_one(&mut rig, 60, delete).await;
@@ -262,7 +262,7 @@ async fn an_endless_stream_of_services_does_not_put_off_the_first() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_first_service_takes_four_rounds_of_slow_writes_and_under_two_looks_for_each() {
+async fn a_first_service_takes_four_rounds_of_slow_writes_and_under_two_reads_or_polls_for_each() {
     let mut rig = Rig::default();
     rig.add(Machines::scale_set("one", 100));
     rig.add(Machines::scale_set("two", 100));
@@ -272,8 +272,8 @@ async fn a_first_service_takes_four_rounds_of_slow_writes_and_under_two_looks_fo
     submit(&rig, "web");
     assert!(rig.settles_within(65 * SECOND).await);
     assert_eq!(rig.serving("web").len(), 200);
-    let looks = count(&rig, Role::Read) + count(&rig, Role::Poll);
-    assert!(looks < 2 * 205, "{looks} reads and polls");
+    let reads = count(&rig, Role::Read) + count(&rig, Role::Poll);
+    assert!(reads < 2 * 205, "{reads} reads and polls");
 }
 
 #[tokio::test(start_paused = true)]

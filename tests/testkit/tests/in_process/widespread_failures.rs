@@ -152,7 +152,11 @@ async fn mistyped_resource_groups_leave_the_read_quota_to_the_rest() {
 }
 
 /// Breaks Azure for a minute while forty Services are being made, and one after.
-async fn outlive(outage: impl FnOnce(&Rig), cure: impl FnOnce(&Rig), cause: &str) {
+async fn assert_recovers_from(
+    outage: impl FnOnce(&Rig),
+    end_outage: impl FnOnce(&Rig),
+    cause: &str,
+) {
     let mut rig = serving().await;
     submit_all(&rig, numbered("shop", 40).map(|(_, shop)| shop));
     rig.run_for(Duration::from_millis(500)).await;
@@ -170,7 +174,7 @@ async fn outlive(outage: impl FnOnce(&Rig), cure: impl FnOnce(&Rig), cause: &str
     for name in &names {
         rig.assert_warned(name, &[cause]);
     }
-    cure(&rig);
+    end_outage(&rig);
     rig.run_for(seconds(70)).await;
     for name in &names {
         assert!(
@@ -183,7 +187,7 @@ async fn outlive(outage: impl FnOnce(&Rig), cure: impl FnOnce(&Rig), cause: &str
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outage_of_arm_is_reported_and_outlived_with_few_calls() {
+async fn an_outage_of_arm_is_reported_and_costs_few_calls_until_it_ends() {
     for (status, code, cause) in [
         (500, "InternalServerError", "InternalServerError"),
         (503, "ServiceUnavailable", "ServiceUnavailable"),
@@ -194,13 +198,18 @@ async fn an_outage_of_arm_is_reported_and_outlived_with_few_calls() {
         ),
         (200, "Garbage", "UnreadableReply"),
     ] {
-        let cure = |rig: &Rig| rig.azure(|azure| azure.clear_faults());
-        outlive(|rig| refuse_when(rig, |_| true, status, code), cure, cause).await;
+        let end_outage = |rig: &Rig| rig.azure(|azure| azure.clear_faults());
+        assert_recovers_from(
+            |rig| refuse_when(rig, |_| true, status, code),
+            end_outage,
+            cause,
+        )
+        .await;
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outage_of_sign_in_is_reported_and_outlived_with_few_calls() {
+async fn an_outage_of_sign_in_is_reported_and_costs_few_calls_until_it_ends() {
     let secrets = std::cell::RefCell::default();
     let swap = |rig: &Rig| {
         rig.azure(|azure| {
@@ -208,7 +217,7 @@ async fn an_outage_of_sign_in_is_reported_and_outlived_with_few_calls() {
             std::mem::swap(&mut azure.entra.secrets, &mut secrets.borrow_mut());
         });
     };
-    outlive(swap, swap, "SignInFailed").await;
+    assert_recovers_from(swap, swap, "SignInFailed").await;
 }
 
 #[tokio::test(start_paused = true)]
