@@ -18,16 +18,17 @@ use crate::{
 
 const TIME_TO_START: Duration = Duration::from_secs(30);
 const TIME_TO_READ: Duration = Duration::from_secs(5);
-/// Where the controllers are split among processes, one without Services answers late, so that the one with them goes first.
+/// The controllers can be split among several processes. A process that does not serve Services delays its answer, so
+/// that the process that does, and knows more, takes the request.
 const DELAY_WITHOUT_SERVICES: Duration = Duration::from_secs(1);
 
-pub(super) struct Answers {
+pub(super) struct CommandAnswers {
     pub engine: Handle,
     pub chain: watch::Receiver<Option<Arc<Chain>>>,
     pub azure: watch::Receiver<(Arc<Settings>, Arm)>,
 }
 
-impl Answers {
+impl CommandAnswers {
     /// Never ends.
     pub async fn serve(self, client: Client, fence: Fence) {
         let settings = self.azure.borrow().0.clone();
@@ -41,25 +42,25 @@ impl Answers {
                 false => DELAY_WITHOUT_SERVICES,
             },
         };
-        server.run(|| self.make()).await;
+        server.run(|| self.make_answer()).await;
     }
 
-    async fn make(&self) -> Result<Vec<u8>> {
-        let started = timeout(TIME_TO_START, self.started()).await;
+    async fn make_answer(&self) -> Result<Vec<u8>> {
+        let started = timeout(TIME_TO_START, self.first_plan()).await;
         ensure!(
             started.is_ok(),
             "it has yet to make its first plan; its log says what it waits for"
         );
         let chain = self.chain.borrow().clone().context("it is stopping")?;
         let mut snapshot = self.engine.snapshot().await.context("it is stopping")?;
-        let state = state(&self.engine.progress.borrow(), &snapshot.activity, &chain);
+        let state = controller_state(&self.engine.progress.borrow(), &snapshot.activity, &chain);
         let arm = self.azure.borrow().1.read_only();
         // If the time runs out, the preview itself names what it lacks.
         let _ = timeout(TIME_TO_READ, read_for_previews(&arm, &mut snapshot)).await;
         spawn_blocking(move || answer::pack(snapshot, &chain, state)).await?
     }
 
-    async fn started(&self) {
+    async fn first_plan(&self) {
         let (mut chain, mut progress) = (self.chain.clone(), self.engine.progress());
         let _ = chain.wait_for(Option::is_some).await;
         let _ = progress.wait_for(|progress| progress.rounds > 0).await;
@@ -72,7 +73,7 @@ fn host_name() -> String {
     })
 }
 
-fn state(progress: &Progress, activity: &Activity, chain: &Chain) -> ControllerState {
+fn controller_state(progress: &Progress, activity: &Activity, chain: &Chain) -> ControllerState {
     let mut state = ControllerState {
         host: host_name(),
         version: env!("CARGO_PKG_VERSION").into(),
@@ -111,7 +112,7 @@ fn state(progress: &Progress, activity: &Activity, chain: &Chain) -> ControllerS
 }
 
 /// Reads what a first public or internal Service would need, so that one can be previewed without Azure. A read that
-/// fails is forgotten, since the cluster as it is does without it.
+/// fails is forgotten: the present cluster does not need it, so its failure must not make a plan incomplete.
 pub async fn read_for_previews(arm: &Arm, snapshot: &mut Snapshot) {
     let settings = &snapshot.settings;
     if !settings.controllers.services {
@@ -128,11 +129,11 @@ pub async fn read_for_previews(arm: &Arm, snapshot: &mut Snapshot) {
             wants.add(read, Freshness::ONCE);
         }
     }
-    let mut fuller = snapshot.clone();
-    read_until_settled(arm, &mut fuller, |_| wants.clone()).await;
-    let readings = &mut fuller.azure.readings;
+    let mut extended = snapshot.clone();
+    read_until_settled(arm, &mut extended, |_| wants.clone()).await;
+    let readings = &mut extended.azure.readings;
     readings.retain(|read, reading| reading.error.is_none() || snapshot.azure.attempted(read));
-    *snapshot = fuller;
+    *snapshot = extended;
 }
 
 /// The resources that the configuration names and the controller cannot create, each with its key.

@@ -52,6 +52,7 @@ pub(super) enum ClusterView {
     Unchanged,
 }
 
+/// A time in which an object is not written: a back-off after a failure, or a wait for the watch after a success.
 struct Pause {
     until: Timestamp,
     failures: u32,
@@ -70,7 +71,8 @@ impl ClusterWrites {
         }
     }
 
-    /// Returns the objects whose writes have just begun, apart from mere reports.
+    /// Starts each change whose object has no write in flight and no pause. Returns the objects whose writes began,
+    /// except where the write only reports a state, such as a condition.
     pub fn start(&mut self, changes: Vec<ClusterChange>, now: Timestamp) -> Vec<Subject> {
         let planned: BTreeSet<&Subject> = changes.iter().map(|change| &change.subject).collect();
         self.pauses.retain(|subject, _| planned.contains(subject));
@@ -80,7 +82,7 @@ impl ClusterWrites {
         let mut started = Vec::new();
         for change in changes {
             let subject = &change.subject;
-            let alike = match subject {
+            let of_same_kind = match subject {
                 Subject::Node(_) => &mut to_nodes,
                 Subject::Service(_) => &mut to_services,
             };
@@ -88,10 +90,11 @@ impl ClusterWrites {
                 .pauses
                 .get(subject)
                 .is_some_and(|pause| pause.until > now);
-            if is_pausing || self.in_flight.contains_key(subject) || *alike >= MOST_IN_FLIGHT {
+            if is_pausing || self.in_flight.contains_key(subject) || *of_same_kind >= MOST_IN_FLIGHT
+            {
                 continue;
             }
-            *alike += 1;
+            *of_same_kind += 1;
             self.in_flight.insert(subject.clone(), InFlight::default());
             if !change.edit.is_report() {
                 started.push(subject.clone());

@@ -11,7 +11,7 @@ use tokio::{
 
 use super::Decided;
 use crate::{
-    model::{Decision, Topology},
+    model::{Decision, Movement, PoolDecision, Topology},
     plan,
     policy::{Chain, ChainEntry, Evaluation, Judged, Mode, Report},
     tasks::{joined, next_ended},
@@ -26,13 +26,15 @@ pub(super) struct Decider {
     pub latest: watch::Sender<Option<Arc<Decided>>>,
     /// Something that policies can see has changed since they were last asked.
     pub must_decide: bool,
+    /// How many decisions the policies have made.
     pub runs: u64,
     running: JoinSet<Decided>,
     is_waiting: bool,
 }
 
 impl Decider {
-    /// Asks the policies if need be. `None` unless their answer about this very topology is there.
+    /// The policies' decision for this topology. Runs them if their last decision is out of date. `None` while they are
+    /// still running, or while there is no chain.
     pub fn current(
         &mut self,
         chain: Option<Arc<Chain>>,
@@ -75,8 +77,9 @@ impl Decider {
         Some(self.publish(joined(ended.ok()??)))
     }
 
-    /// What still holds of the last answer, if there has been one.
-    pub fn meanwhile(&self, topology: &Topology) -> Decision {
+    /// The decision to plan with while there is no current one: the last decision, for the objects that have not
+    /// changed.
+    pub fn carried_over(&self, topology: &Topology) -> Decision {
         match self.latest.borrow().clone() {
             Some(last) => last
                 .judged
@@ -125,6 +128,24 @@ fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
         took: began.elapsed(),
         unread_machines: unread_machines(topology),
     }
+}
+
+/// The nodes that are to join the pool and then those that are to leave it, each by its position in the topology.
+pub(super) fn movements(decided: &PoolDecision, topology: &Topology) -> Vec<(Movement, u32)> {
+    let members = &decided.pool.members;
+    let wanted = decided.members_after(&topology.node_machines);
+    let mut movements = Vec::new();
+    for node in &wanted {
+        if members.binary_search(node).is_err() {
+            movements.push((Movement::Joins, *node));
+        }
+    }
+    for node in members {
+        if wanted.binary_search(node).is_err() {
+            movements.push((Movement::Leaves, *node));
+        }
+    }
+    movements
 }
 
 pub(super) fn count_run(report: &Report) {

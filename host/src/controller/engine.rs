@@ -1,4 +1,5 @@
-//! Takes in whatever happens, and says when it is time for a new plan. It never waits for Azure or Kubernetes.
+//! Applies watch events, reads and finished writes to the snapshot, and decides when to make a new plan. The engine
+//! never waits for Azure or Kubernetes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,8 +13,8 @@ use super::{
     decider::Decider,
     drain_updates::DrainUpdates,
     events::Events,
+    held_steps::HeldSteps,
     round::{Conditions, WriteStop},
-    waits::HeldSteps,
 };
 use crate::{
     apply::{EndedWrite, Executor},
@@ -26,7 +27,7 @@ use crate::{
     policy::Chain,
 };
 
-/// What happens together is planned together.
+/// How long a plan is delayed after a change, so that a burst of changes shares one plan.
 const DEBOUNCE: Duration = Duration::from_millis(15);
 
 pub struct Inputs {
@@ -56,7 +57,7 @@ pub struct Engine {
     pub(super) executor: Executor,
     pub(super) cluster_writes: ClusterWrites,
     pub(super) events: Events,
-    pub(super) waits: HeldSteps,
+    pub(super) held_steps: HeldSteps,
     pub(super) conditions: Conditions,
     pub(super) stop: WriteStop,
 
@@ -113,7 +114,7 @@ impl Engine {
             cluster_writes: ClusterWrites::new(sink.clone(), random.u64(..)),
             events: Events::new(sink, clock.now()),
             clock,
-            waits: HeldSteps::default(),
+            held_steps: HeldSteps::default(),
             conditions: Conditions::default(),
             stop,
             drain_updates: DrainUpdates::default(),
@@ -132,7 +133,7 @@ impl Engine {
         loop {
             tokio::select! {
                 biased;
-                // First, so that no flood of news can put off a plan.
+                // First, so that no flood of events can delay a plan.
                 () = self.clock.sleep_until(self.plan_at) => {
                     self.catch_up();
                     self.round();
@@ -201,7 +202,7 @@ impl Engine {
                 .reapply(&name, &mut self.snapshot.cluster);
         }
         if self.stop.is_outdated(&self.snapshot.cluster) {
-            self.stop.follow(&self.snapshot.cluster);
+            self.stop.pause_or_resume(&self.snapshot.cluster);
             self.plan_soon(false);
         }
     }
@@ -216,7 +217,7 @@ impl Engine {
         let landed = self
             .executor
             .finish(ended, &mut self.snapshot, &mut self.reader);
-        self.events.moved(
+        self.events.azure_changed(
             landed.as_deref().unwrap_or_default().iter(),
             &self.snapshot.cluster,
             self.clock.now(),

@@ -1,4 +1,4 @@
-//! A look at a running engine from outside.
+//! Read-only access to a running engine, for other tasks.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,7 +20,7 @@ pub struct Handle {
 pub struct Decided {
     pub chain: Arc<Chain>,
     pub decision: Decision,
-    /// One for each link of `chain`.
+    /// One for each entry of `chain`.
     pub reports: Vec<Report>,
     pub(super) judged: Judged,
     pub(super) took: Duration,

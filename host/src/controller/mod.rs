@@ -1,4 +1,7 @@
 //! The loop that joins the watches, the inventory, the policies, the planners and the executor.
+//!
+//! One task, the [`Engine`], owns the snapshot and makes every plan from all of it. Reads, writes and slow policies run
+//! in other tasks and report back, so none of them delays a plan. Dropping the loop at any point is as safe as a crash.
 
 mod answers;
 mod cluster_writes;
@@ -7,10 +10,10 @@ mod drain_updates;
 mod engine;
 mod events;
 mod handle;
+mod held_steps;
 mod monitor;
 pub mod policies;
 mod round;
-mod waits;
 
 use std::sync::Arc;
 
@@ -73,7 +76,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     let mut running = JoinSet::new();
     running.spawn(engine.run());
     if !shadow {
-        let answers = answers::Answers {
+        let answers = answers::CommandAnswers {
             engine: handle.clone(),
             chain,
             azure,

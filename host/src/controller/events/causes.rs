@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    controller::Decided,
+    controller::{Decided, decider::movements},
     model::{
         Edit, InternedStr, Membership, Movement, Node, POOLS, Part, Placement, Plan, PoolDecision,
         PoolEdit, ResourceId, Service, Subject, Topology, Why, names,
@@ -29,7 +29,8 @@ pub struct MoveCauses {
     last: Option<Arc<Decided>>,
     /// The Nodes of `last`, each with whether its NIC had been read.
     nodes: Vec<(Arc<Node>, bool)>,
-    /// What this controller may have written for since `last` was decided.
+    /// The Nodes and Services for which this controller may have written since `last` was decided. A change to one of
+    /// those is not drift.
     written: BTreeSet<Subject>,
     /// For the joins and leaves that have yet to land.
     of_nodes: BTreeMap<(Subject, ResourceId), (Movement, MoveCause)>,
@@ -83,27 +84,19 @@ impl MoveCauses {
     fn follow_nodes(&mut self, topology: &Topology, now: &Decided, pending: &BTreeSet<Subject>) {
         let mut earlier = std::mem::take(&mut self.of_nodes);
         for (id, decided) in &now.decision.pools {
-            let (members, wanted) = (
-                &decided.pool.members,
-                decided.members_after(&topology.node_machines),
-            );
-            for (movement, nodes, others) in [
-                (Movement::Joins, &wanted, members),
-                (Movement::Leaves, members, &wanted),
-            ] {
-                for at in nodes.iter().filter(|at| others.binary_search(at).is_err()) {
-                    let node = topology.node_machines[*at as usize].node;
-                    let key = (node.subject(), id.clone());
-                    let cause = match earlier.remove(&key) {
-                        Some((same, cause)) if same == movement => Some(cause),
-                        _ => self.cause(&now.chain, decided, (node, *at), movement),
-                    };
-                    self.of_nodes
-                        .extend(cause.map(|cause| (key, (movement, cause))));
+            for (movement, at) in movements(decided, topology) {
+                let node = topology.node_machines[at as usize].node;
+                let key = (node.subject(), id.clone());
+                let cause = match earlier.remove(&key) {
+                    Some((same, cause)) if same == movement => Some(cause),
+                    _ => self.cause(&now.chain, decided, (node, at), movement),
+                };
+                if let Some(cause) = cause {
+                    self.of_nodes.insert(key, (movement, cause));
                 }
             }
         }
-        // A read can show a write before it ends.
+        // A read can show a join or leave before its write ends. The event comes at the end, so the cause is kept.
         earlier.retain(|(node, _), _| pending.contains(node));
         self.of_nodes.extend(earlier);
     }

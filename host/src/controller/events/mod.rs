@@ -29,6 +29,7 @@ use crate::{
     telemetry::metrics,
 };
 
+/// The rate limit on events for moves and repairs. Warnings have their own.
 const BURST: f64 = 50.0;
 const PER_SECOND: f64 = 1.0;
 const DRIFT_REPAIRED: &str = "DriftRepaired";
@@ -63,7 +64,8 @@ impl Events {
         }
     }
 
-    /// A Service gets events only if something is written for it, so a restart brings none.
+    /// Reports the start and the end of work on each Service. A Service gets these events only if something is
+    /// written for it, so a restart brings none.
     pub fn follow_services(
         &mut self,
         started: &BTreeSet<Subject>,
@@ -129,7 +131,7 @@ impl Events {
         }
     }
 
-    /// For a change that has just been made.
+    /// Reports a write to Kubernetes that has just succeeded.
     pub fn cluster_changed(&mut self, change: &ClusterChange, cluster: &Cluster, now: Timestamp) {
         let subject = change.subject.clone();
         match (&change.edit, &change.subject) {
@@ -155,8 +157,8 @@ impl Events {
         }
     }
 
-    /// For the parts of a write that has just landed.
-    pub fn moved<'a>(
+    /// Reports the joins, leaves and repairs among the parts of a write to Azure that has just succeeded.
+    pub fn azure_changed<'a>(
         &mut self,
         parts: impl Iterator<Item = &'a Part>,
         cluster: &Cluster,
@@ -236,7 +238,7 @@ impl Events {
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
             warn!("{subject}: {reason}: {message}");
             let uid = uid_of(&subject);
-            // What a Service left behind has no object to bear an event.
+            // A notice about the leftovers of a deleted Service has no object for its event, so it is only logged.
             if !uid.is_empty() {
                 self.sink.event(Event {
                     subject,

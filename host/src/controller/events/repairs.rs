@@ -65,7 +65,7 @@ impl Repairs {
         for change in &plan.changes {
             let lock = change.lock();
             if let Some(known) = self.known.remove(&lock).filter(|_| lock == change.target) {
-                self.note(snapshot, change, &repairs(azure, &known.writable(), change));
+                self.prepare_messages(snapshot, change, &repairs(azure, &known.writable(), change));
             }
             changing.insert(lock);
         }
@@ -93,11 +93,14 @@ impl Repairs {
             .remove(&(part.subject.clone()?, part.reason.clone()))
     }
 
-    /// Prepares the messages. A repair of an entry with a Service's prefix is reported to that Service alone, and any other
-    /// repair to each Service of the write.
-    fn note(&mut self, snapshot: &Snapshot, change: &Change, repairs: &[Repair]) {
+    /// A repair of an entry with a Service's prefix is reported to that Service alone, and any other repair to each
+    /// Service of the write.
+    fn prepare_messages(&mut self, snapshot: &Snapshot, change: &Change, repairs: &[Repair]) {
+        if repairs.is_empty() {
+            return;
+        }
         let mut services = BTreeMap::new();
-        for part in change.parts.iter().filter(|_| !repairs.is_empty()) {
+        for part in &change.parts {
             if let Some(Subject::Service(key)) = &part.subject
                 && let Some(service) = snapshot.cluster.services.get(key)
             {

@@ -11,10 +11,13 @@ use tokio::{
 
 use super::blocking;
 use crate::{
-    controller::{Handle, decider::count_run},
+    controller::{
+        Handle,
+        decider::{count_run, movements},
+    },
     model::{
-        Decision, Edit, InternedStr, Kind, Part, Placement, ResourceId, Subject, Topology,
-        time::between,
+        Decision, Edit, InternedStr, Kind, Movement, Part, Placement, ResourceId, Subject,
+        Topology, time::between,
     },
     plan,
     policy::{Chain, Report},
@@ -69,13 +72,13 @@ pub(super) async fn run(
         let chain = (decided.borrow_and_update().as_ref()).map(|latest| latest.chain.clone());
         progress.mark_unchanged();
         let mut ask_again_at = None;
-        let has_objects = |chain: &Arc<Chain>| {
+        let has_pool_policies = |chain: &Arc<Chain>| {
             chain
                 .entries()
                 .iter()
                 .any(|chain_entry| chain_entry.order.is_some())
         };
-        if let Some(chain) = chain.filter(has_objects) {
+        if let Some(chain) = chain.filter(has_pool_policies) {
             let Some(snapshot) = engine.snapshot().await else {
                 return;
             };
@@ -113,7 +116,7 @@ fn assess(chain: Arc<Chain>, topology: &Topology, is_awaited: bool) -> Assessmen
             Some(_) => chain.report_on(at, &run, topology),
             None => Report::default(),
         };
-        // The engine counts the others.
+        // The engine counts the runs of enforced policies.
         if !chain_entry.is_enforced() {
             count_run(&report);
         }
@@ -126,8 +129,8 @@ fn assess(chain: Arc<Chain>, topology: &Topology, is_awaited: bool) -> Assessmen
     }
 }
 
-/// The planner knows every step, such as emptying a pool that is no longer decided about. But it has none while a
-/// read is missing, so members and places are also compared directly.
+/// The plan has every step, even the emptying of a pool that the decision no longer names. But the plan lacks a step
+/// while a read that it needs is missing, so members and placements are also compared with the decision directly.
 fn outstanding(topology: &Topology, decision: &Decision) -> Vec<Outstanding> {
     let mut work = steps(topology, decision);
     work.extend(differences(topology, decision));
@@ -164,7 +167,7 @@ fn outstanding(topology: &Topology, decision: &Decision) -> Vec<Outstanding> {
     all
 }
 
-/// The writes to pools, rules and firewalls that are in flight, planned or held.
+/// The writes to pools, rules and NSGs that are in flight, planned or held.
 fn steps(topology: &Topology, decision: &Decision) -> Vec<(Option<Subject>, String)> {
     let plan = plan::plan(topology, decision);
     let concerns_traffic = |target: &ResourceId| {
@@ -187,7 +190,10 @@ fn steps(topology: &Topology, decision: &Decision) -> Vec<(Option<Subject>, Stri
     let planned = (plan.changes.iter()).map(|change| (&change.target, &change.parts[..]));
     let mut work = Vec::new();
     for (target, parts) in pending.chain(planned) {
-        for part in parts.iter().filter(|_| concerns_traffic(target)) {
+        if !concerns_traffic(target) {
+            continue;
+        }
+        for part in parts {
             if part.subject.is_some() || changes_pools(part) {
                 work.push((part.subject.clone(), part.reason.clone()));
             }
@@ -223,16 +229,14 @@ fn differences(topology: &Topology, decision: &Decision) -> Vec<(Option<Subject>
         }
     }
     for decided in decision.pools.values().filter(|one| one.pool.exists) {
-        let (now, wanted) = (
-            &decided.pool.members,
-            decided.members_after(&topology.node_machines),
-        );
-        for (verb, nodes, others) in [("joins", &wanted, now), ("leaves", now, &wanted)] {
-            for node in nodes.iter().filter(|at| others.binary_search(at).is_err()) {
-                let subject = topology.node_machines[*node as usize].node.subject();
-                let what = format!("{verb} {}", decided.pool.id.describe());
-                work.push((Some(subject), what));
-            }
+        for (movement, node) in movements(decided, topology) {
+            let verb = match movement {
+                Movement::Joins => "joins",
+                Movement::Leaves => "leaves",
+            };
+            let subject = topology.node_machines[node as usize].node.subject();
+            let what = format!("{verb} {}", decided.pool.id.describe());
+            work.push((Some(subject), what));
         }
     }
     for node_machine in &topology.node_machines {

@@ -1,4 +1,5 @@
-//! Getting a component from its source, or from the cluster's copy.
+//! Gets a component from its source, or from the cluster's copy. A registry's component is downloaded only after its
+//! signature, if the spec requires one, has been verified.
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,7 +30,7 @@ impl Content {
     }
 }
 
-/// What a spec's reference was found to name.
+/// The OCI manifest that a spec's reference resolved to.
 #[derive(Clone)]
 pub(super) struct Manifest {
     pub digest: String,

@@ -1,4 +1,5 @@
-//! From a spec to a chain entry of the chain: fetch, verify, compile, validate, try.
+//! Turns a spec into a chain entry: fetches and verifies the component, compiles it, validates its settings and tries
+//! it on the cluster. An entry is accepted only if every step succeeds, and a failure names its step.
 
 use std::time::Duration;
 
@@ -64,7 +65,7 @@ pub(super) enum LoadOutcome {
     /// The last good version, and the spec that it had. The source has not been looked at.
     Restored(Box<PoolPolicySpec>, ChainEntry),
     Unfetched(LoadFailure),
-    /// The source still holds the digest that was checked_digest.
+    /// The source still holds the component that was last accepted or rejected.
     Unchanged,
     Rejected {
         digest: String,
@@ -78,7 +79,7 @@ pub(super) enum LoadOutcome {
 }
 
 /// The cluster and the chain that a candidate is tried in.
-pub(super) struct TrialSetting {
+pub(super) struct TrialContext {
     pub snapshot: Snapshot,
     pub before: Vec<ChainEntry>,
     pub after: Vec<ChainEntry>,
@@ -89,7 +90,7 @@ impl Attempt {
     pub async fn run(
         mut self,
         store: &Store,
-        trial: impl Future<Output = Option<TrialSetting>>,
+        trial: impl Future<Output = Option<TrialContext>>,
     ) -> EndedAttempt {
         (self.outcome(store, trial).await, self.fetch.manifest)
     }
@@ -97,7 +98,7 @@ impl Attempt {
     async fn outcome(
         &mut self,
         store: &Store,
-        trial: impl Future<Output = Option<TrialSetting>>,
+        trial: impl Future<Output = Option<TrialContext>>,
     ) -> LoadOutcome {
         if let Some(good) = &self.restore {
             match restore(store, &self.name, &self.uid, good).await {
@@ -119,7 +120,7 @@ impl Attempt {
         if self.fetch.checked_digest.as_ref() == Some(&digest) {
             return LoadOutcome::Unchanged;
         }
-        match self.judge(content, &digest, trial).await {
+        match self.check(content, &digest, trial).await {
             Ok((chain_entry, report)) => LoadOutcome::Accepted {
                 digest,
                 chain_entry,
@@ -129,11 +130,12 @@ impl Attempt {
         }
     }
 
-    async fn judge(
+    /// The steps after the fetch. The report is that of the trial, if there was a cluster to try the component on.
+    async fn check(
         &self,
         content: Content,
         digest: &str,
-        trial: impl Future<Output = Option<TrialSetting>>,
+        trial: impl Future<Output = Option<TrialContext>>,
     ) -> Result<(ChainEntry, Option<Report>), LoadFailure> {
         let spec = &self.fetch.spec;
         if let Some(pin) = spec.pinned_digest().filter(|pin| pin != digest) {
@@ -141,7 +143,7 @@ impl Attempt {
                 "the source holds {digest}, but spec.sha256 asks for {pin}; correct one of them"
             )));
         }
-        let chain_entry = chain_entry(&self.name, spec, content).await?;
+        let chain_entry = compile(&self.name, spec, content).await?;
         let Some(trial) = trial.await else {
             return Ok((chain_entry, None));
         };
@@ -164,21 +166,21 @@ pub(super) async fn restore(
     good: &LastGood,
 ) -> anyhow::Result<(PoolPolicySpec, ChainEntry)> {
     let (spec, content) = fetch::last_good(store, uid, good).await?;
-    let chain_entry = chain_entry(name, &spec, content).await;
+    let chain_entry = compile(name, &spec, content).await;
     Ok((
         spec,
         chain_entry.map_err(|failure| anyhow!(failure.message))?,
     ))
 }
 
-/// Compiles, and has the policy check its settings.
-async fn chain_entry(
+/// Compiles the component, and has it check its settings.
+async fn compile(
     name: &str,
     spec: &PoolPolicySpec,
     content: Content,
 ) -> Result<ChainEntry, LoadFailure> {
     let mut chain_entry = unloaded(name, spec, String::new());
-    let chain_entry = blocking(move || {
+    let compiled = blocking(move || {
         let program = match content {
             Content::Compiled(program) => program,
             Content::Bytes(bytes) => {
@@ -189,12 +191,12 @@ async fn chain_entry(
         chain_entry.program = Ok(program);
         Ok(chain_entry)
     });
-    chain_entry
+    compiled
         .await
         .map_err(LoadFailure::of("InvalidComponent"))?
 }
 
-impl TrialSetting {
+impl TrialContext {
     fn report_on(self, candidate: ChainEntry) -> Report {
         let position = self.before.len();
         let chain = Chain::new(

@@ -29,7 +29,7 @@ use tokio::{
 use self::{
     assessment::Assessment,
     fetch::{Content, Fetch},
-    load::TrialSetting,
+    load::TrialContext,
     policy_set::{DueAttempt, PolicySet},
     policy_state::PolicyState,
     reporter::Statuses,
@@ -54,13 +54,13 @@ pub async fn read_once(client: &Client) -> anyhow::Result<Vec<ChainEntry>> {
     let mut policies = store.list().await?;
     policies.sort_by_key(ResourceExt::name_any);
     let chain_entries = policies.iter().map(async |policy| {
-        let mut entry = PolicyState::new(policy, true);
-        while entry.is_loading() {
-            let ended = entry.begin().run(&store, async { None }).await;
-            entry.finish(ended);
+        let mut state = PolicyState::new(policy, true);
+        while state.is_loading() {
+            let ended = state.begin().run(&store, async { None }).await;
+            state.finish(ended);
         }
-        let cause = entry.failure().map(|failure| failure.message.clone());
-        match entry.active {
+        let cause = state.failure().map(|failure| failure.message.clone());
+        match state.active {
             Some(active) => active.chain_entry,
             None => unloaded(&policy.name_any(), &policy.spec, cause.unwrap_or_default()),
         }
@@ -143,7 +143,7 @@ async fn reconcile(
                 } else {
                     None
                 };
-                snapshot.map(|snapshot| TrialSetting {
+                snapshot.map(|snapshot| TrialContext {
                     snapshot,
                     before,
                     after,

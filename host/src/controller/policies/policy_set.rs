@@ -32,7 +32,7 @@ struct TrackedPolicy {
     found: Arc<PoolPolicyStatus>,
     /// The field manager that last wrote to the spec.
     manager: Option<String>,
-    attempt: Option<Running>,
+    attempt: Option<AbortOnDrop>,
 }
 
 /// A look at a policy's source that is to be made now.
@@ -43,10 +43,9 @@ pub(super) struct DueAttempt {
     pub registration: AbortRegistration,
 }
 
-/// Dropping it cancels the attempt.
-struct Running(AbortHandle);
+struct AbortOnDrop(AbortHandle);
 
-impl Drop for Running {
+impl Drop for AbortOnDrop {
     fn drop(&mut self) {
         self.0.abort();
     }
@@ -54,7 +53,7 @@ impl Drop for Running {
 
 /// A [`Listing`] without its objects.
 #[derive(PartialEq)]
-enum Objects {
+enum ListingState {
     Unknown,
     Unreadable(String),
     Forbidden,
@@ -64,7 +63,7 @@ enum Objects {
 pub(super) struct PolicySet {
     from_flags: Chain,
     tracked: BTreeMap<Key, TrackedPolicy>,
-    objects: Objects,
+    listing: ListingState,
     /// `None` once it is out of date.
     chain: Option<Arc<Chain>>,
 }
@@ -74,25 +73,25 @@ impl PolicySet {
         Self {
             from_flags,
             tracked: BTreeMap::new(),
-            objects: Objects::Unknown,
+            listing: ListingState::Unknown,
             chain: None,
         }
     }
 
     pub fn take_listing(&mut self, listing: &Listing) {
-        let objects = match listing {
+        let state = match listing {
             Listing::Unknown => return,
-            Listing::Unreadable(cause) => Objects::Unreadable(cause.clone()),
-            Listing::Forbidden => Objects::Forbidden,
+            Listing::Unreadable(cause) => ListingState::Unreadable(cause.clone()),
+            Listing::Forbidden => ListingState::Forbidden,
             Listing::Known(policies) => {
                 self.take_policies(policies);
-                Objects::Listed
+                ListingState::Listed
             }
         };
-        if objects != self.objects {
+        if state != self.listing {
             self.chain = None;
         }
-        self.objects = objects;
+        self.listing = state;
     }
 
     fn take_policies(&mut self, policies: &[PoolPolicy]) {
@@ -101,7 +100,7 @@ impl PolicySet {
             let key = (policy.name_any(), policy.uid().unwrap_or_default());
             let generation = policy.metadata.generation.unwrap_or_default();
             let mut tracked = gone.remove(&key).unwrap_or_else(|| TrackedPolicy {
-                state: PolicyState::new(policy, self.objects != Objects::Listed),
+                state: PolicyState::new(policy, self.listing != ListingState::Listed),
                 found: policy.status.clone().unwrap_or_default().into(),
                 manager: None,
                 status: policy.status.clone().unwrap_or_default(),
@@ -125,13 +124,9 @@ impl PolicySet {
     fn active(&self) -> Vec<(&Key, &ChainEntry)> {
         let mut chain_entries = Vec::new();
         for (key, tracked) in &self.tracked {
-            chain_entries.extend(
-                tracked
-                    .state
-                    .active
-                    .as_ref()
-                    .map(|active| (key, &active.chain_entry)),
-            );
+            if let Some(active) = &tracked.state.active {
+                chain_entries.push((key, &active.chain_entry));
+            }
         }
         chain_entries.sort_by_key(|(_, chain_entry)| chain_entry.rank());
         chain_entries
@@ -139,40 +134,29 @@ impl PolicySet {
 
     /// The chain, if there is one and it has not been given out before.
     pub fn changed_chain(&mut self) -> Option<Arc<Chain>> {
-        if self.chain.is_some() || self.objects == Objects::Unknown {
+        if self.chain.is_some() || self.listing == ListingState::Unknown {
             return None;
         }
-        let unreadable = match &self.objects {
-            Objects::Unreadable(cause) => Some(cause.clone()),
-            _ => None,
-        };
-        let unreadable = unreadable.map(|cause| ChainEntry {
-            name: "poolpolicies".into(),
-            program: Err(cause),
-            settings: Default::default(),
-            mode: Mode::Enforce,
-            allow: Default::default(),
-            scope: Default::default(),
-            order: Some(i32::MAX),
-            replaces: None,
-        });
-        let own = self
-            .active()
-            .into_iter()
-            .map(|(_, chain_entry)| chain_entry);
-        let chain_entries = self
-            .from_flags
-            .entries()
-            .iter()
-            .chain(own)
-            .cloned()
-            .chain(unreadable)
-            .collect();
-        Some(
-            self.chain
-                .insert(Arc::new(Chain::new(chain_entries)))
-                .clone(),
-        )
+        let mut entries = self.from_flags.entries().to_vec();
+        for (_, entry) in self.active() {
+            entries.push(entry.clone());
+        }
+        // Policies that cannot be listed may govern anything, so an entry that is not loaded freezes everything.
+        if let ListingState::Unreadable(cause) = &self.listing {
+            entries.push(ChainEntry {
+                name: "poolpolicies".into(),
+                program: Err(cause.clone()),
+                settings: Default::default(),
+                mode: Mode::Enforce,
+                allow: Default::default(),
+                scope: Default::default(),
+                order: Some(i32::MAX),
+                replaces: None,
+            });
+        }
+        let chain = Arc::new(Chain::new(entries));
+        self.chain = Some(chain.clone());
+        Some(chain)
     }
 
     pub fn begin_due(&mut self) -> Vec<DueAttempt> {
@@ -187,7 +171,7 @@ impl PolicySet {
         for (key, neighbours) in due {
             if let Some(tracked) = self.tracked.get_mut(&key) {
                 let (handle, registration) = AbortHandle::new_pair();
-                tracked.attempt = Some(Running(handle));
+                tracked.attempt = Some(AbortOnDrop(handle));
                 attempts.push(DueAttempt {
                     key,
                     attempt: tracked.state.begin(),
@@ -288,7 +272,7 @@ impl PolicySet {
 
     pub fn not_loaded(&self) -> usize {
         let failing = self.states().filter(|state| state.failure().is_some());
-        failing.count() + usize::from(self.objects == Objects::Forbidden)
+        failing.count() + usize::from(self.listing == ListingState::Forbidden)
     }
 
     /// Whether some policy in use has yet to be applied.

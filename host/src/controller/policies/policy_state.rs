@@ -78,7 +78,7 @@ impl PolicyState {
         let was_applied = (status.conditions.iter())
             .any(|condition| condition.type_ == "Applied" && condition.status == "True");
         let applied = status.active_generation.zip(status.digest);
-        let mut entry = Self {
+        let mut state = Self {
             applied: applied.filter(|_| was_applied),
             run_error: None,
             waits_for: None,
@@ -95,14 +95,14 @@ impl PolicyState {
             fetch_failure: None,
             failures: 0,
         };
-        if inherited && entry.spec.mode == Mode::Enforce {
-            entry.activate(unloaded(
-                &entry.name,
-                &entry.spec,
+        if inherited && state.spec.mode == Mode::Enforce {
+            state.activate(unloaded(
+                &state.name,
+                &state.spec,
                 "it is still loading".into(),
             ));
         }
-        entry
+        state
     }
 
     pub fn set_spec(&mut self, generation: i64, spec: PoolPolicySpec) -> ChainUpdate {
@@ -182,7 +182,7 @@ impl PolicyState {
 
     pub fn begin(&mut self) -> Attempt {
         self.due = None;
-        let stands = |checked: &&CheckedComponent| {
+        let is_still_valid = |checked: &&CheckedComponent| {
             checked
                 .rejection
                 .as_ref()
@@ -199,7 +199,7 @@ impl PolicyState {
             checked_digest: self
                 .checked
                 .as_ref()
-                .filter(stands)
+                .filter(is_still_valid)
                 .map(|checked| checked.digest.clone()),
         };
         Attempt {

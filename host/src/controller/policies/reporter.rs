@@ -1,4 +1,5 @@
-//! Writes statuses, their events and the copies of components, apart from the loop so that a slow API server delays no policy.
+//! Writes statuses, their events and the copies of components. This runs apart from the loading of policies, so that a
+//! slow API server delays no policy.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

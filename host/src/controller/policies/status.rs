@@ -18,7 +18,7 @@ const LONGEST_MESSAGE: usize = 2000;
 /// Whether a condition holds, its reason and its message.
 type ConditionState = (bool, &'static str, String);
 
-/// Times are carried over from `old` for whatever is still so. `enforced` names the chain's enforced chain entries.
+/// Times are carried over from `old` for whatever is still so. `enforced` names the chain's enforced policies.
 pub(super) fn describe(
     policy: &PolicyState,
     enforced: &[InternedStr],

@@ -27,7 +27,7 @@ fn started_with(policies: &[PoolPolicy]) -> PolicySet {
     policy_set
 }
 
-/// Ends every attempt that is due. Returns what each took as already checked_digest.
+/// Ends every attempt that is due. Returns the digest that each took as already checked.
 fn end_attempts(
     policy_set: &mut PolicySet,
     outcome: impl Fn(ChainEntry) -> LoadOutcome,
@@ -63,7 +63,7 @@ fn unfetched(_: ChainEntry) -> LoadOutcome {
     LoadOutcome::Unfetched(LoadFailure::of("FetchFailed")("no answer"))
 }
 
-/// The new chain's chain entries, each marked if it is not loaded or only monitors.
+/// The names in the new chain, with `!` for a policy that is not loaded and `?` for one that only monitors.
 fn new_chain(policy_set: &mut PolicySet) -> Option<String> {
     let describe = |chain_entry: &ChainEntry| {
         let unloaded = if chain_entry.program.is_err() {

@@ -1,8 +1,8 @@
 //! Keeps each Service's condition `poolkeeper.io/Programmed` true to the plan, with few writes.
 //!
-//! Kubernetes counts no generations of a Service, so a reader cannot tell that a condition predates an edit. What an
-//! edit makes untrue is therefore withdrawn at once. Any other bad news must last a while, so that a restart, a node
-//! that joins or a quick repair changes nothing.
+//! Kubernetes counts no generations of a Service, so a reader cannot tell that a condition predates an edit. So a
+//! condition that an edit makes untrue is rewritten at once. Without an edit, a fault or a pending change must last a
+//! while before it is reported, so that a restart, a node that joins or a quick repair causes no write.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -31,10 +31,10 @@ const PAUSED: &str = "Paused";
 #[derive(Default)]
 pub struct Conditions {
     /// By `namespace/name`, for the Services that are served.
-    records: BTreeMap<InternedStr, Record>,
+    records: BTreeMap<InternedStr, ConditionRecord>,
 }
 
-struct Record {
+struct ConditionRecord {
     /// When the last version of the Service's manifest arrived.
     arrival: Timestamp,
     /// This process has seen the Service's condition to be right.
@@ -45,7 +45,7 @@ struct Record {
 }
 
 /// What the executor knows of the Services.
-pub struct Writes<'a> {
+pub struct ServiceWrites<'a> {
     pub just_started: &'a BTreeSet<Subject>,
     pub failures: &'a [Notice],
 }
@@ -55,7 +55,7 @@ impl Conditions {
     pub fn plan(
         &mut self,
         plan: &mut Plan,
-        writes: Writes,
+        writes: ServiceWrites,
         snapshot: &Snapshot,
     ) -> Option<Timestamp> {
         let (cluster, now) = (&snapshot.cluster, snapshot.now);
@@ -80,7 +80,9 @@ impl Conditions {
             let state = plan.states.remove(&service.key);
             let wanted = wanted(service, state, failure, snapshot);
 
-            let mut record = earlier.remove(&service.key).unwrap_or_else(Record::new);
+            let mut record = earlier
+                .remove(&service.key)
+                .unwrap_or_else(ConditionRecord::new);
             record.note_version(
                 cluster.arrival(&subject),
                 writes.just_started.contains(&subject),
@@ -172,7 +174,7 @@ fn wanted(
     }
 }
 
-impl Record {
+impl ConditionRecord {
     fn new() -> Self {
         Self {
             arrival: Timestamp::MIN,
@@ -182,7 +184,8 @@ impl Record {
         }
     }
 
-    /// An edit that was made while no controller ran shows only by the write that it needs.
+    /// Marks the condition as outdated if the Service was edited. No watch shows an edit that was made while no
+    /// controller ran, so a write for a Service whose condition was never seen to be right also counts as one.
     fn note_version(&mut self, arrival: Timestamp, is_being_written: bool) {
         self.is_outdated |= arrival != self.arrival || (is_being_written && !self.is_confirmed);
         self.arrival = arrival;

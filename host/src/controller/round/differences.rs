@@ -33,6 +33,7 @@ enum DifferenceKind {
     OwnTags,
     /// A step or a Service that waits, and may be written when it no longer does.
     Held,
+    /// A read of Azure fails, which could hide a difference.
     Unread,
 }
 
@@ -98,16 +99,17 @@ fn sets_only_own_tags(part: &Part) -> bool {
     !part.edits.is_empty() && part.edits.iter().all(is_own)
 }
 
-/// One object's part of one resource. A difference there lasts even if the step that would end it changes.
-type Place = (Option<Subject>, Option<ResourceId>);
+/// Identifies a difference by its Service or Node and its resource in Azure. So a difference lasts even if the step
+/// that would end it changes.
+type DifferenceKey = (Option<Subject>, Option<ResourceId>);
 
 #[derive(Default)]
 pub struct Differences {
     logged: BTreeSet<Held>,
-    since: BTreeMap<Place, Timestamp>,
+    since: BTreeMap<DifferenceKey, Timestamp>,
     first_plan: Option<Timestamp>,
     /// The lasting differences of the last summary.
-    summarised: Option<BTreeSet<Place>>,
+    summarised: Option<BTreeSet<DifferenceKey>>,
 }
 
 impl Differences {
@@ -135,12 +137,12 @@ impl Differences {
     ) -> Option<Timestamp> {
         let now = snapshot.now;
         let present = present(withheld, plan, snapshot);
-        self.since.retain(|place, _| present.contains_key(place));
+        self.since.retain(|key, _| present.contains_key(key));
         let mut lasting = BTreeMap::new();
-        for (place, kind) in &present {
-            let since = *self.since.entry(place.clone()).or_insert(now);
+        for (key, kind) in &present {
+            let since = *self.since.entry(key.clone()).or_insert(now);
             if later(since, LASTING) <= now {
-                lasting.insert(place.clone(), *kind);
+                lasting.insert(key.clone(), *kind);
             }
         }
 
@@ -175,13 +177,13 @@ fn present(
     withheld: &[Withheld],
     plan: &Plan,
     snapshot: &Snapshot,
-) -> BTreeMap<Place, DifferenceKind> {
+) -> BTreeMap<DifferenceKey, DifferenceKind> {
     let changes = withheld.iter().map(|change| (change.kind, &change.step));
     let held = plan.held.iter().map(|step| (DifferenceKind::Held, step));
     let mut present = BTreeMap::new();
     for (kind, step) in changes.chain(held) {
-        let place = (step.subject.clone(), step.target.clone());
-        let known = present.entry(place).or_insert(kind);
+        let key = (step.subject.clone(), step.target.clone());
+        let known = present.entry(key).or_insert(kind);
         *known = kind.min(*known);
     }
     let mut reads = plan.wants.0.keys();
@@ -193,12 +195,12 @@ fn present(
     present
 }
 
-fn summary(differences: &BTreeMap<Place, DifferenceKind>) -> String {
+fn summary(differences: &BTreeMap<DifferenceKey, DifferenceKind>) -> String {
     let mut kinds = Vec::new();
     for kind in DifferenceKind::ALL {
-        let places = differences.iter().filter(|(_, found)| **found == kind);
-        let count = places.clone().count();
-        let names = places.map(|((subject, target), _)| match (subject, target) {
+        let of_kind = differences.iter().filter(|(_, found)| **found == kind);
+        let count = of_kind.clone().count();
+        let names = of_kind.map(|((subject, target), _)| match (subject, target) {
             (None, Some(target)) => target.describe(),
             _ => name(subject),
         });

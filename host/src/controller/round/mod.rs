@@ -1,4 +1,5 @@
-//! One round: snapshot, policy, plan, and the start of what the plan asks for.
+//! One round of the engine: runs the policies on the snapshot, makes a plan, and starts its writes and reads. A round
+//! waits for none of them, and sets the time of the next round if time alone can change the plan.
 
 mod conditions;
 mod differences;
@@ -12,7 +13,7 @@ use tokio::{
 };
 use tracing::debug;
 
-use self::conditions::Writes;
+use self::conditions::ServiceWrites;
 pub(super) use self::{conditions::Conditions, stop::WriteStop};
 use super::Engine;
 use crate::{
@@ -80,7 +81,7 @@ impl Engine {
         let current = self.decider.current(chain, &topology);
         let decision = match &current {
             Some(decided) => &decided.decision,
-            None => &self.decider.meanwhile(&topology),
+            None => &self.decider.carried_over(&topology),
         };
         let mut plan = plan::plan(&topology, decision);
         self.events.planned(&topology, current.as_ref(), &plan);
@@ -103,7 +104,7 @@ impl Engine {
         let mut failures = self.executor.notices(snapshot);
         let mut condition_at = None;
         if snapshot.settings.controllers.services && !self.stop.is_shadow {
-            let writes = Writes {
+            let writes = ServiceWrites {
                 just_started: &started.subjects,
                 failures: &failures,
             };
@@ -126,7 +127,7 @@ impl Engine {
             .follow_services(&started.subjects, &unfinished, snapshot);
         failures.extend(self.cluster_writes.notices());
         notices.extend(failures.iter().cloned());
-        let overdue_at = self.waits.report(held.clone(), &mut notices, now);
+        let overdue_at = self.held_steps.report(held.clone(), &mut notices, now);
         held.extend(stopped.withheld);
         let warn_at = self.events.warn(notices, &snapshot.cluster, now);
         metrics().set_unfinished_services(unfinished.len());

@@ -66,12 +66,12 @@ impl WriteStop {
         }
     }
 
+    /// Whether the cluster has been paused or resumed since the fence was last set.
     pub fn is_outdated(&self, cluster: &Cluster) -> bool {
         self.fence.is_open() == (self.is_shadow || cluster.is_paused())
     }
 
-    /// Begins or ends the pause.
-    pub fn follow(&mut self, cluster: &Cluster) {
+    pub fn pause_or_resume(&mut self, cluster: &Cluster) {
         self.differences = Differences::default();
         if cluster.is_paused() {
             self.fence.close();

@@ -42,18 +42,14 @@ impl HeldSteps {
             .since
             .iter()
             .partition(|(held, _)| held.target.is_some());
-        for (held, _) in steps
-            .into_iter()
-            .chain(without_target)
-            .filter(|(_, since)| later(**since, WARN_AFTER) <= now)
-        {
-            if let Some(subject) = held
-                .subject
-                .clone()
-                .filter(|subject| warned.insert(subject.clone()))
+        for (held, since) in steps.into_iter().chain(without_target) {
+            if let Some(subject) = &held.subject
+                && later(*since, WARN_AFTER) <= now
+                && !warned.contains(subject)
             {
+                warned.insert(subject.clone());
                 notices.insert(Notice {
-                    subject,
+                    subject: subject.clone(),
                     reason: CHANGE_HELD,
                     message: held.to_string(),
                 });
