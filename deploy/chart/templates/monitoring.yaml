@@ -64,6 +64,8 @@ spec:
     {{- /* Without its job, another release's metrics would hide that this one has none. */}}
     {{- $own := printf `${0}{job="%s",namespace="%s"}` $name .Release.Namespace }}
     {{- $rules = regexReplaceAll `poolkeeper_[a-z_]+` $rules $own }}
+  {{- /* PromQL takes one list of labels for each metric, so a list that the rule already had is joined to ours. */}}
+  {{- $rules = replace `"}{` `",` $rules }}
   {{- end }}
   {{- $rules | nindent 2 }}
 {{- end }}
