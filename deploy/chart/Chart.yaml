@@ -1,6 +1,6 @@
 apiVersion: v2
 name: poolkeeper
-description: A Kubernetes cloud controller manager for Azure, with pool membership decided by Wasm policies
+description: A Kubernetes cloud controller manager for Azure, with backend pool membership decided by Wasm policies
 type: application
 version: 0.1.0
 appVersion: 0.1.0

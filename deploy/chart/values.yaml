@@ -3,7 +3,7 @@ image:
   repository: poolkeeper
   # Defaults to the chart's appVersion.
   tag: ""
-  # sha256:... Wins over the tag.
+  # Such as sha256:... It overrides the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -89,10 +89,10 @@ prometheusRule:
 
 # Defaults to 2 if Helm sees several Nodes that match nodeSelector, and else to 1. No two replicas share a node.
 replicas: null
-# The CNI may be waiting for this controller.
+# The CNI may be waiting for this controller, so the pod must start without it.
 hostNetwork: true
 priorityClassName: system-cluster-critical
-# For this one label, an empty value matches any.
+# For the control-plane label, an empty value matches any value.
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""
 tolerations:

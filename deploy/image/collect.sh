@@ -1,5 +1,6 @@
 #!/bin/sh
-# Fills a folder with all that the image holds: the binary under both its names, its libraries and the certificate authorities.
+# Fills a folder with all that the image holds: the binary under both its names, its libraries and the certificate
+# authorities.
 # Usage: collect.sh BINARY FOLDER
 set -eu
 

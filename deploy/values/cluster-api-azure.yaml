@@ -5,7 +5,8 @@
 cloudConfig:
   hostPath: /etc/kubernetes/azure.json
 
-# Its templates turn --allocate-node-cidrs off in kube-controller-manager, and leave both to the cloud controller manager.
+# CAPZ's templates turn --allocate-node-cidrs off in kube-controller-manager, and leave podCIDRs and routes to the cloud
+# controller manager.
 controllers:
   podCIDRs: true
   routes: true

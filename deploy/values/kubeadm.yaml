@@ -5,7 +5,7 @@ cloudConfig:
   hostPath: /etc/kubernetes/azure.json
 
 controllers:
-  # With `kubeadm init --pod-network-cidr`, kube-controller-manager assigns them.
+  # With `kubeadm init --pod-network-cidr`, kube-controller-manager assigns podCIDRs.
   podCIDRs: false
-  # For a CNI without an overlay, switch this on and set clusterCIDRs.
+  # For a CNI without an overlay, turn this on and set clusterCIDRs.
   routes: false
