@@ -77,7 +77,7 @@ spec:
                     type: boolean
                   cutEgress:
                     default: false
-                    description: It may take a node out of a pool that an outbound rule uses.
+                    description: It may take a node out of a pool that is its way to the internet.
                     type: boolean
                   emptyPool:
                     description: It may take the last members out of a pool, which closes the pool's Services.

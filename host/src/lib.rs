@@ -10,6 +10,7 @@ pub mod cases;
 pub mod cli;
 #[doc(hidden)]
 pub mod cluster;
+mod components;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
@@ -20,7 +21,7 @@ pub mod fence;
 pub mod input;
 #[doc(hidden)]
 pub mod model;
-pub(crate) mod oci;
+mod oci;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]

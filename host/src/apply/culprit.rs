@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{ResourceId, Snapshot, Subject, service::Pin};
+use crate::model::{ResourceId, Snapshot, Subject, service::RequestedAddress};
 
 /// The one subject that the message names, if it names just one.
 pub(super) fn named_in(
@@ -20,9 +20,9 @@ pub(super) fn named_in(
             Some(service) => {
                 message.contains(service.prefix.as_str())
                     || service.options.pins.values().any(|pin| match pin {
-                        Pin::Address(address) => is_word(address.to_string()),
-                        Pin::Name(name) => is_word(name.to_string()),
-                        Pin::Prefix(_) => false,
+                        RequestedAddress::Address(address) => is_word(address.to_string()),
+                        RequestedAddress::Name(name) => is_word(name.to_string()),
+                        RequestedAddress::Prefix(_) => false,
                     })
             }
             // For a Service that is gone, the key is the prefix of its rules' names.

@@ -9,19 +9,19 @@ use url::Url;
 use super::transport::{Transport, send_in_time};
 use crate::{
     backoff::Backoff,
-    config::{Endpoints, Location, https_url},
+    config::{EndpointSource, Endpoints, https_url},
 };
 
 const RETRIES: u32 = 2;
 const RETRY: Backoff = Backoff::seconds(1, 2);
 
 pub async fn endpoints(
-    location: &Location,
+    location: &EndpointSource,
     transport: &dyn Transport,
 ) -> anyhow::Result<Endpoints> {
     match location {
-        Location::Known(endpoints) => Ok((**endpoints).clone()),
-        Location::Discover { at, names } => {
+        EndpointSource::Known(endpoints) => Ok((**endpoints).clone()),
+        EndpointSource::Discover { at, names } => {
             let found = async { choose(&fetch(at, transport).await?, at, names) };
             found.await.with_context(|| {
                 format!("cannot learn the cloud's endpoints from resourceManagerEndpoint {at}")

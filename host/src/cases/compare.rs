@@ -122,7 +122,7 @@ impl Actual<'_> {
 
     fn position(&self, name: &str) -> Result<u32, String> {
         self.topology
-            .host_position(name)
+            .node_position(name)
             .ok_or_else(|| format!("`expect` names {name}, but there is no such node"))
     }
 
@@ -192,7 +192,7 @@ impl Actual<'_> {
         let drains = &self.decision.drains;
         let actual = drains
             .keys()
-            .filter_map(|name| self.topology.host_position(name));
+            .filter_map(|name| self.topology.node_position(name));
         let why =
             |node: u32| match drains.get(self.topology.node_machines[node as usize].node.name()) {
                 Some(drain) => format!("{}: {}", drain.why.policy, drain.why.reason),
@@ -267,7 +267,7 @@ impl Actual<'_> {
 
     fn reason(&self, name: &str, expected: &str) -> Check {
         let is_service =
-            self.topology.host_position(name).is_none() && self.placement_of(name).is_ok();
+            self.topology.node_position(name).is_none() && self.placement_of(name).is_ok();
         let reasons: BTreeSet<String> = if is_service || name.contains('/') {
             let why = self.placement_of(name)?.why();
             [format!("{}: {}", why.policy, why.reason)].into()

@@ -42,7 +42,7 @@ impl<'a> InvariantCheck<'a> {
                 self.seen.insert(pool);
             }
             for name in nodes {
-                let Some(node) = topology.host_position(name) else {
+                let Some(node) = topology.node_position(name) else {
                     continue;
                 };
                 self.seen.insert(name);
@@ -102,7 +102,7 @@ impl<'a> InvariantCheck<'a> {
 /// Whether one of the Service's rules leads to a running member, which for a Local Service has an endpoint.
 fn is_served(topology: &Topology, decision: &Decision, service: &Service) -> bool {
     let (running, endpoints) = (running_nodes(topology), endpoints(topology, service));
-    for used in topology.attachments(&service.prefix) {
+    for used in topology.service_frontends(&service.prefix) {
         for name in used.rules.iter().flat_map(|rule| &rule.pools) {
             let listed = used.load_balancer.pool(name);
             let Some(decided) = listed.and_then(|pool| decision.pools.get(&pool.id)) else {

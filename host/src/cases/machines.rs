@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::format::{CaseMachine, CaseNode, Os};
 use crate::{
     model::{
-        Family, Kind, Machine, MachineKind, NetworkProfile, Node, NodeAddress, ProviderId, Read,
-        Reading, Resource, ResourceId, Snapshot, Topology, Wants,
+        Family, Kind, Machine, MachineKind, NetworkProfile, Node, NodeAddress, PowerState,
+        ProviderId, Read, ReadStatus, Resource, ResourceId, Snapshot, Topology, WantedReads,
     },
     plan,
 };
@@ -116,12 +116,12 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, description: &CaseNode, 
             None => label("kubernetes.io/os").unwrap_or("linux").into(),
         },
         spot,
-        power: Some(
+        power: Some(PowerState(
             description
                 .power
                 .clone()
                 .map_or("running".into(), |power| power.0),
-        ),
+        )),
         provisioning: description.provisioning.unwrap_or_default(),
     };
     snapshot.azure.machines.insert(id, machine.into());
@@ -131,7 +131,7 @@ pub fn attach(snapshot: &mut Snapshot, node: &mut Node, description: &CaseNode, 
 /// as unread.
 pub fn answer_reads(snapshot: &mut Snapshot) {
     loop {
-        let mut wants = Wants::default();
+        let mut wants = WantedReads::default();
         plan::machine_reads(&Topology::new(snapshot), &mut wants);
         wants.0.retain(|read, _| !snapshot.azure.attempted(read));
         if wants.0.is_empty() {
@@ -143,9 +143,9 @@ pub fn answer_reads(snapshot: &mut Snapshot) {
 
 /// Records that Azure has just answered these reads, with whatever the snapshot holds.
 pub fn mark_answered(snapshot: &mut Snapshot, reads: impl IntoIterator<Item = Read>) {
-    let reading = Reading {
+    let reading = ReadStatus {
         answered: Some(snapshot.now),
-        ..Reading::default()
+        ..ReadStatus::default()
     };
     for read in reads {
         snapshot.azure.readings.insert(read, reading.clone());

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::model::{
     ArmJson, FRONTENDS, Family, POOL_ADDRESSES, POOLS, PoolChoice, PoolEdit, PoolType, RULES,
-    Resource, ResourceId, Service, Sku, Snapshot, Topology, is_resource_name, names, service::Pin,
+    Resource, ResourceId, Service, Sku, Snapshot, Topology, is_resource_name, names,
+    service::RequestedAddress,
 };
 
 /// Above the serial numbers of nodes, so that no frontend gets a node's address.
@@ -71,7 +72,7 @@ impl LoadBalancerBuilder {
         let mut addresses = Vec::new();
         for member in &description.members {
             let position = topology
-                .host_position(member)
+                .node_position(member)
                 .with_context(|| format!("there is no node {member}"))?;
             let node_machine = topology.node_machines[position as usize];
             if settings.pool_type == PoolType::Ip || choice == PoolChoice::PerService {
@@ -136,7 +137,7 @@ impl LoadBalancerBuilder {
         let settings = &topology.snapshot.settings;
         self.frontends += 1;
         let address = match service.pin(family) {
-            Some(Pin::Address(address)) => *address,
+            Some(RequestedAddress::Address(address)) => *address,
             _ => machines::address(family, FIRST_FRONTEND_SERIAL + self.frontends),
         };
         let properties = if names::is_internal(json["name"].text()) {
@@ -146,7 +147,7 @@ impl LoadBalancerBuilder {
             let id = settings
                 .public_ips(None)
                 .member(&match service.pin(family) {
-                    Some(Pin::Name(name)) => name.clone(),
+                    Some(RequestedAddress::Name(name)) => name.clone(),
                     _ => settings.public_ip_name(service, None, family),
                 });
             let properties = json!({"ipAddress": address, "publicIPAddressVersion": family});

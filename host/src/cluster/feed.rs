@@ -1,6 +1,7 @@
 //! Lists and watches one kind, and reports only changes of the fields that are kept. An object that cannot be parsed is
 //! never reported as deleted. Objects are reported while a page of the list is parsed, so a list takes the memory of one
-//! page's bytes; kube's own watcher keeps several copies of each page.
+//! page's bytes, where kube's own watcher holds the page as bytes, as text and as objects. The benchmark `restart-5000`
+//! measures that peak.
 
 use std::{marker::PhantomData, pin::pin, time::Duration};
 

@@ -25,9 +25,9 @@ pub fn node_patch(old: &Node, new: &Node, edit: &ClusterEdit, now: Timestamp) ->
             let mut condition = json!(new.condition(NETWORK_UNAVAILABLE));
             condition["lastHeartbeatTime"] = json!(Time(now));
             condition["message"] = json!(if *routed {
-                "Azure routes the node's pod ranges"
+                "Azure routes the node's podCIDRs"
             } else {
-                "A pod range has no route in Azure"
+                "A podCIDR has no route in Azure"
             });
             patch["status"]["conditions"] = json!([condition]);
             // A strategic patch merges conditions by type.

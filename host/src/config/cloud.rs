@@ -45,7 +45,7 @@ const GOVERNMENT: KnownCloud = KnownCloud {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cloud {
-    pub location: Location,
+    pub location: EndpointSource,
     /// Outside the public cloud, ARM counts requests by the hour.
     pub hourly_quota: bool,
     pub is_stack: bool,
@@ -53,7 +53,7 @@ pub struct Cloud {
 
 /// Where the cloud's endpoints come from.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Location {
+pub enum EndpointSource {
     Known(Box<Endpoints>),
     /// The server `at` lists clouds. The one with any of `names` is used, or the first if `names` is empty.
     Discover {
@@ -98,8 +98,10 @@ impl Cloud {
             .find(|cloud| cloud.names.iter().any(|name| is_named(name)));
         let stack_file = environment.get(STACK_FILE).filter(|_| is_named(STACK));
         let location = match (stack_file, file.text("resourceManagerEndpoint")) {
-            (Some(path), _) => Location::Known(read_stack_file(path).context(STACK_FILE)?.into()),
-            (None, Some(at)) => Location::Discover {
+            (Some(path), _) => {
+                EndpointSource::Known(read_stack_file(path).context(STACK_FILE)?.into())
+            }
+            (None, Some(at)) => EndpointSource::Discover {
                 at: https_url("resourceManagerEndpoint", at)?,
                 names: name
                     .into_iter()
@@ -114,7 +116,7 @@ impl Cloud {
                 "cloud must be one of AzurePublicCloud, AzureChinaCloud, AzureUSGovernmentCloud, {STACK}; \
                  any other needs resourceManagerEndpoint"
             ),
-            _ => Location::Known(known.unwrap_or(PUBLIC).endpoints()?.into()),
+            _ => EndpointSource::Known(known.unwrap_or(PUBLIC).endpoints()?.into()),
         };
         Ok(Self {
             location,

@@ -35,7 +35,7 @@ pub enum Credential {
     Application {
         tenant: String,
         client: String,
-        proof: Proof,
+        proof: ClientCredential,
     },
     /// The client id or resource id of a user-assigned identity, or `None` for the VM's system-assigned one.
     ManagedIdentity(Option<String>),
@@ -50,7 +50,7 @@ pub enum Credential {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Proof {
+pub enum ClientCredential {
     FederatedToken(PathBuf),
     Secret(Secret),
     Certificate { path: PathBuf, password: Secret },
@@ -62,7 +62,7 @@ impl Credential {
         let token_file = environment.get("AZURE_FEDERATED_TOKEN_FILE");
         let proof = if token_file.is_some() || file.is_on("useFederatedWorkloadIdentityExtension") {
             let path = token_file.or(file.text("aadFederatedTokenFile"));
-            Proof::FederatedToken(
+            ClientCredential::FederatedToken(
                 path.context(
                     "aadFederatedTokenFile is missing (or set AZURE_FEDERATED_TOKEN_FILE)",
                 )?
@@ -76,13 +76,13 @@ impl Credential {
             .get("AZURE_CLIENT_SECRET")
             .or(file.text("aadClientSecret"))
         {
-            Proof::Secret(secret.into())
+            ClientCredential::Secret(secret.into())
         } else if let Some(path) = file.text("aadClientCertPath") {
             let password = file
                 .verbatim("aadClientCertPassword")
                 .unwrap_or_default()
                 .into();
-            Proof::Certificate {
+            ClientCredential::Certificate {
                 path: path.into(),
                 password,
             }
@@ -151,15 +151,15 @@ impl Credential {
     pub fn method(&self) -> &'static str {
         match self {
             Self::Application {
-                proof: Proof::FederatedToken(_),
+                proof: ClientCredential::FederatedToken(_),
                 ..
             } => "workload identity",
             Self::Application {
-                proof: Proof::Secret(_),
+                proof: ClientCredential::Secret(_),
                 ..
             } => "a client secret",
             Self::Application {
-                proof: Proof::Certificate { .. },
+                proof: ClientCredential::Certificate { .. },
                 ..
             } => "a client certificate",
             Self::ManagedIdentity(_) => "a managed identity",

@@ -16,10 +16,10 @@ use std::collections::BTreeMap;
 use anyhow::{bail, ensure};
 
 pub use self::{
-    cloud::{Cloud, Endpoints, Location, https_url},
+    cloud::{Cloud, EndpointSource, Endpoints, https_url},
     document::AzureJson,
     flags::{Flags, Switch, path, period},
-    identity::{Credential, Proof, Secret},
+    identity::{ClientCredential, Credential, Secret},
     keys::{KEYS, Keys, Shape},
     rate_limits::{Rate, RateLimits},
 };

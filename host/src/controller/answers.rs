@@ -11,9 +11,9 @@ use crate::{
     azure::{Arm, inventory::read_until_settled},
     cluster::{Client, snapshot_request::Server},
     fence::Fence,
-    model::{Activity, Freshness, Kind, Read, ResourceId, Settings, Snapshot, Wants},
+    model::{Activity, Freshness, Kind, Read, ResourceId, Settings, Snapshot, WantedReads},
     policy::Chain,
-    snapshot_file::{ControllerState, Remark, answer},
+    snapshot_file::{ControllerState, StatusMessage, answer},
 };
 
 const TIME_TO_START: Duration = Duration::from_secs(30);
@@ -81,7 +81,7 @@ fn controller_state(progress: &Progress, activity: &Activity, chain: &Chain) -> 
         ..ControllerState::default()
     };
     for (resource, parts) in &activity.pending {
-        state.writing.extend(parts.iter().map(|part| Remark {
+        state.writing.extend(parts.iter().map(|part| StatusMessage {
             subject: part.subject.clone(),
             resource: Some(resource.clone()),
             reason: None,
@@ -90,24 +90,29 @@ fn controller_state(progress: &Progress, activity: &Activity, chain: &Chain) -> 
     }
     state
         .waiting
-        .extend(progress.held.iter().map(|held| Remark {
+        .extend(progress.held.iter().map(|held| StatusMessage {
             subject: held.subject.clone(),
             resource: held.target.clone(),
             reason: None,
             message: format!("{}: {}", held.step, held.because),
         }));
-    (state.refused).extend(progress.failures.iter().map(|notice| Remark {
+    (state.refused).extend(progress.failures.iter().map(|notice| StatusMessage {
         subject: Some(notice.subject.clone()),
         resource: None,
         reason: Some(notice.reason.into()),
         message: notice.message.clone(),
     }));
-    (state.refused).extend(activity.failing.iter().map(|(resource, answer)| Remark {
-        subject: None,
-        resource: Some(resource.clone()),
-        reason: None,
-        message: answer.clone(),
-    }));
+    (state.refused).extend(
+        activity
+            .failing
+            .iter()
+            .map(|(resource, answer)| StatusMessage {
+                subject: None,
+                resource: Some(resource.clone()),
+                reason: None,
+                message: answer.clone(),
+            }),
+    );
     state
 }
 
@@ -121,7 +126,7 @@ pub async fn read_for_previews(arm: &Arm, snapshot: &mut Snapshot) {
     let named = named_resources(settings).into_iter().map(|(_, id)| id);
     let configs = (snapshot.azure.profiles.values()).flat_map(|profile| profile.configs.iter());
     let subnets = configs.filter_map(|config| config.subnet.clone());
-    let mut wants = Wants::default();
+    let mut wants = WantedReads::default();
     for read in (named.chain(subnets).map(Read::Get))
         .chain(settings.has_zones(settings.sku).then_some(Read::Zones))
     {

@@ -13,7 +13,7 @@ use super::Decided;
 use crate::{
     model::{Decision, Movement, PoolDecision, Topology},
     plan,
-    policy::{Chain, ChainEntry, Evaluation, Judged, Mode, Report},
+    policy::{Chain, ChainEntry, DecisionInputs, Evaluation, Mode, Report},
     tasks::{joined, next_ended},
     telemetry::metrics,
 };
@@ -82,9 +82,9 @@ impl Decider {
     pub fn carried_over(&self, topology: &Topology) -> Decision {
         match self.latest.borrow().clone() {
             Some(last) => last
-                .judged
+                .inputs
                 .carry_over(&last.chain, &last.decision, topology),
-            None => Judged::default().carry_over(
+            None => DecisionInputs::default().carry_over(
                 &Chain::new(Vec::new()),
                 &Decision::default(),
                 topology,
@@ -124,7 +124,7 @@ fn decide(chain: Arc<Chain>, topology: &Topology) -> Decided {
         chain,
         decision,
         reports,
-        judged: Judged::of(&topology.snapshot.cluster),
+        inputs: DecisionInputs::of(&topology.snapshot.cluster),
         took: began.elapsed(),
         unread_machines: unread_machines(topology),
     }

@@ -23,7 +23,7 @@ use crate::{
         inventory::{Clock, EndedRead, Reader},
     },
     cluster::{Observed, Sink},
-    model::{Activity, Inventory, Settings, Snapshot, Wants, time::later},
+    model::{Activity, Inventory, Settings, Snapshot, WantedReads, time::later},
     policy::Chain,
 };
 
@@ -64,7 +64,7 @@ pub struct Engine {
     drain_updates: DrainUpdates,
     is_synced: bool,
     /// The reads that the last plan asked for.
-    pub(super) wants: Wants,
+    pub(super) wants: WantedReads,
     /// Since when a plan has been put off for reads that it needs.
     pub(super) put_off_since: Option<Timestamp>,
     pub(super) plan_at: Option<Timestamp>,
@@ -119,7 +119,7 @@ impl Engine {
             stop,
             drain_updates: DrainUpdates::default(),
             is_synced: false,
-            wants: Wants::default(),
+            wants: WantedReads::default(),
             put_off_since: None,
             plan_at: None,
             rest_until: Timestamp::MIN,
@@ -246,7 +246,7 @@ impl Engine {
         if !reads_the_same_places(&self.snapshot.settings, &settings) {
             self.reader.abandon();
             self.snapshot.azure = Inventory::default();
-            self.wants = Wants::default();
+            self.wants = WantedReads::default();
         }
         self.snapshot.settings = Settings::clone(&settings);
         self.reader.reconfigure(arm.clone(), settings);

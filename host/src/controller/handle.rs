@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{
     model::{Decision, Held, Notice, Snapshot},
-    policy::{Chain, Judged, Report},
+    policy::{Chain, DecisionInputs, Report},
 };
 
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub struct Decided {
     pub decision: Decision,
     /// One for each entry of `chain`.
     pub reports: Vec<Report>,
-    pub(super) judged: Judged,
+    pub(super) inputs: DecisionInputs,
     pub(super) took: Duration,
     pub(super) unread_machines: usize,
 }

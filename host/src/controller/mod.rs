@@ -32,7 +32,8 @@ use crate::{
     fence::Fence,
     model::{Settings, Snapshot, Topology},
     plan,
-    policy::{Chain, PolicyFlags},
+    policy::Chain,
+    policy_flags::PolicyFlags,
     tasks::{joined, next_ended},
 };
 

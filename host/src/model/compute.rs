@@ -15,6 +15,29 @@ pub enum MachineKind {
     Standalone,
 }
 
+/// Azure's word in lower case, such as `running`. Policies get it as it is, so one that Azure adds reaches them too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PowerState(pub InternedStr);
+
+impl PowerState {
+    pub fn is_running(&self) -> bool {
+        self.0.as_str() == "running"
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.0.as_str() == "starting"
+    }
+
+    pub fn is_deallocating(&self) -> bool {
+        self.0.as_str() == "deallocating"
+    }
+
+    pub fn is_off(&self) -> bool {
+        matches!(self.0.as_str(), "stopped" | "deallocated")
+    }
+}
+
 /// A VM or a scale-set instance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,8 +59,8 @@ pub struct Machine {
     pub os: InternedStr,
     /// An instance of a uniform scale set has its set's priority instead.
     pub spot: bool,
-    /// Such as `running` or `deallocated`. Known only from a read with the instance view.
-    pub power: Option<InternedStr>,
+    /// Known only from a read with the instance view.
+    pub power: Option<PowerState>,
     pub provisioning: Provisioning,
 }
 
@@ -99,7 +122,7 @@ impl Machine {
                 .to_lowercase()
                 .into(),
             spot: is_spot(json.property("priority")),
-            power: power.map(|state| state.to_lowercase().into()),
+            power: power.map(|state| PowerState(state.to_lowercase().into())),
             provisioning: Provisioning::of(json),
             id,
         }

@@ -4,8 +4,8 @@
 use std::{net::IpAddr, sync::Arc};
 
 use super::{
-    Family, Filter, InternedStr, PoolEdit, PoolMember, ResourceId, Sku,
-    service::{PrivateLink, ProbeTiming},
+    Family, InternedStr, PoolEdit, PoolMember, ResourceId, RuleProtocol, SecurityFilter, Sku,
+    service::{PrivateLink, ProbeProtocol, ProbeTiming},
 };
 
 /// Names of things to remove are lower-case.
@@ -46,8 +46,8 @@ pub enum Edit {
     Pools(PoolEdit),
 
     // Of the security group.
-    AddDestinations(Arc<Filter>, Vec<IpAddr>),
-    RemoveDestinations(Arc<Filter>, Vec<IpAddr>),
+    AddDestinations(Arc<SecurityFilter>, Vec<IpAddr>),
+    RemoveDestinations(Arc<SecurityFilter>, Vec<IpAddr>),
 
     // Of a public IP.
     CreatePublicIp {
@@ -95,8 +95,7 @@ pub struct RuleSpec {
     pub name: String,
     pub frontend: Arc<FrontendSpec>,
     pub pool: ResourceId,
-    /// `Tcp`, `Udp` or `All`.
-    pub protocol: &'static str,
+    pub protocol: RuleProtocol,
     pub frontend_port: u16,
     pub backend_port: u16,
     pub floating_ip: bool,
@@ -104,15 +103,29 @@ pub struct RuleSpec {
     pub tcp_reset: Option<bool>,
     pub disable_snat: bool,
     pub probe: Option<String>,
-    pub distribution: &'static str,
+    pub distribution: LoadDistribution,
     pub idle_timeout: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LoadDistribution {
+    Default,
+    SourceIp,
+}
+
+impl LoadDistribution {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Default => "Default",
+            Self::SourceIp => "SourceIP",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProbeSpec {
     pub name: String,
-    /// `Tcp`, `Http` or `Https`.
-    pub protocol: &'static str,
+    pub protocol: ProbeProtocol,
     pub port: u16,
     pub path: Option<String>,
     pub timing: ProbeTiming,

@@ -70,7 +70,7 @@ impl<'a> Egress<'a> {
     }
 
     /// Whether this member may lose outbound access if it leaves the pool.
-    pub fn is_given_by(&self, pool: &Pool, node_machine: &NodeMachine) -> bool {
+    pub fn may_be_lost_by_leaving(&self, pool: &Pool, node_machine: &NodeMachine) -> bool {
         self.outbound.contains(&pool.id)
             || (self.snat.contains(&pool.id) && self.needs_snat(node_machine))
     }
@@ -87,7 +87,7 @@ impl<'a> Egress<'a> {
 
     /// Whether the node loses outbound access by joining the pool. Azure gives no default outbound access to a machine
     /// that is behind an internal Standard load balancer alone.
-    pub fn is_ended_by(&self, pool: &Pool, node_machine: &NodeMachine) -> bool {
+    pub fn is_lost_by_joining(&self, pool: &Pool, node_machine: &NodeMachine) -> bool {
         if !pool.internal || (pool.sku, pool.pool_type) != (Sku::Standard, PoolType::Nic) {
             return false;
         }

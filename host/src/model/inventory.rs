@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     ArmJson, Collection, Document, InstanceAddresses, Kind, LoadBalancer, Machine, NetworkProfile,
-    PoolEdit, Provisioning, Read, Reading, ResourceId, ScaleSet,
+    PoolEdit, Provisioning, Read, ReadStatus, ResourceId, ScaleSet,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub struct Inventory {
     /// The region's availability zones.
     pub zones: Vec<String>,
     #[serde(with = "super::read::pairs")]
-    pub readings: BTreeMap<Read, Reading>,
+    pub readings: BTreeMap<Read, ReadStatus>,
 }
 
 /// One resource, in the form that the inventory keeps.
@@ -114,7 +114,7 @@ impl Inventory {
     pub fn insert(&mut self, resource: Resource) -> bool {
         let id = resource.id().clone();
         if !self.contains(&id) {
-            self.doubt_absence(&id);
+            self.forget_absence(&id);
         }
         match resource {
             Resource::LoadBalancer(new) => {
@@ -181,7 +181,7 @@ impl Inventory {
     }
 
     /// Forgets the proof that a resource does not exist.
-    pub fn doubt_absence(&mut self, id: &ResourceId) {
+    pub fn forget_absence(&mut self, id: &ResourceId) {
         for read in [Read::Get(id.clone()), Read::Direct(id.clone())] {
             if let Some(reading) = self.readings.get_mut(&read) {
                 reading.absent = false;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ArmJson, BackendPool, Document, Family, InternedStr, NicEntry, ResourceId,
+    ArmJson, BackendPool, Document, Family, InternedStr, NicEntry, ResourceId, RuleProtocol,
     backend_pool::profile_of, names,
 };
 
@@ -65,7 +65,7 @@ pub struct Rule {
     pub pools: Vec<InternedStr>,
     pub probe: Option<InternedStr>,
     /// `tcp`, `udp` or `all`.
-    pub protocol: InternedStr,
+    pub protocol: RuleProtocol,
     /// One port, or for a NAT rule possibly a range.
     pub frontend_ports: std::ops::RangeInclusive<u16>,
     pub backend_port: u16,
@@ -241,7 +241,7 @@ impl Rule {
             has_snat: kind == RuleKind::LoadBalancing
                 && json.property("disableOutboundSnat") != true,
             probe: json.property("probe").referenced_name().map(lower),
-            protocol: lower(json.property("protocol").text()),
+            protocol: RuleProtocol::from_arm(json.property("protocol").text()),
             frontend_ports: port("frontendPortRangeStart").unwrap_or(single)
                 ..=port("frontendPortRangeEnd").unwrap_or(single),
             backend_port: port("backendPort").unwrap_or_default(),

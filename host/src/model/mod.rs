@@ -3,6 +3,7 @@
 
 mod activity;
 mod addresses;
+mod allowances;
 mod backend_pool;
 mod cluster;
 mod cluster_change;
@@ -20,8 +21,10 @@ pub mod names;
 mod network_profile;
 mod node;
 mod plan;
+mod protocol;
 mod read;
 mod resource_id;
+mod scope;
 mod security_rule;
 pub mod service;
 mod settings;
@@ -38,17 +41,20 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     activity::{Activity, LAG_BOUND},
     addresses::{InstanceAddresses, NicAddress},
+    allowances::{Allowance, Allowances},
     backend_pool::{AdminState, BackendPool, NicEntry, PoolMember},
     cluster::{Cluster, PAUSE_SERVICE, Subject, readiness_by_node},
     cluster_change::{ClusterChange, ClusterEdit},
-    compute::{Machine, MachineKind, ScaleSet, UpgradeMode},
+    compute::{Machine, MachineKind, PowerState, ScaleSet, UpgradeMode},
     decision::{
         AdminStateChoice, Decision, Drain, Membership, Placement, PoolChoice, PoolDecision, Target,
         Verdict, Why,
     },
     document::{ArmJson, Document, Provisioning, strip_read_only},
     drain::{DRAINED_CONDITION, DrainKeys, DrainState, DrainStatus, DrainUpdate},
-    edit::{Edit, FrontendAddress, FrontendSpec, PrivateLinkSpec, ProbeSpec, RuleSpec},
+    edit::{
+        Edit, FrontendAddress, FrontendSpec, LoadDistribution, PrivateLinkSpec, ProbeSpec, RuleSpec,
+    },
     egress::Egress,
     inventory::{Inventory, Resource},
     labels::Labels,
@@ -64,11 +70,13 @@ pub use self::{
     },
     plan::{
         Action, CHANGE_HELD, Change, Freshness, Held, Intent, Movement, Notice,
-        OUTBOUND_ACCESS_LOST, Part, Plan, ServiceState, StepKey, Wants,
+        OUTBOUND_ACCESS_LOST, Part, Plan, ServiceState, StepKey, WantedReads,
     },
-    read::{Read, Reading},
+    protocol::RuleProtocol,
+    read::{Read, ReadStatus},
     resource_id::{BadResourceId, Collection, Kind, ResourceId, is_resource_name},
-    security_rule::{Filter, SECURITY_PRIORITIES, SECURITY_RULES, SecurityField},
+    scope::{Mode, Scope},
+    security_rule::{SECURITY_PRIORITIES, SECURITY_RULES, SecurityField, SecurityFilter},
     service::Service,
     settings::{
         Controllers, EdgeZone, Family, LabelRequirement, LabelSelector, LoadBalancerProfile,
@@ -76,7 +84,7 @@ pub use self::{
     },
     sources::{ANY, AZURE_LOAD_BALANCER, INTERNET, Sources, VIRTUAL_NETWORK, is_private},
     text::{InternedStr, some_of, starts_with_ignoring_case},
-    topology::{Attachment, NodeMachine, Pool, Topology, flexible_vm_id},
+    topology::{NodeMachine, Pool, ServiceFrontend, Topology, flexible_vm_id},
 };
 
 /// Everything that policies and planners may look at.

@@ -22,7 +22,7 @@ pub struct Plan {
     /// What is wrong now. Each becomes a Warning event.
     pub notices: BTreeSet<Notice>,
     /// What must be known about Azure, and how fresh.
-    pub wants: Wants,
+    pub wants: WantedReads,
     /// The Services that are not yet as they should be.
     pub unfinished: BTreeSet<InternedStr>,
     /// By `namespace/name`, the state of each Service once `cluster_changes` are made. A served Service has no entry
@@ -213,9 +213,9 @@ impl Freshness {
 
 /// The reads that a plan asks the inventory to make or repeat.
 #[derive(Clone, Debug, Default)]
-pub struct Wants(pub BTreeMap<Read, Freshness>);
+pub struct WantedReads(pub BTreeMap<Read, Freshness>);
 
-impl Wants {
+impl WantedReads {
     /// If the read is wanted already, the later `after` and the shorter `every` apply.
     pub fn add(&mut self, read: Read, freshness: Freshness) {
         let known = self.0.entry(read).or_insert(freshness);

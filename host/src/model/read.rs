@@ -43,7 +43,7 @@ impl Read {
 /// The outcome of the latest attempts at one read. An error never means absence: what an earlier read found is kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Reading {
+pub struct ReadStatus {
     /// When the last successful read began.
     pub answered: Option<Timestamp>,
     /// Why the last attempt failed, if it did.
@@ -63,7 +63,7 @@ pub struct Reading {
 
 /// Stores the readings as a list of pairs, because JSON's keys can only be strings.
 pub(super) mod pairs {
-    use super::{BTreeMap, Deserialize, Read, Reading};
+    use super::{BTreeMap, Deserialize, Read, ReadStatus};
 
     /// Snapshots of version 1 may record lists of the whole subscription, which nothing uses.
     #[derive(Deserialize)]
@@ -77,7 +77,7 @@ pub(super) mod pairs {
     }
 
     pub fn serialize<S: serde::Serializer>(
-        map: &BTreeMap<Read, Reading>,
+        map: &BTreeMap<Read, ReadStatus>,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(map)
@@ -85,8 +85,8 @@ pub(super) mod pairs {
 
     pub fn deserialize<'de, D: serde::Deserializer<'de>>(
         deserializer: D,
-    ) -> Result<BTreeMap<Read, Reading>, D::Error> {
-        let pairs = Vec::<(Stored, Reading)>::deserialize(deserializer)?.into_iter();
+    ) -> Result<BTreeMap<Read, ReadStatus>, D::Error> {
+        let pairs = Vec::<(Stored, ReadStatus)>::deserialize(deserializer)?.into_iter();
         Ok(pairs
             .filter_map(|(stored, reading)| match stored {
                 Stored::Read(read) => Some((read, reading)),

@@ -1,4 +1,4 @@
-//! The controller's NSG rules. Each is a [`Filter`] and a list of destination addresses. The filter alone gives the
+//! The controller's NSG rules. Each is a [`SecurityFilter`] and a list of destination addresses. The filter alone gives the
 //! rule its name, so Services that allow the same traffic share one rule.
 
 use std::{
@@ -11,7 +11,7 @@ use std::{
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{ANY, ArmJson, Family, Settings, Sources, names, text::abbreviated_list};
+use super::{ANY, ArmJson, Family, RuleProtocol, Settings, Sources, names, text::abbreviated_list};
 
 pub const SECURITY_RULES: &str = "securityRules";
 pub const SECURITY_PRIORITIES: RangeInclusive<u64> = 500..=4096;
@@ -40,12 +40,11 @@ impl SecurityField {
 
 /// All of a security rule but its destinations and priority.
 #[derive(Clone, Debug)]
-pub struct Filter {
+pub struct SecurityFilter {
     pub name: String,
     pub family: Family,
     pub allow: bool,
-    /// `Tcp`, `Udp` or `*`.
-    pub protocol: &'static str,
+    pub protocol: RuleProtocol,
     /// As the rule lists them, sorted as text.
     pub source_entries: BTreeSet<String>,
     pub port_entries: BTreeSet<String>,
@@ -56,33 +55,34 @@ pub struct Filter {
 }
 
 /// Comparing names is enough, because a regular filter's name holds a hash of its other fields.
-impl PartialEq for Filter {
+impl PartialEq for SecurityFilter {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name && self.is_irregular == other.is_irregular
     }
 }
 
-impl Eq for Filter {}
+impl Eq for SecurityFilter {}
 
-impl Hash for Filter {
+impl Hash for SecurityFilter {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
     }
 }
 
-impl Filter {
+impl SecurityFilter {
     pub fn new(
         settings: &Settings,
         family: Family,
         allow: bool,
-        protocol: &'static str,
+        protocol: RuleProtocol,
         source_entries: BTreeSet<String>,
         port_entries: BTreeSet<String>,
     ) -> Self {
         let prefix = settings.security_rule_prefix();
         let prefix = prefix.trim_end_matches('_');
         let content = format!(
-            "{protocol}_{}_{}",
+            "{}_{}_{}",
+            protocol.in_security_group(),
             joined(&source_entries),
             joined(&port_entries)
         );
@@ -112,7 +112,7 @@ impl Filter {
             settings,
             family,
             false,
-            ANY,
+            RuleProtocol::All,
             [ANY.into()].into(),
             [ANY.into()].into(),
         )
@@ -129,10 +129,7 @@ impl Filter {
             settings,
             if is_ipv6 { Family::IPv6 } else { Family::IPv4 },
             is("access", "Allow"),
-            ["Tcp", "Udp"]
-                .into_iter()
-                .find(|known| is("protocol", known))
-                .unwrap_or(ANY),
+            RuleProtocol::from_arm(rule.property("protocol").text()),
             entries(SecurityField::SOURCES),
             entries(SecurityField::PORTS),
         );
@@ -152,11 +149,13 @@ impl Filter {
         self.port_entries.contains(ANY)
     }
 
-    /// Whether an allow filter matches some of this traffic, or a deny filter all of it. Protocol `*` and port 0 stand
-    /// for every one, as in a rule for HA ports.
-    pub fn covers(&self, protocol: &str, port: u16) -> bool {
-        let has_protocol =
-            self.protocol == ANY || self.protocol == protocol || (self.allow && protocol == ANY);
+    /// Whether an allow filter matches some of this traffic, or a deny filter all of it. Port 0 stands for every port, as
+    /// in a rule for HA ports.
+    pub fn covers(&self, protocol: RuleProtocol, port: u16) -> bool {
+        let has_protocol = match self.allow {
+            true => self.protocol.overlaps(protocol),
+            false => self.protocol.includes(protocol),
+        };
         let has_port = match port {
             0 => self.allow || self.has_all_ports(),
             port => self.ports.iter().any(|range| range.contains(&port)),
@@ -167,7 +166,7 @@ impl Filter {
     pub fn describe(&self) -> String {
         let traffic = format!(
             "{} {}",
-            self.protocol.to_uppercase(),
+            self.protocol.in_security_group().to_uppercase(),
             first_entries(&self.port_entries)
         );
         match self.allow {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{
     Collection, Freshness, Kind, LAG_BOUND, Machine, MachineKind, NodeMachine, Plan, ProviderId,
-    Read, ResourceId, Snapshot, Topology, Wants, flexible_vm_id, time::later,
+    Read, ResourceId, Snapshot, Topology, WantedReads, flexible_vm_id, time::later,
 };
 
 const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";
@@ -19,7 +19,7 @@ const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";
 const LISTING_LAG: SignedDuration = SignedDuration::from_mins(10);
 const WHILE_LISTINGS_LAG: Duration = Duration::from_secs(20);
 
-pub fn first_reads(topology: &Topology, wants: &mut Wants) {
+pub fn first_reads(topology: &Topology, wants: &mut WantedReads) {
     for_each_read(topology, |read, _| wants.add(read, Freshness::ONCE));
 }
 
@@ -114,8 +114,8 @@ fn for_each_read(topology: &Topology, mut want: impl FnMut(Read, Freshness)) {
         if node_machine.node.is_ready()
             && machine
                 .power
-                .as_deref()
-                .is_some_and(|power| power != "running")
+                .as_ref()
+                .is_some_and(|power| !power.is_running())
         {
             want(
                 Read::Get(machine.id.clone()),

@@ -14,11 +14,11 @@ pub use self::{
     machines::{first_reads as machine_reads, is_machine_unread},
     services::{Servers, contradicted_name, endpoints, past_limits, running_nodes},
 };
-use crate::model::{Decision, Plan, Topology, Wants};
+use crate::model::{Decision, Plan, Topology, WantedReads};
 
 /// The reads that must have ended, with an answer or an error, before a policy is asked.
-pub fn first_reads(topology: &Topology) -> Wants {
-    let mut wants = Wants::default();
+pub fn first_reads(topology: &Topology) -> WantedReads {
+    let mut wants = WantedReads::default();
     machines::first_reads(topology, &mut wants);
     if topology.snapshot.settings.controllers.services {
         services::first_reads(topology, &mut wants);

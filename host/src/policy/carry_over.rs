@@ -11,13 +11,13 @@ use crate::model::{Cluster, Decision, InternedStr, Labels, Node, Service, Topolo
 
 /// The objects that a decision was about.
 #[derive(Default)]
-pub struct Judged {
+pub struct DecisionInputs {
     nodes: Vec<Arc<Node>>,
     services: BTreeMap<InternedStr, Arc<Service>>,
     namespace_labels: BTreeMap<InternedStr, Labels>,
 }
 
-impl Judged {
+impl DecisionInputs {
     pub fn of(cluster: &Cluster) -> Self {
         Self {
             nodes: cluster.nodes.values().cloned().collect(),

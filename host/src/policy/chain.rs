@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Allowances, Evaluation, Program, Report, Scope, impact, program::DEFAULT};
-use crate::model::{Decision, InternedStr, Topology};
+use super::{Evaluation, Program, Report, impact, program::DEFAULT};
+use crate::model::{Allowances, Decision, InternedStr, Mode, Scope, Topology};
 
 #[derive(Clone, Debug)]
 pub struct Chain {
@@ -29,16 +27,6 @@ pub struct ChainEntry {
     pub order: Option<i32>,
     /// For a monitored entry: the enforced entry that is left out of the chain when this one is tried.
     pub replaces: Option<InternedStr>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Mode {
-    /// What the policy decides is done.
-    #[default]
-    Enforce,
-    /// What the policy would change is only reported.
-    Monitor,
 }
 
 impl ChainEntry {

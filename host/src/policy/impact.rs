@@ -249,7 +249,7 @@ fn is_alike(one: &Placement, other: &Placement) -> bool {
 /// Whether the Service already has its rules where it is placed.
 fn is_in_place(topology: &Topology, key: &InternedStr, placement: &Placement) -> bool {
     let service = &topology.snapshot.cluster.services[key];
-    let mut places = topology.attachments(&service.prefix).iter();
+    let mut places = topology.service_frontends(&service.prefix).iter();
     places.any(|at| !at.rules.is_empty())
         && placement.target() == topology.current_target(service).as_ref()
 }
@@ -309,11 +309,14 @@ fn stays_in_use(
             Placement::Placed(target, _) => {
                 rails::names_pool(target, pool) && service.options.internal == pool.internal
             }
-            Placement::Refused(_) => topology.attachments(&service.prefix).iter().any(|at| {
-                let mut used = at.rules.iter().flat_map(|rule| &rule.pools);
-                *at.load_balancer.id() == pool.load_balancer
-                    && used.any(|name| name.eq_ignore_ascii_case(pool.id.name()))
-            }),
+            Placement::Refused(_) => topology
+                .service_frontends(&service.prefix)
+                .iter()
+                .any(|at| {
+                    let mut used = at.rules.iter().flat_map(|rule| &rule.pools);
+                    *at.load_balancer.id() == pool.load_balancer
+                        && used.any(|name| name.eq_ignore_ascii_case(pool.id.name()))
+                }),
             Placement::Closed(_) => false,
         }
     })

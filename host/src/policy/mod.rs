@@ -2,7 +2,6 @@
 //!
 //! A run depends on the topology and the chain alone. A policy that fails or answers nonsense loosens nothing.
 
-mod allowances;
 mod answers;
 mod cache;
 mod carry_over;
@@ -17,26 +16,26 @@ mod program;
 mod rails;
 mod report;
 mod sandbox;
-mod scope;
 mod sdk;
 #[cfg(test)]
 mod tests;
 mod verdicts;
 
+pub(crate) use self::{answers::printable, component::imports_and_exports};
 pub use self::{
-    allowances::{Allowance, Allowances},
-    carry_over::Judged,
-    chain::{Chain, ChainEntry, Mode},
+    carry_over::DecisionInputs,
+    chain::{Chain, ChainEntry},
     compiler::Compiler,
     component::{INTERFACE, LoadError, MAX_COMPONENT_SIZE, componentize},
-    program::{BUILT_IN, DEFAULT, Program, digest},
+    program::{DEFAULT, Program},
     report::{Evaluation, PoolEffect, Report},
-    scope::Scope,
     sdk::sdk_files,
     verdicts::PoolVerdicts,
 };
-pub(crate) use self::{answers::printable, component::imports_and_exports};
-pub(crate) use crate::{oci, policy_flags::PolicyFlags};
+pub use crate::{
+    components::{BUILT_IN, digest},
+    model::{Allowance, Allowances, Mode, Scope},
+};
 
 mod bindings {
     wasmtime::component::bindgen!({ path: "wit", world: "policy", imports: { default: trappable } });

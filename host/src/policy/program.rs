@@ -8,22 +8,15 @@ use std::{
 
 use anyhow::Context;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::{
-    LoadError, MAX_COMPONENT_SIZE,
+    BUILT_IN, LoadError, MAX_COMPONENT_SIZE,
     answers::printable,
     component::compile,
+    digest,
     sandbox::{CallError, Sandbox},
 };
 
-macro_rules! built_in {
-    ($($name:literal),*) => { [$(($name, include_bytes!(concat!("../../built-in/", $name, ".wasm")))),*] };
-}
-
-/// `cargo xtask policies` builds these from `policies/`.
-pub static BUILT_IN: [(&str, &[u8]); 5] =
-    built_in!["default", "drain", "rules", "selector", "spread"];
 pub const DEFAULT: &str = "default";
 
 /// How many programs that nothing uses stay compiled, for a retry or a roll-back.
@@ -58,10 +51,6 @@ fn forget_unused(loaded: &mut Vec<(String, Arc<Slot>)>) {
     let unused = loaded.iter().filter(|(_, slot)| is_unused(slot)).count();
     let oldest = loaded.extract_if(.., |(_, slot)| is_unused(slot));
     oldest.take(unused.saturating_sub(SPARE)).for_each(drop);
-}
-
-pub fn digest(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
 impl Program {

@@ -16,9 +16,9 @@ pub struct ControllerState {
     pub version: String,
     /// The policies that the controller runs. The command may plan with candidate policies in their place.
     pub policies: Vec<PolicyInUse>,
-    pub writing: Vec<Remark>,
-    pub waiting: Vec<Remark>,
-    pub refused: Vec<Remark>,
+    pub writing: Vec<StatusMessage>,
+    pub waiting: Vec<StatusMessage>,
+    pub refused: Vec<StatusMessage>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl From<&ChainEntry> for PolicyInUse {
 
 /// One write, wait or refusal, with the object and the Azure resource that it concerns.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Remark {
+pub struct StatusMessage {
     #[serde(flatten)]
     pub subject: Option<Subject>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -52,7 +52,7 @@ pub struct Remark {
     pub message: String,
 }
 
-impl fmt::Display for Remark {
+impl fmt::Display for StatusMessage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(resource) = &self.resource {
             write!(f, "{}: ", resource.describe())?;

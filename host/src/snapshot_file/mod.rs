@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
-    controller_state::{ControllerState, PolicyInUse, Remark},
+    controller_state::{ControllerState, PolicyInUse, StatusMessage},
     policies::SavedEntry,
 };
 use crate::{

@@ -136,7 +136,7 @@ impl Metrics {
             waiting_nodes: new(
                 r,
                 "waiting_nodes",
-                "Nodes that wait to be initialised or for a pod range",
+                "Nodes that wait to be initialised or for a podCIDR",
             ),
             watch_failures: new(
                 r,

@@ -37,7 +37,10 @@ pub use self::{
     },
     entra::{CLIENT_ID, CLIENT_SECRET, Entra, MANAGED_IDENTITY_PATH, Outage, SignIn, TENANT},
     faults::{Effect, Fault, NoReply},
-    fleet::{Fleet, Host, LoadBalancer, MachineKind, Machines, Part, PublicIp, Site, Sku},
+    fleet::{
+        AzureEnvironment, Fleet, FleetMachine, LoadBalancer, MachineKind, Machines, Part, PublicIp,
+        Sku,
+    },
     refusal::Refusal,
     server::Server,
     settings::{Latency, Polling, Quirks, Settings, Throttling},

@@ -70,7 +70,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     show_writes(&world).await;
 
     heading(
-        "Registering a Node as a kubelet does: tainted, with no provider ID, address or pod range",
+        "Registering a Node as a kubelet does: tainted, with no provider ID, address or podCIDR",
     );
     workers.extend(
         world

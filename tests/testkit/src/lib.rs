@@ -41,8 +41,8 @@ fn print_notable_calls(calls: &[Call]) {
 pub mod prelude {
     pub use anyhow::{Context, ensure};
     pub use arm_simulator::{
-        Cloud, Effect, Fault, Fleet, Kind, LoadBalancer, Machines, Power, PublicIp, Refusal, Site,
-        json::Json,
+        AzureEnvironment, Cloud, Effect, Fault, Fleet, Kind, LoadBalancer, Machines, Power,
+        PublicIp, Refusal, json::Json,
     };
     pub use serde_json::{Value, json};
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     backoff::Backoff,
-    model::{Collection, Inventory, Kind, Read, Reading, Resource, ResourceId, time::later},
+    model::{Collection, Inventory, Kind, Read, ReadStatus, Resource, ResourceId, time::later},
 };
 
 const RETRY: Backoff = Backoff::seconds(1, 30);
@@ -85,10 +85,10 @@ impl Reader {
             }
             (Read::Addresses(_) | Read::Zones, _) => {}
         }
-        let reading = Reading {
+        let reading = ReadStatus {
             answered: Some(began),
             group_missing,
-            ..Reading::default()
+            ..ReadStatus::default()
         };
         inventory.readings.insert(read.clone(), reading);
     }

@@ -23,7 +23,8 @@ use super::Arm;
 use crate::{
     backoff::RetryBudget,
     model::{
-        Freshness, Inventory, Read, Resource, ResourceId, Settings, Snapshot, Wants, time::later,
+        Freshness, Inventory, Read, Resource, ResourceId, Settings, Snapshot, WantedReads,
+        time::later,
     },
     tasks::{joined, next_ended},
 };
@@ -140,7 +141,7 @@ impl Reader {
             self.rereads.remove(id);
             self.versions.replace(id, inventory.etag(id), now);
             self.versions.expect(id, expected, now);
-            inventory.doubt_absence(id);
+            inventory.forget_absence(id);
         }
     }
 
@@ -198,7 +199,7 @@ impl Reader {
     }
 
     /// Among the reads under way that `wants` waits for and that have not failed before, when the newest began.
-    pub fn awaited_since(&self, wants: &Wants, inventory: &Inventory) -> Option<Timestamp> {
+    pub fn awaited_since(&self, wants: &WantedReads, inventory: &Inventory) -> Option<Timestamp> {
         if self.in_flight.is_empty() {
             return None;
         }
@@ -225,7 +226,7 @@ impl Reader {
 pub async fn read_until_settled(
     arm: &Arm,
     snapshot: &mut Snapshot,
-    mut wanted: impl FnMut(&Snapshot) -> Wants,
+    mut wanted: impl FnMut(&Snapshot) -> WantedReads,
 ) {
     let newest = snapshot
         .azure

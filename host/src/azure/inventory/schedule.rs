@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{EndedRead, Reader, fetch::fetch};
 use crate::model::{
-    Collection, Freshness, Inventory, Kind, Read, ResourceId, Wants,
+    Collection, Freshness, Inventory, Kind, Read, ResourceId, WantedReads,
     time::{later, soonest},
 };
 
@@ -47,7 +47,7 @@ struct WantedGet {
 
 impl Reader {
     /// Starts the reads that are due, and returns when the next one will be.
-    pub fn request(&mut self, wants: &Wants, inventory: &Inventory) -> Option<Timestamp> {
+    pub fn request(&mut self, wants: &WantedReads, inventory: &Inventory) -> Option<Timestamp> {
         let now = self.clock.now();
         let mut times = vec![later(self.tidied, TIDY_EVERY)];
         let mut gets = BTreeMap::<Collection, Vec<WantedGet>>::new();
@@ -236,7 +236,7 @@ impl Reader {
 
     /// Now and then, forgets reads that nothing refers to and looks again at resources that nothing has refreshed, so
     /// that the inventory does not grow as machines come and go.
-    pub fn tidy(&mut self, wants: &Wants, inventory: &mut Inventory) {
+    pub fn tidy(&mut self, wants: &WantedReads, inventory: &mut Inventory) {
         let (now, last_time) = (self.clock.now(), self.tidied);
         if now < later(last_time, TIDY_EVERY) {
             return;

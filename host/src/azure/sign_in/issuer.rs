@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     azure::{Transport, transport::send_in_time},
-    config::{Credential, Endpoints, MAX_FILE, Proof, Secret},
+    config::{ClientCredential, Credential, Endpoints, MAX_FILE, Secret},
     input,
 };
 
@@ -108,7 +108,7 @@ impl Issuer {
                 proof,
             } => {
                 let assertion = match proof {
-                    Proof::Secret(secret) => {
+                    ClientCredential::Secret(secret) => {
                         let (secret, options) = (
                             secret.expose().to_owned(),
                             ClientSecretCredentialOptions { client_options },
@@ -120,10 +120,10 @@ impl Issuer {
                             Some(options),
                         )?);
                     }
-                    Proof::FederatedToken(path) => {
+                    ClientCredential::FederatedToken(path) => {
                         input::read_file(path, MAX_FILE)?.trim().to_owned()
                     }
-                    Proof::Certificate { path, password } => {
+                    ClientCredential::Certificate { path, password } => {
                         let certificate = Certificate::parse(
                             &input::read_bytes(path, MAX_FILE)?,
                             password.expose(),

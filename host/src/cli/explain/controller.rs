@@ -8,7 +8,7 @@ use crate::{
         page::{Page, mode_suffix},
         survey::Survey,
     },
-    snapshot_file::{ControllerState, PolicyInUse, Remark},
+    snapshot_file::{ControllerState, PolicyInUse, StatusMessage},
 };
 
 #[derive(Serialize)]
@@ -39,7 +39,7 @@ impl ControllerFacts {
     }
 
     pub fn show_remarks(&self, page: &mut Page, related: &RelatedObjects) {
-        let line = |remark: &Remark| match &remark.subject {
+        let line = |remark: &StatusMessage| match &remark.subject {
             Some(subject) if related.subjects.len() > 1 => format!("{subject}: {remark}"),
             _ => remark.to_string(),
         };

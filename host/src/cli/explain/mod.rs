@@ -164,7 +164,7 @@ pub async fn run(command: Command) -> Result<Outcome> {
     let cluster = &survey.snapshot.cluster;
     match &command {
         Command::Node { name, .. } => {
-            let position = topology.host_position(name).ok_or_else(|| {
+            let position = topology.node_position(name).ok_or_else(|| {
                 not_found("node", name, cluster.nodes.keys().map(InternedStr::as_str))
             })?;
             let facts = node::NodeFacts::new(&topology, &evaluation, position);

@@ -169,7 +169,7 @@ impl MachineFacts {
             vm_set: machine.vm_set.as_ref().map(|set| set.name().into()),
             size: machine.size.clone(),
             zone: machine.zone.clone(),
-            power: machine.power.clone(),
+            power: machine.power.clone().map(|power| power.0),
             provisioning: format!("{:?}", machine.provisioning),
         }
     }
@@ -221,7 +221,7 @@ impl Explainable for NodeFacts {
         }
         page.field("taints", some_of(&self.taints));
         page.field("addresses", some_of(&self.addresses));
-        page.field("pod ranges", some_of(&self.pod_ranges));
+        page.field("podCIDRs", some_of(&self.pod_ranges));
         page.heading("Machine");
         if let Some(machine) = &self.machine {
             machine.show(page);

@@ -11,7 +11,8 @@ use crate::{
         plan::report::describe_placement,
     },
     model::{
-        ArmJson, Attachment, InternedStr, Placement, Service, Topology, service::ServiceCondition,
+        ArmJson, InternedStr, Placement, Service, ServiceFrontend, Topology,
+        service::ServiceCondition,
     },
     policy::{Evaluation, Report},
 };
@@ -116,7 +117,7 @@ impl ServiceFacts {
             }),
             placement: placement.map(decided),
             frontends: topology
-                .attachments(&service.prefix)
+                .service_frontends(&service.prefix)
                 .iter()
                 .map(|at| FrontendFacts::new(topology, at))
                 .collect(),
@@ -207,15 +208,18 @@ fn why_not_served(topology: &Topology, service: &Service) -> String {
 impl FrontendFacts {
     fn new(
         topology: &Topology,
-        Attachment {
+        ServiceFrontend {
             load_balancer,
             frontend,
             rules,
-        }: &Attachment,
+        }: &ServiceFrontend,
     ) -> Self {
         let address = topology.address_of(frontend);
         let rules = rules.iter().map(|rule| {
-            let (protocol, port) = (rule.protocol.to_uppercase(), rule.frontend_ports.start());
+            let (protocol, port) = (
+                rule.protocol.in_load_balancer().to_uppercase(),
+                rule.frontend_ports.start(),
+            );
             format!(
                 "{protocol} {port} to port {} of pool {}",
                 rule.backend_port,

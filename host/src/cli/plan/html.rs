@@ -87,7 +87,7 @@ fn grid<'a>(report: &'a Report, topology: &Topology<'a>, decision: &'a Decision)
         })
     };
     let node_positions = |names: &[InternedStr]| {
-        Vec::from_iter(names.iter().filter_map(|name| topology.host_position(name)))
+        Vec::from_iter(names.iter().filter_map(|name| topology.node_position(name)))
     };
     let mut pools = Vec::new();
     for (decided, summary) in decision.pools.values().zip(&report.pools) {

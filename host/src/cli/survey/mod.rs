@@ -15,7 +15,7 @@ use crate::{
     azure::{Arm, inventory::read_until_settled},
     cluster::{self, snapshot_request},
     controller,
-    model::{Freshness, NodeMachine, Notice, ProviderId, Read, Snapshot, Wants},
+    model::{Freshness, NodeMachine, Notice, ProviderId, Read, Snapshot, WantedReads},
     plan::forecast::Forecast,
     policy::{Chain, ChainEntry},
     policy_flags::PolicyFlags,
@@ -182,7 +182,7 @@ impl Survey {
         match &self.arm {
             Some(arm) => {
                 controller::survey(arm, snapshot, chain).await;
-                let mut named = Wants::default();
+                let mut named = WantedReads::default();
                 for (_, id) in named_resources(&snapshot.settings) {
                     named.add(Read::Get(id), Freshness::ONCE);
                 }

@@ -15,7 +15,10 @@ pub use self::{
     status::{Changes, LastError, LastGood, PoolChange, PoolPolicyStatus, Revision},
     store::{Listing, Store},
 };
-use crate::policy::{Allowances, BUILT_IN, Mode, Scope};
+use crate::{
+    components::BUILT_IN,
+    model::{Allowances, Mode, Scope},
+};
 
 pub const DEFAULT_NAMESPACE: &str = "kube-system";
 pub const DEFAULT_KEY: &str = "policy.wasm";

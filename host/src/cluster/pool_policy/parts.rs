@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{PoolPolicy, Store, store::TIMEOUT};
 use crate::{
     cluster::api::{plain_error, within},
-    input, policy,
+    components, input,
 };
 
 /// In base64 this is 1 MiB, and etcd takes objects of 1.5 MiB.
@@ -70,7 +70,7 @@ impl StoredComponent<'_> {
             component.extend(data.unwrap_or_default());
         }
         ensure!(
-            policy::digest(&component) == self.digest,
+            components::digest(&component) == self.digest,
             "its PoolPolicyPart objects do not have the digest {}",
             self.digest
         );

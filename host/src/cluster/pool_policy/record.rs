@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::api::{describe, status_code, within},
-    policy::Mode,
+    model::Mode,
 };
 
 const NAME: &str = "poolkeeper-policies";
@@ -55,7 +55,7 @@ impl Store {
     }
 
     /// Keeps the record in step with the listing. A cluster that has never enforced a policy gets no Lease.
-    pub async fn keep_record(&self, mut listed: watch::Receiver<Listing>) {
+    pub async fn record_enforced_policies(&self, mut listed: watch::Receiver<Listing>) {
         let (mut recorded, mut has_warned) = (None, false);
         loop {
             let names = enforced_names(&listed.borrow_and_update());

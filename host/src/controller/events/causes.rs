@@ -164,7 +164,7 @@ fn settled_place(
     let Placement::Placed(target, why) = decided.decision.placements.get(&service.key)? else {
         return None;
     };
-    let mut places = topology.attachments(&service.prefix).iter();
+    let mut places = topology.service_frontends(&service.prefix).iter();
     let place = places.find(|place| {
         let name = place.load_balancer.id().name();
         !place.rules.is_empty()

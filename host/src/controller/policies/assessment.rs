@@ -152,7 +152,7 @@ fn outstanding(topology: &Topology, decision: &Decision) -> Vec<Outstanding> {
                 let service = &cluster.services[key];
                 created = service.metadata.creation_timestamp;
                 let is_new = service.ingress().next().is_none()
-                    && topology.attachments(&service.prefix).is_empty();
+                    && topology.service_frontends(&service.prefix).is_empty();
                 only_for = is_new.then(|| placement.why().policy.clone());
             }
             None => {}
@@ -210,7 +210,7 @@ fn steps(topology: &Topology, decision: &Decision) -> Vec<(Option<Subject>, Stri
 fn differences(topology: &Topology, decision: &Decision) -> Vec<(Option<Subject>, String)> {
     let mut work = Vec::new();
     for service in &topology.services {
-        let mut places = topology.attachments(&service.prefix).iter();
+        let mut places = topology.service_frontends(&service.prefix).iter();
         let is_done = match decision.placements.get(&service.key) {
             Some(Placement::Placed(target, _)) => {
                 topology.current_target(service).is_some_and(|now| {

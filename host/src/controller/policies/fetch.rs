@@ -8,10 +8,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::blocking;
 use crate::{
     cluster::pool_policy::{LastGood, OciSource, PoolPolicySpec, Source, Store, StoredComponent},
-    policy::{
-        self, MAX_COMPONENT_SIZE, Program,
-        oci::{Artifact, Layer},
-    },
+    oci::{Artifact, Layer},
+    policy::{self, MAX_COMPONENT_SIZE, Program},
 };
 
 const FETCH_LIMIT: Duration = Duration::from_secs(120);

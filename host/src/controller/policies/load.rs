@@ -13,10 +13,8 @@ use crate::{
     cluster::pool_policy::{LastGood, PoolPolicySpec, Store},
     controller::decider::count_run,
     model::{Snapshot, Topology},
-    policy::{
-        Chain, ChainEntry, Program, Report,
-        oci::{Unavailable, Unverified},
-    },
+    oci::{Unavailable, Unverified},
+    policy::{Chain, ChainEntry, Program, Report},
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -100,7 +100,7 @@ pub async fn run(
     let to_record = listed.clone();
     let every_write = async {
         let report = reporter::report(&store, Recorder::new(client), to_write);
-        tokio::join!(report, store.keep_record(to_record));
+        tokio::join!(report, store.record_enforced_policies(to_record));
     };
     tokio::select! {
         () = store.watch(listing) => {}

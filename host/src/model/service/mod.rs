@@ -19,7 +19,7 @@ pub use self::{
     annotations::{ANNOTATION_PREFIX, KEYS, PAUSED_ANNOTATION, PORT_KEYS},
     condition::{PROGRAMMED, ServiceCondition},
     limits::bounded,
-    options::{Options, Pin},
+    options::{Options, RequestedAddress},
     private_link::PrivateLink,
     probes::{PortOptions, ProbeProtocol, ProbeTiming},
 };
@@ -218,7 +218,7 @@ impl Service {
         self.status.conditions.first()
     }
 
-    pub fn pin(&self, family: Family) -> Option<&Pin> {
+    pub fn pin(&self, family: Family) -> Option<&RequestedAddress> {
         self.options.pins.get(&family)
     }
 

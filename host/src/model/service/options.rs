@@ -14,7 +14,7 @@ use crate::model::{Family, ResourceId, is_resource_name};
 pub struct Options {
     pub internal: bool,
     pub subnet: Option<String>,
-    pub pins: BTreeMap<Family, Pin>,
+    pub pins: BTreeMap<Family, RequestedAddress>,
     /// `None` for an internal Service, which has no public IP.
     pub public_ip_group: Option<String>,
     /// An empty label removes the public IP's label; `None` leaves that as it is.
@@ -36,7 +36,7 @@ pub struct Options {
 
 /// The address that a Service chose for one family.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Pin {
+pub enum RequestedAddress {
     Address(IpAddr),
     /// An existing public IP.
     Name(String),
@@ -44,7 +44,7 @@ pub enum Pin {
     Prefix(ResourceId),
 }
 
-impl Pin {
+impl RequestedAddress {
     /// Whether the pin refers to this address, or to this public IP by name.
     pub fn names(&self, address: Option<IpAddr>, public_ip: Option<&ResourceId>) -> bool {
         match self {
@@ -140,7 +140,7 @@ fn pin(
     family: Family,
     internal: bool,
     annotations: &mut Annotations,
-) -> Option<Pin> {
+) -> Option<RequestedAddress> {
     // An IPv6-only Service may use the keys without a suffix.
     let key = |annotations: &Annotations, stem: &str| {
         let suffixed = format!("{stem}-ipv6");
@@ -150,7 +150,7 @@ fn pin(
     };
     if !internal {
         if let Some(name) = annotations.name(&key(annotations, "azure-pip-name")) {
-            return Some(Pin::Name(name));
+            return Some(RequestedAddress::Name(name));
         }
         let accepted = "the resource id of a public IP prefix";
         if let Some(id) = annotations.checked(
@@ -158,7 +158,7 @@ fn pin(
             accepted,
             prefix_id,
         ) {
-            return Some(Pin::Prefix(id));
+            return Some(RequestedAddress::Prefix(id));
         }
     }
     let of_family = |address: &IpAddr| Family::of(*address) == family;
@@ -167,7 +167,7 @@ fn pin(
         text.parse().ok().filter(of_family)
     });
     let address = annotated.or_else(|| load_balancer_ip(spec, annotations).filter(of_family))?;
-    Some(Pin::Address(address))
+    Some(RequestedAddress::Address(address))
 }
 
 /// `spec.loadBalancerIP`. A value that is not an address is recorded as a problem.

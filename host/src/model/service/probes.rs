@@ -22,6 +22,16 @@ pub enum ProbeProtocol {
     Https,
 }
 
+impl ProbeProtocol {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tcp => "Tcp",
+            Self::Http => "Http",
+            Self::Https => "Https",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProbeTiming {
     pub interval: u16,

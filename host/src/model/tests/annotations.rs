@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     model::{
         Service, is_resource_name,
-        service::{ANNOTATION_PREFIX, KEYS, PORT_KEYS, Pin},
+        service::{ANNOTATION_PREFIX, KEYS, PORT_KEYS, RequestedAddress},
     },
     seeded,
 };
@@ -80,9 +80,9 @@ proptest! {
         let service = service(&annotations);
         let (options, link) = (&service.options, service.options.private_link.clone().unwrap_or_default());
         let pinned = options.pins.values().filter_map(|pin| match pin {
-            Pin::Name(name) => Some(name.as_str()),
-            Pin::Prefix(id) => Some(id.name()),
-            Pin::Address(_) => None,
+            RequestedAddress::Name(name) => Some(name.as_str()),
+            RequestedAddress::Prefix(id) => Some(id.name()),
+            RequestedAddress::Address(_) => None,
         });
         let names = [&options.subnet, &options.public_ip_group, &link.name, &link.group, &link.subnet];
         for name in names.into_iter().flatten().map(String::as_str).chain(pinned) {

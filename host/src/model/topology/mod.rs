@@ -16,7 +16,7 @@ pub use self::{
 };
 use super::{
     Family, Frontend, InternedStr, Kind, LoadBalancer, PoolChoice, ResourceId, Rule, Service,
-    Snapshot, Target, names, service::Pin,
+    Snapshot, Target, names, service::RequestedAddress,
 };
 
 pub struct Topology<'a> {
@@ -28,7 +28,7 @@ pub struct Topology<'a> {
     /// The Services that this controller is to serve, oldest first.
     pub services: Vec<&'a Service>,
     /// By Service prefix.
-    attachments: FxHashMap<InternedStr, Vec<Attachment<'a>>>,
+    service_frontends: FxHashMap<InternedStr, Vec<ServiceFrontend<'a>>>,
     /// The keys of the map above, sorted.
     prefixes: Vec<InternedStr>,
     public_ips: FxHashMap<&'a ResourceId, (Option<IpAddr>, Family)>,
@@ -47,7 +47,7 @@ struct FrontendAddresses {
 
 /// A frontend that a Service made or has rules on.
 #[derive(Clone)]
-pub struct Attachment<'a> {
+pub struct ServiceFrontend<'a> {
     pub load_balancer: &'a LoadBalancer,
     pub frontend: &'a Frontend,
     pub rules: Vec<&'a Rule>,
@@ -70,8 +70,8 @@ impl<'a> Topology<'a> {
         let public_ips = public_ips
             .map(|found| (&found.id, (found.ip_address(), found.family())))
             .collect();
-        let attachments = frontends_by_prefix(snapshot);
-        let mut prefixes: Vec<InternedStr> = attachments.keys().cloned().collect();
+        let service_frontends = frontends_by_prefix(snapshot);
+        let mut prefixes: Vec<InternedStr> = service_frontends.keys().cloned().collect();
         prefixes.sort_unstable();
         let departed = snapshot.cluster.departed.values();
         let deleted = departed.clone().map(|(_, deleted)| *deleted);
@@ -85,18 +85,20 @@ impl<'a> Topology<'a> {
             own_pool_names: OnceLock::new(),
             frontend_addresses: OnceLock::new(),
             services,
-            attachments,
+            service_frontends,
             prefixes,
             public_ips,
         }
     }
 
-    pub fn attachments(&self, prefix: &str) -> &[Attachment<'a>] {
-        self.attachments.get(prefix).map_or(&[], Vec::as_slice)
+    pub fn service_frontends(&self, prefix: &str) -> &[ServiceFrontend<'a>] {
+        self.service_frontends
+            .get(prefix)
+            .map_or(&[], Vec::as_slice)
     }
 
     /// Every Service prefix that occurs on a load balancer, whether or not the Service exists.
-    pub fn attached_prefixes(&self) -> impl Iterator<Item = &InternedStr> {
+    pub fn frontend_prefixes(&self) -> impl Iterator<Item = &InternedStr> {
         self.prefixes.iter()
     }
 
@@ -120,20 +122,23 @@ impl<'a> Topology<'a> {
     /// Where the Service is now. A Service that is moving has two frontends: one with rules is preferred, and then one
     /// that is internal or public as the Service asks.
     pub fn current_target(&self, service: &Service) -> Option<Target> {
-        let rank = |used: &&Attachment| {
+        let rank = |used: &&ServiceFrontend| {
             (
                 used.rules.is_empty(),
                 used.load_balancer.is_internal() != service.options.internal,
             )
         };
-        let attachment = self.attachments(&service.prefix).iter().min_by_key(rank)?;
-        let pool = attachment
+        let service_frontend = self
+            .service_frontends(&service.prefix)
+            .iter()
+            .min_by_key(rank)?;
+        let pool = service_frontend
             .rules
             .iter()
             .flat_map(|rule| &rule.pools)
             .find_map(|name| self.pool_choice(service, name));
         Some(Target {
-            load_balancer: names::base_name(attachment.load_balancer.id().name()).into(),
+            load_balancer: names::base_name(service_frontend.load_balancer.id().name()).into(),
             pool: pool.map_or(PoolChoice::Shared, |(choice, _)| choice),
         })
     }
@@ -145,9 +150,9 @@ impl<'a> Topology<'a> {
                 .get_or_init(|| self.index_frontend_addresses())
         };
         let pinned = service.options.pins.values().filter_map(|pin| match pin {
-            Pin::Address(address) => frontends().by_address.get(address),
-            Pin::Name(name) => frontends().by_name.get(&name.to_ascii_lowercase()),
-            Pin::Prefix(_) => None,
+            RequestedAddress::Address(address) => frontends().by_address.get(address),
+            RequestedAddress::Name(name) => frontends().by_name.get(&name.to_ascii_lowercase()),
+            RequestedAddress::Prefix(_) => None,
         });
         let load_balancer = self.snapshot.azure.load_balancers.get(pinned.min()?)?;
         Some(names::base_name(load_balancer.id().name()))
@@ -186,7 +191,7 @@ impl<'a> Topology<'a> {
     }
 
     /// The position of the Node in `node_machines`.
-    pub fn host_position(&self, node_name: &str) -> Option<u32> {
+    pub fn node_position(&self, node_name: &str) -> Option<u32> {
         self.node_machines
             .binary_search_by(|node_machine| node_machine.node.name().as_str().cmp(node_name))
             .ok()
@@ -195,8 +200,10 @@ impl<'a> Topology<'a> {
 }
 
 /// By Service prefix, the frontends that the Service made or has rules on.
-fn frontends_by_prefix<'a>(snapshot: &'a Snapshot) -> FxHashMap<InternedStr, Vec<Attachment<'a>>> {
-    let mut all = FxHashMap::<InternedStr, Vec<Attachment>>::default();
+fn frontends_by_prefix<'a>(
+    snapshot: &'a Snapshot,
+) -> FxHashMap<InternedStr, Vec<ServiceFrontend<'a>>> {
+    let mut all = FxHashMap::<InternedStr, Vec<ServiceFrontend>>::default();
     for load_balancer in snapshot.azure.load_balancers.values() {
         let frontends: FxHashMap<&InternedStr, &Frontend> = load_balancer
             .frontends
@@ -210,7 +217,7 @@ fn frontends_by_prefix<'a>(snapshot: &'a Snapshot) -> FxHashMap<InternedStr, Vec
                 .find(|other| std::ptr::eq(other.frontend, frontend))
             {
                 Some(other) => other.rules.extend(rule),
-                None => known.push(Attachment {
+                None => known.push(ServiceFrontend {
                     load_balancer,
                     frontend,
                     rules: Vec::from_iter(rule),

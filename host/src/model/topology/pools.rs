@@ -76,7 +76,7 @@ impl Topology<'_> {
 
     fn uses_pool(&self, service: &Service, name: &str) -> bool {
         let rules = self
-            .attachments(&service.prefix)
+            .service_frontends(&service.prefix)
             .iter()
             .flat_map(|used| &used.rules);
         rules
@@ -146,9 +146,9 @@ impl Topology<'_> {
                     );
                 }
             }
-            for attachment in self.attachments(&service.prefix) {
-                let name = attachment.load_balancer.id().name();
-                let used = attachment.rules.iter().flat_map(|rule| &rule.pools);
+            for service_frontend in self.service_frontends(&service.prefix) {
+                let name = service_frontend.load_balancer.id().name();
+                let used = service_frontend.rules.iter().flat_map(|rule| &rule.pools);
                 for (choice, family) in used
                     .dedup()
                     .filter_map(|pool| self.pool_choice(service, pool))

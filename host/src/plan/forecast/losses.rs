@@ -10,12 +10,12 @@ use serde::Serialize;
 
 use super::{
     Forecast,
-    effects::Effects,
+    assumed_writes::AssumedWrites,
     reach::{self, Obstacle, Port, Reach},
     without_placeholders,
 };
 use crate::{
-    model::{ANY, Family, INTERNET, InternedStr, ResourceId, Snapshot, Sources, Topology},
+    model::{Family, INTERNET, InternedStr, ResourceId, RuleProtocol, Snapshot, Sources, Topology},
     plan::services::observe::{MemberSet, World},
 };
 
@@ -60,7 +60,7 @@ impl Forecast {
     /// `start` is what the forecast was made of. It is `present`, with whatever is being previewed.
     pub fn consequences(&self, present: &Snapshot, start: &Snapshot) -> Consequences {
         let before = reach::of_services(&World::observe(&Topology::new(present)));
-        let (mut future, mut effects) = (start.clone(), Effects::default());
+        let (mut future, mut assumed_writes) = (start.clone(), AssumedWrites::default());
         let mut interrupted = BTreeMap::<&InternedStr, BTreeMap<Port, Obstacle>>::new();
         for step in &self.steps {
             let meanwhile = reach::of_services(&World::observe(&Topology::new(&future)));
@@ -68,7 +68,7 @@ impl Forecast {
                 let stopped = stopped_ports(old, meanwhile.get(service));
                 interrupted.entry(service).or_default().extend(stopped);
             }
-            effects.apply(&mut future, &step.changes);
+            assumed_writes.apply(&mut future, &step.changes);
             for change in &step.cluster_changes {
                 change.apply(&mut future.cluster, future.now);
             }
@@ -112,7 +112,7 @@ fn stopped_ports(old: &Reach, new: Option<&Reach>) -> BTreeMap<Port, Obstacle> {
     let mut stopped = BTreeMap::new();
     for (port, _) in old.ports.iter().filter(|(_, obstacle)| obstacle.is_none()) {
         // A rule for HA ports has port 0, and serves every one.
-        let every_port = (port.0, ANY, 0);
+        let every_port = (port.0, RuleProtocol::All, 0);
         let rule = new.and_then(|new| new.ports.get(port).or(new.ports.get(&every_port)));
         let obstacle = rule.copied().unwrap_or(Some(Obstacle::NoRule));
         stopped.extend(obstacle.map(|obstacle| (*port, obstacle)));
@@ -185,7 +185,10 @@ fn describe((family, protocol, port): Port) -> String {
     };
     match (port, protocol) {
         (0, _) => format!("all ports{suffix}"),
-        (_, ANY) => format!("{port}{suffix}"),
-        _ => format!("{port}/{}{suffix}", protocol.to_uppercase()),
+        (_, RuleProtocol::All) => format!("{port}{suffix}"),
+        _ => format!(
+            "{port}/{}{suffix}",
+            protocol.in_load_balancer().to_uppercase()
+        ),
     }
 }

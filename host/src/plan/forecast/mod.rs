@@ -1,8 +1,8 @@
 //! Every change that the controller would make. A plan holds only those that are possible now, so this applies them to
 //! a copy of the snapshot and plans again until nothing is left.
 
+mod assumed_writes;
 mod differences;
-mod effects;
 mod losses;
 mod placeholders;
 mod reach;
@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use self::effects::Effects;
+use self::assumed_writes::AssumedWrites;
 pub use self::{
     differences::Difference,
     losses::{Consequences, Danger, Loss, Members},
@@ -23,7 +23,7 @@ pub use self::{
 };
 use crate::model::{
     Change, ClusterChange, Decision, Freshness, Held, InternedStr, Kind, Notice, Read, ResourceId,
-    Snapshot, Topology, Wants,
+    Snapshot, Topology, WantedReads,
 };
 
 /// Far more than any chain of dependent writes. Only a policy that keeps changing its mind gets here.
@@ -35,7 +35,7 @@ const TICK: Duration = Duration::from_millis(1);
 #[derive(Debug, Default)]
 pub struct Forecast {
     /// Each step needs the ones before it.
-    pub steps: Vec<Step>,
+    pub steps: Vec<ForecastStep>,
     /// What would still be wrong at the end.
     pub notices: BTreeSet<Notice>,
     pub unfinished: BTreeSet<InternedStr>,
@@ -50,7 +50,7 @@ pub struct Forecast {
 }
 
 #[derive(Debug)]
-pub struct Step {
+pub struct ForecastStep {
     pub changes: Vec<Change>,
     pub cluster_changes: Vec<ClusterChange>,
     /// One list for each of `changes`.
@@ -62,8 +62,8 @@ pub struct Step {
 impl Forecast {
     /// Assumes that Azure accepts every write, and that nothing else happens meanwhile.
     pub fn of(snapshot: &Snapshot, mut decide: impl FnMut(&Topology) -> Decision) -> Self {
-        let (mut forecast, mut future, mut effects) =
-            (Self::default(), snapshot.clone(), Effects::default());
+        let (mut forecast, mut future, mut assumed_writes) =
+            (Self::default(), snapshot.clone(), AssumedWrites::default());
         let horizon = snapshot.now.saturating_add(HORIZON).unwrap_or(snapshot.now);
         for _ in 0..MAX_ROUNDS {
             let topology = Topology::new(&future);
@@ -71,7 +71,7 @@ impl Forecast {
             (forecast.notices, forecast.unfinished, forecast.held) =
                 (plan.notices, plan.unfinished, plan.held);
             future.now = future.now.saturating_add(TICK).unwrap_or(future.now);
-            let reread = forecast.read_again(&mut future, plan.wants, &effects);
+            let reread = forecast.read_again(&mut future, plan.wants, &assumed_writes);
             let (changes, cluster_changes) = (independent(plan.changes), plan.cluster_changes);
             if changes.is_empty() && cluster_changes.is_empty() {
                 match plan.revisit_at.filter(|at| *at <= horizon) {
@@ -87,12 +87,12 @@ impl Forecast {
                 continue;
             }
             let differences = differences::of_changes(&future.azure, &changes);
-            effects.apply(&mut future, &changes);
+            assumed_writes.apply(&mut future, &changes);
             let mut cluster_differences = Vec::new();
             for change in &cluster_changes {
                 cluster_differences.push(differences::of_applying(change, &mut future));
             }
-            forecast.steps.push(Step {
+            forecast.steps.push(ForecastStep {
                 changes,
                 cluster_changes,
                 differences,
@@ -103,8 +103,8 @@ impl Forecast {
     }
 
     /// What a live command must still read to complete the forecast.
-    pub fn wants(&self) -> Wants {
-        Wants(
+    pub fn wants(&self) -> WantedReads {
+        WantedReads(
             self.unread
                 .union(&self.unconfirmed)
                 .map(|read| (read.clone(), Freshness::ONCE))
@@ -113,12 +113,17 @@ impl Forecast {
     }
 
     /// Azure would answer a repeated read as before, apart from the changes applied here. Returns whether any was due.
-    fn read_again(&mut self, future: &mut Snapshot, wants: Wants, effects: &Effects) -> bool {
+    fn read_again(
+        &mut self,
+        future: &mut Snapshot,
+        wants: WantedReads,
+        assumed_writes: &AssumedWrites,
+    ) -> bool {
         let mut any = false;
         for (read, freshness) in wants.0 {
             let answered = future.azure.answered(&read);
             let is_known = answered.is_some()
-                || matches!(&read, Read::Get(id) | Read::Direct(id) if effects.wrote(id));
+                || matches!(&read, Read::Get(id) | Read::Direct(id) if assumed_writes.wrote(id));
             if is_known && answered <= Some(freshness.after) && freshness.after < future.now {
                 future.azure.readings.entry(read).or_default().answered = Some(future.now);
                 any = true;

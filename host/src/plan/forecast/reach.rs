@@ -7,7 +7,8 @@ use std::{
 
 use crate::{
     model::{
-        AZURE_LOAD_BALANCER, Family, INTERNET, InternedStr, Service, Sources, VIRTUAL_NETWORK,
+        AZURE_LOAD_BALANCER, Family, INTERNET, InternedStr, RuleProtocol, Service, Sources,
+        VIRTUAL_NETWORK,
     },
     plan::{
         Servers, endpoints,
@@ -15,8 +16,8 @@ use crate::{
     },
 };
 
-/// A protocol as a security rule writes it, and a frontend port.
-pub type Port = (Family, &'static str, u16);
+/// A frontend port.
+pub type Port = (Family, RuleProtocol, u16);
 
 #[derive(Default)]
 pub struct Reach {
@@ -41,15 +42,15 @@ pub enum Obstacle {
 pub fn of_services(world: &World) -> BTreeMap<InternedStr, Reach> {
     let mut all = BTreeMap::new();
     for service in world.snapshot.cluster.services.values() {
-        let attachments = world.topology.attachments(&service.prefix);
-        if attachments.is_empty() {
+        let service_frontends = world.topology.service_frontends(&service.prefix);
+        if service_frontends.is_empty() {
             continue;
         }
         let mut reach = Reach::default();
-        for attachment in attachments {
+        for service_frontend in service_frontends {
             reach
                 .addresses
-                .extend(world.topology.address_of(attachment.frontend));
+                .extend(world.topology.address_of(service_frontend.frontend));
         }
         let endpoints = endpoints(world.topology, service);
         for position in world.traffic.flows_of(&service.prefix) {

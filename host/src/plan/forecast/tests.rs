@@ -7,7 +7,7 @@ use crate::{
     snapshot_file,
 };
 
-/// Four nodes with pod ranges and routes, and a public and an internal Service, all as they should be.
+/// Four nodes with podCIDRs and routes, and a public and an internal Service, all as they should be.
 fn settled_cluster() -> Snapshot {
     snapshot_file::read(
         &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/snapshot-v1.json"),
@@ -102,7 +102,7 @@ fn a_decision_that_flips_does_not_settle() {
     let forecast = Forecast::of(&settled_cluster(), |topology| {
         let (mut decision, node) = (
             chain.decide(topology),
-            topology.host_position("db-0").unwrap(),
+            topology.node_position("db-0").unwrap(),
         );
         for decided in decision.pools.values_mut() {
             let mut verdict = decided.verdict(node).clone();

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{created, poll_interval};
 use crate::model::{
-    Freshness, Kind, Machine, NicAddress, Node, NodeAddress, Read, Snapshot, Wants,
+    Freshness, Kind, Machine, NicAddress, Node, NodeAddress, Read, Snapshot, WantedReads,
 };
 
 /// The kubelet's `--node-ip`.
@@ -28,7 +28,7 @@ pub fn private_addresses(
     snapshot: &Snapshot,
     node: &Node,
     machine: &Machine,
-    wants: &mut Wants,
+    wants: &mut WantedReads,
 ) -> Lookup<Vec<NicAddress>> {
     let (azure, refresh) = (&snapshot.azure, snapshot.settings.nodes.address_refresh);
     let (periodic, direct) = match (machine.id.kind(), &machine.vm_set, &machine.profile) {
@@ -87,7 +87,7 @@ pub fn correction(
     snapshot: &Snapshot,
     node: &Node,
     machine: &Machine,
-    wants: &mut Wants,
+    wants: &mut WantedReads,
 ) -> Lookup<Option<Vec<NodeAddress>>> {
     let found = match private_addresses(snapshot, node, machine, wants) {
         Lookup::Found(found) => found,
@@ -147,7 +147,7 @@ fn public_addresses(
     node: &Node,
     machine: &Machine,
     found: &[NicAddress],
-    wants: &mut Wants,
+    wants: &mut WantedReads,
 ) -> Option<Vec<IpAddr>> {
     let (azure, refresh) = (&snapshot.azure, snapshot.settings.nodes.address_refresh);
     let public_ips = || {

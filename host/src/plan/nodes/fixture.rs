@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::model::{
-    ClusterEdit, Controllers, Kind, Node, Plan, Read, Reading, Resource, ResourceId, Snapshot,
+    ClusterEdit, Controllers, Kind, Node, Plan, Read, ReadStatus, Resource, ResourceId, Snapshot,
     Topology,
 };
 
@@ -90,10 +90,10 @@ impl Fixture {
     }
 
     /// Records that a read began a second from now and succeeded.
-    pub fn answer(&mut self, read: Read) -> &mut Reading {
-        let reading = Reading {
+    pub fn answer(&mut self, read: Read) -> &mut ReadStatus {
+        let reading = ReadStatus {
             answered: Some(self.wait(1)),
-            ..Reading::default()
+            ..ReadStatus::default()
         };
         self.snapshot
             .azure

@@ -115,23 +115,22 @@ fn add_taints(node: &Node, machine: &Machine, plan: &mut Plan) {
     };
     let Some(power) = machine
         .power
-        .as_deref()
+        .as_ref()
         .filter(|_| machine.provisioning == Provisioning::Succeeded)
     else {
         return;
     };
-    let mut taints = match power {
-        // Out of service detaches disks by force, which is safe only once the machine is off.
-        "stopped" | "deallocated" => vec![
-            taint(SHUTDOWN, "", "NoSchedule"),
-            taint(OUT_OF_SERVICE, OURS, "NoExecute"),
-        ],
-        "deallocating" => vec![taint(SHUTDOWN, "", "NoSchedule")],
-        _ => return,
-    };
+    if !power.is_off() && !power.is_deallocating() {
+        return;
+    }
+    let mut taints = vec![taint(SHUTDOWN, "", "NoSchedule")];
+    // Out of service detaches disks by force, which is safe only once the machine is off.
+    if power.is_off() {
+        taints.push(taint(OUT_OF_SERVICE, OURS, "NoExecute"));
+    }
     taints.retain(|taint| node.taint(&taint.key).is_none());
     if !taints.is_empty() {
-        let reason = format!("{} is {power}", machine.id.describe());
+        let reason = format!("{} is {}", machine.id.describe(), power.0);
         plan.cluster_changes.push(ClusterChange::of_node(
             node,
             ClusterEdit::AddTaints(taints),

@@ -1,4 +1,4 @@
-//! Gives each Node a pod range of each family. The Nodes themselves are the only record of what is taken.
+//! Gives each Node a podCIDR of each family. The Nodes themselves are the only record of what is taken.
 
 mod space;
 #[cfg(test)]
@@ -62,7 +62,7 @@ pub fn plan(topology: &Topology, plan: &mut Plan) {
                 plan.cluster_changes.push(ClusterChange::of_node(
                     node_machine.node,
                     edit,
-                    "it has no pod range",
+                    "it has no podCIDR",
                 ));
             }
             Ok(None) => {}

@@ -1,4 +1,4 @@
-//! One route for each pod range, in one write to the route table, and each Node's `NetworkUnavailable` condition.
+//! One route for each podCIDR, in one write to the route table, and each Node's `NetworkUnavailable` condition.
 
 mod table;
 #[cfg(test)]
@@ -145,7 +145,7 @@ impl<'a> TableDraft<'a> {
             .is_some()
     }
 
-    /// Clusters that share a table differ in their pod ranges, so the name alone does not make a route ours.
+    /// Clusters that share a table differ in their podCIDRs, so the name alone does not make a route ours.
     fn remove_stale(&mut self) {
         let (nodes, ours) = (
             &self.snapshot.cluster.nodes,
@@ -265,9 +265,9 @@ impl<'a> TableDraft<'a> {
             .table
             .is_some_and(|table| table.provisioning() == Provisioning::Succeeded);
         let (routed, status, reason) = if states.contains(&RouteState::Unroutable) {
-            (false, "True", "a pod range of its has no route")
+            (false, "True", "a podCIDR of its has no route")
         } else if is_in_force && states.iter().all(|state| *state == RouteState::Routed) {
-            (true, "False", "its pod ranges have routes")
+            (true, "False", "its podCIDRs have routes")
         } else {
             return;
         };

@@ -2,7 +2,7 @@
 
 use super::observe::{Flow, World};
 use crate::{
-    model::{Attachment, Decision, PoolChoice, ResourceId, Service, Sku, names},
+    model::{Decision, PoolChoice, ResourceId, Service, ServiceFrontend, Sku, names},
     plan::tags,
 };
 
@@ -13,7 +13,7 @@ pub fn find(world: &World, decision: &Decision) -> Option<String> {
     for service in topology.services.iter().chain(&world.owners.leaving) {
         frontends.extend(
             topology
-                .attachments(&service.prefix)
+                .service_frontends(&service.prefix)
                 .iter()
                 .map(|used| (*service, used)),
         );
@@ -37,7 +37,7 @@ pub fn find(world: &World, decision: &Decision) -> Option<String> {
     }
 }
 
-fn other_cluster_name(world: &World, service: &Service, used: &Attachment) -> Option<String> {
+fn other_cluster_name(world: &World, service: &Service, used: &ServiceFrontend) -> Option<String> {
     let settings = world.settings;
     let mut pools = used.rules.iter().flat_map(|rule| &rule.pools);
     let by_pool = pools
@@ -125,7 +125,7 @@ fn other_load_balancer_name(world: &World, decision: &Decision) -> Option<String
     };
     let mut moving = None;
     for service in &topology.services {
-        for used in topology.attachments(&service.prefix) {
+        for used in topology.service_frontends(&service.prefix) {
             let name = names::base_name(used.load_balancer.id().name());
             if is_known(name) {
                 return None;

@@ -60,7 +60,7 @@ impl DrainReporter<'_> {
         let (world, known) = (self.world, &self.world.drains);
         let draining = self.decision.drains.keys();
         let draining =
-            draining.filter_map(|name| Some(world.topology.host_position(name)? as usize));
+            draining.filter_map(|name| Some(world.topology.node_position(name)? as usize));
         let drained_before = known.statuses.keys().chain(known.inherited.keys()).copied();
         let nodes: BTreeSet<usize> = draining.chain(drained_before).collect();
         if nodes.is_empty() {

@@ -123,7 +123,7 @@ pub fn of_joins(topology: &Topology, desired: &Desired, plan: &mut Plan) {
         }
         let decided = &pool.decided.pool;
         let is_cut_off = |node: &usize| {
-            egress.is_ended_by(decided, &topology.node_machines[*node])
+            egress.is_lost_by_joining(decided, &topology.node_machines[*node])
                 && !public.iter().any(|members| members.contains(*node))
         };
         for node in wanted.ones().filter(is_cut_off).take(MOST_NODES_PER_POOL) {

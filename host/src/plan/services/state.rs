@@ -88,7 +88,7 @@ fn check_members(
         let unready = cluster.unready_endpoint_nodes(&service.key);
         let nodes = cluster.endpoint_nodes(&service.key).into_iter();
         let nodes = nodes.filter(|node| !unready.contains(node));
-        Vec::from_iter(nodes.filter_map(|node| Some(topology.host_position(node)? as usize)))
+        Vec::from_iter(nodes.filter_map(|node| Some(topology.node_position(node)? as usize)))
     });
     let running = &traffic.running.possible;
     let has_server = |members: &MemberSet| match &ready {

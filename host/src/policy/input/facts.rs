@@ -10,7 +10,7 @@ use crate::{
     model::{
         LabelSelector, Labels, LoadBalancerProfile, PoolChoice, Service, Settings, Target,
         Topology, names,
-        service::{Pin, bounded},
+        service::{RequestedAddress, bounded},
     },
     policy::wire,
 };
@@ -124,13 +124,13 @@ fn services<'a>(
 ) -> Vec<wire::Service> {
     let cluster = &topology.snapshot.cluster;
     let mut frontend_users = FxHashMap::<_, usize>::default();
-    for attachment in topology
-        .attached_prefixes()
-        .flat_map(|prefix| topology.attachments(prefix))
+    for service_frontend in topology
+        .frontend_prefixes()
+        .flat_map(|prefix| topology.service_frontends(prefix))
     {
         *frontend_users
-            .entry(std::ptr::from_ref(attachment.frontend))
-            .or_default() += usize::from(!attachment.rules.is_empty());
+            .entry(std::ptr::from_ref(service_frontend.frontend))
+            .or_default() += usize::from(!service_frontend.rules.is_empty());
     }
     let mut records = Vec::with_capacity(current.len());
     for (&service, current) in topology.services.iter().zip(current) {
@@ -142,21 +142,23 @@ fn services<'a>(
             node_port: port.node_port,
         });
         let pins = service.options.pins.values().filter_map(|pin| match pin {
-            Pin::Address(address) => Some(address.to_string()),
-            Pin::Name(name) => Some(name.clone()),
-            Pin::Prefix(_) => None,
+            RequestedAddress::Address(address) => Some(address.to_string()),
+            RequestedAddress::Name(name) => Some(name.clone()),
+            RequestedAddress::Prefix(_) => None,
         });
         let annotations = service.metadata.annotations.iter();
         let annotations = annotations.map(|(key, value)| (key.as_str(), bounded(key, value)));
         let endpoint_nodes = cluster.endpoint_nodes(&service.key).into_iter();
         let shares_frontend = topology
-            .attachments(&service.prefix)
+            .service_frontends(&service.prefix)
             .iter()
             // A Service that turns internal or public gives up its address in any case.
-            .filter(|attachment| attachment.load_balancer.is_internal() == service.options.internal)
-            .any(|attachment| {
-                frontend_users[&std::ptr::from_ref(attachment.frontend)]
-                    > usize::from(!attachment.rules.is_empty())
+            .filter(|service_frontend| {
+                service_frontend.load_balancer.is_internal() == service.options.internal
+            })
+            .any(|service_frontend| {
+                frontend_users[&std::ptr::from_ref(service_frontend.frontend)]
+                    > usize::from(!service_frontend.rules.is_empty())
             });
         records.push(wire::Service {
             ports: ports.collect(),
@@ -182,7 +184,7 @@ fn services<'a>(
                 "Cluster"
             }),
             endpoint_nodes: endpoint_nodes
-                .filter_map(|name| topology.host_position(name))
+                .filter_map(|name| topology.node_position(name))
                 .collect(),
             rule_count: service.rule_count(topology.snapshot.settings.sku) as u32,
             pins: strings.list(pins, |strings, pin| strings.unique(&pin)),
@@ -224,7 +226,7 @@ fn extensions(topology: &Topology, service: &Service, strings: &mut Strings) -> 
         .cluster
         .unready_endpoint_nodes(&service.key)
     {
-        if let Some(node) = topology.host_position(name) {
+        if let Some(node) = topology.node_position(name) {
             entries.push(("unready-endpoint-node", node.to_string()));
         }
     }

@@ -132,7 +132,7 @@ impl<'a> Machines<'a> {
             machine.zone.as_ref(),
             Some(&machine.size),
             Some(&machine.os),
-            machine.power.as_ref(),
+            machine.power.as_ref().map(|power| &power.0),
         ];
         let key = MachineKey {
             owner: machine.vm_set.as_ref().unwrap_or(&machine.id),

@@ -285,8 +285,8 @@ pub fn freeze(
         else {
             continue;
         };
-        let mut attachments = topology.attachments(&service.prefix).iter();
-        if attachments.all(|at| at.rules.is_empty()) {
+        let mut service_frontends = topology.service_frontends(&service.prefix).iter();
+        if service_frontends.all(|at| at.rules.is_empty()) {
             *placement = Placement::Refused(why.clone());
         } else if placement.target() != Some(current) {
             *placement = Placement::Placed(current.clone(), why.clone());

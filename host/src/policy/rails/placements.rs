@@ -34,7 +34,7 @@ fn objection(topology: &Topology, service: &Service, target: &Target) -> Option<
             "a per-Service pool lists addresses, which Basic load balancer {name} cannot; use a named pool"
         ));
     }
-    let mut attached = topology.attachments(&service.prefix).iter();
+    let mut attached = topology.service_frontends(&service.prefix).iter();
     (sku != settings.sku && !attached.any(|at| *at.load_balancer.id() == id)).then(|| {
         format!("load balancer {name} is {sku}, but loadBalancerSku is {}; change that setting, or migrate the load balancer", settings.sku)
     })

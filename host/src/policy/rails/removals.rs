@@ -71,7 +71,7 @@ impl<'a> Removals<'a> {
             !entry.allow.cut_egress
                 && self
                     .egress
-                    .is_given_by(pool, &node_machines[*node as usize])
+                    .may_be_lost_by_leaving(pool, &node_machines[*node as usize])
         });
         let mut holds = Vec::new();
         if !stopped.is_empty() && !entry.allow.exclude_majority && self.is_majority_out(at, after) {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::{Placement, Topology},
-    policy::{Chain, ChainEntry, Evaluation, Judged},
+    policy::{Chain, ChainEntry, DecisionInputs, Evaluation},
 };
 
 const INTERNAL: &str = "kubernetes-internal/kubernetes";
@@ -111,7 +111,7 @@ fn an_earlier_answer_holds_for_the_objects_that_have_not_changed() {
         .label(2, "spot");
     let mut outcome = then.run(vec![built_in("selector", json!({"nodes": "!spot"}))]);
     assert_eq!(then.members(&outcome, SHARED), [0, 1, 3, 4, 5]);
-    let judged = Judged::of(&then.0.cluster);
+    let inputs = DecisionInputs::of(&then.0.cluster);
 
     let mut now = then
         .label(4, "spot")
@@ -125,7 +125,7 @@ fn an_earlier_answer_holds_for_the_objects_that_have_not_changed() {
         .finalizers
         .push("ours".into());
     let topology = Topology::new(&now.0);
-    outcome.decision = judged.carry_over(&Chain::new(Vec::new()), &outcome.decision, &topology);
+    outcome.decision = inputs.carry_over(&Chain::new(Vec::new()), &outcome.decision, &topology);
 
     assert_eq!(
         Vec::from_iter(outcome.decision.placements.keys().map(|key| key.as_str())),

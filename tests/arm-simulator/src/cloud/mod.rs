@@ -24,7 +24,7 @@ use self::{
     id::{Kind, key, name_of, owner_of, parent_of},
     links::Links,
 };
-use super::{Quirks, Site, fleet::Machines};
+use super::{AzureEnvironment, Quirks, fleet::Machines};
 use crate::{json::Json, resources::admin_state::reset_admin_state};
 
 /// A machine's power state.
@@ -86,7 +86,7 @@ type Entries = BTreeMap<Arc<str>, Arc<Entry>>;
 /// `loadBalancers/alpha/backendAddressPools/alpha`.
 #[derive(Clone, Debug)]
 pub struct Cloud {
-    pub site: Site,
+    pub site: AzureEnvironment,
     pub quirks: Quirks,
     groups: BTreeSet<String>,
     entries: BTreeMap<Kind, Arc<Entries>>,
@@ -105,7 +105,7 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    pub(crate) fn empty(site: Site) -> Self {
+    pub(crate) fn empty(site: AzureEnvironment) -> Self {
         Self {
             site,
             quirks: Quirks::default(),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Host, Part};
+use super::{FleetMachine, Part};
 use crate::{
     Cloud, Kind, Refusal,
     cloud::{
@@ -274,7 +274,7 @@ impl Machines {
 }
 
 impl Part for Machines {
-    fn build(&self, cloud: &mut Cloud) -> Result<Vec<Host>, Refusal> {
+    fn build(&self, cloud: &mut Cloud) -> Result<Vec<FleetMachine>, Refusal> {
         if self.name.is_empty() || cloud.machine_groups.contains_key(&self.name) {
             let message = format!(
                 "Each group of machines needs a name of its own; '{}' is not one.",
@@ -301,7 +301,7 @@ impl Part for Machines {
 
 impl Cloud {
     /// Adds machines to a group. Those of a scale set are made from its model as it is now.
-    pub fn scale_out(&mut self, group: &str, count: usize) -> Result<Vec<Host>, Refusal> {
+    pub fn scale_out(&mut self, group: &str, count: usize) -> Result<Vec<FleetMachine>, Refusal> {
         let machines = self
             .machine_groups
             .get(group)
@@ -315,7 +315,7 @@ impl Cloud {
                 _ => machines.add_vm(self)?,
             };
             compute::add_capacity(self, &set, 1);
-            hosts.push(Host::describe(self, &machines, &id));
+            hosts.push(FleetMachine::describe(self, &machines, &id));
         }
         Ok(hosts)
     }

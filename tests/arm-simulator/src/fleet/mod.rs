@@ -9,15 +9,15 @@ use serde::Deserialize;
 
 pub use self::{
     machines::{MachineKind, Machines},
-    network::{LoadBalancer, PublicIp, Site, Sku},
-    node::Host,
+    network::{AzureEnvironment, LoadBalancer, PublicIp, Sku},
+    node::FleetMachine,
 };
 use super::{Cloud, Refusal};
 
 /// Something to create in Azure, as the cluster's provisioner would.
 pub trait Part {
     /// Creates it, and returns the machines that this made.
-    fn build(&self, cloud: &mut Cloud) -> Result<Vec<Host>, Refusal>;
+    fn build(&self, cloud: &mut Cloud) -> Result<Vec<FleetMachine>, Refusal>;
 }
 
 /// What exists before any controller runs.
@@ -26,7 +26,7 @@ pub trait Part {
 pub struct Fleet {
     /// The version of this format: 1.
     pub version: u32,
-    pub site: Site,
+    pub site: AzureEnvironment,
     pub public_ips: Vec<PublicIp>,
     pub load_balancers: Vec<LoadBalancer>,
     pub machines: Vec<Machines>,
@@ -36,7 +36,7 @@ impl Default for Fleet {
     fn default() -> Self {
         Self {
             version: 1,
-            site: Site::default(),
+            site: AzureEnvironment::default(),
             public_ips: vec![],
             load_balancers: vec![],
             machines: vec![],
@@ -60,7 +60,7 @@ impl Fleet {
         self
     }
 
-    pub fn build(&self) -> Result<(Cloud, Vec<Host>), Refusal> {
+    pub fn build(&self) -> Result<(Cloud, Vec<FleetMachine>), Refusal> {
         let mut cloud = Cloud::empty(self.site.clone());
         self.site.build(&mut cloud)?;
         let mut hosts = Vec::new();

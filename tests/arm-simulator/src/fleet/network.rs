@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Host, Part};
+use super::{FleetMachine, Part};
 use crate::{Cloud, Refusal, json::Json};
 
 /// Where the cluster lives. Its virtual network has the dual-stack node subnet (10.224.0.0/16, fd00:224::/64) and a
 /// subnet named `spare` (10.225.0.0/24, fd00:225::/64). The route table is named but not created.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Site {
+pub struct AzureEnvironment {
     pub subscription: String,
     /// Holds every Network resource but the NICs, in a resource group of the same name.
     pub network_subscription: Option<String>,
@@ -23,7 +23,7 @@ pub struct Site {
     pub route_table: String,
 }
 
-impl Default for Site {
+impl Default for AzureEnvironment {
     fn default() -> Self {
         Self {
             subscription: "33333333-3333-4333-8333-333333333333".into(),
@@ -39,7 +39,7 @@ impl Default for Site {
     }
 }
 
-impl Site {
+impl AzureEnvironment {
     pub fn virtual_network_path(&self) -> String {
         format!("virtualNetworks/{}", self.virtual_network)
     }
@@ -66,8 +66,8 @@ impl Cloud {
     }
 }
 
-impl Part for Site {
-    fn build(&self, cloud: &mut Cloud) -> Result<Vec<Host>, Refusal> {
+impl Part for AzureEnvironment {
+    fn build(&self, cloud: &mut Cloud) -> Result<Vec<FleetMachine>, Refusal> {
         cloud.add_group(&self.resource_group);
         let group = cloud.put(&self.security_group_path(), json!({}))?;
         let subnet = |name: &str, ranges: [&str; 2]| json!({"name": name, "properties": {"addressPrefixes": ranges, "networkSecurityGroup": {"id": group["id"]}}});
@@ -150,7 +150,7 @@ impl PublicIp {
 }
 
 impl Part for PublicIp {
-    fn build(&self, cloud: &mut Cloud) -> Result<Vec<Host>, Refusal> {
+    fn build(&self, cloud: &mut Cloud) -> Result<Vec<FleetMachine>, Refusal> {
         self.create(cloud).map(|_| Vec::new())
     }
 }
@@ -199,7 +199,7 @@ impl LoadBalancer {
 }
 
 impl Part for LoadBalancer {
-    fn build(&self, cloud: &mut Cloud) -> Result<Vec<Host>, Refusal> {
+    fn build(&self, cloud: &mut Cloud) -> Result<Vec<FleetMachine>, Refusal> {
         let id = cloud.id(&format!("loadBalancers/{}", self.name));
         let frontend = if self.internal {
             json!({"subnet": {"id": cloud.id(&cloud.site.subnet_path())}})

@@ -11,7 +11,7 @@ use crate::{
 
 /// One VM or scale-set instance, and the Node that its kubelet would register.
 #[derive(Clone, Debug)]
-pub struct Host {
+pub struct FleetMachine {
     /// The computer name in lower case, which is also the Node's name.
     pub name: String,
     /// The VM's or instance's resource id.
@@ -22,7 +22,7 @@ pub struct Host {
     pub node: Value,
 }
 
-impl Host {
+impl FleetMachine {
     pub(super) fn describe(cloud: &Cloud, machines: &Machines, id: &str) -> Self {
         let machine = cloud.body(id).unwrap_or(&Value::Null);
         let name = key(machine.prop("osProfile")["computerName"].text());

@@ -20,7 +20,7 @@ use testkit::{
 use super::{
     clusters::{GROUP_LABEL, Shape, default_chain, label_groups},
     figures::{Figure, Unit},
-    processes::Stage,
+    processes::BenchCluster,
     scenarios::Size,
 };
 use crate::downloads;
@@ -107,7 +107,7 @@ pub fn on_snapshots(size: Size) -> Result<Vec<Figure>> {
     }
     .with_new(local.collect())?;
     let groups = size.of(200);
-    let choosy = (0..groups).map(|number| {
+    let with_selectors = (0..groups).map(|number| {
         let selector = format!("{GROUP_LABEL}=g{number}");
         Service::new(&format!("new-{number}")).annotate("poolkeeper.io/node-selector", &selector)
     });
@@ -116,7 +116,7 @@ pub fn on_snapshots(size: Size) -> Result<Vec<Figure>> {
         load_balancers: 1,
         ..large
     }
-    .with_new(choosy.collect())?;
+    .with_new(with_selectors.collect())?;
     label_groups(&mut selector_pools, groups);
     let clusters = [
         ("settled", large.settled()?, ""),
@@ -186,8 +186,8 @@ fn build_python_policy(component: &Path) -> Result<()> {
 }
 
 /// The commands that ask the running controller, and `check`, which reads Azure itself.
-pub fn on_a_cluster(stage: &Stage) -> Result<Vec<Figure>> {
-    let world = &stage.world;
+pub fn on_a_cluster(cluster: &BenchCluster) -> Result<Vec<Figure>> {
+    let world = &cluster.world;
     let kubeconfig = vec![format!(
         "--kubeconfig={}",
         world.kubeconfig_file().display()
@@ -207,7 +207,7 @@ pub fn on_a_cluster(stage: &Stage) -> Result<Vec<Figure>> {
         let mut command = world.command(poolkeeper_binary());
         command.args(line.split(' ')).args(flags);
         let run = tokio::task::block_in_place(|| Run::second(&mut command, world.folder()))?;
-        let nodes = super::figures::number(stage.scenario.nodes(Size(1)) as f64);
+        let nodes = super::figures::number(cluster.scenario.nodes(Size(1)) as f64);
         figures.push(run.time(&format!("`{name}`, running cluster of {nodes} nodes")));
     }
     Ok(figures)

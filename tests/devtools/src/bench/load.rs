@@ -12,7 +12,7 @@ use tokio::time::{interval, sleep};
 
 use super::{
     figures::{Figure, Unit},
-    processes::Stage,
+    processes::BenchCluster,
     scenarios::{self, set_name},
 };
 
@@ -22,20 +22,20 @@ const FITTING: usize = 300;
 /// How many seconds a replaced Service lives.
 const LIFETIME: usize = 10;
 
-pub async fn overload(stage: Stage) -> Result<Vec<Figure>> {
-    let world = &stage.world;
-    let total = stage.size.of(2000);
-    let added = total - stage.size.of(stage.scenario.services);
-    stage.create(scenarios::services("new", added)).await;
+pub async fn overload(cluster: BenchCluster) -> Result<Vec<Figure>> {
+    let world = &cluster.world;
+    let total = cluster.size.of(2000);
+    let added = total - cluster.size.of(cluster.scenario.services);
+    cluster.create(scenarios::services("new", added)).await;
     world
         .until("the Services that fit have addresses", async || {
-            let addresses = stage.addresses().await;
+            let addresses = cluster.addresses().await;
             addresses.iter().flatten().count() >= total.min(FITTING)
         })
         .await;
-    sleep(stage.size.period(PERIOD)).await;
-    let peak = stage.usage()?.peak_mib;
-    stage.retire();
+    sleep(cluster.size.period(PERIOD)).await;
+    let peak = cluster.usage()?.peak_mib;
+    cluster.retire();
     Ok(vec![
         Figure::new(
             "2,000 Services where 300 fit: peak memory",
@@ -46,27 +46,27 @@ pub async fn overload(stage: Stage) -> Result<Vec<Figure>> {
     ])
 }
 
-pub async fn replacement(stage: Stage) -> Result<Vec<Figure>> {
-    let world = &stage.world;
-    let seconds = stage.size.period(PERIOD).as_secs() as usize;
-    let settled = stage.usage()?.resident_mib;
+pub async fn replacement(cluster: BenchCluster) -> Result<Vec<Figure>> {
+    let world = &cluster.world;
+    let seconds = cluster.size.period(PERIOD).as_secs() as usize;
+    let settled = cluster.usage()?.resident_mib;
     let growth = |title| -> Result<Figure> {
-        Ok(Figure::new(title, stage.usage()?.peak_mib / settled, Unit::Times).at_most(2.0))
+        Ok(Figure::new(title, cluster.usage()?.peak_mib / settled, Unit::Times).at_most(2.0))
     };
 
-    replace_nodes(world, stage.scenario.scale_sets, seconds).await;
-    let members = stage.scenario.nodes(stage.size);
+    replace_nodes(world, cluster.scenario.scale_sets, seconds).await;
+    let members = cluster.scenario.nodes(cluster.size);
     world
-        .eventually(async || stage.check_traffic(members).await)
+        .eventually(async || cluster.check_traffic(members).await)
         .await;
     let nodes = growth("5 of 500 nodes replaced each second: growth of memory")?;
 
     replace_services(world, seconds).await;
     world
-        .eventually(async || stage.check_traffic(members).await)
+        .eventually(async || cluster.check_traffic(members).await)
         .await;
     let services = growth("Then 4 Services replaced each second: growth of memory")?;
-    stage.retire();
+    cluster.retire();
     Ok(vec![nodes, services])
 }
 
@@ -77,9 +77,9 @@ async fn replace_nodes(world: &World, scale_sets: usize, seconds: usize) {
         .filter_map(|node| node["metadata"]["name"].as_str())
         .map(String::from)
         .collect();
-    let mut beat = interval(Duration::from_secs(1));
+    let mut ticks = interval(Duration::from_secs(1));
     for second in 0..seconds {
-        beat.tick().await;
+        ticks.tick().await;
         names.extend(world.scale_out(&set_name(second % scale_sets), 5).await);
         for name in names.drain(..5) {
             world.scale_in(&name).await;
@@ -88,9 +88,9 @@ async fn replace_nodes(world: &World, scale_sets: usize, seconds: usize) {
 }
 
 async fn replace_services(world: &World, seconds: usize) {
-    let mut beat = interval(Duration::from_secs(1));
+    let mut ticks = interval(Duration::from_secs(1));
     for second in 0..seconds {
-        beat.tick().await;
+        ticks.tick().await;
         for number in 0..4 {
             world
                 .create(Service::new(&format!("job-{second}-{number}")))
@@ -103,8 +103,8 @@ async fn replace_services(world: &World, seconds: usize) {
 }
 
 /// One Service for each annotation, all at once.
-pub async fn paste(stage: Stage) -> Result<Vec<Figure>> {
-    let (world, paste) = (&stage.world, pasted_ranges());
+pub async fn paste(cluster: BenchCluster) -> Result<Vec<Figure>> {
+    let (world, paste) = (&cluster.world, pasted_ranges());
     for (number, key) in KEYS.iter().enumerate() {
         world
             .create(Service::new(&format!("pasted-{number}")).annotate(key, &paste))
@@ -116,9 +116,9 @@ pub async fn paste(stage: Stage) -> Result<Vec<Figure>> {
             !ingress(&world.service("new").await).is_empty()
         })
         .await;
-    sleep(stage.size.period(PERIOD)).await;
-    let peak = stage.usage()?.peak_mib;
-    stage.retire();
+    sleep(cluster.size.period(PERIOD)).await;
+    let peak = cluster.usage()?.peak_mib;
+    cluster.retire();
     Ok(vec![
         Figure::new(
             "250 KB in each annotation: peak memory",

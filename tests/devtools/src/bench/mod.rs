@@ -21,7 +21,7 @@ use testkit::real_cluster::Launch;
 
 use self::{
     figures::{Cost, Figure, Results, Unit},
-    processes::Stage,
+    processes::BenchCluster,
     scenarios::{Scenario, Size},
 };
 use crate::downloads;
@@ -131,7 +131,7 @@ pub async fn run(options: Options) -> Result<()> {
         launch: Launch::default().command(command.collect()),
         size,
         costs: BTreeMap::new(),
-        stage: None,
+        cluster: None,
     };
     let judged = options.shrink == 1 && !cfg!(debug_assertions);
     let mut results = Results::default();
@@ -157,7 +157,7 @@ pub async fn run(options: Options) -> Result<()> {
             page::record(&results)?;
         }
     }
-    bench.clear_stage();
+    bench.stop_cluster();
     eprintln!("[{:3} s] done", began.elapsed().as_secs());
     if !judged {
         println!(
@@ -178,51 +178,58 @@ struct Bench {
     /// By the scenario's title.
     costs: BTreeMap<&'static str, Cost>,
     /// The last cluster, in case the next workload can use it.
-    stage: Option<Stage>,
+    cluster: Option<BenchCluster>,
 }
 
 impl Bench {
-    fn clear_stage(&mut self) {
-        self.stage.take().into_iter().for_each(Stage::retire);
+    fn stop_cluster(&mut self) {
+        self.cluster
+            .take()
+            .into_iter()
+            .for_each(BenchCluster::retire);
     }
 
     async fn cost(&mut self, scenario: &'static Scenario) -> Result<Cost> {
         if !self.costs.contains_key(scenario.title) {
-            self.clear_stage();
-            let stage = Stage::settled(scenario, self.size, &self.launch).await?;
-            self.costs
-                .insert(scenario.title, self.stage.insert(stage).measure().await?);
+            self.stop_cluster();
+            let cluster = BenchCluster::settled(scenario, self.size, &self.launch).await?;
+            self.costs.insert(
+                scenario.title,
+                self.cluster.insert(cluster).measure().await?,
+            );
         }
         Ok(self.costs[scenario.title])
     }
 
-    async fn stage_of(&mut self, scenario: &'static Scenario) -> Result<Stage> {
+    async fn cluster_of(&mut self, scenario: &'static Scenario) -> Result<BenchCluster> {
         if self
-            .stage
+            .cluster
             .as_ref()
-            .is_none_or(|stage| stage.scenario.title != scenario.title)
+            .is_none_or(|cluster| cluster.scenario.title != scenario.title)
         {
-            self.clear_stage();
+            self.stop_cluster();
         }
-        match self.stage.take() {
-            Some(stage) => Ok(stage),
-            None => Stage::settled(scenario, self.size, &self.launch).await,
+        match self.cluster.take() {
+            Some(cluster) => Ok(cluster),
+            None => BenchCluster::settled(scenario, self.size, &self.launch).await,
         }
     }
 
     async fn figures(&mut self, workload: Workload) -> Result<Vec<Figure>> {
         match workload {
-            Workload::Idle => steady::idle(self.stage_of(&scenarios::RESTART_5000).await?).await,
-            Workload::Churn => steady::churn(self.stage_of(&scenarios::RESTART_BASE).await?).await,
+            Workload::Idle => steady::idle(self.cluster_of(&scenarios::RESTART_5000).await?).await,
+            Workload::Churn => {
+                steady::churn(self.cluster_of(&scenarios::RESTART_BASE).await?).await
+            }
             Workload::Overload => {
-                load::overload(self.stage_of(&scenarios::RESTART_BASE).await?).await
+                load::overload(self.cluster_of(&scenarios::RESTART_BASE).await?).await
             }
             Workload::Replacement => {
-                load::replacement(self.stage_of(&scenarios::RESTART_BASE).await?).await
+                load::replacement(self.cluster_of(&scenarios::RESTART_BASE).await?).await
             }
-            Workload::Paste => load::paste(self.stage_of(&scenarios::RESTART_BASE).await?).await,
+            Workload::Paste => load::paste(self.cluster_of(&scenarios::RESTART_BASE).await?).await,
             Workload::Failover => {
-                self.clear_stage();
+                self.stop_cluster();
                 failover::takeovers().await
             }
             Workload::Scaling => self.scaling().await,
@@ -232,8 +239,8 @@ impl Bench {
             Workload::LiveCommands => {
                 let mut figures = Vec::new();
                 for scenario in [&scenarios::RESTART_5000, &scenarios::SMALL] {
-                    let stage = self.stage_of(scenario).await?;
-                    figures.extend(commands::on_a_cluster(self.stage.insert(stage))?);
+                    let cluster = self.cluster_of(scenario).await?;
+                    figures.extend(commands::on_a_cluster(self.cluster.insert(cluster))?);
                 }
                 Ok(figures)
             }
@@ -273,7 +280,7 @@ impl Bench {
         &mut self,
         workload: fn(Size) -> Result<Vec<Figure>>,
     ) -> Result<Vec<Figure>> {
-        self.clear_stage();
+        self.stop_cluster();
         let size = self.size;
         tokio::task::spawn_blocking(move || workload(size)).await?
     }

@@ -23,13 +23,13 @@ const PATIENCE: Duration = Duration::from_secs(1500);
 /// Longer than upstream takes for the largest restart.
 const WITHOUT_PROGRESS: Duration = Duration::from_secs(240);
 
-pub struct Stage {
+pub struct BenchCluster {
     pub world: World,
     pub scenario: &'static Scenario,
     pub size: Size,
 }
 
-impl Stage {
+impl BenchCluster {
     /// Lets the controller settle the scenario's cluster against an Azure with no delay and no throttling.
     pub async fn settled(scenario: &'static Scenario, size: Size, launch: &Launch) -> Result<Self> {
         let mut world = World::try_of(&scenario.fleet(size)).await?;
@@ -41,21 +41,21 @@ impl Stage {
         world.azure(|azure| azure.settings.allowed_actions = None);
         // Upstream sends a pool's NIC members back, and reports differ on whether Azure minds.
         world.azure(|azure| azure.quirks.refuse_echoed_nic_members = false);
-        let stage = Self {
+        let cluster = Self {
             world,
             scenario,
             size,
         };
-        stage.create(scenario.old_services(size)).await;
-        stage.world.start_with(launch.clone());
-        stage.all_have_addresses().await?;
-        stage.world.quiet_for(Duration::from_secs(2)).await;
-        stage.world.azure(|azure| {
+        cluster.create(scenario.old_services(size)).await;
+        cluster.world.start_with(launch.clone());
+        cluster.all_have_addresses().await?;
+        cluster.world.quiet_for(Duration::from_secs(2)).await;
+        cluster.world.azure(|azure| {
             azure.settings.latency = Latency::fixed(WRITE_TIME);
             azure.settings.throttling = Throttling::Public;
             azure.settings.poll_hint = Some(WRITE_TIME.as_secs());
         });
-        Ok(stage)
+        Ok(cluster)
     }
 
     pub fn retire(self) {

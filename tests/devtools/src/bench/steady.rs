@@ -16,7 +16,7 @@ use tokio::time::interval;
 
 use super::{
     figures::{Figure, Unit},
-    processes::Stage,
+    processes::BenchCluster,
     scenarios::set_name,
 };
 
@@ -29,21 +29,21 @@ const CHURN_STEP: Duration = Duration::from_secs(1);
 /// How many of the added nodes and Services live at one time.
 const CHURN_OVERLAP: usize = 10;
 
-pub async fn idle(stage: Stage) -> Result<Vec<Figure>> {
-    let world = &stage.world;
+pub async fn idle(cluster: BenchCluster) -> Result<Vec<Figure>> {
+    let world = &cluster.world;
     let port = restart_with_metrics(world).await;
     let nodes = world.kubernetes.list("/api/v1/nodes").await;
     let names: Vec<String> = nodes
         .iter()
         .map(|node| node["metadata"]["name"].text().into())
         .collect();
-    let (runs, cpu) = (policy_runs(world, port).await?, stage.usage()?.cpu);
+    let (runs, cpu) = (policy_runs(world, port).await?, cluster.usage()?.cpu);
     world.forget_calls();
 
-    let (began, mut beat) = (Instant::now(), interval(STATUS_PERIOD / names.len() as u32));
+    let (began, mut ticks) = (Instant::now(), interval(STATUS_PERIOD / names.len() as u32));
     let heartbeats = async {
         for name in names.iter().cycle() {
-            beat.tick().await;
+            ticks.tick().await;
             let now = format!("{:.0}", jiff::Timestamp::now());
             let ready = json!({"type": "Ready", "status": "True", "reason": "KubeletReady", "lastHeartbeatTime": now});
             world
@@ -51,19 +51,19 @@ pub async fn idle(stage: Stage) -> Result<Vec<Figure>> {
                 .await;
         }
     };
-    tokio::time::timeout(stage.size.period(IDLE_PERIOD), heartbeats)
+    tokio::time::timeout(cluster.size.period(IDLE_PERIOD), heartbeats)
         .await
         .ok();
 
     let (seconds, cpu) = (
         began.elapsed().as_secs_f64(),
-        (stage.usage()?.cpu - cpu).as_secs_f64(),
+        (cluster.usage()?.cpu - cpu).as_secs_f64(),
     );
     let (calls, runs) = (
         world.calls().len() as f64,
         policy_runs(world, port).await? - runs,
     );
-    stage.retire();
+    cluster.retire();
     Ok(vec![
         Figure::new(
             "Idle at 5,000 nodes: share of one core",
@@ -127,14 +127,15 @@ async fn policy_runs(world: &World, port: u16) -> Result<f64> {
 }
 
 /// Each second a machine and a Service arrive, with names and a label never seen before, and the oldest of each goes.
-pub async fn churn(stage: Stage) -> Result<Vec<Figure>> {
-    let world = &stage.world;
-    let steps = (stage.size.period(CHURN_PERIOD).as_secs() / CHURN_STEP.as_secs()).max(10) as usize;
-    let (mut beat, mut alive, mut resident) = (interval(CHURN_STEP), VecDeque::new(), Vec::new());
+pub async fn churn(cluster: BenchCluster) -> Result<Vec<Figure>> {
+    let world = &cluster.world;
+    let steps =
+        (cluster.size.period(CHURN_PERIOD).as_secs() / CHURN_STEP.as_secs()).max(10) as usize;
+    let (mut ticks, mut alive, mut resident) = (interval(CHURN_STEP), VecDeque::new(), Vec::new());
     for step in 0..steps {
-        beat.tick().await;
+        ticks.tick().await;
         let node = world
-            .scale_out(&set_name(step % stage.scenario.scale_sets), 1)
+            .scale_out(&set_name(step % cluster.scenario.scale_sets), 1)
             .await
             .swap_remove(0);
         world
@@ -150,17 +151,17 @@ pub async fn churn(stage: Stage) -> Result<Vec<Figure>> {
             world.scale_in(&node).await;
             world.begin_deleting(&service).await;
         }
-        resident.push(stage.usage()?.resident_mib);
+        resident.push(cluster.usage()?.resident_mib);
         world.forget_calls();
     }
     world
         .eventually(async || {
-            stage
-                .check_traffic(stage.scenario.nodes(stage.size) + alive.len())
+            cluster
+                .check_traffic(cluster.scenario.nodes(cluster.size) + alive.len())
                 .await
         })
         .await;
-    stage.retire();
+    cluster.retire();
     // The first tenth is left out: caches and the allocator are still filling.
     let mean_of_tenth = |tenth: usize| {
         let samples = &resident[tenth * steps / 10..(tenth + 1) * steps / 10];

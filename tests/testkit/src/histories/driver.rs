@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use arm_simulator::{Call, Cloud, Fault, Host, Kind, json::Json, owner_of};
+use arm_simulator::{Call, Cloud, Fault, FleetMachine, Kind, json::Json, owner_of};
 use tokio::time::Instant;
 
 use super::{
@@ -35,7 +35,7 @@ pub struct Driver {
     /// By slot.
     pub services: BTreeMap<usize, LiveService>,
     /// The machines that exist.
-    pub hosts: Vec<Host>,
+    pub hosts: Vec<FleetMachine>,
     checker: Arc<Mutex<Checker>>,
     /// The number of Services that steps have created.
     pub serial: usize,

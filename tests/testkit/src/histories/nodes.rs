@@ -1,6 +1,6 @@
 //! Applies a history's events to Nodes and their VMs, and suspends the checks that each event would upset.
 
-use arm_simulator::{Host, Power};
+use arm_simulator::{FleetMachine, Power};
 use serde_json::json;
 
 use super::{driver::Driver, history::NodeEvent};
@@ -22,7 +22,7 @@ impl Driver {
         }
     }
 
-    pub fn apply_node_event(&mut self, host: Host, event: NodeEvent) {
+    pub fn apply_node_event(&mut self, host: FleetMachine, event: NodeEvent) {
         let name = host.name.as_str();
         let node = self
             .rig

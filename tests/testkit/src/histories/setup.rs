@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use arm_simulator::{
-    Fleet, Host, Latency, LoadBalancer, Machines, Part, Polling, PublicIp, Quirks, Sku, Throttling,
+    Fleet, FleetMachine, Latency, LoadBalancer, Machines, Part, Polling, PublicIp, Quirks, Sku,
+    Throttling,
 };
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -52,7 +53,7 @@ impl Consistency {
 pub struct Setup {
     pub layout: Layout,
     pub dual_stack: bool,
-    /// Node initialisation, lifecycle, pod ranges and routes run too.
+    /// Node initialisation, lifecycle, podCIDRs and routes run too.
     pub node_controllers: bool,
     pub ip_pools: bool,
     pub consistency: Consistency,
@@ -123,7 +124,7 @@ impl Setup {
     }
 
     /// Builds the rig, and returns it with its machines. Their Nodes are registered.
-    pub fn build(&self, seed: u64) -> (Rig, Vec<Host>) {
+    pub fn build(&self, seed: u64) -> (Rig, Vec<FleetMachine>) {
         let mut rig = Rig::of(&self.network(), seed);
         let hosts = rig.azure(|azure| {
             let settings = &mut azure.settings;
@@ -143,7 +144,7 @@ impl Setup {
             let built = self
                 .machines()
                 .map(|machines| machines.build(azure).expect("Azure takes the fleet"));
-            built.flatten().collect::<Vec<Host>>()
+            built.flatten().collect::<Vec<FleetMachine>>()
         });
         rig.register(hosts.clone());
         rig.set_delay(Latency::between(

@@ -147,7 +147,7 @@ impl Rig {
         self.flags.push(flag.into());
     }
 
-    /// Turns on every controller for the next start, with pod ranges from 10.244.0.0/16 and a route for each.
+    /// Turns on every controller for the next start, with podCIDRs from 10.244.0.0/16 and a route for each.
     pub fn enable_routes(&mut self) {
         self.flag("--controllers=*");
         self.flag("--allocate-node-cidrs=true");

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use arm_simulator::{Call, Cloud, Effect, Fault, Host, Part, Refusal, json::merge};
+use arm_simulator::{Call, Cloud, Effect, Fault, FleetMachine, Part, Refusal, json::merge};
 use poolkeeper::policy::{ChainEntry, Program};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -148,7 +148,7 @@ impl Rig {
     }
 
     /// Creates the Nodes of those machines that are meant to have one. Returns all their names.
-    pub fn register(&self, hosts: Vec<Host>) -> Vec<String> {
+    pub fn register(&self, hosts: Vec<FleetMachine>) -> Vec<String> {
         let mut names = Vec::new();
         for host in hosts {
             if host.registered {

@@ -1,6 +1,6 @@
 //! Services, Nodes, EndpointSlices and events. A Service is named `name` or `namespace/name`.
 
-use arm_simulator::{Host, Part, json::Json};
+use arm_simulator::{FleetMachine, Part, json::Json};
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -51,8 +51,8 @@ impl World {
     }
 
     /// Creates the Nodes of those machines that are meant to have one. Returns all their names.
-    pub async fn register(&self, hosts: &[Host]) -> Vec<String> {
-        let create = async |host: &Host| {
+    pub async fn register(&self, hosts: &[FleetMachine]) -> Vec<String> {
+        let create = async |host: &FleetMachine| {
             self.kubernetes.create("/api/v1/nodes", &host.node).await;
         };
         futures::stream::iter(hosts.iter().filter(|host| host.registered))

@@ -245,6 +245,9 @@ async fn monitoring_objects_lead_to_the_pods() {
             .text()
             .ends_with(own)
     );
+    // PromQL takes one list of labels for each metric.
+    let rules = of("PrometheusRule").to_string();
+    assert!(!rules.contains(r#"\"}{"#), "{rules}");
 
     let token = &of("Secret")["metadata"];
     assert_eq!(

@@ -1,4 +1,4 @@
-//! Node initialisation and lifecycle, pod ranges and routes.
+//! Node initialisation and lifecycle, podCIDRs and routes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,7 +35,7 @@ async fn expect_taints(world: &World, host: &str, wanted: &[&str]) {
         .await;
 }
 
-/// Waits until this many Nodes are routed, and the table sends each pod range to its Node and holds nothing else.
+/// Waits until this many Nodes are routed, and the table sends each podCIDR to its Node and holds nothing else.
 async fn expect_routed(world: &World, count: usize, foreign: &[(&str, &str)]) {
     let probe = async || {
         let mut wanted: BTreeMap<String, String> = foreign

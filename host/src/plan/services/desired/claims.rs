@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use super::{DesiredFrontend, DesiredService, needs_fix};
 use crate::{
     model::{
-        Family, FrontendAddress, InternedStr, ResourceId, Rule, RuleKind, RuleSpec, Service, lower,
-        names,
+        Family, FrontendAddress, InternedStr, ResourceId, Rule, RuleKind, RuleProtocol, RuleSpec,
+        Service, lower, names,
     },
     plan::services::{
         observe::{AddressKey, Flow, FrontendUsage, Ownership, World},
@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Claims {
+pub struct FrontendClaims {
     /// By load balancer and frontend name.
     frontends: FxHashMap<(ResourceId, InternedStr), FrontendClaim>,
     addresses: FxHashMap<AddressKey, (ResourceId, String)>,
@@ -24,10 +24,10 @@ pub struct Claims {
 struct FrontendClaim {
     address: Option<AddressKey>,
     /// Each is a protocol, a port and the key of the Service that has it.
-    ports: Vec<(&'static str, u16, InternedStr)>,
+    ports: Vec<(RuleProtocol, u16, InternedStr)>,
 }
 
-impl Claims {
+impl FrontendClaims {
     pub fn add(&mut self, desired: &DesiredService) {
         let id = &desired.load_balancer;
         for frontend in &desired.frontends {
@@ -132,11 +132,11 @@ impl Claims {
         for wanted in &frontend.rules {
             let by_claim = claimed
                 .iter()
-                .find(|(protocol, port, _)| overlaps(wanted, protocol, *port, *port));
+                .find(|(protocol, port, _)| overlaps(wanted, *protocol, *port, *port));
             let by_rule = staying.iter().find(|rule| {
                 overlaps(
                     wanted,
-                    &rule.protocol,
+                    rule.protocol,
                     *rule.frontend_ports.start(),
                     *rule.frontend_ports.end(),
                 )
@@ -149,7 +149,10 @@ impl Claims {
                 },
                 (None, None) => continue,
             };
-            let (protocol, port) = (wanted.protocol.to_uppercase(), wanted.frontend_port);
+            let (protocol, port) = (
+                wanted.protocol.in_load_balancer().to_uppercase(),
+                wanted.frontend_port,
+            );
             return needs_fix(format!(
                 "{user} already uses {protocol} port {port} on this address; choose another port or address"
             ));
@@ -159,12 +162,8 @@ impl Claims {
 }
 
 /// Whether the wanted rule needs a port in `first..=last`. A rule for HA ports has port 0 and takes every port.
-fn overlaps(wanted: &RuleSpec, protocol: &str, first: u16, last: u16) -> bool {
-    let same_protocol = [protocol, wanted.protocol]
-        .iter()
-        .any(|name| name.eq_ignore_ascii_case("all"))
-        || protocol.eq_ignore_ascii_case(wanted.protocol);
-    same_protocol
+fn overlaps(wanted: &RuleSpec, protocol: RuleProtocol, first: u16, last: u16) -> bool {
+    wanted.protocol.overlaps(protocol)
         && (wanted.frontend_port == 0
             || last == 0
             || (first..=last).contains(&wanted.frontend_port))

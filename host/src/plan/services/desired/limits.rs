@@ -238,7 +238,7 @@ pub fn past_limits(topology: &Topology, decision: &Decision) -> Vec<(InternedStr
         let families = service.families();
         let has_frontend = topology.pinned_load_balancer(service).is_some()
             || topology
-                .attachments(&service.prefix)
+                .service_frontends(&service.prefix)
                 .iter()
                 .any(|used| *used.load_balancer.id() == load_balancer);
         let pools = families.iter().map(|family| {

@@ -66,7 +66,7 @@ impl<'a> Desired<'a> {
             if can_arrive
                 || world
                     .topology
-                    .attachments(&desired.service.prefix)
+                    .service_frontends(&desired.service.prefix)
                     .iter()
                     .any(|used| used.load_balancer.id() == id)
             {

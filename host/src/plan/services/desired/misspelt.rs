@@ -2,7 +2,7 @@
 
 use super::needs_fix;
 use crate::{
-    model::{Filter, INTERNET, Service},
+    model::{INTERNET, SecurityFilter, Service},
     plan::services::{observe::World, step::Wait},
 };
 
@@ -25,10 +25,10 @@ pub(super) fn check(world: &World, service: &Service) -> Result<(), Wait> {
 }
 
 fn turns_public(world: &World, service: &Service) -> bool {
-    let attachments = world.topology.attachments(&service.prefix);
+    let service_frontends = world.topology.service_frontends(&service.prefix);
     !service.options.internal
-        && !attachments.is_empty()
-        && attachments
+        && !service_frontends.is_empty()
+        && service_frontends
             .iter()
             .all(|used| used.load_balancer.is_internal())
 }
@@ -37,7 +37,7 @@ fn turns_public(world: &World, service: &Service) -> bool {
 /// manifest cannot cause such a rule to be added, so this never stops a change halfway.
 fn loses_security_rule(world: &World, service: &Service) -> bool {
     let (traffic, access) = (&world.traffic, &service.access);
-    let is_lost = |filter: &Filter| match filter.allow {
+    let is_lost = |filter: &SecurityFilter| match filter.allow {
         true => !access.restricted && !filter.sources.includes_tag(INTERNET),
         false => !access.deny_rest,
     };

@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::{claims::Claims, limits::Limits};
+use self::{claims::FrontendClaims, limits::Limits};
 pub use self::{
     limits::past_limits,
     load_balancers::{DesiredLoadBalancer, UnusedPool},
@@ -131,7 +131,7 @@ impl<'a> Desired<'a> {
         findings: &mut Findings<'a>,
     ) {
         let finalizer = world.settings.finalizer();
-        let mut claims = Claims::default();
+        let mut claims = FrontendClaims::default();
         let mut limits = Limits::new(world, decision, &self.members);
         // A new Service that Azure refuses may never be served, so it comes last and gets only the room that is left.
         let refused = refused_services(world);
@@ -191,7 +191,7 @@ impl<'a> Desired<'a> {
 }
 
 fn is_attached(world: &World, service: &Service) -> bool {
-    !world.topology.attachments(&service.prefix).is_empty()
+    !world.topology.service_frontends(&service.prefix).is_empty()
 }
 
 /// The keys of the Services whose additions Azure has refused.

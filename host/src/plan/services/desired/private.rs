@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::{
         ArmJson, Document, Family, Frontend, FrontendAddress, ResourceId, names,
-        service::{ANNOTATION_PREFIX, Pin},
+        service::{ANNOTATION_PREFIX, RequestedAddress},
     },
     plan::{
         fact::Doubt,
@@ -40,7 +40,7 @@ pub fn choose(
             "an internal Service needs a subnet; set vnetName and subnetName in azure.json",
         );
     };
-    let pinned = if let Some(Pin::Address(ip)) = service.pin(family) {
+    let pinned = if let Some(RequestedAddress::Address(ip)) = service.pin(family) {
         Some(*ip)
     } else {
         None
@@ -112,7 +112,7 @@ fn own_frontend<'a>(
     let service = desired.service;
     let fitting = world
         .topology
-        .attachments(&service.prefix)
+        .service_frontends(&service.prefix)
         .iter()
         .filter(|used| {
             let frontend = used.frontend;

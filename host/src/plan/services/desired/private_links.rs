@@ -237,7 +237,7 @@ fn active_owner<'a>(
     usage: &FrontendUsage,
 ) -> Option<&'a Service> {
     world.link_owner(link).filter(|service| {
-        let mut attached = world.topology.attachments(&service.prefix).iter();
+        let mut attached = world.topology.service_frontends(&service.prefix).iter();
         service.wants_load_balancer()
             && service.options.private_link.is_some()
             && attached.any(|used| std::ptr::eq(used.frontend, usage.frontend))

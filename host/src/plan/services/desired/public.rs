@@ -7,7 +7,7 @@ use crate::{
     model::{
         ArmJson, Collection, Document, Family, FrontendAddress, Provisioning, Read, ResourceId,
         Service,
-        service::{ANNOTATION_PREFIX, Pin},
+        service::{ANNOTATION_PREFIX, RequestedAddress},
     },
     plan::{
         fact::answered,
@@ -27,11 +27,11 @@ pub fn choose(
         .settings
         .public_ips(service.options.public_ip_group.as_deref());
     let pinned = match service.pin(family) {
-        Some(Pin::Name(name)) => {
+        Some(RequestedAddress::Name(name)) => {
             let found = world.snapshot.azure.documents.get(&group.member(name));
             Some((found.map(AsRef::as_ref), format!("is named {name}")))
         }
-        Some(Pin::Address(ip)) => {
+        Some(RequestedAddress::Address(ip)) => {
             let found = world
                 .public_ips
                 .at(*ip)
@@ -80,7 +80,7 @@ pub fn choose(
 }
 
 pub fn ip_prefix(service: &Service, family: Family) -> Option<&ResourceId> {
-    if let Some(Pin::Prefix(id)) = service.pin(family) {
+    if let Some(RequestedAddress::Prefix(id)) = service.pin(family) {
         Some(id)
     } else {
         None
@@ -95,7 +95,7 @@ fn new_public_ip(
 ) -> Result<ChosenAddress, Wait> {
     require_group(world, service, group, Timestamp::MIN)?;
     // An unread public IP on the Service's frontend may be its own, and a new one would change its address.
-    for used in world.topology.attachments(&service.prefix) {
+    for used in world.topology.service_frontends(&service.prefix) {
         world.address_of(used.frontend).known()?;
     }
     let name = world
@@ -124,7 +124,7 @@ fn made_for<'a>(
 ) -> Option<&'a Document> {
     let (settings, documents) = (world.settings, &world.snapshot.azure.documents);
     let usual_name = settings.public_ip_name(service, ip_prefix(service, family), family);
-    let attached = world.topology.attachments(&service.prefix).iter();
+    let attached = world.topology.service_frontends(&service.prefix).iter();
     let attached = attached
         .filter_map(|used| documents.get(used.frontend.public_ip.as_ref()?))
         .map(AsRef::as_ref)

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::{DesiredService, needs_fix};
 use crate::{
     model::{
-        Family, FrontendSpec, ProbeSpec, ResourceId, RuleSpec, Service, Settings, Sku, names,
+        Family, FrontendSpec, LoadDistribution, ProbeSpec, ResourceId, RuleProtocol, RuleSpec,
+        Service, Settings, Sku, names,
         service::{ANNOTATION_PREFIX, Port, PortOptions, ProbeProtocol, ProbeTiming, Protocol},
     },
     plan::services::step::Wait,
@@ -28,11 +29,7 @@ pub fn wanted(
             name: name_of(service, port, family),
             frontend: frontend.clone(),
             pool: pool.clone(),
-            protocol: match port.protocol {
-                Protocol::Tcp => "Tcp",
-                Protocol::Udp => "Udp",
-                Protocol::Sctp => "All",
-            },
+            protocol: port.protocol.into(),
             frontend_port: port.port,
             backend_port: if floating_ip {
                 port.port
@@ -46,9 +43,9 @@ pub fn wanted(
             disable_snat: settings.disable_outbound_snat || has_outbound_rule,
             probe: probe.as_ref().map(|probe| probe.name.clone()),
             distribution: if service.spec.session_affinity.as_str() == "ClientIP" {
-                "SourceIP"
+                LoadDistribution::SourceIp
             } else {
-                "Default"
+                LoadDistribution::Default
             },
             idle_timeout: options.idle_timeout,
         }
@@ -64,7 +61,7 @@ pub fn wanted(
             .or_else(|| ports().find_map(|(port, asked)| port_probe(desired, port, asked, family)));
         check_node_port(first, probe.as_ref().map(|probe| probe.port))?;
         let all_ports = RuleSpec {
-            protocol: "All",
+            protocol: RuleProtocol::All,
             frontend_port: 0,
             backend_port: 0,
             floating_ip: true,
@@ -121,7 +118,7 @@ fn check_node_port(port: &Port, needed: Option<u16>) -> Result<(), Wait> {
 fn common_probe(settings: &Settings, service: &Service, family: Family) -> Option<ProbeSpec> {
     let http = |name: String, port: u16, path: &str, timing: ProbeTiming| ProbeSpec {
         name,
-        protocol: "Http",
+        protocol: ProbeProtocol::Http,
         port,
         path: Some(path.into()),
         timing,
@@ -159,15 +156,14 @@ fn port_probe(
     family: Family,
 ) -> Option<ProbeSpec> {
     let protocol = match asked.probe_protocol {
-        ProbeProtocol::Http => "Http",
-        ProbeProtocol::Https if desired.sku == Sku::Standard => "Https",
-        ProbeProtocol::Https | ProbeProtocol::Tcp => "Tcp",
+        ProbeProtocol::Https if desired.sku != Sku::Standard => ProbeProtocol::Tcp,
+        asked => asked,
     };
     (port.protocol == Protocol::Tcp).then(|| ProbeSpec {
         name: name_of(desired.service, port, family),
         protocol,
         port: asked.probe_port.unwrap_or(port.node_port),
-        path: (protocol != "Tcp").then(|| asked.probe_path.to_string()),
+        path: (protocol != ProbeProtocol::Tcp).then(|| asked.probe_path.to_string()),
         timing: asked.probe_timing,
     })
 }

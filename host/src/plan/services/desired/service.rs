@@ -4,14 +4,14 @@ use std::{net::IpAddr, sync::Arc};
 
 use super::{
     Findings, KEPT,
-    claims::{self, Claims},
+    claims::{self, FrontendClaims},
     limits::Demand,
     needs_fix, private, public, rules,
 };
 use crate::{
     model::{
-        Attachment, Family, Frontend, FrontendAddress, FrontendSpec, LoadBalancer, POOLS,
-        ProbeSpec, Read, ResourceId, RuleKind, RuleSpec, Service, Sku, Target, names,
+        Family, Frontend, FrontendAddress, FrontendSpec, LoadBalancer, POOLS, ProbeSpec, Read,
+        ResourceId, RuleKind, RuleSpec, Service, ServiceFrontend, Sku, Target, names,
         service::Protocol,
     },
     plan::services::{
@@ -67,7 +67,7 @@ pub(super) struct ChosenAddress {
 impl<'a> DesiredService<'a> {
     pub(super) fn resolve(
         world: &World<'a>,
-        claims: &Claims,
+        claims: &FrontendClaims,
         service: &'a Service,
         target: &Target,
         findings: &mut Findings,
@@ -153,7 +153,7 @@ impl<'a> DesiredService<'a> {
     fn resolve_frontend(
         &self,
         world: &World<'a>,
-        claims: &Claims,
+        claims: &FrontendClaims,
         family: Family,
         pool: ResourceId,
         findings: &mut Findings,
@@ -224,14 +224,14 @@ impl<'a> DesiredService<'a> {
     /// Refuses a change that would take away a frontend that private endpoints are connected to.
     fn check_private_endpoints(&self, world: &World) -> Result<(), Wait> {
         let prefix = &self.service.prefix;
-        let is_kept = |used: &Attachment| {
+        let is_kept = |used: &ServiceFrontend| {
             self.frontends.iter().any(|frontend| {
                 frontend
                     .current
                     .is_some_and(|kept| std::ptr::eq(kept, used.frontend))
             })
         };
-        for used in world.topology.attachments(prefix) {
+        for used in world.topology.service_frontends(prefix) {
             if used.frontend.owner.as_ref() != Some(prefix) || is_kept(used) {
                 continue;
             }

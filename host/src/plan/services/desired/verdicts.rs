@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Findings;
 use crate::{
-    model::{ANY, Decision, InternedStr, Placement, Subject, Topology},
+    model::{Decision, InternedStr, Placement, RuleProtocol, Subject, Topology},
     plan::services::observe::World,
 };
 
@@ -34,17 +34,15 @@ pub(super) fn dropped_rules(
         if !service.is_paused && !matches!(placement, Some(Placement::Refused(_))) {
             continue;
         }
-        let mut listed = FxHashMap::<u16, Vec<String>>::default();
+        let mut listed = FxHashMap::<u16, Vec<RuleProtocol>>::default();
         for port in &service.spec.ports {
             let protocols = listed.entry(port.port).or_default();
-            protocols.push(port.protocol.to_string());
+            protocols.push(port.protocol.into());
         }
         let (mut dropped, mut keeps_one) = (FxHashSet::default(), false);
         for flow in world.flows_of(&service.prefix) {
-            // A rule for HA ports has port 0. It and a rule for SCTP have the protocol `*`.
-            let fits = |protocol: &String| {
-                flow.protocol == ANY || flow.protocol.eq_ignore_ascii_case(protocol)
-            };
+            let fits = |protocol: &RuleProtocol| flow.protocol.includes(*protocol);
+            // A rule for HA ports has port 0.
             if flow.port == 0 || listed.get(&flow.port).into_iter().flatten().any(fits) {
                 keeps_one = true;
             } else {

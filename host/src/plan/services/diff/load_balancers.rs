@@ -312,13 +312,13 @@ fn matches_rule(present: &Value, rule: &RuleSpec) -> bool {
     present
         .property("protocol")
         .text()
-        .eq_ignore_ascii_case(rule.protocol)
+        .eq_ignore_ascii_case(rule.protocol.in_load_balancer())
         && number("frontendPort", 0) == u64::from(rule.frontend_port)
         && number("backendPort", 0) == u64::from(rule.backend_port)
         && refers("frontendIPConfiguration", &rule.frontend.name)
         && refers("backendAddressPool", rule.pool.name())
         && refers("probe", rule.probe.as_deref().unwrap_or_default())
-        && distribution.eq_ignore_ascii_case(rule.distribution)
+        && distribution.eq_ignore_ascii_case(rule.distribution.as_str())
         && flag("enableFloatingIP") == rule.floating_ip
         && flag("disableOutboundSnat") == rule.disable_snat
         && rule
@@ -334,7 +334,7 @@ fn matches_probe(present: &Value, probe: &ProbeSpec) -> bool {
     present
         .property("protocol")
         .text()
-        .eq_ignore_ascii_case(probe.protocol)
+        .eq_ignore_ascii_case(probe.protocol.as_str())
         && present.property("port") == probe.port
         && present.property("requestPath").text() == probe.path.as_deref().unwrap_or_default()
         && present.property("intervalInSeconds") == probe.timing.interval

@@ -6,17 +6,17 @@ use rustc_hash::FxHashMap;
 
 use super::upkeep;
 use crate::{
-    model::{Edit, Filter, INTERNET, Intent, InternedStr, ResourceId, StepKey},
+    model::{Edit, INTERNET, Intent, InternedStr, ResourceId, SecurityFilter, StepKey},
     plan::services::{
         desired::{Desired, Fate, Ports, Terms, allow_filters, ports_of},
-        observe::{Admission, Claim, Flow, World},
+        observe::{Admission, DestinationOwner, Flow, World},
         step::{Exception, Step},
     },
 };
 
 /// Destinations by filter, in the order of the filters' names.
 #[derive(Default)]
-struct DestinationsByFilter(BTreeMap<(String, bool), (Arc<Filter>, Vec<IpAddr>)>);
+struct DestinationsByFilter(BTreeMap<(String, bool), (Arc<SecurityFilter>, Vec<IpAddr>)>);
 
 /// The entries that change for one Service.
 #[derive(Default)]
@@ -99,7 +99,7 @@ fn find_unwanted(
             .iter()
             .filter(|filter| !desired.security.wants(filter, address))
         {
-            let Some(claim) = world.claim(filter, address) else {
+            let Some(claim) = world.owner_of_destination(filter, address) else {
                 continue;
             };
             let mut flows = traffic.flows_at(address);
@@ -126,8 +126,8 @@ fn find_unwanted(
             });
             let owner = match (exposed.or(flows.first()), claim) {
                 (Some(flow), _) => Some(traffic.flows[*flow].owner.clone()),
-                (None, Claim::Service(prefix)) => Some(prefix),
-                (None, Claim::Cluster) => leaving_with_node_port(world, filter),
+                (None, DestinationOwner::Service(prefix)) => Some(prefix),
+                (None, DestinationOwner::Cluster) => leaving_with_node_port(world, filter),
             };
             let is_withdrawn = filter.allow
                 && (exposed.is_some() || world.owners.of(owner.as_ref()).is_departing());
@@ -142,7 +142,7 @@ fn find_unwanted(
 }
 
 /// A rule on the nodes' addresses shows whose it was only by its ports.
-fn leaving_with_node_port(world: &World, filter: &Filter) -> Option<InternedStr> {
+fn leaving_with_node_port(world: &World, filter: &SecurityFilter) -> Option<InternedStr> {
     let mut leaving = world
         .owners
         .leaving
@@ -151,7 +151,7 @@ fn leaving_with_node_port(world: &World, filter: &Filter) -> Option<InternedStr>
     let found = leaving.find(|service| {
         ports_of(service, true)
             .iter()
-            .any(|(protocol, port)| *port != 0 && filter.covers(protocol, *port))
+            .any(|(protocol, port)| *port != 0 && filter.covers(*protocol, *port))
     });
     found.map(|service| service.prefix.clone())
 }
@@ -273,9 +273,9 @@ impl FilterChanges {
 fn narrowed(
     world: &World,
     desired: &Desired,
-    filter: &Filter,
+    filter: &SecurityFilter,
     flows: &[&Flow],
-) -> Vec<Arc<Filter>> {
+) -> Vec<Arc<SecurityFilter>> {
     let first = flows[0];
     let Some(permitted) = desired.terms(world, first).permitted else {
         return Vec::new();
@@ -306,7 +306,7 @@ fn narrowed(
 }
 
 impl DestinationsByFilter {
-    fn add(&mut self, filter: &Arc<Filter>, addresses: impl IntoIterator<Item = IpAddr>) {
+    fn add(&mut self, filter: &Arc<SecurityFilter>, addresses: impl IntoIterator<Item = IpAddr>) {
         for address in addresses {
             let key = (filter.name.clone(), filter.is_irregular);
             let (_, known) = self
@@ -319,12 +319,12 @@ impl DestinationsByFilter {
         }
     }
 
-    fn contains(&self, filter: &Filter, address: IpAddr) -> bool {
+    fn contains(&self, filter: &SecurityFilter, address: IpAddr) -> bool {
         let found = self.0.get(&(filter.name.clone(), filter.is_irregular));
         found.is_some_and(|(_, addresses)| addresses.binary_search(&address).is_ok())
     }
 
-    fn retain(&mut self, keep: impl Fn(&Filter, IpAddr) -> bool) {
+    fn retain(&mut self, keep: impl Fn(&SecurityFilter, IpAddr) -> bool) {
         self.0.retain(|_, (filter, addresses)| {
             addresses.retain(|address| keep(filter, *address));
             !addresses.is_empty()
@@ -348,7 +348,7 @@ impl DestinationsByFilter {
     }
 }
 
-fn push_removal(step: &mut Step, filter: &Arc<Filter>, addresses: &[IpAddr]) {
+fn push_removal(step: &mut Step, filter: &Arc<SecurityFilter>, addresses: &[IpAddr]) {
     let reason = format!("remove {} from {}", filter.describe(), describe(addresses));
     step.push(
         Edit::RemoveDestinations(filter.clone(), addresses.to_vec()),

@@ -104,7 +104,11 @@ impl Gate<'_, '_> {
                 .frontends
                 .iter()
                 .any(|frontend| frontend.current.is_none()),
-            None => self.world.topology.attachments(&service.prefix).is_empty(),
+            None => self
+                .world
+                .topology
+                .service_frontends(&service.prefix)
+                .is_empty(),
         }
     }
 }

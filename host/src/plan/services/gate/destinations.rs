@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use super::{Gate, Outstanding, preconditions::needs};
 use crate::{
-    model::{Edit, Filter, Provisioning, ResourceId, RuleSpec, lower},
+    model::{Edit, Provisioning, ResourceId, RuleSpec, SecurityFilter, lower},
     plan::services::{
         observe::{AddressKey, Flow},
         step::{Step, Wait},
@@ -41,7 +41,7 @@ impl Gate<'_, '_> {
     pub(super) fn check_destination_removal(
         &self,
         step: &Step,
-        filter: &Arc<Filter>,
+        filter: &Arc<SecurityFilter>,
         addresses: &[IpAddr],
     ) -> Result<(), Wait> {
         let world = &*self.world;
@@ -97,7 +97,7 @@ impl Gate<'_, '_> {
             return Ok(());
         };
         let (filters, flow) = (world.traffic.security.at(address), Flow::planned(id, rule));
-        let is_going = |filter: &Arc<Filter>| {
+        let is_going = |filter: &Arc<SecurityFilter>| {
             filter.allow && flow.is_covered_by(filter) && !filters.planned.contains(filter)
         };
         needs(
@@ -107,7 +107,11 @@ impl Gate<'_, '_> {
     }
 
     /// An address keeps a rule that a flow needs for as long as the address may be that of a member of the flow's pool.
-    fn require_known_members(&self, filter: &Filter, addresses: &[IpAddr]) -> Result<(), Wait> {
+    fn require_known_members(
+        &self,
+        filter: &SecurityFilter,
+        addresses: &[IpAddr],
+    ) -> Result<(), Wait> {
         let world = &*self.world;
         for flow in &world.traffic.flows {
             if !flow.is_on_nodes() || !flow.is_covered_by(filter) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    model::{Edit, Filter, Kind, PoolMember, ResourceId},
+    model::{Edit, Kind, PoolMember, ResourceId, SecurityFilter},
     plan::services::{
         desired::Terms,
         observe::{Effect, Filters, Flow, MemberSet, Traffic},
@@ -32,8 +32,8 @@ pub struct Proposal<'p> {
 
 /// The security rules at one destination.
 pub struct ChangedFilters<'p> {
-    pub added: Vec<&'p Arc<Filter>>,
-    pub removed: Vec<&'p Arc<Filter>>,
+    pub added: Vec<&'p Arc<SecurityFilter>>,
+    pub removed: Vec<&'p Arc<SecurityFilter>>,
     /// The rules that the write with this step leaves at the destination.
     pub after: Filters,
 }

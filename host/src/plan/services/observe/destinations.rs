@@ -7,12 +7,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Owners, PublicIps, World, owners::cluster_id_tag};
 use crate::model::{
-    ArmJson, Filter, InternedStr, Kind, SECURITY_RULES, SecurityField, Snapshot, Topology, names,
+    ArmJson, InternedStr, Kind, SECURITY_RULES, SecurityField, SecurityFilter, Snapshot, Topology,
+    names,
 };
 
 /// The proof that a destination is this cluster's.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Claim {
+pub enum DestinationOwner {
     /// It is the address of the Service with this prefix.
     Service(InternedStr),
     /// It is or was a Node's, or the rule's description records it.
@@ -59,11 +60,11 @@ impl Destinations {
     }
 
     fn add_frontends(&mut self, topology: &Topology, owners: &Owners) {
-        for prefix in topology.attached_prefixes() {
+        for prefix in topology.frontend_prefixes() {
             if owners.of(Some(prefix)).is_foreign() {
                 continue;
             }
-            for at in topology.attachments(prefix) {
+            for at in topology.service_frontends(prefix) {
                 if let Some(address) = topology.address_of(at.frontend) {
                     self.by_resource
                         .entry(address)
@@ -154,10 +155,14 @@ impl World<'_> {
     }
 
     /// `None` if nothing proves that this entry of a security rule is ours.
-    pub fn claim(&self, filter: &Filter, address: IpAddr) -> Option<Claim> {
+    pub fn owner_of_destination(
+        &self,
+        filter: &SecurityFilter,
+        address: IpAddr,
+    ) -> Option<DestinationOwner> {
         let destinations = &self.destinations;
         if let Some(prefix) = names::owner_prefix(&filter.name) {
-            return Some(Claim::Service(prefix));
+            return Some(DestinationOwner::Service(prefix));
         }
         if destinations.is_foreign(address) {
             return None;
@@ -170,11 +175,11 @@ impl World<'_> {
         if let Some(prefix) =
             services.min_by_key(|prefix| !self.owners.of(Some(prefix)).is_departing())
         {
-            return Some(Claim::Service(prefix.clone()));
+            return Some(DestinationOwner::Service(prefix.clone()));
         }
         let is_ours = self.is_node_address(address)
             || destinations.is_of_deleted_node(address)
             || destinations.recorded.contains(&filter.name.to_lowercase());
-        is_ours.then_some(Claim::Cluster)
+        is_ours.then_some(DestinationOwner::Cluster)
     }
 }

@@ -21,7 +21,7 @@ impl Drains {
             statuses.extend(DrainStatus::of(node_machine.node, &keys).map(|status| (node, status)));
         }
         for (name, former) in &topology.snapshot.cluster.replaced_while_down {
-            let node = topology.host_position(name).map(|node| node as usize);
+            let node = topology.node_position(name).map(|node| node as usize);
             let node = node.filter(|node| !statuses.contains_key(node));
             inherited.extend(node.zip(DrainStatus::of(former, &keys)));
         }

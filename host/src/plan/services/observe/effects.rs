@@ -1,9 +1,9 @@
 //! Turns load-balancing rules into flows, and edits into their effects on traffic.
 
-use super::{Contents, Effect, Flow, Target, World};
+use super::{Contents, Effect, Flow, PacketTarget, World};
 use crate::{
     model::{
-        ANY, Edit, Family, FrontendAddress, InternedStr, LoadBalancer, POOLS, PoolEdit, ResourceId,
+        Edit, Family, FrontendAddress, InternedStr, LoadBalancer, POOLS, PoolEdit, ResourceId,
         Rule, RuleSpec, lower, names,
     },
     plan::knowledge::running_operation,
@@ -48,7 +48,7 @@ impl World<'_> {
             address: self.topology.address_of(frontend),
             internal: frontend.public_ip.is_none(),
             family: self.topology.family_of(frontend).unwrap_or(by_pool_name),
-            protocol: security_protocol(&rule.protocol),
+            protocol: rule.protocol,
             port: *rule.frontend_ports.start(),
             pool: load_balancer.id().child(POOLS, pool),
             target: target(rule.floating_ip, rule.backend_port),
@@ -135,7 +135,7 @@ impl World<'_> {
 
 impl Flow {
     pub fn has_port_of(&self, rule: &RuleSpec) -> bool {
-        (self.protocol, self.port) == (security_protocol(rule.protocol), rule.frontend_port)
+        (self.protocol, self.port) == (rule.protocol, rule.frontend_port)
     }
 
     pub fn has_target_of(&self, rule: &RuleSpec) -> bool {
@@ -152,7 +152,7 @@ impl Flow {
             address: rule.frontend.ip,
             internal: matches!(rule.frontend.address, FrontendAddress::Private { .. }),
             family: rule.frontend.family,
-            protocol: security_protocol(rule.protocol),
+            protocol: rule.protocol,
             port: rule.frontend_port,
             pool: rule.pool.clone(),
             target: target(rule.floating_ip, rule.backend_port),
@@ -166,17 +166,10 @@ impl Flow {
     }
 }
 
-fn target(floating_ip: bool, backend_port: u16) -> Target {
+fn target(floating_ip: bool, backend_port: u16) -> PacketTarget {
     if floating_ip {
-        Target::Frontend
+        PacketTarget::Frontend
     } else {
-        Target::NodePort(backend_port)
+        PacketTarget::NodePort(backend_port)
     }
-}
-
-fn security_protocol(of_rule: &str) -> &'static str {
-    ["Tcp", "Udp"]
-        .into_iter()
-        .find(|known| known.eq_ignore_ascii_case(of_rule))
-        .unwrap_or(ANY)
 }

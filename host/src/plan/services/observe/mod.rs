@@ -20,7 +20,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 
 pub use self::{
-    destinations::{Claim, Destinations, destinations_proof},
+    destinations::{DestinationOwner, Destinations, destinations_proof},
     frontends::{AddressKey, FrontendUsage, Frontends},
     owners::{Owners, Ownership, cluster_id_tag, service_prefixes, services_digest},
     private_links::{connections, takes_private_links},
@@ -29,7 +29,9 @@ pub use self::{
     remaining_members::RemainingMembers,
     running::{endpoints, running_nodes},
     security::{Admission, Filters, Security},
-    traffic::{Backend, Bounds, Contents, Effect, Flow, MemberSet, PoolMembers, Target, Traffic},
+    traffic::{
+        Backend, Bounds, Contents, Effect, Flow, MemberSet, PacketTarget, PoolMembers, Traffic,
+    },
 };
 use self::{drains::Drains, members::MemberIndex};
 use crate::{

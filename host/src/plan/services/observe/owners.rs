@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use crate::model::{
-    ArmJson, Attachment, Document, Edit, FRONTENDS, Family, InternedStr, LoadBalancer, PROBES,
-    PoolChoice, RULES, Service, Settings, Snapshot, Subject, Topology, names,
+    ArmJson, Document, Edit, FRONTENDS, Family, InternedStr, LoadBalancer, PROBES, PoolChoice,
+    RULES, Service, ServiceFrontend, Settings, Snapshot, Subject, Topology, names,
 };
 
 #[derive(Clone, Copy)]
@@ -102,7 +102,7 @@ impl<'a> Owners<'a> {
 
     /// Whether each frontend that a vanished Service made or used shows that it was this cluster's.
     fn has_proof(&self, topology: &Topology, prefix: &InternedStr) -> bool {
-        let frontends = topology.attachments(prefix);
+        let frontends = topology.service_frontends(prefix);
         !frontends.is_empty()
             && frontends.iter().all(|at| {
                 has_public_ip_made_for(topology.snapshot, at, prefix)
@@ -112,7 +112,7 @@ impl<'a> Owners<'a> {
     }
 
     /// Whether the vanished Service has no rule left on the frontend, and one of ours uses or has published it.
-    fn is_left_to_our_services(&self, topology: &Topology, at: &Attachment) -> bool {
+    fn is_left_to_our_services(&self, topology: &Topology, at: &ServiceFrontend) -> bool {
         if !at.rules.is_empty() {
             return false;
         }
@@ -169,7 +169,7 @@ impl<'a> Owners<'a> {
             .pool(pool)
             .filter(|listed| listed.nic_members.is_empty())?;
         let is_here = |prefix: &InternedStr| {
-            let mut attached = topology.attachments(prefix).iter();
+            let mut attached = topology.service_frontends(prefix).iter();
             attached.any(|at| at.load_balancer.id() == load_balancer.id())
         };
         let index = self
@@ -196,7 +196,7 @@ impl<'a> Owners<'a> {
 }
 
 /// Whether the frontend's public IP is tagged with this cluster's ID and named after the Service with this prefix.
-fn has_public_ip_made_for(snapshot: &Snapshot, at: &Attachment, prefix: &str) -> bool {
+fn has_public_ip_made_for(snapshot: &Snapshot, at: &ServiceFrontend, prefix: &str) -> bool {
     let id = at.frontend.public_ip.as_ref();
     let Some(public_ip) = id.and_then(|id| snapshot.azure.documents.get(id)) else {
         return false;
@@ -205,7 +205,7 @@ fn has_public_ip_made_for(snapshot: &Snapshot, at: &Attachment, prefix: &str) ->
 }
 
 /// Whether `--adopt` names every pool of the Service's rules or, if it has no rule, any pool of the load balancer.
-fn is_adopted(settings: &Settings, at: &Attachment) -> bool {
+fn is_adopted(settings: &Settings, at: &ServiceFrontend) -> bool {
     if at.rules.is_empty() {
         let mut pools = at.load_balancer.pools.iter();
         return pools.any(|pool| settings.adopts_pool(pool.id.name()));
@@ -217,8 +217,8 @@ fn is_adopted(settings: &Settings, at: &Attachment) -> bool {
 /// A Service's class is immutable, but two quick edits by way of ClusterIP can look like one. A controller of another class
 /// may use the same finalizer, so that alone does not show that the Service was ours.
 fn has_changed_class(topology: &Topology, service: &Service) -> bool {
-    let mut attached = topology.attachments(&service.prefix).iter();
-    let has_our_pool = |at: &Attachment| {
+    let mut attached = topology.service_frontends(&service.prefix).iter();
+    let has_our_pool = |at: &ServiceFrontend| {
         at.load_balancer
             .pools
             .iter()

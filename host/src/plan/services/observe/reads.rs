@@ -6,11 +6,11 @@ use itertools::Itertools;
 
 use super::World;
 use crate::{
-    model::{Collection, Freshness, Kind, Read, Service, Topology, Wants, names},
+    model::{Collection, Freshness, Kind, Read, Service, Topology, WantedReads, names},
     plan::{knowledge::SLOW_REFRESH, machines::scale_sets_beside, tags},
 };
 
-pub fn first_reads(topology: &Topology, wants: &mut Wants) {
+pub fn first_reads(topology: &Topology, wants: &mut WantedReads) {
     for read in network_reads(topology)
         .into_iter()
         .chain(subnet_reads(topology))
@@ -19,7 +19,7 @@ pub fn first_reads(topology: &Topology, wants: &mut Wants) {
     }
 }
 
-pub fn keep_current(world: &World, has_nic_pools: bool, wants: &mut Wants) {
+pub fn keep_current(world: &World, has_nic_pools: bool, wants: &mut WantedReads) {
     let services = &world.topology.services;
     let is_in_use = !(services.is_empty() && world.owners.leaving.is_empty());
     let period = if is_in_use {

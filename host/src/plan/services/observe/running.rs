@@ -19,8 +19,8 @@ pub(super) fn runs(snapshot: &Snapshot, node_machine: &NodeMachine) -> Bounds<bo
         Fact::Present(machine) => {
             let is_stopped = machine
                 .power
-                .as_deref()
-                .is_some_and(|power| !matches!(power, "running" | "starting"));
+                .as_ref()
+                .is_some_and(|power| !(power.is_running() || power.is_starting()));
             let is_going = is_stopped || machine.provisioning == Provisioning::Deleting;
             // A power state can be minutes old, so it counts only when the kubelet agrees.
             Bounds {
@@ -70,7 +70,7 @@ pub fn endpoints(topology: &Topology, service: &Service) -> Option<Vec<usize>> {
         }
         let positions = names
             .into_iter()
-            .filter_map(|name| topology.host_position(name));
+            .filter_map(|name| topology.node_position(name));
         positions.map(|position| position as usize).collect()
     })
 }

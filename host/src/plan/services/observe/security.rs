@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::{Contents, Flow, Owners};
 use crate::{
     model::{
-        AZURE_LOAD_BALANCER, ArmJson, Filter, Read, SECURITY_PRIORITIES, SECURITY_RULES,
-        SecurityField, Sources, Topology, VIRTUAL_NETWORK, names, starts_with_ignoring_case,
+        AZURE_LOAD_BALANCER, ArmJson, Read, SECURITY_PRIORITIES, SECURITY_RULES, SecurityField,
+        SecurityFilter, Sources, Topology, VIRTUAL_NETWORK, names, starts_with_ignoring_case,
     },
     plan::{
         fact::{Doubt, answered},
@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-pub type Filters = Vec<Arc<Filter>>;
+pub type Filters = Vec<Arc<SecurityFilter>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Security {
@@ -37,7 +37,7 @@ pub struct Admission {
 
 impl Admission {
     /// `allows` and `denies` are the filters at the destination in which to look for each kind.
-    pub fn of(flow: &Flow, allows: &[Arc<Filter>], denies: &[Arc<Filter>]) -> Self {
+    pub fn of(flow: &Flow, allows: &[Arc<SecurityFilter>], denies: &[Arc<SecurityFilter>]) -> Self {
         let allows = allows
             .iter()
             .filter(|filter| filter.allow && flow.is_covered_by(filter));
@@ -97,7 +97,7 @@ impl Security {
         security
     }
 
-    pub fn insert(&mut self, filter: &Arc<Filter>, destination: IpAddr) {
+    pub fn insert(&mut self, filter: &Arc<SecurityFilter>, destination: IpAddr) {
         let Contents {
             sure,
             possible,
@@ -131,7 +131,7 @@ impl Security {
         Admission::of(flow, &filters.sure, &filters.possible)
     }
 
-    pub(super) fn start_adding(&mut self, filter: &Arc<Filter>, destinations: &[IpAddr]) {
+    pub(super) fn start_adding(&mut self, filter: &Arc<SecurityFilter>, destinations: &[IpAddr]) {
         for destination in destinations {
             self.by_destination
                 .entry(*destination)
@@ -144,7 +144,7 @@ impl Security {
         }
     }
 
-    pub(super) fn start_removing(&mut self, filter: &Arc<Filter>, destinations: &[IpAddr]) {
+    pub(super) fn start_removing(&mut self, filter: &Arc<SecurityFilter>, destinations: &[IpAddr]) {
         for destination in destinations {
             let filters = self.by_destination.entry(*destination).or_default();
             filters.start_removing(|filters| filters.retain(|held| held != filter));
@@ -157,11 +157,11 @@ fn our_rule(
     topology: &Topology,
     owners: &Owners,
     rule: &Value,
-) -> Option<(Arc<Filter>, Vec<IpAddr>)> {
+) -> Option<(Arc<SecurityFilter>, Vec<IpAddr>)> {
     let (settings, name) = (&topology.snapshot.settings, rule["name"].text());
     let mut destinations = Vec::from_iter(SecurityField::DESTINATIONS.addresses(rule));
     if starts_with_ignoring_case(name, &settings.security_rule_prefix()) {
-        let filter = Filter::from_arm(settings, rule);
+        let filter = SecurityFilter::from_arm(settings, rule);
         let priority = rule.property("priority").as_u64().unwrap_or_default();
         let is_ours = !filter.is_irregular || SECURITY_PRIORITIES.contains(&priority);
         return is_ours.then(|| (filter.into(), destinations));
@@ -171,5 +171,8 @@ fn our_rule(
     if destinations.is_empty() {
         destinations.extend(service.ingress());
     }
-    Some((Filter::from_arm(settings, rule).into(), destinations))
+    Some((
+        SecurityFilter::from_arm(settings, rule).into(),
+        destinations,
+    ))
 }

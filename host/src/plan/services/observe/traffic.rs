@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Security;
-use crate::model::{Family, Filter, InternedStr, ResourceId, is_private};
+use crate::model::{Family, InternedStr, ResourceId, RuleProtocol, SecurityFilter, is_private};
 
 /// Positions in `Traffic::backends`.
 pub type MemberSet = fixedbitset::FixedBitSet;
@@ -59,18 +59,17 @@ pub struct Flow {
     pub address: Option<IpAddr>,
     pub internal: bool,
     pub family: Family,
-    /// The protocol as a security rule writes it.
-    pub protocol: &'static str,
+    pub protocol: RuleProtocol,
     pub port: u16,
     pub pool: ResourceId,
-    pub target: Target,
+    pub target: PacketTarget,
     pub has_probe: bool,
     pub exists: Contents<bool>,
 }
 
 /// What a packet is addressed to when it meets the security group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum PacketTarget {
     /// With floating IP, the frontend's address and port.
     Frontend,
     /// Without, this port of a member's own address.
@@ -79,13 +78,13 @@ pub enum Target {
 
 impl Flow {
     pub fn is_on_nodes(&self) -> bool {
-        self.target != Target::Frontend
+        self.target != PacketTarget::Frontend
     }
 
     pub fn destination_port(&self) -> u16 {
         match self.target {
-            Target::Frontend => self.port,
-            Target::NodePort(port) => port,
+            PacketTarget::Frontend => self.port,
+            PacketTarget::NodePort(port) => port,
         }
     }
 
@@ -94,7 +93,7 @@ impl Flow {
         self.internal || self.is_on_nodes()
     }
 
-    pub fn is_covered_by(&self, filter: &Filter) -> bool {
+    pub fn is_covered_by(&self, filter: &SecurityFilter) -> bool {
         filter.covers(self.protocol, self.destination_port())
     }
 
@@ -121,7 +120,8 @@ impl Flow {
     }
 
     pub fn describe(&self) -> String {
-        format!("{} port {}", self.protocol.to_uppercase(), self.port)
+        let protocol = self.protocol.in_security_group().to_uppercase();
+        format!("{protocol} port {}", self.port)
     }
 }
 
@@ -184,8 +184,8 @@ pub enum Effect {
     Leave(ResourceId, usize),
     SetDown(ResourceId, usize),
     ClearAdminState(ResourceId, usize),
-    AddFilter(Arc<Filter>, Vec<IpAddr>),
-    RemoveFilter(Arc<Filter>, Vec<IpAddr>),
+    AddFilter(Arc<SecurityFilter>, Vec<IpAddr>),
+    RemoveFilter(Arc<SecurityFilter>, Vec<IpAddr>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -237,12 +237,12 @@ impl Traffic {
             .push(position);
         self.identified.extend(flow.address);
         match flow.target {
-            Target::Frontend => self
+            PacketTarget::Frontend => self
                 .by_address
                 .entry(flow.address)
                 .or_default()
                 .push(position),
-            Target::NodePort(_) => self.on_nodes.push(position),
+            PacketTarget::NodePort(_) => self.on_nodes.push(position),
         }
         self.flows.push(flow);
     }
@@ -329,12 +329,12 @@ impl Traffic {
     /// Where the flow's packets may be addressed. If its address is unknown, any with security rules that it may have.
     pub fn destinations_of(&self, flow: &Flow) -> Vec<IpAddr> {
         match (flow.target, flow.address) {
-            (Target::NodePort(_), _) => self
+            (PacketTarget::NodePort(_), _) => self
                 .possible_nodes(&flow.pool)
                 .flat_map(|node| self.addresses_in(flow, node))
                 .collect(),
-            (Target::Frontend, Some(address)) => vec![address],
-            (Target::Frontend, None) => self
+            (PacketTarget::Frontend, Some(address)) => vec![address],
+            (PacketTarget::Frontend, None) => self
                 .security
                 .destinations()
                 .filter(|address| self.may_have(flow, *address))

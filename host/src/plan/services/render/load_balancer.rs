@@ -195,7 +195,7 @@ fn frontend_properties(frontend: &FrontendSpec) -> Value {
 
 fn rule_properties(id: &ResourceId, rule: &RuleSpec) -> Value {
     json!({
-        "protocol": rule.protocol,
+        "protocol": rule.protocol.in_load_balancer(),
         "frontendIPConfiguration": {"id": id.child(FRONTENDS, &rule.frontend.name)},
         "frontendPort": rule.frontend_port,
         "backendAddressPool": {"id": rule.pool},
@@ -203,7 +203,7 @@ fn rule_properties(id: &ResourceId, rule: &RuleSpec) -> Value {
         "backendAddressPools": null,
         "backendPort": rule.backend_port,
         "probe": rule.probe.as_ref().map(|name| json!({"id": id.child(PROBES, name)})),
-        "loadDistribution": rule.distribution,
+        "loadDistribution": rule.distribution.as_str(),
         "enableFloatingIP": rule.floating_ip,
         "enableTcpReset": rule.tcp_reset,
         "disableOutboundSnat": rule.disable_snat,
@@ -213,7 +213,7 @@ fn rule_properties(id: &ResourceId, rule: &RuleSpec) -> Value {
 
 fn probe_properties(probe: &ProbeSpec) -> Value {
     json!({
-        "protocol": probe.protocol,
+        "protocol": probe.protocol.as_str(),
         "port": probe.port,
         "requestPath": probe.path,
         "intervalInSeconds": probe.timing.interval,

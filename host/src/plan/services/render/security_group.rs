@@ -12,14 +12,15 @@ use serde_json::{Value, json};
 use super::set_properties;
 use crate::{
     model::{
-        ANY, ArmJson, Edit, Filter, SECURITY_PRIORITIES, SECURITY_RULES, SecurityField, names,
+        ANY, ArmJson, Edit, SECURITY_PRIORITIES, SECURITY_RULES, SecurityField, SecurityFilter,
+        names,
     },
     plan::services::observe::{World, destinations_proof},
 };
 
 /// One rule as it is to be. Without destinations it goes.
 struct RevisedRule<'e> {
-    filter: &'e Arc<Filter>,
+    filter: &'e Arc<SecurityFilter>,
     /// Its other fields are to say what the filter does, whatever they said before.
     is_rewritten: bool,
     destinations: BTreeSet<IpAddr>,
@@ -112,7 +113,7 @@ fn revise(world: &World, rule: &mut Value, revised: &RevisedRule) {
         let access = if filter.allow { "Allow" } else { "Deny" };
         set_properties(
             rule,
-            json!({"access": access, "direction": "Inbound", "protocol": filter.protocol}),
+            json!({"access": access, "direction": "Inbound", "protocol": filter.protocol.in_security_group()}),
         );
         set_field(
             rule,
@@ -142,7 +143,7 @@ fn revise(world: &World, rule: &mut Value, revised: &RevisedRule) {
     {
         let are_all_ours = destinations
             .difference(&revised.added)
-            .all(|address| world.claim(filter, *address).is_some());
+            .all(|address| world.owner_of_destination(filter, *address).is_some());
         let proof = destinations_proof(world.snapshot, destinations).filter(|_| are_all_ours);
         set_properties(rule, json!({"description": proof}));
     }

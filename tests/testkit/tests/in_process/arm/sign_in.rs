@@ -42,9 +42,9 @@ fn host_a_managed_identity(wire: &Wire, stored: Value) {
 }
 
 fn with_a_network_subscription() -> Arc<Wire> {
-    let site = Site {
+    let site = AzureEnvironment {
         network_subscription: Some("network-subscription".into()),
-        ..Site::default()
+        ..AzureEnvironment::default()
     };
     Wire::of(
         Fleet {

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::NeededFilter;
 use crate::{
-    model::{ArmJson, Filter, ResourceId, SECURITY_RULES, SecurityField},
+    model::{ArmJson, ResourceId, SECURITY_RULES, SecurityField, SecurityFilter},
     plan::services::{desired::needs_fix, observe::World, step::Wait},
 };
 
@@ -23,7 +23,7 @@ struct Counts {
 
 impl Counts {
     /// Counts a rule and its sources, but not its destinations.
-    fn add_rule(&mut self, filter: &Filter) {
+    fn add_rule(&mut self, filter: &SecurityFilter) {
         self.rules += 1;
         self.sources += filter.source_entries.len();
     }
@@ -33,8 +33,8 @@ impl Counts {
 pub struct Capacity {
     used: Counts,
     /// How many destinations each filter in the group has.
-    present: FxHashMap<Arc<Filter>, usize>,
-    reserved: FxHashMap<Arc<Filter>, FxHashSet<IpAddr>>,
+    present: FxHashMap<Arc<SecurityFilter>, usize>,
+    reserved: FxHashMap<Arc<SecurityFilter>, FxHashSet<IpAddr>>,
 }
 
 impl Capacity {
@@ -160,7 +160,7 @@ impl Capacity {
             .iter()
             .flat_map(|need| need.destinations.iter().copied())
             .collect();
-        let mut replaced = FxHashMap::<&Arc<Filter>, usize>::default();
+        let mut replaced = FxHashMap::<&Arc<SecurityFilter>, usize>::default();
         for filter in destinations
             .into_iter()
             .flat_map(|address| &traffic.security.at(address).planned)

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use super::{Ports, SecuredPorts, allow_filters, node_addresses, ports_of};
 use crate::{
     model::{
-        Family, Filter, InternedStr, ResourceId, Service, Settings, Sources, VIRTUAL_NETWORK,
-        is_private,
+        Family, InternedStr, ResourceId, SecurityFilter, Service, Settings, Sources,
+        VIRTUAL_NETWORK, is_private,
     },
     plan::services::{
         desired::{
@@ -215,11 +215,11 @@ impl<'a> Desired<'a> {
 }
 
 impl SecuredPorts {
-    fn covered_ports(&self, filter: &Filter) -> Ports {
+    fn covered_ports(&self, filter: &SecurityFilter) -> Ports {
         self.ports
             .iter()
             .copied()
-            .filter(|(protocol, port)| filter.covers(protocol, *port))
+            .filter(|(protocol, port)| filter.covers(*protocol, *port))
             .collect()
     }
 
@@ -229,9 +229,9 @@ impl SecuredPorts {
         permitted: &Sources,
         is_in_network: bool,
         must_deny: bool,
-    ) -> Vec<Arc<Filter>> {
+    ) -> Vec<Arc<SecurityFilter>> {
         let settings: &Settings = world.settings;
-        let mut present: Vec<&Arc<Filter>> = self
+        let mut present: Vec<&Arc<SecurityFilter>> = self
             .destinations
             .iter()
             .flat_map(|address| &world.traffic.security.at(*address).possible)

@@ -18,9 +18,8 @@ use super::{
 };
 use crate::{
     model::{
-        ANY, AZURE_LOAD_BALANCER, Family, Filter, FrontendAddress, InternedStr, ResourceId,
-        Service, Settings, Sources,
-        service::{Pin, Protocol},
+        ANY, AZURE_LOAD_BALANCER, Family, FrontendAddress, InternedStr, ResourceId, RuleProtocol,
+        SecurityFilter, Service, Settings, Sources, service::RequestedAddress,
     },
     plan::services::{
         observe::{MemberSet, World},
@@ -28,15 +27,14 @@ use crate::{
     },
 };
 
-/// Protocols, as a security rule writes them, and ports.
-pub type Ports = BTreeSet<(&'static str, u16)>;
+pub type Ports = BTreeSet<(RuleProtocol, u16)>;
 
 /// One filter that a Service needs at some destinations.
 #[derive(Clone)]
 pub struct NeededFilter {
     /// The Service's prefix.
     pub owner: InternedStr,
-    pub filter: Arc<Filter>,
+    pub filter: Arc<SecurityFilter>,
     /// Empty while the address is yet to be allocated.
     pub destinations: Arc<[IpAddr]>,
 }
@@ -44,7 +42,7 @@ pub struct NeededFilter {
 #[derive(Default)]
 pub struct DesiredSecurity {
     pub needs: Vec<NeededFilter>,
-    entries: FxHashMap<Arc<Filter>, FxHashSet<IpAddr>>,
+    entries: FxHashMap<Arc<SecurityFilter>, FxHashSet<IpAddr>>,
     capacity: Capacity,
     /// By address, and by name of a public IP in lower case, the prefixes of the Services that pin it.
     pins: FxHashMap<String, Vec<InternedStr>>,
@@ -66,9 +64,9 @@ impl DesiredSecurity {
         for service in &world.topology.services {
             for pin in service.options.pins.values() {
                 let pinned = match pin {
-                    Pin::Address(address) => address.to_string(),
-                    Pin::Name(name) => name.to_lowercase(),
-                    Pin::Prefix(_) => continue,
+                    RequestedAddress::Address(address) => address.to_string(),
+                    RequestedAddress::Name(name) => name.to_lowercase(),
+                    RequestedAddress::Prefix(_) => continue,
                 };
                 pins.entry(pinned).or_default().push(service.prefix.clone());
             }
@@ -80,7 +78,7 @@ impl DesiredSecurity {
         }
     }
 
-    pub fn wants(&self, filter: &Filter, destination: IpAddr) -> bool {
+    pub fn wants(&self, filter: &SecurityFilter, destination: IpAddr) -> bool {
         self.entries
             .get(filter)
             .is_some_and(|destinations| destinations.contains(&destination))
@@ -321,12 +319,12 @@ impl SecuredPorts {
     }
 
     /// A deny rule comes before Azure's default rules, so on nodes the probes need a rule of their own.
-    fn deny_filters(&self, settings: &Settings) -> Vec<Arc<Filter>> {
+    fn deny_filters(&self, settings: &Settings) -> Vec<Arc<SecurityFilter>> {
         if !self.is_shared {
-            return vec![Filter::deny_all(settings, self.family).into()];
+            return vec![SecurityFilter::deny_all(settings, self.family).into()];
         }
         let deny = |(protocol, ports)| {
-            Filter::new(
+            SecurityFilter::new(
                 settings,
                 self.family,
                 false,
@@ -344,12 +342,12 @@ impl SecuredPorts {
         filters
     }
 
-    fn probe_filters(&self, settings: &Settings) -> Vec<Arc<Filter>> {
+    fn probe_filters(&self, settings: &Settings) -> Vec<Arc<SecurityFilter>> {
         let probes = Sources::parse(self.family, self.is_on_nodes.then_some(AZURE_LOAD_BALANCER));
         allow_filters(settings, self.family, &probes, &self.ports)
     }
 
-    fn needs(&self, owner: &InternedStr, filters: Vec<Arc<Filter>>) -> Vec<NeededFilter> {
+    fn needs(&self, owner: &InternedStr, filters: Vec<Arc<SecurityFilter>>) -> Vec<NeededFilter> {
         let need = |filter| NeededFilter {
             owner: owner.clone(),
             filter,
@@ -361,24 +359,17 @@ impl SecuredPorts {
 
 pub fn ports_of(service: &Service, is_on_nodes: bool) -> Ports {
     let ports = service.spec.ports.iter().map(|port| {
-        let protocol = match port.protocol {
-            Protocol::Tcp => "Tcp",
-            Protocol::Udp => "Udp",
-            Protocol::Sctp => ANY,
+        let number = if is_on_nodes {
+            port.node_port
+        } else {
+            port.port
         };
-        (
-            protocol,
-            if is_on_nodes {
-                port.node_port
-            } else {
-                port.port
-            },
-        )
+        (port.protocol.into(), number)
     });
     ports.collect()
 }
 
-fn by_protocol(ports: &Ports) -> BTreeMap<&'static str, BTreeSet<String>> {
+fn by_protocol(ports: &Ports) -> BTreeMap<RuleProtocol, BTreeSet<String>> {
     let mut by_protocol = BTreeMap::<_, BTreeSet<String>>::new();
     for (protocol, port) in ports.iter().filter(|(_, port)| *port != 0) {
         by_protocol
@@ -394,12 +385,14 @@ pub fn allow_filters(
     family: Family,
     sources: &Sources,
     ports: &Ports,
-) -> Vec<Arc<Filter>> {
+) -> Vec<Arc<SecurityFilter>> {
     let mut filters = Vec::new();
     for entries in sources.per_rule() {
         for (protocol, ports) in by_protocol(ports) {
-            filters
-                .push(Filter::new(settings, family, true, protocol, entries.clone(), ports).into());
+            filters.push(
+                SecurityFilter::new(settings, family, true, protocol, entries.clone(), ports)
+                    .into(),
+            );
         }
     }
     filters

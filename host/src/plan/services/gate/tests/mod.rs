@@ -13,12 +13,12 @@ use rustc_hash::FxHashMap;
 use super::{Proposal, closed, served};
 use crate::{
     model::{
-        ANY, AZURE_LOAD_BALANCER, Family, Filter, Intent, Kind, POOLS, ResourceId, Settings,
-        Sources, VIRTUAL_NETWORK,
+        AZURE_LOAD_BALANCER, Family, Intent, Kind, POOLS, ResourceId, RuleProtocol, SecurityFilter,
+        Settings, Sources, VIRTUAL_NETWORK,
     },
     plan::services::{
         desired::{Fate, Terms},
-        observe::{Backend, Bounds, Contents, Effect, Flow, MemberSet, Target, Traffic},
+        observe::{Backend, Bounds, Contents, Effect, Flow, MemberSet, PacketTarget, Traffic},
         step::Step,
     },
 };
@@ -140,7 +140,7 @@ impl Rule {
 
 struct SmallCluster {
     rules: [Rule; 3],
-    filters: [Arc<Filter>; 4],
+    filters: [Arc<SecurityFilter>; 4],
     pools: [ResourceId; 2],
     step: Step,
 }
@@ -151,16 +151,16 @@ impl SmallCluster {
         let settings = Settings::default();
         let allow = |source: usize| {
             let (sources, ports) = ([SOURCES[source].into()], ["80".into()]);
-            Filter::new(
+            SecurityFilter::new(
                 &settings,
                 Family::IPv4,
                 true,
-                ANY,
+                RuleProtocol::All,
                 sources.into(),
                 ports.into(),
             )
         };
-        let deny_all = Filter::deny_all(&settings, Family::IPv4);
+        let deny_all = SecurityFilter::deny_all(&settings, Family::IPv4);
         Self {
             rules: [
                 first,
@@ -201,12 +201,12 @@ impl SmallCluster {
             address: Some(address(FRONTEND)),
             internal: rule.exposure == Exposure::Internal,
             family: Family::IPv4,
-            protocol: "Tcp",
+            protocol: RuleProtocol::Tcp,
             port: rule.port,
             pool: self.pools[rule.pool].clone(),
             target: match rule.exposure {
-                Exposure::OnNodes => Target::NodePort(rule.port),
-                _ => Target::Frontend,
+                Exposure::OnNodes => PacketTarget::NodePort(rule.port),
+                _ => PacketTarget::Frontend,
             },
             has_probe: true,
             exists: Contents {

@@ -1,9 +1,20 @@
-//! The Services and pools that a policy governs. Nothing else of its answer counts, and its failure holds nothing else.
+//! Whether a policy is enforced, and the Services and pools that it governs. Nothing else of its answer counts, and its
+//! failure holds nothing else.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Pool, PoolChoice, Service, names};
+use super::{Pool, PoolChoice, Service, names};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Mode {
+    /// What the policy decides is done.
+    #[default]
+    Enforce,
+    /// What the policy would change is only reported.
+    Monitor,
+}
 
 /// What the policy governs: none of a kind that is left out. Without a scope it governs everything.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,7 +83,7 @@ impl Scope {
         *self == Self::default()
     }
 
-    pub(super) fn has_service(&self, service: &Service) -> bool {
+    pub fn has_service(&self, service: &Service) -> bool {
         let namespace = service.key.split('/').next().unwrap_or_default();
         self.services.as_ref().is_some_and(|wanted| {
             wanted
@@ -82,7 +93,7 @@ impl Scope {
         })
     }
 
-    pub(super) fn has_pool(&self, pool: &Pool) -> bool {
+    pub fn has_pool(&self, pool: &Pool) -> bool {
         let (kind, name) = match &pool.choice {
             PoolChoice::Shared => (Kind::Shared, pool.id.name()),
             PoolChoice::PerService => (Kind::PerService, pool.id.name()),
@@ -105,7 +116,7 @@ impl Scope {
         })
     }
 
-    pub(super) fn has_pools(&self) -> bool {
+    pub fn has_pools(&self) -> bool {
         self.pools.is_some()
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Allowances {
-    /// It may take a node out of a pool that an outbound rule uses.
+    /// It may take a node out of a pool that is its way to the internet.
     pub cut_egress: bool,
     /// It may keep more than half of the Ready nodes out of a shared pool.
     pub exclude_majority: bool,

@@ -16,12 +16,12 @@ use crate::model::{
 type PoolWrites = BTreeMap<ResourceId, BTreeMap<InternedStr, Option<Value>>>;
 
 #[derive(Default)]
-pub struct Effects {
+pub struct AssumedWrites {
     placeholders: Placeholders,
     written: FxHashSet<ResourceId>,
 }
 
-impl Effects {
+impl AssumedWrites {
     pub fn wrote(&self, id: &ResourceId) -> bool {
         self.written.contains(id)
     }
