@@ -91,6 +91,12 @@ impl Shape {
             let old = Vec::from_iter((0..self.services).map(|number| self.service(number)));
             self.place_endpoints(&rig, &old);
             virtual_time::settle(&mut rig, old).await?;
+            if self.by_nic {
+                for set in 0..self.scale_sets() {
+                    rig.scale_out(&set_name(set), self.nodes_per_set() - 1);
+                }
+                virtual_time::settle(&mut rig, Vec::new()).await?;
+            }
             let mut snapshot = rig.snapshot().await;
             self.place_endpoints(&rig, &new);
             new.into_iter().for_each(|service| rig.submit(service));
@@ -101,9 +107,18 @@ impl Shape {
         })
     }
 
+    fn scale_sets(self) -> usize {
+        self.load_balancers.max(self.node_groups)
+    }
+
+    fn nodes_per_set(self) -> usize {
+        self.nodes.div_ceil(self.scale_sets())
+    }
+
     fn rig(self) -> Rig {
-        let sets = 0..self.load_balancers.max(self.node_groups);
-        let per_set = self.nodes.div_ceil(sets.len());
+        let sets = 0..self.scale_sets();
+        // Instances that are made later inherit their NIC-based pools, which spares a write for each.
+        let per_set = if self.by_nic { 1 } else { self.nodes_per_set() };
         let set = |set| {
             let machines = scenarios::like_real_nodes(Machines::scale_set(&set_name(set), per_set));
             match self.node_groups {

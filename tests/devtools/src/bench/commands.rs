@@ -152,12 +152,18 @@ fn on_a_small_cluster() -> Result<Vec<Figure>> {
         folder.join("python.yaml"),
     )?;
     let mut figures = Vec::new();
-    for (name, component, limit) in [("rules", "rules", 0.1), ("python", "python.wasm", 1.0)] {
+    let rule = r#"{"members":[{"when":"node.cordoned","then":"leave","because":"cordoned"}]}"#;
+    let rules = format!("rules --policy-settings rules={rule}");
+    let policies = [
+        ("rules", "rules", rules.as_str(), 0.1),
+        ("python", "python.wasm", "python.wasm", 1.0),
+    ];
+    for (name, component, policy, limit) in policies {
         let lines = [
-            ("plan", format!("{PLAN} --policy {component}")),
+            ("plan", format!("{PLAN} --policy {policy}")),
             (
                 "explain",
-                format!("{EXPLAIN} --snapshot snapshot.json --policy {component}"),
+                format!("{EXPLAIN} --snapshot snapshot.json --policy {policy}"),
             ),
             (
                 "policy test",

@@ -53,11 +53,8 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
         step.extend_last_part(tags);
         steps.push(step);
     }
-    // Azure refuses to change the NICs in a subnet that a write has left Failed, so the repair outlives the link.
-    for id in world.snapshot.activity.failing.keys() {
-        if let Some(subnet) = world.snapshot.azure.documents.get(id)
-            && id.kind() == Kind::Subnet
-        {
+    for subnet in world.snapshot.azure.documents_of(Kind::Subnet) {
+        if needs_repair(world.snapshot, subnet) && may_have_been_written(world, subnet) {
             steps.push(upkeep(world, subnet, false));
         }
     }
@@ -77,6 +74,16 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
             "no Service asks for the private link any more",
         ));
     }
+}
+
+/// Azure refuses every write that refers to a Failed subnet, so the repair must outlive the link that the subnet was
+/// written for. A subnet that shows no sign of such a write is left to its owner.
+fn may_have_been_written(world: &World, subnet: &Document) -> bool {
+    let failing = &world.snapshot.activity.failing;
+    let id = subnet.id.as_str().to_lowercase();
+    let is_named = |answer: &String| answer.to_lowercase().contains(&id);
+    failing.contains_key(&subnet.id)
+        || (takes_private_links(subnet) && failing.values().any(is_named))
 }
 
 fn has_settings(present: &Document, link: &DesiredLink) -> bool {
