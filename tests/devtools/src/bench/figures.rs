@@ -2,12 +2,6 @@
 
 use super::scenarios::Scenario;
 
-#[derive(Default)]
-pub struct Results {
-    pub costs: Vec<(&'static Scenario, Cost)>,
-    pub figures: Vec<Figure>,
-}
-
 /// What one of the five workloads took.
 #[derive(Clone, Copy)]
 pub struct Cost {
@@ -20,7 +14,7 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub const HEADINGS: [&str; 5] = [
+    const HEADINGS: [&str; 5] = [
         "Seconds",
         "ARM calls",
         "Throttled",
@@ -28,7 +22,7 @@ impl Cost {
         "Peak MiB",
     ];
 
-    pub fn values(&self) -> [f64; 5] {
+    fn values(&self) -> [f64; 5] {
         [
             self.seconds,
             self.calls,

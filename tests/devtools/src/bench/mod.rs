@@ -1,6 +1,5 @@
 //! `cargo xtask bench`. docs/performance.md gives the method.
 
-mod chart;
 mod clusters;
 mod commands;
 mod computing;
@@ -20,7 +19,7 @@ use clap::ValueEnum;
 use testkit::real_cluster::Launch;
 
 use self::{
-    figures::{Cost, Figure, Results, Unit},
+    figures::{Cost, Figure, Unit},
     processes::BenchCluster,
     scenarios::{Scenario, Size},
 };
@@ -34,7 +33,7 @@ pub struct Options {
     /// Measure this command instead of `poolkeeper run`, on the first five workloads. It is split at spaces
     #[arg(long, value_name = "CMD")]
     controller: Option<String>,
-    /// Write the figures and the chart into docs/performance.md
+    /// Write the figures into docs/performance.md, except those of the first five workloads
     #[arg(long, conflicts_with_all = ["controller", "debug", "shrink"])]
     record: bool,
     /// Use a debug build, to try the benchmarks out
@@ -134,7 +133,6 @@ pub async fn run(options: Options) -> Result<()> {
         cluster: None,
     };
     let judged = options.shrink == 1 && !cfg!(debug_assertions);
-    let mut results = Results::default();
     for workload in chosen
         .into_iter()
         .filter(|workload| *workload != Workload::All)
@@ -144,17 +142,15 @@ pub async fn run(options: Options) -> Result<()> {
             Some(scenario) => {
                 let cost = bench.cost(scenario).await?;
                 figures::print_cost(scenario, &cost, judged);
-                results.costs.push((scenario, cost));
             }
             None => {
                 let figures = bench.figures(workload).await?;
                 figures.iter().for_each(|figure| figure.print(judged));
-                results.figures.extend(figures);
+                // At once, so that a later workload that fails takes no figures with it.
+                if options.record {
+                    page::record(&figures)?;
+                }
             }
-        }
-        // Each time, so that a later workload that fails takes no figures with it.
-        if options.record {
-            page::record(&results)?;
         }
     }
     bench.stop_cluster();
@@ -162,11 +158,6 @@ pub async fn run(options: Options) -> Result<()> {
     if !judged {
         println!(
             "These figures are of a debug build or a shrunken workload, so they are not held against the targets."
-        );
-    }
-    if options.record {
-        println!(
-            "The figures are in docs/performance.md. Its chart is drawn by a run that has all the first five."
         );
     }
     Ok(())
@@ -245,7 +236,8 @@ impl Bench {
                 Ok(figures)
             }
             Workload::Drain => self.in_process(virtual_time::drain).await,
-            _ => self.in_process(virtual_time::delays).await,
+            Workload::Delays => self.in_process(virtual_time::delays).await,
+            _ => Ok(Vec::new()),
         }
     }
 

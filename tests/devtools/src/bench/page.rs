@@ -4,48 +4,28 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
-use super::{
-    chart,
-    figures::{Results, number},
-    scenarios::COMPARED,
-};
+use super::figures::Figure;
 
 const MACHINE: &str = "Machine";
-const FIGURES_HEADING: &str = "| Measure | Result | Target |\n|---|---|---|\n";
+/// Ends the table that gets new rows.
+const END_OF_FIGURES: &str = "\n\n## Methods";
 
-pub fn record(results: &Results) -> Result<()> {
-    let docs = testkit::checkout("docs");
-    let page = docs.join("performance.md");
+pub fn record(figures: &[Figure]) -> Result<()> {
+    let page = testkit::checkout("docs/performance.md");
     let text =
         fs::read_to_string(&page).with_context(|| format!("cannot read {}", page.display()))?;
-    fs::write(
-        &page,
-        with_row(&with_results(text, results)?, MACHINE, &[machine()])?,
-    )?;
-    if results.costs.len() == COMPARED.len() {
-        fs::write(docs.join("performance.svg"), chart::render(&results.costs))?;
-    }
-    Ok(())
+    let text = with_row(&with_figures(text, figures)?, MACHINE, &[machine()])?;
+    Ok(fs::write(&page, text)?)
 }
 
-fn with_results(mut text: String, results: &Results) -> Result<String> {
-    for (scenario, cost) in &results.costs {
-        let pairs = cost.values().into_iter().zip(scenario.upstream.values());
-        let cells: Vec<String> = pairs
-            .map(|(own, upstream)| format!("**{}** ({})", number(own), number(upstream)))
-            .collect();
-        text = with_row(&text, scenario.title, &cells)?;
-    }
-    for figure in results.figures.iter().rev() {
+fn with_figures(mut text: String, figures: &[Figure]) -> Result<String> {
+    for figure in figures {
         let start = format!("| {} |", figure.title);
         if !text.contains(&start) {
-            text = text.replacen(FIGURES_HEADING, &format!("{FIGURES_HEADING}{start}\n"), 1);
+            text = text.replacen(END_OF_FIGURES, &format!("\n{start}{END_OF_FIGURES}"), 1);
         }
-        text = with_row(
-            &text,
-            &figure.title,
-            &[figure.value(), figure.target().unwrap_or_default()],
-        )?;
+        let cells = [figure.value(), figure.target().unwrap_or_default()];
+        text = with_row(&text, &figure.title, &cells)?;
     }
     Ok(text)
 }
@@ -78,52 +58,25 @@ fn machine() -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::{
-        super::figures::{Figure, Unit},
-        *,
-    };
+    use super::{super::figures::Unit, *};
+
+    const PAGE: &str = include_str!("../../../../docs/performance.md");
 
     #[test]
-    fn results_replace_their_own_rows_of_the_page_and_nothing_else() {
-        let page = include_str!("../../../../docs/performance.md");
-        let results = Results {
-            costs: COMPARED
-                .iter()
-                .map(|scenario| (*scenario, scenario.upstream))
-                .collect(),
-            figures: vec![
-                Figure::new("Failover after SIGTERM", 1234.56, Unit::Milliseconds).at_most(15.0),
-            ],
-        };
-        let written = with_results(page.into(), &results).unwrap();
-        assert!(written.contains(
-            "| 100 Services created together | **331** (331) | **1,802** (1,802) | **0** (0) |"
-        ));
-        assert!(written.contains("| Failover after SIGTERM | 1,235 ms | 15 ms |\n"));
-        assert_eq!(
-            page.lines()
-                .zip(written.lines())
-                .filter(|(old, new)| old != new)
-                .count(),
-            6
-        );
-        assert!(
-            with_row(page, MACHINE, &[machine()])
-                .unwrap()
-                .contains(" cores of ")
-        );
-        let figures = vec![Figure::new("A new figure", 2.0, Unit::Times)];
-        let written = with_results(
-            page.into(),
-            &Results {
-                figures,
-                ..Results::default()
-            },
-        );
-        assert!(
-            written
-                .unwrap()
-                .contains("|---|\n| A new figure | 2× |  |\n")
-        );
+    fn a_figure_replaces_its_own_row_and_nothing_else() {
+        let figure = Figure::new("Failover after SIGTERM", 1234.56, Unit::Milliseconds);
+        let written = with_figures(PAGE.into(), &[figure.at_most(15.0)]).unwrap();
+        let lines = PAGE.lines().zip(written.lines());
+        let changed = Vec::from_iter(lines.filter(|(old, new)| old != new).map(|(_, new)| new));
+        assert_eq!(changed, ["| Failover after SIGTERM | 1,235 ms | 15 ms |"]);
+        let written = with_row(PAGE, MACHINE, &[machine()]).unwrap();
+        assert!(written.contains(" cores of "));
+    }
+
+    #[test]
+    fn a_new_figure_gets_a_row_at_the_end_of_the_last_table_of_figures() {
+        let figure = Figure::new("A new figure", 2.0, Unit::Times);
+        let written = with_figures(PAGE.into(), &[figure]).unwrap();
+        assert!(written.contains(" |\n| A new figure | 2× |  |\n\n## Methods"));
     }
 }

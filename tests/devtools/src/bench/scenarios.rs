@@ -1,4 +1,4 @@
-//! The five workloads that any controller can be given, with upstream's figures and the targets.
+//! The five workloads that any controller can be given, with their targets.
 
 use std::time::Duration;
 
@@ -17,7 +17,6 @@ pub struct Scenario {
     /// Those that have settled before the clock starts.
     pub services: usize,
     pub event: Event,
-    pub upstream: Cost,
     pub target: Cost,
 }
 
@@ -45,7 +44,6 @@ static BURST: Scenario = Scenario {
     nodes_per_set: 50,
     services: 1,
     event: Event::NewServices(100),
-    upstream: cost(331.0, 1802.0, 0.0, 24.0, 101.0),
     target: cost(6.0, 300.0, 0.0, 1.5, 50.0),
 };
 static FIRST_SERVICE: Scenario = Scenario {
@@ -54,7 +52,6 @@ static FIRST_SERVICE: Scenario = Scenario {
     nodes_per_set: 100,
     services: 0,
     event: Event::NewServices(1),
-    upstream: cost(14.3, 706.0, 71.0, 1.7, 89.0),
     target: cost(8.0, 480.0, 0.0, 1.0, 50.0),
 };
 static NODE_JOINS: Scenario = Scenario {
@@ -63,7 +60,6 @@ static NODE_JOINS: Scenario = Scenario {
     nodes_per_set: 50,
     services: 100,
     event: Event::NewNode,
-    upstream: cost(1.2, 805.0, 0.0, 28.0, 103.0),
     target: cost(1.6, 10.0, 0.0, 0.3, 50.0),
 };
 pub static RESTART_500: Scenario = Scenario {
@@ -72,7 +68,6 @@ pub static RESTART_500: Scenario = Scenario {
     nodes_per_set: 100,
     services: 200,
     event: Event::Restart,
-    upstream: cost(144.0, 834.0, 0.0, 130.0, 126.0),
     target: cost(4.0, 50.0, 0.0, 2.0, 60.0),
 };
 pub static RESTART_5000: Scenario = Scenario {
@@ -81,7 +76,6 @@ pub static RESTART_5000: Scenario = Scenario {
     nodes_per_set: 500,
     services: 20,
     event: Event::Restart,
-    upstream: cost(84.0, 152.0, 0.0, 158.0, 337.0),
     target: cost(8.0, 100.0, 0.0, 5.0, 100.0),
 };
 /// A tenth of the nodes of one restart, and a tenth of the Services of the other. Only ratios are taken from it.
