@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     model::{
-        Edit, Family, Intent, Kind, Membership, Movement, NetworkProfile, NodeMachine,
+        Edit, Family, Intent, Kind, Membership, Movement, NetworkProfile, NodeMachine, Pool,
         PoolDecision, PoolEdit, Provisioning, ResourceId, Why,
     },
     plan::services::{
@@ -34,11 +34,17 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
         }
         sets.extend(unsorted);
     }
+    let mut model_leaves = Vec::new();
+    for (set, nodes) in &sets {
+        let (joins, leaves) = model_steps(world, desired, set, nodes);
+        steps.push(joins);
+        model_leaves.extend(leaves);
+    }
     for pool in &desired.pools {
         let (id, wanted) = (&pool.listed.id, &desired.members[&pool.listed.id]);
         admin_state_steps(world, pool, false, steps);
         match &pool.form {
-            PoolForm::Nic => nic_steps(world, pool.decided, wanted, &sets, steps),
+            PoolForm::Nic => nic_steps(world, pool.decided, wanted, steps),
             PoolForm::Ip => address_steps(world, pool, wanted, steps),
             PoolForm::BecomingNic => {
                 let mut step = Step {
@@ -77,6 +83,7 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
         }
         admin_state_steps(world, pool, true, steps);
     }
+    steps.append(&mut model_leaves);
     for pool in desired
         .load_balancers
         .values()
@@ -99,58 +106,58 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
     }
 }
 
-fn nic_steps(
+/// The joins of a scale set's model, and its leaves. All joins are one step: if one landed alone, an automatic upgrade
+/// could take the instances out of the other pools.
+fn model_steps(
     world: &World,
-    decided: &PoolDecision,
-    wanted: &MemberSet,
-    sets: &NodesBySet,
-    steps: &mut Vec<Step>,
-) {
-    let (pool, node_machines) = (&decided.pool, &world.topology.node_machines);
-    let join = || {
-        Edit::Pools(PoolEdit::Join {
-            pool: pool.id.clone(),
-            family: pool.family,
-        })
+    desired: &Desired,
+    set: &ResourceId,
+    nodes: &[usize],
+) -> (Step, Vec<Step>) {
+    let first = &world.topology.node_machines[nodes[0]];
+    let new_step = |intent| Step::new(Some(first.node.subject()), intent, set);
+    let (mut joins, mut leaves) = (new_step(Intent::Loosen), Vec::new());
+    let Some(model) = world.snapshot.azure.profiles.get(set) else {
+        return (joins, leaves);
     };
-    let mut model_leaves = Vec::new();
-    for (id, nodes) in sets {
-        let Some(model) = world.snapshot.azure.profiles.get(*id) else {
+    let is_windows_2019 = first.scale_set.is_some_and(|set| set.windows_2019);
+    for desired_pool in &desired.pools {
+        if !matches!(desired_pool.form, PoolForm::Nic) {
             continue;
-        };
+        }
+        let (decided, pool) = (desired_pool.decided, &desired_pool.decided.pool);
         let has_verdict = |membership| {
             nodes
                 .iter()
                 .any(|node| decided.verdict(*node as u32).membership == membership)
         };
-        // All joins of a model are one step. If one landed alone, Azure could take the instances out of the other pools.
-        let step = |intent| Step::new(Some(node_machines[nodes[0]].node.subject()), intent, id);
         let has_family = model.config_for(pool.family).is_some()
-            && !(pool.family == Family::IPv6
-                && node_machines[nodes[0]]
-                    .scale_set
-                    .is_some_and(|set| set.windows_2019));
-        match (
-            nodes.iter().any(|node| wanted.contains(*node)),
-            model.is_in(&pool.id),
-        ) {
+            && !(pool.family == Family::IPv6 && is_windows_2019);
+        let wanted = &desired.members[&pool.id];
+        let has_member = nodes.iter().any(|node| wanted.contains(*node));
+        match (has_member, model.is_in(&pool.id)) {
             (true, false) if has_family && has_verdict(Membership::Join) => {
                 let reason = format!(
                     "add {} to the model, so that new instances start in it",
                     pool.id.describe()
                 );
-                steps.push(step(Intent::Loosen).with(join(), reason));
+                joins.push(join(pool), reason);
             }
             (false, true) if has_verdict(Membership::Leave) => {
                 let reason = format!(
                     "remove {} from the model: none of the set's Nodes is a member",
                     pool.id.describe()
                 );
-                model_leaves.push(step(Intent::Remove).with(leave(&pool.id), reason));
+                leaves.push(new_step(Intent::Remove).with(leave(&pool.id), reason));
             }
             _ => {}
         }
     }
+    (joins, leaves)
+}
+
+fn nic_steps(world: &World, decided: &PoolDecision, wanted: &MemberSet, steps: &mut Vec<Step>) {
+    let (pool, node_machines) = (&decided.pool, &world.topology.node_machines);
     for node in wanted.ones() {
         let Some(profile) = node_machines[node].profile else {
             continue;
@@ -164,7 +171,7 @@ fn nic_steps(
                 &node_machines[node],
                 &profile.id,
                 Movement::Joins,
-                join(),
+                join(pool),
                 &pool.id,
                 &decided.verdict(node as u32).why,
             ));
@@ -209,7 +216,6 @@ fn nic_steps(
             );
         }
     }
-    steps.extend(model_leaves);
 }
 
 fn address_steps(world: &World, desired: &DesiredPool, wanted: &MemberSet, steps: &mut Vec<Step>) {
@@ -357,6 +363,13 @@ fn movement(
     Step::new(Some(node_machine.node.subject()), intent, resource)
         .with(edit, reason)
         .moving(movement)
+}
+
+fn join(pool: &Pool) -> Edit {
+    Edit::Pools(PoolEdit::Join {
+        pool: pool.id.clone(),
+        family: pool.family,
+    })
 }
 
 fn leave(pool: &ResourceId) -> Edit {
