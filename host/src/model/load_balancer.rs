@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ArmJson, BackendPool, Document, Family, InternedStr, NicEntry, ResourceId, RuleProtocol,
-    backend_pool::profile_of, names,
+    ArmJson, BackendPool, Document, Family, InternedStr, LoadDistribution, NicEntry, ProbeSpec,
+    ResourceId, RuleProtocol, RuleSpec, backend_pool::profile_of, names, service::ProbeProtocol,
 };
 
 pub const FRONTENDS: &str = "frontendIPConfigurations";
@@ -33,6 +33,9 @@ pub struct LoadBalancer {
     pub pools: Vec<BackendPool>,
     /// Load-balancing, outbound and NAT rules.
     pub rules: Vec<Rule>,
+    pub probes: Vec<Probe>,
+    /// The prefixes of the Services that have anything on it.
+    pub service_prefixes: BTreeSet<InternedStr>,
     /// By name in lower case, positions in `pools`.
     pool_positions: FxHashMap<String, usize>,
 }
@@ -64,7 +67,6 @@ pub struct Rule {
     pub frontends: Vec<InternedStr>,
     pub pools: Vec<InternedStr>,
     pub probe: Option<InternedStr>,
-    /// `tcp`, `udp` or `all`.
     pub protocol: RuleProtocol,
     /// One port, or for a NAT rule possibly a range.
     pub frontend_ports: std::ops::RangeInclusive<u16>,
@@ -72,6 +74,24 @@ pub struct Rule {
     pub floating_ip: bool,
     /// On a public frontend, such a rule gives the pool's members outbound access to the internet.
     pub has_snat: bool,
+    tcp_reset: bool,
+    idle_timeout: u16,
+    /// `None` for a kind that the controller never asks for.
+    distribution: Option<LoadDistribution>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    /// In lower case.
+    pub name: InternedStr,
+    pub owner: Option<InternedStr>,
+    protocol: Option<ProbeProtocol>,
+    port: Option<u64>,
+    path: InternedStr,
+    interval: Option<u64>,
+    threshold: Option<u64>,
+    /// Azure Stack's API version knows no threshold, and returns `numberOfProbes` alone.
+    has_no_threshold: bool,
 }
 
 impl LoadBalancer {
@@ -193,6 +213,8 @@ impl From<StoredLoadBalancer> for LoadBalancer {
             pool_positions: names.zip(0..).collect(),
             pools,
             rules: rules.collect(),
+            probes: list(PROBES).map(Probe::from_arm).collect(),
+            service_prefixes: service_prefixes(&document.json),
             document,
         }
     }
@@ -225,12 +247,16 @@ impl Rule {
             found.dedup();
             found
         };
-        let port = |name: &str| {
+        let number = |name: &str| {
             json.property(name)
                 .as_u64()
-                .and_then(|port| u16::try_from(port).ok())
+                .and_then(|number| u16::try_from(number).ok())
         };
-        let single = port("frontendPort").unwrap_or_default();
+        let single = number("frontendPort").unwrap_or_default();
+        let distribution = json
+            .property("loadDistribution")
+            .as_str()
+            .unwrap_or("Default");
         Self {
             kind,
             name: lower(json["name"].text()),
@@ -242,10 +268,80 @@ impl Rule {
                 && json.property("disableOutboundSnat") != true,
             probe: json.property("probe").referenced_name().map(lower),
             protocol: RuleProtocol::from_arm(json.property("protocol").text()),
-            frontend_ports: port("frontendPortRangeStart").unwrap_or(single)
-                ..=port("frontendPortRangeEnd").unwrap_or(single),
-            backend_port: port("backendPort").unwrap_or_default(),
+            frontend_ports: number("frontendPortRangeStart").unwrap_or(single)
+                ..=number("frontendPortRangeEnd").unwrap_or(single),
+            backend_port: number("backendPort").unwrap_or_default(),
             floating_ip: json.property("enableFloatingIP") == true,
+            tcp_reset: json.property("enableTcpReset") == true,
+            idle_timeout: number("idleTimeoutInMinutes").unwrap_or(4),
+            distribution: [LoadDistribution::Default, LoadDistribution::SourceIp]
+                .into_iter()
+                .find(|known| known.as_str().eq_ignore_ascii_case(distribution)),
         }
     }
+
+    pub fn matches(&self, wanted: &RuleSpec) -> bool {
+        let is_named = |present: Option<&InternedStr>, name: &str| {
+            present
+                .map_or("", InternedStr::as_str)
+                .eq_ignore_ascii_case(name)
+        };
+        self.protocol == wanted.protocol
+            && *self.frontend_ports.start() == wanted.frontend_port
+            && self.backend_port == wanted.backend_port
+            && is_named(self.frontends.first(), &wanted.frontend.name)
+            && is_named(self.pools.first(), wanted.pool.name())
+            && is_named(
+                self.probe.as_ref(),
+                wanted.probe.as_deref().unwrap_or_default(),
+            )
+            && self.distribution == Some(wanted.distribution)
+            && self.floating_ip == wanted.floating_ip
+            && self.has_snat != wanted.disable_snat
+            && wanted.tcp_reset.is_none_or(|reset| self.tcp_reset == reset)
+            && self.idle_timeout == wanted.idle_timeout
+    }
+}
+
+impl Probe {
+    fn from_arm(json: &Value) -> Self {
+        let (protocol, threshold) = (
+            json.property("protocol").text(),
+            json.property("probeThreshold"),
+        );
+        Self {
+            name: lower(json["name"].text()),
+            owner: names::owner_prefix(json["name"].text()),
+            protocol: [
+                ProbeProtocol::Tcp,
+                ProbeProtocol::Http,
+                ProbeProtocol::Https,
+            ]
+            .into_iter()
+            .find(|known| known.as_str().eq_ignore_ascii_case(protocol)),
+            port: json.property("port").as_u64(),
+            path: json.property("requestPath").text().into(),
+            interval: json.property("intervalInSeconds").as_u64(),
+            threshold: threshold.as_u64(),
+            has_no_threshold: threshold.is_null() && !json.property("numberOfProbes").is_null(),
+        }
+    }
+
+    pub fn matches(&self, wanted: &ProbeSpec) -> bool {
+        self.protocol == Some(wanted.protocol)
+            && self.port == Some(wanted.port.into())
+            && self.path.as_str() == wanted.path.as_deref().unwrap_or_default()
+            && self.interval == Some(wanted.timing.interval.into())
+            && (self.has_no_threshold || self.threshold == Some(wanted.timing.threshold.into()))
+    }
+}
+
+/// The prefixes of the Services that have anything in a load balancer's body.
+pub fn service_prefixes(load_balancer: &Value) -> BTreeSet<InternedStr> {
+    let entries = [FRONTENDS, RULES, PROBES]
+        .into_iter()
+        .flat_map(|list| load_balancer.property(list).items());
+    entries
+        .filter_map(|entry| names::owner_prefix(entry["name"].text()))
+        .collect()
 }

@@ -59,8 +59,8 @@ pub use self::{
     inventory::{Inventory, Resource},
     labels::Labels,
     load_balancer::{
-        FRONTENDS, Frontend, LINK_POLICIES, LoadBalancer, POOL_ADDRESSES, POOLS, PROBES, RULES,
-        RULES_PER_NIC, Rule, RuleKind, lower,
+        FRONTENDS, Frontend, LINK_POLICIES, LoadBalancer, POOL_ADDRESSES, POOLS, PROBES, Probe,
+        RULES, RULES_PER_NIC, Rule, RuleKind, lower, service_prefixes,
     },
     manifest::Metadata,
     network_profile::{IpConfig, NetworkProfile, PoolEdit},

@@ -56,6 +56,10 @@ pub fn is_internal(load_balancer: &str) -> bool {
     without_suffix(load_balancer, INTERNAL).is_some()
 }
 
+pub fn load_balancer(base_name: &str, internal: bool) -> String {
+    [base_name, if internal { INTERNAL } else { "" }].concat()
+}
+
 /// The load balancer's name without `-internal`.
 pub fn base_name(load_balancer: &str) -> &str {
     without_suffix(load_balancer, INTERNAL).unwrap_or(load_balancer)
@@ -183,10 +187,8 @@ impl Settings {
     }
 
     pub fn load_balancer_id(&self, base_name: &str, internal: bool) -> ResourceId {
-        self.load_balancers().member(&format!(
-            "{base_name}{}",
-            if internal { INTERNAL } else { "" }
-        ))
+        self.load_balancers()
+            .member(&load_balancer(base_name, internal))
     }
 
     pub fn shared_pool(&self, family: Family) -> String {

@@ -35,6 +35,8 @@ pub struct Topology<'a> {
     /// By name in lower case, the prefix of the Service that may use it for a pool of its own, if any may.
     own_pool_names: OnceLock<FxHashMap<String, Option<InternedStr>>>,
     frontend_addresses: OnceLock<FrontendAddresses>,
+    /// By name. Making an id is slow, and every Service needs that of its load balancer several times.
+    load_balancer_ids: FxHashMap<&'a str, ResourceId>,
 }
 
 /// For each address that a Service can pin, the first load balancer that has it on a frontend.
@@ -73,6 +75,8 @@ impl<'a> Topology<'a> {
         let service_frontends = frontends_by_prefix(snapshot);
         let mut prefixes: Vec<InternedStr> = service_frontends.keys().cloned().collect();
         prefixes.sort_unstable();
+        let load_balancers = snapshot.settings.load_balancers();
+        let existing = snapshot.azure.load_balancers.keys().map(ResourceId::name);
         let departed = snapshot.cluster.departed.values();
         let deleted = departed.clone().map(|(_, deleted)| *deleted);
         Self {
@@ -84,11 +88,24 @@ impl<'a> Topology<'a> {
                 .collect(),
             own_pool_names: OnceLock::new(),
             frontend_addresses: OnceLock::new(),
+            load_balancer_ids: existing
+                .map(|name| (name, load_balancers.member(name)))
+                .collect(),
             services,
             service_frontends,
             prefixes,
             public_ips,
         }
+    }
+
+    /// The same as [`Settings::load_balancer_id`](super::Settings::load_balancer_id).
+    pub fn load_balancer_id(&self, base_name: &str, internal: bool) -> ResourceId {
+        let known = self
+            .load_balancer_ids
+            .get(names::load_balancer(base_name, internal).as_str());
+        known
+            .cloned()
+            .unwrap_or_else(|| self.snapshot.settings.load_balancer_id(base_name, internal))
     }
 
     pub fn service_frontends(&self, prefix: &str) -> &[ServiceFrontend<'a>] {

@@ -26,7 +26,7 @@ pub fn guard_placements(topology: &Topology, placements: &mut BTreeMap<InternedS
 
 fn objection(topology: &Topology, service: &Service, target: &Target) -> Option<String> {
     let (settings, name) = (&topology.snapshot.settings, &target.load_balancer);
-    let id = settings.load_balancer_id(name, service.options.internal);
+    let id = topology.load_balancer_id(name, service.options.internal);
     let existing = topology.snapshot.azure.load_balancers.get(&id);
     let sku = existing.map_or(settings.sku, |found| found.document.sku());
     if sku == Sku::Basic && target.pool == PoolChoice::PerService {

@@ -7,8 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Desired, Fate, Findings, KEPT, Readiness, was_refused};
 use crate::{
     model::{
-        ArmJson, BackendPool, Frontend, InternedStr, LoadBalancer, PROBES, PoolChoice, ResourceId,
-        Rule, Service, Subject, lower, names,
+        BackendPool, Frontend, InternedStr, LoadBalancer, PoolChoice, Probe, ResourceId, Rule,
+        Service, Subject, lower, names,
     },
     plan::{
         services::observe::{FrontendUsage, Ownership, RemainingMembers, World},
@@ -195,28 +195,26 @@ impl<'a> Desired<'a> {
             .filter_map(|rule| rule.probe.as_deref());
         let in_use: FxHashSet<String> = kept.chain(wanted).map(str::to_ascii_lowercase).collect();
         let mut unused = Vec::new();
-        for probe in load_balancer.document.property(PROBES).items() {
-            let name = probe["name"].text().to_ascii_lowercase();
-            if in_use.contains(&name) {
+        for Probe { name, owner, .. } in &load_balancer.probes {
+            if in_use.contains(name.as_str()) {
                 continue;
             }
-            let owner = names::owner_prefix(&name);
             // Nothing in its name says whose the shared probe is, so it goes only with something of ours.
             let has_our_rule = || {
                 load_balancer
                     .rules
                     .iter()
-                    .any(|rule| rule.probe.as_deref() == Some(&name))
+                    .any(|rule| rule.probe.as_ref() == Some(name))
             };
             if self.gives_up_unwanted(world, owner.as_ref(), load_balancer)
-                || (name == names::SHARED_PROBE
+                || (name.as_str() == names::SHARED_PROBE
                     && (losing_frontend.is_some()
                         || has_our_rule()
                         || world.owners.has_only_our_frontends(load_balancer)))
             {
                 // The shared probe goes in the same step as the frontend, which is the proof that it is the cluster's.
-                let owner = owner.map(|prefix| world.owners.subject(&prefix));
-                unused.push((name.into(), owner.or_else(|| losing_frontend.cloned())));
+                let owner = owner.as_ref().map(|prefix| world.owners.subject(prefix));
+                unused.push((name.clone(), owner.or_else(|| losing_frontend.cloned())));
             }
         }
         unused

@@ -73,7 +73,7 @@ impl<'a> DesiredService<'a> {
         findings: &mut Findings,
     ) -> Result<Self, Wait> {
         let load_balancer = world
-            .settings
+            .topology
             .load_balancer_id(&target.load_balancer, service.options.internal);
         let existing = world.snapshot.azure.load_balancers.get(&load_balancer);
         let sku = world.sku_of(&load_balancer);

@@ -3,14 +3,10 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde_json::Value;
 
 use super::upkeep;
 use crate::{
-    model::{
-        ArmJson, Edit, Intent, InternedStr, PROBES, ProbeSpec, RULES, ResourceId, RuleSpec, Sku,
-        lower, names,
-    },
+    model::{Edit, Intent, InternedStr, Probe, ResourceId, Rule, RuleSpec, Sku, lower, names},
     plan::{
         services::{
             desired::{Desired, DesiredFrontend, DesiredService, Fate, Readiness},
@@ -21,8 +17,12 @@ use crate::{
     },
 };
 
-/// The rules and probes as Azure returned them, by list and by name in lower case.
-type PresentEntries<'a> = FxHashMap<(&'static str, String), &'a Value>;
+/// A load balancer's rules and probes, by name in lower case.
+#[derive(Default)]
+struct PresentEntries<'a> {
+    rules: FxHashMap<&'a str, &'a Rule>,
+    probes: FxHashMap<&'a str, &'a Probe>,
+}
 
 pub fn rule_steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
     let mut withdrawals = BTreeMap::<(&ResourceId, &InternedStr), Step>::new();
@@ -80,17 +80,14 @@ pub fn rule_steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
 }
 
 fn present_on<'a>(world: &World<'a>, id: &ResourceId) -> PresentEntries<'a> {
-    let mut present = PresentEntries::default();
-    for list in [RULES, PROBES] {
-        let found = world.snapshot.azure.load_balancers.get(id);
-        for entry in found
-            .iter()
-            .flat_map(|found| found.document.property(list).items())
-        {
-            present.insert((list, entry["name"].text().to_ascii_lowercase()), entry);
-        }
+    let Some(found) = world.snapshot.azure.load_balancers.get(id) else {
+        return PresentEntries::default();
+    };
+    let (rules, probes) = (found.load_balancing_rules(), found.probes.iter());
+    PresentEntries {
+        rules: rules.map(|rule| (rule.name.as_str(), rule)).collect(),
+        probes: probes.map(|probe| (probe.name.as_str(), probe)).collect(),
     }
-    present
 }
 
 /// The frontend can be written before its rules, since a security rule can only name an address that exists.
@@ -145,33 +142,33 @@ fn service_steps(
 
     let rules_step = |rules: &mut dyn Iterator<Item = &RuleSpec>| {
         let mut step = new_step();
-        let entry = |list, name: &str| present.get(&(list, name.to_ascii_lowercase()));
-        let verb = |entry: Option<_>| if entry.is_some() { "change" } else { "add" };
+        let verb = |exists: bool| if exists { "change" } else { "add" };
         for probe in service
             .frontends
             .iter()
             .flat_map(|frontend| &frontend.probes)
         {
-            let entry = entry(PROBES, &probe.name);
-            if !entry.is_some_and(|entry| matches_probe(entry, probe)) {
+            let entry = present.probes.get(probe.name.to_ascii_lowercase().as_str());
+            if !entry.is_some_and(|entry| entry.matches(probe)) {
                 step.push(
                     Edit::PutProbe(probe.clone()),
-                    format!("{} probe {}", verb(entry), probe.name),
+                    format!("{} probe {}", verb(entry.is_some()), probe.name),
                 );
             }
         }
         let mut names = FxHashSet::default();
         for rule in rules {
-            let entry = entry(RULES, &rule.name);
+            let name = rule.name.to_ascii_lowercase();
+            let entry = present.rules.get(name.as_str());
             if readdressed.contains(&&rule.frontend)
-                || !entry.is_some_and(|entry| matches_rule(entry, rule))
+                || !entry.is_some_and(|entry| entry.matches(rule))
             {
                 step.push(
                     Edit::PutRule(rule.clone()),
-                    format!("{} rule {}", verb(entry), rule.name),
+                    format!("{} rule {}", verb(entry.is_some()), rule.name),
                 );
             }
-            names.insert(rule.name.to_ascii_lowercase());
+            names.insert(name);
         }
         for flow in own
             .iter()
@@ -293,50 +290,4 @@ pub fn removal_steps(desired: &Desired, steps: &mut Vec<Step>) {
             ));
         }
     }
-}
-
-fn matches_rule(present: &Value, rule: &RuleSpec) -> bool {
-    let flag = |name: &str| present.property(name) == true;
-    let number = |name: &str, default: u64| present.property(name).as_u64().unwrap_or(default);
-    let refers = |field: &str, name: &str| {
-        present
-            .property(field)
-            .referenced_name()
-            .unwrap_or_default()
-            .eq_ignore_ascii_case(name)
-    };
-    let distribution = present
-        .property("loadDistribution")
-        .as_str()
-        .unwrap_or("Default");
-    present
-        .property("protocol")
-        .text()
-        .eq_ignore_ascii_case(rule.protocol.in_load_balancer())
-        && number("frontendPort", 0) == u64::from(rule.frontend_port)
-        && number("backendPort", 0) == u64::from(rule.backend_port)
-        && refers("frontendIPConfiguration", &rule.frontend.name)
-        && refers("backendAddressPool", rule.pool.name())
-        && refers("probe", rule.probe.as_deref().unwrap_or_default())
-        && distribution.eq_ignore_ascii_case(rule.distribution.as_str())
-        && flag("enableFloatingIP") == rule.floating_ip
-        && flag("disableOutboundSnat") == rule.disable_snat
-        && rule
-            .tcp_reset
-            .is_none_or(|reset| flag("enableTcpReset") == reset)
-        && number("idleTimeoutInMinutes", 4) == u64::from(rule.idle_timeout)
-}
-
-fn matches_probe(present: &Value, probe: &ProbeSpec) -> bool {
-    // Azure Stack's API version knows no threshold, and returns none.
-    let threshold = present.property("probeThreshold");
-    let cannot_tell = threshold.is_null() && !present.property("numberOfProbes").is_null();
-    present
-        .property("protocol")
-        .text()
-        .eq_ignore_ascii_case(probe.protocol.as_str())
-        && present.property("port") == probe.port
-        && present.property("requestPath").text() == probe.path.as_deref().unwrap_or_default()
-        && present.property("intervalInSeconds") == probe.timing.interval
-        && (threshold == probe.timing.threshold || cannot_tell)
 }

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::smallvec;
 
 use super::{
     Backend, Contents, Drains, MemberSet, PoolMembers, Traffic,
@@ -293,7 +294,7 @@ pub(super) fn backend_listed_as(traffic: &mut Traffic, address: IpAddr) -> usize
     backend_at(traffic, address).unwrap_or_else(|| {
         traffic.add_backend(
             Backend {
-                addresses: vec![address],
+                addresses: smallvec![address],
                 is_node: false,
             },
             MAY_RUN,

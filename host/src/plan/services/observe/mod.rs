@@ -22,7 +22,7 @@ use jiff::Timestamp;
 pub use self::{
     destinations::{DestinationOwner, Destinations, destinations_proof},
     frontends::{AddressKey, FrontendUsage, Frontends},
-    owners::{Owners, Ownership, cluster_id_tag, service_prefixes, services_digest},
+    owners::{Owners, Ownership, cluster_id_tag, services_digest},
     private_links::{connections, takes_private_links},
     public_ips::PublicIps,
     reads::{first_reads, keep_current},

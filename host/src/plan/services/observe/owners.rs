@@ -3,11 +3,10 @@
 use std::{cell::OnceCell, collections::BTreeSet};
 
 use rustc_hash::FxHashMap;
-use serde_json::Value;
 
 use crate::model::{
-    ArmJson, Document, Edit, FRONTENDS, Family, InternedStr, LoadBalancer, PROBES, PoolChoice,
-    RULES, Service, ServiceFrontend, Settings, Snapshot, Subject, Topology, names,
+    Document, Edit, Family, InternedStr, LoadBalancer, PoolChoice, Service, ServiceFrontend,
+    Settings, Snapshot, Subject, Topology, names,
 };
 
 #[derive(Clone, Copy)]
@@ -74,11 +73,12 @@ impl<'a> Owners<'a> {
         }
         let mut abandoned = Vec::new();
         for load_balancer in snapshot.azure.load_balancers.values() {
-            let mut unknown = service_prefixes(&load_balancer.document.json);
-            unknown.retain(|prefix| !owners.by_prefix.contains_key(prefix));
+            let prefixes = load_balancer.service_prefixes.iter();
+            let mut unknown =
+                Vec::from_iter(prefixes.filter(|prefix| !owners.by_prefix.contains_key(*prefix)));
             let are_all_ours = !unknown.is_empty() && is_wholly_recorded(snapshot, load_balancer);
             unknown.retain(|prefix| are_all_ours || owners.has_proof(topology, prefix));
-            abandoned.extend(unknown);
+            abandoned.extend(unknown.into_iter().cloned());
         }
         // A Service can vanish while this process is writing its first rules.
         let parts = snapshot
@@ -241,16 +241,6 @@ pub(super) fn has_our_id(snapshot: &Snapshot, document: &Document) -> bool {
     tag.is_some() && tag == cluster_id_tag(snapshot).as_deref()
 }
 
-/// The prefixes of the Services that have anything on a load balancer.
-pub fn service_prefixes(load_balancer: &Value) -> BTreeSet<InternedStr> {
-    let entries = [FRONTENDS, RULES, PROBES]
-        .into_iter()
-        .flat_map(|list| load_balancer.property(list).items());
-    entries
-        .filter_map(|entry| names::owner_prefix(entry["name"].text()))
-        .collect()
-}
-
 /// Tags cannot list hundreds of Services, but they can hold a digest of them.
 pub fn services_digest(prefixes: &BTreeSet<InternedStr>) -> String {
     names::md5_hex(&prefixes.iter().map(InternedStr::as_str).collect::<String>())
@@ -261,5 +251,5 @@ fn is_wholly_recorded(snapshot: &Snapshot, load_balancer: &LoadBalancer) -> bool
     let document = &load_balancer.document;
     has_our_id(snapshot, document)
         && document.tag(names::SERVICES_DIGEST_TAG)
-            == Some(&services_digest(&service_prefixes(&document.json)))
+            == Some(&services_digest(&load_balancer.service_prefixes))
 }

@@ -3,12 +3,16 @@
 use std::{net::IpAddr, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::Security;
 use crate::model::{Family, InternedStr, ResourceId, RuleProtocol, SecurityFilter, is_private};
 
 /// Positions in `Traffic::backends`.
 pub type MemberSet = fixedbitset::FixedBitSet;
+
+/// Positions in a list. Most keys have one or two, and there are thousands of keys.
+type Positions = SmallVec<[usize; 2]>;
 
 /// The truth includes `sure`, and lies within `possible`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -128,7 +132,7 @@ impl Flow {
 /// Something that can be a member. The Nodes come first, in the order of `Topology::node_machines`.
 #[derive(Clone, Debug, Default)]
 pub struct Backend {
-    pub addresses: Vec<IpAddr>,
+    pub addresses: SmallVec<[IpAddr; 2]>,
     pub is_node: bool,
 }
 
@@ -198,11 +202,11 @@ pub struct Traffic {
     pub running: Bounds<MemberSet>,
     /// The addresses of frontends and public IPs, which a flow with an unknown address cannot have.
     pub(super) identified: FxHashSet<IpAddr>,
-    backends_by_address: FxHashMap<IpAddr, Vec<usize>>,
-    by_owner: FxHashMap<InternedStr, Vec<usize>>,
-    by_pool: FxHashMap<ResourceId, Vec<usize>>,
+    backends_by_address: FxHashMap<IpAddr, Positions>,
+    by_owner: FxHashMap<InternedStr, Positions>,
+    by_pool: FxHashMap<ResourceId, Positions>,
     /// Under `None`, the flows whose address is unknown.
-    by_address: FxHashMap<Option<IpAddr>, Vec<usize>>,
+    by_address: FxHashMap<Option<IpAddr>, Positions>,
     on_nodes: Vec<usize>,
 }
 
@@ -285,17 +289,17 @@ impl Traffic {
     }
 
     pub fn flows_of(&self, owner: &str) -> &[usize] {
-        self.by_owner.get(owner).map_or(&[], Vec::as_slice)
+        self.by_owner.get(owner).map_or(&[], Positions::as_slice)
     }
 
     pub fn flows_to(&self, pool: &ResourceId) -> &[usize] {
-        self.by_pool.get(pool).map_or(&[], Vec::as_slice)
+        self.by_pool.get(pool).map_or(&[], Positions::as_slice)
     }
 
     pub fn backends_at(&self, address: IpAddr) -> &[usize] {
         self.backends_by_address
             .get(&address)
-            .map_or(&[], Vec::as_slice)
+            .map_or(&[], Positions::as_slice)
     }
 
     /// The flows whose packets may be addressed to this destination.

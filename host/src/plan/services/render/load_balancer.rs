@@ -8,10 +8,10 @@ use super::{ResourceBody, add_zones, pool::edit_addresses, set_properties};
 use crate::{
     model::{
         Action, ArmJson, Edit, FRONTENDS, Family, FrontendAddress, FrontendSpec, LoadBalancer,
-        POOLS, PROBES, PoolChoice, ProbeSpec, RULES, ResourceId, RuleSpec, names,
+        POOLS, PROBES, PoolChoice, ProbeSpec, RULES, ResourceId, RuleSpec, names, service_prefixes,
     },
     plan::{
-        services::observe::{World, cluster_id_tag, service_prefixes, services_digest},
+        services::observe::{World, cluster_id_tag, services_digest},
         tags,
     },
 };

@@ -277,7 +277,7 @@ impl SmallCluster {
         let mut traffic = Traffic::default();
         for node in 0..2 {
             let backend = Backend {
-                addresses: vec![address(node)],
+                addresses: smallvec::smallvec![address(node)],
                 is_node: true,
             };
             let (sure, possible) = (
