@@ -82,28 +82,36 @@ impl Gate<'_, '_> {
         needs(!is_going && !is_in_use, "its security rules to go")
     }
 
-    /// A new frontend must not open, and then close again because its predecessor's security rules are going.
+    /// A new frontend must not open, and then close again because earlier security rules at its destinations are going.
     pub(super) fn require_no_allow_is_going(
         &self,
         id: &ResourceId,
         rule: &RuleSpec,
     ) -> Result<(), Wait> {
         let world = &*self.world;
-        let is_new = world
+        if world
             .frontends
             .get(id, &lower(&rule.frontend.name))
-            .is_none();
-        let Some(address) = rule.frontend.ip.filter(|_| is_new) else {
+            .is_some()
+        {
             return Ok(());
+        }
+        let flow = Flow::planned(id, rule);
+        let destinations = match flow.is_on_nodes() {
+            true => world.traffic.destinations_of(&flow),
+            false => Vec::from_iter(flow.address),
         };
-        let (filters, flow) = (world.traffic.security.at(address), Flow::planned(id, rule));
-        let is_going = |filter: &Arc<SecurityFilter>| {
-            filter.allow && flow.is_covered_by(filter) && !filters.planned.contains(filter)
-        };
-        needs(
-            !filters.possible.iter().any(is_going),
-            "earlier security rules on its address to go",
-        )
+        for address in destinations {
+            let filters = world.traffic.security.at(address);
+            let is_going = |filter: &Arc<SecurityFilter>| {
+                filter.allow && flow.is_covered_by(filter) && !filters.planned.contains(filter)
+            };
+            needs(
+                !filters.possible.iter().any(is_going),
+                "earlier security rules on its address to go",
+            )?;
+        }
+        Ok(())
     }
 
     /// An address keeps a rule that a flow needs for as long as the address may be that of a member of the flow's pool.
