@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Desired, Fate, Findings, KEPT, Readiness, was_refused};
+use super::{Desired, DesiredService, Fate, Findings, KEPT, Readiness, was_refused};
 use crate::{
     model::{
         BackendPool, Frontend, InternedStr, LoadBalancer, PoolChoice, Probe, ResourceId, Rule,
@@ -190,9 +190,28 @@ impl<'a> Desired<'a> {
             .services
             .iter()
             .filter(|desired| desired.load_balancer == *load_balancer.id());
-        let wanted = here
-            .flat_map(|desired| desired.rules())
-            .filter_map(|rule| rule.probe.as_deref());
+        // Only a rule that uses the shared probe proves it to be ours, so it is not kept for rules that may never come.
+        let uses_shared_probe = |desired: &DesiredService| {
+            let used = world
+                .topology
+                .service_frontends(&desired.service.prefix)
+                .iter();
+            used.filter(|used| used.load_balancer.id() == load_balancer.id())
+                .flat_map(|used| &used.rules)
+                .any(|rule| rule.probe.as_deref() == Some(names::SHARED_PROBE))
+        };
+        let mut wanted = Vec::new();
+        for desired in here {
+            for probe in desired
+                .frontends
+                .iter()
+                .flat_map(|frontend| &frontend.probes)
+            {
+                if probe.name != names::SHARED_PROBE || uses_shared_probe(desired) {
+                    wanted.push(probe.name.as_str());
+                }
+            }
+        }
         let in_use: FxHashSet<String> = kept.chain(wanted).map(str::to_ascii_lowercase).collect();
         let mut unused = Vec::new();
         for Probe { name, owner, .. } in &load_balancer.probes {

@@ -5,7 +5,10 @@ use rustc_hash::FxHashSet;
 use super::World;
 use crate::{
     model::{BackendPool, Collection, Kind, NetworkProfile, Read, ResourceId},
-    plan::{fact::Doubt, machines::scale_sets_beside},
+    plan::{
+        fact::{Doubt, answered},
+        machines::scale_sets_beside,
+    },
 };
 
 /// The NICs, instances and models that name a pool.
@@ -94,6 +97,13 @@ impl<'a> World<'a> {
             .cloned()
             .collect();
         doubts.dedup();
+        // This pool stays, so no refusal by Azure would reveal a model that an earlier leader has just given it.
+        let azure = &self.snapshot.azure;
+        if let Some(after) = self.snapshot.activity.earlier_writes_show_at() {
+            for set in azure.scale_sets.keys().filter(|set| sets.contains(set)) {
+                doubts.extend(answered(azure, Read::List(scale_sets_beside(set)), after).err());
+            }
+        }
         RemainingMembers { profiles, doubts }
     }
 }
