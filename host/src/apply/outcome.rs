@@ -129,7 +129,11 @@ impl Executor {
                     .resource
                     .filter(|_| written.is_final)
                     .and_then(Resource::from_arm);
-                let Some(result) = result.filter(|resource| resource.id() == lock) else {
+                // A write that Azure gives no operation for is followed by GETs, which can lag by several writes.
+                let is_current = |resource: &Resource| {
+                    resource.id() == lock && !reader.is_superseded(resource, inventory)
+                };
+                let Some(result) = result.filter(is_current) else {
                     return Knowledge::NeedsRead;
                 };
                 reader.store_result(lock, Some(result), inventory);

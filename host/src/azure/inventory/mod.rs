@@ -198,6 +198,12 @@ impl Reader {
         self.versions.is_replaced(id, inventory.etag(id))
     }
 
+    /// Whether this copy is known to be older than the one in the inventory.
+    pub fn is_superseded(&self, copy: &Resource, inventory: &Inventory) -> bool {
+        copy.etag() != inventory.etag(copy.id())
+            && self.versions.is_replaced(copy.id(), copy.etag())
+    }
+
     /// Among the reads under way that `wants` waits for and that have not failed before, when the newest began.
     pub fn awaited_since(&self, wants: &WantedReads, inventory: &Inventory) -> Option<Timestamp> {
         if self.in_flight.is_empty() {
