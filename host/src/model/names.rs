@@ -212,10 +212,7 @@ impl Settings {
     }
 
     fn named_pool_prefix(&self) -> String {
-        format!(
-            "{}{NAMED_POOL}",
-            shortened(&self.with_class(&self.cluster_name), 40)
-        )
+        shortened(&self.with_class(&self.cluster_name), 40) + NAMED_POOL
     }
 
     /// The kind and family of a shared or named pool of this cluster. `None` for any other, even a Service's own pool.

@@ -2,6 +2,7 @@
 //! id always stays one path segment, so it cannot address another resource.
 
 use std::{
+    borrow::Cow,
     cmp::Ordering,
     fmt,
     hash::{BuildHasher, Hash, Hasher},
@@ -11,7 +12,7 @@ use std::{
 use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
-use super::starts_with_ignoring_case;
+use super::{InternedStr, starts_with_ignoring_case};
 
 /// The resource types that the controller reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -121,7 +122,8 @@ impl Kind {
 #[derive(PartialEq, Eq)]
 struct Path {
     text: Box<str>,
-    lower: Box<str>,
+    /// Interned, so that two spellings are compared without reading either.
+    lower: InternedStr,
     hash: u64,
     kind: Kind,
     /// Where the last segment of `text` begins.
@@ -152,11 +154,14 @@ pub fn is_resource_name(name: &str) -> bool {
 }
 
 /// Makes a name one path segment. Names are validated on arrival; this keeps an unchecked one from changing the path.
-fn segment(name: &str) -> String {
+fn segment(name: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| c == '/' || c.is_control();
     if name.is_empty() || name.bytes().all(|byte| byte == b'.') {
         "_".into()
+    } else if name.contains(is_unsafe) {
+        name.replace(is_unsafe, "_").into()
     } else {
-        name.replace(|c: char| c == '/' || c.is_control(), "_")
+        name.into()
     }
 }
 
@@ -180,7 +185,7 @@ impl ResourceId {
 
     /// The id of a sub-resource; `field` is ARM's name for the list that holds it.
     pub fn child(&self, field: &str, name: &str) -> Self {
-        Self::from_path(format!("{self}/{field}/{}", segment(name)))
+        Self::from_path([self.as_str(), field, &segment(name)].join("/"))
     }
 
     pub fn children(&self, field: &str) -> Collection {
@@ -319,7 +324,7 @@ impl From<ResourceId> for String {
 
 impl PartialEq for ResourceId {
     fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0 || (self.0.hash == other.0.hash && self.0.lower == other.0.lower)
+        self.0 == other.0 || self.0.lower == other.0.lower
     }
 }
 
@@ -333,7 +338,7 @@ impl Hash for ResourceId {
 
 impl Ord for ResourceId {
     fn cmp(&self, other: &Self) -> Ordering {
-        if self.0 == other.0 {
+        if self == other {
             Ordering::Equal
         } else {
             self.0.lower.cmp(&other.0.lower)
@@ -374,7 +379,7 @@ impl Collection {
     }
 
     pub fn member(&self, name: &str) -> ResourceId {
-        ResourceId::from_path(format!("{}{}", self.0, segment(name)))
+        ResourceId::from_path([self.0.as_str(), &segment(name)].concat())
     }
 
     pub fn contains(&self, id: &ResourceId) -> bool {

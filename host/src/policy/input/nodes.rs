@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::strings::{NONE, PreviousList, Strings, span};
 use crate::{
@@ -118,7 +119,7 @@ struct MachineKey<'a> {
     spot: bool,
     provisioning: &'static str,
     families: [Option<Family>; 2],
-    pools: Vec<&'a ResourceId>,
+    pools: SmallVec<[&'a ResourceId; 4]>,
 }
 
 impl<'a> Machines<'a> {

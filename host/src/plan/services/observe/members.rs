@@ -63,6 +63,8 @@ impl<'a> MemberIndex<'a> {
     pub fn observe(topology: &Topology<'a>, drains: &Drains, traffic: &mut Traffic) -> Self {
         let snapshot = topology.snapshot;
         let mut index = Self::default();
+        index.by_profile.reserve(topology.node_machines.len());
+        traffic.reserve_backends(topology.node_machines.len());
         let mut by_profiles = FxHashMap::<&ResourceId, MemberSet>::default();
         let mut being_written = MemberSet::new();
         let nodes = topology.node_machines.iter().map(|node| (node, true));

@@ -211,6 +211,11 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    pub(super) fn reserve_backends(&mut self, count: usize) {
+        self.backends.reserve(count);
+        self.backends_by_address.reserve(count);
+    }
+
     pub fn add_backend(&mut self, backend: Backend, running: Bounds<bool>) -> usize {
         let position = self.backends.len();
         for address in &backend.addresses {
