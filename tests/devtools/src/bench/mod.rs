@@ -231,6 +231,8 @@ impl Bench {
                 let mut figures = Vec::new();
                 for scenario in [&scenarios::RESTART_5000, &scenarios::SMALL] {
                     let cluster = self.cluster_of(scenario).await?;
+                    // The commands reach the controller through a SnapshotRequest.
+                    cluster.world.install_crds().await;
                     figures.extend(commands::on_a_cluster(self.cluster.insert(cluster))?);
                 }
                 Ok(figures)
