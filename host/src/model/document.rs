@@ -7,20 +7,23 @@ use serde_json::Value;
 
 use super::{BadResourceId, Family, InternedStr, Kind, ResourceId, Sku, lower};
 
+/// The fields that every plan reads are parsed once. `json` is private so that they cannot come to differ from it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
 pub struct Document {
     pub id: ResourceId,
-    pub json: Value,
+    json: Value,
+    provisioning: Provisioning,
+    sku: Sku,
+    ip_address: Option<IpAddr>,
+    family: Family,
+    tags: Box<[(InternedStr, InternedStr)]>,
 }
 
 impl TryFrom<Value> for Document {
     type Error = BadResourceId;
     fn try_from(json: Value) -> Result<Self, BadResourceId> {
-        Ok(Self {
-            id: json["id"].text().parse()?,
-            json,
-        })
+        Ok(Self::new(json["id"].text().parse()?, json))
     }
 }
 
@@ -31,6 +34,33 @@ impl From<Document> for Value {
 }
 
 impl Document {
+    pub fn new(id: ResourceId, json: Value) -> Self {
+        let tags = json["tags"].as_object().into_iter().flatten();
+        Self {
+            id,
+            provisioning: Provisioning::of(&json),
+            sku: match json["sku"]["name"].as_str() {
+                Some(name) if !name.eq_ignore_ascii_case("Basic") => Sku::Standard,
+                _ => Sku::Basic,
+            },
+            ip_address: json.ip_address(),
+            family: Family::from_arm(json.property("publicIPAddressVersion").text()),
+            tags: tags
+                .filter_map(|(key, value)| Some((key.as_str().into(), value.as_str()?.into())))
+                .collect(),
+            json,
+        }
+    }
+
+    pub fn json(&self) -> &Value {
+        &self.json
+    }
+
+    pub fn edit(&mut self, edit: impl FnOnce(&mut Value)) {
+        edit(&mut self.json);
+        *self = Self::new(self.id.clone(), self.json.take());
+    }
+
     pub fn etag(&self) -> Option<String> {
         self.json["etag"].as_str().map(String::from)
     }
@@ -40,24 +70,21 @@ impl Document {
     }
 
     pub fn provisioning(&self) -> Provisioning {
-        Provisioning::of(&self.json)
+        self.provisioning
     }
 
     pub fn sku(&self) -> Sku {
-        match self.json["sku"]["name"].as_str() {
-            Some(name) if !name.eq_ignore_ascii_case("Basic") => Sku::Standard,
-            _ => Sku::Basic,
-        }
+        self.sku
     }
 
     /// Of a public IP, once Azure has allocated it.
     pub fn ip_address(&self) -> Option<IpAddr> {
-        self.json.ip_address()
+        self.ip_address
     }
 
     /// Of a public IP.
     pub fn family(&self) -> Family {
-        Family::from_arm(self.property("publicIPAddressVersion").text())
+        self.family
     }
 
     /// Of a private link service: the load balancer that it leads to, and the frontend's name in lower case.
@@ -72,11 +99,9 @@ impl Document {
 
     /// Tag keys match in any letter case.
     pub fn tag(&self, key: &str) -> Option<&str> {
-        let tags = self.json["tags"].as_object()?;
-        tags.iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(key))?
-            .1
-            .as_str()
+        let mut tags = self.tags.iter();
+        let (_, value) = tags.find(|(name, _)| name.eq_ignore_ascii_case(key))?;
+        Some(value)
     }
 
     /// A copy to edit and send back.
@@ -252,5 +277,31 @@ impl ArmJson for Value {
             *list = Value::Array(Vec::new());
         }
         list.as_array_mut().expect("just made a list")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_edit_shows_in_the_fields_that_are_parsed_once() {
+        let id = ResourceId::new("s", "g", Kind::PublicIp, "web");
+        let mut document = Document::new(id, json!({"tags": {"Team": "shop", "empty": null}}));
+        assert_eq!(document.tag("team"), Some("shop"));
+        assert_eq!((document.tag("empty"), document.ip_address()), (None, None));
+
+        document.edit(|json| {
+            json["tags"] = json!({"owner": "me"});
+            json["properties"] = json!({"ipAddress": "192.0.2.1", "provisioningState": "Failed"});
+        });
+        assert_eq!(
+            (document.tag("team"), document.tag("owner")),
+            (None, Some("me"))
+        );
+        assert_eq!(document.ip_address(), Some([192, 0, 2, 1].into()));
+        assert_eq!(document.provisioning(), Provisioning::Failed);
     }
 }

@@ -6,12 +6,14 @@ use std::net::IpAddr;
 use rustc_hash::FxHashSet;
 
 use super::{
-    Document, Family, InternedStr, IpConfig, NodeMachine, POOLS, Pool, PoolType, ResourceId,
-    RuleKind, Sku, Snapshot,
+    Family, InternedStr, IpConfig, Kind, NodeMachine, Pool, PoolType, ResourceId, RuleKind, Sku,
+    Snapshot,
 };
 
 pub struct Egress<'a> {
-    snapshot: &'a Snapshot,
+    /// The subnets that have been read, and have default outbound access.
+    with_default_access: FxHashSet<&'a ResourceId>,
+    with_nat_gateway: FxHashSet<&'a ResourceId>,
     /// The pools of outbound rules.
     outbound: FxHashSet<ResourceId>,
     /// The pools of public load-balancing rules with SNAT.
@@ -24,7 +26,7 @@ impl<'a> Egress<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let (mut outbound, mut snat) = (FxHashSet::default(), FxHashSet::default());
         let mut outbound_addresses = FxHashSet::default();
-        for (id, load_balancer) in &snapshot.azure.load_balancers {
+        for load_balancer in snapshot.azure.load_balancers.values() {
             if load_balancer.is_internal() {
                 continue;
             }
@@ -41,17 +43,28 @@ impl<'a> Egress<'a> {
                 }
             }
             for name in outbound_pools {
-                outbound.insert(id.child(POOLS, name));
+                outbound.insert(load_balancer.pool_id(name));
                 if let Some(pool) = load_balancer.pool(name) {
                     outbound_addresses.extend(pool.ip_members.iter().copied());
                 }
             }
             for name in snat_pools {
-                snat.insert(id.child(POOLS, name));
+                snat.insert(load_balancer.pool_id(name));
+            }
+        }
+        let (mut with_default_access, mut with_nat_gateway) =
+            (FxHashSet::default(), FxHashSet::default());
+        for subnet in snapshot.azure.documents_of(Kind::Subnet) {
+            if subnet.property("defaultOutboundAccess") != false {
+                with_default_access.insert(&subnet.id);
+            }
+            if !subnet.property("natGateway").is_null() {
+                with_nat_gateway.insert(&subnet.id);
             }
         }
         Self {
-            snapshot,
+            with_default_access,
+            with_nat_gateway,
             outbound,
             snat,
             outbound_addresses,
@@ -81,7 +94,7 @@ impl<'a> Egress<'a> {
         let subnet = node_machine
             .primary_config()
             .and_then(|config| config.subnet.as_ref());
-        subnet.is_some_and(|id| !self.subnet(id).is_some_and(has_default_access))
+        subnet.is_some_and(|id| !self.with_default_access.contains(id))
             && !self.has_explicit_outbound(node_machine)
     }
 
@@ -97,17 +110,18 @@ impl<'a> Egress<'a> {
         else {
             return false;
         };
-        let subnet = config.subnet.as_ref().and_then(|id| self.subnet(id));
-        subnet.is_some_and(has_default_access) && !self.has_explicit_outbound(node_machine)
+        let subnet = config.subnet.as_ref();
+        subnet.is_some_and(|id| self.with_default_access.contains(id))
+            && !self.has_explicit_outbound(node_machine)
     }
 
     /// Whether the node has a NAT gateway, a public IP or an outbound rule.
     fn has_explicit_outbound(&self, node_machine: &NodeMachine) -> bool {
         let by_config = node_machine.primary_config().is_some_and(|config| {
-            let subnet = config.subnet.as_ref().and_then(|id| self.subnet(id));
+            let subnet = config.subnet.as_ref();
             config.has_public_ip
                 || config.pools.iter().any(|pool| self.outbound.contains(pool))
-                || subnet.is_some_and(|subnet| !subnet.property("natGateway").is_null())
+                || subnet.is_some_and(|id| self.with_nat_gateway.contains(id))
         });
         by_config
             || node_machine
@@ -115,14 +129,6 @@ impl<'a> Egress<'a> {
                 .internal_ips()
                 .any(|address| self.outbound_addresses.contains(&address))
     }
-
-    fn subnet(&self, id: &ResourceId) -> Option<&Document> {
-        self.snapshot.azure.documents.get(id).map(AsRef::as_ref)
-    }
-}
-
-fn has_default_access(subnet: &Document) -> bool {
-    subnet.property("defaultOutboundAccess") != false
 }
 
 impl<'a> NodeMachine<'a> {

@@ -45,7 +45,7 @@ impl Resource {
     pub fn from_arm(json: Value) -> Option<Self> {
         let id = json.reference()?;
         Some(match id.kind() {
-            Kind::LoadBalancer => Self::LoadBalancer(LoadBalancer::from_arm(Document { id, json })),
+            Kind::LoadBalancer => Self::LoadBalancer(LoadBalancer::from_arm(id, json)),
             Kind::ScaleSet => Self::ScaleSet(
                 ScaleSet::from_arm(id.clone(), &json),
                 NetworkProfile::from_arm(id, json),
@@ -56,10 +56,7 @@ impl Resource {
             ),
             Kind::Vm => Self::Machine(Machine::from_arm(id, &json), None),
             Kind::Nic => Self::Nic(NetworkProfile::from_arm(id, json)?),
-            _ => Self::Document(Document {
-                id,
-                json: without_back_references(json),
-            }),
+            _ => Self::Document(Document::new(id, without_back_references(json))),
         })
     }
 
@@ -77,7 +74,7 @@ impl Resource {
     pub fn etag(&self) -> Option<&str> {
         match self {
             Self::LoadBalancer(LoadBalancer { document, .. }) | Self::Document(document) => {
-                document.json["etag"].as_str()
+                document.json()["etag"].as_str()
             }
             Self::ScaleSet(_, profile) | Self::Machine(_, profile) => {
                 profile.as_ref()?.etag.as_deref()
@@ -242,9 +239,9 @@ impl Inventory {
 
     pub fn etag(&self, id: &ResourceId) -> Option<&str> {
         match id.kind() {
-            Kind::LoadBalancer => self.load_balancers.get(id)?.document.json["etag"].as_str(),
+            Kind::LoadBalancer => self.load_balancers.get(id)?.document.json()["etag"].as_str(),
             Kind::ScaleSet | Kind::Instance | Kind::Nic => self.profiles.get(id)?.etag.as_deref(),
-            _ => self.documents.get(id)?.json["etag"].as_str(),
+            _ => self.documents.get(id)?.json()["etag"].as_str(),
         }
     }
 

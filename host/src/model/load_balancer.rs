@@ -95,9 +95,9 @@ pub struct Probe {
 }
 
 impl LoadBalancer {
-    pub fn from_arm(mut document: Document) -> Self {
+    pub fn from_arm(id: ResourceId, mut json: Value) -> Self {
         let (mut nic_members, mut nic_entries) = (BTreeMap::new(), BTreeMap::new());
-        for pool in document.json.list_mut(POOLS) {
+        for pool in json.list_mut(POOLS) {
             let name = lower(pool["name"].text());
             let members = pool
                 .entry("properties")
@@ -112,7 +112,7 @@ impl LoadBalancer {
             }
         }
         StoredLoadBalancer {
-            document,
+            document: Document::new(id, json),
             nic_members,
             nic_entries,
         }
@@ -140,6 +140,15 @@ impl LoadBalancer {
     pub fn pool(&self, name: &str) -> Option<&BackendPool> {
         self.pools
             .get(*self.pool_positions.get(&name.to_ascii_lowercase())?)
+    }
+
+    /// The id of a pool of this name, whether or not it exists.
+    pub fn pool_id(&self, name: &str) -> ResourceId {
+        match self.pool(name) {
+            // Making an id is slow, and every plan needs one for each rule.
+            Some(pool) if pool.id.name() == name => pool.id.clone(),
+            _ => self.id().child(POOLS, name),
+        }
     }
 
     pub fn rules_using_pool<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Rule> + use<'a> {
@@ -214,7 +223,7 @@ impl From<StoredLoadBalancer> for LoadBalancer {
             pools,
             rules: rules.collect(),
             probes: list(PROBES).map(Probe::from_arm).collect(),
-            service_prefixes: service_prefixes(&document.json),
+            service_prefixes: service_prefixes(document.json()),
             document,
         }
     }

@@ -1,5 +1,7 @@
 //! Edits a resource's tags. Keys and values compare in any letter case.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value};
 
 use crate::model::{Document, Edit, Settings, names, starts_with_ignoring_case};
@@ -8,17 +10,17 @@ use crate::model::{Document, Edit, Settings, names, starts_with_ignoring_case};
 const MOST_TAGS: usize = 50;
 
 #[derive(Default)]
-pub struct Tags {
-    values: Map<String, Value>,
+pub struct Tags<'a> {
+    values: Cow<'a, Map<String, Value>>,
     /// Since the last `take_edit`.
     edits: Vec<(String, Option<String>)>,
 }
 
-impl Tags {
-    pub fn of(document: Option<&Document>) -> Self {
-        let values = document.and_then(|document| document.json["tags"].as_object());
+impl<'a> Tags<'a> {
+    pub fn of(document: Option<&'a Document>) -> Self {
+        let values = document.and_then(|document| document.json()["tags"].as_object());
         Self {
-            values: values.cloned().unwrap_or_default(),
+            values: values.map(Cow::Borrowed).unwrap_or_default(),
             edits: Vec::new(),
         }
     }
@@ -57,30 +59,22 @@ impl Tags {
     }
 
     pub fn set(&mut self, key: &str, value: &str) {
-        match self
-            .values
-            .iter_mut()
-            .find(|(known, _)| known.eq_ignore_ascii_case(key))
-        {
-            Some((_, held))
-                if held
-                    .as_str()
-                    .is_some_and(|held| held.eq_ignore_ascii_case(value)) =>
-            {
-                return;
-            }
-            Some((_, held)) => *held = value.into(),
-            None => {
-                self.values.insert(key.into(), value.into());
-            }
+        let mut all = self.values.iter();
+        let present = all.find(|(known, _)| known.eq_ignore_ascii_case(key));
+        let held = present.and_then(|(_, held)| held.as_str());
+        if held.is_some_and(|held| held.eq_ignore_ascii_case(value)) {
+            return;
         }
+        let spelling = present.map_or(key, |(known, _)| known).to_owned();
+        self.values.to_mut().insert(spelling, value.into());
         self.edits.push((key.into(), Some(value.into())));
     }
 
     fn retain(&mut self, keep: impl Fn(&str) -> bool) {
-        let removed = self.values.keys().filter(|key| !keep(key));
-        self.edits.extend(removed.map(|key| (key.clone(), None)));
-        self.values.retain(|key, _| keep(key));
+        for key in Vec::from_iter(self.values.keys().filter(|key| !keep(key)).cloned()) {
+            self.values.to_mut().remove(&key);
+            self.edits.push((key, None));
+        }
     }
 
     /// Sets the tags of `extra` and of azure.json; `extra` wins. With `systemTags`, removes those that nobody asked for.
@@ -116,7 +110,7 @@ impl Tags {
 
     pub fn write_to(self, resource: &mut Value) {
         if !self.edits.is_empty() {
-            resource["tags"] = self.values.into();
+            resource["tags"] = self.values.into_owned().into();
         }
     }
 }

@@ -15,8 +15,8 @@ pub use self::{
     pools::Pool,
 };
 use super::{
-    Family, Frontend, InternedStr, Kind, LoadBalancer, PoolChoice, ResourceId, Rule, Service,
-    Snapshot, Target, names, service::RequestedAddress,
+    Document, Family, Frontend, InternedStr, Kind, LoadBalancer, PoolChoice, ResourceId, Rule,
+    Service, Snapshot, Target, names, service::RequestedAddress,
 };
 
 pub struct Topology<'a> {
@@ -31,7 +31,7 @@ pub struct Topology<'a> {
     service_frontends: FxHashMap<InternedStr, Vec<ServiceFrontend<'a>>>,
     /// The keys of the map above, sorted.
     prefixes: Vec<InternedStr>,
-    public_ips: FxHashMap<&'a ResourceId, (Option<IpAddr>, Family)>,
+    public_ips: FxHashMap<&'a ResourceId, &'a Document>,
     /// By name in lower case, the prefix of the Service that may use it for a pool of its own, if any may.
     own_pool_names: OnceLock<FxHashMap<String, Option<InternedStr>>>,
     frontend_addresses: OnceLock<FrontendAddresses>,
@@ -69,9 +69,7 @@ impl<'a> Topology<'a> {
             .collect();
         services.sort_by_key(|service| service.metadata.creation_timestamp);
         let public_ips = snapshot.azure.documents_of(Kind::PublicIp);
-        let public_ips = public_ips
-            .map(|found| (&found.id, (found.ip_address(), found.family())))
-            .collect();
+        let public_ips = public_ips.map(|found| (&found.id, found)).collect();
         let service_frontends = frontends_by_prefix(snapshot);
         let mut prefixes: Vec<InternedStr> = service_frontends.keys().cloned().collect();
         prefixes.sort_unstable();
@@ -119,11 +117,17 @@ impl<'a> Topology<'a> {
         self.prefixes.iter()
     }
 
+    pub fn public_ip(&self, id: &ResourceId) -> Option<&'a Document> {
+        self.public_ips.get(id).copied()
+    }
+
     pub fn address_of(&self, frontend: &Frontend) -> Option<IpAddr> {
         frontend
             .public_ip
             .as_ref()
-            .map_or(frontend.private_address, |id| self.public_ips.get(id)?.0)
+            .map_or(frontend.private_address, |id| {
+                self.public_ip(id)?.ip_address()
+            })
     }
 
     /// Unknown while the frontend's public IP has not been read.
@@ -132,7 +136,7 @@ impl<'a> Topology<'a> {
             .public_ip
             .as_ref()
             .map_or(Some(frontend.private_family), |id| {
-                Some(self.public_ips.get(id)?.1)
+                Some(self.public_ip(id)?.family())
             })
     }
 

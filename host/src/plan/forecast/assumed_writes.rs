@@ -76,25 +76,20 @@ impl AssumedWrites {
         }
     }
 
-    fn put_public_ip(&mut self, azure: &mut Inventory, id: &ResourceId, json: Value) {
-        let (old, mut new) = (
-            azure.documents.get(id),
-            Document {
-                id: id.clone(),
-                json,
-            },
-        );
+    fn put_public_ip(&mut self, azure: &mut Inventory, id: &ResourceId, mut json: Value) {
+        let old = azure.documents.get(id);
         for derived in ["ipAddress", "ipConfiguration"] {
             if let Some(value) = old
                 .map(|old| old.property(derived))
                 .filter(|value| !value.is_null())
             {
-                *new.json.entry("properties").entry(derived) = value.clone();
+                *json.entry("properties").entry(derived) = value.clone();
             }
         }
+        let mut new = Document::new(id.clone(), json);
         if new.ip_address().is_none() {
-            *new.json.entry("properties").entry("ipAddress") =
-                json!(self.placeholders.next(new.family()));
+            let address = self.placeholders.next(new.family());
+            new.edit(|json| *json.entry("properties").entry("ipAddress") = json!(address));
         }
         azure.insert(Resource::Document(new));
     }
@@ -154,16 +149,13 @@ fn as_returned(id: &ResourceId, mut json: Value) -> Value {
 
 fn edit_document(azure: &mut Inventory, id: &ResourceId, edit: impl FnOnce(&mut Value)) {
     if let Some(document) = azure.documents.get_mut(id) {
-        edit(&mut Arc::make_mut(document).json);
+        Arc::make_mut(document).edit(edit);
     }
 }
 
 /// A load balancer's body never holds its NIC members, so they carry over from the old one.
 fn store(azure: &mut Inventory, id: &ResourceId, json: Value, old: Option<&LoadBalancer>) {
-    let mut new = LoadBalancer::from_arm(Document {
-        id: id.clone(),
-        json,
-    });
+    let mut new = LoadBalancer::from_arm(id.clone(), json);
     let old_pools = old.iter().flat_map(|old| &old.pools);
     let old_pools: FxHashMap<_, _> = old_pools.map(|old| (&old.id, old)).collect();
     for pool in &mut new.pools {
@@ -207,7 +199,7 @@ fn put_pools(
     let Some(old) = azure.load_balancers.get(id).cloned() else {
         return;
     };
-    let mut json = old.document.json.clone();
+    let mut json = old.document.json().clone();
     let pools = json.list_mut(POOLS);
     pools.retain(|pool| !written.contains_key(&lower(pool["name"].text())));
     pools.extend(written.into_values().flatten());

@@ -124,7 +124,7 @@ impl<'a> TableDraft<'a> {
         let table = snapshot.azure.documents.get(id).map(AsRef::as_ref);
         let existing = table
             .into_iter()
-            .flat_map(|table| routes(&table.json))
+            .flat_map(|table| routes(table.json()))
             .map(|route| (route.range, route))
             .collect();
         Self {
@@ -151,7 +151,11 @@ impl<'a> TableDraft<'a> {
             &self.snapshot.cluster.nodes,
             &self.snapshot.settings.nodes.cluster_ranges,
         );
-        for route in self.table.into_iter().flat_map(|table| routes(&table.json)) {
+        for route in self
+            .table
+            .into_iter()
+            .flat_map(|table| routes(table.json()))
+        {
             let Some(name) = route
                 .node()
                 .filter(|_| ours.iter().any(|range| range.contains(&route.range)))

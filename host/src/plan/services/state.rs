@@ -1,6 +1,7 @@
 //! Says of each served Service whether Azure matches it. Only what has been read counts as a match.
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use super::{
     desired::{Desired, DesiredService},
@@ -13,6 +14,8 @@ use crate::model::{Notice, Plan, Provisioning, ResourceId, Service, ServiceState
 
 /// To be called once every step has been judged, and before any change to a status marks its Service as unfinished.
 pub fn record(gate: &Gate, desired: &Desired, plan: &mut Plan) {
+    // Most Services share their pools with many others.
+    let mut descriptions = FxHashMap::default();
     for service in &gate.world().topology.services {
         let is_blocked = matches!(
             plan.states.get(&service.key),
@@ -22,7 +25,10 @@ pub fn record(gate: &Gate, desired: &Desired, plan: &mut Plan) {
             .service(&service.prefix)
             .filter(|_| !plan.unfinished.contains(&service.key));
         let state = match finished {
-            Some(finished) => without_steps(gate, finished, plan),
+            Some(finished) => match check(gate, finished, plan) {
+                Ok(()) => programmed(finished, &mut descriptions),
+                Err(state) => state,
+            },
             None if is_blocked => continue,
             None if !service.problems.is_empty() => {
                 ServiceState::Invalid(service.problems.join("; "))
@@ -34,19 +40,29 @@ pub fn record(gate: &Gate, desired: &Desired, plan: &mut Plan) {
     }
 }
 
-fn without_steps(gate: &Gate, desired: &DesiredService, plan: &Plan) -> ServiceState {
+/// Whether a Service that has no steps is served as it asks.
+fn check(gate: &Gate, desired: &DesiredService, plan: &Plan) -> Result<(), ServiceState> {
     let (world, service) = (gate.world(), desired.service);
     if let Some(mistake) = &service.misspelt_restriction {
-        return ServiceState::Invalid(mistake.clone());
+        return Err(ServiceState::Invalid(mistake.clone()));
     }
-    if let Err(state) = check_resources(world, desired) {
-        return state;
+    check_resources(world, desired)?;
+    for frontend in &desired.frontends {
+        check_members(gate, service, &frontend.pool, plan)?;
     }
-    let pools = || desired.frontends.iter().map(|frontend| &frontend.pool);
-    if let Err(state) = pools().try_for_each(|pool| check_members(gate, service, pool, plan)) {
-        return state;
-    }
-    let pools = pools().map(ResourceId::describe).join(" and ");
+    Ok(())
+}
+
+fn programmed<'d>(
+    desired: &'d DesiredService,
+    descriptions: &mut FxHashMap<&'d ResourceId, String>,
+) -> ServiceState {
+    let pools = desired.frontends.iter().map(|frontend| &frontend.pool);
+    let describe = |pool| {
+        let known = descriptions.entry(pool);
+        known.or_insert_with_key(|pool| pool.describe()).clone()
+    };
+    let pools = pools.map(describe).join(" and ");
     ServiceState::Programmed(format!("Azure matches it, and {pools} serves it"))
 }
 

@@ -23,13 +23,11 @@ pub fn choose(
     findings: &mut Findings,
 ) -> Result<ChosenAddress, Wait> {
     let service = desired.service;
-    let group = world
-        .settings
-        .public_ips(service.options.public_ip_group.as_deref());
+    let group = world.public_ips.group_of(service);
     let pinned = match service.pin(family) {
         Some(RequestedAddress::Name(name)) => {
-            let found = world.snapshot.azure.documents.get(&group.member(name));
-            Some((found.map(AsRef::as_ref), format!("is named {name}")))
+            let found = world.topology.public_ip(&group.member(name));
+            Some((found, format!("is named {name}")))
         }
         Some(RequestedAddress::Address(ip)) => {
             let found = world
@@ -103,7 +101,7 @@ fn new_public_ip(
         .public_ip_name(service, ip_prefix(service, family), family);
     let mut id = group.member(&name);
     // A Service that changes its families may find its usual name taken by the other family's address.
-    if world.snapshot.azure.documents.contains_key(&id) {
+    if world.topology.public_ip(&id).is_some() {
         id = group.member(&format!("{name}-{family}"));
     }
     Ok(ChosenAddress {
@@ -122,12 +120,11 @@ fn made_for<'a>(
     group: &Collection,
     family: Family,
 ) -> Option<&'a Document> {
-    let (settings, documents) = (world.settings, &world.snapshot.azure.documents);
+    let (settings, topology) = (world.settings, world.topology);
     let usual_name = settings.public_ip_name(service, ip_prefix(service, family), family);
-    let attached = world.topology.service_frontends(&service.prefix).iter();
+    let attached = topology.service_frontends(&service.prefix).iter();
     let attached = attached
-        .filter_map(|used| documents.get(used.frontend.public_ip.as_ref()?))
-        .map(AsRef::as_ref)
+        .filter_map(|used| topology.public_ip(used.frontend.public_ip.as_ref()?))
         .filter(|found| {
             found
                 .id
@@ -135,11 +132,11 @@ fn made_for<'a>(
                 .to_lowercase()
                 .contains(service.prefix.as_str())
         });
-    let usual = std::iter::once_with(|| documents.get(&group.member(&usual_name)))
+    let usual = std::iter::once_with(|| topology.public_ip(&group.member(&usual_name))).flatten();
+    let generated = std::iter::once_with(|| settings.public_ip_creator(&usual_name))
         .flatten()
-        .map(AsRef::as_ref);
-    let creator = settings.public_ip_creator(&usual_name).unwrap_or_default();
-    let generated = world.public_ips.generated_for(&creator).iter().copied();
+        .flat_map(|creator| world.public_ips.generated_for(&creator))
+        .copied();
     attached.chain(usual).chain(generated).find(|found| {
         let is_from = |prefix: &ResourceId| {
             found.property("publicIPPrefix").reference().as_ref() == Some(prefix)

@@ -1,6 +1,6 @@
 //! The tags, DNS label and IP tags of the public IPs that Services use, and which public IPs are left over.
 
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 
 use super::{Desired, DesiredService, Findings, KEPT, public::ip_prefix};
 use crate::{
@@ -45,7 +45,7 @@ pub struct UnusedPublicIp<'a> {
 
 impl<'a> Desired<'a> {
     pub(super) fn resolve_public_ips(&mut self, world: &World<'a>, findings: &mut Findings<'a>) {
-        let mut wanted = BTreeMap::<&ResourceId, DesiredPublicIp>::new();
+        let mut wanted = FxHashMap::<&ResourceId, DesiredPublicIp>::default();
         for desired in &self.services {
             for frontend in &desired.frontends {
                 if let FrontendAddress::Public(id) = &frontend.spec.address {
@@ -74,7 +74,10 @@ impl<'a> Desired<'a> {
             }
         }
         let mut wanted: Vec<_> = wanted.into_values().collect();
-        wanted.sort_by_key(|public_ip| public_ip.users[0].metadata.creation_timestamp);
+        wanted.sort_by_cached_key(|public_ip| {
+            let created = public_ip.users[0].metadata.creation_timestamp;
+            (created, public_ip.id.clone())
+        });
         for public_ip in &mut wanted {
             self.list_services(world, public_ip);
             public_ip.choose_dns_label(findings);
@@ -207,7 +210,7 @@ impl<'a> DesiredPublicIp<'a> {
     fn new(world: &World<'a>, id: &ResourceId, first: &DesiredService<'a>, family: Family) -> Self {
         Self {
             id: id.clone(),
-            present: world.snapshot.azure.documents.get(id).map(AsRef::as_ref),
+            present: world.topology.public_ip(id),
             family,
             sku: first.sku,
             prefix: ip_prefix(first.service, family).filter(|_| first.sku == Sku::Standard),

@@ -86,10 +86,11 @@ impl<'a> DesiredService<'a> {
         };
         desired.check_load_balancer(world, existing.map(AsRef::as_ref), findings)?;
         for family in service.families() {
-            let pool = desired.load_balancer.child(
-                POOLS,
-                &world.topology.pool_name(&target.pool, service, *family),
-            );
+            let name = world.topology.pool_name(&target.pool, service, *family);
+            let pool = match existing {
+                Some(existing) => existing.pool_id(&name),
+                None => desired.load_balancer.child(POOLS, &name),
+            };
             if let Some(id) = [&desired.load_balancer, &pool]
                 .into_iter()
                 .find(|id| !names::fits(id.name()))

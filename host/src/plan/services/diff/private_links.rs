@@ -27,7 +27,7 @@ pub fn steps(world: &World, desired: &Desired, steps: &mut Vec<Step>) {
         let tags = tags.take_edit();
         let replaces_addresses = !link
             .present
-            .is_some_and(|present| has_addresses(&present.json, link));
+            .is_some_and(|present| has_addresses(present.json(), link));
         let is_right =
             |present| has_settings(present, link) && !needs_repair(world.snapshot, present);
         if !replaces_addresses && tags.is_none() && link.present.is_some_and(is_right) {

@@ -4,6 +4,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::{Owners, PublicIps, World, owners::cluster_id_tag};
 use crate::model::{
@@ -20,12 +21,15 @@ pub enum DestinationOwner {
     Cluster,
 }
 
+/// Most addresses have one Service, which both its frontend and its public IP show.
+type Prefixes = SmallVec<[InternedStr; 2]>;
+
 #[derive(Default)]
 pub struct Destinations {
     /// Our Services at each address, as their frontends and the public IPs that were made for them show.
-    by_resource: FxHashMap<IpAddr, Vec<InternedStr>>,
+    by_resource: FxHashMap<IpAddr, Prefixes>,
     /// Our Services at each address, as their status shows.
-    published: FxHashMap<IpAddr, Vec<InternedStr>>,
+    published: FxHashMap<IpAddr, Prefixes>,
     /// The addresses of other frontends, other clusters' public IPs and other controllers' Services.
     foreign: FxHashSet<IpAddr>,
     /// The addresses of Nodes that this process saw deleted.
@@ -75,7 +79,7 @@ impl Destinations {
         }
         for load_balancer in topology.snapshot.azure.load_balancers.values() {
             // A cross-region load balancer's address is what `azure-additional-public-ips` is for.
-            if load_balancer.document.json["sku"]["tier"] != "Global" {
+            if load_balancer.document.json()["sku"]["tier"] != "Global" {
                 let frontends = load_balancer.frontends.iter();
                 self.foreign
                     .extend(frontends.filter_map(|frontend| topology.address_of(frontend)));
@@ -129,12 +133,14 @@ impl Destinations {
 
     /// The prefixes of our Services that have the address on a frontend, or made its public IP.
     pub fn users(&self, address: IpAddr) -> &[InternedStr] {
-        self.by_resource.get(&address).map_or(&[], Vec::as_slice)
+        self.by_resource
+            .get(&address)
+            .map_or(&[], SmallVec::as_slice)
     }
 
     /// The prefixes of our Services that have the address in their status.
     pub fn publishers(&self, address: IpAddr) -> &[InternedStr] {
-        self.published.get(&address).map_or(&[], Vec::as_slice)
+        self.published.get(&address).map_or(&[], SmallVec::as_slice)
     }
 
     pub fn is_foreign(&self, address: IpAddr) -> bool {

@@ -3,8 +3,8 @@
 use super::{Contents, Effect, Flow, PacketTarget, World};
 use crate::{
     model::{
-        Edit, Family, FrontendAddress, InternedStr, LoadBalancer, POOLS, PoolEdit, ResourceId,
-        Rule, RuleSpec, lower, names,
+        Edit, Family, FrontendAddress, InternedStr, LoadBalancer, PoolEdit, ResourceId, Rule,
+        RuleSpec, lower, names,
     },
     plan::knowledge::running_operation,
 };
@@ -50,7 +50,7 @@ impl World<'_> {
             family: self.topology.family_of(frontend).unwrap_or(by_pool_name),
             protocol: rule.protocol,
             port: *rule.frontend_ports.start(),
-            pool: load_balancer.id().child(POOLS, pool),
+            pool: load_balancer.pool_id(pool),
             target: target(rule.floating_ip, rule.backend_port),
             has_probe: rule.probe.is_some(),
             exists: Contents::exactly(true),

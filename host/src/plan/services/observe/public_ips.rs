@@ -9,12 +9,13 @@ use super::{
     owners::{cluster_id_tag, has_our_id},
 };
 use crate::{
-    model::{Document, InternedStr, Kind, Service, Snapshot, names},
+    model::{Collection, Document, InternedStr, Kind, Service, Snapshot, names},
     plan::tags,
 };
 
 pub struct PublicIps<'a> {
     snapshot: &'a Snapshot,
+    default_group: Collection,
     by_address: FxHashMap<IpAddr, &'a Document>,
     /// The public IPs with generated names, by the Service prefix that `Settings::public_ip_creator` finds in the name.
     generated: FxHashMap<String, Vec<&'a Document>>,
@@ -24,6 +25,7 @@ impl<'a> PublicIps<'a> {
     pub(super) fn new(snapshot: &'a Snapshot) -> Self {
         let mut all = Self {
             snapshot,
+            default_group: snapshot.settings.public_ips(None),
             by_address: FxHashMap::default(),
             generated: FxHashMap::default(),
         };
@@ -35,6 +37,14 @@ impl<'a> PublicIps<'a> {
             }
         }
         all
+    }
+
+    /// The public IPs of the resource group that the Service takes its address from.
+    pub fn group_of(&self, service: &Service) -> Collection {
+        match service.options.public_ip_group.as_deref() {
+            None => self.default_group.clone(),
+            named => self.snapshot.settings.public_ips(named),
+        }
     }
 
     pub fn at(&self, address: IpAddr) -> Option<&'a Document> {

@@ -88,14 +88,14 @@ fn change(world: &World, target: ResourceId, parts: Vec<Part>) -> Option<Change>
 }
 
 /// The body of a network resource that is being edited or made.
-struct ResourceBody {
+struct ResourceBody<'a> {
     body: Value,
-    tags: Tags,
+    tags: Tags<'a>,
     is_new: bool,
 }
 
-impl ResourceBody {
-    fn of(world: &World, present: Option<&Document>, edits: &[&Edit]) -> Self {
+impl<'a> ResourceBody<'a> {
+    fn of(world: &World, present: Option<&'a Document>, edits: &[&Edit]) -> Self {
         let mut body = present.map_or_else(
             || json!({"location": world.settings.location, "properties": {}}),
             Document::writable,

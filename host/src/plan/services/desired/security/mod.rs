@@ -44,8 +44,10 @@ pub struct DesiredSecurity {
     pub needs: Vec<NeededFilter>,
     entries: FxHashMap<Arc<SecurityFilter>, FxHashSet<IpAddr>>,
     capacity: Capacity,
-    /// By address, and by name of a public IP in lower case, the prefixes of the Services that pin it.
-    pins: FxHashMap<String, Vec<InternedStr>>,
+    /// By address, the prefixes of the Services that pin it.
+    pinned_addresses: FxHashMap<IpAddr, Vec<InternedStr>>,
+    /// The same, by the name of a public IP in lower case.
+    pinned_names: FxHashMap<String, Vec<InternedStr>>,
 }
 
 /// Some of a Service's ports, and the destinations that the security group sees on their packets.
@@ -60,22 +62,23 @@ struct SecuredPorts {
 
 impl DesiredSecurity {
     pub(super) fn new(world: &World) -> Self {
-        let mut pins = FxHashMap::<String, Vec<InternedStr>>::default();
+        let mut new = Self {
+            capacity: Capacity::new(world),
+            ..Self::default()
+        };
         for service in &world.topology.services {
             for pin in service.options.pins.values() {
-                let pinned = match pin {
-                    RequestedAddress::Address(address) => address.to_string(),
-                    RequestedAddress::Name(name) => name.to_lowercase(),
+                let pinning = match pin {
+                    RequestedAddress::Address(ip) => new.pinned_addresses.entry(*ip).or_default(),
+                    RequestedAddress::Name(name) => {
+                        new.pinned_names.entry(name.to_lowercase()).or_default()
+                    }
                     RequestedAddress::Prefix(_) => continue,
                 };
-                pins.entry(pinned).or_default().push(service.prefix.clone());
+                pinning.push(service.prefix.clone());
             }
         }
-        Self {
-            capacity: Capacity::new(world),
-            pins,
-            ..Self::default()
-        }
+        new
     }
 
     pub fn wants(&self, filter: &SecurityFilter, destination: IpAddr) -> bool {
@@ -199,10 +202,9 @@ impl DesiredSecurity {
         public_ip: Option<&ResourceId>,
     ) -> bool {
         let Some(address) = address else { return false };
-        let names = [address.to_string()]
-            .into_iter()
-            .chain(public_ip.map(|id| id.name().to_lowercase()));
-        let mut pinning = names.filter_map(|name| self.pins.get(&name)).flatten();
+        let by_name = public_ip.and_then(|id| self.pinned_names.get(&id.name().to_lowercase()));
+        let by_address = self.pinned_addresses.get(&address);
+        let mut pinning = by_address.into_iter().chain(by_name).flatten();
         let flows = world.traffic.flows_at(address).into_iter();
         let mut using = flows
             .map(|flow| &world.traffic.flows[flow])
