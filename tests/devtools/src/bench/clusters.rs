@@ -1,6 +1,6 @@
 //! Snapshots of clusters that the real engine has settled, and changes to them that no plan has seen.
 
-use std::sync::Arc;
+use std::{sync::Arc, thread};
 
 use anyhow::Result;
 use arm_simulator::{Fleet, Machines, json::merge};
@@ -83,6 +83,14 @@ impl Shape {
 
     /// Settled, and then these Services are created. Each Local Service has endpoints on three nodes.
     pub fn with_new(self, new: Vec<Service>) -> Result<Snapshot> {
+        // The simulator leaves hundreds of MiB of scattered free blocks, which no controller has and which slow all that
+        // allocates. glibc gives each thread its own heap, so they stay behind with this one.
+        let settle = move || anyhow::Ok(serde_json::to_vec(&self.settle(new)?)?);
+        let saved = thread::spawn(settle).join().expect("no panic escapes")?;
+        Ok(serde_json::from_slice(&saved)?)
+    }
+
+    fn settle(self, new: Vec<Service>) -> Result<Snapshot> {
         virtual_time::run(async {
             let mut rig = self.rig();
             if self.node_groups > 1 {
