@@ -61,8 +61,8 @@ impl Document {
         *self = Self::new(self.id.clone(), self.json.take());
     }
 
-    pub fn etag(&self) -> Option<String> {
-        self.json["etag"].as_str().map(String::from)
+    pub fn etag(&self) -> Option<&str> {
+        self.json["etag"].as_str()
     }
 
     pub fn property(&self, name: &str) -> &Value {

@@ -74,7 +74,7 @@ impl Resource {
     pub fn etag(&self) -> Option<&str> {
         match self {
             Self::LoadBalancer(LoadBalancer { document, .. }) | Self::Document(document) => {
-                document.json()["etag"].as_str()
+                document.etag()
             }
             Self::ScaleSet(_, profile) | Self::Machine(_, profile) => {
                 profile.as_ref()?.etag.as_deref()
@@ -239,9 +239,9 @@ impl Inventory {
 
     pub fn etag(&self, id: &ResourceId) -> Option<&str> {
         match id.kind() {
-            Kind::LoadBalancer => self.load_balancers.get(id)?.document.json()["etag"].as_str(),
+            Kind::LoadBalancer => self.load_balancers.get(id)?.document.etag(),
             Kind::ScaleSet | Kind::Instance | Kind::Nic => self.profiles.get(id)?.etag.as_deref(),
-            _ => self.documents.get(id)?.json()["etag"].as_str(),
+            _ => self.documents.get(id)?.etag(),
         }
     }
 

@@ -11,7 +11,7 @@ use std::{
 use crate::{
     controller::{Decided, decider::movements},
     model::{
-        Edit, InternedStr, Membership, Movement, Node, POOLS, Part, Placement, Plan, PoolDecision,
+        Edit, InternedStr, Membership, Movement, Node, Part, Placement, Plan, PoolDecision,
         PoolEdit, ResourceId, Service, Subject, Topology, Why, names,
     },
     policy::Chain,
@@ -175,7 +175,7 @@ fn settled_place(
     let name = topology.pool_name(&target.pool, service, family);
     let mut used = place.rules.iter().flat_map(|rule| &rule.pools);
     used.any(|pool| pool.eq_ignore_ascii_case(&name))
-        .then(|| (place.load_balancer.id().child(POOLS, &name), why.clone()))
+        .then(|| (place.load_balancer.pool_id(&name), why.clone()))
 }
 
 /// Credits the policy that used to decide, if all that happened is that it no longer does.

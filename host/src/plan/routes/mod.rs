@@ -320,7 +320,7 @@ impl<'a> TableDraft<'a> {
             } else {
                 Action::Create(body)
             },
-            etag: self.table.and_then(Document::etag),
+            etag: self.table.and_then(Document::etag).map(String::from),
             parts: self.parts,
         })
     }

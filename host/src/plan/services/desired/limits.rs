@@ -67,7 +67,7 @@ impl<'w, 'a> Limits<'w, 'a> {
             for rule in found.rules.iter().filter(|rule| rule.owner.is_none()) {
                 usage.rules += usize::from(rule.kind != RuleKind::Outbound);
                 for pool in &rule.pools {
-                    *rules_by_pool.entry(id.child(POOLS, pool)).or_default() += 1;
+                    *rules_by_pool.entry(found.pool_id(pool)).or_default() += 1;
                 }
             }
         }

@@ -101,7 +101,7 @@ fn network_reads(topology: &Topology) -> Vec<Read> {
         .flat_map(|found| &found.frontends)
         .filter(|frontend| frontend.owner.is_some())
         .filter_map(|frontend| frontend.public_ip.as_ref())
-        .filter(|id| !lists.iter().any(|list| list.contains(id)));
+        .filter(|id| !lists.contains(&id.collection()));
     let mut reads: Vec<Read> = elsewhere
         .chain(&settings.security_group)
         .cloned()

@@ -52,7 +52,7 @@ fn change(world: &World, target: ResourceId, parts: Vec<Part>) -> Option<Change>
             });
             (
                 Action::EditPools(edits.collect()),
-                azure.profiles.get(&target)?.etag.clone(),
+                azure.profiles.get(&target)?.etag.as_deref(),
             )
         }
         Kind::Pool => {
@@ -82,7 +82,7 @@ fn change(world: &World, target: ResourceId, parts: Vec<Part>) -> Option<Change>
     Some(Change {
         target,
         action,
-        etag,
+        etag: etag.map(String::from),
         parts,
     })
 }
